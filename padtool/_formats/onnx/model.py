@@ -1,0 +1,87 @@
+"""An ONNX file behind the `Model` protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence, Set
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from padtool._errors import PadtoolError
+from padtool._files import Buffer
+from padtool._formats.onnx import wire
+from padtool._formats.onnx.route import find_route
+from padtool._formats.onnx.survey import Survey
+from padtool._formats.onnx.tensors import declared_size
+from padtool._formats.onnx.walk import Walk
+from padtool._formats.onnx.write import Writer
+from padtool._formats.values import pinned_shapes, text
+from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+
+_OLDEST_IR = 3
+
+
+class OnnxModel(Model):
+    format = "onnx"
+    abilities = Abilities(pads_attribute=True, run_time_pads=True)
+
+    def __init__(
+        self,
+        data: Buffer,
+        weightless: bytes,
+        path: Path | None,
+        shapes: Shapes,
+        unsettled: Set[Hashable],
+    ) -> None:
+        self._data = data
+        self._proto = _parse(weightless)
+        self._survey = Survey(self._proto)
+        self._pinned = self._pin(shapes)
+        self._walk = Walk(self._proto, path, self._survey.read, unsettled)
+        self._roots = self._walk.roots(self._pinned)
+        nodes = [node for root in self._roots for node in root.all_nodes()]
+        self._nodes = {node.site: node for node in nodes if node.site}
+        self.sites = list(self._nodes)
+        self.data_files = self._survey.data_files
+
+    def _pin(self, shapes: Shapes) -> dict[int, tuple[int, ...]]:
+        graph = self._proto.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        places = [
+            at
+            for at, info in enumerate(graph.input)
+            if info.type.HasField("tensor_type")
+            and (info.name not in stored or info.name in shapes)
+        ]
+        inputs = [
+            ([text(graph.input[at].name)], declared_size(graph.input[at].type)) for at in places
+        ]
+        return {places[at]: shape for at, shape in pinned_shapes(inputs, shapes).items()}
+
+    def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
+        return find_route(self._nodes[site], source, self._walk.inference)
+
+    def ends(self, site: Site) -> tuple[Hashable, Hashable]:
+        node = self._nodes[site]
+        return node.inputs[0], node.outputs[0]
+
+    def write(self, edits: Sequence[Edit]) -> list[Piece]:
+        patch = Writer(self._proto, self._survey, edits).patch(self._roots, self._pinned)
+        return wire.splice(self._data, 0, len(self._data), patch)
+
+
+def _parse(weightless: bytes) -> ModelProto:
+    try:
+        model: ModelProto = ModelProto.FromString(weightless)
+    except DecodeError:
+        raise wire.Malformed("protobuf cannot parse it") from None
+    if not model.ir_version or not model.HasField("graph"):
+        raise wire.Malformed("it has no graph")
+    if model.ir_version < _OLDEST_IR:
+        raise PadtoolError(
+            f"IR version {model.ir_version} is older than {_OLDEST_IR}; export the model again"
+        )
+    if not model.opset_import:
+        raise wire.Malformed("it names no opset")
+    return model

@@ -1,0 +1,187 @@
+"""Finds the padding in front of a window node, and evaluates it at any input size."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+
+from padtool._errors import PadtoolError
+from padtool._formats.onnx.constants import EVALUATED, constant_of_shape_fill
+from padtool._formats.onnx.pads import read_pad
+from padtool._formats.onnx.scope import Node
+from padtool._formats.onnx.shapes import Inference
+from padtool._formats.onnx.windows import spatial_axes
+from padtool._formats.values import RULE_FAILURES, Unknown, Value, known
+from padtool._sites import Border, Fill, Route, spatial_border
+
+PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode", "output_shape")
+_LONGEST_CHAIN = 8
+_LARGEST_CONE = 256
+_BLOCK_MAKERS = ("Tile", "Expand", "ConstantOfShape")
+
+
+def find_route(node: Node, source: Hashable, inference: Inference) -> Route:
+    """The longest route back, up to `source`, whose amounts follow from its input's size alone."""
+    chain: list[tuple[Node, str]] = []
+    name = node.inputs[0]
+    while name != source and len(chain) < _LONGEST_CHAIN:
+        producer = node.scope.producers.get(name)
+        if not producer or not (name := _padded_input(producer)):
+            break
+        chain.insert(0, (producer, name))
+    while True:
+        try:
+            route = _route(node, chain, inference)
+            route.borders(tuple(length or 64 for length in route.size))
+        except PadtoolError:
+            if not chain:
+                raise
+            del chain[0]
+        else:
+            return route
+
+
+def _padded_input(node: Node) -> str:
+    """What the node pads, if it is a Pad, or a Concat with blocks of one value."""
+    if node.site:
+        return node.input_name(0) if node.site.kind == "pad" else ""
+    if node.op != "Concat":
+        return ""
+    data = [name for name in node.inputs if _block_fill(node, name) is None]
+    return data[0] if len(data) == 1 and len(node.inputs) > 1 else ""
+
+
+def _block_fill(concat: Node, name: str) -> Fill:
+    maker = concat.scope.producers.get(name)
+    if not maker or maker.op not in _BLOCK_MAKERS:
+        return None
+    if maker.op == "ConstantOfShape":
+        try:
+            return constant_of_shape_fill(maker)
+        except RULE_FAILURES:
+            return None
+    shape = maker.input(0).shape
+    return concat.scope.fill(maker.inputs[0]) if shape is not None and set(shape) <= {1} else None
+
+
+def _route(node: Node, chain: list[tuple[Node, str]], inference: Inference) -> Route:
+    assert node.site and node.site.window
+    source = chain[0][1] if chain else node.inputs[0]
+    axes = spatial_axes(node, len(node.site.window.axes))
+    shape = known(node.scope.value(source).with_rank(len(axes) + 2))
+    if len(shape) != len(axes) + 2:
+        raise PadtoolError("the padding in front changes the rank")
+    settings = node.op, *node.inputs[1:], *node.outputs, node.attribute_key(PADDING_ATTRIBUTES)
+    route = Route(node.site, source, node.outputs[0], shape[axes.start : axes.stop], settings)
+    if not chain:
+        return route
+    cone = _cone(node, source, {name for _, name in chain})
+    return replace(
+        route,
+        borders=partial(_borders, node, chain, cone, axes, inference),
+        pattern=(node.scope.opset, axes, shape, _pattern(cone, source)),
+        absorbed=frozenset(link.key for link, _ in chain),
+    )
+
+
+def _cone(window: Node, source: str, padded: set[str]) -> list[Node]:
+    """In running order, the nodes between the source and the window that depend on the source."""
+    cone: list[Node] = []
+    depends = {source: True}
+
+    def visit(name: str) -> bool:
+        if name not in depends:
+            depends[name] = False
+            node = window.scope.producers.get(name)
+            if node and len(depends) < _LARGEST_CONE and _is_followed(node, padded):
+                depends[name] = sum(visit(operand) for operand in node.inputs) > 0
+                cone.extend([node] * depends[name])
+        return depends[name]
+
+    visit(window.inputs[0])
+    return cone
+
+
+def _is_followed(node: Node, padded: set[str]) -> bool:
+    if node.op in ("Shape", "Size"):
+        return node.input_name(0) in padded
+    return len(node.outputs) == 1 and (node.op in EVALUATED or node.op == "Pad")
+
+
+def _pattern(cone: list[Node], source: str) -> Hashable:
+    """The cone without its names, so that the same padding on another layer runs only once."""
+    places = {source: -1} | {node.outputs[0]: at for at, node in enumerate(cone)}
+
+    def operand(node: Node, name: str) -> Hashable:
+        if name in places:
+            return places[name]
+        value = node.scope.value(name)
+        if value.constant is None:
+            return node.scope.address, name
+        return value.dtype, value.shape, value.constant.tobytes()
+
+    return tuple(
+        (node.op, node.attribute_key(), *(name and operand(node, name) for name in node.inputs))
+        for node in cone
+    )
+
+
+def _borders(
+    window: Node,
+    chain: list[tuple[Node, str]],
+    cone: list[Node],
+    axes: range,
+    inference: Inference,
+    size: tuple[int, ...],
+) -> tuple[Border, ...]:
+    """Runs the cone's shape arithmetic on a source of this size."""
+    source = window.scope.value(chain[0][1])
+    # Unknown batch and channel counts become numbers too, different ones and neither of them 1.
+    shape = [
+        at + 2 if isinstance(dim, Unknown) else dim
+        for at, dim in enumerate(source.with_rank(len(axes) + 2))
+    ]
+    shape[axes.start : axes.stop] = size
+    scope = replace(window.scope, values=window.scope.values.new_child())
+    scope.values[chain[0][1]] = Value(source.dtype, tuple(shape))
+    links = dict(chain)
+    borders = []
+    for original in cone:
+        node = copy.copy(original)
+        node.scope = scope
+        node.site, values = read_pad(node) if node.op == "Pad" else (None, inference.outputs(node))
+        scope.values[node.outputs[0]] = values[0] if values else Value()
+        if original in links:
+            borders.append(
+                spatial_border(node.site, axes)
+                if node.site
+                else _concat_border(node, links[original], axes)
+            )
+    if len(borders) != len(chain):
+        raise PadtoolError("the padding in front is too involved to follow")
+    return tuple(borders)
+
+
+def _concat_border(node: Node, data: str, axes: range) -> Border:
+    inner = node.scope.value(data)
+    axis = node.integer("axis") % (len(axes) + 2)
+    fills = {_block_fill(node, name) for name in node.inputs if name != data}
+    if axis not in axes or len(fills) != 1 or inner.shape is None:
+        raise PadtoolError(f"Concat '{node.name}' is no spatial padding")
+    lengths = []
+    for block in node.given_inputs():
+        shape = list(block.shape or ())
+        length = shape[axis] if len(shape) == len(inner.shape) else None
+        shape[axis : axis + 1] = inner.shape[axis : axis + 1]
+        if not isinstance(length, int) or tuple(shape) != inner.shape:
+            raise PadtoolError(f"the blocks of Concat '{node.name}' do not fit its data")
+        if len({block.dtype, inner.dtype} - {0}) > 1:
+            raise PadtoolError(
+                f"the blocks of Concat '{node.name}' have another type than its data"
+            )
+        lengths.append(length)
+    place = node.inputs.index(data)
+    pair = sum(lengths[:place]), sum(lengths[place + 1 :])
+    return Border(tuple(pair if at == axis else (0, 0) for at in axes), fill=fills.pop())

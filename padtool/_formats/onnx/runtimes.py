@@ -1,0 +1,99 @@
+"""Where ONNX runtimes part from the operator text, or from each other."""
+
+from __future__ import annotations
+
+from padtool._geometry import Axis, Pairs, Size, Window, pads_text
+from padtool._sites import Kind, Note
+
+_CODE = "runtimes_disagree"
+# The SAME total at which onnxruntime starts the first window inside the input.
+_FIRST_SHIFT = {
+    ("conv", "same_upper"): -3,
+    ("conv", "same_lower"): -4,
+    ("average_pool", "same_upper"): -2,
+    ("average_pool", "same_lower"): -3,
+    ("lp_pool", "same_upper"): -2,
+    ("lp_pool", "same_lower"): -3,
+}
+
+
+def disagreement_on_size(window: Window, size: Size, written: Pairs | None) -> Note | None:
+    """A disagreement that reaches the output size, and so every later node."""
+    if window.mode == "explicit":
+        return None
+    if written is not None and written != window.pads_at(size):
+        return Note(
+            _CODE,
+            f"It has both auto_pad and pads {pads_text(written)}, which ONNX forbids; some "
+            "runtimes follow one and some the other. Remove the one that is not meant.",
+        )
+    for axis, length in window.over(size):
+        if axis.mode == "valid" and axis.ceil_mode and _ceil_can_matter(axis, length):
+            return Note(
+                _CODE,
+                "With VALID and ceil_mode, onnxruntime rounds the output size up and the operator "
+                "text rounds it down. Remove auto_pad to round up, or ceil_mode to round down.",
+            )
+        if axis.transposed and _outgrows_its_input(axis, length):
+            return Note(
+                _CODE,
+                "It asks for more output than its windows cover, and runtimes differ on the size "
+                "and on where the extra cells go. Replace auto_pad with pads and output_padding.",
+            )
+    return None
+
+
+def _ceil_can_matter(axis: Axis, length: int | None) -> bool:
+    return axis.stride > 1 if length is None else (length - axis.extent) % axis.stride != 0
+
+
+def _outgrows_its_input(axis: Axis, length: int | None) -> bool:
+    if axis.wanted is not None:
+        return length is not None and axis.same_total(length) < 0
+    return axis.is_same and axis.least_same_total(length) < 0
+
+
+def disagreement_on_values(kind: Kind, window: Window, size: Size) -> Note | None:
+    """SAME with a stride so much longer than the window that input cells are left over."""
+    if kind == "conv_transpose" or not window.axes[0].is_same:
+        return None
+    total = min(axis.least_same_total(length) for axis, length in window.over(size))
+    if total > _FIRST_SHIFT.get((kind, window.mode), -1):
+        return None
+    effect = "refuses the node" if kind == "max_pool" else "shifts the windows"
+    return Note(
+        _CODE,
+        f"The stride is longer than the window, so SAME can ask for {total} cells: onnxruntime "
+        f"then {effect}, and other runtimes pad by 0. If 0 is meant, remove auto_pad.",
+    )
+
+
+def is_dilated_same_pool(kind: Kind, window: Window) -> bool:
+    return kind.endswith("_pool") and window.axes[0].is_same and window.extents != window.kernel
+
+
+def dilated_same(kind: Kind, window: Window) -> Note | None:
+    if kind == "conv" and window.axes[0].is_same and max(window.dilations) > 1:
+        return Note(
+            "dilated_same",
+            "onnxruntime refuses a dilated SAME convolution; it runs one with explicit pads.",
+        )
+    if not is_dilated_same_pool(kind, window):
+        return None
+    return Note(
+        "dilated_same_pool",
+        "onnxruntime leaves the dilation out of a SAME pool's pads. padtool follows the operator "
+        "text, so after a rewrite onnxruntime gives other values and sizes than it does today.",
+    )
+
+
+def largest_pads(kind: Kind, window: Window) -> tuple[int, ...] | None:
+    """onnxruntime wants a pool's pads below its kernel size, however it is dilated."""
+    return tuple(taps - 1 for taps in window.kernel) if kind.endswith("_pool") else None
+
+
+def refused_pads(kind: Kind, window: Window) -> Note | None:
+    largest = largest_pads(kind, window)
+    if largest and any(max(a.pads) > most for a, most in zip(window.axes, largest, strict=True)):
+        return Note(_CODE, "onnxruntime refuses a pool whose pads are as large as its kernel.")
+    return None

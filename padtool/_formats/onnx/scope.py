@@ -1,0 +1,137 @@
+"""A graph or one call of a function, with what is known of each tensor in it."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx import AttributeProto, NodeProto, TypeProto, helper
+
+from padtool._errors import PadtoolError
+from padtool._formats.values import Value, text
+from padtool._sites import Fill, Site
+
+Address = tuple[int | str, ...]
+_UNDEFINED = Value(cause="no node produces its input")
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+@dataclass(eq=False)
+class Scope:
+    label: str
+    address: Address
+    """The way here from the top, through calls. It tells two calls of one function apart."""
+    home: Address
+    """Where the text of this graph stands in the file."""
+    opsets: Mapping[str, int]
+    function: int | None = None
+    """The function whose body this is, or lies in."""
+    arguments: Mapping[str, AttributeProto] | None = None
+    """The caller's attributes. None if nothing calls the function."""
+    omitted: frozenset[str] = frozenset()
+    """Function inputs that the caller leaves out."""
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    declared: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
+    producers: dict[str, Node] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
+
+    def value(self, name: str) -> Value:
+        return self.values.get(name, _UNDEFINED)
+
+    def fill(self, name: str) -> Fill:
+        """The number in a one-cell tensor, or else the name of the tensor that it comes from."""
+        while (constant := self.value(name).constant) is None or constant.size != 1:
+            producer = self.producers.get(name)
+            if not producer or producer.op not in ("Reshape", "Identity") or not producer.inputs:
+                return text(name)
+            name = producer.inputs[0]
+        number = constant.item()
+        return number if isinstance(number, int | float) else text(name)
+
+    def all_nodes(self) -> Iterator[Node]:
+        """In file order, each followed by those of its subgraphs or of the function it calls."""
+        for node in self.nodes:
+            yield node
+            for inner in (*node.subgraphs.values(), node.callee):
+                if inner:
+                    yield from inner.all_nodes()
+
+
+class Node:
+    """A node with its references to the caller's attributes and inputs resolved."""
+
+    def __init__(self, proto: NodeProto, scope: Scope, index: int) -> None:
+        self.proto, self.scope, self.index = proto, scope, index
+        self.domain = domain_of(proto.domain)
+        self.op = f"{text(self.domain)}.{text(proto.op_type)}" if self.domain else proto.op_type
+        self.inputs = ["" if name in scope.omitted else name for name in proto.input]
+        self.outputs = list(proto.output)
+        self.attributes: dict[str, AttributeProto] = {}
+        self.unbound = False
+        for attribute in proto.attribute:
+            if not attribute.ref_attr_name:
+                self.attributes[attribute.name] = attribute
+            elif scope.arguments is None:
+                self.unbound = True
+            elif attribute.ref_attr_name in scope.arguments:
+                self.attributes[attribute.name] = scope.arguments[attribute.ref_attr_name]
+        self.site: Site | None = None
+        self.subgraphs: dict[tuple[int, int | None], Scope] = {}
+        """By the attribute's position and, for a list of graphs, the position in it."""
+        self.callee: Scope | None = None
+
+    @property
+    def key(self) -> Address:
+        return (*self.scope.address, self.index)
+
+    @property
+    def name(self) -> str:
+        return text(self.proto.name or next(iter(self.outputs), "") or f"node {self.index}")
+
+    def input_name(self, at: int) -> str:
+        return self.inputs[at] if at < len(self.inputs) else ""
+
+    def input(self, at: int) -> Value:
+        return self.scope.value(self.input_name(at))
+
+    def given_inputs(self) -> list[Value]:
+        return [self.scope.value(name) for name in self.inputs if name]
+
+    def get(self, name: str, kind: int, default: Any = None) -> Any:
+        attribute = self.attributes.get(name)
+        if attribute is None:
+            return default
+        if attribute.type != kind:
+            raise PadtoolError(f"attribute {name} has the wrong type")
+        value = helper.get_attribute_value(attribute)
+        return default if kind == AttributeProto.INTS and not value else value
+
+    def integer(self, name: str, default: int = 0) -> int:
+        return int(self.get(name, AttributeProto.INT, default))
+
+    def integers(self, name: str) -> list[int] | None:
+        found: list[int] | None = self.get(name, AttributeProto.INTS)
+        return found
+
+    def string(self, name: str, default: str = "") -> str:
+        return text(self.get(name, AttributeProto.STRING, default))
+
+    def integers_from(self, name: str, at: int) -> list[int] | None:
+        """An operand that is an attribute in older opsets and an input in newer ones."""
+        return self.input(at).integers() if self.input_name(at) else self.integers(name)
+
+    def attribute_key(self, without: tuple[str, ...] = ()) -> tuple[tuple[str, bytes], ...]:
+        return tuple(
+            (name, attribute.SerializeToString())
+            for name, attribute in self.attributes.items()
+            if name not in without
+        )

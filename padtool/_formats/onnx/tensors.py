@@ -1,0 +1,66 @@
+"""Stored tensors and declared types, as `Value`s."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper, numpy_helper
+
+from padtool._errors import PadtoolError
+from padtool._files import read_data
+from padtool._formats.values import MOST_CONSTANT_CELLS, RULE_FAILURES, Value, text
+from padtool._geometry import Size
+
+INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
+PLAIN_TYPES: dict[int, np.dtype[Any]] = {
+    code: helper.tensor_dtype_to_np_dtype(code)
+    for code in range(TensorProto.FLOAT, TensorProto.UINT64 + 1)
+    if code != TensorProto.STRING
+}
+_MOST_EXTERNAL_FLOATS = 8
+
+
+def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
+    """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
+    shape = tuple(tensor.dims)
+    if min(shape, default=0) < 0:
+        return Value(tensor.data_type, cause="a stored tensor has a negative dimension")
+    cells = math.prod(shape)
+    unread = Value(tensor.data_type, shape)
+    if cells > MOST_CONSTANT_CELLS or (len(shape) > 2 and cells > 1):
+        return unread
+    if tensor.data_location == TensorProto.EXTERNAL:
+        is_weight = tensor.data_type not in INDEX_TYPES and cells > _MOST_EXTERNAL_FLOATS
+        if is_weight or model_path is None or tensor.data_type not in PLAIN_TYPES:
+            return unread
+        name, start, _ = external_span(tensor)
+        raw = read_data(model_path, name, start, cells * PLAIN_TYPES[tensor.data_type].itemsize)
+        tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
+    try:
+        return Value(tensor.data_type, shape, numpy_helper.to_array(tensor))
+    except RULE_FAILURES:
+        return unread
+
+
+def external_span(tensor: TensorProto) -> tuple[str, int, int]:
+    """The file that holds a tensor, its offset there, and its length."""
+    entries = {entry.key: text(entry.value) for entry in tensor.external_data}
+    plain = PLAIN_TYPES.get(tensor.data_type)
+    least = str(math.prod(tensor.dims) * plain.itemsize if plain is not None else 0)
+    numbers = entries.get("offset") or "0", entries.get("length") or least
+    if not entries.get("location") or not all(n.isdecimal() and len(n) < 20 for n in numbers):
+        raise PadtoolError(
+            f"tensor {text(tensor.name)!r} is external but gives no usable location, offset "
+            "and length; export the model again"
+        )
+    return entries["location"], int(numbers[0]), int(numbers[1])
+
+
+def declared_size(declared: TypeProto) -> Size | None:
+    """Exporters write an open dimension as a name, as nothing, as -1 or as 0."""
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    return tuple(d.dim_value if d.dim_value > 0 else None for d in declared.tensor_type.shape.dim)

@@ -1,0 +1,139 @@
+"""Just enough of the protobuf wire format to step over weights and to splice in edits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from padtool._files import Buffer
+from padtool._sites import Piece
+
+LARGEST_KEPT_PAYLOAD = 4096
+_DEEPEST = 100
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+
+# For each message that can hold a tensor, the fields that lead to one.
+_WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 20: "training", 25: "function"},
+    "training": {1: "graph", 2: "graph"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": dict.fromkeys((4, 5, 6, 7, 9, 10, 11), "payload"),
+}
+
+
+class Malformed(Exception):
+    """The bytes are not a whole ONNX model."""
+
+
+@dataclass
+class Patch:
+    """Changes to one message. Whatever it does not name is copied byte for byte."""
+
+    fields: dict[tuple[int, int], list[bytes | Patch]] = field(default_factory=dict)
+    """(field number, occurrence) to what replaces it: encoded fields, or itself patched."""
+    appended: bytearray = field(default_factory=bytearray)
+
+    def __bool__(self) -> bool:
+        return bool(self.fields or self.appended)
+
+    def inside(self, number: int, occurrence: int = 0) -> Patch:
+        """The patch of a nested message, made on first use."""
+        inner = self.fields.setdefault((number, occurrence), [Patch()])[-1]
+        assert isinstance(inner, Patch)
+        return inner
+
+
+def encode(number: int, payload: str | bytes) -> bytes:
+    """A string or message field."""
+    body = payload.encode() if isinstance(payload, str) else payload
+    return _header(number, len(body)) + body
+
+
+def without_weights(data: Buffer) -> bytes:
+    """The model with the content of every large tensor left out."""
+    return _strip(data, 0, len(data), "model", 0)
+
+
+def splice(data: Buffer, start: int, stop: int, patch: Patch) -> list[Piece]:
+    """The message in data[start:stop] with the patch applied."""
+    pieces: list[Piece] = []
+    seen: Counter[int] = Counter()
+    copied = start
+    for number, begin, body, end in _fields(data, start, stop) if patch.fields else ():
+        replacement = patch.fields.get((number, seen[number]))
+        seen[number] += 1
+        if replacement is None:
+            continue
+        pieces.append(range(copied, begin))
+        copied = end
+        for item in replacement:
+            if isinstance(item, bytes):
+                pieces.append(item)
+            else:
+                inner = splice(data, body, end, item)
+                pieces += [_header(number, sum(map(len, inner))), *inner]
+    return [piece for piece in (*pieces, range(copied, stop), bytes(patch.appended)) if piece]
+
+
+def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> bytes:
+    if depth > _DEEPEST:
+        raise Malformed(f"messages nest more than {_DEEPEST} deep")
+    parts = []
+    copied = start
+    for number, begin, body, end in _fields(data, start, stop):
+        inner = _WAYS_TO_TENSORS[message].get(number)
+        if inner and end - body > LARGEST_KEPT_PAYLOAD:
+            parts.append(data[copied:begin])
+            if inner != "payload":
+                parts.append(encode(number, _strip(data, body, end, inner, depth + 1)))
+            copied = end
+    return b"".join([*parts, data[copied:stop]])
+
+
+def _fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each field's number, and where its tag begins, its body begins, and it ends."""
+    while at < stop:
+        tag, body = _varint(data, at, stop)
+        number, wire_type = tag >> 3, tag & 7
+        if wire_type == _DELIMITED:
+            length, body = _varint(data, body, stop)
+            end = body + length
+        elif wire_type == _VARINT:
+            end = _varint(data, body, stop)[1]
+        elif wire_type in (_FIXED32, _FIXED64):
+            end = body + (4 if wire_type == _FIXED32 else 8)
+        else:
+            number = 0
+        if not number:
+            raise Malformed(f"byte {at} starts no field")
+        if end > stop:
+            raise Malformed(f"a field ends at byte {end}, past byte {stop}")
+        yield number, at, body, end
+        at = end
+
+
+def _varint(data: Buffer, at: int, stop: int) -> tuple[int, int]:
+    value = shift = 0
+    while at < stop and shift < 70:
+        byte = data[at]
+        at += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+        shift += 7
+    raise Malformed(f"a number breaks off at byte {at}")
+
+
+def _header(number: int, length: int) -> bytes:
+    encoded = bytearray()
+    for value in (number << 3 | _DELIMITED, length):
+        while value >= 0x80:
+            encoded.append(value & 0x7F | 0x80)
+            value >>= 7
+        encoded.append(value)
+    return bytes(encoded)

@@ -1,0 +1,1 @@
+"""TFLite: `file` reads tables, `walk` follows shapes, `model` ties it together."""

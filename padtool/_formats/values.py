@@ -1,0 +1,241 @@
+"""What is known about a tensor before the model runs, and shape rules that both formats share."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from padtool._errors import PadtoolError
+from padtool._geometry import Size, padded_size, size_text
+from padtool._sites import Shapes
+
+Array = NDArray[Any]
+
+MOST_CONSTANT_CELLS = 256
+"""Shapes and pad amounts are short; longer tensors are never read or computed."""
+RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What a rule raises on operands that are unknown or make no sense. Its result is then unknown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A number fixed only at run time. The same object is the same number."""
+
+    cause: str
+
+
+Dim = int | Unknown
+Shape = tuple[Dim, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    dtype: int = 0
+    """The format's own code for the element type."""
+    shape: Shape | None = None
+    data: Array | None = None
+    """The content, if short. An array of objects holds integers and `Unknown`s."""
+    cause: str = "the model does not fix its shape"
+    """Why `shape` is None."""
+
+    @classmethod
+    def holding(cls, dtype: int, data: Any) -> Value:
+        array = np.asarray(data)
+        return cls(dtype, array.shape, array if array.size <= MOST_CONSTANT_CELLS else None)
+
+    @property
+    def constant(self) -> Array | None:
+        """The content, if all of it is known."""
+        if self.data is None or self.data.dtype != object:
+            return self.data
+        return None if any(isinstance(cell, Unknown) for cell in self.data.flat) else self.data
+
+    @property
+    def dims(self) -> Shape:
+        if self.shape is None:
+            raise LookupError("unknown rank")
+        return self.shape
+
+    def cells(self) -> list[Dim]:
+        """The content as a flat list, with an `Unknown` for each cell that is."""
+        if self.data is not None:
+            return list(self.data.ravel().tolist())
+        (count,) = self.dims
+        if isinstance(count, Unknown) or count > MOST_CONSTANT_CELLS:
+            raise LookupError("unknown length")
+        return [Unknown("a shape is computed from run-time values") for _ in range(count)]
+
+    def integers(self) -> list[int]:
+        if self.constant is None:
+            raise LookupError("not constant")
+        return [int(cell) for cell in self.constant.ravel().tolist()]
+
+    def with_rank(self, rank: int) -> Shape:
+        return tuple(Unknown(self.cause) for _ in range(rank)) if self.shape is None else self.shape
+
+    def same_shape(self, other: Value) -> bool:
+        if self.shape is None or other.shape is None:
+            return self.shape is other.shape
+        return known(self.shape) == known(other.shape)
+
+
+def known(shape: Iterable[Dim]) -> Size:
+    return tuple(None if isinstance(dim, Unknown) else dim for dim in shape)
+
+
+def cause_of(dims: Iterable[Dim]) -> str:
+    """Why these are not all known. The last is asked first, since the first is often a batch."""
+    return next((dim.cause for dim in reversed(list(dims)) if isinstance(dim, Unknown)), "")
+
+
+def first_cause(values: Iterable[Value], otherwise: str) -> str:
+    causes = (value.cause if value.shape is None else cause_of(value.shape) for value in values)
+    return next(filter(None, causes), otherwise)
+
+
+def with_unknowns(size: Iterable[int | None], cause: str) -> Shape:
+    return tuple(Unknown(cause) if length is None or length < 0 else length for length in size)
+
+
+def padded(shape: Shape, pads: Sequence[tuple[int, int] | None], cause: str) -> Shape:
+    grown = with_unknowns(padded_size(known(shape), pads), cause)
+    return tuple(
+        old if pair == (0, 0) else new for old, new, pair in zip(shape, grown, pads, strict=True)
+    )
+
+
+def known_pairs(pairs: Iterable[tuple[Dim, Dim]]) -> list[tuple[int, int] | None]:
+    return [(b, e) if isinstance(b, int) and isinstance(e, int) else None for b, e in pairs]
+
+
+def join(a: Value, b: Value, cause: str) -> Value:
+    """What holds of a tensor that may be either."""
+    dtype = a.dtype or b.dtype
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return Value(dtype, cause=cause)
+    pairs = zip(a.shape, b.shape, strict=True)
+    return Value(
+        dtype, tuple(x if x == y else Unknown(cause_of([x, y]) or cause) for x, y in pairs)
+    )
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result: list[Dim] = []
+    for dims in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        others = [dim for dim in dict.fromkeys(dims) if dim != 1]
+        fixed = [dim for dim in others if isinstance(dim, int)]
+        if len(fixed) > 1:
+            raise ValueError("shapes do not broadcast")
+        if fixed or len(others) < 2:
+            result.append((fixed or others or [1])[0])
+        else:
+            result.append(Unknown(cause_of(others)))
+    return tuple(result)
+
+
+def concatenated(shapes: Sequence[Shape], axis: int) -> Shape:
+    columns = list(zip(*shapes, strict=True))
+    result = [next((d for d in dims if isinstance(d, int)), dims[0]) for dims in columns]
+    cause = cause_of(columns[axis])
+    result[axis] = Unknown(cause) if cause else sum(d for d in columns[axis] if isinstance(d, int))
+    return tuple(result)
+
+
+def reshaped(source: Value, target: Sequence[Dim]) -> Shape:
+    """`target` with its -1 worked out, cancelling unknown lengths that stand on both sides."""
+    if any(isinstance(dim, int) and dim < -1 for dim in target) or target.count(-1) > 1:
+        raise ValueError("illegal target")
+    if -1 not in target:
+        return tuple(target)
+    rest: Dim = Unknown(first_cause([source], cause_of(target)))
+    if source.shape is not None:
+        sides = source.shape, [dim for dim in target if dim != -1]
+        have, want = (Counter(dim for dim in side if isinstance(dim, Unknown)) for side in sides)
+        cells, taken = (math.prod(dim for dim in side if isinstance(dim, int)) for side in sides)
+        if have == want:
+            rest, leftover = divmod(cells, taken)
+            if leftover:
+                raise ValueError("sizes do not divide")
+        elif cells == taken and not want - have and (have - want).total() == 1:
+            (rest,) = have - want
+    return tuple(rest if dim == -1 else dim for dim in target)
+
+
+def arithmetic(name: str, a: Array, b: Array) -> Array:
+    """Add, Sub, Mul, Div (towards zero), FloorDiv, Mod, Max or Min on short tensors."""
+    if np.broadcast(a, b).size > MOST_CONSTANT_CELLS:
+        raise ValueError("too long")
+    if a.dtype.kind == "f":
+        with np.errstate(all="raise"):
+            return np.asarray(_ON_FLOATS[name](a, b))
+
+    def cell(x: Dim, y: Dim) -> Dim:
+        if isinstance(x, int) and isinstance(y, int):
+            result = _ON_INTEGERS[name](x, y)
+            if abs(result) >= 1 << 63:
+                raise OverflowError
+            return result
+        if name == "Mul" and 0 in (x, y):
+            return 0
+        if y == _NEUTRAL.get(name):
+            return x
+        return y if name in ("Add", "Mul") and x == _NEUTRAL[name] else Unknown(cause_of([x, y]))
+
+    return np.asarray(np.frompyfunc(cell, 2, 1)(a.astype(object), b.astype(object)), object)
+
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "FloorDiv": 1}
+_ON_FLOATS: dict[str, Callable[[Array, Array], Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}
+_ON_INTEGERS: dict[str, Callable[[int, int], int]] = {
+    "Add": int.__add__,
+    "Sub": int.__sub__,
+    "Mul": int.__mul__,
+    "Div": lambda x, y: abs(x) // abs(y) * (1 if (x < 0) == (y < 0) else -1),
+    "FloorDiv": int.__floordiv__,
+    "Mod": int.__mod__,
+    "Max": max,
+    "Min": min,
+}
+
+
+def pinned_shapes(
+    inputs: Sequence[tuple[Sequence[str], Size | None]], shapes: Shapes
+) -> dict[int, tuple[int, ...]]:
+    """Matches the user's shapes to inputs, each given as its names and its declared shape."""
+    listing = ", ".join(f"{names[0]}={size_text(declared)}" for names, declared in inputs) or "none"
+    pinned: dict[int, tuple[int, ...]] = {}
+    for name, shape in shapes.items():
+        if not name and len(inputs) != 1:
+            raise PadtoolError(f"--shape needs NAME= in front; the inputs are: {listing}")
+        matches = [at for at, (names, _) in enumerate(inputs) if not name or name in names]
+        if not matches:
+            raise PadtoolError(f"--shape names no input: {name!r}; the inputs are: {listing}")
+        for at in matches:
+            names, declared = inputs[at]
+            misfit = f"--shape {size_text(shape)} does not fit {names[0]}={size_text(declared)}"
+            if declared is not None and len(declared) != len(shape):
+                raise PadtoolError(f"{misfit}: give all {len(declared)} dimensions")
+            if any(a not in (None, b) for a, b in zip(declared or (), shape, strict=False)):
+                raise PadtoolError(f"{misfit}: only a dimension shown as ? can be set")
+            if pinned.setdefault(at, shape) != shape:
+                raise PadtoolError(f"--shape gives {names[0]} two different shapes")
+    return pinned
+
+
+def text(name: str | bytes | None) -> str:
+    """A name for reports. Files may hold bytes that are not UTF-8."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name or ""
