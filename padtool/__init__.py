@@ -1,0 +1,24 @@
+"""Show how an ONNX or TFLite model pads, rewrite that padding, and prove the result."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from padtool._api import inspect, rewrite, verify
+from padtool._errors import PadtoolError
+from padtool._geometry import PadDim
+
+__all__ = ["PadDim", "PadtoolError", "conv2d", "inspect", "ops", "rewrite", "verify"]
+
+if TYPE_CHECKING:
+    from padtool import ops
+    from padtool.ops import conv2d
+else:
+
+    def __getattr__(name: str) -> Any:
+        # The executor needs numpy, which `padtool --help` and `padtool calc` should not wait for.
+        if name not in ("ops", "conv2d"):
+            raise AttributeError(f"module 'padtool' has no attribute {name!r}")
+        ops = import_module("padtool.ops")
+        return ops if name == "ops" else ops.conv2d

@@ -1,0 +1,3 @@
+from padtool._cli import main
+
+main(prog_name="padtool")

@@ -1,0 +1,188 @@
+"""The command line: flags in, exit code out."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from padtool import _api, _display
+from padtool._calc import calculate
+from padtool._errors import PadtoolError
+from padtool._parse import shape_options
+from padtool._results import SCHEMA, SitesStay, plain
+from padtool._text import Page, printable
+
+FINDING, BAD_INPUT = 1, 2
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".lite")
+
+_shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]1x3x224x224",
+    help="The shape of an input with dynamic sizes. Repeat it for several inputs.",
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except PadtoolError as error:
+            _complain(error)
+            ctx.exit(BAD_INPUT)
+
+
+def _complain(error: PadtoolError) -> None:
+    click.echo(f"padtool: {printable(str(error))}", err=True)
+
+
+def _show(as_json: bool, record: dict[str, Any], lines: Iterable[str]) -> None:
+    click.echo(json.dumps(record) if as_json else "\n".join(lines))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="padtool")
+def main() -> None:
+    """Show how an ONNX or TFLite model pads, rewrite that padding, and prove the result.
+
+    Exit codes: 0 done, 1 a finding, 2 bad usage or bad input.
+    """
+
+
+@main.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@_shape_option
+@_json_option
+def inspect(models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool) -> None:
+    """List every site with its pads resolved.
+
+    A folder as MODEL means the models in it.
+    """
+    pins = shape_options(shapes)
+    flags = [word for shape in shapes for word in ("--shape", shape)]
+    shown = failed = False
+    for path in list(_model_files(models)):
+        try:
+            report = _api.inspect(path, pins)
+        except PadtoolError as error:
+            _complain(error)
+            failed = True
+            continue
+        if shown and not as_json:
+            click.echo()
+        _show(as_json, report.to_dict(), _display.inspection(Page.of_stdout(), report, flags))
+        shown = True
+    if failed:
+        sys.exit(BAD_INPUT)
+
+
+def _model_files(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        if not os.path.isdir(name):
+            yield name
+            continue
+        files = (path for path in Path(name).rglob("*") if path.suffix.lower() in _MODEL_SUFFIXES)
+        found = sorted(
+            path
+            for path in files
+            if os.path.isfile(path)
+            and not any(part.startswith(".") for part in path.relative_to(name).parts)
+        )
+        if not found:
+            raise PadtoolError(f"{name}: this folder holds no .onnx or .tflite file")
+        yield from map(str, found)
+
+
+@main.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT", help="Write the result to this file.")
+@click.option("--in-place", is_flag=True, help="Replace MODEL with the result.")
+@click.option("--dry-run", is_flag=True, help="Plan and prove, but write nothing.")
+@click.option(
+    "--to",
+    type=click.Choice(_api.FORMS, case_sensitive=False),
+    default="explicit",
+    show_default=True,
+    help="The form to write.",
+)
+@_shape_option
+@click.option("--only", multiple=True, metavar="GLOB", help="Rewrite only sites with such a name.")
+@click.option(
+    "--static", is_flag=True, help="Keep a site rather than compute its pads at run time."
+)
+@click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site stays.")
+@_json_option
+def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Rewrite the padding, and prove the result before writing it.
+
+    Every site that stays is listed with its reason. --shape also fixes that shape in the output.
+    """
+    targets = (options["output"] is not None) + options["in_place"]
+    if targets > 1 or not (targets or options["dry_run"]):
+        raise PadtoolError("say where the result goes, with one of -o OUT, --in-place or --dry-run")
+    refused = False
+    try:
+        result = _api.rewrite(model, shapes=shape_options(shapes), **options)
+    except SitesStay as error:
+        assert error.result
+        result, refused = error.result, True
+    if result.output is None:
+        outcome = f"Nothing written ({'--strict' if refused else '--dry-run'})."
+    elif result.changed or shapes:
+        outcome = f"Wrote {result.output}"
+    elif options["in_place"]:
+        outcome = "The file is untouched."
+    else:
+        outcome = f"Wrote an exact copy to {result.output}"
+    _show(as_json, result.to_dict(), _display.rewriting(Page.of_stdout(), result, outcome))
+    if refused:
+        sys.exit(FINDING)
+
+
+@main.command()
+@click.argument("a")
+@click.argument("b")
+@_shape_option
+@_json_option
+def verify(a: str, b: str, shapes: tuple[str, ...], as_json: bool) -> None:
+    """Compare the geometry of two models, site by site.
+
+    Exits 1 if they differ. Weights are not compared.
+    """
+    verdict = _api.verify(a, b, shape_options(shapes))
+    _show(as_json, verdict.to_dict(), _display.verification(Page.of_stdout(), verdict))
+    if not verdict.equal:
+        sys.exit(FINDING)
+
+
+@main.command()
+@click.option("--size", required=True, metavar="224[x224]", help="Input size; ? for any length.")
+@click.option("--kernel", required=True, metavar="3[x3]", help="Kernel size.")
+@click.option("--stride", default="1", show_default=True, metavar="N[xN]")
+@click.option("--dilation", default="1", show_default=True, metavar="N[xN]")
+@click.option(
+    "--padding",
+    default="same_upper",
+    show_default=True,
+    help="same_upper (TFLite's SAME), same_lower, valid, or amounts such as 1 or 0,1,0,1.",
+)
+@_json_option
+def calc(as_json: bool, **numbers: str) -> None:
+    """Work out the pads and output size of one window."""
+    site = calculate(**numbers)
+    record = plain(asdict(site))
+    keys = "spelling input_size kernel strides dilations pads output_size notes"
+    record = {"schema": SCHEMA} | {key: record[key] for key in keys.split()}
+    _show(as_json, record, _display.calculation(Page.of_stdout(), site))

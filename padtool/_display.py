@@ -1,0 +1,149 @@
+"""Each command's result, as lines for people."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from padtool._geometry import pads_text, size_text
+from padtool._results import Pads, Remark, Report, Rewritten, SiteInfo, Verdict
+from padtool._text import Page, command, counted
+
+_SITE_COLUMNS = "# name operator input kernel stride dil. spelling pads output"
+_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
+
+
+def inspection(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterator[str]:
+    yield from page.paragraph(f"{report.path} ({_FORMAT_NAMES[report.format]})")
+    if not report.sites:
+        yield "No convolution, pool or Pad: this model does not pad."
+        return
+    yield ""
+    numbered = list(enumerate(report.sites, start=1))
+    yield from page.table(_SITE_COLUMNS.split(), (_site_row(*entry) for entry in numbered))
+    notes = [(at, f"{note.message} [{note.code}]") for at, site in numbered for note in site.notes]
+    main = report.sites[0].graph if report.format == "tflite" else "main"
+    notes += [(at, f"In graph {site.graph}.") for at, site in numbered if site.graph != main]
+    if notes:
+        yield from ("", "Notes")
+        yield from _grouped(page, notes)
+    yield ""
+    yield from page.paragraph(_summary(report))
+    yield from _next_step(page, report, shape_flags)
+
+
+def _site_row(number: int, site: SiteInfo) -> list[str]:
+    window = [site.kernel, site.strides, site.dilations]
+    return [
+        str(number),
+        site.name,
+        site.op,
+        size_text(site.input_size),
+        *("" if site.kind == "pad" else size_text(numbers) for numbers in window),
+        site.spelling if site.mode in (None, "constant") else f"{site.mode}",
+        _pads(site.pads),
+        size_text(site.output_size),
+    ]
+
+
+def _pads(pads: Pads | None) -> str:
+    if pads is None:
+        return "?"
+    return pads_text(None if b is None or e is None else (b, e) for b, e in pads)
+
+
+def _grouped(page: Page, notes: Iterable[tuple[int, str]]) -> Iterator[str]:
+    """Each message once, after the numbers of the sites that it is about."""
+    numbers: dict[str, list[int]] = {}
+    for number, message in notes:
+        numbers.setdefault(message, []).append(number)
+    for message, found in numbers.items():
+        runs = ([n for _, n in run] for _, run in groupby(enumerate(found), lambda e: e[1] - e[0]))
+        listing = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
+        yield from page.paragraph(f"#{listing}: {message}", indent=2)
+
+
+def _summary(report: Report) -> str:
+    spellings = Counter(site.spelling for site in report.sites)
+    pads = spellings.pop("pad", 0)
+    text = counted(spellings.total(), "window operator")
+    if spellings:
+        text += f" ({', '.join(f'{count} {name}' for name, count in spellings.most_common())})"
+    text += f" and {counted(pads, 'Pad')}."
+    if report._rewritable or report._staying:
+        text += f" A rewrite makes {counted(report._rewritable, 'site')} explicit"
+        text += f" and leaves {len(report._staying)}." if report._staying else "."
+    return text
+
+
+def _next_step(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterator[str]:
+    assert report.path
+    path = Path(report.path)
+    name = f"./{path}" if report.path.startswith("-") else report.path
+    if report._rewritable:
+        output = Path(name).with_name(f"{path.stem}.explicit{path.suffix}")
+        target = f"./{output}" if str(output).startswith("-") else str(output)
+        yield f"Next: {command('rewrite', name, '-o', target, *shape_flags)}"
+    elif report._staying:
+        yield f"Next, for the reasons: {command('rewrite', name, '--dry-run', *shape_flags)}"
+    else:
+        yield "Every pad is explicit already. Next, to check a converted copy:"
+        yield f"  {command('verify', name, 'COPY', *shape_flags)}"
+    if any(note.code == "dynamic_size" for note in report._staying):
+        yield from page.paragraph("Add --shape to resolve the sites that depend on a dynamic size.")
+
+
+def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
+    if result.changed:
+        changes = list(enumerate(result.changed, start=1))
+        rows = (
+            [str(at), c.name, c.from_, c.to, _pads(c.pads).replace("?,?", "run time")]
+            for at, c in changes
+        )
+        yield from page.table(["#", "name", "from", "to", "pads"], rows)
+        if notes := [(at, note.message) for at, change in changes for note in change.notes]:
+            yield from ("", "Notes")
+            yield from _grouped(page, notes)
+        yield ""
+    reasons: dict[str, list[str]] = {}
+    for kept in result.kept:
+        reasons.setdefault(f"{kept.reason} [{kept.code}]", []).append(kept.name)
+    for reason, names in reasons.items():
+        yield from page.paragraph(f"Kept {counted(len(names), 'site')}: {reason}")
+        for name in names:
+            yield from page.paragraph(name, indent=4)
+        yield ""
+    proved = " and proved" if result.changed else ""
+    counts = f"{counted(len(result.changed), 'site')} rewritten{proved}, {len(result.kept)} kept."
+    yield from page.paragraph(f"{counts} {outcome}")
+
+
+def verification(page: Page, verdict: Verdict) -> Iterator[str]:
+    yield from _remarks(page, "Different", verdict.differences)
+    yield from _remarks(page, "Not compared", verdict.unchecked)
+    compared = counted(verdict.compared, "site")
+    if not verdict.equal:
+        text = f"Not equal: {counted(len(verdict.differences), 'difference')}; {compared} compared."
+    elif verdict.compared:
+        text = f"Equal geometry at {compared}. Weights and other operators are not compared."
+    else:
+        text = "Equal: the files have the same bytes."
+    yield from page.paragraph(text)
+
+
+def _remarks(page: Page, title: str, remarks: Sequence[Remark]) -> Iterator[str]:
+    if remarks:
+        yield title
+        for remark in remarks:
+            text = f"{remark.name}: {remark.message}" if remark.name else remark.message
+            yield from page.paragraph(text, indent=2)
+        yield ""
+
+
+def calculation(page: Page, site: SiteInfo) -> Iterator[str]:
+    yield f"pads    {_pads(site.pads)}  (begin, end) of each axis"
+    yield f"output  {size_text(site.output_size)}"
+    for note in site.notes:
+        yield from page.paragraph(note.message)

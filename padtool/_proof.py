@@ -1,0 +1,72 @@
+"""Proves a rewrite: the written model, read back, must compute each site as the original does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from padtool._compare import Comparer, NotComparable
+from padtool._errors import PadtoolError
+from padtool._files import Buffer
+from padtool._formats import read_model
+from padtool._sites import Edit, Model, Site
+
+
+def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edit]) -> None:
+    """Raises unless `written` is `before` with exactly these sites made explicit."""
+    try:
+        after = read_model(written, path, {})
+    except PadtoolError as error:
+        raise _failure(f"the result cannot be read back ({error})") from None
+    edited = {edit.site.key for edit in edits}
+    old, new = ([site for site in model.sites if site.kind != "pad"] for model in (before, after))
+    if len(old) != len(new):
+        raise _failure(f"the model had {len(old)} window operators and would have {len(new)}")
+    comparer = Comparer("the original", "the rewrite")
+    for was, now in zip(old, new, strict=True):
+        try:
+            if was.key in edited:
+                problem = _edit_problem(before, was, after, now, comparer)
+            else:
+                problem = _bystander_problem(was, now)
+        except (NotComparable, PadtoolError) as error:
+            problem = str(error)
+        if problem:
+            raise _failure(f"at {was.name}, {problem}")
+
+
+def _failure(problem: str) -> PadtoolError:
+    return PadtoolError(
+        f"the proof failed, so nothing was written: {problem}. "
+        "This is a fault in padtool; --only can leave the site out"
+    )
+
+
+def _bystander_problem(was: Site, now: Site) -> str | None:
+    if (was.op, was.spelling, was.fill) != (now.op, now.spelling, now.fill) or (
+        was.window and now.window and was.window != now.window
+    ):
+        return "a site changed that was to stay"
+    return None
+
+
+def _edit_problem(
+    before: Model, was: Site, after: Model, now: Site, comparer: Comparer
+) -> str | None:
+    if now.obstacle:
+        return now.obstacle.message
+    if now.implicit:
+        return "the pads are still implicit"
+    ends = before.ends(was)
+    old, new = before.route(was, *ends), after.route(now, *ends)
+    if (new.source, new.sink) != ends:
+        return "the new operators do not lead from the site's input to its output"
+    if old.settings != new.settings:
+        return "something other than the padding changed"
+    if any(
+        a is not None and b is not None and a != b for a, b in zip(old.size, new.size, strict=True)
+    ):
+        return "the input size changed"
+    # A length counts as fixed only if the written file fixes it too.
+    size = tuple(a if a == b else None for a, b in zip(old.size, new.size, strict=True))
+    return comparer.difference(old, new, size)

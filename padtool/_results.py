@@ -1,0 +1,197 @@
+"""What the API returns, and its JSON form."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from padtool._errors import PadtoolError
+from padtool._files import open_source, staging
+from padtool._geometry import Pair, Size
+from padtool._sites import Edit, Kind, Note, Site, Way
+
+SCHEMA = 1
+Pads = tuple[tuple[int | None, int | None], ...]
+_NEW_SPELLING = {
+    Way.NONE: "valid",
+    Way.ATTRIBUTE: "explicit",
+    Way.PAD: "pad",
+    Way.RUN_TIME_PAD: "pad",
+    Way.SLICE: "slice",
+}
+
+
+def plain(value: Any) -> Any:
+    """Tuples as lists, and the floats that JSON lacks as the strings "-inf", "inf" and "nan"."""
+    if isinstance(value, dict):
+        return {key.removesuffix("_"): plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def public_pads(pads: Iterable[Pair | None]) -> Pads:
+    return tuple(pair or (None, None) for pair in pads)
+
+
+@dataclass(frozen=True)
+class SiteInfo:
+    """One place where a model pads. None stands for what is unknown or does not apply."""
+
+    name: str
+    graph: str
+    op: str
+    kind: Kind
+    spelling: str
+    input_size: Size | None
+    kernel: tuple[int, ...] | None
+    strides: tuple[int, ...] | None
+    dilations: tuple[int, ...] | None
+    pads: Pads | None
+    output_size: Size | None
+    fill: float | None
+    mode: str | None
+    notes: tuple[Note, ...]
+
+
+def site_info(site: Site) -> SiteInfo:
+    return SiteInfo(
+        site.name,
+        site.graph,
+        site.op,
+        site.kind,
+        site.spelling,
+        site.input_size,
+        site.window.kernel if site.window else None,
+        site.window.strides if site.window else None,
+        site.window.dilations if site.window else None,
+        None if site.pads is None else public_pads(site.pads),
+        site.output_size,
+        None if isinstance(site.fill, str) else site.fill,
+        site.mode,
+        site.remarks(),
+    )
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `inspect`."""
+
+    path: str | None
+    format: str
+    sites: list[SiteInfo]
+    _rewritable: int = field(repr=False)
+    _staying: list[Note] = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        sites = [plain(asdict(site)) for site in self.sites]
+        return {"schema": SCHEMA, "path": self.path, "format": self.format, "sites": sites}
+
+
+@dataclass(frozen=True)
+class Change:
+    """A rewritten site. Pads that are None are computed at run time."""
+
+    name: str
+    from_: str
+    to: str
+    pads: Pads
+    notes: tuple[Note, ...]
+
+
+def change_of(edit: Edit) -> Change:
+    site = edit.site
+    pads = public_pads(site.pads or ())
+    notes = (site.caveat,) if site.caveat else ()
+    return Change(site.name, site.spelling, _NEW_SPELLING[edit.way], pads, notes)
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A site that stays as it was, and why."""
+
+    name: str
+    code: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """The result of `rewrite`."""
+
+    path: str | None
+    output: str | None
+    changed: list[Change]
+    kept: list[Kept]
+    _content: bytes | Path = field(repr=False)
+    """The new model, or the file that it went to."""
+    _as_proto: bool = field(repr=False)
+    _beside: Path | None = field(repr=False)
+    """The file beside which the external data lies."""
+    _data_files: tuple[str, ...] = field(repr=False)
+
+    @cached_property
+    def model(self) -> Any:
+        """A ModelProto if one was given, else bytes."""
+        if not self._as_proto:
+            return self._bytes()
+        from onnx import ModelProto
+
+        return ModelProto.FromString(self._bytes())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the new model whole or not at all, with its external data beside it."""
+        with staging(Path(path)) as stage:
+            stage.write([self._bytes()])
+            if self._beside:
+                stage.bring_data(self._beside, self._data_files)
+
+    def _bytes(self) -> bytes:
+        if isinstance(self._content, bytes):
+            return self._content
+        with open_source(self._content) as source:
+            return source.data[:]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "path": self.path,
+            "output": self.output,
+            "changed": [plain(asdict(change)) for change in self.changed],
+            "kept": [asdict(kept) for kept in self.kept],
+        }
+
+
+class SitesStay(PadtoolError):
+    """`strict` met a site that stays. To the command line this is a finding, not bad input."""
+
+    def __init__(self, message: str, result: Rewritten | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+@dataclass(frozen=True)
+class Remark:
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The result of `verify`. `unchecked` lists the sites of which it can say nothing."""
+
+    differences: list[Remark]
+    unchecked: list[Remark]
+    compared: int
+
+    @property
+    def equal(self) -> bool:
+        return not self.differences
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, "equal": self.equal, **plain(asdict(self)), "outputs": []}

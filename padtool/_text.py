@@ -1,0 +1,91 @@
+"""Lays out text for a terminal or a pipe. Whatever comes from a model stays plain text."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+
+_GAP = 2
+
+
+def printable(text: str) -> str:
+    """Control characters and direction marks as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def command(*words: str) -> str:
+    return printable(shlex.join(["padtool", *words]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+@dataclass(frozen=True)
+class Page:
+    width: int
+    bounded: bool
+    """In a pipe a row may run on, so that each stays one line with its name whole."""
+
+    @classmethod
+    def of_stdout(cls) -> Page:
+        width = max(shutil.get_terminal_size().columns, 40)
+        return cls(width, sys.stdout.isatty() or "COLUMNS" in os.environ)
+
+    def paragraph(self, text: str, indent: int = 0) -> list[str]:
+        return textwrap.wrap(
+            printable(text),
+            min(self.width, 100),
+            initial_indent=" " * indent,
+            subsequent_indent=" " * (indent + 2),
+            break_long_words=self.bounded,
+            break_on_hyphens=False,
+        )
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+        """Columns are a number, a name, a kind of thing and then its details."""
+        cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+        for gap in (_GAP, 1):
+            lines = _aligned(cells, gap)
+            if self._fits(lines):
+                return lines
+        if not self.bounded:
+            return _aligned([[number, *rest, name] for number, name, *rest in cells], 1)
+        return list(self._two_lines_a_row(cells))
+
+    def _fits(self, lines: Iterable[str]) -> bool:
+        return all(cell_len(line) <= self.width for line in lines)
+
+    def _two_lines_a_row(self, cells: list[list[str]]) -> Iterator[str]:
+        titles = _aligned([[number, kind, name] for number, name, kind, *_ in cells], 1)
+        details = [[" " * len(cells[-1][0]), *row[3:]] for row in cells]
+        lines = _aligned(details, _GAP)
+        for title, line in zip(
+            titles, lines if self._fits(lines) else _aligned(details, 1), strict=True
+        ):
+            yield title if self._fits([title]) else set_cell_size(title, self.width - 3) + "..."
+            yield line
+
+
+def _aligned(rows: Sequence[Sequence[str]], gap: int) -> list[str]:
+    """A cell may run on into empty cells to its right, as in a spreadsheet."""
+    starts = [0]
+    ends = [0] * len(rows)
+    lines = [""] * len(rows)
+    for column in zip(*rows, strict=True):
+        filled = [at for at, cell in enumerate(column) if cell]
+        start = max(starts[-1], *(ends[at] for at in filled))
+        for at in filled:
+            lines[at] += " " * (start - cell_len(lines[at])) + column[at]
+            ends[at] = start + cell_len(column[at]) + gap
+        starts.append(start)
+    return [line.rstrip() for line in lines]
