@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from padtool._errors import PadtoolError
@@ -384,6 +384,17 @@ class Window:
     @property
     def extents(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.axes)
+
+    def transposed(self, wanted: Sequence[int] | None = None) -> Window:
+        """The transposed convolution with this window, told to give the `wanted` size."""
+        lengths = (
+            (None,) * len(self.axes)
+            if wanted is None
+            else per_axis(wanted, len(self.axes), "output_shape")
+        )
+        return Window(
+            tuple(replace(axis, transposed=True, wanted=n) for axis, n in self.over(lengths))
+        )
 
     def over(self, size: Size) -> list[tuple[Axis, int | None]]:
         return list(zip(self.axes, size, strict=True))

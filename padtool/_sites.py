@@ -78,9 +78,6 @@ def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Not
         yield Note("dynamic_size", f"The pads depend on a size that is not fixed: {size_cause}.")
 
 
-RUN_TIME_AMOUNTS = Note("dynamic_size", "Its amounts are computed or given at run time.")
-
-
 def illegal(problem: object) -> Note:
     return Note(
         "illegal", f"The file breaks its format's rules: {problem}. Correct it and export again."

@@ -5,22 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Size, padded_size, size_text
-from padtool._sites import Shapes
+from padtool._geometry import Pair, Size, padded_size, size_text
+from padtool._sites import Note, Shapes, Site
 
 Array = NDArray[Any]
 
+DEEPEST_NESTING = 64
 MOST_CONSTANT_CELLS = 256
 """Shapes and pad amounts are short; longer tensors are never read or computed."""
 RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a rule raises on operands that are unknown or make no sense. Its result is then unknown."""
+_RUN_TIME_AMOUNTS = Note("dynamic_size", "Its amounts are computed or given at run time.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,11 +105,40 @@ def with_unknowns(size: Iterable[int | None], cause: str) -> Shape:
     return tuple(Unknown(cause) if length is None or length < 0 else length for length in size)
 
 
-def padded(shape: Shape, pads: Sequence[tuple[int, int] | None], cause: str) -> Shape:
-    grown = with_unknowns(padded_size(known(shape), pads), cause)
-    return tuple(
-        old if pair == (0, 0) else new for old, new, pair in zip(shape, grown, pads, strict=True)
+def padded_site(
+    site: Site, source: Value, pads: Sequence[Pair | None] | None
+) -> tuple[Site, list[Value]]:
+    """A Pad's site with its amounts and sizes filled in, and its output."""
+    cause = f"the amounts of {site.op} '{site.name}' are not constant"
+    if pads is None or None in pads:
+        site = replace(site, notes=(_RUN_TIME_AMOUNTS,))
+    if pads is None:
+        return site, [Value(source.dtype, cause=cause)]
+    before = source.with_rank(len(pads))
+    grown = with_unknowns(padded_size(known(before), pads), cause_of(before) or cause)
+    after = tuple(
+        old if pair == (0, 0) else new for old, new, pair in zip(before, grown, pads, strict=True)
     )
+    site = replace(site, input_size=known(before), pads=tuple(pads), output_size=known(after))
+    return site, [Value(source.dtype, after)]
+
+
+def as_lengths(cells: Sequence[Dim]) -> Shape:
+    if any(not isinstance(cell, Unknown) and (type(cell) is not int or cell < 0) for cell in cells):
+        raise ValueError("not lengths")
+    return tuple(cells)
+
+
+def times(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    return a if b == 1 else b if a == 1 else Unknown(cause_of([a, b]))
+
+
+def fresh(value: Value) -> Value:
+    """The same shape, with unknown lengths that are tied to no others."""
+    shape = value.shape and tuple(replace(d) if isinstance(d, Unknown) else d for d in value.shape)
+    return replace(value, shape=shape, data=None)
 
 
 def known_pairs(pairs: Iterable[tuple[Dim, Dim]]) -> list[tuple[int, int] | None]:

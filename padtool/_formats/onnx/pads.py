@@ -8,9 +8,9 @@ from onnx import AttributeProto, TensorProto
 
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.scope import Node
-from padtool._formats.values import Value, cause_of, known, known_pairs, padded
+from padtool._formats.values import Value, known, known_pairs, padded_site
 from padtool._geometry import Pair, pairs_from_onnx
-from padtool._sites import RUN_TIME_AMOUNTS, Fill, Site, illegal
+from padtool._sites import Fill, Site, illegal
 
 FIRST_OPSET_WITH_INPUTS = 11
 _MODES = ("constant", "reflect", "edge", "wrap")
@@ -21,7 +21,6 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
     source = node.input(0)
     size = None if source.shape is None else known(source.shape)
     site = Site(node.key, node.name, node.scope.label, "Pad", "pad", "pad", input_size=size)
-    cause = f"the amounts of Pad '{node.name}' are not constant"
     try:
         mode = node.string("mode", "constant")
         if mode not in _MODES:
@@ -30,16 +29,9 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
         pads = _amounts(node)
     except PadtoolError as error:
         return replace(site, obstacle=illegal(error)), []
-    if pads is None or None in pads:
-        site = replace(site, notes=(RUN_TIME_AMOUNTS,))
     if problem := _type_problem(node):
         site = replace(site, obstacle=illegal(problem))
-    if pads is None:
-        return site, [Value(source.dtype, cause=cause)]
-    before = source.with_rank(len(pads))
-    after = padded(before, pads, cause_of(before) or cause)
-    site = replace(site, input_size=known(before), pads=tuple(pads), output_size=known(after))
-    return site, [Value(source.dtype, after)]
+    return padded_site(site, source, pads)
 
 
 def _fill(node: Node) -> Fill:

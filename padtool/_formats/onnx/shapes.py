@@ -18,15 +18,16 @@ from padtool._formats.onnx.scope import Node
 from padtool._formats.values import (
     RULE_FAILURES,
     Dim,
-    Shape,
     Unknown,
     Value,
+    as_lengths,
     broadcast,
     cause_of,
     concatenated,
     first_cause,
     reshaped,
     text,
+    times,
 )
 
 
@@ -156,16 +157,10 @@ def _broadcast(*operands: int) -> Callable[[Node], Value]:
     return rule
 
 
-def _lengths(cells: Sequence[Dim]) -> Shape:
-    if any(not isinstance(cell, Unknown) and (type(cell) is not int or cell < 0) for cell in cells):
-        raise ValueError("not lengths")
-    return tuple(cells)
-
-
 def _reshape(node: Node) -> Value:
     source = node.input(0)
     target = node.input(1).cells() if node.input_name(1) else list(node.integers("shape") or ())
-    _lengths([cell for cell in target if cell != -1])
+    as_lengths([cell for cell in target if cell != -1])
     if not node.integer("allowzero"):
         kept = source.with_rank(len(target))
         target = [kept[at] if cell == 0 else cell for at, cell in enumerate(target)]
@@ -180,25 +175,19 @@ def _concat(node: Node) -> Value:
 
 
 def _tile(node: Node) -> Value:
-    pairs = zip(node.input(0).dims, _lengths(node.input(1).cells()), strict=True)
-    return Value(node.input(0).dtype, tuple(_times(a, b) for a, b in pairs))
-
-
-def _times(a: Dim, b: Dim) -> Dim:
-    if isinstance(a, int) and isinstance(b, int):
-        return a * b
-    return a if b == 1 else b if a == 1 else Unknown(cause_of([a, b]))
+    pairs = zip(node.input(0).dims, as_lengths(node.input(1).cells()), strict=True)
+    return Value(node.input(0).dtype, tuple(times(a, b) for a, b in pairs))
 
 
 def _expand(node: Node) -> Value:
     return Value(
-        node.input(0).dtype, broadcast(node.input(0).dims, _lengths(node.input(1).cells()))
+        node.input(0).dtype, broadcast(node.input(0).dims, as_lengths(node.input(1).cells()))
     )
 
 
 def _constant_of_shape(node: Node) -> Value:
     fill = node.get("value", AttributeProto.TENSOR)
-    return Value(fill.data_type if fill else TensorProto.FLOAT, _lengths(node.input(0).cells()))
+    return Value(fill.data_type if fill else TensorProto.FLOAT, as_lengths(node.input(0).cells()))
 
 
 def _resize(node: Node) -> Value:
@@ -208,7 +197,7 @@ def _resize(node: Node) -> Value:
     undecided = f"runtimes differ on the size that {node.op} '{node.name}' gives"
     lengths: Sequence[Dim]
     if node.input_name(3) and node.input(3).shape != (0,):
-        lengths = _lengths(node.input(3).cells())
+        lengths = as_lengths(node.input(3).cells())
         if node.string("keep_aspect_ratio_policy", "stretch") != "stretch":
             lengths = [Unknown(undecided) for _ in lengths]
     else:
@@ -221,7 +210,7 @@ def _resize(node: Node) -> Value:
         ]
     for axis, length in zip(axes, lengths, strict=True):
         shape[axis] = length
-    return Value(source.dtype, _lengths(shape))
+    return Value(source.dtype, as_lengths(shape))
 
 
 def _scaled(length: Dim, scale: float | Unknown, undecided: str) -> Dim:

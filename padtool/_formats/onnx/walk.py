@@ -26,10 +26,18 @@ from padtool._formats.onnx.scope import Address, Node, Scope, domain_of
 from padtool._formats.onnx.shapes import Inference, unknown_cause
 from padtool._formats.onnx.tensors import declared_size, stored_value
 from padtool._formats.onnx.windows import OPERATORS, read_window
-from padtool._formats.values import RULE_FAILURES, Unknown, Value, join, text, with_unknowns
+from padtool._formats.values import (
+    DEEPEST_NESTING,
+    RULE_FAILURES,
+    Unknown,
+    Value,
+    fresh,
+    join,
+    text,
+    with_unknowns,
+)
 
 MOST_NODE_VISITS = 1_000_000
-DEEPEST_NESTING = 64
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initializer that is also a graph input is only a default."""
 _LITERALS = {
@@ -201,7 +209,7 @@ class Walk:
         cause = f"a size changes between the iterations of '{node.name}'"
         while True:
             # Two carried lengths that start out equal need not stay so.
-            carried = [_fresh(value) for value in carried]
+            carried = [fresh(value) for value in carried]
             results = self._subgraph(node, at, None, [*lead, *carried, *slices])
             if lead:
                 del results[:1]
@@ -210,11 +218,6 @@ class Walk:
             if all(a.same_shape(b) for a, b in zip(carried, widened, strict=True)):
                 return widened + _stacked(node, results[len(carried) :])
             carried = widened
-
-
-def _fresh(value: Value) -> Value:
-    shape = value.shape and tuple(replace(d) if isinstance(d, Unknown) else d for d in value.shape)
-    return replace(value, shape=shape)
 
 
 def _scan_inputs(node: Node, given: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -243,7 +246,7 @@ def _stacked(node: Node, slices: list[Value]) -> list[Value]:
     count = f"the number of iterations of '{node.name}' is not fixed"
     return [
         Value(v.dtype, None if v.shape is None else (Unknown(count), *v.shape), cause=v.cause)
-        for v in map(_fresh, slices)
+        for v in map(fresh, slices)
     ]
 
 

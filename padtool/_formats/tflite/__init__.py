@@ -1,1 +1,1 @@
-"""TFLite: `file` reads tables, `walk` follows shapes, `model` ties it together."""
+"""TFLite: `file` parses the flatbuffer, `walk` follows shapes, and `model` ties it together."""

@@ -1,0 +1,187 @@
+"""The new state of a model: old tables by reference, with new ones appended or swapped in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import tflite
+
+from padtool._errors import PadtoolError
+from padtool._formats.tflite import shift
+from padtool._formats.tflite.file import File, Subgraph, Tensor
+from padtool._formats.tflite.header import Fields, Header, Offset, old, old_target
+from padtool._formats.tflite.schema import (
+    DTYPES,
+    LAST_DEPRECATED_CODE,
+    BufferSlot,
+    CodeSlot,
+    MetadataSlot,
+    ModelSlot,
+    OperatorSlot,
+    SubgraphSlot,
+    TensorSlot,
+)
+from padtool._formats.tflite.table import Table
+from padtool._geometry import Size
+from padtool._sites import Piece
+
+_ARENA_PLAN = "OfflineMemoryAllocation"
+_PLAN_AT_RUN_TIME = -1
+
+
+class Draft:
+    """Appending leaves every old index valid, and so signatures and metadata too."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.header = file, Header()
+        self._buffers = [old(table) for table in file.buffer_tables]
+        self._codes = [old(code.table) for code in file.codes]
+        self._code_indices = {(code.name, code.version): at for at, code in enumerate(file.codes)}
+        self.subgraphs: dict[int, SubgraphDraft] = {}
+        if not self._buffers:
+            self.buffer(b"")
+
+    def subgraph(self, index: int) -> SubgraphDraft:
+        if index not in self.subgraphs:
+            self.subgraphs[index] = SubgraphDraft(self, self.file.subgraphs[index])
+        return self.subgraphs[index]
+
+    def buffer(self, content: bytes) -> int:
+        data = self.header.data(content) if content else None
+        self._buffers.append(self.header.table(BufferSlot.LAYOUT, {BufferSlot.DATA: data}))
+        return len(self._buffers) - 1
+
+    def code(self, name: str, version: int) -> int:
+        if (name, version) not in self._code_indices:
+            builtin = getattr(tflite.BuiltinOperator, name)
+            fields = {
+                CodeSlot.DEPRECATED: min(builtin, LAST_DEPRECATED_CODE),
+                CodeSlot.VERSION: version,
+                CodeSlot.BUILTIN: builtin,
+            }
+            self._code_indices[name, version] = len(self._codes)
+            self._codes.append(self.header.table(CodeSlot.LAYOUT, fields))
+        return self._code_indices[name, version]
+
+    def copy(self, table: Table, layout: str, changes: Fields) -> Offset:
+        if not table.fits(layout):
+            raise PadtoolError("the file uses fields of a newer TFLite schema; update padtool")
+        return self.header.copy(table, layout, changes)
+
+    def pieces(self) -> list[Piece]:
+        file, header = self.file, self.header
+        subgraphs = [
+            self.subgraphs[at].finish() if at in self.subgraphs else old(subgraph.table)
+            for at, subgraph in enumerate(file.subgraphs)
+        ]
+        metadata = [
+            self._arena_plan(table) if name == _ARENA_PLAN else old(table)
+            for table, name in file.metadata
+        ]
+        changes = {
+            ModelSlot.CODES: header.tables(self._codes),
+            ModelSlot.SUBGRAPHS: header.tables(subgraphs),
+            ModelSlot.BUFFERS: header.tables(self._buffers),
+        }
+        if metadata:
+            changes[ModelSlot.METADATA] = header.tables(metadata)
+        front = header.finish(
+            self.copy(file.root, ModelSlot.LAYOUT, changes), shift.alignment(file)
+        )
+        return [front, *shift.shifted(file, len(front))]
+
+    def _arena_plan(self, entry: Table) -> Offset:
+        """TFLite Micro wants three numbers, the last a count, then an offset for every tensor."""
+        index = entry.number(MetadataSlot.BUFFER, "I")
+        span = self.file.buffers[index] if index < len(self.file.buffers) else range(0)
+        counts = [len(subgraph.tensors) for subgraph in self.file.subgraphs]
+        if len(span) < 4 * (3 + sum(counts)):
+            return old(entry)
+        plan = np.frombuffer(self.file.data[span.start : span.stop], "<i4", 3 + sum(counts))
+        lead, *parts = (part.tolist() for part in np.split(plan, np.cumsum([3, *counts[:-1]])))
+        if any(draft.is_resized for draft in self.subgraphs.values()):
+            parts = [[_PLAN_AT_RUN_TIME] * count for count in counts]
+        for at, draft in self.subgraphs.items():
+            parts[at] += [_PLAN_AT_RUN_TIME] * (len(draft.tensors) - counts[at])
+        offsets = [offset for part in parts for offset in part]
+        numbers = np.array([*lead[:2], len(offsets), *offsets], "<i4")
+        if np.array_equal(numbers, plan) or lead[2] != sum(counts):
+            return old(entry)
+        changes = {MetadataSlot.BUFFER: self.buffer(numbers.tobytes())}
+        return self.copy(entry, MetadataSlot.LAYOUT, changes)
+
+
+class SubgraphDraft:
+    def __init__(self, model: Draft, stored: Subgraph) -> None:
+        self._model, self._header, self._stored = model, model.header, stored
+        self._names = {tensor.name for tensor in stored.tensors}
+        self.tensors = [old(tensor.table) for tensor in stored.tensors]
+        self.operators = [[old(operator.table)] for operator in stored.operators]
+        """What runs in the place of each old operator."""
+        self.is_resized = False
+
+    def activation(self, name: str, like: Tensor, size: Size, placeholder: Sequence[int]) -> int:
+        """A new tensor with the type and quantisation of `like`."""
+        return self._add(name, like.type, like, self._shape_fields(size, placeholder), b"")
+
+    def constant(self, name: str, values: object, like: Tensor | None = None) -> int:
+        """A new stored tensor: int32, or with the type and quantisation of `like`."""
+        code = like.type if like else tflite.TensorType.INT32
+        array = np.array(values, DTYPES[code])
+        return self._add(name, code, like, self._shape_fields(array.shape, ()), array.tobytes())
+
+    def _add(self, wish: str, code: int, like: Tensor | None, shape: Fields, content: bytes) -> int:
+        name, number = wish, len(self.tensors)
+        while name in self._names:
+            name, number = f"{wish}_{number}", number + 1
+        self._names.add(name)
+        fields = {
+            TensorSlot.TYPE: code,
+            TensorSlot.BUFFER: self._model.buffer(content),
+            TensorSlot.NAME: self._header.string(name),
+            TensorSlot.QUANTISATION: old_target(like.table, TensorSlot.QUANTISATION)
+            if like
+            else None,
+        }
+        self.tensors.append(self._header.table(TensorSlot.LAYOUT, {**fields, **shape}))
+        return len(self.tensors) - 1
+
+    def resize(self, index: int, size: Size) -> None:
+        tensor = self._stored.tensors[index]
+        shape = self._shape_fields(size, tensor.shape)
+        self.tensors[index] = self._model.copy(tensor.table, TensorSlot.LAYOUT, shape)
+        self.is_resized = True
+
+    def _shape_fields(self, size: Size, placeholder: Sequence[int]) -> Fields:
+        guesses = placeholder if len(placeholder) == len(size) else [1] * len(size)
+        shape = [guess if n is None else n for n, guess in zip(size, guesses, strict=True)]
+        if max(shape, default=0) >= 1 << 31:
+            raise PadtoolError(f"a tensor of shape {shape} would be too large for TFLite")
+        signature = (-1 if length is None else length for length in size)
+        return {
+            TensorSlot.SHAPE: self._header.integers(shape),
+            TensorSlot.SIGNATURE: self._header.integers(signature) if None in size else None,
+            TensorSlot.HAS_RANK: 1,
+        }
+
+    def operator(
+        self, name: str, version: int, options: str, inputs: Sequence[int], output: int
+    ) -> Offset:
+        """A built-in operator with default options."""
+        fields = {
+            OperatorSlot.CODE: self._model.code(name, version),
+            OperatorSlot.INPUTS: self._header.integers(inputs),
+            OperatorSlot.OUTPUTS: self._header.integers([output]),
+            OperatorSlot.OPTIONS_TYPE: getattr(tflite.BuiltinOptions, options),
+            OperatorSlot.OPTIONS: self._header.table("", {}),
+        }
+        return self._header.table(OperatorSlot.LAYOUT, fields)
+
+    def finish(self) -> Offset:
+        operators = (operator for place in self.operators for operator in place)
+        changes = {
+            SubgraphSlot.TENSORS: self._header.tables(self.tensors),
+            SubgraphSlot.OPERATORS: self._header.tables(operators),
+        }
+        return self._model.copy(self._stored.table, SubgraphSlot.LAYOUT, changes)

@@ -1,0 +1,195 @@
+"""The structure of a TFLite file, with every reference and index checked. Weights stay unread."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sized
+from dataclasses import dataclass
+
+from padtool._files import Buffer
+from padtool._formats.tflite.schema import (
+    OPERATOR_NAMES,
+    BufferSlot,
+    CodeSlot,
+    MetadataSlot,
+    ModelSlot,
+    OperatorSlot,
+    QuantisationSlot,
+    SignatureSlot,
+    SubgraphSlot,
+    TensorSlot,
+)
+from padtool._formats.tflite.table import Damaged, Table, check_span, follow
+from padtool._formats.values import text
+from padtool._geometry import Size
+
+OMITTED = -1
+
+
+@dataclass(frozen=True)
+class Tensor:
+    table: Table
+    name: str
+    type: int
+    shape: tuple[int, ...]
+    """As stored: with a placeholder for each dynamic length."""
+    size: Size
+    """With None for each dynamic length."""
+    content: range
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+    @property
+    def encoding(self) -> tuple[object, ...]:
+        """Equal on two tensors if the same bytes mean the same numbers."""
+        return self.type, str(self.scales), self.zero_points
+
+    @property
+    def declared(self) -> Size | None:
+        """`size`, or None where the file does not even give the rank."""
+        has_rank = self.size or self.table.number(TensorSlot.HAS_RANK, "B")
+        return self.size if has_rank else None
+
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.content or self.table.number(TensorSlot.EXTERNAL_BUFFER, "I"))
+
+
+@dataclass(frozen=True)
+class Code:
+    table: Table
+    name: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Operator:
+    table: Table
+    code: Code
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Table | None
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    table: Table
+    name: str
+    tensors: list[Tensor]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: list[Operator]
+
+
+class File:
+    def __init__(self, data: Buffer) -> None:
+        self.data = data
+        self.root = root = Table(data, follow(data, 0))
+        root.string(ModelSlot.DESCRIPTION)
+        self.offset_fields: set[int] = set()
+        """Where the file holds a position counted from its first byte."""
+        self.buffer_tables = root.tables(ModelSlot.BUFFERS)
+        self.buffers = [
+            table.span(BufferSlot.DATA) or self._outside(table, BufferSlot.OFFSET, BufferSlot.SIZE)
+            for table in self.buffer_tables
+        ]
+        self.codes = [_code(table) for table in root.tables(ModelSlot.CODES)]
+        self.subgraphs = [self._subgraph(table) for table in root.tables(ModelSlot.SUBGRAPHS)]
+        if not self.subgraphs:
+            raise Damaged("it has no subgraph")
+        self.metadata = [
+            (table, text(table.string(MetadataSlot.NAME)))
+            for table in root.tables(ModelSlot.METADATA)
+        ]
+        self.numbers_its_operators = any(
+            name == "model_control_dependencies" for _, name in self.metadata
+        )
+        self.aliases: dict[int, dict[int, list[str]]] = {0: {}}
+        """For each subgraph that a user can call, the names that signatures give its inputs."""
+        for signature in root.tables(ModelSlot.SIGNATURES):
+            self._signature(signature)
+
+    def _outside(self, table: Table, offset_slot: int, size_slot: int) -> range:
+        """Data that lies behind the flatbuffer. Offsets 0 and 1 mean none."""
+        at, offset = table.field(offset_slot), table.number(offset_slot, "Q")
+        if at is None or offset <= 1:
+            return range(0)
+        self.offset_fields.add(at)
+        return check_span(self.data, offset, table.number(size_slot, "Q"))
+
+    def _subgraph(self, table: Table) -> Subgraph:
+        tensors = [self._tensor(entry) for entry in table.tables(SubgraphSlot.TENSORS)]
+        operators = [self._operator(entry) for entry in table.tables(SubgraphSlot.OPERATORS)]
+        inputs, outputs = table.numbers(SubgraphSlot.INPUTS), table.numbers(SubgraphSlot.OUTPUTS)
+        ports = [inputs, outputs, *(o.inputs + o.outputs for o in operators)]
+        _check_indices((at for port in ports for at in port if at != OMITTED), tensors, "tensor")
+        name = text(table.string(SubgraphSlot.NAME))
+        return Subgraph(table, name, tensors, inputs, outputs, operators)
+
+    def _tensor(self, table: Table) -> Tensor:
+        shape = table.numbers(TensorSlot.SHAPE)
+        signature = table.numbers(TensorSlot.SIGNATURE)
+        if len(signature) != len(shape):
+            signature = shape
+        # LiteRT runs with `shape` wherever the signature does not say -1.
+        size = tuple(
+            None if min(pair) < 0 else pair[0] for pair in zip(shape, signature, strict=True)
+        )
+        buffer = table.number(TensorSlot.BUFFER, "I")
+        _check_indices([buffer] if buffer else [], self.buffers, "buffer")
+        table.table(TensorSlot.SPARSITY)
+        scales: tuple[float, ...] = ()
+        zero_points: tuple[int, ...] = ()
+        if quantisation := table.table(TensorSlot.QUANTISATION):
+            quantisation.span(QuantisationSlot.MIN, 4)
+            quantisation.span(QuantisationSlot.MAX, 4)
+            scales = quantisation.numbers(QuantisationSlot.SCALE, "f")
+            zero_points = quantisation.numbers(QuantisationSlot.ZERO_POINT, "q")
+        return Tensor(
+            table,
+            text(table.string(TensorSlot.NAME)),
+            table.number(TensorSlot.TYPE, "b"),
+            shape,
+            size,
+            self.buffers[buffer] if buffer else range(0),
+            scales,
+            zero_points if scales else (),
+        )
+
+    def _operator(self, table: Table) -> Operator:
+        code = table.number(OperatorSlot.CODE, "I")
+        _check_indices([code], self.codes, "operator code")
+        table.span(OperatorSlot.CUSTOM_OPTIONS)
+        self._outside(table, OperatorSlot.LARGE_OPTIONS_OFFSET, OperatorSlot.LARGE_OPTIONS_SIZE)
+        return Operator(
+            table,
+            self.codes[code],
+            table.numbers(OperatorSlot.INPUTS),
+            table.numbers(OperatorSlot.OUTPUTS),
+            table.table(OperatorSlot.OPTIONS) or table.table(OperatorSlot.OPTIONS_2),
+        )
+
+    def _signature(self, table: Table) -> None:
+        subgraph = table.number(SignatureSlot.SUBGRAPH, "I")
+        _check_indices([subgraph], self.subgraphs, "subgraph")
+        table.string(SignatureSlot.KEY)
+        for port in table.tables(SignatureSlot.OUTPUTS):
+            port.string(SignatureSlot.PORT_NAME)
+        names = self.aliases.setdefault(subgraph, {})
+        for port in table.tables(SignatureSlot.INPUTS):
+            tensor = port.number(SignatureSlot.PORT_TENSOR, "I")
+            names.setdefault(tensor, []).append(text(port.string(SignatureSlot.PORT_NAME)))
+
+
+def _code(table: Table) -> Code:
+    # Old files set only the deprecated field, which saturates in new ones.
+    code = max(table.number(CodeSlot.DEPRECATED, "b"), table.number(CodeSlot.BUILTIN, "i"))
+    name = OPERATOR_NAMES.get(code, f"BUILTIN_{code}")
+    custom = text(table.string(CodeSlot.CUSTOM))
+    version = table.number(CodeSlot.VERSION, "i", default=1)
+    return Code(table, f"CUSTOM:{custom}" if name == "CUSTOM" else name, version)
+
+
+def _check_indices(indices: Iterable[int], items: Sized, what: str) -> None:
+    for index in indices:
+        if not 0 <= index < len(items):
+            raise Damaged(f"it refers to {what} {index}, and has {len(items)}")

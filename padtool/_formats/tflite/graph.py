@@ -1,0 +1,106 @@
+"""A subgraph, with what is known of each tensor in it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import tflite
+
+from padtool._errors import PadtoolError
+from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
+from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
+from padtool._formats.values import MOST_CONSTANT_CELLS, Value, with_unknowns
+from padtool._sites import Site
+
+_UNWRITTEN = Value(cause="no earlier operator writes its input")
+_TABLE_OF_DEFAULTS = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
+
+
+class Graph:
+    def __init__(self, file: File, index: int) -> None:
+        self.file, self.index = file, index
+        self.stored = file.subgraphs[index]
+        self.label = self.stored.name or (f"subgraph {index}" if index else "main")
+        self.nodes = [Node(self, at, op) for at, op in enumerate(self.stored.operators)]
+        self.producers = {tensor: node for node in self.nodes for tensor in node.outputs}
+        self.readers: defaultdict[int, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                self.readers[tensor].append(node)
+        given = self.producers.keys() | self.stored.inputs
+        self.constants = {
+            at: _stored_value(file, tensor)
+            for at, tensor in enumerate(self.stored.tensors)
+            if at not in given
+        }
+        self.values = dict(self.constants)
+
+    def value(self, tensor: int) -> Value:
+        return self.values.get(tensor, _UNWRITTEN)
+
+
+def _stored_value(file: File, tensor: Tensor) -> Value:
+    shape = with_unknowns(tensor.size, f"the size of '{tensor.name}' is dynamic")
+    cells, dtype = math.prod(tensor.shape), DTYPES.get(tensor.type)
+    is_plain = not tensor.table.number(TensorSlot.IS_VARIABLE, "B") and not tensor.table.field(
+        TensorSlot.SPARSITY
+    )
+    if dtype is None or not is_plain or None in tensor.size or cells > MOST_CONSTANT_CELLS:
+        return Value(shape=shape)
+    if len(tensor.content) < cells * dtype.itemsize or len(tensor.shape) > 2 + 6 * (cells == 1):
+        return Value(shape=shape)
+    raw = file.data[tensor.content.start : tensor.content.start + cells * dtype.itemsize]
+    return Value(shape=shape, data=np.frombuffer(raw, dtype).reshape(tensor.shape))
+
+
+class Node:
+    def __init__(self, graph: Graph, index: int, operator: Operator) -> None:
+        self.graph, self.index, self.operator = graph, index, operator
+        self.op, self.inputs, self.outputs = operator.code.name, operator.inputs, operator.outputs
+        self.site: Site | None = None
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.graph.index, self.index
+
+    @property
+    def name(self) -> str:
+        """Operators have no names, so each goes by that of its output."""
+        first = self.outputs[0] if self.outputs else OMITTED
+        named = first != OMITTED and self.graph.stored.tensors[first].name
+        return named or f"{self.graph.label}/operator {self.index}"
+
+    def has_input(self, at: int) -> bool:
+        return at < len(self.inputs) and self.inputs[at] != OMITTED
+
+    def input(self, at: int) -> Value:
+        return self.graph.value(self.inputs[at]) if self.has_input(at) else _UNWRITTEN
+
+    def given_inputs(self) -> list[Value]:
+        return [self.graph.value(tensor) for tensor in self.inputs if tensor != OMITTED]
+
+    def input_tensor(self, at: int) -> Tensor:
+        if not self.has_input(at):
+            raise PadtoolError(f"{self.op} lacks input {at}")
+        return self.graph.stored.tensors[self.inputs[at]]
+
+    def output_tensor(self) -> Tensor:
+        if not self.outputs or self.outputs[0] == OMITTED:
+            raise PadtoolError(f"{self.op} has no output")
+        return self.graph.stored.tensors[self.outputs[0]]
+
+    def options(self, name: str) -> Any:
+        """The generated accessor. Options of another type count as absent, as in LiteRT."""
+        accessor, table = getattr(tflite, name)(), self.operator.options
+        stored_type = self.operator.table.number(OperatorSlot.OPTIONS_TYPE, "B")
+        if table and stored_type == getattr(tflite.BuiltinOptions, name):
+            accessor.Init(table.data, table.position)
+        else:
+            accessor.Init(*_TABLE_OF_DEFAULTS)
+        return accessor
+
+    def option_numbers(self, slot: int) -> tuple[int, ...]:
+        return self.operator.options.numbers(slot) if self.operator.options else ()

@@ -1,0 +1,73 @@
+"""A TFLite file behind the `Model` protocol."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+from padtool._errors import PadtoolError
+from padtool._files import Buffer
+from padtool._formats.tflite import route, write
+from padtool._formats.tflite.draft import Draft
+from padtool._formats.tflite.file import OMITTED, File
+from padtool._formats.tflite.table import Damaged
+from padtool._formats.tflite.walk import Pins, walk
+from padtool._formats.values import pinned_shapes
+from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+
+
+class TfliteModel(Model):
+    format = "tflite"
+    abilities = Abilities(pads_attribute=False, run_time_pads=False)
+
+    def __init__(self, data: Buffer, shapes: Shapes) -> None:
+        with _reporting_damage():
+            self._file = File(data)
+            self._pins = _pins(self._file, shapes)
+            self._graphs = walk(self._file, self._pins)
+        self._nodes = {n.site: n for graph in self._graphs for n in graph.nodes if n.site}
+        self.sites = list(self._nodes)
+        self.data_files = {}
+
+    def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
+        return route.find_route(self._nodes[site], source, sink)
+
+    def ends(self, site: Site) -> tuple[Hashable, Hashable]:
+        return route.ends(self._nodes[site])
+
+    def write(self, edits: Sequence[Edit]) -> list[Piece]:
+        with _reporting_damage():
+            draft = Draft(self._file)
+            if self._pins:
+                write.store_shapes(draft, self._graphs)
+            for edit in edits:
+                write.make_explicit(draft, self._nodes[edit.site], edit)
+            return draft.pieces() if draft.subgraphs else [range(len(self._file.data))]
+
+
+def _pins(file: File, shapes: Shapes) -> Pins:
+    """The inputs whose shape the user fixes. Each goes by its own name or a signature's."""
+    places = [
+        (subgraph, at)
+        for subgraph in file.aliases
+        for at in file.subgraphs[subgraph].inputs
+        if at != OMITTED
+    ]
+    tensors = [file.subgraphs[subgraph].tensors[at] for subgraph, at in places]
+    inputs = [
+        ([tensor.name, *file.aliases[subgraph].get(at, [])], tensor.declared)
+        for tensor, (subgraph, at) in zip(tensors, places, strict=True)
+    ]
+    pinned = pinned_shapes(inputs, shapes)
+    return {places[at]: shape for at, shape in pinned.items() if shape != tensors[at].size}
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except (Damaged, struct.error) as error:
+        raise PadtoolError(
+            f"this TFLite model is truncated or damaged ({error}); export or download it again"
+        ) from None

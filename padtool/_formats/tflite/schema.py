@@ -1,0 +1,79 @@
+"""The slots of the tables that padtool reads and writes, from TFLite's schema.fbs.
+
+A layout has one letter for each slot: a `struct` letter for a scalar, R for a reference.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from tflite import BuiltinOperator, TensorType
+
+OPERATOR_NAMES = {
+    code: name for name, code in vars(BuiltinOperator).items() if not name.startswith("_")
+}
+LAST_DEPRECATED_CODE = 127
+DTYPES: dict[int, np.dtype[Any]] = {
+    getattr(TensorType, name.upper()): np.dtype(name).newbyteorder("<")
+    for name in ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8")
+}
+INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
+VALID = 1
+
+
+class ModelSlot:
+    LAYOUT = "IRRRRRRRRR"
+    CODES, SUBGRAPHS, DESCRIPTION, BUFFERS, METADATA, SIGNATURES = 1, 2, 3, 4, 6, 7
+
+
+class SubgraphSlot:
+    LAYOUT = "RRRRRi"
+    TENSORS, INPUTS, OUTPUTS, OPERATORS, NAME = range(5)
+
+
+class OperatorSlot:
+    LAYOUT = "IRRBRRbRRQQBRi"
+    CODE, INPUTS, OUTPUTS, OPTIONS_TYPE, OPTIONS, CUSTOM_OPTIONS = range(6)
+    LARGE_OPTIONS_OFFSET, LARGE_OPTIONS_SIZE, OPTIONS_2 = 9, 10, 12
+
+
+class TensorSlot:
+    LAYOUT = "RbIRRBRRBRI"
+    SHAPE, TYPE, BUFFER, NAME, QUANTISATION, IS_VARIABLE, SPARSITY, SIGNATURE, HAS_RANK = range(9)
+    EXTERNAL_BUFFER = 10
+
+
+class QuantisationSlot:
+    MIN, MAX, SCALE, ZERO_POINT = range(4)
+
+
+class BufferSlot:
+    LAYOUT = "RQQ"
+    DATA, OFFSET, SIZE = range(3)
+
+
+class CodeSlot:
+    LAYOUT = "bRii"
+    DEPRECATED, CUSTOM, VERSION, BUILTIN = range(4)
+
+
+class MetadataSlot:
+    LAYOUT = "RI"
+    NAME, BUFFER = range(2)
+
+
+class SignatureSlot:
+    INPUTS, OUTPUTS, KEY, SUBGRAPH = 0, 1, 2, 4
+    PORT_NAME, PORT_TENSOR = range(2)
+
+
+PADDING_SLOT = 0
+"""In the options of every window operator."""
+OPTION_LAYOUTS = {
+    "Conv2DOptions": "biibiib",
+    "DepthwiseConv2DOptions": "biiibii",
+    "Conv3DOptions": "biiibiii",
+    "Pool2DOptions": "biiiib",
+    "TransposeConvOptions": "biibb",
+}
