@@ -1,0 +1,110 @@
+"""Builds the example models in this folder: python models/build.py. Weights are seeded noise."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import tflite_builder
+from onnx import NodeProto, TensorProto, helper, numpy_helper
+from tflite_builder import SAME, options
+
+# The first layers of MobileNetV1 at width 0.25: name, kernel, stride, channels, depthwise.
+STEM = [
+    ("conv", 3, 2, 8, False),
+    ("depthwise_1", 3, 1, 8, True),
+    ("pointwise_1", 1, 1, 16, False),
+    ("depthwise_2", 3, 2, 16, True),
+    ("pointwise_2", 1, 1, 32, False),
+]
+
+
+def onnx_stem(height: int | str, width: int | str, *, separate_pads: bool = False) -> bytes:
+    """With `separate_pads`, as Keras writes it: a Pad in front of each strided convolution."""
+    rng = np.random.default_rng(0)
+    nodes: list[NodeProto] = []
+    stored = [numpy_helper.from_array(np.float32(n), name) for name, n in (("zero", 0), ("six", 6))]
+    if separate_pads:
+        stored.append(numpy_helper.from_array(np.array([0, 0, 0, 0, 0, 0, 1, 1]), "amounts"))
+
+    def add(op: str, name: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(op, inputs, [f"{name}_out"], name, **attributes))
+        return f"{name}_out"
+
+    x, channels = "image", 3
+    for name, kernel, stride, filters, depthwise in STEM:
+        shape = filters, 1 if depthwise else channels, kernel, kernel
+        weights = rng.normal(0, 0.4, shape).astype(np.float32)
+        stored.append(numpy_helper.from_array(weights, f"{name}_weights"))
+        padding: dict[str, object] = {"auto_pad": "SAME_UPPER"}
+        if separate_pads and stride > 1:
+            x, padding = add("Pad", f"{name}_pad", x, "amounts"), {}
+        elif separate_pads:
+            padding = {"pads": [kernel // 2] * 4}
+        group = channels if depthwise else 1
+        x = add("Conv", name, x, f"{name}_weights", strides=[stride] * 2, group=group, **padding)
+        x, channels = add("Clip", f"{name}_relu6", x, "zero", "six"), filters
+    pool = {"pads": [0, 0, 1, 1]} if separate_pads else {"auto_pad": "SAME_UPPER"}
+    x = add("MaxPool", "pool", x, kernel_shape=[3, 3], strides=[2, 2], **pool)
+    size = [n // 8 if isinstance(n, int) else f"{n}_out" for n in (height, width)]
+    graph = helper.make_graph(
+        nodes,
+        "stem",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, [1, 3, height, width])],
+        [helper.make_tensor_value_info(x, TensorProto.FLOAT, [1, channels, *size])],
+        stored,
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
+
+
+def tflite_stem(size: int) -> bytes:
+    rng = np.random.default_rng(0)
+    model = tflite_builder.Model()
+    graph = model.subgraph()
+    encoding = "int8", 0.05, -20
+    image = x = graph.input("image", [1, size, size, 3], *encoding)
+    channels = 3
+    for name, kernel, stride, filters, depthwise in STEM:
+        shape = (1, kernel, kernel, filters) if depthwise else (filters, kernel, kernel, channels)
+        scales = rng.uniform(0.002, 0.004, filters)
+        values = rng.integers(-127, 128, shape)
+        weights = graph.constant(f"{name}_weights", values, "int8", scales, 0, 3 * depthwise)
+        values = rng.integers(-500, 500, filters)
+        bias = graph.constant(f"{name}_bias", values, "int32", scales * encoding[1])
+        size, channels = size // stride, filters
+        common = {"padding": SAME, "strideH": stride, "strideW": stride}
+        x = graph.operator(
+            "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D",
+            [x, weights, bias],
+            graph.tensor(name, [1, size, size, channels], *encoding),
+            options=options("DepthwiseConv2D", depthMultiplier=1, **common)
+            if depthwise
+            else options("Conv2D", **common),
+        )
+    x = graph.operator(
+        "MAX_POOL_2D",
+        [x],
+        graph.tensor("pool", [1, size // 2, size // 2, channels], *encoding),
+        options=options(
+            "Pool2D", padding=SAME, strideH=2, strideW=2, filterHeight=3, filterWidth=3
+        ),
+    )
+    graph.output(x)
+    model.signature("serving_default", {"image": image}, {"features": x})
+    return model.pack()
+
+
+def main() -> None:
+    examples = {
+        "stem_same.onnx": onnx_stem(224, 224),
+        "stem_dynamic.onnx": onnx_stem("height", "width"),
+        "stem_pad_conv.onnx": onnx_stem(224, 224, separate_pads=True),
+        "stem_same_int8.tflite": tflite_stem(96),
+    }
+    for name, content in examples.items():
+        Path(__file__).with_name(name).write_bytes(content)
+
+
+if __name__ == "__main__":
+    main()
