@@ -1,0 +1,42 @@
+"""Small models with one trap each, and outputs recorded from the runtimes."""
+
+import numpy as np
+import onnx
+import pytest
+from judges import assert_same, run_onnx, run_tflite
+from shared_models import SHARED, entries
+from stored import implicit_operators
+
+import padtool
+
+CASES = [case for case in entries("cases/index.json") if case["to"] == "explicit"]
+
+
+def samples(case):
+    with np.load(SHARED / "cases" / case["samples"]) as arrays:
+        for number in sorted({key.partition(".")[0] for key in arrays}):
+            inputs, outputs = (
+                {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+                for prefix in (f"{number}.in.", f"{number}.out.")
+            )
+            yield inputs, [outputs[str(at)] for at in range(len(outputs))]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["model"])
+def test_case(case):
+    path = SHARED / "cases" / case["model"]
+    result = padtool.rewrite(path)
+    if case["must"] == "change":
+        assert not result.kept
+        assert not implicit_operators(result.model)
+    else:
+        assert result.kept
+    run = run_tflite if path.suffix == ".tflite" else run_onnx
+    if run is run_onnx:
+        onnx.checker.check_model(result.model)
+    recorded = list(samples(case))
+    assert recorded
+    for inputs, outputs in recorded:
+        assert_same(run(result.model, inputs), outputs, tolerance=1e-6)
+    assert padtool.verify(path, result.model).equal
+    assert padtool.rewrite(result.model).model == result.model
