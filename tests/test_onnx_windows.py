@@ -1,0 +1,251 @@
+"""One ONNX window operator of any geometry, rewritten and run in onnxruntime."""
+
+import numpy as np
+import pytest
+from brute_force import same_pads
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from judges import assert_same, noise, run_onnx, session
+from onnx_models import check, conv, model, node, weights
+from stored import attributes, implicit_operators
+
+import padtool
+
+MODES = st.sampled_from(["SAME_UPPER", "SAME_LOWER", "VALID"])
+MS = "com.microsoft"
+
+
+def quantised(dtype):
+    scales = {"s": np.float32(0.5), "t": np.float32(16)}
+    return scales | {"z": np.array(7, dtype), "wz": np.array(0, dtype)}
+
+
+def build(variant, shape, kernel, opset, ir, **given_attributes):
+    op, dtype, extra = variant
+    inputs, stored, out, domain = ["x"], {}, dtype, ""
+    if op.endswith("Pool"):
+        extra = extra | {"kernel_shape": kernel}
+    else:
+        inputs, stored = ["x", "w"], {"w": noise((2, 2, *kernel), dtype, seed=1)}
+    if op == "ConvInteger":
+        inputs, stored, out = ["x", "w", "z"], stored | {"z": np.array([7], dtype)}, "int32"
+    elif op == "QLinearConv":
+        inputs, stored = ["x", "s", "z", "w", "s", "wz", "big", "z"], stored | quantised(dtype)
+        stored["big"] = np.float32(128)
+    elif op == "QLinearAveragePool":
+        inputs, stored, domain = ["x", "s", "z", "s", "z"], quantised(dtype), MS
+    elif op == "FusedConv":
+        domain = MS
+    stored = {name: value for name, value in stored.items() if name in inputs}
+    nodes = [node(op, inputs, ["y"], "site", domain=domain, **given_attributes, **extra)]
+    return model(nodes, shape, stored, dtype=dtype, out=out, opset=opset, ir=ir)
+
+
+OLD_VARIANTS = [
+    ("Conv", "float32", {}),
+    ("MaxPool", "float32", {}),
+    ("AveragePool", "float32", {"count_include_pad": 1}),
+    ("AveragePool", "float32", {}),
+    ("LpPool", "float32", {}),
+    ("ConvTranspose", "float32", {}),
+]
+VARIANTS = [
+    *OLD_VARIANTS,
+    ("MaxPool", "float32", {"ceil_mode": 1}),
+    ("AveragePool", "float32", {"count_include_pad": 1, "ceil_mode": 1}),
+    ("MaxPool", "int8", {}),
+    ("MaxPool", "uint8", {}),
+    ("MaxPool", "float16", {}),
+    ("MaxPool", "float64", {}),
+    ("ConvInteger", "uint8", {}),
+    ("QLinearConv", "uint8", {}),
+    ("QLinearConv", "int8", {}),
+    ("FusedConv", "float32", {"activation": "Relu"}),
+    ("QLinearAveragePool", "uint8", {}),
+    ("QLinearAveragePool", "uint8", {"count_include_pad": 1}),
+    ("QLinearAveragePool", "int8", {"count_include_pad": 1}),
+]
+SETTINGS = [
+    *((variant, 19, 9) for variant in VARIANTS),
+    *((variant, opset, ir) for variant in OLD_VARIANTS for opset, ir in ((7, 3), (9, 4), (11, 6))),
+    (("ConvInteger", "uint8", {}), 10, 5),
+    (("QLinearConv", "uint8", {}), 10, 5),
+]
+
+
+@st.composite
+def axes(draw, most_dilation=1):
+    """Size, kernel, strides and dilations."""
+    one = st.tuples(*(st.integers(1, most) for most in (9, 4, 3, most_dilation)))
+    return [
+        list(column) for column in zip(*draw(st.lists(one, min_size=1, max_size=3)), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@given(st.sampled_from(SETTINGS), axes(), MODES)
+def test_rewrite_gives_what_onnxruntime_gave(dynamic, setting, geometry, mode):
+    (variant, opset, ir), (size, kernel, strides, _) = setting, geometry
+    if mode == "VALID":
+        size = [n + k for n, k in zip(size, kernel, strict=True)]
+    shape = ["n", 2, *(f"d{at}" if dynamic else n for at, n in enumerate(size))]
+    original = build(variant, shape, kernel, opset, ir, auto_pad=mode, strides=strides)
+    result = padtool.rewrite(original)
+    is_unusual = any(s > k for s, k in zip(strides, kernel, strict=True))
+    if result.kept:
+        (kept,) = result.kept
+        assert (kept.code == "runtimes_disagree" and (is_unusual or "ceil_mode" in variant[2])) or (
+            kept.code == "pads_not_counted" and dynamic and "count_include_pad" not in variant[2]
+        )
+        assert result.model == original
+        return
+    assert not implicit_operators(result.model.SerializeToString())
+    assert result.model.opset_import == original.opset_import
+    check(result.model)
+    assert padtool.verify(original, result.model).equal
+    if variant[0] == "AveragePool" and is_unusual:
+        # Before opset 19, onnxruntime refuses a SAME average that leaves a cell over.
+        original = build(variant, shape, kernel, 19, 9, auto_pad=mode, strides=strides)
+    before, after = session(original), session(result.model)
+    for step in range(3 if dynamic else 1):
+        feeds = {"x": noise([2, 2, *(n + step for n in size)], variant[1], negative=step == 0)}
+        assert_same(after.run(None, feeds), before.run(None, feeds), tolerance=1e-6)
+    optimised = run_onnx(result.model, feeds, optimised=True)
+    assert_same(optimised, before.run(None, feeds), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@given(st.sampled_from(VARIANTS[:3] + VARIANTS[4:5]), axes(most_dilation=3), st.booleans())
+def test_dilated_same_follows_the_operator_text(dynamic, variant, geometry, lower):
+    """onnxruntime refuses or miscomputes these, so it judges by pads that numpy adds."""
+    size, kernel, strides, dilations = geometry
+    assume(all(s <= k for s, k in zip(strides, kernel, strict=True)))
+    window = {"strides": strides, "dilations": dilations}
+    mode, free = "SAME_LOWER" if lower else "SAME_UPPER", [1, 2, *[None] * len(size)]
+    original = build(
+        variant, free if dynamic else [1, 2, *size], kernel, 19, 9, auto_pad=mode, **window
+    )
+    result = padtool.rewrite(original)
+    assert not result.kept
+    x = noise([1, 2, *size])
+    pads = [same_pads(*axis, lower) for axis in zip(*geometry, strict=True)]
+    fill = -np.inf if variant[0] == "MaxPool" else 0
+    padded = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
+    expected = run_onnx(build(variant, free, kernel, 19, 9, **window), {"x": padded})
+    assume(expected[0].min() > -1e30)
+    assert_same(run_onnx(result.model, {"x": x}), expected, tolerance=1e-6)
+
+
+@given(axes(most_dilation=2), st.sampled_from(["SAME_UPPER", "SAME_LOWER", None]), st.data())
+def test_conv_transpose_with_output_padding_or_shape(geometry, mode, data):
+    size, kernel, strides, dilations = geometry
+    extras = [data.draw(st.integers(0, stride - 1)) for stride in strides]
+    extra = {"output_padding": extras, "strides": strides, "dilations": dilations}
+    if mode:
+        extra["auto_pad"] = mode
+    if not mode or data.draw(st.booleans()):
+        full = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in zip(*geometry, strict=True)]
+        extra["output_shape"] = [max(n - data.draw(st.integers(0, 2)), 1) for n in full]
+    original = build(OLD_VARIANTS[-1], [1, 2, *size], kernel, 19, 9, **extra)
+    result, feeds = padtool.rewrite(original), {"x": noise([1, 2, *size])}
+    assume(result.changed)
+    try:
+        expected = run_onnx(original, feeds)
+    except Exception:
+        assume(False)
+    assert "output_shape" not in attributes(result.model.graph.node[0])
+    assert_same(run_onnx(result.model, feeds), expected)
+    assert padtool.inspect(original).sites[0].output_size == expected[0].shape[2:]
+
+
+def test_channels_last_pads_the_middle_axes():
+    variant = ("QLinearAveragePool", "uint8", {"count_include_pad": 1, "channels_last": 1})
+    original = build(
+        variant, [1, "h", "w", 2], [3, 3], 19, 9, auto_pad="SAME_UPPER", strides=[2, 2]
+    )
+    result = padtool.rewrite(original)
+    assert [change.to for change in result.changed] == ["pad"]
+    feeds = {"x": noise([1, 6, 7, 2], "uint8")}
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "mode", "pads"),
+    [
+        (4, 1, "SAME_UPPER", [1, 1, 2, 2]),
+        (4, 2, "SAME_UPPER", [1, 1, 2, 2]),
+        (3, 2, "SAME_LOWER", [1, 1, 1, 1]),
+        (2, 3, "SAME_UPPER", [0, 0, 1, 1]),
+        (1, 2, "SAME_UPPER", [0, 0, 0, 0]),
+    ],
+)
+def test_dynamic_sizes_get_constant_pads_where_those_hold(kernel, strides, mode, pads):
+    original = conv([1, 1, "h", "w"], (kernel, kernel), auto_pad=mode, strides=[strides] * 2)
+    (written,) = padtool.rewrite(original, static=True).model.graph.node
+    assert attributes(written)["pads"] == pads
+
+
+def pool(op="MaxPool", shape=(1, 1, 5), outputs=("y",), **given_attributes):
+    return model([node(op, ["x"], outputs, "site", **given_attributes)], shape)
+
+
+@pytest.mark.parametrize(
+    ("original", "code", "words"),
+    [
+        (conv([1, 1, 8], (3,), auto_pad="SAME"), "illegal", "'SAME'"),
+        (conv([1, 1, 8], (3,), strides=[0]), "illegal", "strides"),
+        (conv([1, 1, 8], (3,), kernel_shape=[5]), "illegal", "kernel_shape"),
+        (conv([1, 1, 8], (1,), strides=[4]), "runtimes_disagree", "shifts"),
+        (conv([1, 1, 4], (3,), auto_pad="VALID", pads=[1, 1]), "runtimes_disagree", "both"),
+        (
+            pool(kernel_shape=[2], strides=[2], auto_pad="VALID", ceil_mode=1),
+            "runtimes_disagree",
+            "rounds",
+        ),
+        (
+            pool(kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER"),
+            "runtimes_disagree",
+            "refuses",
+        ),
+        (
+            pool("AveragePool", [1, 1, "n"], kernel_shape=[3], strides=[2], auto_pad="SAME_UPPER"),
+            "pads_not_counted",
+            "--shape",
+        ),
+        (pool(kernel_shape=[1 << 30], auto_pad="SAME_UPPER"), "too_large", "16384"),
+    ],
+)
+def test_a_site_with_no_exact_rewrite_stays(original, code, words):
+    result = padtool.rewrite(original)
+    assert [kept.code for kept in result.kept] == [code]
+    assert words in result.kept[0].reason
+    assert result.model == original
+
+
+def test_used_indices_forbid_a_pad_node():
+    window = {"kernel_shape": [3], "strides": [2], "auto_pad": "SAME_UPPER"}
+    original = pool(shape=[1, 1, "n"], outputs=["y", "where"], **window)
+    assert padtool.rewrite(original).changed
+    original.graph.output.add(name="where")
+    assert [kept.code for kept in padtool.rewrite(original).kept] == ["indices_used"]
+
+
+def test_dilated_same_pool_is_rewritten_with_a_warning():
+    (change,) = padtool.rewrite(
+        pool(kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER")
+    ).changed
+    assert change.pads == ((1, 1),)
+    assert "onnxruntime" in change.notes[0].message
+
+
+def test_nothing_relies_on_the_size_of_a_dilated_pool_that_stays():
+    nodes = [
+        node(
+            "MaxPool", ["x"], ["p"], "pool", kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER"
+        ),
+        node("Conv", ["p", "w"], ["y"], "conv", strides=[2], auto_pad="SAME_UPPER"),
+    ]
+    original, feeds = model(nodes, [1, 1, 7], {"w": weights(3)}), {"x": noise([1, 1, 7])}
+    result = padtool.rewrite(original, only="conv")
+    assert [change.name for change in result.changed] == ["conv"]
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
