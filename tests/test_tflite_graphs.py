@@ -26,7 +26,7 @@ def followed_and_real_shape(op, operands, table, outputs=1):
         x if operand is X else graph.constant(f"c{at}", operand, getattr(operand, "dtype", "int32"))
         for at, operand in enumerate(operands)
     ]
-    results = [graph.tensor(f"out{at}", [9]) for at in range(outputs)]
+    results = [graph.tensor(f"out{at}", [None]) for at in range(outputs)]
     graph.operator(op, inputs, *results, options=table)
     graph.output(results[-1])
     real = run_tflite(model.pack(), {"x": noise(SHAPE)})[0].shape

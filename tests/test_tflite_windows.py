@@ -104,6 +104,13 @@ def test_transposed_convolution_whose_output_shape_does_not_fit_stays():
     assert [kept.code for kept in padtool.rewrite(original).kept] == ["runtimes_disagree"]
 
 
+@pytest.mark.parametrize("stale", [[1, 5, 5, 2], [7], []])
+def test_a_stale_output_shape_does_not_reach_the_slice(stale):
+    model = window_model("TRANSPOSE_CONV", [4, 4], out=[8, 8])
+    model.table.subgraphs[0].tensors[-1].shape = stale
+    assert_same_values(model.pack(), padtool.rewrite(model.pack()).model, [4, 4], "float32")
+
+
 def computed_output_shape(shape):
     """As Keras converts Conv2DTranspose."""
     model = Model()

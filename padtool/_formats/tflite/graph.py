@@ -12,7 +12,8 @@ import tflite
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
 from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
-from padtool._formats.values import MOST_CONSTANT_CELLS, Value, with_unknowns
+from padtool._formats.values import MOST_CONSTANT_CELLS, Value, known, with_unknowns
+from padtool._geometry import Size
 from padtool._sites import Site
 
 _UNWRITTEN = Value(cause="no earlier operator writes its input")
@@ -40,6 +41,15 @@ class Graph:
 
     def value(self, tensor: int) -> Value:
         return self.values.get(tensor, _UNWRITTEN)
+
+    def true_size(self, tensor: int) -> Size:
+        return known(self.value(tensor).with_rank(len(self.stored.tensors[tensor].size)))
+
+    def is_stored_truly(self, tensor: int) -> bool:
+        """Whether the rank and each fixed length that the file gives are sure to hold."""
+        stored, true = self.stored.tensors[tensor].size, self.true_size(tensor)
+        pairs = zip(stored, true, strict=False)
+        return len(stored) == len(true) and all(length in (None, real) for length, real in pairs)
 
 
 def _stored_value(file: File, tensor: Tensor) -> Value:

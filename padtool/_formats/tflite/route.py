@@ -44,6 +44,7 @@ def find_route(node: Node, source: Hashable, sink: Hashable) -> Route:
             break
         if sink is not None:
             _check_stored_shape(graph, last)
+            _check_stored_shape(graph, readers[0].outputs[0])
         crops.append(crop)
         last = readers[0].outputs[0]
     size = known(graph.value(first).with_rank(len(axes) + 2)[1:-1]) if links else site.input_size
@@ -102,10 +103,9 @@ def _crop(node: Node, tensor: int, axes: range) -> Pairs | None:
 
 
 def _check_stored_shape(graph: Graph, tensor: int) -> None:
-    """LiteRT would work it out again, but TFLite Micro takes the file's word."""
-    stored = graph.stored.tensors[tensor]
-    if stored.size != known(graph.value(tensor).with_rank(len(stored.size))):
-        raise PadtoolError(f"the shape stored for '{stored.name}' is wrong")
+    """TFLite Micro takes the file's word for it, and so does LiteRT's SLICE."""
+    if not graph.is_stored_truly(tensor):
+        raise PadtoolError(f"the shape stored for '{graph.stored.tensors[tensor].name}' is wrong")
 
 
 def _settings(node: Node) -> Hashable:

@@ -30,7 +30,6 @@ from padtool._formats.values import (
     cause_of,
     concatenated,
     first_cause,
-    known,
     reshaped,
     times,
     with_unknowns,
@@ -63,15 +62,12 @@ def stored_outputs(node: Node) -> list[Value]:
     if node.op in ("WHERE", "UNIQUE"):
         return []
     for at in filter(node.has_input, range(len(node.inputs))):
-        tensor, value = node.input_tensor(at), node.input(at)
+        tensor = node.input_tensor(at)
         may_hold_a_size = tensor.type in INDEX_TYPES and len(tensor.shape) < 2
         if may_hold_a_size and not tensor.is_stored:
             return []
-        if tensor.size:
-            actual = known(value.with_rank(len(tensor.size)))
-            pairs = zip(tensor.size, actual, strict=False)
-            if len(actual) != len(tensor.size) or any(a not in (None, b) for a, b in pairs):
-                return []
+        if tensor.size and not node.graph.is_stored_truly(node.inputs[at]):
+            return []
     cause = unknown_cause(node)
     sizes = (node.graph.stored.tensors[tensor].declared for tensor in node.outputs)
     return [Value(shape=None if s is None else with_unknowns(s, cause), cause=cause) for s in sizes]

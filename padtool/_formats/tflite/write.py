@@ -80,6 +80,9 @@ def _larger_output_shape(
 
 def _slice(subgraph: SubgraphDraft, node: Node, pads: Pairs, uncropped: int) -> Offset:
     output = node.output_tensor()
+    # The transposed convolution overruled a stale stored shape; a SLICE refuses one.
+    if not node.graph.is_stored_truly(node.outputs[0]):
+        subgraph.resize(node.outputs[0], node.graph.true_size(node.outputs[0]))
     size = node.input(0).cells()
     if not node.input_tensor(0).is_stored:
         size[0] = size[-1] = -1
@@ -95,10 +98,6 @@ def _slice(subgraph: SubgraphDraft, node: Node, pads: Pairs, uncropped: int) -> 
 def store_shapes(draft: Draft, graphs: Sequence[Graph]) -> None:
     """With an input pinned, every tensor gets the shape that follows from it."""
     for graph in graphs:
-        for index, value in graph.values.items():
-            if index == OMITTED or index in graph.constants:
-                continue
-            stored = graph.stored.tensors[index].size
-            size = known(value.with_rank(len(stored)))
-            if size != stored:
+        for index in sorted(graph.values.keys() - graph.constants.keys() - {OMITTED}):
+            if (size := graph.true_size(index)) != graph.stored.tensors[index].size:
                 draft.subgraph(graph.index).resize(index, size)
