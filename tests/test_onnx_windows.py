@@ -34,7 +34,7 @@ def build(variant, shape, kernel, opset, ir, **given_attributes):
         stored["big"] = np.float32(128)
     elif op == "QLinearAveragePool":
         inputs, stored, domain = ["x", "s", "z", "s", "z"], quantised(dtype), MS
-    elif op == "FusedConv":
+    elif op in ("FusedConv", "NhwcMaxPool"):
         domain = MS
     stored = {name: value for name, value in stored.items() if name in inputs}
     nodes = [node(op, inputs, ["y"], "site", domain=domain, **given_attributes, **extra)]
@@ -93,10 +93,13 @@ def test_rewrite_gives_what_onnxruntime_gave(dynamic, setting, geometry, mode):
     result = padtool.rewrite(original)
     is_unusual = any(s > k for s, k in zip(strides, kernel, strict=True))
     if result.kept:
-        (kept,) = result.kept
-        assert (kept.code == "runtimes_disagree" and (is_unusual or "ceil_mode" in variant[2])) or (
-            kept.code == "pads_not_counted" and dynamic and "count_include_pad" not in variant[2]
-        )
+        may_stay = {
+            "runtimes_disagree": is_unusual
+            or (mode == "VALID" and "ceil_mode" in variant[2])
+            or (dynamic and variant[0] == "QLinearAveragePool" and max(strides) > 1),
+            "pads_not_counted": dynamic and "Average" in variant[0] and not variant[2],
+        }
+        assert may_stay[result.kept[0].code]
         assert result.model == original
         return
     assert not implicit_operators(result.model.SerializeToString())
@@ -158,15 +161,29 @@ def test_conv_transpose_with_output_padding_or_shape(geometry, mode, data):
     assert padtool.inspect(original).sites[0].output_size == expected[0].shape[2:]
 
 
-def test_channels_last_pads_the_middle_axes():
-    variant = ("QLinearAveragePool", "uint8", {"count_include_pad": 1, "channels_last": 1})
+def test_channels_last_has_its_spatial_axes_in_the_middle():
+    variant = ("QLinearAveragePool", "uint8", {"channels_last": 1})
+    original = build(variant, [1, 6, 7, 2], [3, 3], 19, 9, auto_pad="SAME_UPPER", strides=[2, 2])
+    result, feeds = padtool.rewrite(original), {"x": noise([1, 6, 7, 2], "uint8")}
+    assert result.changed[0].pads == ((0, 1), (1, 1))
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
+
+
+def test_pad_in_front_of_a_channels_last_operator():
+    variant = ("NhwcMaxPool", "uint8", {})
     original = build(
         variant, [1, "h", "w", 2], [3, 3], 19, 9, auto_pad="SAME_UPPER", strides=[2, 2]
     )
-    result = padtool.rewrite(original)
-    assert [change.to for change in result.changed] == ["pad"]
-    feeds = {"x": noise([1, 6, 7, 2], "uint8")}
+    result, feeds = padtool.rewrite(original), {"x": noise([1, 6, 7, 2], "uint8")}
+    assert result.changed[0].to == "pad"
     assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
+
+
+def test_quantised_average_keeps_its_rounding_on_the_smallest_input():
+    variant = ("QLinearAveragePool", "uint8", {})
+    original = build(variant, [2, 2, "n"], [2], 19, 9, auto_pad="SAME_UPPER", strides=[2])
+    feeds = {"x": noise([2, 2, 2], "uint8")}
+    assert_same(run_onnx(padtool.rewrite(original).model, feeds), run_onnx(original, feeds))
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,20 @@ def disagreement_on_values(kind: Kind, window: Window, size: Size) -> Note | Non
     )
 
 
+def rounding_by_size(op: str, window: Window, size: Size) -> Note | None:
+    """onnxruntime rounds ties its own way where this pool has no pads and covers its input."""
+    if op != "com.microsoft.QLinearAveragePool":
+        return None
+    open_axes = (axis for axis, length in window.over(size) if length is None)
+    if all(axis.span(1).pads == axis.span(axis.stride).pads for axis in open_axes):
+        return None
+    return Note(
+        _CODE,
+        "Its size is dynamic, and on an input as small as its window onnxruntime would round an "
+        "explicit form differently, by one step. Give the input size with --shape.",
+    )
+
+
 def is_dilated_same_pool(kind: Kind, window: Window) -> bool:
     return kind.endswith("_pool") and window.axes[0].is_same and window.extents != window.kernel
 

@@ -189,7 +189,9 @@ def _read(
         size_cause=size_cause,
         notes=tuple(filter(None, notes)),
         implicit=site.implicit or hides_pads,
-        obstacle=on_size or runtimes.disagreement_on_values(site.kind, window, size),
+        obstacle=on_size
+        or runtimes.disagreement_on_values(site.kind, window, size)
+        or runtimes.rounding_by_size(node.op, window, size),
         caveat=runtimes.dilated_same(site.kind, window),
         size_in_dispute=runtimes.is_dilated_same_pool(site.kind, window),
         operator_obstacle=_operator_obstacle(node, site.kind, read_names),
