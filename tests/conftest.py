@@ -1,6 +1,13 @@
 import os
+import shlex
+import shutil
+from pathlib import Path
 
+import pytest
+from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+
+from padtool._cli import main
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -14,3 +21,21 @@ settings.register_profile(
 )
 settings.register_profile("deep", settings.get_profile("quick"), max_examples=3000)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command line in a folder that holds the example models."""
+    for path in (Path(__file__).parents[1] / "models").glob("stem_*"):
+        shutil.copy(path, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+    def run(line, exit_code=0, **environment):
+        result = CliRunner().invoke(
+            main, shlex.split(line), env=environment, catch_exceptions=False
+        )
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    return run

@@ -18,7 +18,7 @@ X = "x"
 
 
 def followed_and_real_shape(op, operands, table, outputs=1):
-    """What padtool expects of one operator's last output, as told by a PAD, and what LiteRT gives."""
+    """What padtool expects of an operator's last output, seen at a PAD, and what LiteRT gives."""
     model = Model()
     graph = model.subgraph()
     x = graph.input("x", SHAPE)

@@ -1,0 +1,134 @@
+"""Faults planted in the planner and the writers. The proof must catch each, and write nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from brute_force import same_pads
+from onnx_models import conv, model, node
+from tflite_models import window_model
+
+import padtool
+from padtool import _plan
+from padtool._formats.onnx.padding_nodes import PaddingNodes
+from padtool._formats.tflite import write
+from padtool._formats.tflite.draft import SubgraphDraft
+
+DYNAMIC = [1, 1, "h", "w"]
+POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
+
+
+@pytest.fixture
+def caught(tmp_path, monkeypatch):
+    def check(original, owner, name, fault, words):
+        """`fault` gets the real function and then that function's arguments."""
+        padtool.rewrite(original)
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
+        with pytest.raises(padtool.PadtoolError, match=f"the proof failed.*{words}"):
+            padtool.rewrite(original, output=tmp_path / "out")
+        assert not list(tmp_path.iterdir())
+
+    return check
+
+
+def with_pads(pads_for):
+    def fault(real, *arguments):
+        edit = real(*arguments)
+        return replace(edit, pads=pads_for(edit))
+
+    return fault
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        conv([1, 1, 8, 8]),
+        model([POOL], [1, 1, 8, 8]),
+        window_model("CONV_2D", [8, 8], dtype="int8").pack(),
+        window_model("TRANSPOSE_CONV", [4, 4], out=[8, 8]).pack(),
+    ],
+    ids=["Conv", "MaxPool", "CONV_2D", "TRANSPOSE_CONV"],
+)
+def test_swapped_begin_and_end(caught, original):
+    swapped = with_pads(lambda edit: tuple(pair[::-1] for pair in edit.pads))
+    caught(
+        original, _plan, "_explicit", swapped, "top 0, bottom 1 in the original; top 1, bottom 0"
+    )
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        conv([1, 1, 8, 8], strides=[1, 1], dilations=[2, 2]),
+        window_model("CONV_2D", [8, 8], strides=[1, 1], dilations=[2, 2]).pack(),
+    ],
+    ids=["onnx", "tflite"],
+)
+def test_ignored_dilation(caught, original):
+    undilated = with_pads(lambda edit: (same_pads(8, 3),) * 2)
+    caught(original, _plan, "_explicit", undilated, "top 2, bottom 2 in the original")
+
+
+@pytest.mark.parametrize("opset", [8, 19])
+def test_zero_fill_before_an_onnx_max_pool(caught, opset):
+    def zero(real, self, rank):
+        return self._constant("fill", np.zeros((1,) * rank, np.float32))
+
+    caught(model([POOL], DYNAMIC, opset=opset), PaddingNodes, "_fill", zero, "fill")
+
+
+def test_zero_fill_where_the_zero_point_is_not_zero(caught):
+    nodes = [node("ConvInteger", ["x", "w", "z"], ["y"], strides=[2, 2], auto_pad="SAME_UPPER")]
+    stored = {"w": np.ones((1, 1, 3, 3), np.uint8), "z": np.uint8(7)}
+    original = model(nodes, DYNAMIC, stored, dtype="uint8", out="int32")
+
+    def zero(real, self, rank):
+        return self._constant("fill", np.uint8(0))
+
+    caught(original, PaddingNodes, "_fill", zero, "fill")
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("float32", 0), ("int8", -7), ("int8", -127)])
+def test_wrong_fill_before_a_tflite_max_pool(caught, dtype, fill):
+    def wrong(real, self, name, values, like=None):
+        return real(self, name, fill if like else values, like)
+
+    original = window_model("MAX_POOL_2D", [8, 8], dtype=dtype).pack()
+    caught(original, SubgraphDraft, "constant", wrong, "fill")
+
+
+@pytest.mark.parametrize("opset", [8, 19])
+def test_swapped_run_time_amounts(caught, opset):
+    original = conv(DYNAMIC)
+    original.opset_import[0].version = opset
+    caught(original, PaddingNodes, "_same_amounts", lambda real, *args: real(*args)[::-1], "pads")
+
+
+def test_constant_pads_that_hold_at_one_size_only(caught):
+    def constant(real, self):
+        return self.constant_pad(((0, 1), (0, 1)))
+
+    caught(conv(DYNAMIC), PaddingNodes, "run_time_pad", constant, "at input size")
+
+
+def test_padded_tensor_without_the_quantisation(caught):
+    def bare(real, self, name, code, like, shape, content):
+        return real(self, name, code, None, shape, content)
+
+    caught(window_model("CONV_2D", [8, 8], dtype="int8").pack(), SubgraphDraft, "_add", bare, "")
+
+
+def test_pad_behind_its_reader(caught):
+    def reversed_order(real, draft, site_node, edit):
+        real(draft, site_node, edit)
+        draft.subgraph(0).operators[0].reverse()
+
+    caught(window_model("CONV_2D", [8, 8]).pack(), write, "make_explicit", reversed_order, "")
+
+
+def test_wrong_stored_shape(caught):
+    def unpadded(real, self, name, like, size, placeholder):
+        return real(self, name, like, like.size, placeholder)
+
+    caught(window_model("CONV_2D", [8, 8]).pack(), SubgraphDraft, "activation", unpadded, "shape")
