@@ -38,7 +38,7 @@ def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edi
 def _failure(problem: str) -> PadtoolError:
     return PadtoolError(
         f"the proof failed, so nothing was written: {problem}. "
-        "This is a fault in padtool; --only can leave the site out"
+        "The model is invalid there, or padtool is at fault; --only can leave the site out"
     )
 
 

@@ -14,9 +14,8 @@ def save(name, site_name):
 
 def test_inspect_shows_each_site_and_a_next_command_that_works(cli):
     lines = cli("inspect stem_same.onnx").stdout.splitlines()
-    assert (
-        lines[3].split() == ["1", "conv", "Conv", "224x224", "3x3", "2x2", "1x1", "same_upper", "(0,1)(0,1)", "112x112"]
-    )
+    row = " ".join(lines[3].split())
+    assert row == "1 conv Conv 224x224 3x3 2x2 1x1 same_upper (0,1)(0,1) 112x112"
     cli(lines[-1].removeprefix("Next: padtool "))
     assert not implicit_operators(Path("stem_same.explicit.onnx").read_bytes())
     assert "Equal" in cli("verify stem_same.onnx stem_same.explicit.onnx").stdout

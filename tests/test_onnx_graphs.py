@@ -211,6 +211,14 @@ def test_an_unknown_operator_stops_nothing():
     assert [(c.name, c.to) for c in result.changed] == [("first", "explicit"), ("conv", "pad")]
 
 
+def test_an_empty_constant_with_a_huge_axis_is_not_computed():
+    stored = W | {"cell": np.zeros((1, 1), np.float32), "repeats": ints(1 << 40, 0)}
+    original = model(
+        [node("Tile", ["cell", "repeats"], ["t"]), strided_conv("x")], [1, 1, 8, 8], stored
+    )
+    assert padtool.rewrite(original).changed
+
+
 def test_nodes_out_of_order():
     original = model([strided_conv("z"), node("Relu", ["x"], ["z"])], [1, 1, 8, 7], W)
     assert padtool.rewrite(original).changed[0].pads == ((0, 1), (1, 1))

@@ -87,6 +87,12 @@ class Value:
         return known(self.shape) == known(other.shape)
 
 
+def is_short(shape: Sequence[Dim]) -> bool:
+    """Whether a tensor of this shape is worth computing. An empty one may still have long axes."""
+    lengths = [max(dim, 1) for dim in shape if isinstance(dim, int)]
+    return len(lengths) == len(shape) and math.prod(lengths) <= MOST_CONSTANT_CELLS
+
+
 def known(shape: Iterable[Dim]) -> Size:
     return tuple(None if isinstance(dim, Unknown) else dim for dim in shape)
 

@@ -19,6 +19,7 @@ from padtool._formats.values import (
     Unknown,
     Value,
     arithmetic,
+    is_short,
     known,
 )
 
@@ -31,7 +32,7 @@ def evaluate(node: Node, shaped: Value | None) -> Value | None:
     try:
         if node.op in _RULES:
             result = _RULES[node.op](node)
-        elif shaped and node.op in _SIZED_RULES and _is_short(shaped):
+        elif shaped and node.op in _SIZED_RULES and is_short(shaped.dims):
             result = _SIZED_RULES[node.op](node, known(shaped.dims))
         else:
             return None
@@ -42,11 +43,6 @@ def evaluate(node: Node, shaped: Value | None) -> Value | None:
         return Value.holding(dtype, array)
     except RULE_FAILURES:
         return None
-
-
-def _is_short(value: Value) -> bool:
-    lengths = [dim for dim in value.dims if isinstance(dim, int)]
-    return len(lengths) == len(value.dims) and math.prod(lengths) <= MOST_CONSTANT_CELLS
 
 
 def _result_type(node: Node, shaped: Value | None) -> int:

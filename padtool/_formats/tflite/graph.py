@@ -12,11 +12,12 @@ import tflite
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
 from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
-from padtool._formats.values import MOST_CONSTANT_CELLS, Value, known, with_unknowns
+from padtool._formats.values import Value, is_short, known, with_unknowns
 from padtool._geometry import Size
 from padtool._sites import Site
 
 _UNWRITTEN = Value(cause="no earlier operator writes its input")
+_MOST_AXES = 8
 _TABLE_OF_DEFAULTS = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 
 
@@ -58,9 +59,9 @@ def _stored_value(file: File, tensor: Tensor) -> Value:
     is_plain = not tensor.table.number(TensorSlot.IS_VARIABLE, "B") and not tensor.table.field(
         TensorSlot.SPARSITY
     )
-    if dtype is None or not is_plain or None in tensor.size or cells > MOST_CONSTANT_CELLS:
+    if dtype is None or not is_plain or not is_short(shape):
         return Value(shape=shape)
-    if len(tensor.content) < cells * dtype.itemsize or len(tensor.shape) > 2 + 6 * (cells == 1):
+    if len(tensor.content) < cells * dtype.itemsize or len(shape) > _MOST_AXES:
         return Value(shape=shape)
     raw = file.data[tensor.content.start : tensor.content.start + cells * dtype.itemsize]
     return Value(shape=shape, data=np.frombuffer(raw, dtype).reshape(tensor.shape))

@@ -17,7 +17,6 @@ from tflite import TensorType
 from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.schema import DTYPES, INDEX_TYPES
 from padtool._formats.values import (
-    MOST_CONSTANT_CELLS,
     RULE_FAILURES,
     Array,
     Dim,
@@ -30,6 +29,7 @@ from padtool._formats.values import (
     cause_of,
     concatenated,
     first_cause,
+    is_short,
     reshaped,
     times,
     with_unknowns,
@@ -78,13 +78,8 @@ def _holding(node: Node, shape: Sequence[Dim], content: Callable[[], Array]) -> 
     value = Value(shape=tuple(shape))
     try:
         tensor = node.output_tensor()
-        if (
-            cause_of(shape)
-            or tensor.scales
-            or tensor.type not in (*INDEX_TYPES, TensorType.FLOAT32)
-        ):
-            return value
-        if math.prod(dim for dim in shape if isinstance(dim, int)) > MOST_CONSTANT_CELLS:
+        is_plain = not tensor.scales and tensor.type in (*INDEX_TYPES, TensorType.FLOAT32)
+        if not is_plain or not is_short(shape):
             return value
         array = np.asarray(content()).reshape(shape)  # type: ignore[arg-type]
         if not any(isinstance(cell, Unknown) for cell in array.flat):

@@ -36,7 +36,9 @@ class Table:
         self.data, self.position = data, position
         vtable = position - unpack(data, "i", position)[0]
         vtable_size, size = unpack(data, "H", vtable, 2)
-        self._offsets = unpack(data, "H", vtable + 4, max(vtable_size - 4, 0) // 2)
+        if vtable_size < 4 or vtable_size % 2:
+            raise Damaged(f"the table at byte {position} has no usable list of fields")
+        self._offsets = unpack(data, "H", vtable + 4, vtable_size // 2 - 2)
         check_span(data, position, max((size, *self._offsets)))
 
     def field(self, slot: int) -> int | None:
