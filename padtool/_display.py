@@ -91,7 +91,7 @@ def _next_step(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterat
     else:
         yield "Every pad is explicit already. Next, to check a converted copy:"
         yield f"  {command('verify', name, 'COPY', *shape_flags)}"
-    if any(note.code == "dynamic_size" for note in report._staying):
+    if any("--shape" in note.message for note in report._staying):
         yield from page.paragraph("Add --shape to resolve the sites that depend on a dynamic size.")
 
 

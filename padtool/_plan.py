@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from padtool._errors import PadtoolError
 from padtool._geometry import Pairs, any_pad
-from padtool._sites import Abilities, Edit, Note, Site, Way
+from padtool._sites import Abilities, Edit, Note, Site, Way, size_remedy
 
 LARGEST_WINDOW = 1 << 14
 """The longest window or stride that the proof runs, and so the longest that is rewritten."""
@@ -80,7 +80,7 @@ def _fits_attribute(site: Site, pads: Pairs) -> bool:
 
 def _for_unknown_size(site: Site, abilities: Abilities, static: bool) -> Edit | Note:
     problem = f"No constant pads hold at every size, and {site.size_cause}."
-    remedy = "Give the input size with --shape."
+    remedy = size_remedy(site.size_cause)
     if site.operator_obstacle and not abilities.pads_attribute:
         return site.operator_obstacle
     if not abilities.run_time_pads or site.kind == "conv_transpose":

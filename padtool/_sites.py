@@ -17,6 +17,7 @@ Piece = bytes | range
 """Part of an output file: new bytes, or the positions of bytes to copy from the input."""
 Shapes = Mapping[str, tuple[int, ...]]
 """Input name to full shape. The name is empty where the user left it out."""
+_DYNAMIC_INPUT = "the size of input"
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,17 @@ def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Not
         yield Note("asymmetric", "Begin and end pads differ, which some frameworks cannot express.")
     if None in pads:
         yield Note("dynamic_size", f"The pads depend on a size that is not fixed: {size_cause}.")
+
+
+def dynamic_input(name: str) -> str:
+    """The `size_cause` that --shape removes."""
+    return f"{_DYNAMIC_INPUT} '{name}' is dynamic"
+
+
+def size_remedy(cause: str) -> str:
+    if cause.startswith(_DYNAMIC_INPUT):
+        return "Give the input size with --shape."
+    return "Make that size constant, or the pads explicit, in the source model."
 
 
 def illegal(problem: object) -> Note:

@@ -152,6 +152,14 @@ DETOURS = {
         ],
         {},
     ),
+    "STFT as torch exports it": (
+        [
+            node("Flatten", ["x"], ["signal"]),
+            node("STFT", ["signal", "step", "", "frame"], ["s"]),
+            node("Slice", ["s", "zero", "one", "one"], ["z"]),
+        ],
+        {"step": np.int64(3), "frame": np.int64(8), "zero": ints(0), "one": ints(1)},
+    ),
     "pool with ceil_mode": (
         [
             node(

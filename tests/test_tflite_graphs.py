@@ -123,7 +123,8 @@ def test_stored_shapes_count_behind_an_unknown_operator_while_its_input_is_as_st
     assert padtool.rewrite(behind_a_custom_operator(8)).changed[0].pads == ((1, 1), (0, 1))
     assert padtool.rewrite(behind_a_custom_operator(None)).kept
     pinned = padtool.rewrite(behind_a_custom_operator(None), shapes=[1, 9, 8, 2])
-    assert pinned.kept
+    assert "Acme" in pinned.kept[0].reason
+    assert "--shape" not in pinned.kept[0].reason
     assert padtool.rewrite(pinned.model).model == pinned.model
 
 

@@ -224,6 +224,18 @@ def _scaled(length: Dim, scale: float | Unknown, undecided: str) -> Dim:
         return exact if exact == int(np.float32(length) * np.float32(scale)) else Unknown(undecided)
 
 
+def _stft(node: Node) -> Value:
+    """PyTorch leaves out the signal's last axis, which onnxruntime accepts and `onnx` does not."""
+    batch, length, *_ = node.input(0).dims
+    (step,) = node.input(1).integers()
+    (frame,) = node.input(3).integers() if node.input_name(3) else node.input(2).dims
+    if isinstance(frame, Unknown):
+        raise LookupError("unknown frame length")
+    frames = (length - frame) // step + 1 if isinstance(length, int) else Unknown(length.cause)
+    bins = frame // 2 + 1 if node.integer("onesided", 1) else frame
+    return Value(node.input(0).dtype, as_lengths((batch, frames, bins, 2)))
+
+
 def _quantised_concat(node: Node) -> Value:
     shapes = [node.input(at).dims for at in range(2, len(node.inputs), 3)]
     return Value(node.input(1).dtype, concatenated(shapes, node.integer("axis")))
@@ -259,6 +271,7 @@ _RULES: dict[str, Callable[[Node], Value]] = {
     "ConstantOfShape": _constant_of_shape,
     "Resize": _resize,
     "Upsample": _resize,
+    "STFT": _stft,
     "com.microsoft.QLinearAdd": _broadcast(0, 3),
     "com.microsoft.QLinearMul": _broadcast(0, 3),
     "com.microsoft.QLinearConcat": _quantised_concat,

@@ -36,6 +36,7 @@ from padtool._formats.values import (
     text,
     with_unknowns,
 )
+from padtool._sites import dynamic_input
 
 MOST_NODE_VISITS = 1_000_000
 FIRST_IR_WITH_DEFAULTS = 4
@@ -67,7 +68,7 @@ class Walk:
         inputs = []
         for at, declared in enumerate(graph.input):
             size = pinned.get(at, declared_size(declared.type))
-            cause = f"the size of input '{text(declared.name)}' is dynamic"
+            cause = dynamic_input(text(declared.name))
             shape = None if size is None else with_unknowns(size, cause)
             inputs.append(Value(declared.type.tensor_type.elem_type, shape, cause=cause))
         roots = [Scope("main", (), (), _opsets(self._model.opset_import))]

@@ -10,6 +10,7 @@ from padtool._formats.tflite.file import OMITTED, File
 from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.values import DEEPEST_NESTING, Value, fresh, join, with_unknowns
+from padtool._sites import dynamic_input
 
 Pins = Mapping[tuple[int, int], tuple[int, ...]]
 """(subgraph, tensor) to its shape."""
@@ -38,7 +39,7 @@ def _declared_inputs(graph: Graph, pins: Pins) -> list[Value]:
             continue
         tensor = graph.stored.tensors[at]
         size = pins.get((graph.index, at), tensor.declared)
-        cause = f"the size of input '{tensor.name}' is dynamic"
+        cause = dynamic_input(tensor.name)
         values.append(
             Value(shape=None if size is None else with_unknowns(size, cause), cause=cause)
         )
