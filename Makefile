@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint models
+
+demo: $(VENV)/.padtool
+	mkdir -p build
+	$(BIN)/padtool inspect models/stem_same.onnx
+	$(BIN)/padtool rewrite models/stem_same.onnx -o build/stem_explicit.onnx
+	$(BIN)/padtool verify models/stem_same.onnx build/stem_explicit.onnx
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+models: $(VENV)/.dev
+	$(BIN)/python models/build.py
+
+$(VENV)/.padtool: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.padtool
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
