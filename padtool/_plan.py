@@ -68,8 +68,19 @@ def _explicit(site: Site, abilities: Abilities, static: bool) -> Edit | Note:
         return Edit(site, Way.NONE, pads)
     if obstacle := site.operator_obstacle:
         too_wide = "onnxruntime refuses pads as large as the kernel in an attribute. "
-        return Note(obstacle.code, too_wide * abilities.pads_attribute + obstacle.message)
+        message = too_wide * abilities.pads_attribute + obstacle.message
+        return Note(obstacle.code, message + _unless_unpadded(site))
     return Edit(site, Way.SLICE if site.kind == "conv_transpose" else Way.PAD, pads)
+
+
+def _unless_unpadded(site: Site) -> str:
+    """The way out for a site of unknown size that needs no padding at some sizes."""
+    assert site.window and site.input_size
+    if any(axis.least_same_total(length) > 0 for axis, length in site.window.over(site.input_size)):
+        return ""
+    return (
+        f" At some sizes it needs no padding, and can be rewritten. {size_remedy(site.size_cause)}"
+    )
 
 
 def _fits_attribute(site: Site, pads: Pairs) -> bool:
@@ -82,11 +93,14 @@ def _for_unknown_size(site: Site, abilities: Abilities, static: bool) -> Edit | 
     problem = f"No constant pads hold at every size, and {site.size_cause}."
     remedy = size_remedy(site.size_cause)
     if site.operator_obstacle and not abilities.pads_attribute:
-        return site.operator_obstacle
+        obstacle = site.operator_obstacle
+        return Note(obstacle.code, obstacle.message + _unless_unpadded(site))
     if not abilities.run_time_pads or site.kind == "conv_transpose":
         return Note("dynamic_size", f"{problem} {remedy}")
-    if obstacle := site.operator_obstacle:
-        return Note(obstacle.code, f"{problem} {obstacle.message} {remedy}")
+    if site.operator_obstacle:
+        return Note(
+            site.operator_obstacle.code, f"{problem} {site.operator_obstacle.message} {remedy}"
+        )
     if static:
         return Note("dynamic_size", f"{problem} {remedy} Or drop --static to pad at run time.")
     return Edit(site, Way.RUN_TIME_PAD)

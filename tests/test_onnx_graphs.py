@@ -160,6 +160,14 @@ DETOURS = {
         ],
         {"step": np.int64(3), "frame": np.int64(8), "zero": ints(0), "one": ints(1)},
     ),
+    "pad amounts as tf2onnx reorders them": (
+        [
+            node("Split", ["nhwc"], list("abcdefgh"), num_outputs=8),
+            node("Concat", list("adbcehfg"), ["amounts"], axis=0),
+            node("Pad", ["x", "amounts"], ["z"]),
+        ],
+        {"nhwc": ints(0, 1, 2, 0, 0, 0, 3, 0)},
+    ),
     "pool with ceil_mode": (
         [
             node(

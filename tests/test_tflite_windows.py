@@ -181,6 +181,13 @@ def test_illegal_options_are_listed_and_stay(field, value, words):
     assert result.model == model.pack()
 
 
+@pytest.mark.parametrize(("kernel", "shape_helps"), [(2, True), (3, False)])
+def test_a_dynamic_average_points_to_shape_only_where_that_helps(kernel, shape_helps):
+    original = window_model("AVERAGE_POOL_2D", [None, None], [kernel] * 2).pack()
+    assert ("--shape" in padtool.rewrite(original).kept[0].reason) == shape_helps
+    assert bool(padtool.rewrite(original, shapes="1x8x8x2").changed) == shape_helps
+
+
 def test_valid_is_left_alone():
     original = window_model("CONV_2D", [8, 7], out=[3, 3], padding=VALID).pack()
     runtime = interpreter(original)

@@ -36,19 +36,33 @@ def evaluate(node: Node, shaped: Value | None) -> Value | None:
             result = _SIZED_RULES[node.op](node, known(shaped.dims))
         else:
             return None
-        dtype = _result_type(node, shaped)
-        array = np.asarray(result)
-        if array.dtype != object or not any(isinstance(cell, Unknown) for cell in array.flat):
-            array = array.astype(PLAIN_TYPES[dtype])
-        return Value.holding(dtype, array)
+        return _typed(_result_type(node, shaped), result)
     except RULE_FAILURES:
         return None
+
+
+def split_parts(node: Node, parts: list[Value]) -> list[Value]:
+    """The outputs of a Split, given their shapes, with their content if that is known."""
+    try:
+        axis = node.integer("axis")
+        ends = np.cumsum(np.array([part.dims[axis] for part in parts], np.int64))
+        pieces = np.split(_data(node), ends[:-1], axis)
+        return [_typed(node.input(0).dtype, piece) for piece in pieces]
+    except RULE_FAILURES:
+        return parts
+
+
+def _typed(dtype: int, result: Any) -> Value:
+    array = np.asarray(result)
+    if array.dtype != object or not any(isinstance(cell, Unknown) for cell in array.flat):
+        array = array.astype(PLAIN_TYPES[dtype])
+    return Value.holding(dtype, array)
 
 
 def _result_type(node: Node, shaped: Value | None) -> int:
     if node.op in ("Shape", "Size"):
         return TensorProto.INT64
-    if node.op in ("Equal", "Less", "Greater"):
+    if node.op in _COMPARISONS:
         return TensorProto.BOOL
     if node.op == "Cast":
         return node.integer("to")
@@ -131,13 +145,16 @@ def _range(node: Node) -> Array:
     return np.array(cells)
 
 
-def _reduce_prod(node: Node) -> Array:
-    cells = np.array(math.prod(node.input(0).integers()), object)
-    if _data(node).ndim != 1 or node.input(0).dtype not in INDEX_TYPES:
-        raise ValueError("not a shape")
-    if node.integer("noop_with_empty_axes"):
-        raise ValueError("not the plain form")
-    return cells.reshape(1) if node.integer("keepdims", 1) else cells
+def _reduction(function: Callable[[list[int]], int]) -> Callable[[Node], Array]:
+    def rule(node: Node) -> Array:
+        if _data(node).ndim != 1 or node.input(0).dtype not in INDEX_TYPES:
+            raise ValueError("not a shape")
+        if node.integer("noop_with_empty_axes"):
+            raise ValueError("not the plain form")
+        cell = np.array(function(node.input(0).integers()), object)
+        return cell.reshape(1) if node.integer("keepdims", 1) else cell
+
+    return rule
 
 
 def constant_of_shape_fill(node: Node) -> float:
@@ -161,6 +178,13 @@ def _on_constants(function: Callable[..., Any]) -> Callable[[Node], Any]:
     return rule
 
 
+_COMPARISONS = {
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+}
 _RULES: dict[str, Callable[[Node], Any]] = {
     "Shape": _shape,
     "Size": lambda node: math.prod(known(node.input(0).dims)),  # type: ignore[arg-type]
@@ -174,16 +198,22 @@ _RULES: dict[str, Callable[[Node], Any]] = {
     "Transpose": lambda node: np.transpose(_data(node), node.integers("perm")),
     "Clip": _clip,
     "Range": _range,
-    "ReduceProd": _reduce_prod,
+    "ReduceProd": _reduction(math.prod),
+    "ReduceSum": _reduction(sum),
+    "ReduceMax": _reduction(max),
+    "ReduceMin": _reduction(min),
     "Where": lambda node: np.where(_constant(node), _data(node, 1), _data(node, 2)),
     "Neg": _on_constants(np.negative),
     "Abs": _on_constants(np.abs),
     "Floor": _on_constants(np.floor),
     "Ceil": _on_constants(np.ceil),
+    "Round": _on_constants(np.rint),
+    "Sign": _on_constants(np.sign),
     "Not": _on_constants(np.logical_not),
-    "Equal": _on_constants(np.equal),
-    "Less": _on_constants(np.less),
-    "Greater": _on_constants(np.greater),
+    "And": _on_constants(np.logical_and),
+    "Or": _on_constants(np.logical_or),
+    "Xor": _on_constants(np.logical_xor),
+    **{op: _on_constants(function) for op, function in _COMPARISONS.items()},
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Mod", "Max", "Min"), _fold),
 }
 _SIZED_RULES: dict[str, Callable[[Node, Any], Any]] = {

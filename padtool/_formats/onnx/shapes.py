@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from padtool._formats.onnx.constants import evaluate
+from padtool._formats.onnx.constants import evaluate, split_parts
 from padtool._formats.onnx.scope import Node
 from padtool._formats.values import (
     RULE_FAILURES,
@@ -47,7 +47,8 @@ class Inference:
             shaped = None
         if value := evaluate(node, shaped) or shaped:
             return [value]
-        return [] if node.op in _ONLY_BY_RULE else self._ask_onnx(node)
+        values = [] if node.op in _ONLY_BY_RULE else self._ask_onnx(node)
+        return split_parts(node, values) if node.op == "Split" and values else values
 
     def _ask_onnx(self, node: Node) -> list[Value]:
         schema = schema_of(node)
