@@ -104,7 +104,7 @@ def rewrite(
 
 def verify(a: ModelLike, b: ModelLike, shapes: ShapesLike = None) -> Verdict:
     """Compares the geometry of two models site by site. Weights are not compared."""
-    from padtool._verify import compare
+    from padtool._verify import compare, fixed_in_one
 
     pins = as_shapes(shapes)
     with ExitStack() as stack:
@@ -113,7 +113,9 @@ def verify(a: ModelLike, b: ModelLike, shapes: ShapesLike = None) -> Verdict:
             with _naming(_path_of(model) or f"model {label}"):
                 sources.append(stack.enter_context(_opened(model)))
                 models.append(_read(sources[-1], pins))
-        return compare(models[0], models[1], lambda: sources[0].same_bytes(sources[1]))
+        if not pins and (pins := fixed_in_one(*models)):
+            models = [_read(source, pins) for source in sources]
+        return compare(models[0], models[1], pins, lambda: sources[0].same_bytes(sources[1]))
 
 
 def _target(path: str | None, output: str | os.PathLike[str] | None, in_place: bool) -> str | None:

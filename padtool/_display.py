@@ -131,6 +131,8 @@ def verification(page: Page, verdict: Verdict) -> Iterator[str]:
     else:
         text = "Equal: the files have the same bytes."
     yield from page.paragraph(text)
+    for name, shape in verdict.shapes.items():
+        yield from page.paragraph(f"This holds for {name or 'the input'} of {size_text(shape)}.")
 
 
 def _remarks(page: Page, title: str, remarks: Sequence[Remark]) -> Iterator[str]:

@@ -29,7 +29,7 @@ _NEW_SPELLING = {
 def plain(value: Any) -> Any:
     """Tuples as lists, and the floats that JSON lacks as the strings "-inf", "inf" and "nan"."""
     if isinstance(value, dict):
-        return {key.removesuffix("_"): plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -162,7 +162,10 @@ class Rewritten:
             "schema": SCHEMA,
             "path": self.path,
             "output": self.output,
-            "changed": [plain(asdict(change)) for change in self.changed],
+            "changed": [
+                {key.removesuffix("_"): plain(item) for key, item in asdict(change).items()}
+                for change in self.changed
+            ],
             "kept": [asdict(kept) for kept in self.kept],
         }
 
@@ -188,6 +191,8 @@ class Verdict:
     differences: list[Remark]
     unchecked: list[Remark]
     compared: int
+    shapes: dict[str, tuple[int, ...]]
+    """The input shapes for which alone the verdict holds."""
 
     @property
     def equal(self) -> bool:

@@ -185,6 +185,8 @@ class Model(Protocol):
     format: str
     abilities: Abilities
     sites: list[Site]
+    inputs: Mapping[str, Size | None]
+    """The shape that the file declares for each input."""
     data_files: Mapping[str, int]
     """Files beside the model that hold its weights, and the size each needs at least."""
 

@@ -6,13 +6,32 @@ from collections.abc import Callable, Hashable, Iterator
 
 from padtool._compare import Comparer, NotComparable
 from padtool._errors import PadtoolError
-from padtool._geometry import any_pad, pads_text, size_text
+from padtool._geometry import Size, any_pad, pads_text, size_text
 from padtool._results import Remark, Verdict
-from padtool._sites import Model, Site
+from padtool._sites import Model, Shapes, Site
 
 
-def compare(a: Model, b: Model, identical: Callable[[], bool]) -> Verdict:
-    return _Verification(a, b).verdict(identical)
+def fixed_in_one(a: Model, b: Model) -> Shapes:
+    """Input shapes that one model fixes and the other leaves open. Only there do both run."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name in [name for name in a.inputs if name and name in b.inputs]:
+        one, other = a.inputs[name], b.inputs[name]
+        if one != other and (size := _common_size(one or other or (), other or one or ())):
+            fixed = tuple(length for length in size if length)
+            shapes |= {name: fixed} if fixed == size else {}
+    return shapes
+
+
+def _common_size(a: Size, b: Size) -> Size | None:
+    """Each length that either knows, or None if they contradict each other."""
+    lengths = [{x, y} - {None} for x, y in zip(a, b, strict=False)]
+    if len(a) != len(b) or any(len(known) > 1 for known in lengths):
+        return None
+    return tuple(known.pop() if known else None for known in lengths)
+
+
+def compare(a: Model, b: Model, shapes: Shapes, identical: Callable[[], bool]) -> Verdict:
+    return _Verification(a, b).verdict(shapes, identical)
 
 
 class _Verification:
@@ -24,7 +43,7 @@ class _Verification:
         self._unchecked: list[Remark] = []
         self._compared = 0
 
-    def verdict(self, identical: Callable[[], bool]) -> Verdict:
+    def verdict(self, shapes: Shapes, identical: Callable[[], bool]) -> Verdict:
         a, b = ([site for site in model.sites if site.kind != "pad"] for model in self._models)
         self._compare_all(a, b, self._window_difference)
         a, b = (
@@ -38,7 +57,7 @@ class _Verification:
             self._unchecked += [Remark(site.name, reason) for site in a + b]
         if not self._compared and not self._differences and not identical():
             self._differences.append(Remark("", "the files differ, and no site can be compared"))
-        return Verdict(self._differences, self._unchecked, self._compared)
+        return Verdict(self._differences, self._unchecked, self._compared, dict(shapes))
 
     def _compare_all(
         self, a: list[Site], b: list[Site], difference: Callable[[Site, Site], str | None]
@@ -81,10 +100,8 @@ class _Verification:
         one, other = self._models[0].route(a), self._models[1].route(b)
         self._absorbed[0].update(one.absorbed)
         self._absorbed[1].update(other.absorbed)
-        lengths = [{x, y} - {None} for x, y in zip(one.size, other.size, strict=False)]
-        if len(one.size) != len(other.size) or any(len(known) > 1 for known in lengths):
+        if (size := _common_size(one.size, other.size)) is None:
             return self._comparer.contrast("input size", size_text(one.size), size_text(other.size))
-        size = tuple(known.pop() if known else None for known in lengths)
         return self._comparer.difference(one, other, size)
 
     def _pad_difference(self, a: Site, b: Site) -> str | None:

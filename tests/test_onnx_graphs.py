@@ -162,11 +162,12 @@ DETOURS = {
     ),
     "pad amounts as tf2onnx reorders them": (
         [
+            node("Pad", ["short", "around"], ["nhwc"]),
             node("Split", ["nhwc"], list("abcdefgh"), num_outputs=8),
             node("Concat", list("adbcehfg"), ["amounts"], axis=0),
             node("Pad", ["x", "amounts"], ["z"]),
         ],
-        {"nhwc": ints(0, 1, 2, 0, 0, 0, 3, 0)},
+        {"short": ints(1, 2, 0, 0, 0, 3), "around": ints(1, 1)},
     ),
     "pool with ceil_mode": (
         [

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from judges import noise, run_onnx
-from onnx_models import conv, model, node, weights
+from onnx_models import conv, model, node, strided_conv, weights
 from tflite_models import window_model
 
 import padtool
@@ -70,6 +70,21 @@ def test_a_difference_names_its_site_and_says_how(a, b, words):
     assert not verdict.equal
     assert verdict.differences[0].name == a.graph.node[-1].name
     assert words in verdict.differences[0].message
+
+
+def test_a_dynamic_model_is_read_at_the_size_of_its_fixed_twin():
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("Relu", ["x"], ["r"]),
+        node("Mod", ["shape", "moduli"], ["ends"]),
+        node("Concat", ["begins", "ends"], ["amounts"], axis=0),
+        node("Pad", ["r", "amounts"], ["z"]),
+        strided_conv("z"),
+    ]
+    stored = {"w": weights(3, 3), "moduli": np.array([1, 1, 2, 2]), "begins": np.zeros(4, np.int64)}
+    dynamic = model(nodes, [1, 1, "h", "w"], stored)
+    verdict = padtool.verify(dynamic, padtool.rewrite(dynamic, shapes="1x1x7x8").model)
+    assert (verdict.equal, verdict.unchecked, verdict.shapes) == (True, [], {"x": (1, 1, 7, 8)})
 
 
 def test_nothing_compared_is_not_equal():

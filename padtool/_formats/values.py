@@ -126,7 +126,20 @@ def padded_site(
         old if pair == (0, 0) else new for old, new, pair in zip(before, grown, pads, strict=True)
     )
     site = replace(site, input_size=known(before), pads=tuple(pads), output_size=known(after))
-    return site, [Value(source.dtype, after)]
+    return site, [Value(source.dtype, after, _padded_data(site, source, after))]
+
+
+def _padded_data(site: Site, source: Value, shape: Shape) -> Array | None:
+    """tf2onnx builds the amounts of one Pad with another."""
+    pads = [pair for pair in site.pads or () if pair and min(pair) >= 0]
+    if (
+        source.data is None
+        or site.fill != 0
+        or not is_short(shape)
+        or not 0 < len(pads) == len(shape)
+    ):
+        return None
+    return np.pad(source.data, pads)
 
 
 def as_lengths(cells: Sequence[Dim]) -> Shape:

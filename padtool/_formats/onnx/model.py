@@ -48,16 +48,15 @@ class OnnxModel(Model):
     def _pin(self, shapes: Shapes) -> dict[int, tuple[int, ...]]:
         graph = self._proto.graph
         stored = {tensor.name for tensor in graph.initializer}
-        places = [
-            at
+        ports = {
+            at: (text(info.name), declared_size(info.type))
             for at, info in enumerate(graph.input)
             if info.type.HasField("tensor_type")
             and (info.name not in stored or info.name in shapes)
-        ]
-        inputs = [
-            ([text(graph.input[at].name)], declared_size(graph.input[at].type)) for at in places
-        ]
-        return {places[at]: shape for at, shape in pinned_shapes(inputs, shapes).items()}
+        }
+        self.inputs = dict(ports.values())
+        pinned = pinned_shapes([([name], size) for name, size in ports.values()], shapes)
+        return {at: pinned[place] for place, at in enumerate(ports) if place in pinned}
 
     def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
         return find_route(self._nodes[site], source, self._walk.inference)

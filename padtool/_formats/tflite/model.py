@@ -10,7 +10,7 @@ from padtool._errors import PadtoolError
 from padtool._files import Buffer
 from padtool._formats.tflite import route, write
 from padtool._formats.tflite.draft import Draft
-from padtool._formats.tflite.file import OMITTED, File
+from padtool._formats.tflite.file import OMITTED, File, Tensor
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.tflite.walk import Pins, walk
 from padtool._formats.values import pinned_shapes
@@ -28,6 +28,7 @@ class TfliteModel(Model):
             self._graphs = walk(self._file, self._pins)
         self._nodes = {n.site: n for graph in self._graphs for n in graph.nodes if n.site}
         self.sites = list(self._nodes)
+        self.inputs = {tensor.name: tensor.declared for tensor in _ports(self._file).values()}
         self.data_files = {}
 
     def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
@@ -46,21 +47,29 @@ class TfliteModel(Model):
             return draft.pieces() if draft.subgraphs else [range(len(self._file.data))]
 
 
-def _pins(file: File, shapes: Shapes) -> Pins:
-    """The inputs whose shape the user fixes. Each goes by its own name or a signature's."""
-    places = [
-        (subgraph, at)
+def _ports(file: File) -> dict[tuple[int, int], Tensor]:
+    """The inputs of every subgraph that a user can call."""
+    return {
+        (subgraph, at): file.subgraphs[subgraph].tensors[at]
         for subgraph in file.aliases
         for at in file.subgraphs[subgraph].inputs
         if at != OMITTED
-    ]
-    tensors = [file.subgraphs[subgraph].tensors[at] for subgraph, at in places]
+    }
+
+
+def _pins(file: File, shapes: Shapes) -> Pins:
+    """The inputs whose shape the user fixes. Each goes by its own name or a signature's."""
+    ports = _ports(file)
     inputs = [
         ([tensor.name, *file.aliases[subgraph].get(at, [])], tensor.declared)
-        for tensor, (subgraph, at) in zip(tensors, places, strict=True)
+        for (subgraph, at), tensor in ports.items()
     ]
     pinned = pinned_shapes(inputs, shapes)
-    return {places[at]: shape for at, shape in pinned.items() if shape != tensors[at].size}
+    return {
+        port: pinned[place]
+        for place, (port, tensor) in enumerate(ports.items())
+        if pinned.get(place, tensor.size) != tensor.size
+    }
 
 
 @contextmanager
