@@ -72,7 +72,7 @@ def rewrite(
         pieces = before.write(plan.edits) if plan.edits or pins else whole
         content: bytes | Path
         if not stage or not target or refused:
-            content, target = b"".join(source.blocks(pieces)), None
+            content, target = source.joined(pieces), None
             written = Source(content)
         elif in_place and pieces == whole:
             content, written = Path(target).absolute(), source

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import filecmp
+import io
 import mmap
 import os
 import secrets
@@ -35,6 +36,11 @@ class Source:
                 continue
             for start in range(piece.start, piece.stop, _BLOCK):
                 yield self._read(start, min(_BLOCK, piece.stop - start))
+
+    def joined(self, pieces: Iterable[Piece]) -> bytes:
+        content = io.BytesIO()
+        content.writelines(self.blocks(pieces))
+        return content.getvalue()
 
     def same_bytes(self, other: Source) -> bool:
         whole = [range(len(self.data))]

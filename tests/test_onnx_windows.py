@@ -239,6 +239,21 @@ def test_a_site_with_no_exact_rewrite_stays(original, code, words):
     assert result.model == original
 
 
+def test_ceil_mode_without_any_padding_attribute_is_undisputed():
+    (site,) = padtool.inspect(pool(kernel_shape=[2], strides=[2], ceil_mode=1)).sites
+    assert (site.output_size, site.notes) == ((3,), ())
+
+
+@pytest.mark.parametrize(("pads", "codes"), [([0, 0], []), ([1, 1], ["runtimes_disagree"])])
+def test_output_shape_beyond_the_windows(pads, codes):
+    original = build(
+        OLD_VARIANTS[-1], [1, 2, 3], [3], 19, 9, strides=[3], output_shape=[10], pads=pads
+    )
+    result = padtool.rewrite(original)
+    assert ([kept.code for kept in result.kept], result.model) == (codes, original)
+    assert padtool.inspect(original).sites[0].output_size == (10,)
+
+
 def test_used_indices_forbid_a_pad_node():
     window = {"kernel_shape": [3], "strides": [2], "auto_pad": "SAME_UPPER"}
     original = pool(shape=[1, 1, "n"], outputs=["y", "where"], **window)

@@ -15,12 +15,15 @@ _FIRST_SHIFT = {
     ("lp_pool", "same_upper"): -2,
     ("lp_pool", "same_lower"): -3,
 }
+_OUTGROWN = Note(
+    _CODE,
+    "It asks for more output than its windows cover, and runtimes differ on whether and where "
+    "they add cells. Write what is meant with pads and output_padding.",
+)
 
 
 def disagreement_on_size(window: Window, size: Size, written: Pairs | None) -> Note | None:
-    """A disagreement that reaches the output size, and so every later node."""
-    if window.mode == "explicit":
-        return None
+    """On a node with auto_pad: what reaches the output size, and so every later node."""
     if written is not None and written != window.pads_at(size):
         return Note(
             _CODE,
@@ -34,12 +37,8 @@ def disagreement_on_size(window: Window, size: Size, written: Pairs | None) -> N
                 "With VALID and ceil_mode, onnxruntime rounds the output size up and the operator "
                 "text rounds it down. Remove auto_pad to round up, or ceil_mode to round down.",
             )
-        if axis.transposed and _outgrows_its_input(axis, length):
-            return Note(
-                _CODE,
-                "It asks for more output than its windows cover, and runtimes differ on the size "
-                "and on where the extra cells go. Replace auto_pad with pads and output_padding.",
-            )
+        if axis.wanted is None and _outgrows_its_input(axis, length):
+            return _OUTGROWN
     return None
 
 
@@ -50,12 +49,14 @@ def _ceil_can_matter(axis: Axis, length: int | None) -> bool:
 def _outgrows_its_input(axis: Axis, length: int | None) -> bool:
     if axis.wanted is not None:
         return length is not None and axis.same_total(length) < 0
-    return axis.is_same and axis.least_same_total(length) < 0
+    return axis.transposed and axis.is_same and axis.least_same_total(length) < 0
 
 
 def disagreement_on_values(kind: Kind, window: Window, size: Size) -> Note | None:
-    """SAME with a stride so much longer than the window that input cells are left over."""
-    if kind == "conv_transpose" or not window.axes[0].is_same:
+    """Implicit pads whose total is below zero, so that cells are left over."""
+    if kind == "conv_transpose":
+        return _OUTGROWN if any(_outgrows_its_input(*axis) for axis in window.over(size)) else None
+    if not window.axes[0].is_same:
         return None
     total = min(axis.least_same_total(length) for axis, length in window.over(size))
     if total > _FIRST_SHIFT.get((kind, window.mode), -1):

@@ -173,7 +173,9 @@ def _read(
     attribute = node.integers("pads")
     written = pairs_from_onnx(attribute) if attribute else None
     hides_pads = window.axes[0].wanted is not None and pads != (written or ((0, 0),) * len(kernel))
-    on_size = runtimes.disagreement_on_size(window, size, written)
+    on_size = runtimes.disagreement_on_size(window, size, written) if site.implicit else None
+    implicit = site.implicit or hides_pads
+    on_values = runtimes.disagreement_on_values(site.kind, window, size) if implicit else None
     declared = node.scope.declared.get(node.inputs[0])
     stored = declared_size(declared) if declared else None
     notes = runtimes.refused_pads(site.kind, window), stale_shape(stored, known(shape), axes)
@@ -188,10 +190,8 @@ def _read(
         zero=zero,
         size_cause=size_cause,
         notes=tuple(filter(None, notes)),
-        implicit=site.implicit or hides_pads,
-        obstacle=on_size
-        or runtimes.disagreement_on_values(site.kind, window, size)
-        or runtimes.rounding_by_size(node.op, window, size),
+        implicit=implicit,
+        obstacle=on_size or on_values or runtimes.rounding_by_size(node.op, window, size),
         caveat=runtimes.dilated_same(site.kind, window),
         size_in_dispute=runtimes.is_dilated_same_pool(site.kind, window),
         operator_obstacle=_operator_obstacle(node, site.kind, read_names),
