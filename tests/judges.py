@@ -1,5 +1,9 @@
 """The independent runtimes that say what a model computes."""
 
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
 import onnx
 import onnxruntime

@@ -1,10 +1,9 @@
 """Real public models: counted against their manifest, rewritten, and run before and after."""
 
-import numpy as np
 import onnx
 import pytest
-from ai_edge_litert.interpreter import OpResolverType
-from judges import assert_same, interpreter, invoke, noise, session
+from corpus_runs import runner, sizes_to_try
+from judges import assert_same
 from shared_models import SHARED, entries
 from stored import implicit_operators
 
@@ -13,36 +12,6 @@ import padtool
 CORPUS = SHARED / "corpus"
 MANIFEST = entries("corpus/manifest.json")
 each_model = pytest.mark.parametrize("entry", MANIFEST, ids=lambda entry: entry["file"])
-
-
-def runner(path):
-    """A function from input shapes to outputs, on seeded input."""
-    if path.suffix == ".onnx":
-        runtime = session(path)
-        names = {port.name: port.type[7:-1] for port in runtime.get_inputs()}
-        dtypes = {n: "float32" if kind == "float" else kind for n, kind in names.items()}
-        return lambda shapes: runtime.run(None, feeds(dtypes, shapes))
-    # Only the default delegate has MediaPipe's custom operators.
-    is_custom = b"Convolution2DTransposeBias" in path.read_bytes()
-    resolver = OpResolverType.AUTO if is_custom else OpResolverType.BUILTIN_REF
-    runtime = interpreter(path.read_bytes(), resolver)
-    dtypes = {port["name"]: port["dtype"] for port in runtime.get_input_details()}
-    return lambda shapes: invoke(runtime, feeds(dtypes, shapes))
-
-
-def feeds(dtypes, shapes):
-    values = {name: noise(shapes[name], dtype) for name, dtype in dtypes.items()}
-    return {name: x / np.float32(9) if x.dtype.kind == "f" else x for name, x in values.items()}
-
-
-def sizes_to_try(entry):
-    yield entry["shapes"]
-    if "bodypix_dyn" in entry["file"]:
-        yield from ({"input": [1, h, w, 3]} for h, w in ((96, 129), (50, 51), (37, 44)))
-    elif "swiftf0" in entry["file"]:
-        yield from ({"input_audio": [1, length]} for length in (4097, 4352))
-    elif "op_conv_dyn" in entry["file"]:
-        yield entry["shapes"] | {"0": [1, 3, 6, 7]}
 
 
 @each_model

@@ -72,7 +72,7 @@ def with_function(calls, shape, referenced=()):
     inner = strided_conv("a", "b")
     for name, kind in referenced:
         (attribute,) = (a for a in inner.attribute if a.name == name)
-        attribute.CopyFrom(helper.make_attribute_ref(name, kind))
+        attribute.CopyFrom(onnx.AttributeProto(name=name, type=kind, ref_attr_name=name))
     opsets, names = [helper.make_opsetid("", 19)], [name for name, _ in referenced]
     function = helper.make_function("local", "Block", ["a", "w"], ["b"], [inner], opsets, names)
     sources = ["x", *(f"t{at}" for at in range(len(calls) - 1))]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from padtool._errors import PadtoolError
 from padtool._geometry import Pair, Size, padded_size, size_text
-from padtool._sites import Note, Shapes, Site
+from padtool._sites import Note, Shapes, Site, illegal
 
 Array = NDArray[Any]
 
@@ -121,7 +121,10 @@ def padded_site(
     if pads is None:
         return site, [Value(source.dtype, cause=cause)]
     before = source.with_rank(len(pads))
-    grown = with_unknowns(padded_size(known(before), pads), cause_of(before) or cause)
+    size = padded_size(known(before), pads)
+    if any(length is not None and length < 0 for length in size):
+        site = replace(site, obstacle=illegal("the Pad crops more than its input has"))
+    grown = with_unknowns(size, cause_of(before) or cause)
     after = tuple(
         old if pair == (0, 0) else new for old, new, pair in zip(before, grown, pads, strict=True)
     )
