@@ -127,6 +127,8 @@ def _target(path: str | None, output: str | os.PathLike[str] | None, in_place: b
         return None
     if not isinstance(output, str | os.PathLike) or not os.fspath(output):
         raise PadtoolError(f"the output must be a file name, not {output!r}")
+    if os.fspath(output).endswith(("/", os.sep)):
+        raise PadtoolError(f"cannot write {output}: it is a folder; name a file")
     if path and os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
         raise PadtoolError("the output is the input; use --in-place to replace it")
     return os.fspath(output)

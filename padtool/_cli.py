@@ -49,7 +49,12 @@ def _complain(error: PadtoolError) -> None:
 
 
 def _show(as_json: bool, record: dict[str, Any], lines: Iterable[str]) -> None:
-    click.echo(json.dumps(record) if as_json else "\n".join(lines))
+    try:
+        click.echo(json.dumps(record) if as_json else "\n".join(lines))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise PadtoolError(f"cannot print the report: {error.strerror}") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

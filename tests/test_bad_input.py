@@ -62,6 +62,7 @@ def test_files_that_are_no_model(refused, line, content, cause):
         ("inspect stem_same_int8.tflite --shape 1x64x64x3", "image=1x96x96x3"),
         ("rewrite stem_same.onnx -o missing/out", "folder does not exist"),
         ("rewrite stem_same.onnx -o .", "a folder"),
+        ("rewrite stem_same.onnx -o new/", "a folder"),
         ("rewrite stem_same.onnx -o stem_dynamic.onnx/out", "cannot write"),
         ("rewrite stem_same.onnx -o ./stem_same.onnx", "--in-place"),
         ("rewrite stem_same.onnx", "-o OUT"),
