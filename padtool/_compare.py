@@ -7,18 +7,17 @@ dimension. The data are integers held in float64, and results must be equal with
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from padtool import ops
 from padtool._errors import PadtoolError
-from padtool._geometry import Axis, PadDim, Pair, Size, size_text
+from padtool._geometry import Axis, Pair, Size, Window, size_text
 from padtool._plan import LARGEST_WINDOW
 from padtool._sites import Fill, Kind, Route, Site
-from padtool.ops._window import Array, bordered
+from padtool.ops._arguments import Array, keywords_of
 
 _SIDES = {
     1: [("begin", "end")],
@@ -134,19 +133,8 @@ def _lanes(route: Route, size: tuple[int, ...]) -> Iterator[_Lane]:
             if any(border.pads[at])
         )
         length += sum(sum(pads) for pads, _, _ in layers)
-        span = axis.span(length)
-        explicit = replace(
-            axis,
-            mode="explicit",
-            pads=span.pads,
-            wanted=None,
-            ceil_mode=axis.ceil_mode and not axis.is_same,
-        )
-        if axis.transposed:
-            extension = span.length - explicit.span(length).length
-            explicit = replace(explicit, output_padding=axis.output_padding + extension)
         crop = route.crop[at] if route.crop else (0, 0)
-        yield _Lane(site.kind, layers, explicit, site.fill is not None, crop)
+        yield _Lane(site.kind, layers, axis.resolved(length), site.fill is not None, crop)
 
 
 def _level(fill: Fill, site: Site) -> float:
@@ -184,16 +172,9 @@ def _compute_alike(one: _Lane, other: _Lane, length: int) -> bool:
 
 
 def _run(lane: _Lane, x: Array) -> Array | None:
-    for (begin, end), mode, fill in lane.borders:
-        x = x[..., max(-begin, 0) : max(x.shape[-1] - max(-end, 0), 0)]
-        pads = max(begin, 0), max(end, 0)
-        if not x.size:
-            return None
-        if mode == "constant":
-            x = bordered(x, [pads], fill)
-        else:
-            x = np.pad(x, [(0, 0), (0, 0), pads], mode)  # type: ignore[call-overload]
     try:
+        for pads, mode, fill in lane.borders:
+            x = ops.pad(x, {-1: pads}, mode, constant_values=fill)
         with np.errstate(invalid="ignore"):
             y = _window(lane, x)
     except PadtoolError:
@@ -203,19 +184,14 @@ def _run(lane: _Lane, x: Array) -> Array | None:
 
 def _window(lane: _Lane, x: Array) -> Array:
     axis = lane.axis
-    common: dict[str, Any] = {
-        "padding": PadDim.from_pairs([axis.pads]),
-        "strides": axis.stride,
-        "dilations": axis.dilation,
-    }
+    common = keywords_of(Window((axis,)))
     weights = np.random.default_rng(1).integers(1, 10, (1, 1, axis.kernel)).astype(np.float64)
     if lane.kind == "conv":
         return ops.conv(x, weights, **common)
     if lane.kind == "conv_transpose":
-        return ops.conv_transpose(x, weights, output_padding=axis.output_padding, **common)
-    common["ceil_mode"] = axis.ceil_mode
+        return ops.conv_transpose(x, weights, **common)
     if lane.kind == "max_pool":
-        return ops.max_pool(x, axis.kernel, **common)
+        return np.asarray(ops.max_pool(x, axis.kernel, **common))
     if lane.kind == "lp_pool" and lane.counts_pads:
         return ops.lp_pool(x, axis.kernel, p=1, **common)
     # An L2 pool that leaves its pads out is a mean of squares: it reads cells as a mean does.

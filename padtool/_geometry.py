@@ -305,6 +305,24 @@ class Axis:
         span = self.span(size)
         return max((span.length - 1) * self.stride + self.extent - size - span.begin, 0)
 
+    def resolved(self, size: int) -> Axis:
+        """The axis with explicit pads that acts like this one at this size."""
+        span = self.span(size)
+        ceil_mode = self.ceil_mode and not self.is_same
+        axis = replace(self, mode="explicit", pads=span.pads, wanted=None, ceil_mode=ceil_mode)
+        if not self.transposed:
+            return axis
+        missing = span.length - axis.span(size).length
+        return replace(axis, output_padding=self.output_padding + missing)
+
+    def tap_cells(self, tap: int, begin: int, count: int, size: int) -> tuple[slice, slice]:
+        """Which of `count` windows have this tap inside an axis of `size`, and on which cells."""
+        offset = tap * self.dilation - begin
+        first = max(-(offset // self.stride), 0)
+        stop = max(min(-((offset - size) // self.stride), count), first)
+        cells = slice(offset + first * self.stride, offset + stop * self.stride, self.stride)
+        return slice(first, stop), cells
+
     def pads_at(self, size: int | None) -> Pair | None:
         """The pads at this size, or for an unknown size those that hold at every size, if any."""
         if size is not None:
@@ -398,6 +416,9 @@ class Window:
 
     def over(self, size: Size) -> list[tuple[Axis, int | None]]:
         return list(zip(self.axes, size, strict=True))
+
+    def resolved(self, size: Sequence[int]) -> Window:
+        return Window(tuple(a.resolved(n) for a, n in zip(self.axes, size, strict=True)))
 
     def spans(self, size: Sequence[int]) -> list[Span]:
         return [axis.span(length) for axis, length in zip(self.axes, size, strict=True)]

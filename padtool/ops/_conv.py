@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padtool._errors import PadtoolError
 from padtool._geometry import Window, per_axis
-from padtool.ops._window import (
+from padtool.ops._arguments import (
     Array,
     Padding,
     PerAxis,
@@ -17,11 +18,10 @@ from padtool.ops._window import (
     as_pad_dim,
     channels_first,
     in_layout,
-    region,
-    windows,
 )
+from padtool.ops._window import as_columns, overlap_add, slices, windows
 
-_CELLS_AT_ONCE = 1 << 22
+_EXACT_IN_FLOAT64 = 1 << 53
 
 
 def conv(
@@ -36,20 +36,16 @@ def conv(
     layout: str = "channels_first",
 ) -> Array:
     """Convolve a batch with weights of shape (out, in / groups, *kernel)."""
-    x, w = _operands(x, w, groups, layout, transposed=False)
+    x, w, dtype = _operands(x, w, groups, layout, transposed=False)
     window = Window.of(w.shape[2:], as_pad_dim(padding, x.ndim - 2), strides, dilations)
     view = windows(x, window, 0)
-    batch, size = len(x), view.shape[2 : x.ndim]
     filters = w.reshape(groups, len(w) // groups, -1)
-    y = np.empty((batch, len(w), *size), x.dtype)
-    # Lining the windows up as columns copies them, so take a band of rows at a time.
-    rows = max(_CELLS_AT_ONCE * size[0] // max(view.size, 1), 1)
-    for top in range(0, size[0], rows):
-        band = np.moveaxis(view[:, :, top : top + rows], range(2, x.ndim), range(2 - x.ndim, 0))
-        positions = band.shape[x.ndim :]
-        columns = band.reshape(batch, groups, filters.shape[2], math.prod(positions))
-        y[:, :, top : top + rows] = (filters @ columns).reshape(batch, len(w), *positions)
-    return in_layout(_add_bias(y, bias), layout)
+    y = np.empty((len(x), len(w), *view.shape[2 : x.ndim]), x.dtype)
+    for part in slices(view):
+        columns = as_columns(view[part])
+        sums = filters @ columns.reshape(len(columns), groups, filters.shape[2], -1)
+        y[part] = sums.reshape(y[part].shape)
+    return in_layout(_finished(y, bias, dtype), layout)
 
 
 def conv2d(
@@ -93,7 +89,7 @@ def conv_transpose(
     layout: str = "channels_first",
 ) -> Array:
     """Transposed convolution with weights (in, out / groups, *kernel). Pads crop the output."""
-    x, w = _operands(x, w, groups, layout, transposed=True)
+    x, w, dtype = _operands(x, w, groups, layout, transposed=True)
     batch, size = len(x), x.shape[2:]
     window = Window.of(
         w.shape[2:],
@@ -106,23 +102,23 @@ def conv_transpose(
     window.output_size(size)
     spans = window.spans(size)
     channels = w.shape[1] * groups
-    y = np.zeros((batch, channels, *(sum(span) for span in spans)), x.dtype)
     columns = x.reshape(batch, groups, len(w) // groups, math.prod(size))
-    filters = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
-    for tap in np.ndindex(*window.kernel):
-        cells = (
-            slice(at * axis.dilation, at * axis.dilation + n * axis.stride, axis.stride)
-            for at, axis, n in zip(tap, window.axes, size, strict=True)
-        )
-        y[region(cells)] += (filters[..., *tap] @ columns).reshape(batch, channels, *size)
-    y = y[region(slice(span.begin, span.begin + span.length) for span in spans)]
-    return in_layout(_add_bias(y, bias), layout)
+    taps = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
+    taps = np.ascontiguousarray(np.moveaxis(taps, (0, 1, 2), (-3, -2, -1)))
+    y = overlap_add(
+        lambda tap: (taps[tap] @ columns).reshape(batch, channels, *size),
+        window,
+        (batch, channels, *(span.length for span in spans)),
+        [span.begin for span in spans],
+        x.dtype,
+    )
+    return in_layout(_finished(y, bias, dtype), layout)
 
 
 def _operands(
     x: ArrayLike, w: ArrayLike, groups: int, layout: str, transposed: bool
-) -> tuple[Array, Array]:
-    """Input and weights in one type, with integers widened so that their sums do not wrap."""
+) -> tuple[Array, Array, np.dtype[Any]]:
+    """Input and weights in the type to compute in, and the type of the result."""
     given = as_numbers(x, "the input")
     x, w = channels_first(given, layout), as_numbers(w, "the weights")
     per_axis(groups, 1, "groups")
@@ -133,18 +129,29 @@ def _operands(
             f"weights of shape {w.shape} in {groups} group(s) do not suit the "
             f"{x.shape[1]} channel(s) of an input of {given.shape}"
         )
-    common = np.result_type(x, w)
-    dtype = common if common.kind == "f" else np.int64
-    return x.astype(dtype, copy=False), w.astype(dtype, copy=False)
+    dtype = np.result_type(x, w)
+    if x.dtype.kind == "f" or w.dtype.kind == "f":
+        working = np.promote_types(dtype, np.float32)
+    else:
+        # Floats have the fast matrix product, and are exact on sums that are small enough.
+        is_small = _largest(x) * _largest(w) * w.size < _EXACT_IN_FLOAT64
+        dtype, working = np.dtype(np.int64), np.dtype(np.float64 if is_small else np.int64)
+    return x.astype(working, copy=False), w.astype(working, copy=False), dtype
 
 
-def _add_bias(y: Array, bias: ArrayLike | None) -> Array:
+def _largest(integers: Array) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
+def _finished(y: Array, bias: ArrayLike | None, dtype: np.dtype[Any]) -> Array:
     if bias is None:
-        return y
+        return y.astype(dtype, copy=False)
     bias = as_numbers(bias, "the bias")
     if bias.shape != y.shape[1:2]:
         raise PadtoolError(f"a bias of shape {bias.shape} does not suit {y.shape[1]} channel(s)")
-    if y.dtype.kind == "f":
-        bias = bias.astype(y.dtype)
-    total: Array = y + bias.reshape(-1, *[1] * (y.ndim - 2))
-    return total
+    bias = bias.reshape(-1, *[1] * (y.ndim - 2))
+    if dtype.kind != "f":
+        total: Array = y.astype(dtype, copy=False) + bias
+        return total
+    y += bias.astype(y.dtype)
+    return y.astype(dtype, copy=False)

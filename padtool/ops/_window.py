@@ -1,55 +1,19 @@
-"""The one window primitive under every operator, and the arguments they share."""
+"""The one window primitive under every operator, and its adjoint."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike, NDArray
 
-from padtool._errors import PadtoolError
-from padtool._geometry import PadDim, Pair, Window, per_axis
+from padtool._geometry import Pair, Window, any_pad
+from padtool.ops._arguments import Array
 
-Array = NDArray[Any]
-Padding = int | Sequence[int] | PadDim | str
-PerAxis = int | Sequence[int]
-
-
-def as_numbers(value: ArrayLike, what: str) -> Array:
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise PadtoolError(f"{what} is not an array: {error}") from None
-    if array.dtype.kind not in "iuf":
-        raise PadtoolError(f"{what} must hold integers or floats, not {array.dtype}")
-    return array
-
-
-def channels_first(x: ArrayLike, layout: str) -> Array:
-    array = as_numbers(x, "the input")
-    if layout not in ("channels_first", "channels_last"):
-        raise PadtoolError(f"unknown layout {layout!r}: use 'channels_first' or 'channels_last'")
-    if not 3 <= array.ndim <= 5 or 0 in array.shape[1:]:
-        raise PadtoolError(
-            f"the input has shape {array.shape}; it needs a batch, channels and 1 to 3 spatial axes"
-        )
-    return np.moveaxis(array, -1, 1) if layout == "channels_last" else array
-
-
-def in_layout(y: Array, layout: str) -> Array:
-    return np.moveaxis(y, 1, -1) if layout == "channels_last" else y
-
-
-def as_pad_dim(padding: Padding, axes: int) -> PadDim:
-    if isinstance(padding, PadDim):
-        return padding
-    if not isinstance(padding, str):
-        return PadDim.from_pairs((n, n) for n in per_axis(padding, axes, "padding", least=0))
-    if padding.lower() not in ("same", "valid"):
-        raise PadtoolError(f"unknown padding type {padding!r}: use 'same', 'valid' or a PadDim")
-    return PadDim.same() if padding.lower() == "same" else PadDim.valid()
+CELLS_AT_ONCE = 1 << 21
+"""The most that an operator copies out of overlapping windows at a time."""
 
 
 def region(spatial: Iterable[slice]) -> tuple[slice, ...]:
@@ -59,6 +23,8 @@ def region(spatial: Iterable[slice]) -> tuple[slice, ...]:
 
 def bordered(x: Array, pads: Sequence[Pair], fill: float) -> Array:
     """`x` inside a constant border on its spatial axes. Several times quicker than `numpy.pad`."""
+    if not any_pad(pads):
+        return x
     size = x.shape[2:]
     grown = [n + sum(pair) for n, pair in zip(size, pads, strict=True)]
     result = np.full((*x.shape[:2], *grown), fill, x.dtype)
@@ -76,3 +42,41 @@ def windows(x: Array, window: Window, fill: float) -> Array:
     starts = (slice(0, s.length * t, t) for s, t in zip(spans, window.strides, strict=True))
     taps = (slice(None, None, dilation) for dilation in window.dilations)
     return view[region([*starts, *taps])]
+
+
+def as_columns(view: Array) -> Array:
+    """Windows as (batch, channels * taps, positions). A copy, unless they do not overlap."""
+    axes = (view.ndim - 2) // 2
+    moved = np.moveaxis(view, range(2, 2 + axes), range(-axes, 0))
+    rows, positions = math.prod(moved.shape[1:-axes]), math.prod(moved.shape[-axes:])
+    return moved.reshape(len(view), rows, positions)
+
+
+def slices(view: Array) -> Iterator[tuple[slice, ...]]:
+    """Cuts images and positions so that each part of `view` is small enough to copy."""
+    lengths = [len(view), *view.shape[2 : view.ndim // 2 + 1]]
+    each = view.size // max(math.prod(lengths), 1)
+    steps = [
+        max(CELLS_AT_ONCE // max(each * math.prod(lengths[at + 1 :]), 1), 1)
+        for at in range(len(lengths))
+    ]
+    for place in np.ndindex(*(-(-n // step) for n, step in zip(lengths, steps, strict=True))):
+        images, *cells = (slice(i * n, (i + 1) * n) for i, n in zip(place, steps, strict=True))
+        yield images, slice(None), *cells
+
+
+def overlap_add(
+    part: Callable[[tuple[int, ...]], Array],
+    window: Window,
+    shape: Sequence[int],
+    begins: Sequence[int],
+    dtype: np.dtype[Any],
+) -> Array:
+    """The adjoint of `windows`: adds each tap's `part` where that tap reads an array of `shape`."""
+    total = np.zeros(shape, dtype)
+    for tap in np.ndindex(*window.kernel):
+        values = part(tap)
+        places = zip(window.axes, tap, begins, values.shape[2:], shape[2:], strict=True)
+        inside = [axis.tap_cells(*numbers) for axis, *numbers in places]
+        total[region(cells for _, cells in inside)] += values[region(taken for taken, _ in inside)]
+    return total

@@ -1,0 +1,90 @@
+"""The arguments that the operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from padtool._errors import PadtoolError
+from padtool._geometry import PadDim, Window, integers, per_axis
+
+Array = NDArray[Any]
+Padding = int | Sequence[int] | PadDim | str
+PerAxis = int | Sequence[int]
+
+
+def as_array(value: ArrayLike, what: str) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise PadtoolError(f"{what} is not an array: {error}") from None
+
+
+def as_numbers(value: ArrayLike, what: str) -> Array:
+    array = as_array(value, what)
+    if array.dtype.kind not in "iuf":
+        raise PadtoolError(f"{what} must hold integers or floats, not {array.dtype}")
+    return array
+
+
+def as_shape(shape: Sequence[int], what: str) -> tuple[int, ...]:
+    lengths = integers(shape, what)
+    return per_axis(lengths, len(lengths), what, least=0)
+
+
+def shape_channels_first(shape: tuple[int, ...], layout: str) -> tuple[int, ...]:
+    if layout not in ("channels_first", "channels_last"):
+        raise PadtoolError(f"unknown layout {layout!r}: use 'channels_first' or 'channels_last'")
+    if not 3 <= len(shape) <= 5 or 0 in shape[1:]:
+        raise PadtoolError(
+            f"the input has shape {shape}; it needs a batch, channels and 1 to 3 spatial axes"
+        )
+    return (shape[0], shape[-1], *shape[1:-1]) if layout == "channels_last" else shape
+
+
+def channels_first(x: ArrayLike, layout: str) -> Array:
+    array = as_numbers(x, "the input")
+    shape_channels_first(array.shape, layout)
+    return np.moveaxis(array, -1, 1) if layout == "channels_last" else array
+
+
+def in_layout(y: Array, layout: str) -> Array:
+    return np.moveaxis(y, 1, -1) if layout == "channels_last" else y
+
+
+def as_pad_dim(padding: Padding, axes: int) -> PadDim:
+    if isinstance(padding, PadDim):
+        return padding
+    if not isinstance(padding, str):
+        return PadDim.from_pairs((n, n) for n in per_axis(padding, axes, "padding", least=0))
+    if padding.lower() not in ("same", "valid"):
+        raise PadtoolError(f"unknown padding type {padding!r}: use 'same', 'valid' or a PadDim")
+    return PadDim.same() if padding.lower() == "same" else PadDim.valid()
+
+
+def as_window(
+    axes: int,
+    kernel: PerAxis,
+    padding: Padding,
+    strides: PerAxis,
+    dilations: PerAxis,
+    ceil_mode: bool = False,
+) -> Window:
+    taps = per_axis(kernel, axes, "kernel")
+    return Window.of(taps, as_pad_dim(padding, axes), strides, dilations, ceil_mode=ceil_mode)
+
+
+def keywords_of(window: Window) -> dict[str, Any]:
+    """The arguments that give an operator this window, which must be resolved."""
+    first = window.axes[0]
+    keywords: dict[str, Any] = {
+        "padding": PadDim.from_pairs(axis.pads for axis in window.axes),
+        "strides": window.strides,
+        "dilations": window.dilations,
+    }
+    if first.transposed:
+        keywords["output_padding"] = [axis.output_padding for axis in window.axes]
+    return keywords | ({"ceil_mode": True} if first.ceil_mode else {})

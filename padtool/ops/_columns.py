@@ -1,0 +1,68 @@
+"""Windows as the columns of a matrix, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from padtool._errors import PadtoolError
+from padtool.ops._arguments import (
+    Array,
+    Padding,
+    PerAxis,
+    as_numbers,
+    as_shape,
+    as_window,
+    channels_first,
+    in_layout,
+    shape_channels_first,
+)
+from padtool.ops._window import as_columns, overlap_add, windows
+
+
+def im2col(
+    x: ArrayLike,
+    kernel: PerAxis,
+    *,
+    padding: Padding = 0,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    layout: str = "channels_first",
+) -> Array:
+    """Each window as a column: (batch, channels * prod(kernel), positions), in either layout."""
+    x = channels_first(x, layout)
+    columns = as_columns(windows(x, as_window(x.ndim - 2, kernel, padding, strides, dilations), 0))
+    return columns if columns.flags.writeable else columns.copy()
+
+
+def col2im(
+    columns: ArrayLike,
+    x_shape: Sequence[int],
+    kernel: PerAxis,
+    *,
+    padding: Padding = 0,
+    strides: PerAxis = 1,
+    dilations: PerAxis = 1,
+    layout: str = "channels_first",
+) -> Array:
+    """The adjoint of `im2col`: an array of `x_shape` in which overlapping windows add up."""
+    columns = as_numbers(columns, "the columns")
+    batch, channels, *size = shape = shape_channels_first(as_shape(x_shape, "x_shape"), layout)
+    window = as_window(len(size), kernel, padding, strides, dilations)
+    window.output_size(tuple(size))
+    spans = window.spans(size)
+    positions = [span.length for span in spans]
+    fitting = batch, channels * math.prod(window.kernel), math.prod(positions)
+    if columns.shape != fitting:
+        raise PadtoolError(
+            f"columns of shape {columns.shape} do not suit an input of {tuple(x_shape)}, "
+            f"which gives {fitting}"
+        )
+    parts = columns.reshape(batch, channels, *window.kernel, *positions)
+    parts = np.moveaxis(parts, (0, 1), (len(size), len(size) + 1))
+    dtype = columns.dtype if columns.dtype.kind == "f" else np.dtype(np.int64)
+    x = overlap_add(lambda tap: parts[tap], window, shape, [s.begin for s in spans], dtype)
+    return in_layout(x, layout)
