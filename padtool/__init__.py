@@ -5,11 +5,11 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from padtool._api import inspect, rewrite, verify
+from padtool._api import inspect, rewrite, run, verify
 from padtool._errors import PadtoolError
 from padtool._geometry import PadDim
 
-__all__ = ["PadDim", "PadtoolError", "conv2d", "inspect", "ops", "rewrite", "verify"]
+__all__ = ["PadDim", "PadtoolError", "conv2d", "inspect", "ops", "rewrite", "run", "verify"]
 
 if TYPE_CHECKING:
     from padtool import ops

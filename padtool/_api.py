@@ -19,6 +19,9 @@ from padtool._sites import Model, Piece, Shapes
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from padtool._feeds import Inputs
+    from padtool.ops._arguments import Array
+
     ModelLike = str | os.PathLike[str] | bytes | ModelProto
 
 FORMS = ("explicit",)
@@ -116,6 +119,25 @@ def verify(a: ModelLike, b: ModelLike, shapes: ShapesLike = None) -> Verdict:
         if not pins and (pins := fixed_in_one(*models)):
             models = [_read(source, pins) for source in sources]
         return compare(models[0], models[1], pins, lambda: sources[0].same_bytes(sources[1]))
+
+
+def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
+    """Runs a whole model on the reference executor, and returns its outputs by name.
+
+    `inputs` maps names to arrays, or is the path of an .npz file that does.
+    """
+    from padtool import _feeds
+    from padtool._runs import Trace
+
+    with _naming(_path_of(model)), _opened(model) as source:
+        executor, trace = _read(source, {}).executor(), Trace()
+        executor.run(_feeds.given(inputs, executor.inputs), trace)
+        missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
+        if missing and trace.stop:
+            raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")
+        if missing:
+            raise PadtoolError(f"nothing produces the output {missing[0]!r}")
+    return trace.outputs
 
 
 def _target(path: str | None, output: str | os.PathLike[str] | None, in_place: bool) -> str | None:

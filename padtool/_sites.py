@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from padtool._errors import PadtoolError
 from padtool._geometry import Pair, Pairs, Size, Window, any_pad, size_text
+
+if TYPE_CHECKING:
+    from padtool._runs import Executor
 
 Kind = Literal["conv", "conv_transpose", "max_pool", "average_pool", "lp_pool", "pad"]
 Fill = float | str | None
@@ -195,6 +198,9 @@ class Model(Protocol):
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         """The tensors that a window site reads and writes."""
+
+    def executor(self) -> Executor:
+        """Loads the weights too."""
 
     def write(self, edits: Sequence[Edit]) -> list[Piece]:
         """The file with these edits made, and with the shapes it was read under pinned."""

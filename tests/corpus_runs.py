@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,24 +13,28 @@ from shared_models import SHARED, entries
 import padtool
 
 
-def runner(path):
-    """A function from input shapes to outputs, on seeded input."""
-    if path.suffix == ".onnx":
-        runtime = session(path)
-        names = {port.name: port.type[7:-1] for port in runtime.get_inputs()}
-        dtypes = {n: "float32" if kind == "float" else kind for n, kind in names.items()}
-        return lambda shapes: runtime.run(None, feeds(dtypes, shapes))
-    # Only the default delegate has MediaPipe's custom operators.
-    is_custom = b"Convolution2DTransposeBias" in path.read_bytes()
-    resolver = OpResolverType.AUTO if is_custom else OpResolverType.BUILTIN_REF
-    runtime = interpreter(path.read_bytes(), resolver)
-    dtypes = {port["name"]: port["dtype"] for port in runtime.get_input_details()}
-    return lambda shapes: invoke(runtime, feeds(dtypes, shapes))
+class Runtime:
+    def __init__(self, path):
+        if path.suffix == ".onnx":
+            onnxruntime = session(path)
+            kinds = {port.name: port.type[7:-1] for port in onnxruntime.get_inputs()}
+            self._dtypes = {n: "float32" if kind == "float" else kind for n, kind in kinds.items()}
+            self.run = partial(onnxruntime.run, None)
+            return
+        # Only the default delegate has MediaPipe's custom operators.
+        is_custom = b"Convolution2DTransposeBias" in path.read_bytes()
+        resolver = OpResolverType.AUTO if is_custom else OpResolverType.BUILTIN_REF
+        litert = interpreter(path.read_bytes(), resolver)
+        self._dtypes = {port["name"]: port["dtype"] for port in litert.get_input_details()}
+        self.run = partial(invoke, litert)
 
+    def feeds(self, shapes):
+        values = {name: noise(shapes[name], dtype) for name, dtype in self._dtypes.items()}
+        return {name: x / np.float32(9) if x.dtype.kind == "f" else x for name, x in values.items()}
 
-def feeds(dtypes, shapes):
-    values = {name: noise(shapes[name], dtype) for name, dtype in dtypes.items()}
-    return {name: x / np.float32(9) if x.dtype.kind == "f" else x for name, x in values.items()}
+    def __call__(self, shapes):
+        """The outputs on seeded input of these shapes."""
+        return self.run(self.feeds(shapes))
 
 
 def sizes_to_try(entry):
@@ -59,7 +64,7 @@ def main():
                 counts["models changed"] += bool(result.changed)
                 if result.changed and entry["runs"]:
                     counts["models changed and run"] += 1
-                    before, after = runner(path), runner(output)
+                    before, after = Runtime(path), Runtime(output)
                     for shapes in sizes_to_try(entry):
                         for a, b in zip(before(shapes), after(shapes), strict=True):
                             largest = max(largest, np.abs(a.astype(float) - b).max())

@@ -54,12 +54,12 @@ def noise(shape, dtype="float32", negative=False, seed=0):
     return np.random.default_rng(seed).integers(low, high, shape, endpoint=True).astype(dtype)
 
 
-def assert_same(actual, expected, tolerance=0.0):
+def assert_same(actual, expected, tolerance=0.0, floor=0.0):
     assert len(actual) == len(expected)
     for got, wanted in zip(actual, expected, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         if tolerance and wanted.dtype.kind == "f":
             scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=max(tolerance * scale, floor))
         else:
             np.testing.assert_array_equal(got, wanted)

@@ -2,7 +2,7 @@
 
 import onnx
 import pytest
-from corpus_runs import runner, sizes_to_try
+from corpus_runs import Runtime, sizes_to_try
 from judges import assert_same
 from shared_models import SHARED, entries
 from stored import implicit_operators
@@ -11,6 +11,8 @@ import padtool
 
 CORPUS = SHARED / "corpus"
 MANIFEST = entries("corpus/manifest.json")
+# onnxruntime's Sigmoid moves in steps of 6e-8, which shows on a mask that is all but empty.
+SIGMOID_STEP = 1.2e-7
 each_model = pytest.mark.parametrize("entry", MANIFEST, ids=lambda entry: entry["file"])
 
 
@@ -37,7 +39,7 @@ def test_rewrite_computes_the_same(entry, tmp_path):
     elif entry["runs"]:
         if path.suffix == ".onnx":
             onnx.checker.check_model(output)
-        before, after = runner(path), runner(output)
+        before, after = Runtime(path), Runtime(output)
         for shapes in sizes_to_try(entry):
             assert_same(after(shapes), before(shapes), tolerance=1e-6)
 
@@ -53,6 +55,20 @@ def test_dilated_bodypix_runs_and_matches_its_fixed_twin(tmp_path):
         return sorted((site.input_size, site.kernel, site.pads) for site in report.sites)
 
     assert geometry(padtool.inspect(tmp_path / "fixed.onnx")) == geometry(twin)
-    run = runner(tmp_path / "dynamic.onnx")
-    assert_same(run(shapes), runner(tmp_path / "fixed.onnx")(shapes), tolerance=1e-6)
+    run = Runtime(tmp_path / "dynamic.onnx")
+    assert_same(run(shapes), Runtime(tmp_path / "fixed.onnx")(shapes), tolerance=1e-6)
     assert run({"input": [1, 97, 66, 3]})[0].shape[1:3] == (13, 9)
+
+
+@pytest.mark.parametrize("entry", [e for e in MANIFEST if e["runs"]], ids=lambda e: e["file"])
+def test_the_executor_gives_what_the_runtime_gives(entry):
+    path = CORPUS / entry["file"]
+    runtime = Runtime(path)
+    feeds = runtime.feeds(entry["shapes"])
+    if "custom_ops" in path.name or "ssd" in path.name:
+        with pytest.raises(padtool.PadtoolError, match="lacks the operator CUSTOM:"):
+            padtool.run(path, feeds)
+    else:
+        assert_same(
+            list(padtool.run(path, feeds).values()), runtime.run(feeds), 1e-4, floor=SIGMOID_STEP
+        )

@@ -35,44 +35,44 @@ def followed_and_real_shape(op, operands, table, outputs=1):
     return padtool.inspect(model.pack()).sites[-1].input_size, real
 
 
-@pytest.mark.parametrize(
-    ("op", "operands", "table", "outputs"),
-    [
-        ("RELU", [X], None, 1),
-        ("ADD", [np.ones((1, 4), "float32"), X], options("Add"), 1),
-        ("RESHAPE", [X, [2, -1, 3]], None, 1),
-        ("RESHAPE", [X], options("Reshape", newShape=[-1, 16]), 1),
-        ("EXPAND_DIMS", [X, -1], None, 1),
-        ("SQUEEZE", [np.ones((1, 3, 1), "float32")], options("Squeeze", squeezeDims=[-1]), 1),
-        ("SQUEEZE", [np.ones((1, 3, 1), "float32")], options("Squeeze"), 1),
-        ("TRANSPOSE", [X, [0, 3, 1, 2]], None, 1),
-        ("CONCATENATION", [X, X], options("Concatenation", axis=-2), 1),
-        ("PACK", [X, X], options("Pack", valuesCount=2, axis=1), 1),
-        ("UNPACK", [X], options("Unpack", num=6, axis=1), 6),
-        ("SPLIT", [2, X], options("Split", numSplits=2), 2),
-        ("SPLIT_V", [X, [1, -1], 1], options("SplitV", numSplits=2), 2),
-        ("SLICE", [X, [0, 1, 2, 0], [-1, -1, 3, 4]], None, 1),
-        ("GATHER", [X, [[0, 1, 1]]], options("Gather", axis=1), 1),
-        ("MEAN", [X, [1, -2]], options("Reducer", keepDims=True), 1),
-        ("SUM", [X, 1], options("Reducer"), 1),
-        ("FILL", [[2, 3], np.float32(1)], None, 1),
-        ("TILE", [X, [1, 2, 3, 1]], None, 1),
-        ("RESIZE_BILINEAR", [X, [5, 11]], options("ResizeBilinear"), 1),
-        ("DEPTH_TO_SPACE", [X], options("DepthToSpace", blockSize=2), 1),
-        ("SPACE_TO_DEPTH", [X], options("SpaceToDepth", blockSize=2), 1),
-        ("SPACE_TO_BATCH_ND", [X, [2, 3], [[1, 1], [0, 1]]], None, 1),
-        ("BATCH_TO_SPACE_ND", [X, [2, 2], [[1, 0], [2, 1]]], None, 1),
-        ("FULLY_CONNECTED", [X, np.ones((3, 32), "float32")], options("FullyConnected"), 1),
-        (
-            "FULLY_CONNECTED",
-            [X, np.ones((3, 4), "float32")],
-            options("FullyConnected", keepNumDims=True),
-            1,
-        ),
-        ("BATCH_MATMUL", [X, np.ones((5, 4), "float32")], options("BatchMatMul", adjY=True), 1),
-        ("MIRROR_PAD", [X, [[0, 0], [1, 2], [3, 0], [0, 0]]], options("MirrorPad"), 1),
-    ],
-)
+SHAPE_CASES = [
+    ("RELU", [X], None, 1),
+    ("ADD", [np.ones((1, 4), "float32"), X], options("Add"), 1),
+    ("RESHAPE", [X, [2, -1, 3]], None, 1),
+    ("RESHAPE", [X], options("Reshape", newShape=[-1, 16]), 1),
+    ("EXPAND_DIMS", [X, -1], None, 1),
+    ("SQUEEZE", [np.ones((1, 3, 1), "float32")], options("Squeeze", squeezeDims=[-1]), 1),
+    ("SQUEEZE", [np.ones((1, 3, 1), "float32")], options("Squeeze"), 1),
+    ("TRANSPOSE", [X, [0, 3, 1, 2]], None, 1),
+    ("CONCATENATION", [X, X], options("Concatenation", axis=-2), 1),
+    ("PACK", [X, X], options("Pack", valuesCount=2, axis=1), 1),
+    ("UNPACK", [X], options("Unpack", num=6, axis=1), 6),
+    ("SPLIT", [2, X], options("Split", numSplits=2), 2),
+    ("SPLIT_V", [X, [1, -1], 1], options("SplitV", numSplits=2), 2),
+    ("SLICE", [X, [0, 1, 2, 0], [-1, -1, 3, 4]], None, 1),
+    ("GATHER", [X, [[0, 1, 1]]], options("Gather", axis=1), 1),
+    ("MEAN", [X, [1, -2]], options("Reducer", keepDims=True), 1),
+    ("SUM", [X, 1], options("Reducer"), 1),
+    ("FILL", [[2, 3], np.float32(1)], None, 1),
+    ("TILE", [X, [1, 2, 3, 1]], None, 1),
+    ("RESIZE_BILINEAR", [X, [5, 11]], options("ResizeBilinear"), 1),
+    ("DEPTH_TO_SPACE", [X], options("DepthToSpace", blockSize=2), 1),
+    ("SPACE_TO_DEPTH", [X], options("SpaceToDepth", blockSize=2), 1),
+    ("SPACE_TO_BATCH_ND", [X, [2, 3], [[1, 1], [0, 1]]], None, 1),
+    ("BATCH_TO_SPACE_ND", [X, [2, 2], [[1, 0], [2, 1]]], None, 1),
+    ("FULLY_CONNECTED", [X, np.ones((3, 32), "float32")], options("FullyConnected"), 1),
+    (
+        "FULLY_CONNECTED",
+        [X, np.ones((3, 4), "float32")],
+        options("FullyConnected", keepNumDims=True),
+        1,
+    ),
+    ("BATCH_MATMUL", [X, np.ones((5, 4), "float32")], options("BatchMatMul", adjY=True), 1),
+    ("MIRROR_PAD", [X, [[0, 0], [1, 2], [3, 0], [0, 0]]], options("MirrorPad"), 1),
+]
+
+
+@pytest.mark.parametrize(("op", "operands", "table", "outputs"), SHAPE_CASES)
 def test_shapes_are_followed_as_litert_does(op, operands, table, outputs):
     followed, real = followed_and_real_shape(op, operands, table, outputs)
     assert followed == real

@@ -26,14 +26,14 @@ def saturated(x: Array, dtype: DTypeLike) -> Array:
 def multiplier(real: ArrayLike) -> tuple[Array, Array]:
     """A fraction from a half to one, and the power of two that goes with it."""
     mantissa, exponent = np.frexp(np.asarray(real, np.float64))
-    fraction: Array = np.floor(mantissa * ONE + 0.5).astype(np.int64)
+    fraction = np.array(np.floor(mantissa * ONE + 0.5), np.int64)
     carry = fraction == ONE
     is_zero = exponent + carry < -31
     return np.where(is_zero, 0, fraction >> carry), np.where(is_zero, 0, exponent + carry)
 
 
 def times_fraction(x: Array, fraction: Array | int) -> Array:
-    product: Array = (x * fraction + ONE // 2) >> 31
+    product: Array = np.right_shift(x * fraction + ONE // 2, 31)
     return product
 
 
@@ -53,10 +53,15 @@ def rescale(x: Array, real: ArrayLike) -> Array:
     return times_multiplier(x, *multiplier(real))
 
 
-def rescale_wide(x: Array, real: ArrayLike) -> Array:
-    """For the 64-bit sums of int16 operators, with a multiplier of 16 bits."""
+def short_multiplier(real: ArrayLike) -> tuple[Array, Array]:
+    """`multiplier` with 15 bits after the point."""
     fraction, exponent = multiplier(real)
-    short = np.minimum((fraction + (1 << 15)) >> 16, (1 << 15) - 1)
+    return np.minimum((fraction + (1 << 15)) >> 16, (1 << 15) - 1), exponent
+
+
+def rescale_wide(x: Array, real: ArrayLike) -> Array:
+    """For the 64-bit sums of int16 operators."""
+    short, exponent = short_multiplier(real)
     scaled: Array = (x * short + (np.int64(1) << (14 - exponent))) >> (15 - exponent)
     return scaled
 

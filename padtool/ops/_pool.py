@@ -131,10 +131,8 @@ def lp_pool(
 def _reduced(function: np.ufunc, view: Array, dtype: np.dtype[Any]) -> Array:
     """numpy reduces over short axes slowly, so a small kernel goes one tap at a time."""
     kernel = view.shape[view.ndim // 2 + 1 :]
-    result: Array
     if math.prod(kernel) > _MOST_TAPS_IN_TURN:
-        result = function.reduce(view, tuple(range(-len(kernel), 0)), dtype)
-        return result
+        return np.asarray(function.reduce(view, tuple(range(-len(kernel), 0)), dtype))
     taps = np.moveaxis(view, range(-len(kernel), 0), range(len(kernel)))
     first, *others = np.ndindex(*kernel)
     result = np.array(taps[first], dtype)

@@ -17,6 +17,7 @@ from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import Walk
 from padtool._formats.onnx.write import Writer
 from padtool._formats.values import pinned_shapes, text
+from padtool._runs import Executor
 from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
 
 _OLDEST_IR = 3
@@ -34,7 +35,7 @@ class OnnxModel(Model):
         shapes: Shapes,
         unsettled: Set[Hashable],
     ) -> None:
-        self._data = data
+        self._data, self._path = data, path
         self._proto = _parse(weightless)
         self._survey = Survey(self._proto)
         self._pinned = self._pin(shapes)
@@ -64,6 +65,14 @@ class OnnxModel(Model):
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         node = self._nodes[site]
         return node.inputs[0], node.outputs[0]
+
+    def executor(self) -> Executor:
+        from padtool._formats.onnx.execute import OnnxExecutor
+
+        try:
+            return OnnxExecutor(_parse(self._data[:]), self._path)
+        except wire.Malformed as error:
+            raise PadtoolError(f"the weights are damaged ({error})") from None
 
     def write(self, edits: Sequence[Edit]) -> list[Piece]:
         patch = Writer(self._proto, self._survey, edits).patch(self._roots, self._pinned)

@@ -38,7 +38,11 @@ class Scope:
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     producers: dict[str, Node] = field(default_factory=dict)
+    body: Any = None
+    """The GraphProto or FunctionProto."""
     nodes: list[Node] = field(default_factory=list)
+    order: list[Node] = field(default_factory=list)
+    """The nodes in an order in which they can run."""
 
     @property
     def opset(self) -> int:
@@ -46,6 +50,9 @@ class Scope:
 
     def value(self, name: str) -> Value:
         return self.values.get(name, _UNDEFINED)
+
+    def defines(self, name: str) -> bool:
+        return name in self.values
 
     def fill(self, name: str) -> Fill:
         """The number in a one-cell tensor, or else the name of the tensor that it comes from."""
@@ -128,6 +135,16 @@ class Node:
     def integers_from(self, name: str, at: int) -> list[int] | None:
         """An operand that is an attribute in older opsets and an input in newer ones."""
         return self.input(at).integers() if self.input_name(at) else self.integers(name)
+
+    def standalone(self) -> NodeProto:
+        """A copy that needs no caller, with numbered tensors."""
+        inputs = [f"in{at}" if name else "" for at, name in enumerate(self.inputs)]
+        outputs = [f"out{at}" if name else "" for at, name in enumerate(self.outputs)]
+        proto = helper.make_node(self.proto.op_type, inputs, outputs, domain=self.domain)
+        for name, attribute in self.attributes.items():
+            proto.attribute.append(attribute)
+            proto.attribute[-1].name = name
+        return proto
 
     def attribute_key(self, without: tuple[str, ...] = ()) -> tuple[tuple[str, bytes], ...]:
         return tuple(

@@ -100,14 +100,9 @@ def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | Non
 def _infer(
     node: Node, schema: onnx.defs.OpSchema, shapes: Sequence[Sequence[int | str] | None]
 ) -> list[TypeProto]:
-    inputs = [f"in{at}" if name else "" for at, name in enumerate(node.inputs)]
-    outputs = [f"out{at}" if name else "" for at, name in enumerate(node.outputs)]
-    given = list(zip(filter(None, inputs), node.given_inputs(), shapes, strict=True))
     try:
-        proto = helper.make_node(node.proto.op_type, inputs, outputs, domain=node.domain)
-        for name, attribute in node.attributes.items():
-            proto.attribute.append(attribute)
-            proto.attribute[-1].name = name
+        proto = node.standalone()
+        given = list(zip(filter(None, proto.input), node.given_inputs(), shapes, strict=True))
         answers = onnx.shape_inference.infer_node_outputs(
             schema,
             proto,
@@ -121,7 +116,7 @@ def _infer(
         *RULE_FAILURES,
     ):
         return []
-    return [answers.get(name, TypeProto()) for name in outputs]
+    return [answers.get(name, TypeProto()) for name in proto.output]
 
 
 def _as_value(answer: TypeProto, unknowns: dict[str, Unknown], cause: str) -> Value:

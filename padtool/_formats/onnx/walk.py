@@ -123,7 +123,8 @@ class Walk:
                 f"{MOST_NODE_VISITS:,} nodes, which is padtool's limit"
             )
         scope.nodes = [Node(proto, scope, at) for at, proto in enumerate(body.node)]
-        for node in _in_data_order(scope):
+        scope.body, scope.order = body, _in_data_order(scope)
+        for node in scope.order:
             values = self._outputs(node)
             for at, name in enumerate(node.outputs):
                 if name:

@@ -57,12 +57,12 @@ OPERATORS = {
 _GEOMETRY_ATTRIBUTES = ("dilations", "ceil_mode", "output_shape", "output_padding")
 
 
-def _channels_last(node: Node) -> bool:
+def is_channels_last(node: Node) -> bool:
     return node.op == "com.microsoft.NhwcMaxPool" or bool(node.integer("channels_last"))
 
 
 def spatial_axes(node: Node, count: int) -> range:
-    first = 1 if _channels_last(node) else 2
+    first = 1 if is_channels_last(node) else 2
     return range(first, first + count)
 
 
@@ -236,7 +236,7 @@ def _operator_obstacle(node: Node, kind: Kind, read_names: Set[str]) -> Note | N
 
 def _outputs(node: Node, shape: tuple[Dim, ...], size: tuple[Dim, ...]) -> list[Value]:
     operator = OPERATORS[node.op]
-    last = _channels_last(node)
+    last = is_channels_last(node)
     channels = shape[-1 if last else 1]
     if operator.weights is not None:
         filters = node.input(operator.weights).with_rank(2) or (Unknown("it has no weights"),) * 2

@@ -14,6 +14,7 @@ from padtool._formats.tflite.file import OMITTED, File, Tensor
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.tflite.walk import Pins, walk
 from padtool._formats.values import pinned_shapes
+from padtool._runs import Executor
 from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
 
 
@@ -36,6 +37,11 @@ class TfliteModel(Model):
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         return route.ends(self._nodes[site])
+
+    def executor(self) -> Executor:
+        from padtool._formats.tflite.execute import TfliteExecutor
+
+        return TfliteExecutor(self._file)
 
     def write(self, edits: Sequence[Edit]) -> list[Piece]:
         with _reporting_damage():

@@ -16,7 +16,17 @@ OPERATOR_NAMES = {
 LAST_DEPRECATED_CODE = 127
 DTYPES: dict[int, np.dtype[Any]] = {
     getattr(TensorType, name.upper()): np.dtype(name).newbyteorder("<")
-    for name in ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8")
+    for name in (
+        "float16",
+        "float32",
+        "float64",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "bool",
+    )
 }
 INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
 VALID = 1
@@ -46,6 +56,12 @@ class TensorSlot:
 
 class QuantisationSlot:
     MIN, MAX, SCALE, ZERO_POINT = range(4)
+    AXIS = 6
+
+
+class SparsitySlot:
+    ORDER, BLOCK_MAP, LEVELS = range(3)
+    IS_SPARSE, DENSE_SIZE, SEGMENTS_AND_INDICES = 0, 1, (3, 5)
 
 
 class BufferSlot:

@@ -245,6 +245,12 @@ def _slice(node: Node) -> Value:
 
 
 def _strided_slice(node: Node) -> Value:
+    shape, index = strided_slice(node)
+    return _holding(node, shape, lambda: _data(node)[index])
+
+
+def strided_slice(node: Node) -> tuple[list[Dim], Any]:
+    """The output's shape, and the operator as an index for numpy."""
     options, dims = node.options("StridedSliceOptions"), list(node.input(0).dims)
     if options.Offset():
         raise ValueError("not the plain form")
@@ -270,7 +276,7 @@ def _strided_slice(node: Node) -> Value:
             cut = slice(first, None if options.EndMask() & bit else end, step)
             shape.append(_sliced(dims.pop(0), cut))
             index.append(cut)
-    return _holding(node, shape + dims, lambda: _data(node)[tuple(index)])
+    return shape + dims, tuple(index)
 
 
 def _sliced(length: Dim, cut: slice) -> Dim:

@@ -14,12 +14,12 @@ from padtool._sites import dynamic_input
 
 Pins = Mapping[tuple[int, int], tuple[int, ...]]
 """(subgraph, tensor) to its shape."""
-_CALLEE_SLOTS = {"IF": (0, 1), "WHILE": (0, 1), "STABLEHLO_COMPOSITE": (1,)}
+_CALLEE_SLOTS = {"IF": (0, 1), "WHILE": (0, 1), "CALL_ONCE": (0,), "STABLEHLO_COMPOSITE": (1,)}
 
 
 def walk(file: File, pins: Pins) -> list[Graph]:
     graphs = [Graph(file, at) for at in range(len(file.subgraphs))]
-    called = {at for graph in graphs for node in graph.nodes for at in _callees(node)}
+    called = {at for graph in graphs for node in graph.nodes for at in callees(node)}
     walker = _Walker(graphs)
     for graph in graphs:
         if graph.index in file.aliases or graph.index not in called:
@@ -46,7 +46,7 @@ def _declared_inputs(graph: Graph, pins: Pins) -> list[Value]:
     return values
 
 
-def _callees(node: Node) -> list[int]:
+def callees(node: Node) -> list[int]:
     options = node.operator.options
     found = [options.number(slot, "i") for slot in _CALLEE_SLOTS.get(node.op, ()) if options]
     if any(at not in range(len(node.graph.file.subgraphs)) for at in found):
@@ -95,14 +95,14 @@ class _Walker:
             if node.op in operators:
                 node.site, values = read(node)
                 return values
-        callees = _callees(node)
-        if not callees:
+        called = callees(node)
+        if not called:
             return shapes.outputs(node)
         given = [node.input(at) for at in range(len(node.inputs))]
         if node.op == "WHILE":
-            return self._loop(node, callees[0], callees[1], given)
+            return self._loop(node, called[0], called[1], given)
         shared = f"the callers of the subgraph in '{node.name}' give it different sizes"
-        results = [self.call(at, given[1:] if node.op == "IF" else given, shared) for at in callees]
+        results = [self.call(at, given[1:] if node.op == "IF" else given, shared) for at in called]
         cause = f"the branches of IF '{node.name}' give different sizes"
         return [join(a, b, cause) for a, b in zip(results[0], results[-1], strict=False)]
 

@@ -1,0 +1,152 @@
+"""Runs a TFLite model on the reference executor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from padtool._errors import PadtoolError
+from padtool._formats.tflite import kernels, pads, route, site_kernels, windows
+from padtool._formats.tflite.arrays import encoding_of, load, stored
+from padtool._formats.tflite.file import OMITTED, File
+from padtool._formats.tflite.graph import Graph, Node
+from padtool._formats.tflite.schema import DTYPES, TensorSlot
+from padtool._formats.tflite.walk import callees, walk
+from padtool._formats.values import Array, Value
+from padtool._runs import Executor, Port, Trace, Unsupported
+
+
+class TfliteExecutor(Executor):
+    """Runs the first subgraph. Probes are tensor numbers, since names need not be unique."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._graphs = file, walk(file, {})
+        self._main = main = self._graphs[0]
+        self.inputs, self.outputs = (
+            [self._port(at) for at in ports if at != OMITTED]
+            for ports in (main.stored.inputs, main.stored.outputs)
+        )
+        self.steps = len(main.nodes)
+        self._variables: dict[Hashable, Array] = {}
+
+    def _port(self, at: int) -> Port:
+        tensor = self._main.stored.tensors[at]
+        names = [other.name for other in self._main.stored.tensors]
+        name = tensor.name if names.count(tensor.name) == 1 else f"{tensor.name}#{at}"
+        aliases = tuple(self._file.aliases[0].get(at, ()))
+        return Port(name, tensor.declared, DTYPES.get(tensor.type), encoding_of(tensor), aliases)
+
+    def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
+        self._variables = {}
+        results = self._graph(self._main, [feeds.get(port.name) for port in self.inputs], trace)
+        pairs = zip(self.outputs, results, strict=False)
+        trace.outputs = {port.name: value for port, value in pairs if value is not None}
+
+    def stored(self) -> Mapping[str, Callable[[], Array]]:
+        of_sites = {tensor for node in self._main.nodes if node.site for tensor in node.inputs}
+        tensors = self._main.stored.tensors
+        names = Counter(tensor.name for tensor in tensors)
+        return {
+            tensor.name: partial(load, self._file, tensor)
+            for at, tensor in enumerate(tensors)
+            if tensor.content and tensor.type in DTYPES
+            if at not in of_sites and names[tensor.name] == 1
+        }
+
+    def probes(self) -> Mapping[Hashable, tuple[str, str]]:
+        nodes = (node for node in self._main.nodes if node.site and node.site.output_size)
+        return {node.key: (str(route.ends(node)[0]), str(node.outputs[0])) for node in nodes}
+
+    def for_runtime(self) -> bytes:
+        return self._file.data[:]
+
+    def _graph(self, graph: Graph, given: Sequence[Any], trace: Trace) -> list[Any]:
+        """The outputs, with None for each that could not be computed."""
+        values = dict(zip(graph.stored.inputs, given, strict=False))
+        reads = Counter(
+            [*graph.stored.outputs, *(at for node in graph.nodes for at in node.inputs)]
+        )
+        for node in graph.nodes:
+            results: Sequence[Any] = []
+            with trace.running(node.op, node.name):
+                results = self._step(
+                    node, [self._operand(graph, at, values) for at in node.inputs], trace
+                )
+            for at, tensor in enumerate(node.outputs):
+                result = results[at] if at < len(results) else None
+                values[tensor] = (
+                    trace.settle(str(tensor), result) if graph is self._main else result
+                )
+            reads.subtract(node.inputs)
+            for tensor in node.inputs:
+                if not reads[tensor]:
+                    values.pop(tensor, None)
+            if graph is self._main:
+                trace.tick()
+        outputs: list[Any] = []
+        for tensor in graph.stored.outputs:
+            with trace.running("an output", graph.label):
+                outputs.append(None)
+                outputs[-1] = self._operand(graph, tensor, values)
+        return outputs
+
+    def _operand(self, graph: Graph, at: int, values: Mapping[int, Any]) -> Any:
+        if at == OMITTED or at in values:
+            return values.get(at)
+        tensor = graph.stored.tensors[at]
+        if tensor.table.number(TensorSlot.IS_VARIABLE, "B"):
+            return stored(tensor, np.zeros(tensor.shape))
+        if tensor.is_stored and not tensor.content:
+            raise Unsupported("external buffers")
+        if not tensor.content and 0 not in tensor.shape:
+            raise PadtoolError(f"no earlier operator writes '{tensor.name}'")
+        return load(self._file, tensor)
+
+    def _step(self, node: Node, operands: list[Any], trace: Trace) -> Sequence[Any]:
+        # The rules for shapes and sites now see this run's sizes and amounts.
+        for tensor, operand in zip(node.inputs, operands, strict=True):
+            if isinstance(operand, np.ndarray):
+                node.graph.values[tensor] = Value.holding(0, operand)
+        if node.op in windows.OPERATORS:
+            operands += [None] * 4
+            if trace.records:
+                trace.sites.setdefault(node.key, site_kernels.parameters(node, operands))
+        if any(operands[at] is None for at in range(len(node.inputs)) if node.has_input(at)):
+            return []
+        if node.op in windows.OPERATORS:
+            return [site_kernels.run_window(node, operands, trace)]
+        if node.op in pads.OPERATORS:
+            return [site_kernels.run_pad(node, operands)]
+        if node.op in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
+            return self._variable(node, operands)
+        if called := callees(node):
+            return self._control_flow(node, [self._graphs[at] for at in called], operands, trace)
+        return kernels.run(node, operands)
+
+    def _variable(self, node: Node, operands: list[Any]) -> list[Any]:
+        if node.op == "VAR_HANDLE":
+            options = node.options("VarHandleOptions")
+            return [(options.Container(), options.SharedName())]
+        if node.op == "READ_VARIABLE":
+            return [self._variables[operands[0]]]
+        self._variables[operands[0]] = operands[1]
+        return []
+
+    def _control_flow(
+        self, node: Node, called: list[Graph], operands: list[Any], trace: Trace
+    ) -> list[Any]:
+        if node.op == "IF":
+            return self._graph(called[0 if operands[0].item() else 1], operands[1:], trace)
+        if node.op != "WHILE":
+            return self._graph(called[0], operands, trace)
+        while all(operand is not None for operand in operands):
+            (go,) = self._graph(called[0], operands, trace)
+            if go is None or not go.item():
+                return [] if go is None else operands
+            trace.iterate()
+            operands = self._graph(called[1], operands, trace)
+        return []

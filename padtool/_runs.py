@@ -1,0 +1,137 @@
+"""The values that a format's executor exchanges with `run` and `verify`. Knows no format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from padtool._errors import PadtoolError
+from padtool._geometry import Size
+from padtool.ops._arguments import Array
+
+MOST_ITERATIONS = 100_000
+"""Of all loops in one run together."""
+
+
+class Unsupported(Exception):
+    """The executor lacks something. The model may well be valid."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How stored numbers stand for real ones. Without a scale they are real already."""
+
+    scale: float | None = None
+    zero_point: int = 0
+
+    def real(self, stored: Array) -> Array:
+        if self.scale is None:
+            return stored
+        return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a model."""
+
+    name: str
+    size: Size | None
+    dtype: np.dtype[Any] | None
+    encoding: Encoding = Encoding()
+    aliases: tuple[str, ...] = ()
+    optional: bool = False
+
+
+@dataclass(frozen=True)
+class SiteRun:
+    """What a window operator held in a run, in one layout for every format."""
+
+    weights: Array | None = None
+    """Real numbers, as `padtool.ops` takes them."""
+    bias: Array | None = None
+    output: Array | None = None
+    """Channels first. Floats are taken before any fused activation."""
+    encoding: Encoding = Encoding()
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why part of a model did not run."""
+
+    name: str
+    message: str
+    blame: Literal["model", "executor", "either"]
+
+
+@dataclass
+class Trace:
+    """One run. It goes on past a stop, with whatever does not depend on it."""
+
+    records: bool = False
+    """Whether to keep what every site held."""
+    tick: Callable[[], None] = lambda: None
+    """Called after each operator of the main graph."""
+    forced: Mapping[str, Array] = field(default_factory=dict)
+    """Tensors as a runtime computed them. They replace the executor's, so errors do not add up."""
+    outputs: dict[str, Array] = field(default_factory=dict)
+    sites: dict[Hashable, SiteRun] = field(default_factory=dict)
+    own: dict[str, Array] = field(default_factory=dict)
+    """The executor's result for each forced tensor."""
+    stop: Stop | None = None
+    iterations: int = 0
+
+    @contextmanager
+    def running(self, op: str, name: str) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        # Operators of the onnx package raise all manner of things on operands that do not fit.
+        except Exception as error:
+            self.stop = self.stop or _stop(op, name, error)
+
+    def iterate(self) -> None:
+        self.iterations += 1
+        if self.iterations > MOST_ITERATIONS:
+            raise Unsupported(f"the means to run more than {MOST_ITERATIONS:,} loop iterations")
+
+    def settle(self, name: str, value: Any) -> Any:
+        """The value that later operators get for a tensor of the main graph."""
+        if name not in self.forced:
+            return value
+        if value is not None:
+            self.own[name] = value
+        return self.forced[name]
+
+
+def _stop(op: str, name: str, error: Exception) -> Stop:
+    if isinstance(error, Unsupported):
+        lacking = str(error) or f"the operator {op}"
+        return Stop(name, f"the reference executor lacks {lacking}", "executor")
+    if isinstance(error, MemoryError):
+        return Stop(name, f"{op} needs more memory than there is", "executor")
+    detail = " ".join(str(error.__cause__ or error).split())[:300] or type(error).__name__
+    blame: Literal["model", "either"] = "model" if isinstance(error, PadtoolError) else "either"
+    return Stop(name, f"{op} cannot run: {detail.rstrip('.')}", blame)
+
+
+class Executor(Protocol):
+    inputs: list[Port]
+    outputs: list[Port]
+    steps: int
+    """How often a run ticks."""
+
+    def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
+        """Fills in the trace. What depends on an input that is not fed stays missing."""
+
+    def stored(self) -> Mapping[str, Callable[[], Array]]:
+        """The main graph's stored tensors by name, other than the weights and biases of sites."""
+
+    def probes(self) -> Mapping[Hashable, tuple[str, str]]:
+        """For each site of the main graph, the tensors that it reads and writes."""
+
+    def for_runtime(self) -> bytes:
+        """The model with every probe within a runtime's reach."""
