@@ -1,10 +1,11 @@
-"""inspect, rewrite and verify. What needs numpy is imported on first use."""
+"""inspect, rewrite, verify and run. What needs numpy is imported on first use."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from padtool._feeds import Inputs
+    from padtool._verify.findings import Progress, Subject
     from padtool.ops._arguments import Array
 
     ModelLike = str | os.PathLike[str] | bytes | ModelProto
@@ -105,20 +107,71 @@ def rewrite(
     return result
 
 
-def verify(a: ModelLike, b: ModelLike, shapes: ShapesLike = None) -> Verdict:
-    """Compares the geometry of two models site by site. Weights are not compared."""
-    from padtool._verify import compare, fixed_in_one
+def verify(
+    a: ModelLike,
+    b: ModelLike | None = None,
+    shapes: ShapesLike = None,
+    inputs: Inputs | None = None,
+    *,
+    runtime: bool = False,
+) -> Verdict:
+    """Compares two models, in geometry, weights and outputs; or validates one.
 
+    Both run on the reference executor, on `inputs` or else on seeded noise. With `runtime`, each
+    site is also checked against onnxruntime or LiteRT.
+    """
+    return verify_showing(
+        lambda title, steps: nullcontext(lambda: None), a, b, shapes, inputs, runtime
+    )
+
+
+def verify_showing(
+    progress: Progress,
+    a: ModelLike,
+    b: ModelLike | None,
+    shapes: ShapesLike,
+    inputs: Inputs | None,
+    with_runtime: bool,
+) -> Verdict:
+    from padtool._verify import geometry, one, runtime, two
+    from padtool._verify.findings import Subject
+
+    given = {"the model": a} if b is None else {"A": a, "B": b}
     pins = as_shapes(shapes)
     with ExitStack() as stack:
-        sources, models = [], []
-        for label, model in (("A", a), ("B", b)):
-            with _naming(_path_of(model) or f"model {label}"):
-                sources.append(stack.enter_context(_opened(model)))
-                models.append(_read(sources[-1], pins))
-        if not pins and (pins := fixed_in_one(*models)):
-            models = [_read(source, pins) for source in sources]
-        return compare(models[0], models[1], pins, lambda: sources[0].same_bytes(sources[1]))
+        subjects, misfits = [], []
+        for label, model in given.items():
+            name = _path_of(model) or (None if b is None else f"model {label}")
+            with _naming(name):
+                source = stack.enter_context(_opened(model))
+                subjects.append(Subject(label, source, _read(source, {}), {}, progress))
+            try:
+                with _naming(name):
+                    subjects[-1] = _pinned(subjects[-1], pins)
+            except PadtoolError as error:
+                # The other model may have other names, or another layout.
+                misfits.append(error)
+        if len(misfits) == len(subjects):
+            raise misfits[0]
+        if not pins and b is not None:
+            pins = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
+            subjects = [_pinned(subject, pins) for subject in subjects]
+        for subject in subjects if with_runtime else ():
+            runtime.require(subject)
+        if b is None:
+            found = one.validate(subjects[0], inputs)
+        else:
+            found = two.Comparison(subjects[0], subjects[1], inputs).findings()
+        for subject in subjects if with_runtime else ():
+            errors = runtime.check(subject, inputs if subject is subjects[0] else None, found)
+            found.outputs = errors if b is None else found.outputs
+        return found.verdict(pins)
+
+
+def _pinned(subject: Subject, shapes: Shapes) -> Subject:
+    if not shapes:
+        return subject
+    return replace(subject, model=_read(subject.source, shapes), shapes=shapes)
 
 
 def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:

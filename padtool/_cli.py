@@ -18,7 +18,7 @@ from padtool._calc import calculate
 from padtool._errors import PadtoolError
 from padtool._parse import shape_options
 from padtool._results import SCHEMA, SitesStay, plain
-from padtool._text import Page, printable
+from padtool._text import Page, printable, progress_bar
 
 FINDING, BAD_INPUT = 1, 2
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".lite")
@@ -158,16 +158,22 @@ def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) 
 
 @main.command()
 @click.argument("a")
-@click.argument("b")
+@click.argument("b", required=False)
 @_shape_option
+@click.option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
+@click.option("--runtime", is_flag=True, help="Also check each site in onnxruntime or LiteRT.")
 @_json_option
-def verify(a: str, b: str, shapes: tuple[str, ...], as_json: bool) -> None:
-    """Compare the geometry of two models, site by site.
+def verify(
+    a: str, b: str | None, shapes: tuple[str, ...], inputs: str | None, runtime: bool, as_json: bool
+) -> None:
+    """Tell whether B is the same model as A, and if not, where it differs.
 
-    Exits 1 if they differ. Weights are not compared.
+    Compares geometry, weights and outputs; the formats may differ. With A alone, validates it for
+    export. Exits 1 on a finding.
     """
-    verdict = _api.verify(a, b, shape_options(shapes))
-    _show(as_json, verdict.to_dict(), _display.verification(Page.of_stdout(), verdict))
+    verdict = _api.verify_showing(progress_bar, a, b, shape_options(shapes), inputs, runtime)
+    lines = _display.verification(Page.of_stdout(), verdict, is_alone=b is None)
+    _show(as_json, verdict.to_dict(), lines)
     if not verdict.equal:
         sys.exit(FINDING)
 

@@ -16,7 +16,7 @@ from padtool import ops
 from padtool._errors import PadtoolError
 from padtool._geometry import Axis, Pair, Size, Window, size_text
 from padtool._plan import LARGEST_WINDOW
-from padtool._sites import Fill, Kind, Route, Site
+from padtool._sites import Fill, Kind, Route
 from padtool.ops._arguments import Array, keywords_of
 
 _SIDES = {
@@ -26,7 +26,9 @@ _SIDES = {
 }
 # Below every 8-bit and 16-bit value, so that any finite fill shows in a max pool.
 _FAR_BELOW = -(1 << 20)
+_BELOW_THE_DATA = 2.0 * _FAR_BELOW
 _FOREIGN_FILL = 1009.0
+_FILL_NAMES = {_BELOW_THE_DATA: "0", _FOREIGN_FILL: "another value"}
 
 
 class NotComparable(Exception):
@@ -108,7 +110,15 @@ class Comparer:
 
 def _identity(route: Route) -> Hashable:
     site = route.site
-    return site.kind, site.window, site.fill, site.zero, route.pattern, route.crop
+    return (
+        site.kind,
+        site.window,
+        site.fill,
+        site.zero,
+        route.pattern,
+        route.crop,
+        route.never_negative,
+    )
 
 
 def _probes(axes: tuple[Axis, ...], size: Size) -> Iterator[tuple[int, ...]]:
@@ -128,7 +138,7 @@ def _lanes(route: Route, size: tuple[int, ...]) -> Iterator[_Lane]:
     borders = route.borders(size)
     for at, (axis, length) in enumerate(zip(site.window.axes, size, strict=True)):
         layers = tuple(
-            (border.pads[at], border.mode, _level(border.fill, site))
+            (border.pads[at], border.mode, _level(border.fill, route))
             for border in borders
             if any(border.pads[at])
         )
@@ -137,10 +147,13 @@ def _lanes(route: Route, size: tuple[int, ...]) -> Iterator[_Lane]:
         yield _Lane(site.kind, layers, axis.resolved(length), site.fill is not None, crop)
 
 
-def _level(fill: Fill, site: Site) -> float:
+def _level(fill: Fill, route: Route) -> float:
     """A border's fill as the executor sees it, where the operator's zero point is 0."""
+    site = route.site
     if site.kind == "max_pool" and fill == site.fill:
         return -np.inf
+    if route.never_negative and fill == site.zero:
+        return _BELOW_THE_DATA
     if fill == site.zero:
         return 0.0
     if isinstance(fill, int | float) and isinstance(site.zero, int | float):
@@ -200,10 +213,12 @@ def _window(lane: _Lane, x: Array) -> Array:
 
 def _fill_text(lane: _Lane) -> str:
     fills = [
-        mode if mode != "constant" else "another value" if fill == _FOREIGN_FILL else f"{fill:g}"
+        mode if mode != "constant" else _FILL_NAMES.get(fill, f"{fill:g}")
         for _, mode, fill in lane.borders
     ]
     if any(lane.axis.pads):
         ignored = lane.kind == "max_pool" or not lane.counts_pads
-        fills.append("ignored" if ignored else "0")
+        fills.append(
+            "0" if not ignored else "ignored" if lane.kind == "max_pool" else "not counted"
+        )
     return " then ".join(fills) or "none"

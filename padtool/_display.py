@@ -120,16 +120,27 @@ def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
     yield from page.paragraph(f"{counts} {outcome}")
 
 
-def verification(page: Page, verdict: Verdict) -> Iterator[str]:
-    yield from _remarks(page, "Different", verdict.differences)
-    yield from _remarks(page, "Not compared", verdict.unchecked)
-    compared = counted(verdict.compared, "site")
-    if not verdict.equal:
-        text = f"Not equal: {counted(len(verdict.differences), 'difference')}; {compared} compared."
-    elif verdict.compared:
-        text = f"Equal geometry at {compared}. Weights and other operators are not compared."
+def verification(page: Page, verdict: Verdict, is_alone: bool) -> Iterator[str]:
+    checked = [Remark("", text) for text in verdict.checked]
+    errors = [
+        Remark(
+            output.name,
+            "another shape" if output.max_abs_error is None else f"{output.max_abs_error:.3g}",
+        )
+        for output in verdict.outputs
+    ]
+    yield from _remarks(page, "Checked" if is_alone else "Compared", checked)
+    yield from _remarks(page, "Largest error of each output", errors)
+    yield from _remarks(page, "Not checked" if is_alone else "Not compared", verdict.unchecked)
+    yield from _remarks(page, "Findings" if is_alone else "Different", verdict.differences)
+    if verdict.equal:
+        text = "Valid" if is_alone else "Equal"
+        text += ", as far as it could be checked." if verdict.unchecked else "."
     else:
-        text = "Equal: the files have the same bytes."
+        first = verdict.differences[0].name
+        text = ("Not valid" if is_alone else "Not equal") + (
+            f", first at {first}" if first else "."
+        )
     yield from page.paragraph(text)
     for name, shape in verdict.shapes.items():
         yield from page.paragraph(f"This holds for {name or 'the input'} of {size_text(shape)}.")

@@ -20,6 +20,9 @@ from padtool.ops._fixed_point import saturated
 Feeds = dict[str, Array]
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
 MOST_INPUT_CELLS = 1 << 26
+# For the first axis, an even axis and an odd one. Some models need a multiple of their stride, a
+# long signal, or time on the first axis.
+_GUESSES = ((1, 64, 65), (1, 64, 64), (1, 224, 224), (1, 16384, 16384), (64, 64, 64))
 
 
 class NoFeeds(Exception):
@@ -89,9 +92,8 @@ def seeded(ports: Sequence[Port], shapes: Shapes) -> Iterator[Feeds]:
     """Signed noise, at one size after another if the model leaves sizes open."""
     needed = [port for port in ports if not port.optional or port.name in shapes]
     tried: list[list[tuple[int, ...]]] = []
-    # Odd and even lengths first, then sizes for models that need a multiple or a long signal.
-    for length, step in ((64, 1), (64, 0), (224, 0), (16384, 0)):
-        sizes = [_guessed(port, shapes, length, step) for port in needed]
+    for guess in _GUESSES:
+        sizes = [_guessed(port, shapes, *guess) for port in needed]
         if sum(map(math.prod, sizes)) > MOST_INPUT_CELLS:
             if not tried:
                 raise NoFeeds(f"the inputs have more than {MOST_INPUT_CELLS:,} cells; give --input")
@@ -101,13 +103,13 @@ def seeded(ports: Sequence[Port], shapes: Shapes) -> Iterator[Feeds]:
             yield {p.name: _noise(p, size, rng) for p, size in zip(needed, sizes, strict=True)}
 
 
-def _guessed(port: Port, shapes: Shapes, length: int, step: int) -> tuple[int, ...]:
+def _guessed(port: Port, shapes: Shapes, first: int, even: int, odd: int) -> tuple[int, ...]:
     for name in (port.name, *port.aliases, ""):
         if name in shapes:
             return shapes[name]
     size = port.size or ()
     return tuple(
-        known if known is not None else 1 if at == 0 and len(size) > 1 else length + at % 2 * step
+        known if known is not None else first if at == 0 and len(size) > 1 else (even, odd)[at % 2]
         for at, known in enumerate(size)
     )
 
@@ -115,7 +117,7 @@ def _guessed(port: Port, shapes: Shapes, length: int, step: int) -> tuple[int, .
 def is_guessed(ports: Sequence[Port], shapes: Shapes) -> bool:
     """Whether `seeded` makes up a size, or numbers that may be sizes or indices."""
     return any(
-        _guessed(port, shapes, 1, 0) != _guessed(port, shapes, 2, 0)
+        _guessed(port, shapes, 1, 1, 1) != _guessed(port, shapes, 1, 2, 2)
         or (port.size is None and not shapes)
         or _is_index(port)
         for port in ports
@@ -161,25 +163,28 @@ def _cells(port: Port) -> int:
     return math.prod(length or 1 for length in port.size or ())
 
 
-def carried_over(feeds: Feeds, pairs: Sequence[tuple[Port, Port]], layout: int) -> Feeds:
-    """A's inputs for B, in the `layout`-th layout that fits, or the last."""
-    result = {}
-    for one, other in pairs:
-        x = feeds[one.name]
-        if other.dtype is not None and x.dtype != other.dtype:
-            x = one.encoding.real(x)
-            if other.encoding.scale:
-                x = saturated(
-                    np.rint(x / other.encoding.scale) + other.encoding.zero_point, other.dtype
-                )
-            x = x.astype(other.dtype)
-        fitting = [form for form in layouts(x) if fits(form.shape, other.size)]
-        if not fitting and x.size == _cells(other):
-            fitting = [x.reshape([length or 1 for length in other.size or ()])]
-        if not fitting:
-            raise NoFeeds(
-                f"input {one.name!r} of {size_text(x.shape)} does not fit "
-                f"{other.name!r} of {size_text(other.size)}"
+def carried_over(
+    feeds: Feeds, pairs: Sequence[tuple[Port, Port]], any_layout: bool
+) -> Iterator[Feeds]:
+    """One model's inputs for the other. With `any_layout`, once more for each layout that fits."""
+    choices = {other.name: _forms(feeds[one.name], one, other) for one, other in pairs}
+    for at in range(max(map(len, choices.values()), default=1) if any_layout else 1):
+        yield {name: forms[min(at, len(forms) - 1)] for name, forms in choices.items()}
+
+
+def _forms(x: Array, one: Port, other: Port) -> list[Array]:
+    if other.dtype is not None and x.dtype != other.dtype:
+        x = one.encoding.real(x)
+        if other.encoding.scale:
+            x = saturated(
+                np.rint(x / other.encoding.scale) + other.encoding.zero_point, other.dtype
             )
-        result[other.name] = fitting[min(layout, len(fitting) - 1)]
-    return result
+        x = x.astype(other.dtype)
+    if fitting := [form for form in layouts(x) if fits(form.shape, other.size)]:
+        return fitting
+    if x.size != _cells(other):
+        raise NoFeeds(
+            f"input {one.name!r} of {size_text(x.shape)} does not fit "
+            f"{other.name!r} of {size_text(other.size)}"
+        )
+    return [form.reshape([length or 1 for length in other.size or ()]) for form in layouts(x)]

@@ -185,12 +185,22 @@ class Remark:
 
 
 @dataclass(frozen=True)
+class OutputError:
+    name: str
+    max_abs_error: float | None
+    """None if the shapes differ."""
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """The result of `verify`. `unchecked` lists the sites of which it can say nothing."""
+    """The result of `verify`: what differs, what could not be compared, and what was."""
 
     differences: list[Remark]
     unchecked: list[Remark]
+    checked: list[str]
+    outputs: list[OutputError]
     compared: int
+    """The number of sites."""
     shapes: dict[str, tuple[int, ...]]
     """The input shapes for which alone the verdict holds."""
 
@@ -199,4 +209,4 @@ class Verdict:
         return not self.differences
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "equal": self.equal, **plain(asdict(self)), "outputs": []}
+        return {"schema": SCHEMA, "equal": self.equal, **plain(asdict(self))}

@@ -46,6 +46,8 @@ class Site:
     window: Window | None = None
     pads: tuple[Pair | None, ...] | None = None
     output_size: Size | None = None
+    stored_output_size: Size | None = None
+    """What the file says of `output_size`."""
     fill: Fill = None
     zero: Fill = 0
     """What stands for a real zero in the input: its zero point, if it is quantised."""
@@ -150,13 +152,17 @@ class Border:
     fill: Fill = 0
 
 
-def spatial_border(pad: Site, axes: range) -> Border:
-    """Refuses a Pad that is anything but known amounts on these axes."""
+def spatial_border(pad: Site, axes: range, order: Sequence[int]) -> Border:
+    """Refuses a Pad that is anything but known amounts on these axes.
+
+    `order` gives, for each axis of the window's input, the Pad's axis that becomes it.
+    """
     if pad.obstacle:
         raise PadtoolError(pad.obstacle.message)
     pairs = [pair for pair in pad.pads or () if pair]
     if len(pairs) != len(axes) + 2 or len(pairs) != len(pad.pads or ()) or not pad.mode:
         raise PadtoolError(f"the amounts of '{pad.name}' are unknown")
+    pairs = [pairs[at] for at in order]
     if any_pad(pair for at, pair in enumerate(pairs) if at not in axes):
         raise PadtoolError(f"'{pad.name}' pads the batch or the channels")
     return Border(tuple(pairs[axes.start : axes.stop]), pad.mode, pad.fill)
@@ -180,6 +186,10 @@ class Route:
     crop: Pairs = ()
     absorbed: frozenset[Hashable] = frozenset()
     """The keys of the Pad sites on the route."""
+    is_partial: bool = False
+    """Whether a Pad in front or a crop behind could not be followed."""
+    never_negative: bool = False
+    """Whether the data is known to hold nothing below zero, so that a max pool ignores zeros."""
 
 
 class Model(Protocol):
@@ -195,6 +205,9 @@ class Model(Protocol):
 
     def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
         """The route through a window site, as far as it goes or from `source` to `sink`."""
+
+    def depths(self) -> Mapping[Hashable, int]:
+        """For each site, the most convolutions on a way to it."""
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         """The tensors that a window site reads and writes."""

@@ -135,8 +135,9 @@ def test_in_place_keeps_the_mode_and_a_second_run_touches_nothing(cli):
 
 def test_verify_exits_1_on_a_difference(cli):
     assert json.loads(cli("verify stem_same.onnx stem_pad_conv.onnx --json").stdout)["equal"]
-    line = "verify stem_dynamic.onnx stem_same_int8.tflite --json"
-    assert json.loads(cli(line).stdout)["equal"]
+    text = cli("verify stem_dynamic.onnx stem_same_int8.tflite", 1).stdout
+    assert "The geometry of 6 sites: equal" in text
+    assert "The weights of 5 sites: different at 5" in text
     verdict = json.loads(cli("verify stem_same.onnx stem_same_int8.tflite --json", 1).stdout)
     assert verdict["differences"][0] == {
         "name": "conv",

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from judges import noise, run_onnx
 from onnx_models import conv, model, node, strided_conv, weights
-from tflite_models import window_model
 
 import padtool
 
@@ -36,7 +35,6 @@ def lone_pad(amounts, mode="constant"):
         (conv([1, 1, "h", "w"]), conv(SHAPE, pads=[0, 0, 1, 1])),
         (pool("MaxPool", auto_pad="SAME_UPPER"), pool("MaxPool", pad=-np.inf)),
         (pool("AveragePool", pads=[1] * 4, count_include_pad=1), pool("AveragePool", pad=0)),
-        (conv([1, 2, 8, 8]), window_model("CONV_2D", [8, 8]).pack()),
     ],
 )
 def test_other_spellings_of_one_geometry_are_equal(a, b):
@@ -85,12 +83,6 @@ def test_a_dynamic_model_is_read_at_the_size_of_its_fixed_twin():
     dynamic = model(nodes, [1, 1, "h", "w"], stored)
     verdict = padtool.verify(dynamic, padtool.rewrite(dynamic, shapes="1x1x7x8").model)
     assert (verdict.equal, verdict.unchecked, verdict.shapes) == (True, [], {"x": (1, 1, 7, 8)})
-
-
-def test_nothing_compared_is_not_equal():
-    a, b = (model([node(op, ["x"], ["y"])], SHAPE) for op in ("Relu", "Tanh"))
-    assert not padtool.verify(a, b).equal
-    assert padtool.verify(a, a).equal
 
 
 pads = st.lists(st.integers(0, 2), min_size=2, max_size=2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -16,6 +16,7 @@ from padtool._formats.onnx.survey import Survey
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import Walk
 from padtool._formats.onnx.write import Writer
+from padtool._formats.structure import depths
 from padtool._formats.values import pinned_shapes, text
 from padtool._runs import Executor
 from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
@@ -61,6 +62,10 @@ class OnnxModel(Model):
 
     def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
         return find_route(self._nodes[site], source, self._walk.inference)
+
+    def depths(self) -> Mapping[Hashable, int]:
+        nodes = (node for root in self._roots for node in root.all_nodes())
+        return depths((node.inputs, node.outputs, node.site) for node in nodes)
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         node = self._nodes[site]

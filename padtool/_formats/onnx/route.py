@@ -3,35 +3,57 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import dropwhile
 
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.constants import EVALUATED, constant_of_shape_fill
+from padtool._formats.onnx.levels import DEQUANTISE, QUANTISE, fill_after, never_negative
 from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.shapes import Inference
 from padtool._formats.onnx.windows import spatial_axes
+from padtool._formats.structure import LONGEST_ROUTE
 from padtool._formats.values import RULE_FAILURES, Unknown, Value, known
 from padtool._sites import Border, Fill, Route, spatial_border
 
 PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode", "output_shape")
-_LONGEST_CHAIN = 8
+_PASSED = ("Identity", "Transpose", *QUANTISE, *DEQUANTISE)
 _LARGEST_CONE = 256
 _BLOCK_MAKERS = ("Tile", "Expand", "ConstantOfShape")
 
 
+@dataclass(frozen=True)
+class _Link:
+    """A node on the way to a window: padding, or one that padding passes through."""
+
+    node: Node
+    data: str
+    order: tuple[int, ...]
+    """For each axis of the window's input, the axis of `data` that becomes it."""
+
+    @property
+    def pads(self) -> bool:
+        return self.node.op not in _PASSED
+
+
 def find_route(node: Node, source: Hashable, inference: Inference) -> Route:
     """The longest route back, up to `source`, whose amounts follow from its input's size alone."""
-    chain: list[tuple[Node, str]] = []
-    name = node.inputs[0]
-    while name != source and len(chain) < _LONGEST_CHAIN:
+    assert node.site and node.site.window
+    chain: list[_Link] = []
+    name, order = node.inputs[0], tuple(range(len(node.site.window.axes) + 2))
+    while name != source and len(chain) < LONGEST_ROUTE:
         producer = node.scope.producers.get(name)
-        if not producer or not (name := _padded_input(producer)):
+        if not producer or not (link := _link(producer, order)):
             break
-        chain.insert(0, (producer, name))
+        chain.insert(0, link)
+        name, order = link.data, link.order
+    is_partial = node.outputs[0] in node.scope.sliced
     while True:
+        chain = list(dropwhile(lambda link: not link.pads, chain))
         try:
             route = _route(node, chain, inference)
             route.borders(tuple(length or 64 for length in route.size))
@@ -39,8 +61,20 @@ def find_route(node: Node, source: Hashable, inference: Inference) -> Route:
             if not chain:
                 raise
             del chain[0]
+            is_partial = True
         else:
-            return route
+            return replace(route, is_partial=is_partial)
+
+
+def _link(node: Node, order: tuple[int, ...]) -> _Link | None:
+    if node.op == "Transpose":
+        attribute = node.attributes.get("perm")
+        turn = list(attribute.ints) if attribute else sorted(order, reverse=True)
+        if sorted(turn) != sorted(order):
+            return None
+        order = tuple(turn[axis] for axis in order)
+    data = node.input_name(0) if node.op in _PASSED else _padded_input(node)
+    return _Link(node, data, order) if data else None
 
 
 def _padded_input(node: Node) -> str:
@@ -66,23 +100,33 @@ def _block_fill(concat: Node, name: str) -> Fill:
     return concat.scope.fill(maker.inputs[0]) if shape is not None and set(shape) <= {1} else None
 
 
-def _route(node: Node, chain: list[tuple[Node, str]], inference: Inference) -> Route:
+def _route(node: Node, chain: list[_Link], inference: Inference) -> Route:
     assert node.site and node.site.window
-    source = chain[0][1] if chain else node.inputs[0]
     axes = spatial_axes(node, len(node.site.window.axes))
-    shape = known(node.scope.value(source).with_rank(len(axes) + 2))
-    if len(shape) != len(axes) + 2:
+    source, order = (
+        (chain[0].data, chain[0].order) if chain else (node.inputs[0], range(len(axes) + 2))
+    )
+    shape = known(node.scope.value(source).with_rank(len(order)))
+    if len(shape) != len(order):
         raise PadtoolError("the padding in front changes the rank")
-    settings = node.op, *node.inputs[1:], *node.outputs, node.attribute_key(PADDING_ATTRIBUTES)
-    route = Route(node.site, source, node.outputs[0], shape[axes.start : axes.stop], settings)
+    absorbed = frozenset(link.node.key for link in chain)
+    is_float_max = node.site.kind == "max_pool" and node.site.fill == -math.inf
+    route = Route(
+        node.site,
+        source,
+        node.outputs[0],
+        tuple(shape[order[at]] for at in axes),
+        (node.op, *node.inputs[1:], *node.outputs, node.attribute_key(PADDING_ATTRIBUTES)),
+        absorbed=absorbed,
+        never_negative=is_float_max and never_negative(node.scope, node.inputs[0], absorbed),
+    )
     if not chain:
         return route
-    cone = _cone(node, source, {name for _, name in chain})
+    cone = _cone(node, source, {link.data for link in chain})
     return replace(
         route,
         borders=partial(_borders, node, chain, cone, axes, inference),
         pattern=(node.scope.opset, axes, shape, _pattern(cone, source)),
-        absorbed=frozenset(link.key for link, _ in chain),
     )
 
 
@@ -107,7 +151,7 @@ def _cone(window: Node, source: str, padded: set[str]) -> list[Node]:
 def _is_followed(node: Node, padded: set[str]) -> bool:
     if node.op in ("Shape", "Size"):
         return node.input_name(0) in padded
-    return len(node.outputs) == 1 and (node.op in EVALUATED or node.op == "Pad")
+    return len(node.outputs) == 1 and (node.op in EVALUATED or node.op in ("Pad", *_PASSED))
 
 
 def _pattern(cone: list[Node], source: str) -> Hashable:
@@ -130,45 +174,55 @@ def _pattern(cone: list[Node], source: str) -> Hashable:
 
 def _borders(
     window: Node,
-    chain: list[tuple[Node, str]],
+    chain: list[_Link],
     cone: list[Node],
     axes: range,
     inference: Inference,
     size: tuple[int, ...],
 ) -> tuple[Border, ...]:
     """Runs the cone's shape arithmetic on a source of this size."""
-    source = window.scope.value(chain[0][1])
+    source = window.scope.value(chain[0].data)
     # Unknown batch and channel counts become numbers too, different ones and neither of them 1.
     shape = [
         at + 2 if isinstance(dim, Unknown) else dim
         for at, dim in enumerate(source.with_rank(len(axes) + 2))
     ]
-    shape[axes.start : axes.stop] = size
+    for at, length in zip(axes, size, strict=True):
+        shape[chain[0].order[at]] = length
     scope = replace(window.scope, values=window.scope.values.new_child())
-    scope.values[chain[0][1]] = Value(source.dtype, tuple(shape))
-    links = dict(chain)
-    borders = []
+    scope.values[chain[0].data] = Value(source.dtype, tuple(shape))
+    links = {link.node: link for link in chain}
+    if not links.keys() <= set(cone):
+        raise PadtoolError("the padding in front is too involved to follow")
+    is_max = window.site is not None and window.site.kind == "max_pool"
+    borders: list[Border] = []
     for original in cone:
         node = copy.copy(original)
         node.scope = scope
-        node.site, values = read_pad(node) if node.op == "Pad" else (None, inference.outputs(node))
+        if node.op in QUANTISE + DEQUANTISE:
+            values = [Value(window.scope.value(node.outputs[0]).dtype, node.input(0).shape)]
+        elif node.op == "Pad":
+            node.site, values = read_pad(node)
+        else:
+            values = inference.outputs(node)
         scope.values[node.outputs[0]] = values[0] if values else Value()
-        if original in links:
-            borders.append(
-                spatial_border(node.site, axes)
-                if node.site
-                else _concat_border(node, links[original], axes)
-            )
-    if len(borders) != len(chain):
-        raise PadtoolError("the padding in front is too involved to follow")
+        if not (link := links.get(original)):
+            continue
+        if node.site:
+            borders.append(spatial_border(node.site, axes, link.order))
+        elif link.pads:
+            borders.append(_concat_border(node, link, axes))
+        elif node.op in QUANTISE + DEQUANTISE:
+            borders = [replace(b, fill=fill_after(node, b.fill, is_max)) for b in borders]
     return tuple(borders)
 
 
-def _concat_border(node: Node, data: str, axes: range) -> Border:
+def _concat_border(node: Node, link: _Link, axes: range) -> Border:
+    data, spatial = link.data, [link.order[at] for at in axes]
     inner = node.scope.value(data)
     axis = node.integer("axis") % (len(axes) + 2)
     fills = {_block_fill(node, name) for name in node.inputs if name != data}
-    if axis not in axes or len(fills) != 1 or inner.shape is None:
+    if axis not in spatial or len(fills) != 1 or inner.shape is None:
         raise PadtoolError(f"Concat '{node.name}' is no spatial padding")
     lengths = []
     for block in node.given_inputs():
@@ -184,4 +238,4 @@ def _concat_border(node: Node, data: str, axes: range) -> Border:
         lengths.append(length)
     place = node.inputs.index(data)
     pair = sum(lengths[:place]), sum(lengths[place + 1 :])
-    return Border(tuple(pair if at == axis else (0, 0) for at in axes), fill=fills.pop())
+    return Border(tuple(pair if at == axis else (0, 0) for at in spatial), fill=fills.pop())

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, TypeProto, helper
 
 from padtool._errors import PadtoolError
+from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.values import Value, text
+from padtool._geometry import Size
 from padtool._sites import Fill, Site
 
 Address = tuple[int | str, ...]
@@ -48,8 +51,15 @@ class Scope:
     def opset(self) -> int:
         return self.opsets.get("", 0)
 
+    @cached_property
+    def sliced(self) -> set[str]:
+        return {node.input_name(0) for node in self.nodes if node.op == "Slice"}
+
     def value(self, name: str) -> Value:
         return self.values.get(name, _UNDEFINED)
+
+    def stored_size(self, name: str) -> Size | None:
+        return declared_size(self.declared[name]) if name in self.declared else None
 
     def defines(self, name: str) -> bool:
         return name in self.values

@@ -12,7 +12,7 @@ from padtool._errors import PadtoolError
 from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.shapes import schema_of
-from padtool._formats.onnx.tensors import PLAIN_TYPES, declared_size
+from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.values import Dim, Unknown, Value, cause_of, known, text, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
@@ -176,8 +176,7 @@ def _read(
     on_size = runtimes.disagreement_on_size(window, size, written) if site.implicit else None
     implicit = site.implicit or hides_pads
     on_values = runtimes.disagreement_on_values(site.kind, window, size) if implicit else None
-    declared = node.scope.declared.get(node.inputs[0])
-    stored = declared_size(declared) if declared else None
+    stored, stored_output = map(node.scope.stored_size, (node.inputs[0], node.outputs[0]))
     notes = runtimes.refused_pads(site.kind, window), stale_shape(stored, known(shape), axes)
     zero = node.scope.fill(zero_point_name(node)) if zero_point_name(node) else 0
     site = replace(
@@ -186,6 +185,8 @@ def _read(
         window=window,
         pads=pads,
         output_size=output_size,
+        stored_output_size=stored_output
+        and stored_output[axes.start : axes.start + len(stored_output) - 2],
         fill=_fill(node, site.kind, zero),
         zero=zero,
         size_cause=size_cause,

@@ -58,7 +58,11 @@ class TfliteExecutor(Executor):
         }
 
     def probes(self) -> Mapping[Hashable, tuple[str, str]]:
-        nodes = (node for node in self._main.nodes if node.site and node.site.output_size)
+        nodes = (
+            node
+            for node in self._main.nodes
+            if node.site and node.site.output_size and not _is_hybrid(node)
+        )
         return {node.key: (str(route.ends(node)[0]), str(node.outputs[0])) for node in nodes}
 
     def for_runtime(self) -> bytes:
@@ -150,3 +154,10 @@ class TfliteExecutor(Executor):
             trace.iterate()
             operands = self._graph(called[1], operands, trace)
         return []
+
+
+def _is_hybrid(node: Node) -> bool:
+    """With integer weights LiteRT quantises a float input, and the executor does not."""
+    if node.op not in windows.OPERATORS or not node.has_input(1):
+        return False
+    return bool(node.input_tensor(1).scales) and not node.output_tensor().scales

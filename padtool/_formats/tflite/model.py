@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
+from padtool._formats.structure import depths
 from padtool._formats.tflite import route, write
 from padtool._formats.tflite.draft import Draft
 from padtool._formats.tflite.file import OMITTED, File, Tensor
@@ -34,6 +35,10 @@ class TfliteModel(Model):
 
     def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
         return route.find_route(self._nodes[site], source, sink)
+
+    def depths(self) -> Mapping[Hashable, int]:
+        wiring = ([(n.inputs, n.outputs, n.site) for n in graph.nodes] for graph in self._graphs)
+        return {key: depth for nodes in wiring for key, depth in depths(nodes).items()}
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         return route.ends(self._nodes[site])

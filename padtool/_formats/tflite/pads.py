@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import Tensor
 from padtool._formats.tflite.graph import Node
@@ -29,6 +31,7 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
             site = replace(site, mode=_MIRROR_MODES[mode])
         else:
             site = replace(site, mode="constant", fill=_fill(node))
+        site = replace(site, stored_output_size=node.output_tensor().declared)
         pads = _amounts(node)
     except PadtoolError as error:
         return replace(site, obstacle=illegal(error)), []
@@ -38,6 +41,11 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
 def real_zero(tensor: Tensor) -> int:
     dtype = DTYPES.get(tensor.type)
     return tensor.zero_points[0] if tensor.zero_points and dtype and dtype.kind != "f" else 0
+
+
+def lowest(tensor: Tensor) -> float:
+    dtype = DTYPES.get(tensor.type)
+    return int(np.iinfo(dtype).min) if dtype and dtype.kind in "iu" else -np.inf
 
 
 def _fill(node: Node) -> Fill:

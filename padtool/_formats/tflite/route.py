@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from padtool._errors import PadtoolError
+from padtool._formats.structure import LONGEST_ROUTE
+from padtool._formats.tflite import levels
 from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT
 from padtool._formats.tflite.windows import OPERATORS
 from padtool._formats.values import RULE_FAILURES, known
 from padtool._geometry import Pair, Pairs
 from padtool._sites import Border, Route, spatial_border
-
-_LONGEST_CHAIN = 8
 
 
 def ends(node: Node) -> tuple[int, int]:
@@ -24,20 +25,25 @@ def find_route(node: Node, source: Hashable, sink: Hashable) -> Route:
     site, graph = node.site, node.graph
     assert site and site.window and site.input_size
     axes = range(1, len(site.window.axes) + 1)
-    first, last = ends(node)
+    data, last = ends(node)
+    first, size = data, site.input_size
     links: list[Node] = []
     borders: list[Border] = []
-    while site.kind != "conv_transpose" and first != source and len(links) < _LONGEST_CHAIN:
-        pad = graph.producers.get(first)
-        if not pad or not (border := _border(pad, axes)):
+    is_partial = False
+    for pad, order in _pads_before(node, source) if site.kind != "conv_transpose" else ():
+        if not (border := _border(pad, axes, order)):
+            is_partial = True
             break
         if source is not None:
-            _check_stored_shape(graph, first)
+            _check_stored_shape(graph, pad.outputs[0])
+        fill = levels.fill_at(site, graph.stored.tensors[data], pad.output_tensor(), border.fill)
         links.append(pad)
-        borders.insert(0, border)
-        first = pad.inputs[0]
+        borders.insert(0, replace(border, fill=fill))
+        first, shape = pad.inputs[0], known(pad.input(0).with_rank(len(order)))
+        size = tuple(shape[order[at]] for at in axes)
+    absorbed = frozenset(link.key for link in links)
     crops: list[Pairs] = []
-    while site.kind == "conv_transpose" and last != sink and len(crops) < _LONGEST_CHAIN:
+    while site.kind == "conv_transpose" and last != sink and len(crops) < LONGEST_ROUTE:
         readers = graph.readers[last]
         is_private = len(readers) == 1 and last not in graph.stored.outputs
         if not is_private or not (crop := _crop(readers[0], last, axes)):
@@ -47,7 +53,6 @@ def find_route(node: Node, source: Hashable, sink: Hashable) -> Route:
             _check_stored_shape(graph, readers[0].outputs[0])
         crops.append(crop)
         last = readers[0].outputs[0]
-    size = known(graph.value(first).with_rank(len(axes) + 2)[1:-1]) if links else site.input_size
     return Route(
         site,
         first,
@@ -57,8 +62,30 @@ def find_route(node: Node, source: Hashable, sink: Hashable) -> Route:
         borders=lambda _: tuple(borders),
         pattern=tuple(borders),
         crop=tuple(_summed(pairs) for pairs in zip(*crops, strict=True)),
-        absorbed=frozenset(link.key for link in links),
+        absorbed=absorbed,
+        is_partial=is_partial or any(reader.op.endswith("SLICE") for reader in graph.readers[last]),
+        never_negative=site.kind == "max_pool" and levels.never_negative(graph, data, absorbed),
     )
+
+
+def _pads_before(window: Node, source: Hashable) -> Iterator[tuple[Node, list[int]]]:
+    """Each Pad on the way back, with the order in which its axes reach the window."""
+    assert window.site and window.site.window
+    tensor, order = window.inputs[0], list(range(len(window.site.window.axes) + 2))
+    for _ in range(LONGEST_ROUTE):
+        node = window.graph.producers.get(tensor)
+        if tensor == source or not node or not node.has_input(0):
+            return
+        if node.site and node.site.kind == "pad":
+            yield node, order
+        elif node.op == "TRANSPOSE" and node.input(1).constant is not None:
+            turn = [axis % len(order) for axis in node.input(1).integers()]
+            if sorted(turn) != sorted(order):
+                return
+            order = [turn[axis] for axis in order]
+        elif node.op not in ("QUANTIZE", "DEQUANTIZE"):
+            return
+        tensor = node.inputs[0]
 
 
 def _summed(pairs: tuple[Pair, ...]) -> Pair:
@@ -76,10 +103,10 @@ def _passes_values_on(node: Node) -> bool:
     )
 
 
-def _border(node: Node, axes: range) -> Border | None:
+def _border(node: Node, axes: range, order: list[int]) -> Border | None:
     try:
-        if node.site and node.site.kind == "pad" and _passes_values_on(node):
-            return spatial_border(node.site, axes)
+        if node.site and _passes_values_on(node):
+            return spatial_border(node.site, axes, order)
     except PadtoolError:
         pass
     return None

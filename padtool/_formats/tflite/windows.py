@@ -5,14 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from tflite import TensorType
 
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.graph import Node
-from padtool._formats.tflite.pads import real_zero
+from padtool._formats.tflite.pads import lowest, real_zero
 from padtool._formats.tflite.schema import (
-    DTYPES,
     OPTION_LAYOUTS,
     ModelSlot,
     OperatorSlot,
@@ -96,13 +94,14 @@ def _read(
     node: Node, operator: WindowOperator, site: Site, window: Window
 ) -> tuple[Site, list[Value]]:
     tensor, rank = node.input_tensor(operator.data), len(operator.axes) + 2
-    node.output_tensor()
+    stored_output = node.output_tensor().declared
     shape = node.input(operator.data).with_rank(rank)
     if len(shape) != rank:
         raise PadtoolError(f"an input of {size_text(known(shape))} does not suit {node.op}")
     notes = stale_shape(tensor.size, known(shape), range(1, rank - 1)), _space_to_batch(node)
     site = replace(
         site,
+        stored_output_size=stored_output and stored_output[1:-1],
         fill=_fill(node, operator),
         zero=real_zero(tensor),
         notes=tuple(filter(None, notes)),
@@ -150,8 +149,7 @@ def _transposed(node: Node, site: Site, forward: Window) -> tuple[Site, list[Val
 def _fill(node: Node, operator: WindowOperator) -> Fill:
     tensor = node.input_tensor(operator.data)
     if operator.kind == "max_pool":
-        dtype = DTYPES.get(tensor.type)
-        return int(np.iinfo(dtype).min) if dtype and dtype.kind in "iu" else -np.inf
+        return lowest(tensor)
     return real_zero(tensor) if operator.kind == "conv" else None
 
 

@@ -1,0 +1,114 @@
+"""What is known of the numbers that pass a Pad: fills across Q/DQ, and signs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Set
+from functools import partial
+
+import numpy as np
+from onnx import AttributeProto, TensorProto
+
+from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.tensors import PLAIN_TYPES
+from padtool._formats.structure import follows
+from padtool._formats.values import RULE_FAILURES
+from padtool._sites import Fill
+
+QUANTISE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
+DEQUANTISE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
+_NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Softplus")
+_KEEP_CELLS = (
+    *("DepthToSpace", "Dropout", "Flatten", "Identity", "MaxPool", "Reshape", "Slice"),
+    *("SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+)
+_KEEP_SIGN = ("AveragePool", "HardSwish", "LeakyRelu", "PRelu")
+_KEEP_SIGN_OF_ALL = ("Add", "Concat", "Max", "Min", "Mul", "Sum")
+
+
+def _operand(node: Node, at: int) -> Fill:
+    """A scale or zero point: its number if all channels share one, and else its identity."""
+    if not node.input_name(at):
+        return 0
+    constant = node.input(at).constant
+    if constant is None or not constant.size:
+        return node.scope.fill(node.input_name(at))
+    numbers: list[float] = constant.ravel().tolist()
+    return numbers[0] if len(set(numbers)) == 1 else str(numbers)
+
+
+def _limits(node: Node) -> tuple[float, float]:
+    """Of the quantised side."""
+    code = (
+        node.input(2).dtype if node.op in QUANTISE else node.input(0).dtype or node.input(2).dtype
+    )
+    if node.op in QUANTISE and not node.input_name(2):
+        code = node.integer("output_dtype", TensorProto.UINT8)
+    dtype = PLAIN_TYPES.get(code)
+    if dtype is None or dtype.kind not in "iu":
+        return -np.inf, np.inf
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+def fill_after(node: Node, fill: Fill, before_max_pool: bool) -> Fill:
+    """What a QuantizeLinear or DequantizeLinear makes of a border's fill."""
+    scale, zero, (low, high) = _operand(node, 1), _operand(node, 2), _limits(node)
+    if node.op in QUANTISE and fill == 0:
+        return zero
+    if node.op in DEQUANTISE and before_max_pool and fill == low:
+        return -np.inf
+    if node.op in DEQUANTISE and fill == zero:
+        return 0
+    if (
+        isinstance(fill, int | float)
+        and isinstance(scale, float)
+        and isinstance(zero, int)
+        and scale
+    ):
+        if node.op in DEQUANTISE:
+            return (fill - zero) * scale
+        return float(np.clip(np.rint(fill / scale) + zero, low, high))
+    return f"{fill} through {node.op}"
+
+
+def never_negative(scope: Scope, name: str, borders: Set[Hashable]) -> bool:
+    """Whether a float tensor holds nothing below zero, the cells that `borders` add aside."""
+    claim: tuple[str, Fill] = name, 0
+    try:
+        return follows(claim, partial(_grounds, scope, borders))
+    except RULE_FAILURES:
+        return False
+
+
+def _grounds(
+    scope: Scope, borders: Set[Hashable], claim: tuple[str, Fill]
+) -> list[tuple[str, Fill]] | None:
+    """The claim is that a tensor holds nothing below a bound."""
+    (name, bound), node = claim, scope.producers.get(claim[0])
+    if not node or (name != node.outputs[0] and node.op != "Split"):
+        return None
+    data = node.input_name(0)
+    if node.op in _KEEP_CELLS or (node.op == "Pad" and node.key in borders):
+        return [(data, bound)]
+    if node.op in QUANTISE:
+        return [(data, 0)] if bound == _operand(node, 2) else None
+    if bound != 0:
+        return None
+    if node.op in DEQUANTISE:
+        zero = _operand(node, 2)
+        return [] if zero == _limits(node)[0] else [(data, zero)]
+    if node.op in _NEVER_NEGATIVE or _is_clamped(node):
+        return []
+    if node.op in _KEEP_SIGN_OF_ALL:
+        return [(operand, 0) for operand in node.inputs]
+    is_zero_pad = node.op == "Pad" and node.site and node.site.fill in (0, None)
+    return [(data, 0)] if is_zero_pad or node.op in _KEEP_SIGN else None
+
+
+def _is_clamped(node: Node) -> bool:
+    if node.op != "Clip":
+        return node.op == "com.microsoft.FusedConv" and node.string("activation") == "Relu"
+    low, high = (
+        _operand(node, at) if node.input_name(at) else node.get(name, AttributeProto.FLOAT, default)
+        for at, name, default in ((1, "min", -np.inf), (2, "max", np.inf))
+    )
+    return all(isinstance(limit, int | float) and limit >= 0 for limit in (low, high))

@@ -1,0 +1,39 @@
+"""Questions about the wiring of a graph that both formats ask."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from padtool._sites import Site
+
+Claim = TypeVar("Claim", bound=Hashable)
+LONGEST_ROUTE = 16
+_MOST_CLAIMS = 256
+
+
+def follows(claim: Claim, grounds: Callable[[Claim], Sequence[Claim] | None]) -> bool:
+    """Whether a claim holds, where `grounds` gives the claims it rests on, or None for no proof."""
+    pending, seen = [claim], {claim}
+    while pending:
+        found = grounds(pending.pop())
+        if found is None or len(seen) > _MOST_CLAIMS:
+            return False
+        pending += set(found) - seen
+        seen.update(found)
+    return True
+
+
+def depths(
+    nodes: Iterable[tuple[Sequence[Hashable], Sequence[Hashable], Site | None]],
+) -> dict[Hashable, int]:
+    """For each site, the most convolutions on a way to it. Takes inputs, outputs and site."""
+    of_tensor: dict[Hashable, int] = {}
+    of_site = {}
+    for inputs, outputs, site in nodes:
+        depth = max((of_tensor.get(tensor, 0) for tensor in inputs), default=0)
+        if site:
+            of_site[site.key] = depth
+            depth += site.kind.startswith("conv")
+        of_tensor.update(dict.fromkeys(outputs, depth))
+    return of_site

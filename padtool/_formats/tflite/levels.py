@@ -1,0 +1,56 @@
+"""What is known of the numbers that pass a PAD: fills across requantisation, and signs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Set
+from functools import partial
+
+import numpy as np
+
+from padtool._formats.structure import follows
+from padtool._formats.tflite.file import Tensor
+from padtool._formats.tflite.graph import Graph
+from padtool._formats.tflite.pads import lowest, real_zero
+from padtool._formats.tflite.windows import OPERATORS
+from padtool._sites import Fill, Site
+
+_NEVER_NEGATIVE = ("ABS", "EXP", "LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "SOFTMAX")
+_KEEP_SIGN = (
+    *("AVERAGE_POOL_2D", "DEQUANTIZE", "EXPAND_DIMS", "MAX_POOL_2D", "MIRROR_PAD", "PAD"),
+    *("QUANTIZE", "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SQUEEZE"),
+    *("STRIDED_SLICE", "TRANSPOSE"),
+)
+_OPTIONS = {"ADD": "AddOptions", "MUL": "MulOptions", "CONCATENATION": "ConcatenationOptions"}
+_RELU, _RELU6 = 1, 3
+
+
+def fill_at(site: Site, data: Tensor, padded: Tensor, fill: Fill) -> Fill:
+    """The fill of a border in `padded`, once it has become the site's input `data`."""
+    if padded.encoding == data.encoding or not isinstance(fill, int | float):
+        return fill
+    if site.kind == "max_pool" and fill == lowest(padded):
+        return site.fill
+    real = (fill - real_zero(padded)) * (*padded.scales, 1)[0]
+    if not data.scales or not data.scales[0]:
+        return real
+    return max(float(np.rint(real / data.scales[0])) + real_zero(data), lowest(data))
+
+
+def never_negative(graph: Graph, tensor: int, borders: Set[Hashable]) -> bool:
+    """Whether a tensor holds nothing below real zero, the cells that `borders` add aside."""
+    return follows(tensor, partial(_grounds, graph, borders))
+
+
+def _grounds(graph: Graph, borders: Set[Hashable], index: int) -> list[int] | None:
+    tensor, node = graph.stored.tensors[index], graph.producers.get(index)
+    if tensor.scales and real_zero(tensor) == lowest(tensor):
+        return []
+    if not node or not node.has_input(0):
+        return None
+    options = OPERATORS[node.op].options if node.op in OPERATORS else _OPTIONS.get(node.op)
+    is_clamped = options and node.options(options).FusedActivationFunction() in (_RELU, _RELU6)
+    if is_clamped or node.op in _NEVER_NEGATIVE:
+        return []
+    if node.op in _KEEP_SIGN or node.key in borders:
+        return [node.inputs[0]]
+    return list(node.inputs) if node.op in _OPTIONS else None

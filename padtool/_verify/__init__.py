@@ -1,0 +1,1 @@
+"""`verify`: `two` compares models, `one` validates a model, and `runtime` asks a runtime."""

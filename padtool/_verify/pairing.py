@@ -1,0 +1,75 @@
+"""Pairs the sites of two models, whose names, order and layout may all have changed."""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from padtool._runs import SiteRun
+from padtool._sites import Site
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    site: Site
+    depth: int
+    weights: Hashable
+    outline: Hashable
+    """Kind, window and number of weights, without axes of length 1."""
+
+
+def _candidate(site: Site, depth: int, run: SiteRun | None) -> _Candidate:
+    weights = run.weights if run else None
+    digest = None if weights is None else zlib.crc32((weights.astype(np.float32) + 0).tobytes())
+    axes = site.window.axes if site.window else ()
+    window = tuple((axis.kernel, axis.stride) for axis in axes if axis.kernel > 1)
+    return _Candidate(
+        site, depth, digest, (site.kind, window, 0 if weights is None else weights.size)
+    )
+
+
+# From the surest sign of identity to the weakest. None matches nothing.
+_KEYS: list[Callable[[_Candidate], Hashable]] = [
+    lambda c: (c.weights, c.outline, c.depth, c.site.pads, c.site.output_size),
+    lambda c: c.weights and (c.weights, c.depth),
+    lambda c: c.weights,
+    lambda c: (c.outline, c.depth, c.site.pads),
+    lambda c: (c.outline, c.depth),
+    lambda c: (c.outline, c.site.output_size),
+    lambda c: (c.site.kind, c.depth),
+    lambda c: c.outline,
+]
+
+
+def pair(
+    sites: tuple[Sequence[Site], Sequence[Site]],
+    depths: Sequence[Mapping[Hashable, int]],
+    runs: Sequence[Mapping[Hashable, SiteRun]],
+    by_name: bool,
+) -> dict[Site, Site]:
+    """Each site of A that has a twin in B, in A's order."""
+    names = [{site.name: site for site in side} for side in sites]
+    fewer, more = sorted((named.keys() for named in names), key=len)
+    if by_name and list(map(len, names)) == list(map(len, sites)) and fewer <= more:
+        return {site: names[1][site.name] for site in sites[0] if site.name in names[1]}
+    a, b = (
+        [_candidate(site, depth[site.key], run.get(site.key)) for site in side]
+        for side, depth, run in zip(sites, depths, runs, strict=True)
+    )
+    twins: dict[Site, Site] = {}
+    for key in _KEYS:
+        waiting: defaultdict[Hashable, deque[Site]] = defaultdict(deque)
+        for other in b:
+            waiting[key(other)].append(other.site)
+        for one in a:
+            if key(one) is not None and waiting[key(one)]:
+                twins[one.site] = waiting[key(one)].popleft()
+        taken = set(twins.values())
+        a, b = [c for c in a if c.site not in twins], [c for c in b if c.site not in taken]
+    if len(a) == len(b):
+        twins.update((one.site, other.site) for one, other in zip(a, b, strict=True))
+    return {site: twins[site] for site in sites[0] if site in twins}

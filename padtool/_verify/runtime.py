@@ -1,0 +1,141 @@
+"""Runs a model in onnxruntime or LiteRT, in a process of its own, against the executor."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from padtool import _feeds
+from padtool._errors import PadtoolError
+from padtool._geometry import size_text
+from padtool._results import OutputError
+from padtool._sites import Site
+from padtool._text import counted
+from padtool._verify.findings import Findings, Subject, max_error, tolerance
+from padtool.ops._arguments import Array
+
+_RUNTIMES = {"onnx": ("onnxruntime", "onnxruntime"), "tflite": ("LiteRT", "ai_edge_litert")}
+_WORKER = Path(__file__).with_name("runtime_worker.py")
+_SECONDS = 600
+_KERNEL_SLACK = 10
+"""Optimised kernels, such as Winograd's, stray further than another order of summation."""
+
+
+class _Refused(Exception):
+    """The runtime gave no result."""
+
+
+def require(subject: Subject) -> None:
+    name, module = _RUNTIMES[subject.model.format]
+    if importlib.util.find_spec(module) is None:
+        raise PadtoolError(
+            f"--runtime needs {name}, from the extra padtool[runtimes]: run "
+            f"`pip install '.[runtimes]'` in padtool's folder, or `pip install {module}`"
+        )
+
+
+def check(subject: Subject, inputs: _feeds.Inputs | None, found: Findings) -> list[OutputError]:
+    """Reports the first site where the runtime departs, and returns each output's error."""
+    runtime = _RUNTIMES[subject.model.format][0]
+    try:
+        feeds, trace = subject.first_run(inputs)
+        with subject.progress(f"Running {subject.label} in {runtime}", 1):
+            tensors, outputs = _ask(subject, feeds)
+    except _feeds.NoFeeds as error:
+        found.skip("", f"{subject.label} was not run in {runtime}: {error}")
+        return []
+    except _Refused as error:
+        named = next((site for site in subject.model.sites if _is_named(site, str(error))), None)
+        # A custom operator, or a size or an amount that was made up, may be the cause.
+        is_unsure = trace.stop or (subject.is_guessed(inputs) and not (named and named.window))
+        report = found.skip if is_unsure else found.differ
+        report(named.name if named else "", f"{runtime} does not run {subject.label}: {error}")
+        return []
+    errors = [
+        OutputError(port.name, max_error(own, theirs) if own.shape == theirs.shape else None)
+        for port, theirs in zip(subject.executor.outputs, outputs, strict=False)
+        if isinstance(own := trace.outputs.get(port.name), np.ndarray) and theirs is not None
+    ]
+    probes, own_results = subject.executor.probes(), subject.run(feeds, forced=tensors).own
+    count = 0
+    for site in subject.model.sites:
+        name = probes[site.key][1] if site.key in probes else ""
+        if name not in own_results:
+            found.skip(site.name, f"{runtime}'s result for it is not compared")
+            continue
+        count += 1
+        if departure := _departure(own_results[name], tensors[name]):
+            found.differ(
+                site.name,
+                f"{runtime} departs from the operator text in {subject.label}: {departure}",
+            )
+            break
+    found.checked.append(f"{counted(count, 'site')} of {subject.label} against {runtime}")
+    return errors
+
+
+def _is_named(site: Site, message: str) -> bool:
+    return bool(re.search(rf"""(Name:'|[Nn]ode[ ,]*\(?"?){re.escape(site.name)}['")]""", message))
+
+
+def _departure(own: Array, theirs: Array) -> str:
+    if own.shape != theirs.shape:
+        return f"it gives {size_text(theirs.shape)} for {size_text(own.shape)}"
+    # A window of nothing but padding has no defined maximum.
+    theirs = np.where(np.isneginf(own), own, theirs) if own.dtype.kind == "f" else theirs
+    gap = max_error(own, theirs)
+    allowed = 1 if own.dtype.kind in "iu" else _KERNEL_SLACK * tolerance(own, theirs)
+    return f"it is off by up to {gap:.3g}" if gap > allowed else ""
+
+
+def _ask(subject: Subject, feeds: _feeds.Feeds) -> tuple[dict[str, Array], list[Array | None]]:
+    """The tensors around each site, and the outputs."""
+    executor, path = subject.executor, subject.source.path
+    request = {
+        "format": subject.model.format,
+        "inputs": [[port.name, port.name in feeds] for port in executor.inputs],
+        "probes": sorted({name for pair in executor.probes().values() for name in pair}),
+        "outputs": len(executor.outputs),
+        "data_folder": path and str(path.absolute().parent),
+    }
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model").write_bytes(executor.for_runtime())
+        (folder / "request.json").write_text(json.dumps(request))
+        np.savez(
+            folder / "inputs.npz", *(feeds[p.name] for p in executor.inputs if p.name in feeds)
+        )
+        _run_worker(folder)
+        with np.load(folder / "results.npz") as results:
+            probes = {
+                n.removeprefix("probe "): results[n] for n in results if n.startswith("probe ")
+            }
+            return probes, [results.get(f"output {at}") for at in range(len(executor.outputs))]
+
+
+def _run_worker(folder: Path) -> None:
+    try:
+        process = subprocess.run(
+            [sys.executable, "-P", _WORKER, folder],
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise _Refused(f"it gave no answer in {_SECONDS} s") from None
+    if process.returncode < 0:
+        raise _Refused(f"it crashed with signal {-process.returncode}")
+    if process.returncode:
+        last_line = "".join(process.stderr.strip().splitlines()[-1:])
+        raise _Refused(last_line[:500] or f"it ended with code {process.returncode}")

@@ -1,0 +1,176 @@
+"""verify on weights, outputs and other formats, and what it says that it could not compare."""
+
+import numpy as np
+import pytest
+from judges import noise, run_onnx
+from onnx_models import conv, model, node, strided_conv, weights
+from tflite_builder import Model
+from tflite_models import add_window, window_model
+
+import padtool
+
+SHAPE = [1, 2, 8, 8]
+W = weights(3, 3, channels=2)
+
+
+def chain(*between, w=W, **stored):
+    """Two convolutions, first and last, with these (op, inputs, attributes) between them."""
+    nodes = [node("Conv", ["x", "v"], ["t0"], "first", pads=[1] * 4)]
+    for at, (op, inputs, attributes) in enumerate(between):
+        nodes.append(node(op, [f"t{at}", *inputs], [f"t{at + 1}"], **attributes))
+    nodes.append(strided_conv(f"t{len(between)}", name="last"))
+    return model(nodes, SHAPE, {"v": w, "w": W} | stored)
+
+
+def first_difference(a, b, **keywords):
+    difference = padtool.verify(a, b, **keywords).differences[0]
+    return f"{difference.name}: {difference.message}"
+
+
+@pytest.mark.parametrize("other", [W * 1.01, W + (np.arange(36) == 7).reshape(W.shape) * 1e-3])
+def test_other_weights_name_their_site(other):
+    assert first_difference(chain(), chain(w=np.float32(other))).startswith("first: its weight")
+
+
+def test_a_folded_scale_is_equal_only_if_the_outputs_agree():
+    scale = np.float32([2, 0.3]).reshape(2, 1, 1)
+    a = chain(("Mul", ["scale"], {}), scale=scale)
+    verdict = padtool.verify(a, chain(w=W * scale[..., np.newaxis]))
+    assert verdict.equal
+    assert "folded into 1" in verdict.checked[1]
+    assert first_difference(a, chain(w=W * scale[::-1, np.newaxis])).startswith("first: ")
+
+
+def test_another_operator_shows_at_the_next_site():
+    a, b = chain(("Relu", [], {})), chain(("Tanh", [], {}))
+    assert first_difference(a, b).startswith("last: its output differs")
+    feeds = {"x": noise(SHAPE)}
+    gap = np.abs(run_onnx(a, feeds)[0] - run_onnx(b, feeds)[0]).max()
+    (output,) = padtool.verify(a, b, inputs=feeds).outputs
+    assert (output.name, output.max_abs_error) == ("y", pytest.approx(gap))
+
+
+def test_weights_are_compared_behind_an_operator_that_cannot_run():
+    odd = ("Odd", ["table"], {"domain": "acme"})
+    a = chain(odd, table=np.float32([1, 2]))
+    verdict = padtool.verify(a, padtool.rewrite(a).model)
+    assert (verdict.equal, verdict.outputs) == (True, [])
+    assert "lacks the operator acme.Odd" in verdict.unchecked[0].message
+    assert first_difference(a, chain(odd, table=np.float32([1, 3]))).startswith("table: ")
+    b = chain(odd, table=np.float32([1, 2]))
+    b.graph.initializer[1].raw_data = (W * 2).tobytes()
+    assert first_difference(a, b).startswith("last: its weight")
+
+
+def test_nothing_compared_is_not_equal():
+    a, b = (model([node(op, ["x"], ["y"], domain="acme")], SHAPE) for op in ("Odd", "Even"))
+    assert not padtool.verify(a, b).equal
+    assert padtool.verify(a, a).equal
+
+
+def pooled(activation, separate):
+    pool = {"kernel_shape": [3, 3], "pads": [int(not separate)] * 4}
+    nodes = [
+        node(activation, ["x"], ["r"]),
+        node("MaxPool", ["p" if separate else "r"], ["y"], **pool),
+    ]
+    if separate:
+        nodes.insert(1, node("Pad", ["r", "amounts"], ["p"]))
+    return model(nodes, SHAPE, {"amounts": np.array([0, 0, 1, 1] * 2)})
+
+
+@pytest.mark.parametrize(("activation", "equal"), [("Relu", True), ("Tanh", False)])
+def test_zeros_before_a_max_pool_count_unless_the_input_cannot_be_negative(activation, equal):
+    positive = {"x": np.abs(noise(SHAPE)) + 1}
+    verdict = padtool.verify(pooled(activation, True), pooled(activation, False), inputs=positive)
+    assert (verdict.equal, verdict.outputs[0].max_abs_error) == (equal, 0)
+
+
+def through_transpose(amounts):
+    nodes = [
+        node("Pad", ["x", "amounts"], ["p"]),
+        node("Transpose", ["p"], ["t"], perm=[0, 3, 1, 2]),
+        node("QuantizeLinear", ["t", "scale", "zero"], ["q"]),
+        node("DequantizeLinear", ["q", "scale", "zero"], ["d"]),
+        node("Conv", ["d", "w"], ["y"], "conv", pads=[0, 1, 1, 1] if not any(amounts) else [0] * 4),
+    ]
+    stored = {"w": W, "amounts": np.array(amounts), "scale": np.float32(0.1), "zero": np.int8(-7)}
+    return model(nodes, [1, "h", "w", 2], stored)
+
+
+def test_a_pad_is_followed_through_transpose_and_quantisation():
+    folded = through_transpose([0] * 8)
+    verdict = padtool.verify(through_transpose([0, 0, 1, 0, 0, 1, 1, 0]), folded)
+    assert (verdict.equal, verdict.unchecked) == (True, [])
+    turned = first_difference(through_transpose([0, 1, 0, 0, 0, 1, 1, 0]), folded)
+    assert turned.startswith("conv: pads top 1, bottom 1 in A; top 0, bottom 1 in B")
+
+
+def converted(shape, kernel=(3, 3), **attributes):
+    """The ONNX twin of `window_model`'s convolution."""
+    w = np.moveaxis(noise([2, *kernel, 2], seed=1), 3, 1).squeeze()
+    nodes = [node("Conv", ["x", "w", "b"], ["y"], strides=[2] * (w.ndim - 2), **attributes)]
+    return model(nodes, shape, {"w": w, "b": np.float32([3, -5])})
+
+
+@pytest.mark.parametrize("size", [[8, 6], [2, 2], [None, None]])
+def test_another_format_and_layout(size):
+    a = padtool.rewrite(window_model("CONV_2D", size).pack()).model
+    verdict = padtool.verify(a, converted([1, 2, *size], auto_pad="SAME_UPPER"))
+    assert (verdict.equal, verdict.unchecked, len(verdict.outputs)) == (True, [], 1)
+    assert "0 in B" in first_difference(a, converted([1, 2, *size], auto_pad="SAME_LOWER"))
+
+
+def test_one_axis_against_two():
+    a = window_model("CONV_2D", [1, 8], kernel=(1, 3)).pack()
+    assert padtool.verify(a, converted([1, 2, 8], (1, 3), pads=[0, 1])).equal
+    assert "begin 0, end 1 in A" in first_difference(a, converted([1, 2, 8], (1, 3), pads=[1, 0]))
+
+
+@pytest.mark.parametrize(("pads", "names"), [([0, 0, 1, 1], []), ([1, 1, 0, 0], ["narrow"])])
+def test_branches_are_paired_by_structure_whatever_their_order(pads, names):
+    a = Model()
+    graph = a.subgraph()
+    x = graph.input("x", [1, 8, 8, 2])
+    for name, kernel in (("narrow", 3), ("wide", 4)):
+        graph.output(
+            add_window(graph, "MAX_POOL_2D", x, [1, 4, 4, 2], [kernel] * 2, [2, 2], name=name)
+        )
+    nodes = [
+        node("MaxPool", ["x"], ["z"], kernel_shape=[4, 4], strides=[2, 2], pads=[1] * 4),
+        node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], pads=pads),
+    ]
+    b = model(nodes, SHAPE)
+    b.graph.output.add(name="z")
+    assert sorted({d.name for d in padtool.verify(a.pack(), b).differences}) == names
+
+
+def test_a_crop_that_cannot_be_followed_is_no_difference_if_the_outputs_agree():
+    def upsampling(start=None):
+        if start is None:
+            nodes = [node("ConvTranspose", ["x", "w"], ["y"], "up", strides=[2], pads=[0, 1])]
+        else:
+            nodes = [node("ConvTranspose", ["x", "w"], ["z"], "up", strides=[2])]
+            nodes.append(node("Slice", ["z", "start", "end", "axis"], ["y"]))
+        limits = {"start": [start or 0], "end": [(start or 0) + 8], "axis": [2]}
+        return model(nodes, [1, 1, 4], {"w": weights(3)} | limits)
+
+    verdict = padtool.verify(upsampling(), upsampling(0))
+    assert (verdict.equal, verdict.unchecked[0].name) == (True, "up")
+    assert first_difference(upsampling(), upsampling(1)).startswith("up: ")
+
+
+def test_input_from_a_file(cli):
+    np.savez("x.npz", image=noise([1, 3, 9, 10]))
+    assert "the given input (1x3x9x10)" in cli("verify stem_dynamic.onnx --input x.npz").stdout
+    line = "verify stem_same.onnx stem_pad_conv.onnx --input"
+    assert "1x3x224x224, not 1x3x9x10" in cli(f"{line} x.npz", 2).stderr
+    assert "not an .npz file" in cli(f"{line} stem_same.onnx", 2).stderr
+    assert "No such file" in cli(f"{line} missing.npz", 2).stderr
+
+
+def test_a_huge_input_is_not_made_up():
+    huge = conv([1, 1, 1 << 20, 1 << 20])
+    verdict = padtool.verify(huge, padtool.rewrite(huge).model)
+    assert verdict.equal
+    assert "give --input" in verdict.unchecked[0].message
