@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
-from padtool._files import Source, check_data_files, open_source, staging
-from padtool._formats import read_model
+from padtool._files import Source, open_source, staging
+from padtool._opening import is_proto, naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
 from padtool._plan import NOT_SELECTED, Plan, plan_explicit
 from padtool._results import Kept, Report, Rewritten, SitesStay, Verdict, change_of, site_info
 from padtool._sites import Model, Piece, Shapes
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
-
     from padtool._feeds import Inputs
-    from padtool._verify.findings import Progress, Subject
+    from padtool._opening import ModelLike
     from padtool.ops._arguments import Array
-
-    ModelLike = str | os.PathLike[str] | bytes | ModelProto
 
 FORMS = ("explicit",)
 
@@ -35,12 +30,12 @@ def inspect(model: ModelLike, shapes: ShapesLike = None) -> Report:
     `model` is a path, bytes or an `onnx.ModelProto`. `shapes` maps input names to shapes, for a
     model with dynamic sizes.
     """
-    with _naming(_path_of(model)), _opened(model) as source:
-        parsed = _read(source, as_shapes(shapes))
+    with naming(path_of(model)), opened(model) as source:
+        parsed = read(source, as_shapes(shapes))
         plan = plan_explicit(parsed.sites, parsed.abilities, only=(), static=False)
         sites = [site_info(site) for site in parsed.sites]
     staying = [reason for _, reason in plan.kept]
-    return Report(_path_of(model), parsed.format, sites, len(plan.edits), staying)
+    return Report(path_of(model), parsed.format, sites, len(plan.edits), staying)
 
 
 def rewrite(
@@ -61,15 +56,15 @@ def rewrite(
     `static` keeps a site rather than compute its pads at run time, and `strict` raises if a
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
-    path = _path_of(model)
-    with _naming(path), ExitStack() as stack:
+    path = path_of(model)
+    with naming(path), ExitStack() as stack:
         if to not in FORMS:
             raise PadtoolError(f"unknown form {to!r}: padtool rewrites to {', '.join(FORMS)}")
         target = _target(path, output, in_place)
         pins = as_shapes(shapes)
         # Entered first and so left last: the input is closed before the output replaces it.
         stage = stack.enter_context(staging(Path(target))) if target and not dry_run else None
-        source = stack.enter_context(_opened(model))
+        source = stack.enter_context(opened(model))
         patterns = [only] if isinstance(only, str) else list(only or ())
         before, plan = _plan(source, pins, patterns, static)
         refused = [(s, why) for s, why in plan.kept if strict and why is not NOT_SELECTED]
@@ -96,7 +91,7 @@ def rewrite(
         [change_of(edit) for edit in plan.edits],
         [Kept(site.name, why.code, why.message) for site, why in plan.kept],
         content,
-        _is_proto(model),
+        is_proto(model),
         source.path and source.path.absolute(),
         tuple(before.data_files),
     )
@@ -120,58 +115,11 @@ def verify(
     Both run on the reference executor, on `inputs` or else on seeded noise. With `runtime`, each
     site is also checked against onnxruntime or LiteRT.
     """
-    return verify_showing(
+    from padtool._verify import start
+
+    return start.verify(
         lambda title, steps: nullcontext(lambda: None), a, b, shapes, inputs, runtime
     )
-
-
-def verify_showing(
-    progress: Progress,
-    a: ModelLike,
-    b: ModelLike | None,
-    shapes: ShapesLike,
-    inputs: Inputs | None,
-    with_runtime: bool,
-) -> Verdict:
-    from padtool._verify import geometry, one, runtime, two
-    from padtool._verify.findings import Subject
-
-    given = {"the model": a} if b is None else {"A": a, "B": b}
-    pins = as_shapes(shapes)
-    with ExitStack() as stack:
-        subjects, misfits = [], []
-        for label, model in given.items():
-            name = _path_of(model) or (None if b is None else f"model {label}")
-            with _naming(name):
-                source = stack.enter_context(_opened(model))
-                subjects.append(Subject(label, source, _read(source, {}), {}, progress))
-            try:
-                with _naming(name):
-                    subjects[-1] = _pinned(subjects[-1], pins)
-            except PadtoolError as error:
-                # The other model may have other names, or another layout.
-                misfits.append(error)
-        if len(misfits) == len(subjects):
-            raise misfits[0]
-        if not pins and b is not None:
-            pins = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
-            subjects = [_pinned(subject, pins) for subject in subjects]
-        for subject in subjects if with_runtime else ():
-            runtime.require(subject)
-        if b is None:
-            found = one.validate(subjects[0], inputs)
-        else:
-            found = two.Comparison(subjects[0], subjects[1], inputs).findings()
-        for subject in subjects if with_runtime else ():
-            errors = runtime.check(subject, inputs if subject is subjects[0] else None, found)
-            found.outputs = errors if b is None else found.outputs
-        return found.verdict(pins)
-
-
-def _pinned(subject: Subject, shapes: Shapes) -> Subject:
-    if not shapes:
-        return subject
-    return replace(subject, model=_read(subject.source, shapes), shapes=shapes)
 
 
 def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
@@ -182,8 +130,8 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
     from padtool import _feeds
     from padtool._runs import Trace
 
-    with _naming(_path_of(model)), _opened(model) as source:
-        executor, trace = _read(source, {}).executor(), Trace()
+    with naming(path_of(model)), opened(model) as source:
+        executor, trace = read(source, {}).executor(), Trace()
         executor.run(_feeds.given(inputs, executor.inputs), trace)
         missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
         if missing and trace.stop:
@@ -213,59 +161,9 @@ def _plan(source: Source, shapes: Shapes, only: Sequence[str], static: bool) -> 
     """A site that stays may give another size in some runtime, so no later edit relies on it."""
     unsettled: frozenset[Hashable] = frozenset()
     while True:
-        model = _read(source, shapes, unsettled)
+        model = read(source, shapes, unsettled)
         plan = plan_explicit(model.sites, model.abilities, only, static)
         found = {site.key for site, _ in plan.kept if site.size_in_dispute}
         if found <= unsettled:
             return model, plan
         unsettled |= found
-
-
-def _read(source: Source, shapes: Shapes, unsettled: frozenset[Hashable] = frozenset()) -> Model:
-    model = read_model(source.data, source.path, shapes, unsettled)
-    if source.path:
-        check_data_files(source.path, model.data_files)
-    return model
-
-
-def _path_of(model: ModelLike) -> str | None:
-    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else None
-
-
-def _is_proto(model: object) -> bool:
-    return getattr(getattr(model, "DESCRIPTOR", None), "full_name", "") == "onnx.ModelProto"
-
-
-@contextmanager
-def _opened(model: ModelLike) -> Iterator[Source]:
-    if isinstance(model, str | os.PathLike):
-        with open_source(Path(model)) as source:
-            yield source
-    elif isinstance(model, bytes | bytearray | memoryview):
-        yield Source(bytes(model))
-    elif _is_proto(model):
-        from google.protobuf.message import EncodeError
-
-        try:
-            data = model.SerializeToString()
-        except (EncodeError, ValueError):
-            raise PadtoolError(
-                "the ModelProto is over protobuf's 2 GB limit; save it with external data "
-                "and pass the path"
-            ) from None
-        yield Source(data)
-    else:
-        raise PadtoolError(
-            f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
-        )
-
-
-@contextmanager
-def _naming(label: str | None) -> Iterator[None]:
-    """Puts the file's name in front of any error."""
-    try:
-        yield
-    except PadtoolError as error:
-        if label is None:
-            raise
-        raise PadtoolError(f"{label}: {error}") from None

@@ -171,7 +171,9 @@ def verify(
     Compares geometry, weights and outputs; the formats may differ. With A alone, validates it for
     export. Exits 1 on a finding.
     """
-    verdict = _api.verify_showing(progress_bar, a, b, shape_options(shapes), inputs, runtime)
+    from padtool._verify import start
+
+    verdict = start.verify(progress_bar, a, b, shape_options(shapes), inputs, runtime)
     lines = _display.verification(Page.of_stdout(), verdict, is_alone=b is None)
     _show(as_json, verdict.to_dict(), lines)
     if not verdict.equal:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
@@ -10,15 +11,30 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Size
+from padtool._geometry import Size, padded_size
+from padtool._sites import Site
 from padtool.ops._arguments import Array
 
 MOST_ITERATIONS = 100_000
 """Of all loops in one run together."""
+MOST_CELLS = 1 << 28
+"""Of one tensor."""
 
 
 class Unsupported(Exception):
     """The executor lacks something. The model may well be valid."""
+
+
+def check_cells(lengths: Iterable[int | None]) -> None:
+    """A small file can ask for a tensor of any size, so look before allocating."""
+    if math.prod(length or 1 for length in lengths) > MOST_CELLS:
+        raise Unsupported(f"room for a tensor of more than {MOST_CELLS:,} cells")
+
+
+def check_site(site: Site, images: int, channels: int) -> None:
+    """For a window that was read at the size of a run: its output, and its padded input."""
+    for size in (site.output_size or (), padded_size(site.input_size or (), site.pads or ())):
+        check_cells((images, channels, *size))
 
 
 @dataclass(frozen=True)

@@ -136,6 +136,8 @@ def test_scan():
         (conv([1, 1, 8, 8], auto_pad="SAME"), {"x": noise([1, 1, 8, 8])}, "at conv.*'SAME'"),
         (conv([1, 1, 8, 8]), {"x": noise([1, 8, 8, 1])}, "1x1x8x8, not 1x8x8x1"),
         (conv([1, 1, 8, 8]), {"image": 1}, "'image' is not an input"),
+        (conv([1, 1, 1, 1], pads=[1 << 20] * 4), {"x": [[[[1]]]]}, "more than 268,435,456 cells"),
+        (model([node("Tile", ["x", "n"], ["y"])], [1], {"n": [1 << 40]}), {"x": [1]}, "cells"),
         (conv([1, 1, 8, 8]), {}, "'x' is not given"),
         (model([node("Abs", ["x"], ["y"])], [1], dtype="int8"), {"x": [0.5]}, "takes int8"),
     ],

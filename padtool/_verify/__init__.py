@@ -1,1 +1,1 @@
-"""`verify`: `two` compares models, `one` validates a model, and `runtime` asks a runtime."""
+"""`verify`: `start` opens, `two` compares, `one` validates, and `runtime` asks a runtime."""

@@ -107,15 +107,15 @@ def input_text(feeds: _feeds.Feeds, is_given: bool) -> str:
 
 
 def largest(x: Array) -> float:
-    return float(np.abs(x[np.isfinite(x)], dtype=np.float64).max(initial=0))
+    x = x.astype(np.result_type(x, np.float32), copy=False)
+    return float(np.abs(x).max(initial=0, where=np.isfinite(x)))
 
 
 def max_error(a: Array, b: Array) -> float:
     """Infinite if a NaN or an infinity stands on one side only."""
-    with np.errstate(all="ignore"):
-        gaps = np.abs(np.subtract(a, b, dtype=np.float64))
-        alike = (a == b) | ((a != a) & (b != b))
-        return float(np.where(alike, 0, np.where(np.isnan(gaps), np.inf, gaps)).max(initial=0))
+    unlike = (a != b) & ((a == a) | (b == b))
+    gaps = np.abs(np.subtract(a[unlike], b[unlike], dtype=np.float64))
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
 
 
 def tolerance(a: Array, b: Array) -> float:
@@ -123,4 +123,4 @@ def tolerance(a: Array, b: Array) -> float:
     sizes = [x.dtype.itemsize for x in (a, b) if x.dtype.kind not in "biu"]
     if not sizes:
         return 0
-    return max(_TOLERANCES.get(min(sizes), 1e-1) * largest(a.astype(np.float64)), _NEGLIGIBLE)
+    return max(_TOLERANCES.get(min(sizes), 1e-1) * largest(a), _NEGLIGIBLE)

@@ -118,7 +118,7 @@ def weight_difference(a: SiteRun, b: SiteRun) -> tuple[str, bool]:
     if problem := stored_difference(x, y):
         return f"its weight tensor {problem}", any(_is_scaled(x, y, axis) for axis in (0, 1))
     x, y = (np.zeros(1) if run.bias is None else run.bias.astype(np.float64) for run in (a, b))
-    if x.size != y.size and min(x.size, y.size) > 1:
+    if x.size != y.size and 1 not in (x.size, y.size):
         return f"a bias of {x.size} in A; {y.size} in B", False
     problem = stored_difference(*np.broadcast_arrays(x.ravel(), y.ravel()))
     return problem and f"its bias {problem}", True
@@ -131,6 +131,5 @@ def stored_difference(x: Array, y: Array) -> str:
 
 def _is_scaled(x: Array, y: Array, axis: int) -> bool:
     x, y = (np.moveaxis(w, axis, 0).reshape(w.shape[axis], -1) for w in (x, y))
-    with np.errstate(all="ignore"):
-        factors = np.nan_to_num((x * y).sum(1) / (x * x).sum(1))
-        return bool(np.allclose(y, x * factors[:, np.newaxis], 10 * _WEIGHT_TOLERANCE, atol=0))
+    factors = np.nan_to_num((x * y).sum(1) / (x * x).sum(1))
+    return bool(np.allclose(y, x * factors[:, np.newaxis], 10 * _WEIGHT_TOLERANCE, atol=0))

@@ -14,13 +14,15 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
 from padtool._errors import PadtoolError
 from padtool._formats.onnx import kernels, site_kernels
 from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.shapes import Inference
 from padtool._formats.onnx.tensors import declared_size, load
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS, Walk
 from padtool._formats.onnx.windows import OPERATORS
-from padtool._formats.values import Array, text
-from padtool._runs import Executor, Port, Trace, Unsupported
+from padtool._formats.values import Array, known, text
+from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
 
 Values = ChainMap[str, Any]
+_GROWING = ("ConstantOfShape", "Expand", "Resize", "Tile", "Upsample")
 
 
 class _Missing(Exception):
@@ -138,6 +140,9 @@ class OnnxExecutor(Executor):
             )
         if node.subgraphs:
             raise Unsupported
+        if node.op in _GROWING:
+            for value in Inference().outputs(node.given(operands)):
+                check_cells(known(value.shape or ()))
         if node not in self._kernels:
             self._kernels[node] = kernels.kernel_for(node, operands)
         return self._kernels[node](operands)

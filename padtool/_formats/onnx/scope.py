@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -145,6 +146,15 @@ class Node:
     def integers_from(self, name: str, at: int) -> list[int] | None:
         """An operand that is an attribute in older opsets and an input in newer ones."""
         return self.input(at).integers() if self.input_name(at) else self.integers(name)
+
+    def given(self, operands: Sequence[Any]) -> Node:
+        """A copy that knows the shapes and short contents of one run. Types are left unchecked."""
+        node = copy.copy(self)
+        node.scope = replace(self.scope, values=self.scope.values.new_child())
+        for name, operand in zip(self.inputs, operands, strict=True):
+            if operand is not None:
+                node.scope.values[name] = Value.holding(0, operand)
+        return node
 
     def standalone(self) -> NodeProto:
         """A copy that needs no caller, with numbered tensors."""

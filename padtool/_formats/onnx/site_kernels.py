@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +14,8 @@ from padtool._errors import PadtoolError
 from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.windows import OPERATORS, is_channels_last, read_window
-from padtool._formats.values import Array, Value
-from padtool._runs import Encoding, SiteRun, Trace, Unsupported
+from padtool._formats.values import Array
+from padtool._runs import Encoding, SiteRun, Trace, Unsupported, check_cells, check_site
 from padtool._sites import Site
 from padtool.ops._arguments import keywords_of
 
@@ -56,6 +55,7 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
     assert site.window
     last = is_channels_last(node)
     x = np.moveaxis(given[0], -1, 1) if last else given[0]
+    check_site(site, *x.shape[:2])
     dtype = x.dtype
     if dtype.kind == "V":
         x = x.astype(np.float32)
@@ -78,12 +78,7 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
 
 def _read_again(node: Node, operands: Sequence[Any]) -> Site:
     """The site with every shape and amount as this run has it."""
-    node = copy.copy(node)
-    node.scope = replace(node.scope, values=node.scope.values.new_child())
-    for name, operand in zip(node.inputs, operands, strict=True):
-        if operand is not None:
-            # Amounts and fills of the wrong type are for `verify` to report, and can still run.
-            node.scope.values[name] = Value.holding(0, operand)
+    node = node.given(operands)
     site, _ = read_pad(node) if node.op == "Pad" else read_window(node, frozenset(), False)
     if site.obstacle and site.obstacle.code == "unsupported_operator":
         raise Unsupported
@@ -96,6 +91,7 @@ def _pad(site: Site, given: list[Any]) -> Array:
     assert site.pads is not None and site.mode
     x, fill = given[0], site.fill if given[2] is None else given[2].reshape(())
     widths = np.array(site.pads, np.int64).reshape(-1, 2)
+    check_cells(ops.pad_shape(x.shape, np.maximum(widths, 0)))
     if site.mode == "constant":
         # A crop may take the whole axis here, as long as the sum leaves something.
         x = ops.pad(x, np.maximum(widths, 0), constant_values=fill)

@@ -17,7 +17,7 @@ from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.schema import DTYPES, TensorSlot
 from padtool._formats.tflite.walk import callees, walk
 from padtool._formats.values import Array, Value
-from padtool._runs import Executor, Port, Trace, Unsupported
+from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
 
 
 class TfliteExecutor(Executor):
@@ -103,6 +103,7 @@ class TfliteExecutor(Executor):
             return values.get(at)
         tensor = graph.stored.tensors[at]
         if tensor.table.number(TensorSlot.IS_VARIABLE, "B"):
+            check_cells(tensor.shape)
             return stored(tensor, np.zeros(tensor.shape))
         if tensor.is_stored and not tensor.content:
             raise Unsupported("external buffers")

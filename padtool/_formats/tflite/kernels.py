@@ -14,13 +14,15 @@ from padtool._formats.tflite import integer_kernels, resize_kernels, shapes
 from padtool._formats.tflite.arrays import activated, dtype_of, is_quantised, real, stored
 from padtool._formats.tflite.graph import Node
 from padtool._formats.values import Array, known
-from padtool._runs import Unsupported
+from padtool._runs import Unsupported, check_cells
 
 Kernel = Callable[..., Any]
 _WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "L2_NORMALIZATION")
 
 
 def run(node: Node, operands: Sequence[Any]) -> list[Array]:
+    for value in shapes.outputs(node):
+        check_cells(known(value.shape or ()))
     if node.op in _MOVING:
         result = _MOVING[node.op](node, *operands)
         return result if isinstance(result, list) else [np.asarray(result)]

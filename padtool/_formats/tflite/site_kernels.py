@@ -15,7 +15,7 @@ from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.pads import read_pad
 from padtool._formats.tflite.windows import OPERATORS, read_window
 from padtool._formats.values import Array
-from padtool._runs import SiteRun, Trace
+from padtool._runs import SiteRun, Trace, check_cells, check_site
 from padtool._sites import Site
 from padtool.ops._arguments import keywords_of
 from padtool.ops._quantized import requantized
@@ -46,6 +46,7 @@ def parameters(node: Node, operands: Sequence[Any]) -> SiteRun:
 def run_pad(node: Node, operands: Sequence[Any]) -> Array:
     site = _checked(read_pad(node)[0])
     assert site.mode
+    check_cells(site.output_size or ())
     return ops.pad(operands[0], np.array(site.pads), site.mode, constant_values=site.fill)
 
 
@@ -59,6 +60,7 @@ def run_window(node: Node, operands: Sequence[Any], trace: Trace) -> Array:
     site, operator = _checked(read_window(node)[0]), OPERATORS[node.op]
     assert site.window
     x, output = np.moveaxis(operands[operator.data], -1, 1), node.output_tensor()
+    check_site(site, *x.shape[:2])
     window = keywords_of(site.window.resolved(x.shape[2:]))
     if operator.filter_layout:
         y = _conv(node, x, operands, window)

@@ -1,0 +1,75 @@
+"""Opens the models, and runs the checks that were asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from padtool._errors import PadtoolError
+from padtool._feeds import Inputs
+from padtool._opening import naming, opened, path_of, read
+from padtool._parse import ShapesLike, as_shapes
+from padtool._results import Verdict
+from padtool._sites import Shapes
+from padtool._verify import geometry, one, runtime, two
+from padtool._verify.findings import Progress, Subject
+
+if TYPE_CHECKING:
+    from padtool._opening import ModelLike
+
+
+def verify(
+    progress: Progress,
+    a: ModelLike,
+    b: ModelLike | None,
+    shapes: ShapesLike,
+    inputs: Inputs | None,
+    with_runtime: bool,
+) -> Verdict:
+    given = {"the model": a} if b is None else {"A": a, "B": b}
+    pins = as_shapes(shapes)
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        subjects = _subjects(stack, given, pins, progress)
+        if not pins and b is not None:
+            pins = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
+            subjects = [_pinned(subject, pins) for subject in subjects]
+        for subject in subjects if with_runtime else ():
+            runtime.require(subject)
+        if b is None:
+            found = one.validate(subjects[0], inputs)
+        else:
+            found = two.Comparison(subjects[0], subjects[1], inputs).findings()
+        for subject in subjects if with_runtime else ():
+            errors = runtime.check(subject, inputs if subject is subjects[0] else None, found)
+            found.outputs = errors if b is None else found.outputs
+        return found.verdict(pins)
+
+
+def _pinned(subject: Subject, shapes: Shapes) -> Subject:
+    if not shapes:
+        return subject
+    return replace(subject, model=read(subject.source, shapes), shapes=shapes)
+
+
+def _subjects(
+    stack: ExitStack, given: Mapping[str, ModelLike], pins: Shapes, progress: Progress
+) -> list[Subject]:
+    subjects, misfits = [], []
+    for label, model in given.items():
+        name = path_of(model) or (None if len(given) == 1 else f"model {label}")
+        with naming(name):
+            source = stack.enter_context(opened(model))
+            subjects.append(Subject(label, source, read(source, {}), {}, progress))
+        try:
+            with naming(name):
+                subjects[-1] = _pinned(subjects[-1], pins)
+        except PadtoolError as error:
+            # The other model may have other names, or another layout.
+            misfits.append(error)
+    if len(misfits) == len(subjects):
+        raise misfits[0]
+    return subjects
