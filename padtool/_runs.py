@@ -15,7 +15,7 @@ from padtool._geometry import Size, padded_size
 from padtool._sites import Site
 from padtool.ops._arguments import Array
 
-MOST_ITERATIONS = 100_000
+MOST_ITERATIONS = 10_000
 """Of all loops in one run together."""
 MOST_CELLS = 1 << 28
 """Of one tensor."""

@@ -47,6 +47,19 @@ def sizes_to_try(entry):
         yield entry["shapes"] | {"0": [1, 3, 6, 7]}
 
 
+def executor_error(path, shapes):
+    """The largest error of `padtool.run`, as a share of each output's largest number."""
+    runtime = Runtime(path)
+    feeds = runtime.feeds(shapes)
+    try:
+        pairs = zip(padtool.run(path, feeds).values(), runtime.run(feeds), strict=True)
+    except padtool.PadtoolError as error:
+        return str(error).rpartition(", ")[2]
+    gaps = [(np.abs(a.astype(float) - b).max(), np.abs(b.astype(float)).max()) for a, b in pairs]
+    share, gap = max((gap / (scale or 1), gap) for gap, scale in gaps)
+    return f"{share:.1e} (absolute {gap:.1e})"
+
+
 def main():
     for suffix in (".onnx", ".tflite"):
         counts, largest = Counter(), 0.0
@@ -69,6 +82,9 @@ def main():
                         for a, b in zip(before(shapes), after(shapes), strict=True):
                             largest = max(largest, np.abs(a.astype(float) - b).max())
         print(suffix, dict(sorted(counts.items())), "largest difference", largest)
+    for entry in entries("corpus/manifest.json"):
+        if entry["runs"]:
+            print(entry["file"], executor_error(SHARED / "corpus" / entry["file"], entry["shapes"]))
 
 
 if __name__ == "__main__":
