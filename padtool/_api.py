@@ -132,7 +132,7 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
 
     with naming(path_of(model)), opened(model) as source:
         executor, trace = read(source, {}).executor(), Trace()
-        executor.run(_feeds.given(inputs, executor.inputs), trace)
+        executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
         missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
         if missing and trace.stop:
             raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")

@@ -82,8 +82,15 @@ class Comparer:
         assert first and second
         if a.site.kind != b.site.kind:
             yield self.contrast("operator", a.site.op, b.site.op)
-        for what in ("kernel", "strides", "dilations"):
-            if getattr(first, what) != getattr(second, what):
+        # A stride has no effect on an axis with one window, nor a dilation on one with one tap.
+        single = [not first.axes[0].transposed and x == y == 1 for x, y in _output_lengths(a, b)]
+        strides = zip(first.strides, second.strides, single, strict=True)
+        for what, differs in (
+            ("kernel", first.kernel != second.kernel),
+            ("strides", any(x != y and not is_single for x, y, is_single in strides)),
+            ("dilations", first.extents != second.extents),
+        ):
+            if differs:
                 yield self.contrast(what, *(size_text(getattr(w, what)) for w in (first, second)))
         if max(first.extents + first.strides) > LARGEST_WINDOW:
             raise NotComparable(f"its window or stride spans more than {LARGEST_WINDOW} cells")
@@ -108,11 +115,17 @@ class Comparer:
         return self.contrast("fill", _fill_text(one), _fill_text(other))
 
 
+def _output_lengths(a: Route, b: Route) -> Iterator[tuple[int | None, int | None]]:
+    unknown = (None,) * len(a.size)
+    return zip(a.site.output_size or unknown, b.site.output_size or unknown, strict=True)
+
+
 def _identity(route: Route) -> Hashable:
     site = route.site
     return (
         site.kind,
         site.window,
+        site.output_size,
         site.fill,
         site.zero,
         route.pattern,

@@ -6,6 +6,7 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +30,11 @@ class NoFeeds(Exception):
     """No input could be made up."""
 
 
-def given(inputs: Inputs, ports: Sequence[Port]) -> Feeds:
+class Misfit(Exception):
+    """One model's input does not suit the other."""
+
+
+def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
     """The user's arrays, or those of an .npz file, checked against the model's inputs."""
     arrays = _read(inputs) if isinstance(inputs, str | os.PathLike) else inputs
     if not isinstance(arrays, Mapping):
@@ -44,7 +49,8 @@ def given(inputs: Inputs, ports: Sequence[Port]) -> Feeds:
     for name, values in arrays.items():
         if name not in by_name:
             raise PadtoolError(f"{name!r} is not an input; the inputs are: {listing}")
-        feeds[by_name[name].name] = _fitted(values, by_name[name])
+        port = by_name[name]
+        feeds[port.name] = _fitted(values, replace(port, size=_pinned(port, shapes) or port.size))
     for port in needed:
         if port.name not in feeds:
             raise PadtoolError(f"input {port.name!r} is not given; the inputs are: {listing}")
@@ -88,12 +94,14 @@ def fits(shape: tuple[int, ...], size: Size | None) -> bool:
     return len(size) == len(shape) and all(n in (None, m) for n, m in zip(size, shape, strict=True))
 
 
-def seeded(ports: Sequence[Port], shapes: Shapes) -> Iterator[Feeds]:
+def seeded(ports: Sequence[Port], shapes: Shapes, larger_by: int = 0) -> Iterator[Feeds]:
     """Signed noise, at one size after another if the model leaves sizes open."""
     needed = [port for port in ports if not port.optional or port.name in shapes]
     tried: list[list[tuple[int, ...]]] = []
-    for guess in _GUESSES:
-        sizes = [_guessed(port, shapes, *guess) for port in needed]
+    for first, even, odd in _GUESSES:
+        sizes = [
+            _guessed(port, shapes, first, even + larger_by, odd + larger_by) for port in needed
+        ]
         if sum(map(math.prod, sizes)) > MOST_INPUT_CELLS:
             if not tried:
                 raise NoFeeds(f"the inputs have more than {MOST_INPUT_CELLS:,} cells; give --input")
@@ -103,10 +111,14 @@ def seeded(ports: Sequence[Port], shapes: Shapes) -> Iterator[Feeds]:
             yield {p.name: _noise(p, size, rng) for p, size in zip(needed, sizes, strict=True)}
 
 
+def _pinned(port: Port, shapes: Shapes) -> tuple[int, ...] | None:
+    names = (port.name, *port.aliases, *[""] * (not port.optional))
+    return next((shapes[name] for name in names if name in shapes), None)
+
+
 def _guessed(port: Port, shapes: Shapes, first: int, even: int, odd: int) -> tuple[int, ...]:
-    for name in (port.name, *port.aliases, ""):
-        if name in shapes:
-            return shapes[name]
+    if pinned := _pinned(port, shapes):
+        return pinned
     size = port.size or ()
     return tuple(
         known if known is not None else first if at == 0 and len(size) > 1 else (even, odd)[at % 2]
@@ -183,7 +195,7 @@ def _forms(x: Array, one: Port, other: Port) -> list[Array]:
     if fitting := [form for form in layouts(x) if fits(form.shape, other.size)]:
         return fitting
     if x.size != _cells(other):
-        raise NoFeeds(
+        raise Misfit(
             f"input {one.name!r} of {size_text(x.shape)} does not fit "
             f"{other.name!r} of {size_text(other.size)}"
         )

@@ -19,6 +19,11 @@ MOST_ITERATIONS = 10_000
 """Of all loops in one run together."""
 MOST_CELLS = 1 << 28
 """Of one tensor."""
+# These fail only on operands whose shapes do not fit each other.
+_SIMPLE = (
+    *("ADD", "CONCAT", "CONCATENATION", "DIV", "FULLY_CONNECTED", "GEMM", "MATMUL", "MUL"),
+    *("RESHAPE", "SUB", "SUM"),
+)
 
 
 class Unsupported(Exception):
@@ -130,7 +135,10 @@ def _stop(op: str, name: str, error: Exception) -> Stop:
     if isinstance(error, MemoryError):
         return Stop(name, f"{op} needs more memory than there is", "executor")
     detail = " ".join(str(error.__cause__ or error).split())[:300] or type(error).__name__
-    blame: Literal["model", "either"] = "model" if isinstance(error, PadtoolError) else "either"
+    is_misfit = op.upper() in _SIMPLE and isinstance(error.__cause__ or error, ValueError)
+    blame: Literal["model", "either"] = (
+        "model" if is_misfit or isinstance(error, PadtoolError) else "either"
+    )
     return Stop(name, f"{op} cannot run: {detail.rstrip('.')}", blame)
 
 
@@ -139,6 +147,8 @@ class Executor(Protocol):
     outputs: list[Port]
     steps: int
     """How often a run ticks."""
+    foldable_steps: int
+    """How many operators scale or offset data, as an optimiser might fold into weights."""
 
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
         """Fills in the trace. What depends on an input that is not fed stays missing."""

@@ -140,6 +140,8 @@ def test_a_pad_dim_or_a_dict_names_some_axes():
         (lambda: ops.pad_grad(np.ones(4), (3,), 1), r"\(4,\).*\(5,\)"),
         (lambda: ops.pad_grad(np.ones(5), (3,), 1, "maximum"), "'maximum'"),
         (lambda: ops.col2im(np.ones((1, 2, 2)), (1, 1, 4), 2), r"\(1, 2, 3\)"),
+        (lambda: ops.lp_pool(np.ones((1, 1, 2)), 2, p=np.inf), "finite"),
+        (lambda: ops.quantized_average_pool([[[1]]], 1, scales=1), "input, output"),
         (lambda: ops.im2col(np.ones((1, 1, 2)), 3), "too small"),
         (lambda: ops.max_pool_grad([1], [7], (1, 1, 4)), r"\(1, 1, 4\)"),
     ],

@@ -33,6 +33,8 @@ def lone_pad(amounts, mode="constant"):
         (conv(SHAPE), conv(SHAPE, pads=[0, 0, 1, 1])),
         (conv(SHAPE), conv(SHAPE, pads=[0, 0, 2, 2])),
         (conv([1, 1, "h", "w"]), conv(SHAPE, pads=[0, 0, 1, 1])),
+        (conv([1, 1, 3, 3], pads=[0] * 4), conv([1, 1, 3, 3], pads=[0] * 4, strides=[1, 3])),
+        (conv(SHAPE, (1, 3)), conv(SHAPE, (1, 3), dilations=[2, 1])),
         (pool("MaxPool", auto_pad="SAME_UPPER"), pool("MaxPool", pad=-np.inf)),
         (pool("AveragePool", pads=[1] * 4, count_include_pad=1), pool("AveragePool", pad=0)),
     ],

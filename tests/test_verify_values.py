@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from judges import noise, run_onnx
-from onnx_models import conv, model, node, strided_conv, weights
+from onnx_models import conv, graph, model, node, port, strided_conv, weights
 from tflite_builder import Model
 from tflite_models import add_window, window_model
 
@@ -174,3 +174,100 @@ def test_a_huge_input_is_not_made_up():
     verdict = padtool.verify(huge, padtool.rewrite(huge).model)
     assert verdict.equal
     assert "give --input" in verdict.unchecked[0].message
+
+
+def saturated(bias, shift, activation="Relu"):
+    """Its output is 1 whatever comes before."""
+    nodes = [
+        node("Conv", ["x", "w", "bias"], ["a"], "first", auto_pad="SAME_UPPER", strides=[2, 2]),
+        node(activation, ["a"], ["b"]),
+        strided_conv("b", "c", "last"),
+        node("Add", ["c", "shift"], ["d"]),
+        node("Sigmoid", ["d"], ["y"]),
+    ]
+    stored = {"w": W, "bias": np.float32([bias, 0]), "shift": np.float32(shift)}
+    return model(nodes, [1, 2, "h", "w"], stored)
+
+
+@pytest.mark.parametrize(
+    ("b", "start"),
+    [
+        (saturated(-1, 1e6), "first: its bias"),
+        (saturated(1, 2e6), "shift: "),
+        (saturated(1, 1e6, "Tanh"), "last: its output"),
+    ],
+)
+def test_a_saturated_output_hides_nothing_even_after_a_rewrite(b, start):
+    assert first_difference(saturated(1, 1e6), padtool.rewrite(b).model).startswith(start)
+
+
+def test_a_model_whose_sizes_do_not_fit_is_neither_valid_nor_equal():
+    def residual(length):
+        return chain(("Add", ["other"], {"name": "add"}), other=np.ones((length, 8), np.float32))
+
+    assert first_difference(residual(7), None).startswith("add: ")
+    assert first_difference(residual(8), residual(7)).startswith("add: B does not run")
+
+
+def test_a_slice_in_both_excuses_no_pads_that_hold_at_one_size():
+    def sliced(**padding):
+        nodes = [
+            node("Conv", ["x", "w"], ["z"], "conv", strides=[2], **padding),
+            node("Slice", ["z", "zero", "one", "one"], ["y"]),
+        ]
+        return model(nodes, [1, 1, "n"], {"w": weights(3), "zero": [0], "one": [1]})
+
+    assert first_difference(sliced(auto_pad="SAME_UPPER"), sliced(pads=[0, 1])).startswith("conv")
+
+
+def test_weights_in_a_branch_that_is_not_taken():
+    def branching(w):
+        then = graph([node("Identity", ["x"], ["a"])], [], [port("a", None)])
+        other = graph([strided_conv("x", "b", "idle")], [], [port("b", None)], {"w": w})
+        nodes = [node("If", ["c"], ["y"], then_branch=then, else_branch=other)]
+        return model(nodes, SHAPE, {"c": True})
+
+    assert first_difference(branching(W), branching(-W)).startswith("idle: its weight")
+
+
+def test_inputs_that_do_not_suit_both_are_a_difference():
+    assert "does not fit" in first_difference(conv([1, 1, 8, 8]), conv([2, 1, 8, 8]))
+
+
+def test_an_input_must_suit_the_given_shape():
+    with pytest.raises(padtool.PadtoolError, match="1x1x8x8, not 1x1x9x9"):
+        padtool.verify(conv([1, 1, "h", "w"]), shapes="1x1x8x8", inputs={"x": noise([1, 1, 9, 9])})
+
+
+def test_names_that_an_exporter_numbered_afresh_do_not_mislead():
+    def branches(order):
+        nodes = [
+            node("Conv", ["x", w], [f"{w}_out"], f"Conv_{at}", auto_pad="SAME_UPPER")
+            for at, w in enumerate(order)
+        ]
+        stored = {"p": W, "q": weights(5, 5, channels=2)}
+        return model([*nodes, node("Sub", ["p_out", "q_out"], ["y"])], SHAPE, stored)
+
+    assert padtool.verify(branches("pq"), branches("qp")).equal
+
+
+def test_one_lone_pad_against_two():
+    def padded(*steps):
+        names = ["x", *(f"t{at}" for at in range(len(steps) - 1)), "y"]
+        nodes = [node("Pad", [names[at], f"a{at}"], [names[at + 1]]) for at in range(len(steps))]
+        return model(nodes, [4], {f"a{at}": amounts for at, amounts in enumerate(steps)})
+
+    assert padtool.verify(padded([1, 2]), padded([1, 0], [0, 2])).equal
+    assert not padtool.verify(padded([1, 2]), padded([1, 0], [2, 0])).equal
+
+
+@pytest.mark.parametrize(("activation", "equal"), [(0, True), (1, False)])
+def test_quantised_outputs_of_two_formats_must_agree_roughly(activation, equal):
+    a = window_model("CONV_2D", [8, 8], dtype="int8")
+    a.table.subgraphs[0].operators[0].builtinOptions.fusedActivationFunction = activation
+    stored = {"w": np.moveaxis(noise([2, 3, 3, 2], "int8", seed=1), 3, 1), "b": np.int32([3, -5])}
+    stored |= {name: np.float32(n) for name, n in (("sx", 0.5), ("sw", 0.25), ("sy", 64))}
+    stored |= {"z": np.int8(-7), "zw": np.int8(0)}
+    inputs = ["x", "sx", "z", "w", "sw", "zw", "sy", "z", "b"]
+    nodes = [node("QLinearConv", inputs, ["y"], auto_pad="SAME_UPPER", strides=[2, 2])]
+    assert padtool.verify(a.pack(), model(nodes, SHAPE, stored, dtype="int8")).equal == equal

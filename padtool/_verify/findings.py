@@ -47,11 +47,15 @@ class Subject:
     def is_guessed(self, inputs: _feeds.Inputs | None) -> bool:
         return inputs is None and _feeds.is_guessed(self.executor.inputs, self.shapes)
 
-    def first_run(self, inputs: _feeds.Inputs | None) -> tuple[_feeds.Feeds, Trace]:
+    def first_run(
+        self, inputs: _feeds.Inputs | None, larger_by: int = 0
+    ) -> tuple[_feeds.Feeds, Trace]:
         """On the user's inputs, or on noise of the first size that suits the model."""
         ports, first = self.executor.inputs, None
         candidates = (
-            _feeds.seeded(ports, self.shapes) if inputs is None else [_feeds.given(inputs, ports)]
+            _feeds.seeded(ports, self.shapes, larger_by)
+            if inputs is None
+            else [_feeds.given(inputs, ports, self.shapes)]
         )
         for feeds in candidates:
             trace = self.run(feeds)

@@ -59,11 +59,20 @@ class Geometry:
             raise Doubtful(self._comparer.contrast("input size", *sizes))
         problem = self._comparer.difference(one, other, size)
         is_dilated = [any(note.code == "space_to_batch" for note in s.notes) for s in (a, b)]
-        if problem and (one.is_partial or other.is_partial or is_dilated[0] != is_dilated[1]):
+        # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
+        is_partial = one.is_partial != other.is_partial or (one.is_partial and None not in size)
+        if problem and (is_partial or is_dilated[0] != is_dilated[1]):
             raise Doubtful(problem)
         return problem
 
-    def pad_difference(self, a: Site, b: Site) -> str | None:
+    def pad_difference(self, a: Site, b: Site, is_rough: bool) -> str | None:
+        """Part of a lone Pad may have moved elsewhere, which only an exact run can tell."""
+        problem = self._pad_difference(a, b)
+        if problem and not is_rough:
+            raise Doubtful(problem)
+        return problem
+
+    def _pad_difference(self, a: Site, b: Site) -> str | None:
         if a.mode != b.mode:
             return self._comparer.contrast("mode", a.mode, b.mode)
         if a.pads is None or b.pads is None or None in a.pads + b.pads:
@@ -74,7 +83,11 @@ class Geometry:
             return self._comparer.contrast("pads", pads_text(a.pads), pads_text(b.pads))
         if a.fill == b.fill or str(a.fill) == str(b.fill):
             return None
-        if isinstance(a.fill, str) or isinstance(b.fill, str) or not is_one_format:
+        if (
+            isinstance(a.fill, str)
+            or isinstance(b.fill, str)
+            or (type(a.fill) is not type(b.fill) and not is_one_format)
+        ):
             raise NotComparable("its fill is not a constant of one type in both")
         return self._comparer.contrast("fill", a.fill, b.fill)
 
@@ -101,7 +114,9 @@ def _with_axes(route: Route, count: int) -> Route:
 
     return replace(
         route,
-        site=replace(route.site, window=Window(tuple(window.axes[at] for at in kept))),
+        site=replace(
+            route.site, window=Window(tuple(window.axes[at] for at in kept)), output_size=None
+        ),
         size=tuple(route.size[at] for at in kept),
         borders=borders,
         pattern=(route.pattern, *kept),

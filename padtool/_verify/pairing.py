@@ -51,15 +51,29 @@ def pair(
     runs: Sequence[Mapping[Hashable, SiteRun]],
     by_name: bool,
 ) -> dict[Site, Site]:
-    """Each site of A that has a twin in B, in A's order."""
-    names = [{site.name: site for site in side} for side in sites]
-    fewer, more = sorted((named.keys() for named in names), key=len)
-    if by_name and list(map(len, names)) == list(map(len, sites)) and fewer <= more:
-        return {site: names[1][site.name] for site in sites[0] if site.name in names[1]}
+    """Each site of A that has a twin in B."""
     a, b = (
         [_candidate(site, depth[site.key], run.get(site.key)) for site in side]
         for side, depth, run in zip(sites, depths, runs, strict=True)
     )
+    looks = {candidate.site: (candidate.weights, candidate.outline) for candidate in a + b}
+    # Exporters number their nodes afresh, so equal names count only if they pair as well.
+    choices = [_by_name(*sites) if by_name else {}, _by_structure(a, b)]
+    return max(
+        choices,
+        key=lambda twins: (sum(looks[x] == looks[y] for x, y in twins.items()), bool(twins)),
+    )
+
+
+def _by_name(a: Sequence[Site], b: Sequence[Site]) -> dict[Site, Site]:
+    names = [{site.name: site for site in side} for side in (a, b)]
+    fewer, more = sorted((named.keys() for named in names), key=len)
+    if list(map(len, names)) != [len(a), len(b)] or not fewer <= more:
+        return {}
+    return {site: names[1][site.name] for site in a if site.name in names[1]}
+
+
+def _by_structure(a: list[_Candidate], b: list[_Candidate]) -> dict[Site, Site]:
     twins: dict[Site, Site] = {}
     for key in _KEYS:
         waiting: defaultdict[Hashable, deque[Site]] = defaultdict(deque)
@@ -72,4 +86,4 @@ def pair(
         a, b = [c for c in a if c.site not in twins], [c for c in b if c.site not in taken]
     if len(a) == len(b):
         twins.update((one.site, other.site) for one, other in zip(a, b, strict=True))
-    return {site: twins[site] for site in sites[0] if site in twins}
+    return twins

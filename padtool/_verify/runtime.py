@@ -55,8 +55,9 @@ def check(subject: Subject, inputs: _feeds.Inputs | None, found: Findings) -> li
     except _Refused as error:
         named = next((site for site in subject.model.sites if _is_named(site, str(error))), None)
         # A custom operator, or a size or an amount that was made up, may be the cause.
-        is_unsure = trace.stop or (subject.is_guessed(inputs) and not (named and named.window))
-        report = found.skip if is_unsure else found.differ
+        is_custom = trace.stop and trace.stop.blame == "executor"
+        is_unsure = subject.is_guessed(inputs) and (trace.stop or not (named and named.window))
+        report = found.skip if is_custom or is_unsure else found.differ
         report(named.name if named else "", f"{runtime} does not run {subject.label}: {error}")
         return []
     errors = [

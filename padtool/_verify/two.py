@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 
 from padtool import _feeds
 from padtool._compare import NotComparable
@@ -17,33 +19,40 @@ from padtool._verify.findings import Findings, Subject, input_text
 from padtool._verify.geometry import Doubtful, Geometry, really_pads
 
 
+class _Kind(Enum):
+    """What sort of difference was seen. The runs can explain the last three away."""
+
+    GEOMETRY = auto()
+    WEIGHTS = auto()
+    DOUBTFUL = auto()
+    FOLDED = auto()
+    UNPAIRED = auto()
+
+
 class Comparison:
     def __init__(self, a: Subject, b: Subject, inputs: _feeds.Inputs | None) -> None:
         self._subjects, self._is_given = (a, b), inputs is not None
-        self._runs = runs = values.run_both(a, b, inputs)
+        self._runs = values.run_both(a, b, inputs)
         self._geometry, self._found = Geometry(a.model, b.model), Findings()
         self._is_one_format = a.model.format == b.model.format
-        is_quantised = any(run.encoding.scale for t in runs.traces for run in t.sites.values())
-        # Formats round their integers differently, and one step grows from layer to layer.
-        self._judges_values = self._is_one_format or not is_quantised
-        is_whole = len(runs.outputs) == len(a.executor.outputs)
-        self._outputs_agree = self._judges_values and is_whole and not runs.mismatches
-        self._may_be_folded = not self._is_one_format or a.executor.steps != b.executor.steps
-        self._other_geometry = self._weights = self._other_weights = self._folded = 0
-        self._first_other_output: Remark | None = None
+        self._may_be_folded = not self._runs.is_rough and (
+            not self._is_one_format or a.executor.foldable_steps != b.executor.foldable_steps
+        )
+        self._seen: list[tuple[_Kind, Remark]] = []
+        self._other_outputs: list[tuple[Site, str]] = []
+        """Sites whose outputs differ although their weights agree."""
+        self._weights = 0
 
     def findings(self) -> Findings:
-        found, (a, b) = self._found, self._subjects
+        found, runs, (a, b) = self._found, self._runs, self._subjects
         self._compare(lambda site, _: site.kind != "pad", self._window)
         self._compare(self._is_lone_pad, self._pad)
-        self._judge_values()
-        first, second = self._runs.traces
-        found.note_stop(a, first, self._runs.is_guessed, is_shared=second.stop is not None)
+        self._judge()
+        first, second = runs.traces
+        is_shared = bool(first.stop and second.stop)
+        found.note_stop(a, first, runs.is_guessed and is_shared, is_shared)
         if second.stop != first.stop:
-            found.note_stop(b, second, self._runs.is_guessed, is_shared=first.stop is not None)
-        if found.compared:
-            text = _tally("The geometry", found.compared, self._other_geometry)
-            found.checked.insert(0, text)
+            found.note_stop(b, second, runs.is_guessed and is_shared, is_shared)
         if not found.checked and not found.differences:
             if a.model.data_files or not a.source.same_bytes(b.source):
                 found.differ("", "the files differ, and nothing in them can be compared")
@@ -51,112 +60,106 @@ class Comparison:
                 found.checked.append("The bytes of the two files")
         return found
 
+    def _see(self, kind: _Kind, site: Site, message: str | None) -> None:
+        if message:
+            self._seen.append((kind, Remark(site.name, message)))
+
     def _is_lone_pad(self, site: Site, side: int) -> bool:
         is_absorbed = site.key in self._geometry.absorbed[side]
         return site.kind == "pad" and not is_absorbed and really_pads(site)
 
     def _compare(
-        self, selects: Callable[[Site, int], bool], compare: Callable[[Site, Site], str | None]
+        self, selects: Callable[[Site, int], bool], compare: Callable[[Site, Site], None]
     ) -> None:
         models = [subject.model for subject in self._subjects]
         a, b = ([s for s in model.sites if selects(s, at)] for at, model in enumerate(models))
         depths, runs = [model.depths() for model in models], [t.sites for t in self._runs.traces]
         twins = pairing.pair((a, b), depths, runs, by_name=self._is_one_format)
         for site in a:
-            if site not in twins:
-                self._unpaired(site, "A")
-            elif problem := compare(site, twins[site]):
-                self._found.differ(site.name, problem)
+            if site in twins:
+                compare(site, twins[site])
+            else:
+                self._see(_Kind.UNPAIRED, site, f"this {site.op} is only in A")
         taken = set(twins.values())
         for site in b:
-            if site not in taken:
-                self._unpaired(site, "B")
+            self._see(_Kind.UNPAIRED, site, f"this {site.op} is only in B" * (site not in taken))
 
-    def _unpaired(self, site: Site, label: str) -> None:
-        """Converters swap a global pool for a mean, or a Pad for a Concat."""
-        message = f"this {site.op} is only in {label}"
-        is_unjudged = not self._judges_values and not really_pads(site)
-        if self._outputs_agree or is_unjudged:
-            self._found.skip(site.name, message)
-        else:
-            self._found.differ(site.name, message)
-
-    def _pad(self, a: Site, b: Site) -> str | None:
-        return self._counting(a, lambda: self._geometry.pad_difference(a, b))
-
-    def _counting(self, site: Site, difference: Callable[[], str | None]) -> str | None:
+    def _geometry_of(self, site: Site, difference: Callable[[], str | None]) -> None:
         try:
-            problem = difference()
+            self._see(_Kind.GEOMETRY, site, difference())
+        except Doubtful as doubt:
+            self._see(_Kind.DOUBTFUL, site, str(doubt))
         except (NotComparable, PadtoolError) as error:
             self._found.skip(site.name, str(error))
-            return None
+            return
         self._found.compared += 1
-        self._other_geometry += bool(problem)
-        return problem
 
-    def _window(self, a: Site, b: Site) -> str | None:
+    def _pad(self, a: Site, b: Site) -> None:
+        self._geometry_of(a, lambda: self._geometry.pad_difference(a, b, self._runs.is_rough))
+
+    def _window(self, a: Site, b: Site) -> None:
         one, other = (
             trace.sites.get(site.key, SiteRun())
             for trace, site in zip(self._runs.traces, (a, b), strict=True)
         )
-        output = values.output_difference(one, other)
-        try:
-            problem = self._counting(a, lambda: self._geometry.window_difference(a, b))
-        except Doubtful as error:
-            problem = self._doubtful(
-                a, str(error), output == "" or (output is None and self._outputs_agree)
-            )
+        self._geometry_of(a, lambda: self._geometry.window_difference(a, b))
         if one.weights is not None and other.weights is not None:
             self._weights += 1
             weights, is_foldable = values.weight_difference(one, other)
-            if weights and is_foldable and self._may_be_folded and self._outputs_agree:
-                self._folded += 1
-                return problem
-            self._other_weights += bool(weights)
-            problem = problem or weights
-        if output and not self._first_other_output:
-            self._first_other_output = Remark(a.name, output)
-        return problem
+            if weights:
+                is_folded = is_foldable and self._may_be_folded
+                return self._see(_Kind.FOLDED if is_folded else _Kind.WEIGHTS, a, weights)
+        elif a.window and b.window and a.kind == b.kind and a.kind.startswith("conv"):
+            self._found.skip(a.name, "its weights could not be computed")
+        if not self._runs.is_rough and (output := values.output_difference(one, other)):
+            self._other_outputs.append((a, output))
 
-    def _doubtful(self, site: Site, message: str, computes_alike: bool) -> str | None:
-        if computes_alike:
-            self._found.skip(
-                site.name, f"{message}, but operators around it make up for that in this run"
-            )
-            return None
-        self._found.compared += 1
-        self._other_geometry += 1
-        follows_from_the_first = self._other_geometry > 1 and message.startswith("input size")
-        return None if follows_from_the_first else message
+    def _judge(self) -> None:
+        found, runs = self._found, self._runs
+        # An output can saturate and hide a change, so the convolutions must agree too. A pool may
+        # rightly differ: converters move activations across it.
+        inner = [entry for entry in self._other_outputs if entry[0].kind.startswith("conv")]
+        is_whole = len(runs.outputs) == len(self._subjects[0].executor.outputs)
+        agree = is_whole and not runs.mismatches and not inner
+        counts: Counter[_Kind] = Counter()
+        for kind, seen in self._seen:
+            if agree and kind in (_Kind.DOUBTFUL, _Kind.UNPAIRED):
+                found.skip(seen.name, f"{seen.message}, but the outputs agree")
+                found.compared -= kind is _Kind.DOUBTFUL
+                continue
+            if not agree or kind is not _Kind.FOLDED:
+                kind = {_Kind.DOUBTFUL: _Kind.GEOMETRY, _Kind.FOLDED: _Kind.WEIGHTS}.get(kind, kind)
+                # After one difference in geometry, every later size may follow from it.
+                if not (counts[_Kind.GEOMETRY] and seen.message.startswith("input size")):
+                    found.differences.append(seen)
+            counts[kind] += 1
+        if not found.differences and self._is_one_format and not (self._may_be_folded and agree):
+            found.differences += self._stored_differences()
+        if not found.differences and not agree and self._other_outputs:
+            site, message = self._other_outputs[0]
+            found.differ(site.name, f"{message}; the cause lies in an operator before it")
+        found.differences += runs.mismatches
+        self._sum_up(counts)
 
-    def _judge_values(self) -> None:
+    def _sum_up(self, counts: Counter[_Kind]) -> None:
         found, runs = self._found, self._runs
         found.outputs = runs.outputs
+        if found.compared:
+            found.checked.append(_tally("geometry", found.compared, counts[_Kind.GEOMETRY]))
         if self._weights:
-            folded = f", but for a scale or offset folded into {self._folded}"
-            text = _tally("The weights", self._weights, self._other_weights)
-            found.checked.append(text + folded * bool(self._folded))
-        if runs.problem:
-            found.skip("", f"the models were not run: {runs.problem}")
-        if not self._judges_values:
-            found.skip(
-                "", "quantised outputs are shown and not judged, as formats round differently"
-            )
-            return
+            folded = f", but for a scale or offset folded into {counts[_Kind.FOLDED]}"
+            text = _tally("weights", self._weights, counts[_Kind.WEIGHTS])
+            found.checked.append(text + folded * bool(counts[_Kind.FOLDED]))
         if runs.outputs:
             inputs = input_text(runs.feeds, self._is_given)
             found.checked.append(f"{counted(len(runs.outputs), 'output')} on {inputs}")
-        if not found.differences and self._is_one_format:
-            found.differences += self._stored_differences()
-        if not found.differences and self._first_other_output and not self._outputs_agree:
-            site, cause = self._first_other_output, "; the cause lies in an operator before it"
-            found.differ(site.name, site.message + cause)
-        found.differences += runs.mismatches
+        if runs.outputs and runs.is_rough:
+            found.skip("", "small errors in the outputs: formats round quantised data differently")
+        if runs.problem:
+            found.skip("", f"the models were not run: {runs.problem}")
 
     def _stored_differences(self) -> Sequence[Remark]:
         """Other weights, such as a classifier's, whose change the outputs need not show."""
-        if self._may_be_folded and self._outputs_agree:
-            return []
         a, b = (subject.executor.stored() for subject in self._subjects)
         found = []
         for name in [name for name in a if name in b]:
@@ -169,6 +172,5 @@ class Comparison:
 
 
 def _tally(what: str, sites: int, different: int) -> str:
-    return f"{what} of {counted(sites, 'site')}: " + (
-        f"different at {different}" if different else "equal"
-    )
+    result = f"different at {different}" if different else "equal"
+    return f"The {what} of {counted(sites, 'site')}: {result}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,56 +17,80 @@ _WEIGHT_TOLERANCE = 1e-6
 """Of each weight by itself: what dequantising in another order can explain."""
 
 
+_ROUGH_TOLERANCE = 0.25
+"""Of an output's root mean square: what rounding differently in every layer can explain."""
+
+
 @dataclass
 class Runs:
     traces: tuple[Trace, Trace]
-    feeds: _feeds.Feeds
-    is_guessed: bool
-    outputs: list[OutputError]
-    mismatches: list[Remark]
-    """The outputs that differ."""
+    feeds: _feeds.Feeds = field(default_factory=dict)
+    is_guessed: bool = False
+    is_rough: bool = False
+    """Whether the two quantise in different formats, so that they round differently."""
+    outputs: list[OutputError] = field(default_factory=list)
+    mismatches: list[Remark] = field(default_factory=list)
+    """The outputs that differ, or why no input suits both."""
     problem: str = ""
-    """Why the two got no common input."""
+    """Why no input could be made up."""
 
 
 def run_both(a: Subject, b: Subject, inputs: _feeds.Inputs | None) -> Runs:
     """Without a common input each still runs its constants, which gives the weights."""
-    guesses = [s.is_guessed(inputs) for s in (a, b)]
+    try:
+        runs = _run_at(a, b, inputs, larger_by=0)
+        if runs.is_guessed and runs.outputs and not runs.mismatches:
+            # Padding can be right at one size and wrong at the next.
+            second = _run_at(a, b, inputs, larger_by=1)
+            stops = [trace.stop and trace.stop.blame == "model" for trace in second.traces]
+            if second.mismatches or sum(map(bool, stops)) == 1:
+                return second
+        return runs
+    except _feeds.Misfit as error:
+        return Runs((a.run({}), b.run({})), mismatches=[Remark("", str(error))])
+    except _feeds.NoFeeds as error:
+        return Runs((a.run({}), b.run({})), problem=str(error))
+
+
+def _run_at(a: Subject, b: Subject, inputs: _feeds.Inputs | None, larger_by: int) -> Runs:
+    guesses = [subject.is_guessed(inputs) for subject in (a, b)]
     lead, other = (b, a) if guesses == [True, False] else (a, b)
     ports = [[port for port in s.executor.inputs if not port.optional] for s in (lead, other)]
-    try:
-        if (pairs := _feeds.paired(*ports)) is None:
-            raise _feeds.NoFeeds("the two have different numbers of inputs")
-        feeds, trace = lead.first_run(inputs)
-        attempts: list[Runs] = []
-        for carried in _feeds.carried_over(feeds, pairs, a.model.format != b.model.format):
-            twin = other.run(feeds | carried if a.model.format == b.model.format else carried)
-            traces = (trace, twin) if lead is a else (twin, trace)
-            attempts.append(Runs(traces, feeds, all(guesses), *_outputs(a, b, traces)))
-            if not attempts[-1].mismatches:
-                return attempts[-1]
-        return attempts[0]
-    except _feeds.NoFeeds as error:
-        return Runs((a.run({}), b.run({})), {}, False, [], [], str(error))
+    if (pairs := _feeds.paired(*ports)) is None:
+        raise _feeds.Misfit("the two have different numbers of inputs")
+    feeds, trace = lead.first_run(inputs, larger_by)
+    crosses_formats, attempts = a.model.format != b.model.format, []
+    for carried in _feeds.carried_over(feeds, pairs, crosses_formats):
+        twin = other.run(carried if crosses_formats else feeds | carried)
+        is_quantised = any(run.encoding.scale for t in (trace, twin) for run in t.sites.values())
+        traces = (trace, twin) if lead is a else (twin, trace)
+        attempts.append(Runs(traces, feeds, all(guesses), crosses_formats and is_quantised))
+        _compare_outputs(a, b, attempts[-1])
+        if not attempts[-1].mismatches:
+            return attempts[-1]
+    return attempts[0]
 
 
-def _outputs(
-    a: Subject, b: Subject, traces: tuple[Trace, Trace]
-) -> tuple[list[OutputError], list[Remark]]:
+def _compare_outputs(a: Subject, b: Subject, runs: Runs) -> None:
     pairs = _feeds.paired(a.executor.outputs, b.executor.outputs)
     if pairs is None:
         counts = len(a.executor.outputs), len(b.executor.outputs)
-        return [], [Remark("", "outputs: {} in A; {} in B".format(*counts))]
-    errors, mismatches = [], []
-    for one, other in pairs:
-        x, y = traces[0].outputs.get(one.name), traces[1].outputs.get(other.name)
-        if not _is_evidence(x) and not _is_evidence(y):
-            continue
-        if isinstance(x, np.ndarray) and isinstance(y, np.ndarray):
-            error, problem = _output_gap(one, x, other, y, a.model.format != b.model.format)
-            errors.append(OutputError(one.name, error))
-            mismatches += [Remark(one.name, problem)] if problem else []
-    return errors, mismatches
+        runs.mismatches.append(Remark("", "outputs: {} in A; {} in B".format(*counts)))
+    for one, other in pairs or ():
+        x, y = runs.traces[0].outputs.get(one.name), runs.traces[1].outputs.get(other.name)
+        if (
+            isinstance(x, np.ndarray)
+            and isinstance(y, np.ndarray)
+            and any(map(_is_evidence, (x, y)))
+        ):
+            if x.dtype != y.dtype and a.model.format == b.model.format:
+                runs.mismatches.append(
+                    Remark(one.name, f"this output is {x.dtype} in A; {y.dtype} in B")
+                )
+            x, y = _comparable(one, x, other, y)
+            error, problem = _output_gap(x, y, a.model.format != b.model.format, runs.is_rough)
+            runs.outputs.append(OutputError(one.name, error))
+            runs.mismatches += [Remark(one.name, problem)] if problem else []
 
 
 def _is_evidence(x: object) -> bool:
@@ -74,19 +98,28 @@ def _is_evidence(x: object) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind not in "OSU" and bool(np.any(x == x))
 
 
-def _output_gap(
-    one: Port, x: Array, other: Port, y: Array, any_layout: bool
-) -> tuple[float | None, str]:
-    if x.dtype != y.dtype or (
-        one.encoding.scale and other.encoding.scale and one.encoding != other.encoding
-    ):
-        x, y = one.encoding.real(x), other.encoding.real(y)
-    forms = [f.squeeze() for f in _feeds.layouts(y)] if any_layout else [y]
+def _comparable(one: Port, x: Array, other: Port, y: Array) -> tuple[Array, Array]:
+    """In real numbers. An ONNX integer output has no scale of its own, so takes its twin's."""
+    if x.dtype != y.dtype or (one.encoding.scale and other.encoding.scale):
+        if x.dtype == y.dtype and one.encoding == other.encoding:
+            return x, y
+        return one.encoding.real(x), other.encoding.real(y)
+    encoding = one.encoding if one.encoding.scale else other.encoding
+    return encoding.real(x), encoding.real(y)
+
+
+def _output_gap(x: Array, y: Array, any_layout: bool, is_rough: bool) -> tuple[float | None, str]:
+    forms = [form.squeeze() for form in _feeds.layouts(y)] if any_layout else [y]
+    shapes = f"this output is {size_text(x.shape)} in A; {size_text(y.shape)} in B"
     x = x.squeeze() if any_layout else x
-    gaps = [max_error(x, form) for form in forms if form.shape == x.shape]
-    if not gaps:
-        return None, f"this output is {size_text(x.shape)} in A; {size_text(y.shape)} in B"
-    return min(gaps), f"this output {_by(min(gaps), x)}" * (min(gaps) > tolerance(x, y))
+    if not (forms := [form for form in forms if form.shape == x.shape]):
+        return None, shapes
+    gap, y = min(((max_error(x, form), form) for form in forms), key=lambda entry: entry[0])
+    differs = gap > tolerance(x, y)
+    if is_rough:
+        norms = [np.linalg.norm(z.astype(np.float64).ravel()) for z in (x, y, x - y.astype(float))]
+        differs = differs and not norms[2] <= _ROUGH_TOLERANCE * max(norms[:2])
+    return gap, f"this output {_by(gap, x)}" * differs
 
 
 def _by(gap: float, x: Array) -> str:
@@ -94,7 +127,7 @@ def _by(gap: float, x: Array) -> str:
 
 
 def output_difference(a: SiteRun, b: SiteRun) -> str | None:
-    """Of a site's own output. Empty if equal, and None if the two cannot be compared."""
+    """Of a site's own output, where both were computed and have one shape."""
     if not _is_evidence(a.output) or a.output is None or b.output is None:
         return None
     x, y = a.output.squeeze(), b.output.squeeze()

@@ -118,8 +118,8 @@ def lp_pool(
     layout: str = "channels_first",
 ) -> Array:
     """The p-norm of each window."""
-    if p <= 0:
-        raise PadtoolError(f"p must be above 0, not {p}")
+    if as_numbers(p, "p").ndim or not 0 < p < math.inf:
+        raise PadtoolError(f"p must be a finite number above 0, not {p!r}")
     x = _floats(channels_first(x, layout))
     window = as_window(x.ndim - 2, kernel, padding, strides, dilations, ceil_mode)
     total = _reduced(

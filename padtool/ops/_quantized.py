@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from padtool.ops import _fixed_point
 from padtool.ops._arguments import Array, PerAxis, as_numbers
 from padtool.ops._conv import conv
 from padtool.ops._pool import average_pool
+
+_STORAGE = ("int8", "uint8", "int16")
 
 
 def conv_integer(
@@ -54,6 +57,9 @@ def quantized_conv(
     each output channel. The output has type `dtype`, or else that of the input.
     """
     x = _as_integers(x, "the input")
+    _check_lists(scales, zero_points, "input", "weights", "output")
+    if dtype is not None and getattr(dtype, "__name__", str(dtype)) not in _STORAGE:
+        raise PadtoolError(f"dtype must be one of {', '.join(_STORAGE)}, not {dtype!r}")
     sums = conv_integer(
         x, w, bias, x_zero_point=zero_points[0], w_zero_point=zero_points[1], **window
     )
@@ -95,12 +101,18 @@ def quantized_average_pool(
     Halves go to the even step in "onnx". In "litert" they go away from the stored zero.
     """
     x = _as_integers(x, "the input")
+    _check_lists(scales, zero_points, "input", "output")
     before, after = (_each(_as_integers(z, "a zero point"), 1, "a zero point") for z in zero_points)
     mean = average_pool(x - before.astype(np.float64), kernel, **window)
     steps = mean * (_scale(scales[0], 1).astype(np.float64) / _scale(scales[1], 1))
     if _is_litert(rounding):
         return _fixed_point.saturated(_fixed_point.round_half_away(steps + after), x.dtype)
     return _fixed_point.saturated(np.rint(steps) + after, x.dtype)
+
+
+def _check_lists(scales: object, zero_points: object, *sides: str) -> None:
+    if any(not isinstance(v, Sized) or len(v) != len(sides) for v in (scales, zero_points)):
+        raise PadtoolError(f"scales and zero_points must each list those of {', '.join(sides)}")
 
 
 def _is_litert(rounding: str) -> bool:

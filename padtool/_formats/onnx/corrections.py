@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from padtool import ops
 from padtool._formats.onnx.scope import Node
 from padtool._formats.values import Array
+from padtool._runs import Unsupported
 
 Outputs = list[Any] | None
 
@@ -51,12 +52,12 @@ def _old_resize(node: Node, operands: list[Any]) -> Outputs:
     if node.scope.opset > 10:
         return _tf_nearest(node, operands)
     scales = np.array(node.get("scales", AttributeProto.FLOATS) or operands[1], np.float32)
-    attributes = {
-        "mode": node.string("mode", "nearest").replace("bilinear", "linear"),
-        "coordinate_transformation_mode": "asymmetric",
-        "nearest_mode": "ceil" if scales.min() < 1 else "floor",
-    }
-    return [_modern("Resize", {"x": operands[0], "": None, "scales": scales}, **attributes)]
+    x, mode = operands[0], node.string("mode", "nearest").replace("bilinear", "linear")
+    # An axis that shrinks takes the next cell, and one that grows the cell before.
+    for rounding, some in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
+        form = {"nearest_mode": rounding, "coordinate_transformation_mode": "asymmetric"}
+        x = _modern("Resize", {"x": x, "": None, "scales": some}, mode=mode, **form)
+    return [x]
 
 
 def _tf_nearest(node: Node, operands: list[Any]) -> Outputs:
@@ -98,6 +99,21 @@ def _lrn(node: Node, operands: list[Any]) -> Outputs:
     return [x / (bias + alpha * mean) ** beta]
 
 
+def _squeezing(node: Node, operands: list[Any]) -> Outputs:
+    """With the axes as an attribute, the reference takes them one after the other."""
+    if not (axes := tuple(node.integers("axes") or ())):
+        return None
+    return [
+        operands[0].squeeze(axes) if node.op == "Squeeze" else np.expand_dims(operands[0], axes)
+    ]
+
+
+def _recurrent(node: Node, operands: list[Any]) -> None:
+    """The reference ignores sequence_lens."""
+    if node.input_name(4) and np.any(operands[4] != operands[0].shape[node.integer("layout")]):
+        raise Unsupported(f"{node.op} on sequences of different lengths")
+
+
 def _global_max_pool(node: Node, operands: list[Any]) -> Outputs:
     (x,) = operands
     return [x.max(tuple(range(2, x.ndim)), keepdims=True)]
@@ -105,6 +121,8 @@ def _global_max_pool(node: Node, operands: list[Any]) -> Outputs:
 
 CORRECTIONS: dict[str, Callable[[Node, list[Any]], Outputs]] = {
     **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), _over_flattened_axes),
+    **dict.fromkeys(("Squeeze", "Unsqueeze"), _squeezing),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     "BatchNormalization": _batch_normalization,
     "GlobalMaxPool": _global_max_pool,
     "LRN": _lrn,

@@ -15,13 +15,14 @@ from padtool._errors import PadtoolError
 from padtool._formats.onnx import kernels, site_kernels
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.shapes import Inference
-from padtool._formats.onnx.tensors import declared_size, load
+from padtool._formats.onnx.tensors import INDEX_TYPES, declared_size, load
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS, Walk
 from padtool._formats.onnx.windows import OPERATORS
 from padtool._formats.values import Array, known, text
 from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
 
 Values = ChainMap[str, Any]
+_FOLDABLE = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 _GROWING = ("ConstantOfShape", "Expand", "Resize", "Tile", "Upsample")
 
 
@@ -42,6 +43,10 @@ class OnnxExecutor(Executor):
         ]
         self.outputs = [_port(info) for info in model.graph.output]
         self.steps = len(self._main.nodes)
+        self.foldable_steps = sum(
+            node.op in _FOLDABLE and node.input(0).dtype not in INDEX_TYPES
+            for node in self._main.all_nodes()
+        )
 
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
         graph = self._model.graph
@@ -87,6 +92,7 @@ class OnnxExecutor(Executor):
         frees = not any(node.subgraphs for node in scope.nodes)
         for node in scope.order:
             results = self._step(node, values, trace)
+            self._record_idle(node, values, trace)
             for at, name in enumerate(node.outputs):
                 result = results[at] if at < len(results) else None
                 result = trace.settle(name, result) if scope is self._main else result
@@ -99,6 +105,13 @@ class OnnxExecutor(Executor):
             if scope is self._main:
                 trace.tick()
         return [values.get(name) for name in outputs]
+
+    def _record_idle(self, node: Node, values: Values, trace: Trace) -> None:
+        """A branch that this run does not take has weights too."""
+        for inner in node.subgraphs.values() if trace.records else ():
+            windows = (n for n in inner.all_nodes() if n.site and n.site.kind != "pad")
+            if any(window.key not in trace.sites for window in windows):
+                self._scope(inner, [], values, Trace(records=True, sites=trace.sites))
 
     def _step(self, node: Node, values: Values, trace: Trace) -> Sequence[Any]:
         operands = [values.get(name) if name else None for name in node.inputs]
@@ -140,6 +153,8 @@ class OnnxExecutor(Executor):
             )
         if node.subgraphs:
             raise Unsupported
+        if node.scope.opset < 7 and "axis" in node.attributes and "broadcast" in node.attributes:
+            raise Unsupported("broadcasting as it was before opset 7")
         if node.op in _GROWING:
             for value in Inference().outputs(node.given(operands)):
                 check_cells(known(value.shape or ()))

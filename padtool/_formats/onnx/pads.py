@@ -8,6 +8,7 @@ from onnx import AttributeProto, TensorProto
 
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.scope import Node
+from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.values import Value, known, known_pairs, padded_site
 from padtool._geometry import Pair, pairs_from_onnx
 from padtool._sites import Fill, Site, illegal
@@ -38,7 +39,9 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
 def _fill(node: Node) -> Fill:
     if node.input_name(2):
         return node.scope.fill(node.input_name(2))
-    return float(node.get("value", AttributeProto.FLOAT, 0))
+    dtype = PLAIN_TYPES.get(node.input(0).dtype)
+    is_integer = dtype is not None and dtype.kind in "iu"
+    return 0 if is_integer else float(node.get("value", AttributeProto.FLOAT, 0))
 
 
 def _type_problem(node: Node) -> str | None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile
 
+from onnx import TensorProto
+
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.constants import EVALUATED, constant_of_shape_fill
 from padtool._formats.onnx.levels import DEQUANTISE, QUANTISE, fill_after, never_negative
@@ -21,7 +23,8 @@ from padtool._formats.values import RULE_FAILURES, Unknown, Value, known
 from padtool._sites import Border, Fill, Route, spatial_border
 
 PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode", "output_shape")
-_PASSED = ("Identity", "Transpose", *QUANTISE, *DEQUANTISE)
+_FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+_PASSED = ("Cast", "Identity", "Transpose", *QUANTISE, *DEQUANTISE)
 _LARGEST_CONE = 256
 _BLOCK_MAKERS = ("Tile", "Expand", "ConstantOfShape")
 
@@ -67,6 +70,10 @@ def find_route(node: Node, source: Hashable, inference: Inference) -> Route:
 
 
 def _link(node: Node, order: tuple[int, ...]) -> _Link | None:
+    if node.op == "Cast" and not all(
+        node.scope.value(name).dtype in _FLOATS for name in (*node.inputs, *node.outputs)
+    ):
+        return None
     if node.op == "Transpose":
         attribute = node.attributes.get("perm")
         turn = list(attribute.ints) if attribute else sorted(order, reverse=True)

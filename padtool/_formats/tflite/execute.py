@@ -14,7 +14,7 @@ from padtool._formats.tflite import kernels, pads, route, site_kernels, windows
 from padtool._formats.tflite.arrays import encoding_of, load, stored
 from padtool._formats.tflite.file import OMITTED, File
 from padtool._formats.tflite.graph import Graph, Node
-from padtool._formats.tflite.schema import DTYPES, TensorSlot
+from padtool._formats.tflite.schema import DTYPES, INDEX_TYPES, TensorSlot
 from padtool._formats.tflite.walk import callees, walk
 from padtool._formats.values import Array, Value
 from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
@@ -31,6 +31,13 @@ class TfliteExecutor(Executor):
             for ports in (main.stored.inputs, main.stored.outputs)
         )
         self.steps = len(main.nodes)
+        self.foldable_steps = sum(
+            node.op in ("ADD", "DIV", "MUL", "SUB")
+            and node.has_input(0)
+            and node.input_tensor(0).type not in INDEX_TYPES
+            for graph in self._graphs
+            for node in graph.nodes
+        )
         self._variables: dict[Hashable, Array] = {}
 
     def _port(self, at: int) -> Port:
@@ -43,6 +50,11 @@ class TfliteExecutor(Executor):
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
         self._variables = {}
         results = self._graph(self._main, [feeds.get(port.name) for port in self.inputs], trace)
+        # A subgraph that this run does not enter has weights too.
+        for graph in self._graphs if trace.records else ():
+            if any(n.op in windows.OPERATORS and n.key not in trace.sites for n in graph.nodes):
+                given = [None] * len(graph.stored.inputs)
+                self._graph(graph, given, Trace(records=True, sites=trace.sites))
         pairs = zip(self.outputs, results, strict=False)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 

@@ -51,7 +51,7 @@ def lowest(tensor: Tensor) -> float:
 def _fill(node: Node) -> Fill:
     output = node.output_tensor()
     if not node.has_input(2):
-        return real_zero(output)
+        return real_zero(output) if lowest(output) > -np.inf else 0.0
     fill, constant = node.input_tensor(2), node.input(2).constant
     if fill.type != output.type or (output.scales and fill.encoding != output.encoding):
         raise PadtoolError(f"the fill of a {node.op} must have its output's type and quantisation")
