@@ -148,7 +148,7 @@ class Staging:
                     if not folder.exists():
                         folder.mkdir()
                         self._new_folders.append(folder)
-                shutil.copyfile(origin, self._reserve(copy))
+                shutil.copy(origin, self._reserve(copy))
             elif not (origin.samefile(copy) or filecmp.cmp(origin, copy, shallow=False)):
                 raise PadtoolError(
                     f"cannot write {self._output}: its weights belong in {copy}, which holds "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -335,6 +336,10 @@ class Axis:
         most, least = self.span(1), self.span(self.stride)
         return most.pads if most.begin == least.begin else None
 
+    def never_pads(self, multiple_of: int) -> bool:
+        """Whether SAME adds nothing at any size that is a multiple of this number."""
+        return self.same_total(math.gcd(multiple_of, self.stride)) <= 0
+
     def length_at(self, size: int | None) -> int | None:
         return self.wanted if size is None else self.span(size).length
 
@@ -404,15 +409,16 @@ class Window:
         return tuple(axis.extent for axis in self.axes)
 
     def transposed(self, wanted: Sequence[int] | None = None) -> Window:
-        """The transposed convolution with this window, told to give the `wanted` size."""
-        lengths = (
-            (None,) * len(self.axes)
-            if wanted is None
-            else per_axis(wanted, len(self.axes), "output_shape")
-        )
-        return Window(
-            tuple(replace(axis, transposed=True, wanted=n) for axis, n in self.over(lengths))
-        )
+        """The transposed convolution with this window, told to give the `wanted` size.
+
+        Without one it gives a whole stride for each cell, even if its kernel is shorter.
+        """
+        if wanted is None:
+            axes = (replace(a, output_padding=max(a.stride - a.extent, 0)) for a in self.axes)
+        else:
+            lengths = per_axis(wanted, len(self.axes), "output_shape")
+            axes = (replace(axis, wanted=length) for axis, length in self.over(lengths))
+        return Window(tuple(replace(axis, transposed=True) for axis in axes))
 
     def over(self, size: Size) -> list[tuple[Axis, int | None]]:
         return list(zip(self.axes, size, strict=True))

@@ -91,6 +91,8 @@ def _fits_attribute(site: Site, pads: Pairs) -> bool:
 
 def _for_unknown_size(site: Site, abilities: Abilities, static: bool) -> Edit | Note:
     problem = f"No constant pads hold at every size, and {site.size_cause}."
+    if site.kind == "conv_transpose":
+        problem = f"Its pads follow from its sizes, and {site.size_cause}."
     remedy = size_remedy(site.size_cause)
     if site.operator_obstacle and not abilities.pads_attribute:
         obstacle = site.operator_obstacle

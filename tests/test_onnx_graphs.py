@@ -169,6 +169,31 @@ DETOURS = {
         ],
         {"short": ints(1, 2, 0, 0, 0, 3), "around": ints(1, 1)},
     ),
+    "a whole shape scaled as floats": (
+        [
+            node("Shape", ["x"], ["s"]),
+            node("Cast", ["s"], ["f"], to=TensorProto.FLOAT),
+            node("Mul", ["f", "factors"], ["g"]),
+            node("Ceil", ["g"], ["h"]),
+            node("Cast", ["h"], ["size"], to=TensorProto.INT64),
+            node("Resize", ["x", "", "", "size"], ["z"]),
+        ],
+        {"factors": np.float32([1, 1, 1.5, 1.5])},
+    ),
+    "If on a constant": (
+        [
+            node(
+                "If",
+                ["c"],
+                ["z"],
+                then_branch=graph([node("Identity", ["x"], ["p"])], [], [port("p", IMAGE)]),
+                else_branch=graph(
+                    [node("Transpose", ["x"], ["q"], perm=[0, 1, 3, 2])], [], [port("q", IMAGE)]
+                ),
+            )
+        ],
+        {"c": np.array(False)},
+    ),
     "pool with ceil_mode": (
         [
             node(
@@ -201,6 +226,52 @@ def test_a_size_on_which_runtimes_differ_is_not_relied_on():
     nodes = [node("Resize", ["x", "", "scales"], ["z"]), strided_conv("z")]
     original = model(nodes, [1, 1, 10, 10], W | {"scales": np.float32([1, 1, 0.7, 0.7])})
     assert rewritten(original, [1, 1, 10, 10]).changed[0].to == "pad"
+
+
+def test_a_slice_on_which_runtimes_differ_is_not_relied_on():
+    nodes = [
+        node("Slice", ["x", "back", "far", "axis", "back"], ["r"]),
+        node("Concat", ["x", "r"], ["z"], axis=2),
+        strided_conv("z"),
+    ]
+    stored = {"back": ints(-1), "far": ints(2**63 - 1), "axis": ints(2)}
+    original, feeds = model(nodes, [1, 1, 7, 8], W | stored), {"x": noise([1, 1, 7, 8])}
+    assert_same(run_onnx(padtool.rewrite(original).model, feeds), run_onnx(original, feeds))
+
+
+def test_a_pool_takes_its_type_from_its_output_if_need_be():
+    nodes = [
+        node("SequenceConstruct", ["x"], ["s"]),
+        node("SequenceAt", ["s", "first"], ["z"]),
+        node("MaxPool", ["z"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER"),
+    ]
+    rewritten(model(nodes, [1, 1, 9, 10], {"first": np.int64(0)}), [1, 1, 9, 10])
+
+
+def test_no_nodes_are_added_to_a_function_whose_opset_would_clash():
+    original = with_function([{}], [1, 1, "h", "w"])
+    original.functions[0].opset_import[0].version = 17
+    result = padtool.rewrite(original)
+    assert [kept.code for kept in result.kept] == ["old_opset"]
+    onnx.checker.check_model(result.model)
+
+
+def test_shape_corrects_stored_lengths_that_it_contradicts():
+    original = onnx.shape_inference.infer_shapes(
+        model([strided_conv("x", "z"), node("Relu", ["z"], ["y"])], [1, 1, 8, 8], W)
+    )
+    original.graph.input[0].CopyFrom(port("x", IMAGE))
+    check(original)
+    check(padtool.rewrite(original, shapes="1x1x11x8").model)
+
+
+def test_lengths_that_onnx_inferred_wrongly_are_corrected_with_their_site():
+    nodes, _ = DETOURS["transposed convolution that onnx infers wrongly"]
+    original = onnx.shape_inference.infer_shapes(
+        model([*nodes, strided_conv("z")], [1, 1, 3, 3], W)
+    )
+    check(original)
+    check(padtool.rewrite(original).model)
 
 
 def test_an_initializer_that_is_also_an_input_is_only_a_default():

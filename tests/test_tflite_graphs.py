@@ -128,6 +128,18 @@ def test_stored_shapes_count_behind_an_unknown_operator_while_its_input_is_as_st
     assert padtool.rewrite(pinned.model).model == pinned.model
 
 
+def test_a_fixed_stored_shape_straight_after_a_dynamic_input_is_not_believed():
+    model = Model()
+    graph = model.subgraph()
+    x = graph.input("x", [1, None, None, 2])
+    z = graph.operator("Acme", [x], graph.tensor("z", [1, 8, 8, 2]), options=b"")
+    graph.output(add_strided_conv(graph, z))
+    for shapes in (None, [1, 9, 9, 2]):
+        result = padtool.rewrite(model.pack(), shapes=shapes)
+        assert not result.changed
+        assert not padtool.rewrite(result.model).changed
+
+
 def test_a_size_from_an_input_is_not_taken_from_the_file():
     model = Model()
     graph = model.subgraph()

@@ -111,7 +111,7 @@ def test_a_stale_output_shape_does_not_reach_the_slice(stale):
     assert_same_values(model.pack(), padtool.rewrite(model.pack()).model, [4, 4], "float32")
 
 
-def computed_output_shape(shape):
+def computed_output_shape(shape, kernel=(4, 3), strides=(2, 2)):
     """As Keras converts Conv2DTranspose."""
     model = Model()
     graph = model.subgraph()
@@ -123,7 +123,7 @@ def computed_output_shape(shape):
         "MUL", [lengths, graph.constant("by", [1, 2, 2, 1])], doubled, options=options("Mul")
     )
     out = [None, None, None, 2]
-    graph.output(add_window(graph, "TRANSPOSE_CONV", x, out, (4, 3), (2, 2), output_shape=doubled))
+    graph.output(add_window(graph, "TRANSPOSE_CONV", x, out, kernel, strides, output_shape=doubled))
     return model.pack()
 
 
@@ -134,6 +134,19 @@ def test_transposed_convolution_keeps_a_dynamic_batch():
     for batch in (1, 3):
         feeds = {"x": noise([batch, 4, 5, 2])}
         assert_same(run_tflite(content, feeds), run_tflite(original, feeds))
+
+
+@pytest.mark.parametrize("kernel", [(2, 2), (1, 2), (1, 1)])
+def test_dynamic_upsampling_that_never_crops_becomes_valid(kernel):
+    original = computed_output_shape([1, None, None, 2], kernel)
+    content = padtool.rewrite(original).model
+    assert not implicit_operators(content)
+    for size in ([3, 4], [4, 5]):
+        assert_same_values(original, content, size, "float32")
+
+
+def test_an_output_size_that_need_not_be_a_whole_stride_stays():
+    assert padtool.rewrite(computed_output_shape([1, None, None, 2], (3, 3), (3, 3))).kept
 
 
 def test_transposed_convolution_of_dynamic_size_needs_shape():

@@ -22,6 +22,7 @@ MOST_CONSTANT_CELLS = 256
 """Shapes and pad amounts are short; longer tensors are never read or computed."""
 RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a rule raises on operands that are unknown or make no sense. Its result is then unknown."""
+_LIKELY_STRIDES = math.lcm(*range(1, 33))
 _RUN_TIME_AMOUNTS = Note("dynamic_size", "Its amounts are computed or given at run time.")
 
 
@@ -30,6 +31,7 @@ class Unknown:
     """A number fixed only at run time. The same object is the same number."""
 
     cause: str
+    multiple_of: int = 1
 
 
 Dim = int | Unknown
@@ -154,12 +156,17 @@ def as_lengths(cells: Sequence[Dim]) -> Shape:
 def times(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
-    return a if b == 1 else b if a == 1 else Unknown(cause_of([a, b]))
+    if 1 in (a, b):
+        return a if b == 1 else b
+    factors = (abs(dim) if isinstance(dim, int) else dim.multiple_of for dim in (a, b))
+    return Unknown(cause_of([a, b]), math.gcd(math.prod(factors), _LIKELY_STRIDES))
 
 
 def fresh(value: Value) -> Value:
     """The same shape, with unknown lengths that are tied to no others."""
-    shape = value.shape and tuple(replace(d) if isinstance(d, Unknown) else d for d in value.shape)
+    shape = value.shape and tuple(
+        Unknown(d.cause) if isinstance(d, Unknown) else d for d in value.shape
+    )
     return replace(value, shape=shape, data=None)
 
 
@@ -235,16 +242,16 @@ def arithmetic(name: str, a: Array, b: Array) -> Array:
             if abs(result) >= 1 << 63:
                 raise OverflowError
             return result
-        if name == "Mul" and 0 in (x, y):
-            return 0
+        if name == "Mul":
+            return 0 if 0 in (x, y) else times(x, y)
         if y == _NEUTRAL.get(name):
             return x
-        return y if name in ("Add", "Mul") and x == _NEUTRAL[name] else Unknown(cause_of([x, y]))
+        return y if name == "Add" and x == 0 else Unknown(cause_of([x, y]))
 
     return np.asarray(np.frompyfunc(cell, 2, 1)(a.astype(object), b.astype(object)), object)
 
 
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "FloorDiv": 1}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Div": 1, "FloorDiv": 1}
 _ON_FLOATS: dict[str, Callable[[Array, Array], Any]] = {
     "Add": np.add,
     "Sub": np.subtract,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from padtool._formats.values import (
     Unknown,
     Value,
     arithmetic,
+    cause_of,
     is_short,
     known,
 )
@@ -122,11 +123,28 @@ def _squeeze(node: Node) -> Array:
 
 def _fold(node: Node) -> Array:
     operands = [_data(node, at) for at in range(len(node.inputs))]
-    if node.input(0).dtype not in INDEX_TYPES and any(x.dtype.kind != "f" for x in operands):
-        raise TypeError("only lengths and known floats are computed")
     if node.integer("fmod") or "axis" in node.attributes:
         raise ValueError("not the plain form")
-    return reduce(lambda a, b: arithmetic(node.op, a, b), operands)
+    if node.input(0).dtype in INDEX_TYPES:
+        return reduce(partial(arithmetic, node.op), operands)
+    return _on_floats(lambda *floats: reduce(partial(arithmetic, node.op), floats))(node)
+
+
+def _on_floats(function: Callable[..., Array]) -> Callable[[Node], Array]:
+    """A dynamic batch in a shape must not hide the fixed lengths, so NaN stands in for it."""
+
+    def rule(node: Node) -> Array:
+        dtype = PLAIN_TYPES[node.input(0).dtype]
+        if dtype.kind != "f":
+            raise TypeError("only lengths and floats are computed")
+        operands = [_data(node, at) for at in range(len(node.inputs))]
+        cause = cause_of(cell for x in operands for cell in x.flat)
+        numbers = np.frompyfunc(lambda cell: math.nan if isinstance(cell, Unknown) else cell, 1, 1)
+        result = function(*(np.asarray(numbers(x)).astype(dtype) for x in operands))
+        gaps = np.frompyfunc(lambda cell: Unknown(cause) if math.isnan(cell) else cell, 1, 1)
+        return np.asarray(gaps(result) if cause else result)
+
+    return rule
 
 
 def _clip(node: Node) -> Array:
@@ -205,9 +223,9 @@ _RULES: dict[str, Callable[[Node], Any]] = {
     "Where": lambda node: np.where(_constant(node), _data(node, 1), _data(node, 2)),
     "Neg": _on_constants(np.negative),
     "Abs": _on_constants(np.abs),
-    "Floor": _on_constants(np.floor),
-    "Ceil": _on_constants(np.ceil),
-    "Round": _on_constants(np.rint),
+    "Floor": _on_floats(np.floor),
+    "Ceil": _on_floats(np.ceil),
+    "Round": _on_floats(np.rint),
     "Sign": _on_constants(np.sign),
     "Not": _on_constants(np.logical_not),
     "And": _on_constants(np.logical_and),

@@ -42,6 +42,7 @@ class Scope:
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     producers: dict[str, Node] = field(default_factory=dict)
+    model_opset: int = 0
     body: Any = None
     """The GraphProto or FunctionProto."""
     nodes: list[Node] = field(default_factory=list)

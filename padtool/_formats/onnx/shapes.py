@@ -28,6 +28,7 @@ from padtool._formats.values import (
     reshaped,
     text,
     times,
+    with_unknowns,
 )
 
 
@@ -41,6 +42,8 @@ class Inference:
         """As many values as are known; the caller treats further outputs as unknown."""
         if node.unbound:
             return []
+        if node.op == "Slice" and (disputed := _disputed_slice(node)):
+            return [disputed]
         try:
             shaped = _RULES[node.op](node) if node.op in _RULES else None
         except RULE_FAILURES:
@@ -89,6 +92,14 @@ def schema_of(node: Node) -> onnx.defs.OpSchema | None:
     )
 
 
+def is_alike_in(ops: Sequence[str], opsets: Sequence[int]) -> bool:
+    """Whether these standard operators have one version in all these opsets."""
+    versions = (
+        {getattr(_schema(op, opset, ""), "since_version", 0) for opset in opsets} for op in ops
+    )
+    return all(len(found) == 1 for found in versions)
+
+
 @cache
 def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
     try:
@@ -131,6 +142,19 @@ def _as_value(answer: TypeProto, unknowns: dict[str, Unknown], cause: str) -> Va
             else unknowns.get(dim.dim_param) or Unknown(cause)
             for dim in tensor.shape.dim
         ),
+    )
+
+
+def _disputed_slice(node: Node) -> Value | None:
+    """Backwards to the largest integer is the whole axis in onnxruntime, and nothing in `onnx`."""
+    ends, steps = node.input(2).constant, node.input(4).constant
+    if ends is None or steps is None or ends.shape != steps.shape or ends.dtype.kind != "i":
+        return None
+    if steps.dtype.kind != "i" or not np.any((steps < 0) & (ends >= (1 << 31) - 1)):
+        return None
+    source, cause = node.input(0), f"runtimes differ on the size that Slice '{node.name}' gives"
+    return Value(
+        source.dtype, source.shape and with_unknowns([None] * len(source.shape), cause), cause=cause
     )
 
 

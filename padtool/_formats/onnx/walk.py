@@ -58,6 +58,7 @@ class Walk:
         self._functions = {
             (domain_of(f.domain), f.name, f.overload): at for at, f in enumerate(model.functions)
         }
+        self._opset = _opsets(model.opset_import).get("", 0)
         self._called: set[int] = set()
         self._depth = self._visits = 0
         self.inference = Inference()
@@ -123,6 +124,7 @@ class Walk:
                 f"{MOST_NODE_VISITS:,} nodes, which is padtool's limit"
             )
         scope.nodes = [Node(proto, scope, at) for at, proto in enumerate(body.node)]
+        scope.model_opset = self._opset
         scope.body, scope.order = body, _in_data_order(scope)
         for node in scope.order:
             values = self._outputs(node)
@@ -178,6 +180,9 @@ class Walk:
                 results.append(self._subgraph(node, at, None, []))
         if node.op != "If" or len(results) != 2:
             return []
+        if (condition := node.input(0).constant) is not None and condition.size == 1:
+            branches = [a.name for a in node.proto.attribute if a.type == AttributeProto.GRAPH]
+            return results[(branches[0] == "then_branch") != bool(condition.item())]
         cause = f"the branches of If '{node.name}' give different sizes"
         return [join(a, b, cause) for a, b in zip(*results, strict=False)]
 

@@ -11,13 +11,17 @@ from onnx import TensorProto
 from padtool._errors import PadtoolError
 from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.scope import Node
-from padtool._formats.onnx.shapes import schema_of
+from padtool._formats.onnx.shapes import is_alike_in, schema_of
 from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.values import Dim, Unknown, Value, cause_of, known, text, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
 
 OLDEST_OPSET_FOR_NEW_NODES = 7
+_ADDED_OPERATORS = (
+    *("Abs", "Add", "Cast", "Concat", "Constant", "Div", "Gather", "Mul", "Pad", "Reshape"),
+    *("Shape", "Sub", "Tile"),
+)
 
 
 @dataclass(frozen=True)
@@ -67,10 +71,17 @@ def spatial_axes(node: Node, count: int) -> range:
 
 
 def data_type(node: Node) -> int:
-    """The element type of the data, which its zero point or float weights share."""
+    """The data's element type, which its zero point, float weights or a pool's output share."""
     operator = OPERATORS[node.op]
     twin = operator.weights if operator.zero_point is None else operator.zero_point
-    return node.input(0).dtype or (0 if twin is None else node.input(twin).dtype)
+    known_type = node.input(0).dtype or (0 if twin is None else node.input(twin).dtype)
+    if (
+        known_type
+        or not operator.kind.endswith("pool")
+        or node.outputs[0] not in node.scope.declared
+    ):
+        return known_type
+    return node.scope.declared[node.outputs[0]].tensor_type.elem_type
 
 
 def zero_point_name(node: Node) -> str:
@@ -225,6 +236,13 @@ def _operator_obstacle(node: Node, kind: Kind, read_names: Set[str]) -> Note | N
             "old_opset",
             f"Adding nodes needs opset {OLDEST_OPSET_FOR_NEW_NODES} of the default domain or "
             "later; onnx.version_converter can raise it.",
+        )
+    opsets = node.scope.opset, node.scope.model_opset or node.scope.opset
+    if not is_alike_in(_ADDED_OPERATORS, opsets):
+        return Note(
+            "old_opset",
+            "Its function imports opset {} and the model {}, and onnx.checker would refuse new "
+            "nodes that differ between the two. Give both one opset.".format(*opsets),
         )
     if not data_type(node):
         return Note(

@@ -24,8 +24,8 @@ from padtool._formats.onnx.survey import Survey
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS
 from padtool._formats.onnx.wire import Patch, encode
-from padtool._formats.values import text
-from padtool._geometry import PadDim, any_pad
+from padtool._formats.values import known, text
+from padtool._geometry import PadDim, Size, any_pad
 from padtool._sites import Edit, Way
 
 
@@ -43,7 +43,11 @@ class Writer:
     def patch(self, roots: Sequence[Scope], pinned: Mapping[int, tuple[int, ...]]) -> Patch:
         graph = self._scope(roots[0], GraphProto.NODE_FIELD_NUMBER)
         for at, shape in pinned.items():
-            _pin(graph, at, self._model.graph.input[at].type, shape)
+            _declare(
+                graph, GraphProto.INPUT_FIELD_NUMBER, at, self._model.graph.input[at].type, shape
+            )
+        if pinned or any(map(_misleads_inference, self._edits.values())):
+            _correct_shapes(graph, roots[0])
         for uncalled in roots[1:]:
             self._function(uncalled)
         patch = Patch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [graph]} if graph else {})
@@ -131,14 +135,36 @@ def _respell(patch: Patch, node: Node, edit: Edit) -> None:
         patch.fields[number, places[0]] = [encode(number, pads.SerializeToString())]
 
 
-def _pin(graph: Patch, at: int, declared: TypeProto, shape: tuple[int, ...]) -> None:
-    if declared_size(declared) == shape:
+def _misleads_inference(edit: Edit) -> bool:
+    """`onnx` infers a wrong size for these, which files store, and the right one after the edit."""
+    assert edit.site.window
+    axes = edit.site.window.axes
+    return any(axis.is_same and (axis.ceil_mode or axis.output_padding) for axis in axes)
+
+
+def _correct_shapes(graph: Patch, scope: Scope) -> None:
+    """Stored lengths that the edits would put in plain contradiction, so that checkers refuse."""
+    for number, infos in (
+        (GraphProto.OUTPUT_FIELD_NUMBER, scope.body.output),
+        (GraphProto.VALUE_INFO_FIELD_NUMBER, scope.body.value_info),
+    ):
+        for at, info in enumerate(infos):
+            stored, true = declared_size(info.type), known(scope.value(info.name).shape or ())
+            if stored and len(stored) == len(true):
+                size = tuple(old and (new or old) for old, new in zip(stored, true, strict=True))
+                _declare(graph, number, at, info.type, size)
+
+
+def _declare(graph: Patch, number: int, at: int, declared: TypeProto, size: Size) -> None:
+    """Sets the lengths of an input, output or value_info. None leaves one as it is."""
+    if declared_size(declared) == size:
         return
     dims = declared.tensor_type.shape.dim
-    fixed = TensorShapeProto(dim=dims or [TensorShapeProto.Dimension() for _ in shape])
-    for dim, length in zip(fixed.dim, shape, strict=True):
-        dim.dim_value = length
-    info = graph.inside(GraphProto.INPUT_FIELD_NUMBER, at)
+    fixed = TensorShapeProto(dim=dims or [TensorShapeProto.Dimension() for _ in size])
+    for dim, length in zip(fixed.dim, size, strict=True):
+        if length:
+            dim.dim_value = length
+    info = graph.inside(number, at)
     tensor = info.inside(ValueInfoProto.TYPE_FIELD_NUMBER).inside(
         TypeProto.TENSOR_TYPE_FIELD_NUMBER
     )

@@ -69,7 +69,11 @@ def stored_outputs(node: Node) -> list[Value]:
         if tensor.size and not node.graph.is_stored_truly(node.inputs[at]):
             return []
     cause = unknown_cause(node)
-    sizes = (node.graph.stored.tensors[tensor].declared for tensor in node.outputs)
+    sizes = [node.graph.stored.tensors[tensor].declared for tensor in node.outputs]
+    given = (node.input_tensor(at).size for at in filter(node.has_input, range(len(node.inputs))))
+    if any(None in size[1:] for size in given):
+        # An output with no open length then shows only that the file's signatures stop here.
+        sizes = [size if size and None in size[1:] else None for size in sizes]
     return [Value(shape=None if s is None else with_unknowns(s, cause), cause=cause) for s in sizes]
 
 
@@ -377,7 +381,7 @@ _SAME_SHAPE = """
     ABS ADD_N COMPLEX_ABS COS CUMSUM DENSIFY DEQUANTIZE DYNAMIC_UPDATE_SLICE ELU EXP FAKE_QUANT GELU
     HARD_SWISH IMAG L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOG_SOFTMAX
     LOGICAL_NOT LOGISTIC QUANTIZE REAL RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_SEQUENCE
-    REVERSE_V2 ROUND RSQRT SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE
+    REVERSE_V2 RSQRT SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE
 """
 _BROADCASTING = """
     ATAN2 BITWISE_XOR EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR NOT_EQUAL
@@ -399,6 +403,7 @@ _RULES: dict[str, Rule] = {
     "NEG": _on_constant(np.negative),
     "FLOOR": _on_constant(np.floor),
     "CEIL": _on_constant(np.ceil),
+    "ROUND": _on_constant(np.rint),
     "CAST": _cast,
     "SELECT": lambda node: replace(node.input(1), data=None),
     "SHAPE": _shape,

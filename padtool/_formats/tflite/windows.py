@@ -17,7 +17,7 @@ from padtool._formats.tflite.schema import (
     SubgraphSlot,
 )
 from padtool._formats.values import RULE_FAILURES, Dim, Value, cause_of, known, with_unknowns
-from padtool._geometry import PadDim, Window, size_text
+from padtool._geometry import Axis, PadDim, Window, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
 
 PADDED_TYPES = (TensorType.FLOAT32, TensorType.UINT8, TensorType.INT8, TensorType.INT16)
@@ -131,7 +131,10 @@ def _transposed(node: Node, site: Site, forward: Window) -> tuple[Site, list[Val
     wanted = [length for length in shape[1:-1] if isinstance(length, int)]
     site = replace(site, output_size=known(shape[1:-1]), size_cause=cause_of(shape[1:-1]))
     if len(wanted) < count:
-        pads = (None if site.implicit else (0, 0),) * count
+        pads = tuple(
+            (0, 0) if not site.implicit or _is_uncropped(axis, length) else None
+            for axis, length in zip(forward.axes, shape[1:-1], strict=True)
+        )
         return replace(site, window=forward.transposed(), pads=pads), [Value(shape=shape)]
     window, fitting = forward.transposed(wanted), forward.output_size(tuple(wanted))
     site = replace(site, window=window, pads=window.pads_at(fitting))
@@ -144,6 +147,12 @@ def _transposed(node: Node, site: Site, forward: Window) -> tuple[Site, list[Val
         ", and LiteRT's kernels then differ from each other. Correct the output_shape.",
     )
     return replace(site, obstacle=misfit), [Value(shape=shape)]
+
+
+def _is_uncropped(axis: Axis, length: Dim) -> bool:
+    if isinstance(length, int):
+        return axis.span(length).pads == (0, 0)
+    return axis.never_pads(length.multiple_of)
 
 
 def _fill(node: Node, operator: WindowOperator) -> Fill:
