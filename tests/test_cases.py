@@ -9,7 +9,8 @@ from stored import implicit_operators
 
 import padtool
 
-CASES = [case for case in entries("cases/index.json") if case["to"] == "explicit"]
+ALL_CASES = entries("cases/index.json")
+CASES = [case for case in ALL_CASES if case["to"] == "explicit"]
 
 
 def samples(case):
@@ -40,3 +41,10 @@ def test_case(case):
         assert_same(run(result.model, inputs), outputs, tolerance=1e-6)
     assert padtool.verify(path, result.model).equal
     assert padtool.rewrite(result.model).model == result.model
+
+
+@pytest.mark.parametrize("case", ALL_CASES, ids=lambda case: case["model"])
+def test_the_executor_gives_the_recorded_outputs(case):
+    for inputs, outputs in samples(case):
+        actual = padtool.run(SHARED / "cases" / case["model"], inputs)
+        assert_same(list(actual.values()), outputs, tolerance=1e-5)
