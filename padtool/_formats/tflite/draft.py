@@ -64,11 +64,6 @@ class Draft:
             self._codes.append(self.header.table(CodeSlot.LAYOUT, fields))
         return self._code_indices[name, version]
 
-    def copy(self, table: Table, layout: str, changes: Fields) -> Offset:
-        if not table.fits(layout):
-            raise PadtoolError("the file uses fields of a newer TFLite schema; update padtool")
-        return self.header.copy(table, layout, changes)
-
     def pieces(self) -> list[Piece]:
         file, header = self.file, self.header
         subgraphs = [
@@ -87,7 +82,7 @@ class Draft:
         if metadata:
             changes[ModelSlot.METADATA] = header.tables(metadata)
         front = header.finish(
-            self.copy(file.root, ModelSlot.LAYOUT, changes), shift.alignment(file)
+            self.header.copy(file.root, ModelSlot.LAYOUT, changes), shift.alignment(file)
         )
         return [front, *shift.shifted(file, len(front))]
 
@@ -109,7 +104,7 @@ class Draft:
         if np.array_equal(numbers, plan) or lead[2] != sum(counts):
             return old(entry)
         changes = {MetadataSlot.BUFFER: self.buffer(numbers.tobytes())}
-        return self.copy(entry, MetadataSlot.LAYOUT, changes)
+        return self.header.copy(entry, MetadataSlot.LAYOUT, changes)
 
 
 class SubgraphDraft:
@@ -150,7 +145,7 @@ class SubgraphDraft:
     def resize(self, index: int, size: Size) -> None:
         tensor = self._stored.tensors[index]
         shape = self._shape_fields(size, tensor.shape)
-        self.tensors[index] = self._model.copy(tensor.table, TensorSlot.LAYOUT, shape)
+        self.tensors[index] = self._header.copy(tensor.table, TensorSlot.LAYOUT, shape)
         self.is_resized = True
 
     def _shape_fields(self, size: Size, placeholder: Sequence[int]) -> Fields:
@@ -184,4 +179,4 @@ class SubgraphDraft:
             SubgraphSlot.TENSORS: self._header.tables(self.tensors),
             SubgraphSlot.OPERATORS: self._header.tables(operators),
         }
-        return self._model.copy(self._stored.table, SubgraphSlot.LAYOUT, changes)
+        return self._header.copy(self._stored.table, SubgraphSlot.LAYOUT, changes)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 import flatbuffers
 import numpy as np
 
+from padtool._errors import PadtoolError
 from padtool._formats.tflite.table import REFERENCE, Table
 
 Offset = int
@@ -49,7 +50,8 @@ class Header:
         return Offset(self._builder.EndObject())
 
     def copy(self, table: Table, layout: str, changes: Fields) -> Offset:
-        assert table.fits(layout), "a slot of unknown type cannot be copied"
+        if not table.fits(layout):
+            raise PadtoolError("the file uses fields of a newer TFLite schema; update padtool")
         fields = {
             slot: old_target(table, slot) if letter == REFERENCE else table.number(slot, letter)
             for slot, letter in enumerate(layout)

@@ -40,9 +40,11 @@ def make_explicit(draft: Draft, node: Node, edit: Edit) -> None:
     changes = {
         OperatorSlot.INPUTS: draft.header.integers(inputs),
         OperatorSlot.OUTPUTS: draft.header.integers(outputs),
-        OperatorSlot.OPTIONS: draft.copy(node.operator.options, layout, {PADDING_SLOT: VALID}),
+        OperatorSlot.OPTIONS: draft.header.copy(
+            node.operator.options, layout, {PADDING_SLOT: VALID}
+        ),
     }
-    valid = draft.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
+    valid = draft.header.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
     subgraph.operators[node.index] = [*before, valid, *after]
 
 
