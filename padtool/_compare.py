@@ -14,7 +14,7 @@ import numpy as np
 
 from padtool import ops
 from padtool._errors import PadtoolError
-from padtool._geometry import Axis, Pair, Size, Window, size_text
+from padtool._geometry import Axis, Pair, Size, Window, size_text, summed_pads
 from padtool._plan import LARGEST_WINDOW
 from padtool._sites import Fill, Kind, Route
 from padtool.ops._arguments import Array, keywords_of
@@ -46,15 +46,17 @@ class _Lane:
     crop: Pair
 
     @property
+    def _layers(self) -> list[Pair]:
+        return [self.axis.pads, self.crop, *(pads for pads, _, _ in self.borders)]
+
+    @property
     def pads(self) -> Pair:
-        layers = [self.axis.pads, self.crop, *(pads for pads, _, _ in self.borders)]
-        return sum(begin for begin, _ in layers), sum(end for _, end in layers)
+        return summed_pads(self._layers)
 
     @property
     def room(self) -> int:
         """A size from which on more cells show nothing new."""
-        layers = [self.axis.pads, self.crop, *(pads for pads, _, _ in self.borders)]
-        amounts = sum(abs(amount) for pair in layers for amount in pair)
+        amounts = sum(abs(amount) for pair in self._layers for amount in pair)
         if self.axis.transposed:
             return amounts // self.axis.stride + 3
         return amounts + self.axis.extent + 2 * self.axis.stride

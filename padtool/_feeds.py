@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Size, size_text
+from padtool._geometry import Size, admits, size_text
 from padtool._runs import Port
 from padtool._sites import Shapes
 from padtool.ops._arguments import Array, as_array
@@ -89,9 +89,7 @@ def _fitted(values: ArrayLike, port: Port) -> Array:
 
 
 def fits(shape: tuple[int, ...], size: Size | None) -> bool:
-    if size is None:
-        return True
-    return len(size) == len(shape) and all(n in (None, m) for n, m in zip(size, shape, strict=True))
+    return size is None or admits(size, shape)
 
 
 def seeded(ports: Sequence[Port], shapes: Shapes, larger_by: int = 0) -> Iterator[Feeds]:

@@ -451,6 +451,22 @@ def padded_size(size: Size, pads: Sequence[Pair | None]) -> Size:
     )
 
 
+def summed_pads(layers: Sequence[Pair]) -> Pair:
+    return sum(begin for begin, _ in layers), sum(end for _, end in layers)
+
+
+def admits(declared: Size, actual: Size) -> bool:
+    """Whether the rank and every fixed length of `declared` are sure to hold in `actual`."""
+    pairs = zip(declared, actual, strict=False)
+    return len(declared) == len(actual) and all(length in (None, real) for length, real in pairs)
+
+
+def contradict(a: Size, b: Size) -> bool:
+    """Whether the ranks differ, or a length that both know."""
+    pairs = zip(a, b, strict=False)
+    return len(a) != len(b) or any(None not in (x, y) and x != y for x, y in pairs)
+
+
 def size_text(size: Iterable[int | None] | None) -> str:
     """224x224, with ? for an unknown length."""
     if size is None:

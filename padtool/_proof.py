@@ -9,6 +9,7 @@ from padtool._compare import Comparer, NotComparable
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
 from padtool._formats import read_model
+from padtool._geometry import contradict
 from padtool._sites import Edit, Model, Site
 
 
@@ -63,9 +64,7 @@ def _edit_problem(
         return "the new operators do not lead from the site's input to its output"
     if old.settings != new.settings:
         return "something other than the padding changed"
-    if any(
-        a is not None and b is not None and a != b for a, b in zip(old.size, new.size, strict=True)
-    ):
+    if contradict(old.size, new.size):
         return "the input size changed"
     # A length counts as fixed only if the written file fixes it too.
     size = tuple(a if a == b else None for a, b in zip(old.size, new.size, strict=True))

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal, Protocol
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Pair, Pairs, Size, Window, any_pad, size_text
+from padtool._geometry import Pair, Pairs, Size, Window, any_pad, contradict, size_text
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -104,7 +104,7 @@ def illegal(problem: object) -> Note:
 def stale_shape(stored: Size | None, actual: Size, axes: range) -> Note | None:
     if stored is None or len(stored) != len(actual):
         return None
-    if all(None in (stored[at], actual[at]) or stored[at] == actual[at] for at in axes):
+    if not contradict(stored[axes.start : axes.stop], actual[axes.start : axes.stop]):
         return None
     return Note(
         "stale_shape",

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Pair, Size, padded_size, size_text
+from padtool._geometry import Pair, Size, admits, padded_size, size_text
 from padtool._sites import Note, Shapes, Site, illegal
 
 Array = NDArray[Any]
@@ -289,7 +289,7 @@ def pinned_shapes(
             misfit = f"--shape {size_text(shape)} does not fit {names[0]}={size_text(declared)}"
             if declared is not None and len(declared) != len(shape):
                 raise PadtoolError(f"{misfit}: give all {len(declared)} dimensions")
-            if any(a not in (None, b) for a, b in zip(declared or (), shape, strict=False)):
+            if declared is not None and not admits(declared, shape):
                 raise PadtoolError(f"{misfit}: only a dimension shown as ? can be set")
             if pinned.setdefault(at, shape) != shape:
                 raise PadtoolError(f"--shape gives {names[0]} two different shapes")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from padtool._compare import Comparer, NotComparable
-from padtool._geometry import Size, Window, any_pad, pads_text, size_text
+from padtool._geometry import Size, Window, any_pad, contradict, pads_text, size_text
 from padtool._sites import Border, Model, Route, Shapes, Site
 
 
@@ -27,10 +27,9 @@ def fixed_in_one(a: Model, b: Model) -> Shapes:
 
 def _common_size(a: Size, b: Size) -> Size | None:
     """Each length that either knows, or None if they contradict each other."""
-    lengths = [{x, y} - {None} for x, y in zip(a, b, strict=False)]
-    if len(a) != len(b) or any(len(known) > 1 for known in lengths):
+    if contradict(a, b):
         return None
-    return tuple(known.pop() if known else None for known in lengths)
+    return tuple(y if x is None else x for x, y in zip(a, b, strict=True))
 
 
 def really_pads(site: Site) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from padtool import _feeds
 from padtool._compare import Comparer, NotComparable
 from padtool._errors import PadtoolError
-from padtool._geometry import Size, size_text
+from padtool._geometry import contradict, size_text
 from padtool._sites import Site
 from padtool._text import counted
 from padtool._verify.findings import Findings, Subject, input_text
@@ -40,8 +40,9 @@ def validate(subject: Subject, inputs: _feeds.Inputs | None) -> Findings:
 
 def _check_site(subject: Subject, site: Site, comparer: Comparer, found: Findings) -> None:
     faults = [note.message for note in site.remarks() if note.code in _FAULTS]
-    if _contradict(site.stored_output_size, site.output_size):
-        sizes = size_text(site.stored_output_size), size_text(site.output_size)
+    stored, actual = site.stored_output_size, site.output_size
+    if stored is not None and actual is not None and contradict(stored, actual):
+        sizes = size_text(stored), size_text(actual)
         faults.append("The file gives its output as {}, but it is {}.".format(*sizes))
     for message in faults:
         found.differ(site.name, message)
@@ -55,12 +56,3 @@ def _check_site(subject: Subject, site: Site, comparer: Comparer, found: Finding
         found.compared += 1
     except (NotComparable, PadtoolError) as error:
         found.skip(site.name, str(error))
-
-
-def _contradict(stored: Size | None, actual: Size | None) -> bool:
-    if stored is None or actual is None:
-        return False
-    pairs = zip(stored, actual, strict=False)
-    return len(stored) != len(actual) or any(
-        None not in pair and pair[0] != pair[1] for pair in pairs
-    )

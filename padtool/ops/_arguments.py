@@ -30,6 +30,11 @@ def as_numbers(value: ArrayLike, what: str) -> Array:
     return array
 
 
+def summing_type(x: Array) -> np.dtype[Any]:
+    """Floats keep their type, and integers widen so that their sums do not wrap."""
+    return x.dtype if x.dtype.kind == "f" else np.dtype(np.int64)
+
+
 def as_shape(shape: Sequence[int], what: str) -> tuple[int, ...]:
     lengths = integers(shape, what)
     return per_axis(lengths, len(lengths), what, least=0)

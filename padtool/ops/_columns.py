@@ -19,6 +19,7 @@ from padtool.ops._arguments import (
     channels_first,
     in_layout,
     shape_channels_first,
+    summing_type,
 )
 from padtool.ops._window import as_columns, overlap_add, windows
 
@@ -63,6 +64,6 @@ def col2im(
         )
     parts = columns.reshape(batch, channels, *window.kernel, *positions)
     parts = np.moveaxis(parts, (0, 1), (len(size), len(size) + 1))
-    dtype = columns.dtype if columns.dtype.kind == "f" else np.dtype(np.int64)
+    dtype = summing_type(columns)
     x = overlap_add(lambda tap: parts[tap], window, shape, [s.begin for s in spans], dtype)
     return in_layout(x, layout)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from padtool._errors import PadtoolError
 from padtool._geometry import PadDim, Pair, any_pad, pads_text
-from padtool.ops._arguments import Array, as_array, as_numbers, as_shape
+from padtool.ops._arguments import Array, as_array, as_numbers, as_shape, summing_type
 
 PadWidth = ArrayLike | PadDim | Mapping[int, int | Pair]
 _COPYING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -62,7 +62,7 @@ def pad_grad(
             f"which gives {fitting}"
         )
     kept, widths = _crop_and_widths(shape, pad_width)
-    dx = np.zeros(shape, dy.dtype if dy.dtype.kind == "f" else np.int64)
+    dx = np.zeros(shape, summing_type(dy))
     for axis, (begin, end) in enumerate(widths):
         rows = np.moveaxis(dy, axis, 0)
         stop = len(rows) - end

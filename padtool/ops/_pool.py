@@ -20,6 +20,7 @@ from padtool.ops._arguments import (
     as_window,
     channels_first,
     in_layout,
+    summing_type,
 )
 from padtool.ops._window import slices, windows
 
@@ -75,7 +76,7 @@ def max_pool_grad(dy: ArrayLike, indices: ArrayLike, x_shape: Sequence[int]) -> 
     if indices.dtype.kind == "f" or np.any((indices < -1) | (indices >= cells)):
         raise PadtoolError(f"the indices must be positions in a flattened input of shape {shape}")
     # One more cell takes the windows that hold only padding.
-    dx = np.zeros(cells + 1, dy.dtype if dy.dtype.kind == "f" else np.int64)
+    dx = np.zeros(cells + 1, summing_type(dy))
     np.add.at(dx, indices.ravel(), dy.ravel())
     return dx[:-1].reshape(shape)
 

@@ -13,7 +13,7 @@ from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
 from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
 from padtool._formats.values import Value, is_short, known, with_unknowns
-from padtool._geometry import Size
+from padtool._geometry import Size, admits
 from padtool._sites import Site
 
 _UNWRITTEN = Value(cause="no earlier operator writes its input")
@@ -48,9 +48,7 @@ class Graph:
 
     def is_stored_truly(self, tensor: int) -> bool:
         """Whether the rank and each fixed length that the file gives are sure to hold."""
-        stored, true = self.stored.tensors[tensor].size, self.true_size(tensor)
-        pairs = zip(stored, true, strict=False)
-        return len(stored) == len(true) and all(length in (None, real) for length, real in pairs)
+        return admits(self.stored.tensors[tensor].size, self.true_size(tensor))
 
 
 def _stored_value(file: File, tensor: Tensor) -> Value:

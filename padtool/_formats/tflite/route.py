@@ -12,7 +12,7 @@ from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT
 from padtool._formats.tflite.windows import OPERATORS
 from padtool._formats.values import RULE_FAILURES, known
-from padtool._geometry import Pair, Pairs
+from padtool._geometry import Pairs, summed_pads
 from padtool._sites import Border, Route, spatial_border
 
 
@@ -61,7 +61,7 @@ def find_route(node: Node, source: Hashable, sink: Hashable) -> Route:
         _settings(node),
         borders=lambda _: tuple(borders),
         pattern=tuple(borders),
-        crop=tuple(_summed(pairs) for pairs in zip(*crops, strict=True)),
+        crop=tuple(summed_pads(pairs) for pairs in zip(*crops, strict=True)),
         absorbed=absorbed,
         is_partial=is_partial or any(reader.op.endswith("SLICE") for reader in graph.readers[last]),
         never_negative=site.kind == "max_pool" and levels.never_negative(graph, data, absorbed),
@@ -86,10 +86,6 @@ def _pads_before(window: Node, source: Hashable) -> Iterator[tuple[Node, list[in
         elif node.op not in ("QUANTIZE", "DEQUANTIZE"):
             return
         tensor = node.inputs[0]
-
-
-def _summed(pairs: tuple[Pair, ...]) -> Pair:
-    return sum(begin for begin, _ in pairs), sum(end for _, end in pairs)
 
 
 def _passes_values_on(node: Node) -> bool:

@@ -17,7 +17,7 @@ from padtool._formats.tflite.schema import (
     SubgraphSlot,
 )
 from padtool._formats.values import RULE_FAILURES, Dim, Value, cause_of, known, with_unknowns
-from padtool._geometry import Axis, PadDim, Window, size_text
+from padtool._geometry import Axis, PadDim, Window, admits, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
 
 PADDED_TYPES = (TensorType.FLOAT32, TensorType.UINT8, TensorType.INT8, TensorType.INT16)
@@ -139,7 +139,7 @@ def _transposed(node: Node, site: Site, forward: Window) -> tuple[Site, list[Val
     window, fitting = forward.transposed(wanted), forward.output_size(tuple(wanted))
     site = replace(site, window=window, pads=window.pads_at(fitting))
     assert site.input_size
-    if all(given in (None, fits) for given, fits in zip(site.input_size, fitting, strict=True)):
+    if admits(site.input_size, fitting):
         return replace(site, input_size=fitting), [Value(shape=shape)]
     misfit = Note(
         "runtimes_disagree",
