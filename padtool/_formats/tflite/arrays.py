@@ -1,4 +1,4 @@
-"""The content of TFLite tensors: stored, sparse or quantised."""
+"""The content of TFLite tensors: stored, sparse, quantised or computed."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from padtool._errors import PadtoolError
+from padtool._formats.tflite import shapes
 from padtool._formats.tflite.file import File, Tensor
+from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.schema import DTYPES, QuantisationSlot, SparsitySlot, TensorSlot
 from padtool._formats.tflite.table import Table
-from padtool._formats.values import Array
+from padtool._formats.values import Array, known
 from padtool._runs import Encoding, Unsupported
 from padtool.ops._fixed_point import round_half_away, saturated
 
@@ -70,6 +72,17 @@ def _indices(level: Table, slot: int) -> Array:
     vector = level.table(slot)
     numbers = vector.numbers(0, _INDEX_LETTERS[level.number(slot - 1, "B")]) if vector else ()
     return np.array(numbers, np.int64)
+
+
+def output_shapes(node: Node) -> list[Any]:
+    found = [known(value.dims) for value in shapes.outputs(node)]
+    if not found:
+        raise ValueError("its operands do not fit each other")
+    return found
+
+
+def shaped(node: Node, x: Array, *_: Any) -> Array:
+    return x.reshape(output_shapes(node)[0])
 
 
 def real(tensor: Tensor, x: Array) -> Array:

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from padtool._formats.tflite import shapes
-from padtool._formats.tflite.arrays import dtype_of, encoding_of, stored
+from padtool._formats.tflite.arrays import dtype_of, encoding_of, shaped, stored
 from padtool._formats.tflite.graph import Node
-from padtool._formats.values import Array, known
+from padtool._formats.values import Array
 from padtool.ops import _fixed_point
 from padtool.ops._fixed_point import rescale
 
@@ -84,12 +83,7 @@ def _mean(node: Node, x: Array, axes: Array) -> Array:
     fraction, exponent = _fixed_point.multiplier(before / after)
     shift = min(count.bit_length() - 1, 32, 31 + int(exponent))
     steps = _fixed_point.times_multiplier(sums, (fraction << shift) // count, exponent - shift)
-    return _shaped(node, _result(node, steps))
-
-
-def _shaped(node: Node, y: Array) -> Array:
-    shape: Any = known(shapes.outputs(node)[0].dims)
-    return y.reshape(shape)
+    return shaped(node, _result(node, steps))
 
 
 def _fully_connected(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
@@ -98,7 +92,7 @@ def _fully_connected(node: Node, x: Array, w: Array, bias: Array | None = None) 
     # Unlike its convolutions, LiteRT rescales this one in floating point.
     ratio = np.array(node.input_tensor(1).scales) * node.input_tensor(0).scales[0]
     steps = _fixed_point.round_half_away(sums * (ratio / node.output_tensor().scales[0]))
-    return _shaped(node, _result(node, steps))
+    return shaped(node, _result(node, steps))
 
 
 def _hard_swish(node: Node, x: Array) -> Array:

@@ -11,7 +11,15 @@ import numpy as np
 
 from padtool import ops
 from padtool._formats.tflite import integer_kernels, resize_kernels, shapes
-from padtool._formats.tflite.arrays import activated, dtype_of, is_quantised, real, stored
+from padtool._formats.tflite.arrays import (
+    activated,
+    dtype_of,
+    is_quantised,
+    output_shapes,
+    real,
+    shaped,
+    stored,
+)
 from padtool._formats.tflite.graph import Node
 from padtool._formats.values import Array, known
 from padtool._runs import Unsupported, check_cells
@@ -47,24 +55,13 @@ def run(node: Node, operands: Sequence[Any]) -> list[Array]:
     return [activated(output, y, options.number(0, "b") if options else 0)]
 
 
-def _output_shapes(node: Node) -> list[Any]:
-    found = [known(value.dims) for value in shapes.outputs(node)]
-    if not found:
-        raise ValueError("its operands do not fit each other")
-    return found
-
-
-def _reshape(node: Node, x: Array, *_: Any) -> Array:
-    return x.reshape(_output_shapes(node)[0])
-
-
 def _split(node: Node, x: Array, axis: Array) -> list[Array]:
-    ends = np.cumsum([shape[axis.item()] for shape in _output_shapes(node)])
+    ends = np.cumsum([shape[axis.item()] for shape in output_shapes(node)])
     return np.split(x, ends[:-1], axis.item())
 
 
 def _slice(node: Node, x: Array, begins: Array, _: Array) -> Array:
-    cuts = zip(begins, _output_shapes(node)[0], strict=True)
+    cuts = zip(begins, output_shapes(node)[0], strict=True)
     return x[tuple(slice(begin, begin + length) for begin, length in cuts)]
 
 
@@ -90,13 +87,13 @@ def _gather(node: Node, x: Array, indices: Array) -> Any:
 
 def _depth_to_space(node: Node, x: Array) -> Array:
     block = node.options("DepthToSpaceOptions").BlockSize()
-    return _reshape(node, x.reshape(*x.shape[:3], block, -1).swapaxes(2, 3))
+    return shaped(node, x.reshape(*x.shape[:3], block, -1).swapaxes(2, 3))
 
 
 def _space_to_depth(node: Node, x: Array) -> Array:
-    batch, height, width, _ = _output_shapes(node)[0]
+    batch, height, width, _ = output_shapes(node)[0]
     block = x.shape[1] // height
-    return _reshape(node, x.reshape(batch, height, block, width, -1).swapaxes(2, 3))
+    return shaped(node, x.reshape(batch, height, block, width, -1).swapaxes(2, 3))
 
 
 def _space_to_batch(node: Node, x: Array, blocks: Array, pads: Array) -> Array:
@@ -106,7 +103,7 @@ def _space_to_batch(node: Node, x: Array, blocks: Array, pads: Array) -> Array:
         n for size, block in zip(x.shape[1:-1], blocks, strict=True) for n in (size // block, block)
     ]
     inner = range(2, 2 * len(blocks) + 1, 2)
-    return _reshape(node, np.moveaxis(x.reshape(len(x), *split, -1), inner, range(len(blocks))))
+    return shaped(node, np.moveaxis(x.reshape(len(x), *split, -1), inner, range(len(blocks))))
 
 
 def _batch_to_space(node: Node, x: Array, blocks: Array, crops: Array) -> Array:
@@ -118,7 +115,7 @@ def _batch_to_space(node: Node, x: Array, blocks: Array, crops: Array) -> Array:
 
 def _fully_connected(node: Node, x: Array, w: Array, bias: Array | None = None) -> Array:
     y = x.reshape(-1, w.shape[1]) @ w.T
-    return _reshape(node, y if bias is None else y + bias)
+    return shaped(node, y if bias is None else y + bias)
 
 
 def _batch_matmul(node: Node, a: Array, b: Array) -> Any:
@@ -141,7 +138,7 @@ def _gelu(node: Node, x: Array) -> Any:
 
 def _reduction(function: Kernel) -> Kernel:
     def kernel(node: Node, x: Array, axes: Array) -> Array:
-        return _reshape(node, np.asarray(function(x, tuple({at % x.ndim for at in axes.flat}))))
+        return shaped(node, np.asarray(function(x, tuple({at % x.ndim for at in axes.flat}))))
 
     return kernel
 
@@ -151,7 +148,7 @@ def _plain(function: Kernel) -> Kernel:
 
 
 _MOVING: dict[str, Kernel] = {
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _reshape),
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), shaped),
     "BATCH_TO_SPACE_ND": _batch_to_space,
     "BROADCAST_TO": _plain(np.broadcast_to),
     "CAST": lambda node, x: x.astype(dtype_of(node.output_tensor())),
