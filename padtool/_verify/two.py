@@ -34,6 +34,7 @@ class Comparison:
         self._subjects, self._is_given = (a, b), inputs is not None
         self._runs = values.run_both(a, b, inputs)
         self._geometry, self._found = Geometry(a.model, b.model), Findings()
+        self._depths = [a.model.depths(), b.model.depths()]
         self._is_one_format = a.model.format == b.model.format
         self._may_be_folded = not self._runs.is_rough and (
             not self._is_one_format or a.executor.foldable_steps != b.executor.foldable_steps
@@ -73,8 +74,8 @@ class Comparison:
     ) -> None:
         models = [subject.model for subject in self._subjects]
         a, b = ([s for s in model.sites if selects(s, at)] for at, model in enumerate(models))
-        depths, runs = [model.depths() for model in models], [t.sites for t in self._runs.traces]
-        twins = pairing.pair((a, b), depths, runs, by_name=self._is_one_format)
+        runs = [trace.sites for trace in self._runs.traces]
+        twins = pairing.pair((a, b), self._depths, runs, by_name=self._is_one_format)
         for site in a:
             if site in twins:
                 compare(site, twins[site])
