@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -118,6 +118,15 @@ class Trace:
         self.iterations += 1
         if self.iterations > MOST_ITERATIONS:
             raise Unsupported(f"the means to run more than {MOST_ITERATIONS:,} loop iterations")
+
+    def record_parameters(self, key: Hashable, parameters: Callable[[], SiteRun]) -> None:
+        """Only a site's first visit is kept, so a loop computes them once."""
+        if self.records and key not in self.sites:
+            self.sites[key] = parameters()
+
+    def record_output(self, key: Hashable, y: Array, encoding: Callable[[], Encoding]) -> None:
+        if self.records and self.sites[key].output is None:
+            self.sites[key] = replace(self.sites[key], output=y, encoding=encoding())
 
     def settle(self, name: str, value: Any) -> Any:
         """The value that later operators get for a tensor of the main graph."""

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from padtool._errors import PadtoolError
+from padtool._files import read_data
 from padtool._formats.onnx import kernels, site_kernels
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.shapes import Inference
-from padtool._formats.onnx.tensors import INDEX_TYPES, declared_size, load
+from padtool._formats.onnx.tensors import INDEX_TYPES, declared_size, external_span
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS, Walk
 from padtool._formats.onnx.windows import OPERATORS
 from padtool._formats.values import Array, known, text
@@ -58,7 +59,7 @@ class OnnxExecutor(Executor):
     def stored(self) -> Mapping[str, Callable[[], Array]]:
         of_sites = {name for node in self._main.nodes if node.site for name in node.inputs}
         return {
-            text(tensor.name): partial(load, tensor, self._path)
+            text(tensor.name): partial(_load, tensor, self._path)
             for tensor in self._model.graph.initializer
             if tensor.name not in of_sites
         }
@@ -86,7 +87,7 @@ class OnnxExecutor(Executor):
         if isinstance(body, GraphProto):
             for tensor in body.initializer:
                 with trace.running("a stored tensor", text(tensor.name)):
-                    values[tensor.name] = load(tensor, self._path)
+                    values[tensor.name] = _load(tensor, self._path)
         values.update((n, x) for n, x in zip(inputs, given, strict=False) if x is not None)
         reads = Counter([*outputs, *(name for node in scope.nodes for name in node.inputs)])
         frees = not any(node.subgraphs for node in scope.nodes)
@@ -118,8 +119,10 @@ class OnnxExecutor(Executor):
         lacking = [name for name in node.inputs if name and name not in values]
         with trace.running(text(node.op), node.name):
             try:
-                if node.site and node.op in OPERATORS and trace.records:
-                    trace.sites.setdefault(node.key, site_kernels.parameters(node, operands))
+                if node.site and node.op in OPERATORS:
+                    trace.record_parameters(
+                        node.key, partial(site_kernels.parameters, node, operands)
+                    )
                 if node.callee:
                     return self._scope(node.callee, operands, ChainMap(), trace)
                 for name in lacking:
@@ -136,7 +139,7 @@ class OnnxExecutor(Executor):
         if node.site:
             return site_kernels.run(node, operands, trace)
         if node.op == "Constant" and "value" in node.attributes:
-            return [load(node.attributes["value"].t, self._path)]
+            return [_load(node.attributes["value"].t, self._path)]
         if node.op in ("If", "Loop", "Scan"):
 
             def call(attribute: str, given: Sequence[Any]) -> list[Any]:
@@ -202,6 +205,15 @@ def _scan(node: Node, operands: list[Any], body: Body, trace: Trace) -> list[Any
         np.stack(column[:: 1 - 2 * setting("output_directions", at)], setting("output_axes", at))
         for at, column in enumerate(zip(*rows, strict=True))
     ]
+
+
+def _load(tensor: TensorProto, model_path: Path | None) -> Array:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if model_path is None:
+            raise Unsupported("the external data: pass the model's path")
+        raw = read_data(model_path, *external_span(tensor))
+        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+    return numpy_helper.to_array(tensor)
 
 
 def _names(ports: Sequence[Any]) -> list[str]:

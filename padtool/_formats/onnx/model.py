@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence, Set
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
@@ -18,8 +19,10 @@ from padtool._formats.onnx.walk import Walk
 from padtool._formats.onnx.write import Writer
 from padtool._formats.structure import depths
 from padtool._formats.values import pinned_shapes, text
-from padtool._runs import Executor
 from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+
+if TYPE_CHECKING:
+    from padtool._runs import Executor
 
 _OLDEST_IR = 3
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,10 +65,7 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
         y, *more = _pool(node, x, site.window.kernel, given, window)
     else:
         y, more = _conv(node, x, given, window | {"groups": node.integer("group", 1)}), []
-    if trace.records and trace.sites[node.key].output is None:
-        trace.sites[node.key] = replace(
-            trace.sites[node.key], output=y, encoding=_encoding(node, given)
-        )
+    trace.record_output(node.key, y, lambda: _encoding(node, given))
     if node.op == "com.microsoft.FusedConv":
         y = _activated(node, y if given[3] is None else y + given[3])
     y = y.astype(dtype, copy=False) if y.dtype.kind == "f" else y

@@ -11,9 +11,8 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from padtool._errors import PadtoolError
 from padtool._files import read_data
-from padtool._formats.values import MOST_CONSTANT_CELLS, RULE_FAILURES, Array, Value, text
+from padtool._formats.values import MOST_CONSTANT_CELLS, RULE_FAILURES, Value, text
 from padtool._geometry import Size
-from padtool._runs import Unsupported
 
 INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 PLAIN_TYPES: dict[int, np.dtype[Any]] = {
@@ -44,15 +43,6 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
         return Value(tensor.data_type, shape, numpy_helper.to_array(tensor))
     except RULE_FAILURES:
         return unread
-
-
-def load(tensor: TensorProto, model_path: Path | None) -> Array:
-    if tensor.data_location == TensorProto.EXTERNAL:
-        if model_path is None:
-            raise Unsupported("the external data: pass the model's path")
-        raw = read_data(model_path, *external_span(tensor))
-        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
-    return numpy_helper.to_array(tensor)
 
 
 def external_span(tensor: TensorProto) -> tuple[str, int, int]:

@@ -26,6 +26,7 @@ class TfliteExecutor(Executor):
     def __init__(self, file: File) -> None:
         self._file, self._graphs = file, walk(file, {})
         self._main = main = self._graphs[0]
+        self._names = Counter(tensor.name for tensor in main.stored.tensors)
         self.inputs, self.outputs = (
             [self._port(at) for at in ports if at != OMITTED]
             for ports in (main.stored.inputs, main.stored.outputs)
@@ -42,8 +43,7 @@ class TfliteExecutor(Executor):
 
     def _port(self, at: int) -> Port:
         tensor = self._main.stored.tensors[at]
-        names = [other.name for other in self._main.stored.tensors]
-        name = tensor.name if names.count(tensor.name) == 1 else f"{tensor.name}#{at}"
+        name = tensor.name if self._names[tensor.name] == 1 else f"{tensor.name}#{at}"
         aliases = tuple(self._file.aliases[0].get(at, ()))
         return Port(name, tensor.declared, DTYPES.get(tensor.type), encoding_of(tensor), aliases)
 
@@ -60,13 +60,11 @@ class TfliteExecutor(Executor):
 
     def stored(self) -> Mapping[str, Callable[[], Array]]:
         of_sites = {tensor for node in self._main.nodes if node.site for tensor in node.inputs}
-        tensors = self._main.stored.tensors
-        names = Counter(tensor.name for tensor in tensors)
         return {
             tensor.name: partial(load, self._file, tensor)
-            for at, tensor in enumerate(tensors)
+            for at, tensor in enumerate(self._main.stored.tensors)
             if tensor.content and tensor.type in DTYPES
-            if at not in of_sites and names[tensor.name] == 1
+            if at not in of_sites and self._names[tensor.name] == 1
         }
 
     def probes(self) -> Mapping[Hashable, tuple[str, str]]:
@@ -130,8 +128,7 @@ class TfliteExecutor(Executor):
                 node.graph.values[tensor] = Value.holding(0, operand)
         if node.op in windows.OPERATORS:
             operands += [None] * 4
-            if trace.records:
-                trace.sites.setdefault(node.key, site_kernels.parameters(node, operands))
+            trace.record_parameters(node.key, partial(site_kernels.parameters, node, operands))
         if any(operands[at] is None for at in range(len(node.inputs)) if node.has_input(at)):
             return []
         if node.op in windows.OPERATORS:

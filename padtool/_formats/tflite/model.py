@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
@@ -15,8 +16,10 @@ from padtool._formats.tflite.file import OMITTED, File, Tensor
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.tflite.walk import Pins, walk
 from padtool._formats.values import pinned_shapes
-from padtool._runs import Executor
 from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+
+if TYPE_CHECKING:
+    from padtool._runs import Executor
 
 
 class TfliteModel(Model):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,10 +71,7 @@ def run_window(node: Node, operands: Sequence[Any], trace: Trace) -> Array:
         y = ops.quantized_average_pool(x, site.window.kernel, rounding="litert", **window)
     else:
         y = ops.average_pool(x, site.window.kernel, **window)
-    if trace.records and trace.sites[node.key].output is None:
-        trace.sites[node.key] = replace(
-            trace.sites[node.key], output=y, encoding=encoding_of(output)
-        )
+    trace.record_output(node.key, y, lambda: encoding_of(output))
     activation = node.options(operator.options).FusedActivationFunction()
     return activated(output, np.moveaxis(y, 1, -1), activation)
 
