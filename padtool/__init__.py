@@ -8,8 +8,20 @@ from typing import TYPE_CHECKING, Any
 from padtool._api import inspect, rewrite, run, verify
 from padtool._errors import PadtoolError
 from padtool._geometry import PadDim
+from padtool._targets.rules import Rule, Target
 
-__all__ = ["PadDim", "PadtoolError", "conv2d", "inspect", "ops", "rewrite", "run", "verify"]
+__all__ = [
+    "PadDim",
+    "PadtoolError",
+    "Rule",
+    "Target",
+    "conv2d",
+    "inspect",
+    "ops",
+    "rewrite",
+    "run",
+    "verify",
+]
 
 if TYPE_CHECKING:
     from padtool import ops

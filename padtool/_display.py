@@ -9,14 +9,14 @@ from pathlib import Path
 
 from padtool._geometry import pads_text, size_text
 from padtool._results import Pads, Remark, Report, Rewritten, SiteInfo, Verdict
+from padtool._sites import FORMATS
 from padtool._text import Page, command, counted
 
 _SITE_COLUMNS = "# name operator input kernel stride dil. spelling pads output"
-_FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
 
 
 def inspection(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterator[str]:
-    yield from page.paragraph(f"{report.path} ({_FORMAT_NAMES[report.format]})")
+    yield from page.paragraph(f"{report.path} ({FORMATS[report.format]})")
     if not report.sites:
         yield "No convolution, pool or Pad: this model does not pad."
         return

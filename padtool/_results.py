@@ -57,9 +57,14 @@ class SiteInfo:
     fill: float | None
     mode: str | None
     notes: tuple[Note, ...]
+    ceil_mode: bool | None
+    count_include_pad: bool | None
+    output_padding: tuple[int, ...] | None
+    traits: tuple[str, ...]
 
 
 def site_info(site: Site) -> SiteInfo:
+    axes = site.window.axes if site.window else ()
     return SiteInfo(
         site.name,
         site.graph,
@@ -75,6 +80,10 @@ def site_info(site: Site) -> SiteInfo:
         None if isinstance(site.fill, str) else site.fill,
         site.mode,
         site.remarks(),
+        axes[0].ceil_mode if axes and site.kind.endswith("_pool") else None,
+        site.fill is not None if axes and site.kind == "average_pool" else None,
+        tuple(axis.output_padding for axis in axes) if axes and axes[0].transposed else None,
+        site.traits,
     )
 
 

@@ -20,6 +20,8 @@ Piece = bytes | range
 """Part of an output file: new bytes, or the positions of bytes to copy from the input."""
 Shapes = Mapping[str, tuple[int, ...]]
 """Input name to full shape. The name is empty where the user left it out."""
+FORMS = ("explicit", "same", "folded", "split", "symmetric")
+FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
 _DYNAMIC_INPUT = "the size of input"
 
 
@@ -56,6 +58,8 @@ class Site:
     size_cause: str = ""
     """Why part of `input_size` is unknown."""
     notes: tuple[Note, ...] = ()
+    traits: tuple[str, ...] = ()
+    """Details of how the file writes it, which some targets mind."""
     implicit: bool = False
     """Whether the file leaves the pads for the runtime to work out."""
     obstacle: Note | None = None

@@ -9,6 +9,7 @@ from onnx import AttributeProto, TensorProto
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.tensors import PLAIN_TYPES
+from padtool._formats.structure import traits
 from padtool._formats.values import Value, known, known_pairs, padded_site
 from padtool._geometry import Pair, pairs_from_onnx
 from padtool._sites import Fill, Site, illegal
@@ -28,12 +29,29 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
         if mode not in _MODES:
             raise PadtoolError(f"unknown Pad mode {mode!r}")
         site = replace(site, mode=mode, fill=_fill(node) if mode == "constant" else None)
+        site = replace(site, traits=_traits(node, site.fill))
         pads = _amounts(node)
     except PadtoolError as error:
         return replace(site, obstacle=illegal(error)), []
     if problem := _type_problem(node):
         site = replace(site, obstacle=illegal(problem))
     return padded_site(site, source, pads)
+
+
+def _traits(node: Node, fill: Fill) -> tuple[str, ...]:
+    def is_computed(at: int) -> bool:
+        maker = node.scope.producers.get(node.input_name(at))
+        is_stored = maker.op == "Constant" if maker else node.input(at).constant is not None
+        return bool(node.input_name(at)) and not is_stored
+
+    return traits(
+        fill_input=node.input_name(2),
+        axes_input=node.input_name(3),
+        computed_amounts=is_computed(1),
+        computed_fill=is_computed(2),
+        computed_axes=is_computed(3),
+        run_time_fill=isinstance(fill, str),
+    )
 
 
 def _fill(node: Node) -> Fill:

@@ -13,6 +13,7 @@ from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.shapes import is_alike_in, schema_of
 from padtool._formats.onnx.tensors import PLAIN_TYPES
+from padtool._formats.structure import traits
 from padtool._formats.values import Dim, Unknown, Value, cause_of, known, text, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
@@ -202,6 +203,12 @@ def _read(
         zero=zero,
         size_cause=size_cause,
         notes=tuple(filter(None, notes)),
+        traits=traits(
+            pads_attribute=attribute,
+            output_shape=window.axes[0].wanted,
+            indices=any(node.outputs[1:]),
+            behind_pad=getattr(node.scope.producers.get(node.inputs[0]), "op", "") == "Pad",
+        ),
         implicit=implicit,
         obstacle=on_size or on_values or runtimes.rounding_by_size(node.op, window, size),
         caveat=runtimes.dilated_same(site.kind, window),

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from tflite import TensorType
 
 from padtool._errors import PadtoolError
+from padtool._formats.structure import traits
 from padtool._formats.tflite.file import Tensor
 from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.schema import DTYPES, INDEX_TYPES
@@ -32,10 +34,21 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
         else:
             site = replace(site, mode="constant", fill=_fill(node))
         site = replace(site, stored_output_size=node.output_tensor().declared)
+        site = replace(site, traits=_traits(node, site.fill))
         pads = _amounts(node)
     except PadtoolError as error:
         return replace(site, obstacle=illegal(error)), []
     return padded_site(site, source, pads)
+
+
+def _traits(node: Node, fill: Fill) -> tuple[str, ...]:
+    return traits(
+        fill_input=node.has_input(2),
+        computed_amounts=not node.input_tensor(1).is_stored,
+        computed_fill=node.has_input(2) and not node.input_tensor(2).is_stored,
+        run_time_fill=isinstance(fill, str),
+        int64_amounts=node.input_tensor(1).type == TensorType.INT64,
+    )
 
 
 def real_zero(tensor: Tensor) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from tflite import TensorType
 
 from padtool._errors import PadtoolError
+from padtool._formats.structure import traits
 from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.pads import lowest, real_zero
 from padtool._formats.tflite.schema import (
@@ -98,6 +99,7 @@ def _read(
     shape = node.input(operator.data).with_rank(rank)
     if len(shape) != rank:
         raise PadtoolError(f"an input of {size_text(known(shape))} does not suit {node.op}")
+    producer = node.graph.producers.get(node.inputs[operator.data])
     notes = stale_shape(tensor.size, known(shape), range(1, rank - 1)), _space_to_batch(node)
     site = replace(
         site,
@@ -105,6 +107,7 @@ def _read(
         fill=_fill(node, operator),
         zero=real_zero(tensor),
         notes=tuple(filter(None, notes)),
+        traits=traits(behind_pad=producer and producer.site and producer.site.kind == "pad"),
         obstacle=_newer_schema(node, operator) if site.implicit else None,
         operator_obstacle=_operator_obstacle(node, operator),
     )
