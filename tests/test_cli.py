@@ -42,6 +42,10 @@ def test_inspect_json(cli):
             "output_size": [49, 64],
             "fill": 0,
             "mode": None,
+            "ceil_mode": None,
+            "count_include_pad": None,
+            "output_padding": None,
+            "traits": [],
         },
     }
 
