@@ -1,0 +1,31 @@
+"""Every built-in target, by name."""
+
+from __future__ import annotations
+
+from padtool._targets import converters, embedded, engines, onnxruntime, opencv
+from padtool._targets.rules import Target
+
+TARGETS: dict[str, Target] = {
+    target.name: target
+    for target in (
+        onnxruntime.CPU,
+        onnxruntime.COREML,
+        onnxruntime.NNAPI,
+        onnxruntime.QNN,
+        onnxruntime.WEBNN,
+        engines.TENSORRT,
+        opencv.OPENCV,
+        converters.ONNX2TORCH,
+        converters.ONNX2TF,
+        converters.NCNN,
+        converters.TVM,
+        converters.TORCH_MLIR,
+        engines.CANDLE,
+        engines.BURN,
+        engines.CAFFE,
+        embedded.TFLITE_MICRO,
+        embedded.VELA,
+        embedded.VELA_U85,
+        embedded.EDGETPU,
+    )
+}

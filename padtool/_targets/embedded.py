@@ -1,0 +1,123 @@
+"""Microcontrollers and their accelerators, which read TFLite."""
+
+from __future__ import annotations
+
+from padtool._geometry import Axis, Window
+from padtool._results import SiteInfo
+from padtool._targets import common
+from padtool._targets import predicates as ask
+from padtool._targets.rules import Rule
+
+_MICRO_RUN = "Run on the build of 23 October 2026"
+_MICRO_PAD = f"{_MICRO_RUN}; tensorflow/lite/micro/kernels/pad_common.cc"
+
+TFLITE_MICRO = common.target(
+    "tflite-micro",
+    "TFLite Micro with its reference kernels.",
+    Rule(
+        "pad_computed_amounts",
+        "The amounts of a PAD or PADV2 must be stored in the file.",
+        lambda site: site.mode == "constant" and "computed_amounts" in site.traits,
+        "folded",
+        _MICRO_PAD,
+    ),
+    Rule(
+        "pad_int64_amounts",
+        "The amounts of a PAD or PADV2 must be int32.",
+        lambda site: site.mode == "constant" and "int64_amounts" in site.traits,
+        "folded",
+        _MICRO_PAD,
+    ),
+    Rule(
+        "pad_costs_arena",
+        "A PAD in front of a window costs only memory: the arena holds a padded copy of its input.",
+        lambda site: "behind_pad" in site.traits,
+        "folded",
+        _MICRO_RUN,
+        warning=True,
+    ),
+    reads="tflite",
+    run=True,
+)
+
+_VELA_RUN = "Run on 5.2.0"
+_VELA_REPORT = f"{_VELA_RUN}; vela --supported-ops-report"
+_ON_CPU = "An operator that breaks a rule runs on the CPU, or stops the compiler."
+
+
+def _is_strided_far(site: SiteInfo) -> bool:
+    """Vela resets the stride of an axis that has one output."""
+    return site.op in ("CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D") and ask.on_some_axis(
+        site, lambda axis, size: axis.stride > 3 and axis.span(size).length > 1
+    )
+
+
+def _has_odd_output(axis: Axis, size: int) -> bool:
+    forward = Window((Axis(axis.kernel, axis.stride, mode=axis.mode),))
+    return axis.span(size).length != forward.transposed().spans([size])[0].length
+
+
+_EVERY_ETHOS = (
+    Rule(
+        "average_kernel",
+        "An AVERAGE_POOL_2D that pads can have a kernel of at most 8x8.",
+        lambda site: (
+            site.kind == "average_pool" and max(site.kernel or (0,)) > 8 and ask.is_padded(site)
+        ),
+        source=_VELA_REPORT,
+    ),
+    Rule(
+        "transpose_output_size",
+        "TRANSPOSE_CONV must give input x stride, and with VALID also what the kernel exceeds the "
+        "stride by.",
+        lambda site: ask.is_transposed(site) and ask.on_some_axis(site, _has_odd_output),
+        "explicit",
+        _VELA_REPORT,
+    ),
+    Rule(
+        "pad_computed_amounts",
+        "The amounts of a PAD, PADV2 or MIRROR_PAD must be stored in the file.",
+        lambda site: "computed_amounts" in site.traits,
+        "folded",
+        _VELA_REPORT,
+    ),
+    Rule(
+        "pad_int64_amounts",
+        "The amounts of a PAD must be int32, although the compiler's report allows int64.",
+        lambda site: site.op == "PAD" and "int64_amounts" in site.traits,
+        "folded",
+        _VELA_RUN,
+    ),
+)
+
+VELA = common.target(
+    "vela",
+    f"Arm's Vela 5.2 compiling for the Ethos-U55, its default, or the U65. {_ON_CPU}",
+    Rule(
+        "long_stride",
+        "A CONV_2D or pool with a stride above 3 can neither pad nor be dilated.",
+        lambda site: _is_strided_far(site) and (ask.is_padded(site) or ask.has_dilation(site)),
+        "explicit",
+        _VELA_REPORT,
+    ),
+    *_EVERY_ETHOS,
+    reads="tflite",
+    run=True,
+)
+
+VELA_U85 = common.target(
+    "vela-u85",
+    f"Arm's Vela 5.2 compiling for the Ethos-U85. {_ON_CPU}",
+    *_EVERY_ETHOS,
+    reads="tflite",
+    run=True,
+)
+
+EDGETPU = common.target(
+    "edgetpu",
+    "The Coral Edge TPU, going by the table that Axis publishes for its cameras.",
+    common.pad_batch(
+        "https://developer.axis.com/computer-vision/on-device/system-on-chip/artpec-7/supported-ops/"
+    ),
+    reads="tflite",
+)

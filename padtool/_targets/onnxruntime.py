@@ -1,0 +1,252 @@
+"""onnxruntime: its CPU kernels, and the execution providers that hand nodes to other hardware."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from padtool._geometry import Axis, Span
+from padtool._results import SiteInfo
+from padtool._targets import common
+from padtool._targets import predicates as ask
+from padtool._targets.rules import Rule
+
+_RUN = "Run on 1.32.0"
+_PULL = "https://github.com/microsoft/onnxruntime/pull/"
+_FALLS_BACK = "A node that breaks a rule runs on the CPU instead."
+
+
+def _source(path: str, commit: str) -> str:
+    return f"microsoft/onnxruntime at {commit}, {path}"
+
+
+def _same_as_read(site: SiteInfo, axis: Axis, size: int) -> Span:
+    """It leaves out the dilation, keeps a negative total, and halves that towards zero."""
+    total = replace(axis, dilation=1).same_total(size)
+    if site.kind == "conv" and total < 0:
+        total += 1
+    begin = int((total + (axis.mode == "same_lower")) / 2)
+    if site.kind == "conv":
+        return axis.span(size)._replace(begin=begin)
+    span = ask.with_pads(axis, (begin, total - begin), site.ceil_mode).span(size)
+    # Its division rounds towards zero too, so a window that almost fits counts.
+    almost_fits = 0 < axis.extent - size - total < axis.stride
+    return span._replace(length=1) if almost_fits else span
+
+
+def _misreads_same(site: SiteInfo) -> bool:
+    return (
+        ask.is_same(site)
+        and not ask.is_transposed(site)
+        and ask.misread(site, lambda axis, size: _same_as_read(site, axis, size))
+    )
+
+
+def _leaves_cells_over(site: SiteInfo) -> bool:
+    is_plain_float_max = (
+        site.fill == -math.inf and "indices" not in site.traits and not ask.has_dilation(site)
+    )
+    if is_plain_float_max and ask.is_same(site):
+        return ask.on_some_axis(site, lambda axis, size: axis.same_total(size) < 0)
+    return not ask.has_gaps(site) and _misreads_same(site)
+
+
+def _adds_a_stride(axis: Axis, size: int) -> bool:
+    added = axis.output_padding if axis.wanted is None else axis.resolved(size).output_padding
+    return added >= axis.stride
+
+
+CPU = common.target(
+    "onnxruntime",
+    "onnxruntime 1.32 on the CPU.",
+    Rule(
+        "dilated_same_conv",
+        "A SAME convolution cannot be dilated.",
+        lambda site: site.kind == "conv" and ask.is_same(site) and ask.has_dilation(site),
+        "explicit",
+        f"{_RUN}; https://github.com/microsoft/onnxruntime/issues/20582",
+    ),
+    Rule(
+        "dilated_same_pool",
+        "A dilated SAME pool is padded as if it were not dilated, with no error.",
+        lambda site: ask.is_pool(site) and ask.has_gaps(site) and _misreads_same(site),
+        "explicit",
+        _RUN,
+    ),
+    Rule(
+        "same_negative_total",
+        "Where a long stride makes SAME ask for less than no padding, a float MaxPool is refused "
+        "and other windows can shift.",
+        _leaves_cells_over,
+        source=_RUN,
+    ),
+    common.pool_pads_reach_kernel(_RUN),
+    common.valid_ceil_mode(_RUN),
+    Rule(
+        "auto_pad_with_pads",
+        "A convolution cannot have both auto_pad and pads, even if those are zero.",
+        lambda site: (
+            not ask.is_pool(site) and ask.has_auto_pad(site) and "pads_attribute" in site.traits
+        ),
+        "explicit",
+        _RUN,
+    ),
+    common.transpose_same_short(_RUN),
+    Rule(
+        "transpose_adds_stride",
+        "ConvTranspose must add less than a stride through output_padding or output_shape.",
+        lambda site: ask.is_transposed(site) and ask.on_some_axis(site, _adds_a_stride),
+        source=_RUN,
+    ),
+    common.pad_reflects_twice(_RUN),
+    run=True,
+)
+
+_COREML = "onnxruntime/core/providers/coreml/builders/impl/"
+_COREML_TRANSPOSE = _source(f"{_COREML}convtranspose_op_builder.cc", "0cccdd7")
+_COREML_PAD = _source(f"{_COREML}pad_op_builder.cc", "1650d6f")
+_COREML_POOL = _source(f"{_COREML}pool_op_builder.cc", "29fbac9")
+_OLD_COREML = "In the older NeuralNetwork format only,"
+
+COREML = common.target(
+    "coreml",
+    f"onnxruntime's Core ML provider, writing an ML Program. {_FALLS_BACK}",
+    Rule(
+        "transpose_same",
+        "ConvTranspose cannot be SAME.",
+        lambda site: ask.is_transposed(site) and ask.is_same(site),
+        "explicit",
+        _COREML_TRANSPOSE,
+    ),
+    Rule(
+        "transpose_unequal_pads",
+        "All pads of a ConvTranspose must be one number, across axes too.",
+        lambda site: (
+            ask.is_transposed(site)
+            and len({amount for _, pair in ask.known_pads(site) for amount in pair}) > 1
+        ),
+        "symmetric",
+        _COREML_TRANSPOSE,
+    ),
+    common.output_shape_refused(_COREML_TRANSPOSE),
+    Rule(
+        "output_padding",
+        "The output_padding of a ConvTranspose must be zero.",
+        lambda site: any(site.output_padding or ()),
+        source=_COREML_TRANSPOSE,
+    ),
+    common.pool_dilation(_COREML_POOL),
+    common.pad_run_time_amounts(_COREML_PAD),
+    common.pad_run_time_fill(_COREML_PAD),
+    common.pad_crops(_COREML_PAD),
+    Rule(
+        "pad_mode",
+        "A Pad is constant, or reflects the last two axes only.",
+        lambda site: (
+            site.mode in ("edge", "wrap")
+            or (site.mode == "reflect" and ask.pads_axes(site, slice(-2)))
+        ),
+        source=_COREML_PAD,
+    ),
+    common.pad_reflects_twice(_COREML_PAD),
+    Rule(
+        "neural_network_pad",
+        f"{_OLD_COREML} a Pad must be constant, name its fill and keep to the last two axes.",
+        lambda site: (
+            site.kind == "pad"
+            and (
+                site.mode != "constant"
+                or "fill_input" not in site.traits
+                or ask.pads_axes(site, slice(-2))
+            )
+        ),
+        "folded",
+        _COREML_PAD,
+        warning=True,
+    ),
+    Rule(
+        "neural_network_ceil_mode",
+        f"{_OLD_COREML} a pool cannot have ceil_mode.",
+        lambda site: bool(site.ceil_mode),
+        source=_COREML_POOL,
+        warning=True,
+    ),
+)
+
+_NNAPI_POOL = _source(
+    "onnxruntime/core/providers/nnapi/nnapi_builtin/builders/impl/pool_op_builder.cc", "13ad415"
+)
+_NNAPI_TABLE = _source("tools/ci_build/github/android/nnapi_supported_ops.md", "045ee20")
+
+NNAPI = common.target(
+    "nnapi",
+    f"onnxruntime's Android NNAPI provider. {_FALLS_BACK}",
+    Rule(
+        "count_include_pad",
+        "AveragePool cannot have count_include_pad, even without pads.",
+        lambda site: bool(site.count_include_pad),
+        "split",
+        _NNAPI_POOL,
+    ),
+    Rule(
+        "ceil_mode",
+        "A pool cannot have ceil_mode.",
+        lambda site: bool(site.ceil_mode),
+        "explicit",
+        _NNAPI_POOL,
+    ),
+    common.pool_dilation(_NNAPI_POOL),
+    Rule(
+        "pad_mode",
+        "Pad has constant mode only.",
+        lambda site: site.mode not in (None, "constant"),
+        source=_NNAPI_TABLE,
+    ),
+    common.pad_run_time_amounts(_NNAPI_TABLE),
+    common.pad_run_time_fill(_NNAPI_TABLE),
+    common.pad_crops(_NNAPI_TABLE),
+)
+
+_QNN = "onnxruntime/core/providers/qnn/builder/opbuilder/"
+_QNN_PAD = _source(f"{_QNN}pad_op_builder.cc", "03fde6c")
+
+QNN = common.target(
+    "qnn",
+    f"onnxruntime's Qualcomm QNN provider. {_FALLS_BACK}",
+    common.pool_dilation(_source(f"{_QNN}pool_op_builder.cc", "0162e1b")),
+    common.pad_run_time_amounts(_QNN_PAD),
+    common.pad_run_time_fill(_QNN_PAD),
+    common.pad_axes(_QNN_PAD),
+    common.pad_wrap(_QNN_PAD),
+    common.pad_reflects_twice(_QNN_PAD),
+    Rule(
+        "old_valid_max_pool",
+        "Only builds from before May 2025 refuse a VALID MaxPool.",
+        lambda site: site.kind == "max_pool" and site.spelling == "valid",
+        "explicit",
+        f"{_PULL}24752",
+        warning=True,
+    ),
+    Rule(
+        "old_valid_conv",
+        "Only builds from before July 2025 refuse a VALID Conv or ConvTranspose.",
+        lambda site: site.kind.startswith("conv") and site.spelling == "valid",
+        "explicit",
+        f"{_PULL}25444",
+        warning=True,
+    ),
+)
+
+WEBNN = common.target(
+    "webnn",
+    f"onnxruntime's WebNN provider. {_FALLS_BACK}",
+    common.pad_wrap(_source("js/web/docs/webnn-operators.md", "035d40f")),
+    Rule(
+        "old_count_include_pad",
+        "Only builds from before April 2025 refuse an AveragePool with count_include_pad.",
+        lambda site: bool(site.count_include_pad),
+        "split",
+        f"{_PULL}24465",
+        warning=True,
+    ),
+)
