@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from padtool._api import inspect, rewrite, run, verify
+from padtool._api import check, inspect, rewrite, run, verify
 from padtool._errors import PadtoolError
 from padtool._geometry import PadDim
 from padtool._targets.rules import Rule, Target
@@ -15,6 +15,7 @@ __all__ = [
     "PadtoolError",
     "Rule",
     "Target",
+    "check",
     "conv2d",
     "inspect",
     "ops",

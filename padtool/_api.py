@@ -1,27 +1,28 @@
-"""inspect, rewrite, verify and run. What needs numpy is imported on first use."""
+"""inspect, rewrite, verify, check and run. What needs numpy is imported on first use."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Sequence
-from contextlib import ExitStack, nullcontext
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
+from padtool import _rewriting
 from padtool._errors import PadtoolError
-from padtool._files import Source, open_source, staging
-from padtool._opening import is_proto, naming, opened, path_of, read
+from padtool._opening import naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
-from padtool._plan import NOT_SELECTED, Plan, plan_explicit
-from padtool._results import Kept, Report, Rewritten, SitesStay, Verdict, change_of, site_info
-from padtool._sites import Model, Piece, Shapes
+from padtool._plan.target import plan_target
+from padtool._plan.whole import plan_form
+from padtool._results import Checked, Report, Rewritten, SitesStay, Verdict, site_info
+from padtool._sites import FORMS
+from padtool._targets.checking import check_format, find_target, judged
 
 if TYPE_CHECKING:
     from padtool._feeds import Inputs
     from padtool._opening import ModelLike
+    from padtool._targets.rules import Target
     from padtool.ops._arguments import Array
-
-FORMS = ("explicit",)
 
 
 def inspect(model: ModelLike, shapes: ShapesLike = None) -> Report:
@@ -32,7 +33,7 @@ def inspect(model: ModelLike, shapes: ShapesLike = None) -> Report:
     """
     with naming(path_of(model)), opened(model) as source:
         parsed = read(source, as_shapes(shapes))
-        plan = plan_explicit(parsed.sites, parsed.abilities, only=(), static=False)
+        plan = plan_form(parsed, "explicit")
         sites = [site_info(site) for site in parsed.sites]
     staying = [reason for _, reason in plan.kept]
     return Report(path_of(model), parsed.format, sites, len(plan.edits), staying)
@@ -40,9 +41,10 @@ def inspect(model: ModelLike, shapes: ShapesLike = None) -> Report:
 
 def rewrite(
     model: ModelLike,
-    to: str = "explicit",
+    to: str | None = None,
     shapes: ShapesLike = None,
     *,
+    target: str | Target | None = None,
     only: str | Sequence[str] | None = None,
     static: bool = False,
     strict: bool = False,
@@ -52,54 +54,48 @@ def rewrite(
 ) -> Rewritten:
     """Rewrites a model's padding into the form `to`, and proves that it computes the same.
 
+    `to` is explicit (the default), same, folded, split or symmetric. With a `target` instead, each
+    site that breaks one of its rules gets the cheapest form that does not.
     `shapes` also fixes those input shapes in the result. `only` selects sites by name or glob.
     `static` keeps a site rather than compute its pads at run time, and `strict` raises if a
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
     path = path_of(model)
-    with naming(path), ExitStack() as stack:
-        if to not in FORMS:
-            raise PadtoolError(f"unknown form {to!r}: padtool rewrites to {', '.join(FORMS)}")
-        target = _target(path, output, in_place)
-        pins = as_shapes(shapes)
-        # Entered first and so left last: the input is closed before the output replaces it.
-        stage = stack.enter_context(staging(Path(target))) if target and not dry_run else None
-        source = stack.enter_context(opened(model))
-        patterns = [only] if isinstance(only, str) else list(only or ())
-        before, plan = _plan(source, pins, patterns, static)
-        refused = [(s, why) for s, why in plan.kept if strict and why is not NOT_SELECTED]
-        whole: list[Piece] = [range(len(source.data))]
-        pieces = before.write(plan.edits) if plan.edits or pins else whole
-        content: bytes | Path
-        if not stage or not target or refused:
-            content, target = source.joined(pieces), None
-            written = Source(content)
-        elif in_place and pieces == whole:
-            content, written = Path(target).absolute(), source
-        else:
-            content = Path(target).absolute()
-            written = stack.enter_context(open_source(stage.write(source.blocks(pieces))))
-            if source.path:
-                stage.bring_data(source.path, before.data_files)
-        if plan.edits or pieces != whole:
-            from padtool._proof import prove
-
-            prove(before, written.data, source.path, plan.edits)
-    result = Rewritten(
-        path,
-        target,
-        [change_of(edit) for edit in plan.edits],
-        [Kept(site.name, why.code, why.message) for site, why in plan.kept],
-        content,
-        is_proto(model),
-        source.path and source.path.absolute(),
-        tuple(before.data_files),
+    patterns = [only] if isinstance(only, str) else list(only or ())
+    if to is not None and target is not None:
+        raise PadtoolError("give either a form (--to) or a target (--target), not both")
+    if to not in (None, *FORMS):
+        raise PadtoolError(f"unknown form {to!r}: padtool rewrites to {', '.join(FORMS)}")
+    found = None if target is None else find_target(target)
+    planner = (
+        partial(plan_target, target=found) if found else partial(plan_form, name=to or FORMS[0])
     )
-    if refused:
-        site, why = refused[0]
-        problem = f"strict, and {len(refused)} site(s) would stay. {site.name}: {why.message}"
+    with naming(path):
+        file = _rewriting.destination(path, output, in_place)
+        result = _rewriting.rewrite(
+            model,
+            partial(planner, only=patterns, static=static),
+            as_shapes(shapes),
+            found,
+            None if dry_run else file,
+            strict,
+        )
+    if strict and (refused := _rewriting.refusals(result)):
+        first = refused[0]
+        problem = f"strict, and {len(refused)} site(s) would stay. {first.name}: {first.reason}"
         raise SitesStay(f"{path}: {problem}" if path else problem, result)
     return result
+
+
+def check(model: ModelLike, target: str | Target, shapes: ShapesLike = None) -> Checked:
+    """Tells whether a target takes the model's padding. Nothing else about the model is checked."""
+    found = find_target(target)
+    with naming(path_of(model)), opened(model) as source:
+        parsed = read(source, as_shapes(shapes))
+        check_format(found, parsed.format)
+        findings, warnings = judged(found, parsed.sites)
+        fixable = len(plan_target(parsed, found).edits) if findings else 0
+    return Checked(path_of(model), found.name, findings, warnings, fixable)
 
 
 def verify(
@@ -139,31 +135,3 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
         if missing:
             raise PadtoolError(f"nothing produces the output {missing[0]!r}")
     return trace.outputs
-
-
-def _target(path: str | None, output: str | os.PathLike[str] | None, in_place: bool) -> str | None:
-    if in_place:
-        if output is not None or path is None:
-            raise PadtoolError("in_place needs a model given as a path, and no output")
-        return path
-    if output is None:
-        return None
-    if not isinstance(output, str | os.PathLike) or not os.fspath(output):
-        raise PadtoolError(f"the output must be a file name, not {output!r}")
-    if os.fspath(output).endswith(("/", os.sep)):
-        raise PadtoolError(f"cannot write {output}: it is a folder; name a file")
-    if path and os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
-        raise PadtoolError("the output is the input; use --in-place to replace it")
-    return os.fspath(output)
-
-
-def _plan(source: Source, shapes: Shapes, only: Sequence[str], static: bool) -> tuple[Model, Plan]:
-    """A site that stays may give another size in some runtime, so no later edit relies on it."""
-    unsettled: frozenset[Hashable] = frozenset()
-    while True:
-        model = read(source, shapes, unsettled)
-        plan = plan_explicit(model.sites, model.abilities, only, static)
-        found = {site.key for site, _ in plan.kept if site.size_in_dispute}
-        if found <= unsettled:
-            return model, plan
-        unsettled |= found

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import io
 import json
-import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
 
 from padtool import _api, _display
+from padtool._batch import Batch
 from padtool._calc import calculate
 from padtool._errors import PadtoolError
 from padtool._parse import shape_options
 from padtool._results import SCHEMA, SitesStay, plain
+from padtool._sites import FORMS
+from padtool._targets.catalogue import TARGETS
+from padtool._targets.checking import described, find_target
 from padtool._text import Page, printable, progress_bar
 
 FINDING, BAD_INPUT = 1, 2
-_MODEL_SUFFIXES = (".onnx", ".tflite", ".lite")
 
 _shape_option = click.option(
     "--shape",
@@ -31,6 +34,13 @@ _shape_option = click.option(
     help="The shape of an input with dynamic sizes. Repeat it for several inputs.",
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+
+
+def _target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [name for name in TARGETS if name.startswith(typed)]
+
+
+_target_option = partial(click.option, "--target", metavar="NAME", shell_complete=_target_names)
 
 
 class _Commands(click.Group):
@@ -48,9 +58,9 @@ def _complain(error: PadtoolError) -> None:
     click.echo(f"padtool: {printable(str(error))}", err=True)
 
 
-def _show(as_json: bool, record: dict[str, Any], lines: Iterable[str]) -> None:
+def _show(as_json: bool, record: Callable[[], dict[str, Any]], lines: Iterable[str]) -> None:
     try:
-        click.echo(json.dumps(record) if as_json else "\n".join(lines))
+        click.echo(json.dumps(record()) if as_json else "\n".join(lines))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -74,40 +84,23 @@ def inspect(models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool) -> 
     """List every site with its pads resolved.
 
     A folder as MODEL means the models in it.
+
+    \b
+    Examples:
+      padtool inspect model.onnx
+      padtool inspect dynamic.onnx --shape 1x3x224x224 --json
     """
-    pins = shape_options(shapes)
-    flags = [word for shape in shapes for word in ("--shape", shape)]
-    shown = failed = False
-    for path in list(_model_files(models)):
-        try:
-            report = _api.inspect(path, pins)
-        except PadtoolError as error:
-            _complain(error)
-            failed = True
-            continue
-        if shown and not as_json:
-            click.echo()
-        _show(as_json, report.to_dict(), _display.inspection(Page.of_stdout(), report, flags))
-        shown = True
-    if failed:
+    pins, flags = shape_options(shapes), _shape_flags(shapes)
+    batch = Batch(models, _complain)
+    for at, report in enumerate(batch.results(lambda path: _api.inspect(path, pins))):
+        lines = _display.inspection(Page.of_stdout(), report, flags)
+        _show(as_json, report.to_dict, chain([""] * bool(at), lines))
+    if batch.has_failed:
         sys.exit(BAD_INPUT)
 
 
-def _model_files(names: Iterable[str]) -> Iterator[str]:
-    for name in names:
-        if not os.path.isdir(name):
-            yield name
-            continue
-        files = (path for path in Path(name).rglob("*") if path.suffix.lower() in _MODEL_SUFFIXES)
-        found = sorted(
-            path
-            for path in files
-            if os.path.isfile(path)
-            and not any(part.startswith(".") for part in path.relative_to(name).parts)
-        )
-        if not found:
-            raise PadtoolError(f"{name}: this folder holds no .onnx or .tflite file")
-        yield from map(str, found)
+def _shape_flags(shapes: Iterable[str]) -> list[str]:
+    return [word for shape in shapes for word in ("--shape", shape)]
 
 
 @main.command()
@@ -117,11 +110,10 @@ def _model_files(names: Iterable[str]) -> Iterator[str]:
 @click.option("--dry-run", is_flag=True, help="Plan and prove, but write nothing.")
 @click.option(
     "--to",
-    type=click.Choice(_api.FORMS, case_sensitive=False),
-    default="explicit",
-    show_default=True,
-    help="The form to write.",
+    type=click.Choice(FORMS, case_sensitive=False),
+    help="The form to write.  [default: explicit]",
 )
+@_target_option(help="Instead of --to: make the fewest changes that this target needs.")
 @_shape_option
 @click.option("--only", multiple=True, metavar="GLOB", help="Rewrite only sites with such a name.")
 @click.option(
@@ -133,6 +125,21 @@ def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) 
     """Rewrite the padding, and prove the result before writing it.
 
     Every site that stays is listed with its reason. --shape also fixes that shape in the output.
+    Exits 1 if a --target is still unmet.
+
+    \b
+    Forms:
+      explicit   no SAME is left: pads in ONNX, PAD + VALID in TFLite
+      same       SAME wherever that has the same geometry
+      folded     no Pad in front of an operator that can pad by itself
+      split      operators do not pad; a Pad in front of them does
+      symmetric  equal begin and end pads on every operator
+
+    \b
+    Examples:
+      padtool rewrite model.onnx -o explicit.onnx
+      padtool rewrite model.tflite --to folded --in-place
+      padtool rewrite model.onnx --target opencv -o opencv.onnx
     """
     targets = (options["output"] is not None) + options["in_place"]
     if targets > 1 or not (targets or options["dry_run"]):
@@ -151,8 +158,8 @@ def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) 
         outcome = "The file is untouched."
     else:
         outcome = f"Wrote an exact copy to {result.output}"
-    _show(as_json, result.to_dict(), _display.rewriting(Page.of_stdout(), result, outcome))
-    if refused:
+    _show(as_json, result.to_dict, _display.rewriting(Page.of_stdout(), result, outcome))
+    if refused or result.findings:
         sys.exit(FINDING)
 
 
@@ -170,14 +177,68 @@ def verify(
 
     Compares geometry, weights and outputs; the formats may differ. With A alone, validates it for
     export. Exits 1 on a finding.
+
+    \b
+    Examples:
+      padtool verify model.onnx simplified.onnx
+      padtool verify model.tflite converted.onnx
     """
     from padtool._verify import start
 
     verdict = start.verify(progress_bar, a, b, shape_options(shapes), inputs, runtime)
     lines = _display.verification(Page.of_stdout(), verdict, is_alone=b is None)
-    _show(as_json, verdict.to_dict(), lines)
+    _show(as_json, verdict.to_dict, lines)
     if not verdict.equal:
         sys.exit(FINDING)
+
+
+@main.command()
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@_target_option(required=True, help="The runtime or converter; `padtool targets` lists them.")
+@_shape_option
+@_json_option
+def check(models: tuple[str, ...], target: str, shapes: tuple[str, ...], as_json: bool) -> None:
+    """Tell whether a target takes a model's padding.
+
+    Exits 1 if a site breaks a rule; a warning does not count. A folder as MODEL means those of
+    its models that have a format which the target reads.
+
+    \b
+    Examples:
+      padtool check model.onnx --target tensorrt
+      padtool check exports/ --target onnxruntime --json
+    """
+    found, pins, is_ok = find_target(target), shape_options(shapes), True
+    batch = Batch(models, _complain, found.formats)
+    for at, checked in enumerate(batch.results(lambda path: _api.check(path, found, pins))):
+        lines = _display.checking(Page.of_stdout(), checked, _shape_flags(shapes))
+        _show(as_json, checked.to_dict, chain([""] * bool(at), lines))
+        is_ok &= checked.ok
+    if batch.has_failed or not is_ok:
+        sys.exit(BAD_INPUT if batch.has_failed else FINDING)
+
+
+@main.command()
+@click.argument("name", required=False, shell_complete=_target_names)
+@_json_option
+def targets(name: str | None, as_json: bool) -> None:
+    """List the targets, or the rules of one.
+
+    \b
+    Examples:
+      padtool targets
+      padtool targets coreml
+    """
+    page = Page.of_stdout()
+    if name is not None:
+        target = find_target(name)
+        _show(as_json, lambda: {"schema": SCHEMA} | described(target), _display.rules(page, target))
+        return
+    _show(
+        as_json,
+        lambda: {"schema": SCHEMA, "targets": list(map(described, TARGETS.values()))},
+        _display.targets(page, TARGETS.values()),
+    )
 
 
 @main.command()
@@ -193,9 +254,14 @@ def verify(
 )
 @_json_option
 def calc(as_json: bool, **numbers: str) -> None:
-    """Work out the pads and output size of one window."""
+    """Work out the pads and output size of one window.
+
+    \b
+    Example:
+      padtool calc --size 224 --kernel 3 --stride 2
+    """
     site = calculate(**numbers)
     record = plain(asdict(site))
     keys = "spelling input_size kernel strides dilations pads output_size notes"
     record = {"schema": SCHEMA} | {key: record[key] for key in keys.split()}
-    _show(as_json, record, _display.calculation(Page.of_stdout(), site))
+    _show(as_json, lambda: record, _display.calculation(Page.of_stdout(), site))

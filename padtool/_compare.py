@@ -15,8 +15,7 @@ import numpy as np
 from padtool import ops
 from padtool._errors import PadtoolError
 from padtool._geometry import Axis, Pair, Size, Window, size_text, summed_pads
-from padtool._plan import LARGEST_WINDOW
-from padtool._sites import Fill, Kind, Route
+from padtool._sites import LARGEST_WINDOW, Fill, Kind, Route
 from padtool.ops._arguments import Array, keywords_of
 
 _SIDES = {
@@ -28,7 +27,7 @@ _SIDES = {
 _FAR_BELOW = -(1 << 20)
 _BELOW_THE_DATA = 2.0 * _FAR_BELOW
 _FOREIGN_FILL = 1009.0
-_FILL_NAMES = {_BELOW_THE_DATA: "0", _FOREIGN_FILL: "another value"}
+_FILL_NAMES = {_BELOW_THE_DATA: "0 or less", _FOREIGN_FILL: "another value"}
 
 
 class NotComparable(Exception):
@@ -59,7 +58,7 @@ class _Lane:
         amounts = sum(abs(amount) for pair in self._layers for amount in pair)
         if self.axis.transposed:
             return amounts // self.axis.stride + 3
-        return amounts + self.axis.extent + 2 * self.axis.stride
+        return amounts + self.axis.extent + (2 + sum(self.crop)) * self.axis.stride
 
 
 class Comparer:
@@ -167,7 +166,7 @@ def _level(fill: Fill, route: Route) -> float:
     site = route.site
     if site.kind == "max_pool" and fill == site.fill:
         return -np.inf
-    if route.never_negative and fill == site.zero:
+    if route.loses_to_the_data(fill):
         return _BELOW_THE_DATA
     if fill == site.zero:
         return 0.0
@@ -207,7 +206,7 @@ def _run(lane: _Lane, x: Array) -> Array | None:
             y = _window(lane, x)
     except PadtoolError:
         return None
-    return y[..., lane.crop[0] : y.shape[-1] - lane.crop[1]]
+    return y[..., lane.crop[0] : max(y.shape[-1] - lane.crop[1], 0)]
 
 
 def _window(lane: _Lane, x: Array) -> Array:

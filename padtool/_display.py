@@ -8,9 +8,10 @@ from itertools import groupby
 from pathlib import Path
 
 from padtool._geometry import pads_text, size_text
-from padtool._results import Pads, Remark, Report, Rewritten, SiteInfo, Verdict
+from padtool._results import Checked, Pads, Remark, Report, Rewritten, SiteInfo, Verdict
 from padtool._sites import FORMATS
-from padtool._text import Page, command, counted
+from padtool._targets.rules import Target
+from padtool._text import Page, aligned, command, counted
 
 _SITE_COLUMNS = "# name operator input kernel stride dil. spelling pads output"
 
@@ -80,11 +81,9 @@ def _summary(report: Report) -> str:
 
 def _next_step(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterator[str]:
     assert report.path
-    path = Path(report.path)
-    name = f"./{path}" if report.path.startswith("-") else report.path
+    name = _argument(report.path)
     if report._rewritable:
-        output = Path(name).with_name(f"{path.stem}.explicit{path.suffix}")
-        target = f"./{output}" if str(output).startswith("-") else str(output)
+        target = _beside(report.path, "explicit")
         yield f"Next: {command('rewrite', name, '-o', target, *shape_flags)}"
     elif report._staying:
         yield f"Next, for the reasons: {command('rewrite', name, '--dry-run', *shape_flags)}"
@@ -93,6 +92,72 @@ def _next_step(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterat
         yield f"  {command('verify', name, 'COPY', *shape_flags)}"
     if any("--shape" in note.message for note in report._staying):
         yield from page.paragraph("Add --shape to resolve the sites that depend on a dynamic size.")
+
+
+def _argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def _beside(path: str, label: str) -> str:
+    model = Path(path)
+    return _argument(str(model.with_name(f"{model.stem}.{label}{model.suffix}")))
+
+
+def _named(page: Page, title: str, entries: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Each message once, above the names of the sites that it is about."""
+    messages: dict[str, list[str]] = {}
+    for name, message in entries:
+        messages.setdefault(message, []).append(name)
+    for message, names in messages.items():
+        yield from page.paragraph(f"{title} {counted(len(names), 'site')}: {message}")
+        for name in names:
+            yield from page.paragraph(name, indent=4)
+        yield ""
+
+
+def checking(page: Page, checked: Checked, shape_flags: Sequence[str]) -> Iterator[str]:
+    assert checked.path
+    for title, findings in (("Fails at", checked.findings), ("Warning for", checked.warnings)):
+        yield from _named(
+            page, title, ((f.name, f"{f.message} [{f.rule}; {_fix(f.fix)}]") for f in findings)
+        )
+    verdict = "takes" if checked.ok else "does not take"
+    warnings = f", with {counted(len(checked.warnings), 'warning')}" * bool(checked.warnings)
+    yield from page.paragraph(f"{checked.path}: {checked.target} {verdict} this padding{warnings}.")
+    if not checked.ok:
+        words = ["rewrite", _argument(checked.path), "--target", checked.target, *shape_flags]
+        if checked._fixable:
+            yield f"Next: {command(*words, '-o', _beside(checked.path, checked.target))}"
+        else:
+            yield f"No rewrite helps. For the reasons: {command(*words, '--dry-run')}"
+
+
+def _fix(form: str | None) -> str:
+    return f"fix: {form}" if form else "no fix"
+
+
+def targets(page: Page, listed: Iterable[Target]) -> Iterator[str]:
+    rows = [("target", "reads", "rules", "warnings", "evidence")]
+    for target in listed:
+        warnings = sum(rule.warning for rule in target.rules)
+        formats = ", ".join(FORMATS[name] for name in target.formats)
+        counts = str(len(target.rules) - warnings), str(warnings)
+        rows.append((target.name, formats, *counts, "run" if target.run else "read"))
+    yield from aligned(rows)
+    yield ""
+    yield from page.paragraph(
+        "padtool checks padding alone. `padtool targets NAME` shows the rules."
+    )
+
+
+def rules(page: Page, target: Target) -> Iterator[str]:
+    yield from page.paragraph(f"{target.name}: {target.about}")
+    yield "It was run to try these rules." if target.run else "It was only read, not run."
+    for rule in target.rules:
+        yield ""
+        yield f"{rule.name} ({'warning; ' * rule.warning}{_fix(rule.fix)})"
+        yield from page.paragraph(rule.sentence, indent=2)
+        yield from page.paragraph(f"Source: {rule.source}", indent=2)
 
 
 def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
@@ -107,17 +172,13 @@ def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
             yield from ("", "Notes")
             yield from _grouped(page, notes)
         yield ""
-    reasons: dict[str, list[str]] = {}
-    for kept in result.kept:
-        reasons.setdefault(f"{kept.reason} [{kept.code}]", []).append(kept.name)
-    for reason, names in reasons.items():
-        yield from page.paragraph(f"Kept {counted(len(names), 'site')}: {reason}")
-        for name in names:
-            yield from page.paragraph(name, indent=4)
-        yield ""
+    yield from _named(page, "Kept", ((k.name, f"{k.reason} [{k.code}]") for k in result.kept))
     proved = " and proved" if result.changed else ""
     counts = f"{counted(len(result.changed), 'site')} rewritten{proved}, {len(result.kept)} kept."
     yield from page.paragraph(f"{counts} {outcome}")
+    if result.target:
+        verdict = "still does not take" if result.findings else "takes"
+        yield from page.paragraph(f"{result.target} {verdict} this padding.")
 
 
 def verification(page: Page, verdict: Verdict, is_alone: bool) -> Iterator[str]:

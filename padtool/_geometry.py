@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from padtool._errors import PadtoolError
@@ -265,9 +266,13 @@ class Axis:
     def is_same(self) -> bool:
         return self.mode in ("same_upper", "same_lower")
 
+    def covered(self, count: int) -> int:
+        """The cells from the start of the first of `count` windows to the end of the last."""
+        return (count - 1) * self.stride + self.extent
+
     def uncropped(self, size: int) -> int:
         """The output length of a transposed convolution before its pads crop it."""
-        return (size - 1) * self.stride + self.extent + self.output_padding
+        return self.covered(size) + self.output_padding
 
     def same_total(self, size: int) -> int:
         """What SAME or a wanted length asks for in all. Negative if cells are left over."""
@@ -304,7 +309,13 @@ class Axis:
     def reach(self, size: int) -> int:
         """How far the last window ends past the input: beyond the end pad with `ceil_mode`."""
         span = self.span(size)
-        return max((span.length - 1) * self.stride + self.extent - size - span.begin, 0)
+        return max(self.covered(span.length) - size - span.begin, 0)
+
+    def drops_a_window(self, size: int) -> bool:
+        """Whether rounding up gives a last window that starts in the end pad, and is left out."""
+        if not self.ceil_mode or self.is_same:
+            return False
+        return self.covered(self.span(size).length) < size + sum(self.pads)
 
     def resolved(self, size: int) -> Axis:
         """The axis with explicit pads that acts like this one at this size."""
@@ -407,6 +418,14 @@ class Window:
     @property
     def extents(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.axes)
+
+    @cached_property
+    def longest(self) -> int:
+        """The largest extent, stride or amount on any axis."""
+        return max(max(a.extent, a.stride, *a.pads, a.output_padding) for a in self.axes)
+
+    def as_same(self) -> Window:
+        return Window(tuple(replace(axis, mode="same_upper") for axis in self.axes))
 
     def transposed(self, wanted: Sequence[int] | None = None) -> Window:
         """The transposed convolution with this window, told to give the `wanted` size.

@@ -10,30 +10,37 @@ from padtool._errors import PadtoolError
 from padtool._files import Buffer
 from padtool._formats import read_model
 from padtool._geometry import contradict
-from padtool._sites import Edit, Model, Site
+from padtool._sites import Edit, Model, Route, Site
 
 
-def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edit]) -> None:
-    """Raises unless `written` is `before` with exactly these sites made explicit."""
+def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edit]) -> Model:
+    """Raises unless `written` is `before` with exactly these sites respelled. Returns it, read."""
     try:
         after = read_model(written, path, {})
     except PadtoolError as error:
         raise _failure(f"the result cannot be read back ({error})") from None
-    edited = {edit.site.key for edit in edits}
+    edited = {edit.site: edit for edit in edits}
+    routes: list[tuple[Route, Route]] = []
     old, new = ([site for site in model.sites if site.kind != "pad"] for model in (before, after))
     if len(old) != len(new):
         raise _failure(f"the model had {len(old)} window operators and would have {len(new)}")
     comparer = Comparer("the original", "the rewrite")
     for was, now in zip(old, new, strict=True):
         try:
-            if was.key in edited:
-                problem = _edit_problem(before, was, after, now, comparer)
+            if edit := edited.get(was):
+                routes.append(_routes(before, edit, after, now))
+                problem = _route_problem(*routes[-1], comparer)
             else:
                 problem = _bystander_problem(was, now)
         except (NotComparable, PadtoolError) as error:
             problem = str(error)
         if problem:
             raise _failure(f"at {was.name}, {problem}")
+    if any(edit.absorbs for edit in edits):
+        old_routes, new_routes = zip(*routes, strict=True)
+        if before.fingerprint(old_routes) != after.fingerprint(new_routes):
+            raise _failure("an operator outside the rewritten sites would read another tensor")
+    return after
 
 
 def _failure(problem: str) -> PadtoolError:
@@ -51,16 +58,17 @@ def _bystander_problem(was: Site, now: Site) -> str | None:
     return None
 
 
-def _edit_problem(
-    before: Model, was: Site, after: Model, now: Site, comparer: Comparer
-) -> str | None:
+def _routes(before: Model, edit: Edit, after: Model, now: Site) -> tuple[Route, Route]:
     if now.obstacle:
-        return now.obstacle.message
-    if now.implicit:
-        return "the pads are still implicit"
-    ends = before.ends(was)
-    old, new = before.route(was, *ends), after.route(now, *ends)
-    if (new.source, new.sink) != ends:
+        raise NotComparable(now.obstacle.message)
+    if now.implicit and now.spelling != edit.spelling.window.mode:
+        raise NotComparable("the pads are still implicit")
+    ends = (edit.absorbs.source, edit.absorbs.sink) if edit.absorbs else before.ends(edit.site)
+    return before.route(edit.site, *ends), after.route(now, *ends, is_new=True)
+
+
+def _route_problem(old: Route, new: Route, comparer: Comparer) -> str | None:
+    if (new.source, new.sink) != (old.source, old.sink):
         return "the new operators do not lead from the site's input to its output"
     if old.settings != new.settings:
         return "something other than the padding changed"

@@ -13,17 +13,10 @@ from typing import Any
 from padtool._errors import PadtoolError
 from padtool._files import open_source, staging
 from padtool._geometry import Pair, Size
-from padtool._sites import Edit, Kind, Note, Site, Way
+from padtool._sites import Kind, Note, Site
 
 SCHEMA = 1
 Pads = tuple[tuple[int | None, int | None], ...]
-_NEW_SPELLING = {
-    Way.NONE: "valid",
-    Way.ATTRIBUTE: "explicit",
-    Way.PAD: "pad",
-    Way.RUN_TIME_PAD: "pad",
-    Way.SLICE: "slice",
-}
 
 
 def plain(value: Any) -> Any:
@@ -104,7 +97,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Change:
-    """A rewritten site. Pads that are None are computed at run time."""
+    """A rewritten site. Pads that are None depend on a size that is not fixed."""
 
     name: str
     from_: str
@@ -113,11 +106,40 @@ class Change:
     notes: tuple[Note, ...]
 
 
-def change_of(edit: Edit) -> Change:
-    site = edit.site
-    pads = public_pads(site.pads or ())
-    notes = (site.caveat,) if site.caveat else ()
-    return Change(site.name, site.spelling, _NEW_SPELLING[edit.way], pads, notes)
+@dataclass(frozen=True)
+class Finding:
+    """A rule of a target that a site breaks, and the form that usually cures it."""
+
+    name: str
+    rule: str
+    message: str
+    fix: str | None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The result of `check`."""
+
+    path: str | None
+    target: str
+    findings: list[Finding]
+    warnings: list[Finding]
+    _fixable: int = field(repr=False)
+    """How many sites a rewrite for this target changes."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "path": self.path,
+            "target": self.target,
+            "ok": self.ok,
+            "findings": [asdict(finding) for finding in self.findings],
+            "warnings": [asdict(warning) for warning in self.warnings],
+        }
 
 
 @dataclass(frozen=True)
@@ -137,6 +159,9 @@ class Rewritten:
     output: str | None
     changed: list[Change]
     kept: list[Kept]
+    target: str | None
+    findings: list[Finding]
+    """The target's rules that the result still breaks."""
     _content: bytes | Path = field(repr=False)
     """The new model, or the file that it went to."""
     _as_proto: bool = field(repr=False)
@@ -176,6 +201,8 @@ class Rewritten:
                 for change in self.changed
             ],
             "kept": [asdict(kept) for kept in self.kept],
+            "target": self.target,
+            "findings": [asdict(finding) for finding in self.findings],
         }
 
 

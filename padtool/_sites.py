@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from padtool._errors import PadtoolError
-from padtool._geometry import Pair, Pairs, Size, Window, any_pad, contradict, size_text
+from padtool._geometry import Mode, Pair, Pairs, Size, Window, any_pad, contradict, size_text
+from padtool._spelling import Spelling
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -22,6 +22,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 """Input name to full shape. The name is empty where the user left it out."""
 FORMS = ("explicit", "same", "folded", "split", "symmetric")
 FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
+LARGEST_WINDOW = 1 << 14
+"""The longest window, stride or pad that the proof runs, and so the longest that is rewritten."""
 _DYNAMIC_INPUT = "the size of input"
 
 
@@ -68,10 +70,23 @@ class Site:
     """What a user must hear if the site is rewritten."""
     size_in_dispute: bool = False
     """Whether some runtime gives another output size, for as long as the site stays."""
-    operator_obstacle: Note | None = None
-    """What forbids moving the padding into an operator of its own."""
-    largest_pads: tuple[int, ...] | None = None
-    """The most that runtimes accept in a `pads` attribute, on each axis."""
+
+    @property
+    def counts_pads(self) -> bool | None:
+        """Whether its divisor counts its own pads. None if it has no divisor."""
+        if self.kind == "average_pool":
+            return self.fill is not None
+        return False if self.kind == "lp_pool" and self.fill is None else None
+
+    @property
+    def size_remedy(self) -> str:
+        if self.size_cause.startswith(_DYNAMIC_INPUT):
+            return "Give the input size with --shape."
+        return "Make that size constant, or the pads explicit, in the source model."
+
+    def written(self) -> Spelling:
+        assert self.window
+        return Spelling(self.window, self.counts_pads)
 
     def remarks(self) -> tuple[Note, ...]:
         """Every note, with those that follow from the geometry alone."""
@@ -79,6 +94,17 @@ class Site:
         if self.window and self.pads:
             found += geometry_notes(self.pads, self.size_cause)
         return tuple(note for note in found if note)
+
+
+RUN_TIME_AMOUNTS = Note(
+    "dynamic_size",
+    "The amounts of the Pad in front are not constant: a caller can replace them, or they are "
+    "computed at run time. If they follow from an input's size, give that with --shape.",
+)
+CROPS_OUTPUT = Note(
+    "crops_output",
+    "A transposed convolution's pads crop its output, so no Pad on its input can do the same.",
+)
 
 
 def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Note]:
@@ -91,12 +117,6 @@ def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Not
 def dynamic_input(name: str) -> str:
     """The `size_cause` that --shape removes."""
     return f"{_DYNAMIC_INPUT} '{name}' is dynamic"
-
-
-def size_remedy(cause: str) -> str:
-    if cause.startswith(_DYNAMIC_INPUT):
-        return "Give the input size with --shape."
-    return "Make that size constant, or the pads explicit, in the source model."
 
 
 def illegal(problem: object) -> Note:
@@ -117,26 +137,16 @@ def stale_shape(stored: Size | None, actual: Size, axes: range) -> Note | None:
     )
 
 
-class Way(Enum):
-    """Where a rewrite puts the padding."""
-
-    NONE = auto()
-    """Nowhere: there is none, so the operator becomes VALID."""
-    ATTRIBUTE = auto()
-    PAD = auto()
-    """In a Pad operator in front, with constant amounts."""
-    RUN_TIME_PAD = auto()
-    """In a Pad operator in front, with amounts computed from the input's size."""
-    SLICE = auto()
-    """In a crop behind a transposed convolution."""
-
-
 @dataclass(frozen=True)
 class Edit:
+    """A new spelling for a window operator."""
+
     site: Site
-    way: Way
-    pads: Pairs = ()
-    """Empty for `Way.RUN_TIME_PAD`."""
+    spelling: Spelling
+    absorbs: Route | None = None
+    """The operators in front or behind that the new spelling replaces."""
+    left_in_front: Note | None = None
+    """Why a Pad further in front is not among them."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +155,18 @@ class Abilities:
 
     pads_attribute: bool
     run_time_pads: bool
+    same_modes: tuple[Mode, ...]
+    channels_last: bool
+    pad_operators: tuple[str, str]
+    """What it calls a Pad that fills with zero, and one with another fill."""
+
+
+class Unfollowed(PadtoolError):
+    """A Pad that is no part of a window operator's padding."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__(note.message)
+        self.note = note
 
 
 @dataclass(frozen=True)
@@ -162,14 +184,37 @@ def spatial_border(pad: Site, axes: range, order: Sequence[int]) -> Border:
     `order` gives, for each axis of the window's input, the Pad's axis that becomes it.
     """
     if pad.obstacle:
-        raise PadtoolError(pad.obstacle.message)
+        raise Unfollowed(pad.obstacle)
     pairs = [pair for pair in pad.pads or () if pair]
     if len(pairs) != len(axes) + 2 or len(pairs) != len(pad.pads or ()) or not pad.mode:
-        raise PadtoolError(f"the amounts of '{pad.name}' are unknown")
+        raise Unfollowed(RUN_TIME_AMOUNTS)
     pairs = [pairs[at] for at in order]
     if any_pad(pair for at, pair in enumerate(pairs) if at not in axes):
-        raise PadtoolError(f"'{pad.name}' pads the batch or the channels")
+        raise Unfollowed(
+            Note(
+                "other_axes",
+                "The Pad in front pads the batch or the channels, and a window operator pads "
+                "spatial axes only.",
+            )
+        )
     return Border(tuple(pairs[axes.start : axes.stop]), pad.mode, pad.fill)
+
+
+class Link(NamedTuple):
+    """A padding operator on a route, and the tensor that it reads. A Concat is no site."""
+
+    source: Hashable
+    pad: Site | None
+
+
+class Blocked(NamedTuple):
+    """The Pad at which a route breaks off."""
+
+    pad: Site
+    note: Note
+
+
+Borders = Callable[[tuple[int, ...]], tuple[Border, ...]]
 
 
 @dataclass(frozen=True)
@@ -177,13 +222,14 @@ class Route:
     """A window operator together with the padding in front of it and the crop behind it."""
 
     site: Site
-    source: Hashable
-    sink: Hashable
+    source: Any
+    sink: Any
+    """Tensors, as the format calls them."""
     size: Size
     """The spatial size at the source."""
     settings: Hashable
     """The operator's weights and whatever else about it is not padding."""
-    borders: Callable[[tuple[int, ...]], tuple[Border, ...]] = field(default=lambda size: ())
+    borders: Borders = field(default=lambda size: ())
     """The padding operators, first to last, when the source has this size."""
     pattern: Hashable = None
     """Equal on two routes only if their `borders` are."""
@@ -194,6 +240,19 @@ class Route:
     """Whether a Pad in front or a crop behind could not be followed."""
     never_negative: bool = False
     """Whether the data is known to hold nothing below zero, so that a max pool ignores zeros."""
+    links: tuple[Link, ...] = ()
+    """First to last."""
+    blocked: Blocked | None = None
+    repeating_borders: Borders | None = None
+    """As `borders`, but refuses unless they hold with any number of strides added to each length
+    that is not fixed. None where the amounts are constant."""
+
+    def loses_to_the_data(self, fill: Fill) -> bool:
+        """Whether the data is known never to be below this fill, which is at most a real zero."""
+        zero = self.site.zero
+        if isinstance(fill, int | float) and isinstance(zero, int | float):
+            return self.never_negative and fill <= zero
+        return False
 
 
 class Model(Protocol):
@@ -207,8 +266,25 @@ class Model(Protocol):
     data_files: Mapping[str, int]
     """Files beside the model that hold its weights, and the size each needs at least."""
 
-    def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
-        """The route through a window site, as far as it goes or from `source` to `sink`."""
+    def route(
+        self, site: Site, source: Hashable = None, sink: Hashable = None, *, is_new: bool = False
+    ) -> Route:
+        """The route through a window site, as far as it goes or from `source` to `sink`.
+
+        Refuses a route that `is_new` if the shapes stored on it would trouble a runtime.
+        """
+
+    def objection(self, edit: Edit) -> Note | None:
+        """Why this file cannot take an exact edit, or why its runtimes would not agree on it."""
+
+    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
+        """What else an edit changes that a user must hear of."""
+
+    def left_unused(self, edits: Sequence[Edit]) -> Set[Hashable]:
+        """The keys of the operators that nothing reads after these edits, and that go with them."""
+
+    def fingerprint(self, routes: Sequence[Route]) -> Hashable:
+        """How every output is computed, with each of these routes counted as one operator."""
 
     def depths(self) -> Mapping[Hashable, int]:
         """For each site, the most convolutions on a way to it."""

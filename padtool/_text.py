@@ -41,7 +41,10 @@ def progress_bar(title: str, steps: int) -> Iterator[Callable[[], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True) as bar:
+    # Reports for a terminal are printed above the bar; those for a pipe must still go there.
+    to_terminal = sys.stdout.isatty()
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(console=console, transient=True, redirect_stdout=to_terminal) as bar:
         yield partial(bar.advance, bar.add_task(title, total=steps if steps > 1 else None))
 
 
@@ -70,28 +73,28 @@ class Page:
         """Columns are a number, a name, a kind of thing and then its details."""
         cells = [[printable(cell) for cell in row] for row in (header, *rows)]
         for gap in (_GAP, 1):
-            lines = _aligned(cells, gap)
+            lines = aligned(cells, gap)
             if self._fits(lines):
                 return lines
         if not self.bounded:
-            return _aligned([[number, *rest, name] for number, name, *rest in cells], 1)
+            return aligned([[number, *rest, name] for number, name, *rest in cells], 1)
         return list(self._two_lines_a_row(cells))
 
     def _fits(self, lines: Iterable[str]) -> bool:
         return all(cell_len(line) <= self.width for line in lines)
 
     def _two_lines_a_row(self, cells: list[list[str]]) -> Iterator[str]:
-        titles = _aligned([[number, kind, name] for number, name, kind, *_ in cells], 1)
+        titles = aligned([[number, kind, name] for number, name, kind, *_ in cells], 1)
         details = [[" " * len(cells[-1][0]), *row[3:]] for row in cells]
-        lines = _aligned(details, _GAP)
+        lines = aligned(details, _GAP)
         for title, line in zip(
-            titles, lines if self._fits(lines) else _aligned(details, 1), strict=True
+            titles, lines if self._fits(lines) else aligned(details, 1), strict=True
         ):
             yield title if self._fits([title]) else set_cell_size(title, self.width - 3) + "..."
             yield line
 
 
-def _aligned(rows: Sequence[Sequence[str]], gap: int) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], gap: int = _GAP) -> list[str]:
     """A cell may run on into empty cells to its right, as in a spreadsheet."""
     starts = [0]
     ends = [0] * len(rows)

@@ -51,3 +51,51 @@ def implicit_operators(content):
         for operator in subgraph.operators or []
         if getattr(operator.builtinOptions, "padding", None) == schema.Padding.SAME
     ]
+
+
+def unused_parts(content):
+    """The names of the tensors that nothing reads, or that the file describes and lacks."""
+    if content[4:8] == b"TFL3":
+        found = set()
+        for graph in unpacked(content).subgraphs:
+            read = {at for op in graph.operators or [] for at in op.inputs} | set(graph.outputs)
+            unread = (tensor for at, tensor in enumerate(graph.tensors) if at not in read)
+            found |= {t.name for t in unread if t.shape is None or list(t.shape) != [0]}
+        return found
+    model = onnx.load_from_string(content)
+    nodes = list(all_nodes(model))
+    graphs = [model.graph, *(a.g for node in nodes for a in node.attribute if a.HasField("g"))]
+    read = {name for node in nodes for name in node.input}
+    read |= {info.name for graph in graphs for info in graph.output}
+    read |= {name for function in model.functions for name in function.output}
+    named = {item.name for graph in graphs for item in (*graph.initializer, *graph.value_info)}
+    is_live = {name for node in nodes if read & set(node.output) for name in node.output}
+    return (named | {name for node in nodes for name in node.output}) - read - is_live
+
+
+def is_in_form(content, form):
+    """For a model in which every window operator can take the form."""
+    implicit = implicit_operators(content)
+    if content[4:8] == b"TFL3":
+        model = unpacked(content)
+        operators = [op for graph in model.subgraphs for op in graph.operators]
+        windows = [op for op in operators if hasattr(op.builtinOptions, "padding")]
+        return len(implicit) == (len(windows) if form in ("same", "folded") else 0)
+    nodes = list(all_nodes(onnx.load_from_string(content)))
+    windows = [node for node in nodes if "Conv" in node.op_type or "Pool" in node.op_type]
+    pads = [attributes(node).get("pads", []) for node in windows]
+    makers = {node.output[0]: node for node in nodes}
+
+    def comes_from_pad(name):
+        maker = makers.get(name)
+        is_passed = maker and maker.op_type.endswith(("Transpose", "uantizeLinear"))
+        return comes_from_pad(maker.input[0]) if is_passed else maker and maker.op_type == "Pad"
+
+    is_folded = not any(comes_from_pad(node.input[0]) for node in windows)
+    return {
+        "explicit": not implicit,
+        "same": len(implicit) == len(windows) and is_folded,
+        "folded": is_folded,
+        "split": not implicit and not any(map(any, pads)),
+        "symmetric": not implicit and all(p[: len(p) // 2] == p[len(p) // 2 :] for p in pads),
+    }[form]

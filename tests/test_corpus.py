@@ -5,7 +5,7 @@ import pytest
 from corpus_runs import Runtime, sizes_to_try
 from judges import assert_same
 from shared_models import SHARED, entries
-from stored import implicit_operators
+from stored import implicit_operators, unused_parts
 
 import padtool
 
@@ -37,6 +37,25 @@ def test_rewrite_computes_the_same(entry, tmp_path):
     if not result.changed:
         assert output.read_bytes() == path.read_bytes()
     elif entry["runs"]:
+        if path.suffix == ".onnx":
+            onnx.checker.check_model(output)
+        before, after = Runtime(path), Runtime(output)
+        for shapes in sizes_to_try(entry):
+            assert_same(after(shapes), before(shapes), tolerance=1e-6)
+
+
+@each_model
+@pytest.mark.parametrize("form", ["same", "folded", "split", "symmetric"])
+def test_every_other_form_computes_the_same(entry, form, tmp_path):
+    path = CORPUS / entry["file"]
+    output = tmp_path / path.name
+    result = padtool.rewrite(path, form, output=output)
+    assert all(kept.code and kept.reason for kept in result.kept)
+    assert padtool.rewrite(output, form).model == output.read_bytes()
+    if not result.changed:
+        assert output.read_bytes() == path.read_bytes()
+    elif entry["runs"]:
+        assert unused_parts(output.read_bytes()) <= unused_parts(path.read_bytes())
         if path.suffix == ".onnx":
             onnx.checker.check_model(output)
         before, after = Runtime(path), Runtime(output)

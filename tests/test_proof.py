@@ -9,10 +9,11 @@ from onnx_models import conv, model, node
 from tflite_models import window_model
 
 import padtool
-from padtool import _plan
 from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
+from padtool._geometry import Window
+from padtool._plan import forms
 
 DYNAMIC = [1, 1, "h", "w"]
 POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
@@ -35,7 +36,15 @@ def caught(tmp_path, monkeypatch):
 def with_pads(pads_for):
     def fault(real, *arguments):
         edit = real(*arguments)
-        return replace(edit, pads=pads_for(edit))
+        spelling, pads = edit.spelling, pads_for(edit)
+        if spelling.border or spelling.crop:
+            wrong = replace(spelling, **{"border" if spelling.border else "crop": pads})
+        else:
+            axes = (
+                replace(a, pads=pair) for a, pair in zip(spelling.window.axes, pads, strict=True)
+            )
+            wrong = replace(spelling, window=Window(tuple(axes)))
+        return replace(edit, spelling=wrong)
 
     return fault
 
@@ -51,10 +60,8 @@ def with_pads(pads_for):
     ids=["Conv", "MaxPool", "CONV_2D", "TRANSPOSE_CONV"],
 )
 def test_swapped_begin_and_end(caught, original):
-    swapped = with_pads(lambda edit: tuple(pair[::-1] for pair in edit.pads))
-    caught(
-        original, _plan, "_explicit", swapped, "top 0, bottom 1 in the original; top 1, bottom 0"
-    )
+    swapped = with_pads(lambda edit: tuple(pair[::-1] for pair in edit.site.pads))
+    caught(original, forms, "explicit", swapped, "top 0, bottom 1 in the original; top 1, bottom 0")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +74,7 @@ def test_swapped_begin_and_end(caught, original):
 )
 def test_ignored_dilation(caught, original):
     undilated = with_pads(lambda edit: (same_pads(8, 3),) * 2)
-    caught(original, _plan, "_explicit", undilated, "top 2, bottom 2 in the original")
+    caught(original, forms, "explicit", undilated, "top 2, bottom 2 in the original")
 
 
 @pytest.mark.parametrize("opset", [8, 19])
@@ -120,11 +127,11 @@ def test_padded_tensor_without_the_quantisation(caught):
 
 
 def test_pad_behind_its_reader(caught):
-    def reversed_order(real, draft, site_node, edit):
-        real(draft, site_node, edit)
+    def reversed_order(real, draft, graph, edits):
+        real(draft, graph, edits)
         draft.subgraph(0).operators[0].reverse()
 
-    caught(window_model("CONV_2D", [8, 8]).pack(), write, "make_explicit", reversed_order, "")
+    caught(window_model("CONV_2D", [8, 8]).pack(), write, "apply", reversed_order, "")
 
 
 def test_wrong_stored_shape(caught):

@@ -146,11 +146,12 @@ def test_branches_are_paired_by_structure_whatever_their_order(pads, names):
 
 
 def test_a_crop_that_cannot_be_followed_is_no_difference_if_the_outputs_agree():
-    def upsampling(start=None):
+    def upsampling(start=None, is_shared=True):
         if start is None:
             nodes = [node("ConvTranspose", ["x", "w"], ["y"], "up", strides=[2], pads=[0, 1])]
         else:
             nodes = [node("ConvTranspose", ["x", "w"], ["z"], "up", strides=[2])]
+            nodes += [node("Shape", ["z"], ["second_reader"])] * is_shared
             nodes.append(node("Slice", ["z", "start", "end", "axis"], ["y"]))
         limits = {"start": [start or 0], "end": [(start or 0) + 8], "axis": [2]}
         return model(nodes, [1, 1, 4], {"w": weights(3)} | limits)
@@ -158,6 +159,7 @@ def test_a_crop_that_cannot_be_followed_is_no_difference_if_the_outputs_agree():
     verdict = padtool.verify(upsampling(), upsampling(0))
     assert (verdict.equal, verdict.unchecked[0].name) == (True, "up")
     assert first_difference(upsampling(), upsampling(1)).startswith("up: ")
+    assert padtool.verify(upsampling(), upsampling(0, is_shared=False)).unchecked == []
 
 
 def test_input_from_a_file(cli):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from padtool._sites import Site
 
 Claim = TypeVar("Claim", bound=Hashable)
-LONGEST_ROUTE = 16
+Tensor = TypeVar("Tensor", bound=Hashable)
+Maker = TypeVar("Maker", bound=Hashable)
+LONGEST_ROUTE = 32
 _MOST_CLAIMS = 256
 
 
@@ -26,6 +29,32 @@ def follows(claim: Claim, grounds: Callable[[Claim], Sequence[Claim] | None]) ->
         pending += set(found) - seen
         seen.update(found)
     return True
+
+
+def left_unused(
+    reads: Counter[Tensor],
+    dropped: Iterable[Tensor],
+    removable_maker: Callable[[Tensor], tuple[Maker, Sequence[Tensor], Sequence[Tensor]] | None],
+) -> tuple[set[Maker], set[Tensor]]:
+    """The operators and tensors that lose their last reader when these reads are dropped.
+
+    `removable_maker` gives the operator that writes a tensor, with its inputs and outputs.
+    """
+    makers: set[Maker] = set()
+    tensors: set[Tensor] = set()
+    pending = list(dropped)
+    while pending:
+        tensor = pending.pop()
+        reads[tensor] -= 1
+        if reads[tensor]:
+            continue
+        if not (found := removable_maker(tensor)):
+            tensors.add(tensor)
+        elif not any(reads[output] for output in found[2]):
+            makers.add(found[0])
+            tensors.update(found[2])
+            pending += found[1]
+    return makers, tensors
 
 
 def depths(

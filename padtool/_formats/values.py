@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from padtool._errors import PadtoolError
 from padtool._geometry import Pair, Size, admits, padded_size, size_text
-from padtool._sites import Note, Shapes, Site, illegal
+from padtool._sites import Fill, Note, Shapes, Site, illegal
 
 Array = NDArray[Any]
 
@@ -32,6 +32,16 @@ class Unknown:
 
     cause: str
     multiple_of: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Stepped(Unknown):
+    """offset + step * n, for a whole number n that is at least 0 and otherwise unknown."""
+
+    variable: object = None
+    """Stands for n."""
+    step: int = 1
+    offset: int = 0
 
 
 Dim = int | Unknown
@@ -147,6 +157,12 @@ def _padded_data(site: Site, source: Value, shape: Shape) -> Array | None:
     return np.pad(source.data, pads)
 
 
+def is_lowest_float(fill: Fill, dtype: np.dtype[Any] | None) -> bool:
+    """Runtimes start a maximum from the lowest finite float, so as a fill it acts like -inf."""
+    is_float = dtype is not None and dtype.kind == "f"
+    return is_float and isinstance(fill, float) and fill <= float(np.finfo(dtype).min)
+
+
 def as_lengths(cells: Sequence[Dim]) -> Shape:
     if any(not isinstance(cell, Unknown) and (type(cell) is not int or cell < 0) for cell in cells):
         raise ValueError("not lengths")
@@ -242,6 +258,8 @@ def arithmetic(name: str, a: Array, b: Array) -> Array:
             if abs(result) >= 1 << 63:
                 raise OverflowError
             return result
+        if (exact := _stepped(name, x, y)) is not None:
+            return exact
         if name == "Mul":
             return 0 if 0 in (x, y) else times(x, y)
         if y == _NEUTRAL.get(name):
@@ -249,6 +267,25 @@ def arithmetic(name: str, a: Array, b: Array) -> Array:
         return y if name == "Add" and x == 0 else Unknown(cause_of([x, y]))
 
     return np.asarray(np.frompyfunc(cell, 2, 1)(a.astype(object), b.astype(object)), object)
+
+
+def _stepped(name: str, x: Dim, y: Dim) -> Dim | None:
+    """The result, where it grows in steps too or is the same for every n."""
+    terms = [dim for dim in (x, y) if isinstance(dim, Unknown)]
+    first = terms[0]
+    if not isinstance(first, Stepped) or getattr(terms[-1], "variable", None) is not first.variable:
+        return None
+    (a, b), (c, d) = ((v.step, v.offset) if isinstance(v, Stepped) else (0, v) for v in (x, y))
+    assert isinstance(b, int) and isinstance(d, int)
+    if name in ("Add", "Sub"):
+        step, offset = _ON_INTEGERS[name](a, c), _ON_INTEGERS[name](b, d)
+    elif name == "Mul" and not (a and c):
+        step, offset = a * d + c * b, b * d
+    elif name in ("Div", "Mod") and not c and d > 0 and min(a, b) >= 0 and a % d == 0:
+        step, offset = (a // d, b // d) if name == "Div" else (0, b % d)
+    else:
+        return None
+    return replace(first, step=step, offset=offset) if step else offset
 
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Div": 1, "FloorDiv": 1}

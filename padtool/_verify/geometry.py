@@ -56,7 +56,13 @@ class Geometry:
         if (size := _common_size(one.size, other.size)) is None:
             sizes = size_text(one.size), size_text(other.size)
             raise Doubtful(self._comparer.contrast("input size", *sizes))
+        if one.crop == other.crop:
+            one, other = replace(one, crop=()), replace(other, crop=())
         problem = self._comparer.difference(one, other, size)
+        if problem and one.is_partial != other.is_partial and a.kind != "conv_transpose":
+            # One of them may spell its crop in a way that is not followed.
+            uncropped = replace(one, crop=()), replace(other, crop=())
+            problem = self._comparer.difference(*uncropped, size) and problem
         is_dilated = [any(note.code == "space_to_batch" for note in s.notes) for s in (a, b)]
         # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
         is_partial = one.is_partial != other.is_partial or (one.is_partial and None not in size)

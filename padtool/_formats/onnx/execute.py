@@ -34,7 +34,7 @@ class _Missing(Exception):
 class OnnxExecutor(Executor):
     def __init__(self, model: ModelProto, path: Path | None) -> None:
         self._model, self._path = model, path
-        self._main = Walk(model, path, frozenset(), frozenset()).roots({})[0]
+        self._main = Walk(model, path, frozenset()).roots({})[0]
         self._kernels: dict[Node, kernels.Kernel] = {}
         stored = {tensor.name for tensor in model.graph.initializer}
         self.inputs = [

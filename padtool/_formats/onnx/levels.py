@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Set
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, TensorProto
@@ -14,14 +15,22 @@ from padtool._formats.structure import follows
 from padtool._formats.values import RULE_FAILURES
 from padtool._sites import Fill
 
+FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 QUANTISE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 DEQUANTISE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
 _NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Softplus")
 _KEEP_CELLS = (
-    *("DepthToSpace", "Dropout", "Flatten", "Identity", "MaxPool", "Reshape", "Slice"),
+    *("DepthToSpace", "Dropout", "Flatten", "Identity", "Reshape", "Slice"),
     *("SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 )
-_KEEP_SIGN = ("AveragePool", "HardSwish", "LeakyRelu", "PRelu")
+_KEEP_SIGN = (
+    "AveragePool",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    "HardSwish",
+    "LeakyRelu",
+    "PRelu",
+)
 _KEEP_SIGN_OF_ALL = ("Add", "Concat", "Max", "Min", "Mul", "Sum")
 
 
@@ -49,12 +58,26 @@ def _limits(node: Node) -> tuple[float, float]:
     return np.iinfo(dtype).min, np.iinfo(dtype).max
 
 
+def _keeps_order(node: Node) -> bool:
+    scale = node.input(1).constant
+    return scale is not None and bool(np.all(scale > 0))
+
+
+def treats_cells_alike(node: Node, channel_axis: int, rank: int) -> bool:
+    """Whether a Q or DQ has one scale and zero point for each channel, or one for all."""
+    shapes = [node.input(at).shape for at in (1, 2) if node.input_name(at)]
+    if all(shape is not None and set(shape) <= {1} for shape in shapes):
+        return not node.integer("block_size")
+    is_per_axis = all(shape is not None and len(shape) == 1 for shape in shapes)
+    return is_per_axis and node.integer("axis", 1) % rank == channel_axis
+
+
 def fill_after(node: Node, fill: Fill, before_max_pool: bool) -> Fill:
     """What a QuantizeLinear or DequantizeLinear makes of a border's fill."""
     scale, zero, (low, high) = _operand(node, 1), _operand(node, 2), _limits(node)
     if node.op in QUANTISE and fill == 0:
         return zero
-    if node.op in DEQUANTISE and before_max_pool and fill == low:
+    if node.op in DEQUANTISE and before_max_pool and fill == low and _keeps_order(node):
         return -np.inf
     if node.op in DEQUANTISE and fill == zero:
         return 0
@@ -72,36 +95,44 @@ def fill_after(node: Node, fill: Fill, before_max_pool: bool) -> Fill:
 
 def never_negative(scope: Scope, name: str, borders: Set[Hashable]) -> bool:
     """Whether a float tensor holds nothing below zero, the cells that `borders` add aside."""
-    claim: tuple[str, Fill] = name, 0
     try:
-        return follows(claim, partial(_grounds, scope, borders))
+        return follows(_Claim(scope, name, 0), partial(_grounds, borders))
     except RULE_FAILURES:
         return False
 
 
-def _grounds(
-    scope: Scope, borders: Set[Hashable], claim: tuple[str, Fill]
-) -> list[tuple[str, Fill]] | None:
-    """The claim is that a tensor holds nothing below a bound."""
-    (name, bound), node = claim, scope.producers.get(claim[0])
-    if not node or (name != node.outputs[0] and node.op != "Split"):
+class _Claim(NamedTuple):
+    """That a tensor holds nothing below a bound."""
+
+    scope: Scope
+    name: str
+    bound: Fill
+
+
+def _grounds(borders: Set[Hashable], claim: _Claim) -> list[_Claim] | None:
+    node, bound = claim.scope.producer(claim.name), claim.bound
+    if not node or node.callee or (claim.name != node.outputs[0] and node.op != "Split"):
         return None
-    data = node.input_name(0)
+    of_data = partial(_Claim, node.scope, node.input_name(0))
+    if node.site and node.site.kind == "max_pool" and node.site.window:
+        # A dilated window can miss every cell, and then gives the lowest float.
+        return [of_data(bound)] if max(node.site.window.dilations) == 1 else None
     if node.op in _KEEP_CELLS or (node.op == "Pad" and node.key in borders):
-        return [(data, bound)]
+        return [of_data(bound)]
     if node.op in QUANTISE:
-        return [(data, 0)] if bound == _operand(node, 2) else None
+        return [of_data(0)] if bound == _operand(node, 2) and _keeps_order(node) else None
     if bound != 0:
         return None
-    if node.op in DEQUANTISE:
+    if node.op in DEQUANTISE and _keeps_order(node):
         zero = _operand(node, 2)
-        return [] if zero == _limits(node)[0] else [(data, zero)]
+        return [] if zero == _limits(node)[0] else [of_data(zero)]
     if node.op in _NEVER_NEGATIVE or _is_clamped(node):
         return []
-    if node.op in _KEEP_SIGN_OF_ALL:
-        return [(operand, 0) for operand in node.inputs]
-    is_zero_pad = node.op == "Pad" and node.site and node.site.fill in (0, None)
-    return [(data, 0)] if is_zero_pad or node.op in _KEEP_SIGN else None
+    if node.op in _KEEP_SIGN_OF_ALL and node.input(0).dtype in FLOATS:
+        return [_Claim(node.scope, operand, 0) for operand in node.inputs]
+    is_zero_pad = node.op == "Pad" and node.site and node.site.mode and node.site.fill in (0, None)
+    is_float_cast = node.op == "Cast" and {node.input(0).dtype, node.integer("to")} <= set(FLOATS)
+    return [of_data(0)] if is_zero_pad or is_float_cast or node.op in _KEEP_SIGN else None
 
 
 def _is_clamped(node: Node) -> bool:

@@ -11,7 +11,9 @@ from onnx import ModelProto
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
-from padtool._formats.onnx import wire
+from padtool._formats.onnx import objections, wire
+from padtool._formats.onnx.fingerprint import fingerprint
+from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.route import find_route
 from padtool._formats.onnx.survey import Survey
 from padtool._formats.onnx.tensors import declared_size
@@ -19,7 +21,7 @@ from padtool._formats.onnx.walk import Walk
 from padtool._formats.onnx.write import Writer
 from padtool._formats.structure import depths
 from padtool._formats.values import pinned_shapes, text
-from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+from padtool._sites import Abilities, Edit, Model, Note, Piece, Route, Shapes, Site
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -29,7 +31,13 @@ _OLDEST_IR = 3
 
 class OnnxModel(Model):
     format = "onnx"
-    abilities = Abilities(pads_attribute=True, run_time_pads=True)
+    abilities = Abilities(
+        pads_attribute=True,
+        run_time_pads=True,
+        same_modes=("same_upper", "same_lower"),
+        channels_last=False,
+        pad_operators=("Pad", "Pad"),
+    )
 
     def __init__(
         self,
@@ -43,7 +51,7 @@ class OnnxModel(Model):
         self._proto = _parse(weightless)
         self._survey = Survey(self._proto)
         self._pinned = self._pin(shapes)
-        self._walk = Walk(self._proto, path, self._survey.read, unsettled)
+        self._walk = Walk(self._proto, path, unsettled)
         self._roots = self._walk.roots(self._pinned)
         nodes = [node for root in self._roots for node in root.all_nodes()]
         self._nodes = {node.site: node for node in nodes if node.site}
@@ -63,8 +71,25 @@ class OnnxModel(Model):
         pinned = pinned_shapes([([name], size) for name, size in ports.values()], shapes)
         return {at: pinned[place] for place, at in enumerate(ports) if place in pinned}
 
-    def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
-        return find_route(self._nodes[site], source, self._walk.inference)
+    def route(
+        self, site: Site, source: Hashable = None, sink: Hashable = None, *, is_new: bool = False
+    ) -> Route:
+        return find_route(self._nodes[site], source, sink, self._walk.inference)
+
+    def objection(self, edit: Edit) -> Note | None:
+        return objections.objection(self._nodes[edit.site], edit)
+
+    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
+        return objections.side_effects(self._nodes[edit.site], edit)
+
+    def left_unused(self, edits: Sequence[Edit]) -> Set[Hashable]:
+        return {node.key for node in self._rewiring(edits).unused_nodes}
+
+    def _rewiring(self, edits: Sequence[Edit]) -> Rewiring:
+        return Rewiring({self._nodes[e.site]: e.absorbs.source for e in edits if e.absorbs})
+
+    def fingerprint(self, routes: Sequence[Route]) -> Hashable:
+        return fingerprint(self._roots, {self._nodes[route.site]: route for route in routes})
 
     def depths(self) -> Mapping[Hashable, int]:
         nodes = (node for root in self._roots for node in root.all_nodes())
@@ -83,7 +108,8 @@ class OnnxModel(Model):
             raise PadtoolError(f"the weights are damaged ({error})") from None
 
     def write(self, edits: Sequence[Edit]) -> list[Piece]:
-        patch = Writer(self._proto, self._survey, edits).patch(self._roots, self._pinned)
+        writer = Writer(self._proto, self._survey, edits, self._rewiring(edits))
+        patch = writer.patch(self._roots, self._pinned)
         return wire.splice(self._data, 0, len(self._data), patch)
 
 

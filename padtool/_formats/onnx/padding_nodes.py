@@ -1,4 +1,4 @@
-"""Builds the nodes that pad a window node's input, within the model's own opset."""
+"""Builds the nodes that pad a window node's input or crop its output, in the model's opset."""
 
 from __future__ import annotations
 
@@ -15,16 +15,18 @@ from padtool._formats.values import Array
 from padtool._geometry import PadDim, Pairs
 
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
-_NODE_INPUT = 1
+_FIRST_OPSET_WITH_SLICE_INPUTS = 10
+_TO_THE_END = (1 << 63) - 1
+_NODE_INPUT, _NODE_OUTPUT = 1, 2
 
 
 class PaddingNodes:
     """Collects encoded nodes and initializers, all named `prefix`/something."""
 
-    def __init__(self, node: Node, prefix: str, initializers_allowed: bool) -> None:
+    def __init__(self, node: Node, data: str, prefix: str, initializers_allowed: bool) -> None:
         assert node.site and node.site.window
         self._node, self._site, self._window = node, node.site, node.site.window
-        self._prefix, self._initializers_allowed = prefix, initializers_allowed
+        self._data, self._prefix, self._initializers_allowed = data, prefix, initializers_allowed
         self._axes = spatial_axes(node, len(self._window.axes))
         self._rank = len(self._axes) + 2
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
@@ -38,11 +40,11 @@ class PaddingNodes:
         if self._node.scope.opset >= FIRST_OPSET_WITH_INPUTS:
             return self._pad(self._integers("amounts", amounts))
         fill = float(self._site.fill or 0)
-        return self._add("Pad", "padded", self._node.inputs[0], pads=amounts, value=fill)
+        return self._add("Pad", "padded", self._data, pads=amounts, value=fill)
 
     def run_time_pad(self) -> str:
         """SAME for whatever size arrives. Returns the name of the padded tensor."""
-        shape = self._add("Shape", "shape", self._node.inputs[0])
+        shape = self._add("Shape", "shape", self._data)
         begin, end = self._same_amounts(shape)
         if self._node.scope.opset < FIRST_OPSET_WITH_INPUTS:
             return self._concatenate_blocks(shape, begin, end)
@@ -50,6 +52,21 @@ class PaddingNodes:
         tail = lead * (self._rank - self._axes.stop)
         parts = [*lead, begin, *tail, *lead, end, *tail]
         return self._pad(self._add("Concat", "amounts", *parts, axis=0))
+
+    def crop(self, at: int, pads: Pairs) -> str:
+        """Cuts an output from a larger tensor, and returns the name of that."""
+        uncropped, role = f"{self._prefix}/uncropped_{at}", f"crop_{at}"
+        cuts = [(axis, pair) for axis, pair in zip(self._axes, pads, strict=True) if any(pair)]
+        bounds: dict[str, Any] = {
+            "starts": [begin for _, (begin, _) in cuts],
+            "ends": [-end or _TO_THE_END for _, (_, end) in cuts],
+            "axes": [axis for axis, _ in cuts],
+        }
+        inputs = [uncropped]
+        if self._node.scope.opset >= _FIRST_OPSET_WITH_SLICE_INPUTS:
+            inputs += [self._integers(f"crop_{name}", bounds.pop(name)) for name in list(bounds)]
+        self._add("Slice", role, *inputs, output=self._node.outputs[at], **bounds)
+        return uncropped
 
     def _same_amounts(self, shape: str) -> tuple[str, str]:
         """`Axis.span` as a graph. It does without Mod and integer Max, which old opsets lack."""
@@ -71,11 +88,11 @@ class PaddingNodes:
     def _pad(self, amounts: str) -> str:
         is_zero = self._site.fill == 0 and not zero_point_name(self._node)
         fill = [] if is_zero else [self._fill(rank=0)]
-        return self._add("Pad", "padded", self._node.inputs[0], amounts, *fill)
+        return self._add("Pad", "padded", self._data, amounts, *fill)
 
     def _concatenate_blocks(self, shape: str, begin: str, end: str) -> str:
         """Before opset 11 a Pad's amounts are fixed, so tile the fill and join it on instead."""
-        data, fill = self._node.inputs[0], self._fill(self._rank)
+        data, fill = self._data, self._fill(self._rank)
         count = len(self._axes)
         padded_axes = [
             (place, at)
@@ -83,7 +100,7 @@ class PaddingNodes:
             if axis.extent > 1
         ]
         for place, at in padded_axes:
-            if data != self._node.inputs[0]:
+            if data != self._data:
                 shape = self._add("Shape", f"shape_{at}", data)
             # A block has the data's shape on every axis but its own: one Gather from this list.
             menu = self._add("Concat", f"lengths_{at}", shape, begin, end, axis=0)
@@ -124,9 +141,10 @@ class PaddingNodes:
             return self._add("Cast", role, floats, to=TensorProto.INT64)
         return self._add("Constant", role, value=numpy_helper.from_array(array))
 
-    def _add(self, op: str, role: str, *inputs: str, **attributes: Any) -> str:
+    def _add(self, op: str, role: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         name = f"{self._prefix}/{role}"
-        rest = helper.make_node(op, [], [name], name, **attributes).SerializeToString()
+        rest = helper.make_node(op, [], [], name, **attributes).SerializeToString()
         # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
-        self.nodes.append(b"".join(encode(_NODE_INPUT, operand) for operand in inputs) + rest)
+        ports = [encode(_NODE_INPUT, operand) for operand in inputs]
+        self.nodes.append(b"".join([*ports, encode(_NODE_OUTPUT, output or name), rest]))
         return name

@@ -40,7 +40,7 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
 
 def _traits(node: Node, fill: Fill) -> tuple[str, ...]:
     def is_computed(at: int) -> bool:
-        maker = node.scope.producers.get(node.input_name(at))
+        maker = node.scope.producer(node.input_name(at))
         is_stored = maker.op == "Constant" if maker else node.input(at).constant is not None
         return bool(node.input_name(at)) and not is_stored
 

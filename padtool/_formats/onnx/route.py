@@ -9,21 +9,40 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import dropwhile
 
-from onnx import TensorProto
-
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.constants import EVALUATED, constant_of_shape_fill
-from padtool._formats.onnx.levels import DEQUANTISE, QUANTISE, fill_after, never_negative
+from padtool._formats.onnx.crops import crops_behind, is_sliced
+from padtool._formats.onnx.levels import (
+    DEQUANTISE,
+    FLOATS,
+    QUANTISE,
+    fill_after,
+    never_negative,
+    treats_cells_alike,
+)
 from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.shapes import Inference
-from padtool._formats.onnx.windows import spatial_axes
+from padtool._formats.onnx.tensors import PLAIN_TYPES
+from padtool._formats.onnx.windows import is_channels_last, spatial_axes, uses_indices
 from padtool._formats.structure import LONGEST_ROUTE
-from padtool._formats.values import RULE_FAILURES, Unknown, Value, known
-from padtool._sites import Border, Fill, Route, spatial_border
+from padtool._formats.values import RULE_FAILURES, Stepped, Unknown, Value, is_lowest_float, known
+from padtool._sites import (
+    LARGEST_WINDOW,
+    RUN_TIME_AMOUNTS,
+    Blocked,
+    Border,
+    Fill,
+    Link,
+    Route,
+    Unfollowed,
+    spatial_border,
+)
 
-PADDING_ATTRIBUTES = ("auto_pad", "pads", "ceil_mode", "output_shape")
-_FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+PADDING_ATTRIBUTES = (
+    *("auto_pad", "pads", "output_shape"),
+    *("ceil_mode", "count_include_pad", "output_padding"),
+)
 _PASSED = ("Cast", "Identity", "Transpose", *QUANTISE, *DEQUANTISE)
 _LARGEST_CONE = 256
 _BLOCK_MAKERS = ("Tile", "Expand", "ConstantOfShape")
@@ -43,35 +62,56 @@ class _Link:
         return self.node.op not in _PASSED
 
 
-def find_route(node: Node, source: Hashable, inference: Inference) -> Route:
-    """The longest route back, up to `source`, whose amounts follow from its input's size alone."""
-    assert node.site and node.site.window
+def find_route(node: Node, source: Hashable, sink: Hashable, inference: Inference) -> Route:
+    """From `source`, or else the longest route whose amounts follow from its input's size alone."""
+    chain, blocked = _chain(node, source), None
+    while True:
+        if source is None:
+            chain = list(dropwhile(lambda link: not link.pads, chain))
+        try:
+            route = _route(node, chain, sink, inference)
+            route.borders(tuple(length or LARGEST_WINDOW for length in route.size))
+        except PadtoolError as error:
+            if not chain or source is not None:
+                raise
+            note = error.note if isinstance(error, Unfollowed) else RUN_TIME_AMOUNTS
+            blocked = chain.pop(0).node.site, note
+        else:
+            if not blocked:
+                return route
+            pad, note = blocked
+            return replace(route, is_partial=True, blocked=Blocked(pad, note) if pad else None)
+
+
+def passed_nodes(window: Node, source: Hashable) -> list[Node]:
+    """First to last, the nodes on the way from `source` that do not pad."""
+    return [link.node for link in _chain(window, source) if not link.pads]
+
+
+def _chain(window: Node, source: Hashable) -> list[_Link]:
+    assert window.site and window.site.window
+    rank = len(window.site.window.axes) + 2
     chain: list[_Link] = []
-    name, order = node.inputs[0], tuple(range(len(node.site.window.axes) + 2))
+    name, order, scope = window.inputs[0], tuple(range(rank)), window.scope
+    channels = rank - 1 if is_channels_last(window) else 1
     while name != source and len(chain) < LONGEST_ROUTE:
-        producer = node.scope.producers.get(name)
-        if not producer or not (link := _link(producer, order)):
+        producer = scope.producer(name)
+        if not producer or producer.callee or not (link := _link(producer, order, channels)):
+            break
+        # A name that an inner graph defines again means another tensor there.
+        if any(scope.owner(n) is not producer.scope.owner(n) for n in producer.inputs):
             break
         chain.insert(0, link)
         name, order = link.data, link.order
-    is_partial = node.outputs[0] in node.scope.sliced
-    while True:
-        chain = list(dropwhile(lambda link: not link.pads, chain))
-        try:
-            route = _route(node, chain, inference)
-            route.borders(tuple(length or 64 for length in route.size))
-        except PadtoolError:
-            if not chain:
-                raise
-            del chain[0]
-            is_partial = True
-        else:
-            return replace(route, is_partial=is_partial)
+    return chain
 
 
-def _link(node: Node, order: tuple[int, ...]) -> _Link | None:
+def _link(node: Node, order: tuple[int, ...], channels: int) -> _Link | None:
+    is_quantiser = node.op in QUANTISE + DEQUANTISE
+    if is_quantiser and not treats_cells_alike(node, order[channels], len(order)):
+        return None
     if node.op == "Cast" and not all(
-        node.scope.value(name).dtype in _FLOATS for name in (*node.inputs, *node.outputs)
+        node.scope.value(name).dtype in FLOATS for name in (*node.inputs, *node.outputs)
     ):
         return None
     if node.op == "Transpose":
@@ -95,7 +135,7 @@ def _padded_input(node: Node) -> str:
 
 
 def _block_fill(concat: Node, name: str) -> Fill:
-    maker = concat.scope.producers.get(name)
+    maker = concat.scope.producer(name)
     if not maker or maker.op not in _BLOCK_MAKERS:
         return None
     if maker.op == "ConstantOfShape":
@@ -107,7 +147,7 @@ def _block_fill(concat: Node, name: str) -> Fill:
     return concat.scope.fill(maker.inputs[0]) if shape is not None and set(shape) <= {1} else None
 
 
-def _route(node: Node, chain: list[_Link], inference: Inference) -> Route:
+def _route(node: Node, chain: list[_Link], sink: Hashable, inference: Inference) -> Route:
     assert node.site and node.site.window
     axes = spatial_axes(node, len(node.site.window.axes))
     source, order = (
@@ -116,23 +156,38 @@ def _route(node: Node, chain: list[_Link], inference: Inference) -> Route:
     shape = known(node.scope.value(source).with_rank(len(order)))
     if len(shape) != len(order):
         raise PadtoolError("the padding in front changes the rank")
-    absorbed = frozenset(link.node.key for link in chain)
+    padding = [link for link in chain if link.pads]
+    absorbed = frozenset(link.node.key for link in padding)
     is_float_max = node.site.kind == "max_pool" and node.site.fill == -math.inf
+    crop, outputs = crops_behind(node, axes, sink)
+    settings = (
+        (node.op, *node.inputs[1:], *outputs, node.attribute_key(PADDING_ATTRIBUTES)),
+        tuple(
+            (n.op, *n.inputs[1:], n.attribute_key()) for n in (k.node for k in chain if not k.pads)
+        ),
+        bool(padding) and uses_indices(node),
+    )
     route = Route(
         node.site,
         source,
-        node.outputs[0],
+        outputs[0],
         tuple(shape[order[at]] for at in axes),
-        (node.op, *node.inputs[1:], *node.outputs, node.attribute_key(PADDING_ATTRIBUTES)),
+        settings,
+        crop=crop,
         absorbed=absorbed,
+        is_partial=sink is None and is_sliced(node.scope, outputs[0]),
         never_negative=is_float_max and never_negative(node.scope, node.inputs[0], absorbed),
+        links=tuple(Link(link.data, link.node.site) for link in padding),
     )
-    if not chain:
+    if not padding:
         return route
     cone = _cone(node, source, {link.data for link in chain})
+    borders = partial(_borders, node, chain, cone, axes, inference)
+    is_constant = all(pad and pad.pads and None not in pad.pads for _, pad in route.links)
     return replace(
         route,
-        borders=partial(_borders, node, chain, cone, axes, inference),
+        borders=partial(borders, False),
+        repeating_borders=None if is_constant else partial(borders, True),
         pattern=(node.scope.opset, axes, shape, _pattern(cone, source)),
     )
 
@@ -145,7 +200,7 @@ def _cone(window: Node, source: str, padded: set[str]) -> list[Node]:
     def visit(name: str) -> bool:
         if name not in depends:
             depends[name] = False
-            node = window.scope.producers.get(name)
+            node = window.scope.producer(name)
             if node and len(depends) < _LARGEST_CONE and _is_followed(node, padded):
                 depends[name] = sum(visit(operand) for operand in node.inputs) > 0
                 cone.extend([node] * depends[name])
@@ -185,23 +240,26 @@ def _borders(
     cone: list[Node],
     axes: range,
     inference: Inference,
+    repeating: bool,
     size: tuple[int, ...],
 ) -> tuple[Border, ...]:
-    """Runs the cone's shape arithmetic on a source of this size."""
+    """Runs the cone's shape arithmetic on a source of this size, or of any that is like it."""
+    assert window.site and window.site.window
     source = window.scope.value(chain[0].data)
-    # Unknown batch and channel counts become numbers too, different ones and neither of them 1.
-    shape = [
-        at + 2 if isinstance(dim, Unknown) else dim
-        for at, dim in enumerate(source.with_rank(len(axes) + 2))
-    ]
-    for at, length in zip(axes, size, strict=True):
-        shape[chain[0].order[at]] = length
+    shape = list(source.with_rank(len(axes) + 2))
+    for at, axis, length in zip(axes, window.site.window.axes, size, strict=True):
+        place = chain[0].order[at]
+        is_open = repeating and isinstance(shape[place], Unknown)
+        shape[place] = Stepped("", 1, object(), axis.stride, length) if is_open else length
+    if not repeating:
+        # Unknown batch and channel counts become numbers too, different ones and neither 1.
+        shape = [at + 2 if isinstance(dim, Unknown) else dim for at, dim in enumerate(shape)]
     scope = replace(window.scope, values=window.scope.values.new_child())
     scope.values[chain[0].data] = Value(source.dtype, tuple(shape))
     links = {link.node: link for link in chain}
     if not links.keys() <= set(cone):
         raise PadtoolError("the padding in front is too involved to follow")
-    is_max = window.site is not None and window.site.kind == "max_pool"
+    is_max = window.site.kind == "max_pool"
     borders: list[Border] = []
     for original in cone:
         node = copy.copy(original)
@@ -216,7 +274,11 @@ def _borders(
         if not (link := links.get(original)):
             continue
         if node.site:
-            borders.append(spatial_border(node.site, axes, link.order))
+            border = spatial_border(node.site, axes, link.order)
+            is_lowest = is_max and is_lowest_float(
+                border.fill, PLAIN_TYPES.get(node.input(0).dtype)
+            )
+            borders.append(replace(border, fill=-math.inf) if is_lowest else border)
         elif link.pads:
             borders.append(_concat_border(node, link, axes))
         elif node.op in QUANTISE + DEQUANTISE:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from padtool._geometry import Axis, Pairs, Size, Window, pads_text
-from padtool._sites import Kind, Note
+from padtool._geometry import Axis, Pairs, Size, Window, padded_size, pads_text
+from padtool._sites import Edit, Kind, Note
+from padtool._spelling import Geometry
 
 _CODE = "runtimes_disagree"
 # The SAME total at which onnxruntime starts the first window inside the input.
@@ -112,3 +113,69 @@ def refused_pads(kind: Kind, window: Window) -> Note | None:
     if largest and any(max(a.pads) > most for a, most in zip(window.axes, largest, strict=True)):
         return Note(_CODE, "onnxruntime refuses a pool whose pads are as large as its kernel.")
     return None
+
+
+def objection(op: str, edit: Edit) -> Note | None:
+    """A new spelling on which runtimes differ, or that they read differently from the old."""
+    site, spelling, window = edit.site, edit.spelling, edit.spelling.window
+    assert site.window and site.input_size
+    if window == site.window and not edit.absorbs and spelling.counts_pads == site.counts_pads:
+        return None
+    if refused_pads(site.kind, window):
+        return Note(
+            "pads_too_large", "onnxruntime refuses pads as large as the kernel in an attribute."
+        )
+    size = edit.absorbs.size if edit.absorbs else site.input_size
+    if not site.implicit and site.window.axes[0].wanted is not None:
+        return disagreement_on_values(site.kind, site.window, size) or _to_same(edit, size)
+    if op == "com.microsoft.QLinearAveragePool" and (refusal := _to_rounding(edit, size)):
+        return refusal
+    return _to_overhang(edit, size) or _to_same(edit, size)
+
+
+def _to_same(edit: Edit, size: Size) -> Note | None:
+    kind, window = edit.site.kind, edit.spelling.window
+    if not window.axes[0].is_same or window == edit.site.window:
+        return None
+    if max(window.dilations) > 1:
+        return Note(_CODE, "onnxruntime refuses or miscomputes SAME together with a dilation.")
+    if any(axis.output_padding for axis in window.axes):
+        return Note(_CODE, "onnx infers a wrong size for SAME together with output_padding.")
+    total = min(axis.least_same_total(length) for axis, length in window.over(size))
+    if total > (_FIRST_SHIFT[kind, window.mode] if kind == "conv" else -1):
+        return None
+    return Note(
+        _CODE,
+        "The stride is longer than the window, so SAME can ask for fewer than 0 cells, and "
+        "runtimes differ on what that means.",
+    )
+
+
+def _to_overhang(edit: Edit, size: Size) -> Note | None:
+    spelling = edit.spelling
+    if spelling.counts_pads == edit.site.counts_pads:
+        return None
+    if not any(lane.leaves_cells_uncounted for lane in Geometry.of(spelling, size).lanes):
+        return None
+    return Note(
+        _CODE,
+        "It would need count_include_pad beside ceil_mode, and runtimes differ on whether a "
+        "window's overhang then counts.",
+    )
+
+
+def _to_rounding(edit: Edit, size: Size) -> Note | None:
+    """As `rounding_by_size`: a pool without pads that covers its input takes another path."""
+    site, spelling = edit.site, edit.spelling
+    assert site.window and site.input_size
+    if site.implicit and not (edit.absorbs or spelling.adds_pad):
+        return None
+    new_size = padded_size(size, [part.border for part in spelling.parts])
+    covers = any(
+        all(n is None or n == axis.kernel for axis, n in window.over(lengths))
+        and not any(any(axis.pads) for axis in window.axes)
+        for window, lengths in ((site.window, site.input_size), (spelling.window, new_size))
+    )
+    if not covers and not site.window.axes[0].ceil_mode:
+        return None
+    return Note(_CODE, "onnxruntime could round another spelling of this pool differently.")

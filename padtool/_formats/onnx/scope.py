@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -42,6 +42,8 @@ class Scope:
     values: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: ChainMap[str, TypeProto] = field(default_factory=ChainMap)
     producers: dict[str, Node] = field(default_factory=dict)
+    outer: Scope | None = None
+    """The graph whose tensors this one can read."""
     model_opset: int = 0
     body: Any = None
     """The GraphProto or FunctionProto."""
@@ -54,8 +56,35 @@ class Scope:
         return self.opsets.get("", 0)
 
     @cached_property
-    def sliced(self) -> set[str]:
-        return {node.input_name(0) for node in self.nodes if node.op == "Slice"}
+    def readers(self) -> dict[str, list[Node | None]]:
+        """For each tensor defined here. None stands for being the output of a graph."""
+        found: dict[str, list[Node | None]] = defaultdict(list)
+        for scope in self._with_subgraphs():
+            reads = [(name, node) for node in scope.nodes for name in node.inputs]
+            for name, node in (*reads, *((name, None) for name in scope.output_names)):
+                if name and scope.owner(name) is self:
+                    found[name].append(node)
+        return dict(found)
+
+    def _with_subgraphs(self) -> Iterator[Scope]:
+        yield self
+        for node in self.nodes:
+            for inner in node.subgraphs.values():
+                yield from inner._with_subgraphs()
+
+    @property
+    def output_names(self) -> list[str]:
+        return [getattr(output, "name", output) for output in self.body.output]
+
+    def owner(self, name: str) -> Scope:
+        """The graph that defines a tensor, as seen from here."""
+        scope = self
+        while scope.outer and name not in scope.producers and name not in scope.values.maps[0]:
+            scope = scope.outer
+        return scope
+
+    def producer(self, name: str) -> Node | None:
+        return self.owner(name).producers.get(name)
 
     def value(self, name: str) -> Value:
         return self.values.get(name, _UNDEFINED)

@@ -75,7 +75,7 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
 def _read_again(node: Node, operands: Sequence[Any]) -> Site:
     """The site with every shape and amount as this run has it."""
     node = node.given(operands)
-    site, _ = read_pad(node) if node.op == "Pad" else read_window(node, frozenset(), False)
+    site, _ = read_pad(node) if node.op == "Pad" else read_window(node, False)
     if site.obstacle and site.obstacle.code == "unsupported_operator":
         raise Unsupported
     if site.obstacle and site.obstacle.code != "runtimes_disagree":

@@ -50,11 +50,8 @@ _LITERALS = {
 
 
 class Walk:
-    def __init__(
-        self, model: ModelProto, path: Path | None, read_names: Set[str], unsettled: Set[Hashable]
-    ) -> None:
-        self._model, self._path = model, path
-        self._read_names, self._unsettled = read_names, unsettled
+    def __init__(self, model: ModelProto, path: Path | None, unsettled: Set[Hashable]) -> None:
+        self._model, self._path, self._unsettled = model, path, unsettled
         self._functions = {
             (domain_of(f.domain), f.name, f.overload): at for at, f in enumerate(model.functions)
         }
@@ -143,7 +140,7 @@ class Walk:
     def _outputs(self, node: Node) -> list[Value]:
         function = self._functions.get((node.domain, node.proto.op_type, node.proto.overload))
         if function is None and node.op in OPERATORS:
-            node.site, values = read_window(node, self._read_names, node.key in self._unsettled)
+            node.site, values = read_window(node, node.key in self._unsettled)
             return values
         if function is None and node.op == "Pad":
             node.site, values = read_pad(node)
@@ -201,6 +198,7 @@ class Walk:
             outer.omitted,
             outer.values.new_child(),
             outer.declared.new_child(),
+            outer=outer,
         )
         return self._graph(attribute.g if place is None else attribute.graphs[place], scope, inputs)
 

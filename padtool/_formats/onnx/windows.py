@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,18 +10,12 @@ from onnx import TensorProto
 from padtool._errors import PadtoolError
 from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.scope import Node
-from padtool._formats.onnx.shapes import is_alike_in, schema_of
+from padtool._formats.onnx.shapes import schema_of
 from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.structure import traits
 from padtool._formats.values import Dim, Unknown, Value, cause_of, known, text, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
-
-OLDEST_OPSET_FOR_NEW_NODES = 7
-_ADDED_OPERATORS = (
-    *("Abs", "Add", "Cast", "Concat", "Constant", "Div", "Gather", "Mul", "Pad", "Reshape"),
-    *("Shape", "Sub", "Tile"),
-)
 
 
 @dataclass(frozen=True)
@@ -90,7 +83,11 @@ def zero_point_name(node: Node) -> str:
     return "" if at is None else node.input_name(at)
 
 
-def read_window(node: Node, read_names: Set[str], unsettled: bool) -> tuple[Site, list[Value]]:
+def uses_indices(node: Node) -> bool:
+    return any(name in node.scope.readers for name in node.outputs[1:])
+
+
+def read_window(node: Node, unsettled: bool) -> tuple[Site, list[Value]]:
     """The site, and the node's outputs."""
     kind = OPERATORS[node.op].kind
     site = Site(node.key, node.name, node.scope.label, text(node.proto.op_type), kind, "invalid")
@@ -101,7 +98,7 @@ def read_window(node: Node, read_names: Set[str], unsettled: bool) -> tuple[Site
         if isinstance(kernel, Note):
             site = replace(site, obstacle=kernel)
         else:
-            return _read(node, site, kernel, read_names, unsettled)
+            return _read(node, site, kernel, unsettled)
     except PadtoolError as error:
         site = replace(site, implicit=True, obstacle=illegal(error))
     site = replace(site, input_size=_size_for_display(node))
@@ -170,7 +167,7 @@ def _window(node: Node, kernel: tuple[int, ...]) -> Window:
 
 
 def _read(
-    node: Node, site: Site, kernel: tuple[int, ...], read_names: Set[str], unsettled: bool
+    node: Node, site: Site, kernel: tuple[int, ...], unsettled: bool
 ) -> tuple[Site, list[Value]]:
     window = _window(node, kernel)
     shape = node.input(0).with_rank(len(kernel) + 2)
@@ -207,14 +204,12 @@ def _read(
             pads_attribute=attribute,
             output_shape=window.axes[0].wanted,
             indices=any(node.outputs[1:]),
-            behind_pad=getattr(node.scope.producers.get(node.inputs[0]), "op", "") == "Pad",
+            behind_pad=getattr(node.scope.producer(node.inputs[0]), "op", "") == "Pad",
         ),
         implicit=implicit,
         obstacle=on_size or on_values or runtimes.rounding_by_size(node.op, window, size),
         caveat=runtimes.dilated_same(site.kind, window),
         size_in_dispute=runtimes.is_dilated_same_pool(site.kind, window),
-        operator_obstacle=_operator_obstacle(node, site.kind, read_names),
-        largest_pads=runtimes.largest_pads(site.kind, window),
     )
     if on_size or unsettled:
         output_size = (None,) * len(kernel)
@@ -228,36 +223,6 @@ def _fill(node: Node, kind: Kind, zero: Fill) -> Fill:
         return int(np.iinfo(dtype).min) if dtype is not None and dtype.kind in "iu" else -np.inf
     skips_pads = kind == "average_pool" and not node.integer("count_include_pad")
     return None if skips_pads or kind == "conv_transpose" else zero
-
-
-def _operator_obstacle(node: Node, kind: Kind, read_names: Set[str]) -> Note | None:
-    if kind == "average_pool" and not node.integer("count_include_pad"):
-        return Note(
-            "pads_not_counted",
-            "This average leaves its padding out of the divisor, and would count a Pad's cells.",
-        )
-    if any(name and name in read_names for name in node.outputs[1:]):
-        return Note("indices_used", "Its Indices output is used, and a Pad would shift them.")
-    if node.scope.opset < OLDEST_OPSET_FOR_NEW_NODES:
-        return Note(
-            "old_opset",
-            f"Adding nodes needs opset {OLDEST_OPSET_FOR_NEW_NODES} of the default domain or "
-            "later; onnx.version_converter can raise it.",
-        )
-    opsets = node.scope.opset, node.scope.model_opset or node.scope.opset
-    if not is_alike_in(_ADDED_OPERATORS, opsets):
-        return Note(
-            "old_opset",
-            "Its function imports opset {} and the model {}, and onnx.checker would refuse new "
-            "nodes that differ between the two. Give both one opset.".format(*opsets),
-        )
-    if not data_type(node):
-        return Note(
-            "unknown_type",
-            "A Pad needs a fill of the input's element type, which the file does not give; "
-            "add it to value_info.",
-        )
-    return None
 
 
 def _outputs(node: Node, shape: tuple[Dim, ...], size: tuple[Dim, ...]) -> list[Value]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from functools import lru_cache
+from typing import Any
 
 from onnx import (
     AttributeProto,
@@ -18,23 +20,26 @@ from onnx import (
 )
 
 from padtool._formats.onnx.padding_nodes import PaddingNodes
-from padtool._formats.onnx.route import PADDING_ATTRIBUTES
-from padtool._formats.onnx.scope import Address, Node, Scope
+from padtool._formats.onnx.rewire import Rewiring
+from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.survey import Survey
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS
 from padtool._formats.onnx.wire import Patch, encode
 from padtool._formats.values import known, text
-from padtool._geometry import PadDim, Size, any_pad
-from padtool._sites import Edit, Way
+from padtool._geometry import PadDim, Size
+from padtool._sites import Edit
+from padtool._spelling import Spelling
 
 
 class Writer:
-    def __init__(self, model: ModelProto, survey: Survey, edits: Sequence[Edit]) -> None:
-        self._model = model
+    def __init__(
+        self, model: ModelProto, survey: Survey, edits: Sequence[Edit], rewiring: Rewiring
+    ) -> None:
+        self._model, self._rewiring = model, rewiring
         self._edits = {edit.site.key: edit for edit in edits}
         self._taken = {text(name).rpartition("/")[0] for name in survey.names | survey.read}
-        self._prefixes: dict[Address, str] = {}
+        self._prefixes: dict[Hashable, str] = {}
         self._numbers: dict[str, Iterator[int]] = {}
         self._function_names = {text(function.name) for function in model.functions}
         self._bodies: dict[int, list[tuple[Patch, str | None]]] = {}
@@ -73,17 +78,38 @@ class Writer:
         patch = Patch()
         for node in scope.nodes:
             own = self._inner_scopes(node)
-            added: list[bytes] = []
+            place: list[bytes | Patch] = [own]
             if edit := self._edits.get(node.key):
-                _respell(own, node, edit)
-                if edit.way in (Way.PAD, Way.RUN_TIME_PAD):
-                    padding = self._pad_input(own, node, edit)
-                    added = [encode(node_field, new) for new in padding.nodes]
-                    for tensor in padding.initializers:
-                        patch.appended += encode(GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
-            if own:
-                patch.fields[node_field, node.index] = [*added, own]
+                place = self._edited(patch, own, node, edit, node_field)
+            elif node in self._rewiring.unused_nodes or node in self._rewiring.copies:
+                place = [own] * (node not in self._rewiring.unused_nodes) + self._copies(node)
+            if own or place != [own]:
+                patch.fields[node_field, node.index] = place
+        if unused := self._rewiring.unused_tensors.get(scope):
+            _forget(patch, scope, unused, self._model.ir_version)
         return patch
+
+    def _copies(self, node: Node) -> list[bytes | Patch]:
+        """The node once for each unpadded tensor that now passes it."""
+        copies: list[bytes | Patch] = []
+        for source, earlier in self._rewiring.copies.get(node, {}).items():
+            copy, name = Patch(), self._passed_on(node, source)
+            _set(copy, NodeProto.INPUT_FIELD_NUMBER, self._passed_on(earlier, source))
+            if name != node.outputs[0]:
+                _set(copy, NodeProto.OUTPUT_FIELD_NUMBER, name)
+                _set(copy, NodeProto.NAME_FIELD_NUMBER, name)
+            copies.append(copy)
+        return copies
+
+    def _passed_on(self, node: Node | None, source: Any) -> Any:
+        """The name of what a node makes of `source`. Its first copy takes its place if it goes."""
+        if node is None:
+            return source
+        if node in self._rewiring.unused_nodes and source == next(
+            iter(self._rewiring.copies[node])
+        ):
+            return node.outputs[0]
+        return f"{self._prefix(node, 'unpadded', source)}/output"
 
     def _inner_scopes(self, node: Node) -> Patch:
         patch = Patch()
@@ -96,18 +122,42 @@ class Writer:
             _set(patch, NodeProto.OP_TYPE_FIELD_NUMBER, name)
         return patch
 
-    def _pad_input(self, patch: Patch, node: Node, edit: Edit) -> PaddingNodes:
-        scope = node.scope
+    def _edited(
+        self, graph: Patch, own: Patch, node: Node, edit: Edit, node_field: int
+    ) -> list[bytes | Patch]:
+        """Changes the node's own patch, and returns it between the nodes that it needs."""
+        spelling, data = edit.spelling, node.inputs[0]
+        if spelling != edit.site.written():
+            _respell(own, node, edit)
+        if edit.absorbs:
+            data = self._passed_on(self._rewiring.last_passed[node], edit.absorbs.source)
+        place: list[bytes | Patch] = [own]
+        if spelling.adds_pad or spelling.crop:
+            # Functions have no initializers, and in IR 3 each would become one more graph input.
+            is_graph = node.scope.function is None
+            allowed = is_graph and self._model.ir_version >= FIRST_IR_WITH_DEFAULTS
+            added = PaddingNodes(node, data, self._prefix(node, "pad"), allowed)
+            if spelling.adds_pad:
+                data = (
+                    added.constant_pad(spelling.border) if spelling.border else added.run_time_pad()
+                )
+            in_front = len(added.nodes)
+            for at in [at for at, name in enumerate(node.outputs) if name and spelling.crop]:
+                _set(own, NodeProto.OUTPUT_FIELD_NUMBER, added.crop(at, spelling.crop), at)
+            place = [encode(node_field, new) for new in added.nodes]
+            place.insert(in_front, own)
+            for tensor in added.initializers:
+                graph.appended += encode(GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+        if data != node.inputs[0]:
+            _set(own, NodeProto.INPUT_FIELD_NUMBER, data)
+        return place
+
+    def _prefix(self, node: Node, role: str, detail: Hashable = None) -> str:
         # Every call of a function gets the same names, so that equal bodies stay one body.
-        home = (*scope.home, node.index)
-        if home not in self._prefixes:
-            self._prefixes[home] = self._unused(f"{node.name}_pad", self._taken)
-        # Functions have no initializers, and in IR 3 each would become one more graph input.
-        allowed = scope.function is None and self._model.ir_version >= FIRST_IR_WITH_DEFAULTS
-        nodes = PaddingNodes(node, self._prefixes[home], allowed)
-        padded = nodes.constant_pad(edit.pads) if edit.way is Way.PAD else nodes.run_time_pad()
-        _set(patch, NodeProto.INPUT_FIELD_NUMBER, padded)
-        return nodes
+        key = node.scope.home, node.index, role, detail
+        if key not in self._prefixes:
+            self._prefixes[key] = self._unused(f"{node.name}_{role}", self._taken)
+        return self._prefixes[key]
 
     def _unused(self, wish: str, taken: set[str]) -> str:
         numbers = self._numbers.setdefault(wish, itertools.count(2))
@@ -119,27 +169,71 @@ class Writer:
 
 
 def _respell(patch: Patch, node: Node, edit: Edit) -> None:
-    """Replaces the padding attributes, putting `pads` where the first of them stood."""
+    """Replaces the padding attributes that change, putting new ones where the first stood."""
     number = NodeProto.ATTRIBUTE_FIELD_NUMBER
-    # SAME ignores ceil_mode, which beside explicit pads could add an output.
-    keeps_ceil_mode = not (edit.site.spelling.startswith("same") and node.integer("ceil_mode"))
-    places = [
-        at
-        for at, attribute in enumerate(node.proto.attribute)
-        if attribute.name in PADDING_ATTRIBUTES
-        and not (attribute.name == "ceil_mode" and keeps_ceil_mode)
-    ]
+    dropped, written = _attribute_changes(edit.site.written(), edit.spelling)
+    places = [at for at, attribute in enumerate(node.proto.attribute) if attribute.name in dropped]
     patch.fields.update({(number, at): [] for at in places})
-    if edit.way is Way.ATTRIBUTE and (any_pad(edit.pads) or edit.site.spelling != "valid"):
-        pads = helper.make_attribute("pads", PadDim.from_pairs(edit.pads).to_onnx())
-        patch.fields[number, places[0]] = [encode(number, pads.SerializeToString())]
+    if places:
+        patch.fields[number, places[0]] = [written]
+    else:
+        patch.appended += written
+
+
+@lru_cache(maxsize=4096)
+def _attribute_changes(old: Spelling, new: Spelling) -> tuple[frozenset[str], bytes]:
+    """The names of the attributes that go, and those that come, encoded."""
+    before, after = _options(old), _options(new)
+    changed = {name: value for name, value in after.items() if value != before[name]}
+    written: dict[str, Any] = {name: value for name, value in changed.items() if value}
+    pads = [axis.pads for axis in new.window.axes]
+    if new.window.mode != "explicit":
+        written["auto_pad"] = new.window.mode.upper()
+    elif new.shows_pads(old):
+        written["pads"] = PadDim.from_pairs(pads).to_onnx()
+    encoded = (
+        encode(NodeProto.ATTRIBUTE_FIELD_NUMBER, helper.make_attribute(*item).SerializeToString())
+        for item in written.items()
+    )
+    return frozenset(["auto_pad", "pads", "output_shape", *changed]), b"".join(encoded)
+
+
+def _options(spelling: Spelling) -> dict[str, Any]:
+    extra = [axis.output_padding for axis in spelling.window.axes]
+    return {
+        "ceil_mode": int(spelling.window.axes[0].ceil_mode),
+        "count_include_pad": int(bool(spelling.counts_pads)),
+        "output_padding": extra * any(extra),
+    }
 
 
 def _misleads_inference(edit: Edit) -> bool:
     """`onnx` infers a wrong size for these, which files store, and the right one after the edit."""
-    assert edit.site.window
-    axes = edit.site.window.axes
-    return any(axis.is_same and (axis.ceil_mode or axis.output_padding) for axis in axes)
+    assert edit.site.window and edit.site.input_size
+    return any(
+        (axis.is_same and (axis.ceil_mode or axis.output_padding))
+        or (length is not None and axis.drops_a_window(length))
+        for axis, length in edit.site.window.over(edit.site.input_size)
+    )
+
+
+def _forget(patch: Patch, scope: Scope, unused: Set[str], ir_version: int) -> None:
+    """Removes what the file says of tensors that are gone, or now have another shape."""
+    body = scope.body
+    gone = {name for name in unused if name in scope.producers}
+    lists = [(body.VALUE_INFO_FIELD_NUMBER, body.value_info)]
+    if isinstance(body, GraphProto):
+        has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS or scope.outer
+        ports = {info.name for info in body.input} if has_defaults else set()
+        gone |= {tensor.name for tensor in body.initializer if tensor.name in unused} - ports
+        lists += [
+            (body.INITIALIZER_FIELD_NUMBER, body.initializer),
+            (body.INPUT_FIELD_NUMBER, body.input),
+        ]
+    for number, items in lists:
+        patch.fields.update(
+            {(number, at): [] for at, item in enumerate(items) if item.name in gone}
+        )
 
 
 def _correct_shapes(graph: Patch, scope: Scope) -> None:
@@ -157,7 +251,7 @@ def _correct_shapes(graph: Patch, scope: Scope) -> None:
 
 def _declare(graph: Patch, number: int, at: int, declared: TypeProto, size: Size) -> None:
     """Sets the lengths of an input, output or value_info. None leaves one as it is."""
-    if declared_size(declared) == size:
+    if declared_size(declared) == size or graph.fields.get((number, at)) == []:
         return
     dims = declared.tensor_type.shape.dim
     fixed = TensorShapeProto(dim=dims or [TensorShapeProto.Dimension() for _ in size])
@@ -178,5 +272,5 @@ def _renamed(body: Patch, name: str | None) -> Patch:
     return body
 
 
-def _set(patch: Patch, number: int, value: str) -> None:
-    patch.fields[number, 0] = [encode(number, value)]
+def _set(patch: Patch, number: int, value: str, at: int = 0) -> None:
+    patch.fields[number, at] = [encode(number, value)]

@@ -30,6 +30,10 @@ _ARENA_PLAN = "OfflineMemoryAllocation"
 _PLAN_AT_RUN_TIME = -1
 
 
+def has_arena_plan(file: File) -> bool:
+    return any(name == _ARENA_PLAN for _, name in file.metadata)
+
+
 class Draft:
     """Appending leaves every old index valid, and so signatures and metadata too."""
 
@@ -95,10 +99,11 @@ class Draft:
             return old(entry)
         plan = np.frombuffer(self.file.data[span.start : span.stop], "<i4", 3 + sum(counts))
         lead, *parts = (part.tolist() for part in np.split(plan, np.cumsum([3, *counts[:-1]])))
-        if any(draft.is_resized for draft in self.subgraphs.values()):
+        if any(draft.spoils_arena_plan for draft in self.subgraphs.values()):
             parts = [[_PLAN_AT_RUN_TIME] * count for count in counts]
         for at, draft in self.subgraphs.items():
-            parts[at] += [_PLAN_AT_RUN_TIME] * (len(draft.tensors) - counts[at])
+            count = len(draft.tensors)
+            parts[at] = (parts[at] + [_PLAN_AT_RUN_TIME] * count)[:count]
         offsets = [offset for part in parts for offset in part]
         numbers = np.array([*lead[:2], len(offsets), *offsets], "<i4")
         if np.array_equal(numbers, plan) or lead[2] != sum(counts):
@@ -114,7 +119,8 @@ class SubgraphDraft:
         self.tensors = [old(tensor.table) for tensor in stored.tensors]
         self.operators = [[old(operator.table)] for operator in stored.operators]
         """What runs in the place of each old operator."""
-        self.is_resized = False
+        self.spoils_arena_plan = False
+        self._stubs: set[int] = set()
 
     def activation(self, name: str, like: Tensor, size: Size, placeholder: Sequence[int]) -> int:
         """A new tensor with the type and quantisation of `like`."""
@@ -142,11 +148,20 @@ class SubgraphDraft:
         self.tensors.append(self._header.table(TensorSlot.LAYOUT, {**fields, **shape}))
         return len(self.tensors) - 1
 
-    def resize(self, index: int, size: Size) -> None:
+    def discard(self, index: int) -> None:
+        """TFLite Micro gives memory to a tensor that nothing uses, so an empty one stands in."""
         tensor = self._stored.tensors[index]
-        shape = self._shape_fields(size, tensor.shape)
+        fields = {TensorSlot.TYPE: tensor.type, TensorSlot.NAME: self._header.string(tensor.name)}
+        self.tensors[index] = self._header.table(
+            TensorSlot.LAYOUT, {**fields, **self._shape_fields((0,), ())}
+        )
+        self._stubs.add(index)
+
+    def resize(self, index: int, size: Size, placeholder: Sequence[int] = ()) -> None:
+        tensor = self._stored.tensors[index]
+        shape = self._shape_fields(size, placeholder or tensor.shape)
         self.tensors[index] = self._header.copy(tensor.table, TensorSlot.LAYOUT, shape)
-        self.is_resized = True
+        self.spoils_arena_plan = True
 
     def _shape_fields(self, size: Size, placeholder: Sequence[int]) -> Fields:
         guesses = placeholder if len(placeholder) == len(size) else [1] * len(size)
@@ -174,6 +189,9 @@ class SubgraphDraft:
         return self._header.table(OperatorSlot.LAYOUT, fields)
 
     def finish(self) -> Offset:
+        # No index lies behind the last tensors, so those need no stand-in.
+        while len(self.tensors) - 1 in self._stubs:
+            self.tensors.pop()
         operators = (operator for place in self.operators for operator in place)
         changes = {
             SubgraphSlot.TENSORS: self._header.tables(self.tensors),

@@ -11,29 +11,37 @@ from padtool._formats.structure import follows
 from padtool._formats.tflite.file import Tensor
 from padtool._formats.tflite.graph import Graph
 from padtool._formats.tflite.pads import lowest, real_zero
+from padtool._formats.tflite.schema import DTYPES
 from padtool._formats.tflite.windows import OPERATORS
+from padtool._formats.values import is_lowest_float
 from padtool._sites import Fill, Site
 
 _NEVER_NEGATIVE = ("ABS", "EXP", "LOGISTIC", "RELU", "RELU6", "RELU_0_TO_1", "SOFTMAX")
-_KEEP_SIGN = (
-    *("AVERAGE_POOL_2D", "DEQUANTIZE", "EXPAND_DIMS", "MAX_POOL_2D", "MIRROR_PAD", "PAD"),
-    *("QUANTIZE", "RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "SQUEEZE"),
-    *("STRIDED_SLICE", "TRANSPOSE"),
+_KEEP_SIGN = ("DEQUANTIZE", "QUANTIZE")
+_COPY_BYTES = (
+    *("AVERAGE_POOL_2D", "EXPAND_DIMS", "MAX_POOL_2D", "MIRROR_PAD", "PAD", "RESHAPE", "SLICE"),
+    *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SQUEEZE", "STRIDED_SLICE", "TRANSPOSE"),
 )
 _OPTIONS = {"ADD": "AddOptions", "MUL": "MulOptions", "CONCATENATION": "ConcatenationOptions"}
 _RELU, _RELU6 = 1, 3
 
 
-def fill_at(site: Site, data: Tensor, padded: Tensor, fill: Fill) -> Fill:
+def fill_at(site: Site, data: Tensor, padded: Tensor, fill: Fill, is_requantised: bool) -> Fill:
     """The fill of a border in `padded`, once it has become the site's input `data`."""
+    if is_requantised and isinstance(fill, float) and fill < 0:
+        # LiteRT's QUANTIZE overflows on a float far below its range, and gives the highest value.
+        return f"{fill} through QUANTIZE"
+    is_lowest = fill == lowest(padded) or is_lowest_float(fill, DTYPES.get(padded.type))
+    if site.kind == "max_pool" and is_lowest:
+        return site.fill
     if padded.encoding == data.encoding or not isinstance(fill, int | float):
         return fill
-    if site.kind == "max_pool" and fill == lowest(padded):
-        return site.fill
     real = (fill - real_zero(padded)) * (*padded.scales, 1)[0]
     if not data.scales or not data.scales[0]:
         return real
-    return max(float(np.rint(real / data.scales[0])) + real_zero(data), lowest(data))
+    # A fill that only rounds to zero may not do so through every step between.
+    steps = float(np.rint(real / data.scales[0])) or real / data.scales[0]
+    return max(steps + real_zero(data), lowest(data))
 
 
 def never_negative(graph: Graph, tensor: int, borders: Set[Hashable]) -> bool:
@@ -51,6 +59,7 @@ def _grounds(graph: Graph, borders: Set[Hashable], index: int) -> list[int] | No
     is_clamped = options and node.options(options).FusedActivationFunction() in (_RELU, _RELU6)
     if is_clamped or node.op in _NEVER_NEGATIVE:
         return []
-    if node.op in _KEEP_SIGN or node.key in borders:
+    keeps_bytes = node.op not in _COPY_BYTES or node.input_tensor(0).encoding == tensor.encoding
+    if keeps_bytes and (node.op in _KEEP_SIGN + _COPY_BYTES or node.key in borders):
         return [node.inputs[0]]
     return list(node.inputs) if node.op in _OPTIONS else None

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
 from padtool._formats.structure import depths
-from padtool._formats.tflite import route, write
+from padtool._formats.tflite import objections, route, write
 from padtool._formats.tflite.draft import Draft
 from padtool._formats.tflite.file import OMITTED, File, Tensor
+from padtool._formats.tflite.graph import Graph, Node
+from padtool._formats.tflite.rewire import Rewiring, fingerprint
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.tflite.walk import Pins, walk
 from padtool._formats.values import pinned_shapes
-from padtool._sites import Abilities, Edit, Model, Piece, Route, Shapes, Site
+from padtool._sites import Abilities, Edit, Model, Note, Piece, Route, Shapes, Site
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -24,7 +26,13 @@ if TYPE_CHECKING:
 
 class TfliteModel(Model):
     format = "tflite"
-    abilities = Abilities(pads_attribute=False, run_time_pads=False)
+    abilities = Abilities(
+        pads_attribute=False,
+        run_time_pads=False,
+        same_modes=("same_upper",),
+        channels_last=True,
+        pad_operators=("PAD", "PADV2"),
+    )
 
     def __init__(self, data: Buffer, shapes: Shapes) -> None:
         with _reporting_damage():
@@ -36,8 +44,34 @@ class TfliteModel(Model):
         self.inputs = {tensor.name: tensor.declared for tensor in _ports(self._file).values()}
         self.data_files = {}
 
-    def route(self, site: Site, source: Hashable = None, sink: Hashable = None) -> Route:
-        return route.find_route(self._nodes[site], source, sink)
+    def route(
+        self, site: Site, source: Hashable = None, sink: Hashable = None, *, is_new: bool = False
+    ) -> Route:
+        return route.find_route(self._nodes[site], source, sink, is_new)
+
+    def objection(self, edit: Edit) -> Note | None:
+        return objections.objection(self._nodes[edit.site], edit)
+
+    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
+        return objections.side_effects(self._nodes[edit.site], edit)
+
+    def left_unused(self, edits: Sequence[Edit]) -> Set[Hashable]:
+        return {
+            node.key
+            for graph, own in self._by_graph(edit for edit in edits if edit.absorbs).items()
+            for node in Rewiring(graph, own).unused_nodes
+        }
+
+    def _by_graph(self, edits: Iterable[Edit]) -> dict[Graph, dict[Node, Edit]]:
+        found: dict[Graph, dict[Node, Edit]] = {}
+        for edit in edits:
+            node = self._nodes[edit.site]
+            found.setdefault(node.graph, {})[node] = edit
+        return found
+
+    def fingerprint(self, routes: Sequence[Route]) -> Hashable:
+        numbered = {self._nodes[each.site]: (at, each) for at, each in enumerate(routes)}
+        return tuple(fingerprint(graph, numbered) for graph in self._graphs)
 
     def depths(self) -> Mapping[Hashable, int]:
         wiring = ([(n.inputs, n.outputs, n.site) for n in graph.nodes] for graph in self._graphs)
@@ -56,8 +90,8 @@ class TfliteModel(Model):
             draft = Draft(self._file)
             if self._pins:
                 write.store_shapes(draft, self._graphs)
-            for edit in edits:
-                write.make_explicit(draft, self._nodes[edit.site], edit)
+            for graph, own in self._by_graph(edits).items():
+                write.apply(draft, graph, own)
             return draft.pieces() if draft.subgraphs else [range(len(self._file.data))]
 
 

@@ -29,7 +29,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     )
 }
 INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
-VALID = 1
+SAME, VALID = 0, 1
 
 
 class ModelSlot:

@@ -21,8 +21,6 @@ from padtool._formats.values import RULE_FAILURES, Dim, Value, cause_of, known, 
 from padtool._geometry import Axis, PadDim, Window, admits, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
 
-PADDED_TYPES = (TensorType.FLOAT32, TensorType.UINT8, TensorType.INT8, TensorType.INT16)
-
 
 @dataclass(frozen=True)
 class WindowOperator:
@@ -48,6 +46,10 @@ OPERATORS = {
     "AVERAGE_POOL_2D": WindowOperator("average_pool", "Pool2DOptions"),
     "L2_POOL_2D": WindowOperator("lp_pool", "Pool2DOptions"),
 }
+NEWER_SCHEMA = Note(
+    "newer_schema",
+    "The file has fields of a newer TFLite schema that a rewrite would lose. Update padtool.",
+)
 _UNKNOWN_FILTER = Note("unknown_geometry", "The size of its filter is not fixed; give --shape.")
 
 
@@ -108,8 +110,7 @@ def _read(
         zero=real_zero(tensor),
         notes=tuple(filter(None, notes)),
         traits=traits(behind_pad=producer and producer.site and producer.site.kind == "pad"),
-        obstacle=_newer_schema(node, operator) if site.implicit else None,
-        operator_obstacle=_operator_obstacle(node, operator),
+        obstacle=NEWER_SCHEMA if site.implicit and uses_newer_schema(node) else None,
     )
     if operator.kind == "conv_transpose":
         return _transposed(node, site, window)
@@ -179,40 +180,12 @@ def _space_to_batch(node: Node) -> Note | None:
     )
 
 
-def _newer_schema(node: Node, operator: WindowOperator) -> Note | None:
+def uses_newer_schema(node: Node) -> bool:
     """A rewrite copies these tables slot by slot, and cannot copy a slot of unknown type."""
     tables = (
         (node.graph.file.root, ModelSlot.LAYOUT),
         (node.graph.stored.table, SubgraphSlot.LAYOUT),
         (node.operator.table, OperatorSlot.LAYOUT),
-        (node.operator.options, OPTION_LAYOUTS[operator.options]),
+        (node.operator.options, OPTION_LAYOUTS[OPERATORS[node.op].options]),
     )
-    if all(table and table.fits(layout) for table, layout in tables):
-        return None
-    return Note(
-        "newer_schema",
-        "The file has fields of a newer TFLite schema that a rewrite would lose. Update padtool.",
-    )
-
-
-def _operator_obstacle(node: Node, operator: WindowOperator) -> Note | None:
-    if operator.kind in ("average_pool", "lp_pool"):
-        return Note(
-            "pads_not_counted",
-            "This pool leaves its padding out of the divisor, and would count a PAD's cells. "
-            "TFLite has no exact explicit form; pad in the source model if that must go.",
-        )
-    tensor = node.output_tensor() if operator.kind == "conv_transpose" else node.input_tensor(0)
-    if tensor.type not in PADDED_TYPES or len(tensor.scales) > 1:
-        return Note(
-            "unsupported_type",
-            "padtool pads float32 data, and 8-bit or 16-bit data with one scale. "
-            "Convert the model with such activations.",
-        )
-    if node.graph.file.numbers_its_operators:
-        return Note(
-            "operator_order",
-            "The metadata model_control_dependencies counts operators, and a new one would shift "
-            "them. Pad in the source model.",
-        )
-    return None
+    return not all(table and table.fits(layout) for table, layout in tables)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tflite import TensorType
 
+from padtool._formats.tflite.bypass import Bypass
 from padtool._formats.tflite.draft import Draft, SubgraphDraft
-from padtool._formats.tflite.file import OMITTED
+from padtool._formats.tflite.file import OMITTED, Tensor
 from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.header import Offset
-from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT, VALID, OperatorSlot
+from padtool._formats.tflite.rewire import smaller_shape_source
+from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT, SAME, VALID, OperatorSlot
 from padtool._formats.tflite.windows import OPERATORS
 from padtool._formats.values import known
-from padtool._geometry import Pairs, padded_size
-from padtool._sites import Edit, Way
+from padtool._geometry import Pairs, Size, padded_size
+from padtool._sites import Edit, Route
 
 # LiteRT runs an operator whose version is too low, but older runtimes and delegates rely on it.
 _PAD_VERSIONS = {TensorType.INT8: 2, TensorType.INT16: 3}
@@ -22,46 +24,71 @@ _SLICE_VERSIONS = {TensorType.INT8: 2, TensorType.INT16: 4}
 _PAD_VERSION_IN_5D, _SLICE_VERSION_IN_5D = 4, 5
 
 
-def make_explicit(draft: Draft, node: Node, edit: Edit) -> None:
-    subgraph = draft.subgraph(node.graph.index)
-    inputs, outputs = list(node.inputs), list(node.outputs)
-    pads = ((0, 0), *edit.pads, (0, 0))
+def apply(draft: Draft, graph: Graph, edits: Mapping[Node, Edit]) -> None:
+    """The edits of one subgraph."""
+    subgraph = draft.subgraph(graph.index)
+    bypass = Bypass(draft, graph, edits)
+    for node, edit in edits.items():
+        _respell(draft, subgraph, node, edit, bypass)
+    bypass.discard_unused()
+
+
+def _respell(draft: Draft, subgraph: SubgraphDraft, node: Node, edit: Edit, bypass: Bypass) -> None:
+    inputs, outputs, spelling = list(node.inputs), list(node.outputs), edit.spelling
     before: list[Offset] = []
     after: list[Offset] = []
-    if edit.way is Way.PAD:
-        inputs[0] = _grown(subgraph, node.graph, inputs[0], pads, f"{node.name}_pad")
-        before = [_pad(subgraph, node, pads, inputs[0])]
-    elif edit.way is Way.SLICE:
-        outputs[0] = _grown(subgraph, node.graph, outputs[0], pads, f"{node.name}_uncropped")
+    if edit.absorbs and edit.site.kind == "conv_transpose":
+        inputs[0], outputs[0] = (
+            _smaller_output_shape(subgraph, node, edit.absorbs),
+            edit.absorbs.sink,
+        )
+    elif edit.absorbs:
+        inputs[0] = bypass.unpadded_input(node, edit.absorbs)
+    if spelling.border:
+        pads, name = ((0, 0), *spelling.border, (0, 0)), f"{node.name}_pad"
+        data, inputs[0] = (
+            inputs[0],
+            _grown(subgraph, node.input_tensor(0), _unpadded(node, edit), pads, name),
+        )
+        before = [_pad(subgraph, node, pads, data, inputs[0])]
+    elif spelling.crop:
+        pads, name = ((0, 0), *spelling.crop, (0, 0)), f"{node.name}_uncropped"
+        size = known(node.graph.value(outputs[0]).with_rank(len(pads)))
+        outputs[0] = _grown(subgraph, node.output_tensor(), size, pads, name)
         inputs[0], before = _larger_output_shape(subgraph, node, pads)
         after = [_slice(subgraph, node, pads, outputs[0])]
     assert node.operator.options
     layout = OPTION_LAYOUTS[OPERATORS[node.op].options]
+    padding = SAME if spelling.window.axes[0].is_same else VALID
     changes = {
         OperatorSlot.INPUTS: draft.header.integers(inputs),
         OperatorSlot.OUTPUTS: draft.header.integers(outputs),
         OperatorSlot.OPTIONS: draft.header.copy(
-            node.operator.options, layout, {PADDING_SLOT: VALID}
+            node.operator.options, layout, {PADDING_SLOT: padding}
         ),
     }
-    valid = draft.header.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
-    subgraph.operators[node.index] = [*before, valid, *after]
+    respelled = draft.header.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
+    subgraph.operators[node.index] = [*before, respelled, *after]
 
 
-def _grown(subgraph: SubgraphDraft, graph: Graph, index: int, pads: Pairs, name: str) -> int:
-    """A new tensor like this one, larger by `pads`."""
-    tensor = graph.stored.tensors[index]
-    size = padded_size(known(graph.value(index).with_rank(len(pads))), pads)
+def _unpadded(node: Node, edit: Edit) -> Size:
+    """The shape of the data that a new PAD gets."""
+    size = known(node.input(0).with_rank(len(edit.spelling.border) + 2))
+    return (size[0], *edit.absorbs.size, size[-1]) if edit.absorbs else size
+
+
+def _grown(subgraph: SubgraphDraft, tensor: Tensor, size: Size, pads: Pairs, name: str) -> int:
+    """A new tensor like this one, larger than `size` by `pads`."""
     stored = tensor.shape if len(tensor.shape) == len(pads) else (1,) * len(pads)
     placeholder = [length or 1 for length in padded_size(stored, pads)]
-    return subgraph.activation(name, tensor, size, placeholder)
+    return subgraph.activation(name, tensor, padded_size(size, pads), placeholder)
 
 
-def _pad(subgraph: SubgraphDraft, node: Node, pads: Pairs, padded: int) -> Offset:
+def _pad(subgraph: SubgraphDraft, node: Node, pads: Pairs, source: int, padded: int) -> Offset:
     assert node.site
     data = node.input_tensor(0)
     version = _PAD_VERSION_IN_5D if len(pads) > 4 else _PAD_VERSIONS.get(data.type, 1)
-    inputs = [node.inputs[0], subgraph.constant(f"{node.name}_pad/amounts", pads)]
+    inputs = [source, subgraph.constant(f"{node.name}_pad/amounts", pads)]
     if node.site.kind != "max_pool":
         return subgraph.operator("PAD", version, "PadOptions", inputs, padded)
     fill = subgraph.constant(f"{node.name}_pad/fill", node.site.fill, like=data)
@@ -78,6 +105,14 @@ def _larger_output_shape(
     larger = subgraph.activation(name, shape, (len(pads),), ())
     extra = subgraph.constant(f"{node.name}_uncropped/extra", [sum(pair) for pair in pads])
     return larger, [subgraph.operator("ADD", 1, "AddOptions", [node.inputs[0], extra], larger)]
+
+
+def _smaller_output_shape(subgraph: SubgraphDraft, node: Node, absorbed: Route) -> int:
+    if computed := smaller_shape_source(node, absorbed):
+        return computed[0]
+    shape = node.graph.true_size(absorbed.sink)
+    batch, *_, channels = node.input(0).integers()
+    return subgraph.constant(f"{node.name}/shape", [batch, *shape[1:-1], channels])
 
 
 def _slice(subgraph: SubgraphDraft, node: Node, pads: Pairs, uncropped: int) -> Offset:

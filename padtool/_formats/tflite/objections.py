@@ -1,0 +1,72 @@
+"""Exact edits that a TFLite file cannot take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tflite import TensorType
+
+from padtool._formats.tflite.draft import has_arena_plan
+from padtool._formats.tflite.graph import Node
+from padtool._formats.tflite.rewire import smaller_shape_source
+from padtool._formats.tflite.windows import NEWER_SCHEMA, uses_newer_schema
+from padtool._geometry import Window
+from padtool._sites import Edit, Note
+
+_PADDED_TYPES = (TensorType.FLOAT32, TensorType.UINT8, TensorType.INT8, TensorType.INT16)
+_ARENA_PLAN_RESET = Note(
+    "arena_plan_reset",
+    "The file's offline arena plan no longer holds, so TFLite Micro now plans at run time.",
+)
+
+
+def objection(node: Node, edit: Edit) -> Note | None:
+    spelling, is_transposed = edit.spelling, edit.site.kind == "conv_transpose"
+    if uses_newer_schema(node):
+        return NEWER_SCHEMA
+    if is_transposed and (refusal := _to_transposed(node, edit)):
+        return refusal
+    if spelling.crop and not is_transposed:
+        return Note("unsupported_operator", "padtool crops transposed convolutions only.")
+    tensor = node.output_tensor() if is_transposed else node.input_tensor(0)
+    adds = spelling.adds_pad or spelling.crop
+    if adds and (tensor.type not in _PADDED_TYPES or len(tensor.scales) > 1):
+        return Note(
+            "unsupported_type",
+            "padtool pads float32 data, and 8-bit or 16-bit data with one scale. "
+            "Convert the model with such activations.",
+        )
+    if (adds or edit.absorbs) and node.graph.file.numbers_its_operators:
+        return Note(
+            "operator_order",
+            "The metadata model_control_dependencies counts operators, and one more or fewer would "
+            "shift them. Change the padding in the source model.",
+        )
+    return None
+
+
+def _to_transposed(node: Node, edit: Edit) -> Note | None:
+    site, window = edit.site, edit.spelling.window
+    assert site.window and site.input_size and site.output_size
+    if None in site.output_size:
+        if site.implicit and not (window.axes[0].is_same or edit.spelling.crop or edit.absorbs):
+            return None
+        return Note("dynamic_size", f"Its pads follow from its sizes, and {site.size_cause}.")
+    if edit.absorbs and not (
+        node.input_tensor(0).is_stored or smaller_shape_source(node, edit.absorbs)
+    ):
+        return Note("dynamic_size", "Its output_shape is computed at run time.")
+    if not edit.absorbs and not window.axes[0].is_same:
+        return None
+    wanted = window.output_size(site.input_size)
+    forward = Window(tuple(replace(a, transposed=False, wanted=None) for a in window.axes))
+    if forward.output_size(wanted) != site.input_size or edit.spelling.crop:
+        return Note(
+            "runtimes_disagree",
+            "The new output_shape would not suit its input, and LiteRT's kernels then differ.",
+        )
+    return None
+
+
+def side_effects(node: Node, edit: Edit) -> tuple[Note, ...]:
+    return (_ARENA_PLAN_RESET,) if edit.absorbs and has_arena_plan(node.graph.file) else ()

@@ -1,0 +1,74 @@
+"""The sites that an edit would leave, so that a target's rules can judge it before it is made."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from padtool._geometry import padded_size
+from padtool._sites import Abilities, Edit, Site
+from padtool._spelling import NO_PADS
+
+
+def foreseen(edit: Edit, abilities: Abilities) -> list[Site]:
+    """The window operator, after its new Pad if it gets one."""
+    site, spelling, window = edit.site, edit.spelling, edit.spelling.window
+    size = edit.absorbs.size if edit.absorbs else site.input_size
+    assert size and site.output_size
+    padded = padded_size(size, [part.border for part in spelling.parts])
+    is_as_written = window == site.window
+    holding = {
+        "pads_attribute": abilities.pads_attribute and spelling.shows_pads(site.written()),
+        "output_shape": is_as_written and "output_shape" in site.traits,
+        "indices": "indices" in site.traits,
+        "behind_pad": spelling.adds_pad or (not edit.absorbs and "behind_pad" in site.traits),
+    }
+    new = replace(
+        site,
+        spelling=mode_name(edit, abilities),
+        input_size=padded,
+        window=window,
+        pads=window.pads_at(padded),
+        output_size=tuple(axis.length_at(length) for axis, length in window.over(padded)),
+        fill={None: site.fill, True: site.zero, False: None}[spelling.counts_pads],
+        notes=(),
+        caveat=site.caveat if is_as_written else None,
+        traits=tuple(name for name, holds in holding.items() if holds),
+    )
+    return [_new_pad(edit, abilities), new] if spelling.adds_pad else [new]
+
+
+def mode_name(edit: Edit, abilities: Abilities) -> str:
+    mode = edit.spelling.window.mode
+    return "valid" if mode == "explicit" and not abilities.pads_attribute else mode
+
+
+def _new_pad(edit: Edit, abilities: Abilities) -> Site:
+    site, spelling = edit.site, edit.spelling
+    size = edit.absorbs.size if edit.absorbs else site.input_size
+    assert size
+    amounts = spelling.border or (None,) * len(size)
+    lead = 1 if abilities.channels_last else 2
+    pads = (*[NO_PADS] * lead, *amounts, *[NO_PADS] * (2 - lead))
+    shape = (*[None] * lead, *size, *[None] * (2 - lead))
+    fill = site.fill if site.kind == "max_pool" else site.zero
+    has_fill = site.kind == "max_pool" or (abilities.pads_attribute and fill != 0)
+    holding = {
+        "fill_input": has_fill,
+        "computed_amounts": spelling.pads_at_run_time,
+        "computed_fill": isinstance(fill, str),
+        "run_time_fill": isinstance(fill, str),
+    }
+    return Site(
+        None,
+        f"{site.name}_pad",
+        site.graph,
+        abilities.pad_operators[has_fill],
+        "pad",
+        "pad",
+        shape,
+        pads=pads,
+        output_size=padded_size(shape, pads),
+        fill=fill,
+        mode="constant",
+        traits=tuple(name for name, holds in holding.items() if holds),
+    )

@@ -1,0 +1,76 @@
+"""Finds a target by name, and applies its rules."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from padtool._errors import PadtoolError
+from padtool._results import Finding, site_info
+from padtool._sites import FORMATS, Site
+from padtool._targets.catalogue import TARGETS
+from padtool._targets.rules import Target
+
+_SHORT_NAMES = {
+    "ort": "onnxruntime",
+    "trt": "tensorrt",
+    "tflm": "tflite-micro",
+    "cv2": "opencv",
+    "ethosu": "vela",
+}
+
+
+def find_target(name: str | Target) -> Target:
+    """Case, spaces, hyphens and underscores do not matter."""
+    if isinstance(name, Target):
+        return name
+    if not isinstance(name, str):
+        raise PadtoolError(f"a target must be a name or a padtool.Target, not {name!r}")
+    names = {_letters(known): known for known in TARGETS}
+    if _letters(name) in names:
+        return TARGETS[names[_letters(name)]]
+    names |= _SHORT_NAMES
+    nearest = difflib.get_close_matches(_letters(name), names, n=1, cutoff=0.5)
+    guess = f"did you mean {names[nearest[0]]}? " if nearest else ""
+    raise PadtoolError(f"unknown target {name!r}; {guess}`padtool targets` lists them")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def described(target: Target) -> dict[str, Any]:
+    rules = [
+        {
+            "rule": r.name,
+            "message": r.sentence,
+            "fix": r.fix,
+            "warning": r.warning,
+            "source": r.source,
+        }
+        for r in target.rules
+    ]
+    about = {"name": target.name, "about": target.about, "formats": list(target.formats)}
+    return about | {"run": target.run, "rules": rules}
+
+
+def check_format(target: Target, format: str) -> None:
+    if format not in target.formats:
+        others = ", ".join(name for name, other in TARGETS.items() if format in other.formats)
+        raise PadtoolError(
+            f"{target.name} does not read {FORMATS[format]} models, only "
+            f"{FORMATS[target.formats[0]]}; targets for this file are {others}"
+        )
+
+
+def judged(target: Target, sites: Iterable[Site]) -> tuple[list[Finding], list[Finding]]:
+    """The findings that fail a check, and the warnings."""
+    found: tuple[list[Finding], list[Finding]] = [], []
+    for info in map(site_info, sites):
+        for rule in target.rules:
+            if rule.broken_by(info):
+                finding = Finding(info.name, rule.name, rule.sentence, rule.fix)
+                found[bool(rule.warning)].append(finding)
+    return found
