@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from brute_force import same_pads
-from onnx_models import conv, model, node
+from onnx_models import conv, model, node, port, weights
 from tflite_models import window_model
 
 import padtool
+from padtool._formats.onnx import rewire
 from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
 from padtool._geometry import Window
-from padtool._plan import forms
+from padtool._plan import forms, options
 
 DYNAMIC = [1, 1, "h", "w"]
 POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
@@ -21,13 +22,13 @@ POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_p
 
 @pytest.fixture
 def caught(tmp_path, monkeypatch):
-    def check(original, owner, name, fault, words):
+    def check(original, owner, name, fault, words, form="explicit"):
         """`fault` gets the real function and then that function's arguments."""
-        padtool.rewrite(original)
+        padtool.rewrite(original, form)
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
         with pytest.raises(padtool.PadtoolError, match=f"the proof failed.*{words}"):
-            padtool.rewrite(original, output=tmp_path / "out")
+            padtool.rewrite(original, form, output=tmp_path / "out")
         assert not list(tmp_path.iterdir())
 
     return check
@@ -139,3 +140,31 @@ def test_wrong_stored_shape(caught):
         return real(self, name, like, like.size, placeholder)
 
     caught(window_model("CONV_2D", [8, 8]).pack(), SubgraphDraft, "activation", unpadded, "shape")
+
+
+def padded_conv(*extra_outputs, fill=0):
+    nodes = [
+        node("Pad", ["x", "p", "fill"], ["t"]),
+        node("Transpose", ["t"], ["u"], perm=[0, 1, 3, 2]),
+        node("Conv", ["u", "w"], ["y"]),
+    ]
+    stored = {"p": [0, 0, 1, 0, 0, 0, 0, 2], "fill": np.float32(fill), "w": weights(3, 3)}
+    return model(nodes, DYNAMIC, stored, outputs=[port(name, None) for name in extra_outputs])
+
+
+def test_a_fold_that_ignores_the_fill(caught):
+    caught(padded_conv(fill=2), options, "_check_fill", lambda *_: None, "fill", "folded")
+
+
+def test_a_fold_that_ignores_a_transpose(caught):
+    caught(padded_conv(), options, "_summed", lambda real, *a: real(*a)[::-1], "pads", "folded")
+
+
+@pytest.mark.parametrize("output", ["t", "u"])
+def test_a_fold_that_overlooks_another_reader(caught, output):
+    def one_reader(real, self, tensor):
+        return min(real(self, tensor), 1)
+
+    caught(
+        padded_conv(output), rewire._Reads, "__missing__", one_reader, "another tensor", "folded"
+    )

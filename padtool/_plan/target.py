@@ -65,7 +65,12 @@ def _why_not(model: Model, site: Site, rules: Sequence[Rule], static: bool) -> N
     if site.kind == "pad":
         return site.obstacle or _NO_FORM
     outcomes = (form_of(model, rule.fix)(model, site, static) for rule in rules if rule.fix)
-    return obstacle(site) or next((why for why in outcomes if isinstance(why, Note)), _NO_FORM)
+    if why := obstacle(site) or next((why for why in outcomes if isinstance(why, Note)), None):
+        return why
+    if None in (site.pads or ()):
+        problem = f"Its pads change with the size, and {site.size_cause}."
+        return Note("dynamic_size", f"{problem} {site.size_remedy}")
+    return _NO_FORM
 
 
 class _Chooser:

@@ -26,7 +26,15 @@ from padtool._formats.onnx.shapes import Inference
 from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.onnx.windows import is_channels_last, spatial_axes, uses_indices
 from padtool._formats.structure import LONGEST_ROUTE
-from padtool._formats.values import RULE_FAILURES, Stepped, Unknown, Value, is_lowest_float, known
+from padtool._formats.values import (
+    RULE_FAILURES,
+    Stepped,
+    Unknown,
+    Value,
+    cause_of,
+    is_lowest_float,
+    known,
+)
 from padtool._sites import (
     LARGEST_WINDOW,
     RUN_TIME_AMOUNTS,
@@ -249,8 +257,8 @@ def _borders(
     shape = list(source.with_rank(len(axes) + 2))
     for at, axis, length in zip(axes, window.site.window.axes, size, strict=True):
         place = chain[0].order[at]
-        is_open = repeating and isinstance(shape[place], Unknown)
-        shape[place] = Stepped("", 1, object(), axis.stride, length) if is_open else length
+        cause = cause_of([shape[place]]) if repeating else ""
+        shape[place] = Stepped(cause, 1, object(), axis.stride, length) if cause else length
     if not repeating:
         # Unknown batch and channel counts become numbers too, different ones and neither 1.
         shape = [at + 2 if isinstance(dim, Unknown) else dim for at, dim in enumerate(shape)]
