@@ -302,7 +302,7 @@ def _concat_border(node: Node, link: _Link, axes: range) -> Border:
     if axis not in spatial or len(fills) != 1 or inner.shape is None:
         raise PadtoolError(f"Concat '{node.name}' is no spatial padding")
     lengths = []
-    for block in node.given_inputs():
+    for block in (node.scope.value(name) for name in node.inputs if name != data):
         shape = list(block.shape or ())
         length = shape[axis] if len(shape) == len(inner.shape) else None
         shape[axis : axis + 1] = inner.shape[axis : axis + 1]
@@ -314,5 +314,5 @@ def _concat_border(node: Node, link: _Link, axes: range) -> Border:
             )
         lengths.append(length)
     place = node.inputs.index(data)
-    pair = sum(lengths[:place]), sum(lengths[place + 1 :])
+    pair = sum(lengths[:place]), sum(lengths[place:])
     return Border(tuple(pair if at == axis else (0, 0) for at in spatial), fill=fills.pop())
