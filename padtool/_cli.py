@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import sys
@@ -47,6 +48,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
+        # A large graph is many small objects that all stay alive, so collecting often is wasted.
+        gc.set_threshold(200_000)
         try:
             return super().invoke(ctx)
         except PadtoolError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -49,6 +50,7 @@ def _site_row(number: int, site: SiteInfo) -> list[str]:
     ]
 
 
+@lru_cache(maxsize=1024)
 def _pads(pads: Pads | None) -> str:
     if pads is None:
         return "?"

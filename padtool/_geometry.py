@@ -361,6 +361,14 @@ class Window:
 
     axes: tuple[Axis, ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Windows key every cache, and one serves many sites."""
+        return hash(self.axes)
+
     @classmethod
     def of(
         cls,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 from padtool._compare import Comparer, NotComparable
@@ -25,9 +25,18 @@ def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edi
     if len(old) != len(new):
         raise _failure(f"the model had {len(old)} window operators and would have {len(new)}")
     comparer = Comparer("the original", "the rewrite")
+    is_rewired = any(edit.absorbs for edit in edits)
+    proved: set[Hashable] = set()
     for was, now in zip(old, new, strict=True):
+        edit = edited.get(was)
+        if was.likeness and not is_rewired and before.ports(was) == after.ports(now):
+            # With no new operator around it, what holds for one such site holds for all.
+            case = was.likeness, now.likeness, edit and edit.spelling.window.mode
+            if case in proved:
+                continue
+            proved.add(case)
         try:
-            if edit := edited.get(was):
+            if edit:
                 routes.append(_routes(before, edit, after, now))
                 problem = _route_problem(*routes[-1], comparer)
             else:
@@ -36,7 +45,7 @@ def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edi
             problem = str(error)
         if problem:
             raise _failure(f"at {was.name}, {problem}")
-    if any(edit.absorbs for edit in edits):
+    if is_rewired:
         old_routes, new_routes = zip(*routes, strict=True)
         if before.fingerprint(old_routes) != after.fingerprint(new_routes):
             raise _failure("an operator outside the rewritten sites would read another tensor")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from padtool._errors import PadtoolError
@@ -24,6 +25,7 @@ FORMS = ("explicit", "same", "folded", "split", "symmetric")
 FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
 LARGEST_WINDOW = 1 << 14
 """The longest window, stride or pad that the proof runs, and so the longest that is rewritten."""
+_written = lru_cache(maxsize=4096)(Spelling)
 _DYNAMIC_INPUT = "the size of input"
 
 
@@ -70,6 +72,16 @@ class Site:
     """What a user must hear if the site is rewritten."""
     size_in_dispute: bool = False
     """Whether some runtime gives another output size, for as long as the site stays."""
+    likeness: Hashable = None
+    """Shared by sites whose operators differ only in their names and in the tensors they use."""
+
+    def at(self, key: Hashable, name: str, graph: str, size_cause: str) -> Site:
+        """The same layer in another place. `replace` would take as long as all else on a site."""
+        site = object.__new__(Site)
+        vars(site).update(
+            vars(self), key=key, name=name, graph=graph, size_cause=size_cause, likeness=self
+        )
+        return site
 
     @property
     def counts_pads(self) -> bool | None:
@@ -86,7 +98,7 @@ class Site:
 
     def written(self) -> Spelling:
         assert self.window
-        return Spelling(self.window, self.counts_pads)
+        return _written(self.window, self.counts_pads)
 
     def remarks(self) -> tuple[Note, ...]:
         """Every note, with those that follow from the geometry alone."""
@@ -147,6 +159,19 @@ class Edit:
     """The operators in front or behind that the new spelling replaces."""
     left_in_front: Note | None = None
     """Why a Pad further in front is not among them."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it changes the operator's own options and nothing else."""
+        spelling = self.spelling
+        return not (self.absorbs or spelling.border or spelling.crop or spelling.pads_at_run_time)
+
+    @property
+    def size(self) -> Size:
+        """The spatial size of the data that the new spelling gets."""
+        size = self.absorbs.size if self.absorbs else self.site.input_size
+        assert size
+        return size
 
 
 @dataclass(frozen=True)
@@ -291,6 +316,9 @@ class Model(Protocol):
 
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         """The tensors that a window site reads and writes."""
+
+    def ports(self, site: Site) -> Hashable:
+        """Every tensor that a site reads or writes."""
 
     def executor(self) -> Executor:
         """Loads the weights too."""

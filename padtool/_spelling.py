@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from padtool._geometry import Axis, Pair, Pairs, Size, Window, any_pad, summed_pads
+from padtool._geometry import Axis, Pair, Pairs, Size, Window, any_pad, padded_size, summed_pads
 
 NO_PADS = 0, 0
 
@@ -62,6 +62,10 @@ class Spelling:
     @property
     def adds_pad(self) -> bool:
         return bool(self.border) or self.pads_at_run_time
+
+    def bordered(self, size: Size) -> Size:
+        """What reaches the operator."""
+        return padded_size(size, [part.border for part in self.parts])
 
     def shows_pads(self, old: Spelling) -> bool:
         """Whether it gets a pads attribute: zeros too, where they are all that replaces SAME."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 from rich.cells import cell_len, set_cell_size
 
@@ -71,7 +72,7 @@ class Page:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
         """Columns are a number, a name, a kind of thing and then its details."""
-        cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+        cells = [list(map(printable, row)) for row in (header, *rows)]
         for gap in (_GAP, 1):
             lines = aligned(cells, gap)
             if self._fits(lines):
@@ -81,7 +82,9 @@ class Page:
         return list(self._two_lines_a_row(cells))
 
     def _fits(self, lines: Iterable[str]) -> bool:
-        return all(cell_len(line) <= self.width for line in lines)
+        return all(
+            (len(line) if line.isascii() else cell_len(line)) <= self.width for line in lines
+        )
 
     def _two_lines_a_row(self, cells: list[list[str]]) -> Iterator[str]:
         titles = aligned([[number, kind, name] for number, name, kind, *_ in cells], 1)
@@ -96,14 +99,17 @@ class Page:
 
 def aligned(rows: Sequence[Sequence[str]], gap: int = _GAP) -> list[str]:
     """A cell may run on into empty cells to its right, as in a spreadsheet."""
-    starts = [0]
-    ends = [0] * len(rows)
+    start = 0
+    ends = [-gap] * len(rows)
     lines = [""] * len(rows)
     for column in zip(*rows, strict=True):
-        filled = [at for at, cell in enumerate(column) if cell]
-        start = max(starts[-1], *(ends[at] for at in filled))
-        for at in filled:
-            lines[at] += " " * (start - cell_len(lines[at])) + column[at]
-            ends[at] = start + cell_len(column[at]) + gap
-        starts.append(start)
-    return [line.rstrip() for line in lines]
+        start = max(start, max(compress(ends, column), default=0) + gap)
+        measure = len if "".join(column).isascii() else cell_len
+        lines = [
+            line + " " * (start - max(end, 0)) + cell if cell else line
+            for line, end, cell in zip(lines, ends, column, strict=True)
+        ]
+        ends = [
+            start + measure(cell) if cell else end for end, cell in zip(ends, column, strict=True)
+        ]
+    return lines

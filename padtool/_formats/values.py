@@ -71,6 +71,10 @@ class Value:
         return None if any(isinstance(cell, Unknown) for cell in self.data.flat) else self.data
 
     @property
+    def size(self) -> Size | None:
+        return None if self.shape is None else known(self.shape)
+
+    @property
     def dims(self) -> Shape:
         if self.shape is None:
             raise LookupError("unknown rank")
@@ -106,12 +110,13 @@ def is_short(shape: Sequence[Dim]) -> bool:
 
 
 def known(shape: Iterable[Dim]) -> Size:
-    return tuple(None if isinstance(dim, Unknown) else dim for dim in shape)
+    return tuple([None if isinstance(dim, Unknown) else dim for dim in shape])
 
 
 def cause_of(dims: Iterable[Dim]) -> str:
     """Why these are not all known. The last is asked first, since the first is often a batch."""
-    return next((dim.cause for dim in reversed(list(dims)) if isinstance(dim, Unknown)), "")
+    causes = [dim.cause for dim in dims if isinstance(dim, Unknown)]
+    return causes[-1] if causes else ""
 
 
 def first_cause(values: Iterable[Value], otherwise: str) -> str:
@@ -120,7 +125,7 @@ def first_cause(values: Iterable[Value], otherwise: str) -> str:
 
 
 def with_unknowns(size: Iterable[int | None], cause: str) -> Shape:
-    return tuple(Unknown(cause) if length is None or length < 0 else length for length in size)
+    return tuple([Unknown(cause) if length is None or length < 0 else length for length in size])
 
 
 def padded_site(

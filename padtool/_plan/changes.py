@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from padtool._geometry import Pair, padded_size, summed_pads
+from collections.abc import Hashable
+from functools import lru_cache
+
+from padtool._geometry import Size, summed_pads
 from padtool._plan.foresee import mode_name
 from padtool._plan.whole import Plan
-from padtool._results import Change, public_pads
+from padtool._results import Change, Pads, public_pads
 from padtool._sites import Edit, Model, Note
+from padtool._spelling import Spelling
 
 _PAD_STAYS = Note("pad_still_read", "Its Pad stays in the model, since something else reads it.")
 
 
 def changes(model: Model, plan: Plan) -> list[Change]:
-    return [_change(model, plan, edit) for edit in plan.edits]
+    found = []
+    alike: dict[Hashable, Change] = {}
+    for edit in plan.edits:
+        key = (
+            (edit.site.likeness, edit.spelling)
+            if edit.site.likeness and edit.is_local
+            else edit.site
+        )
+        change = alike.get(key) or alike.setdefault(key, _change(model, plan, edit))
+        found.append(Change(edit.site.name, change.from_, change.to, change.pads, change.notes))
+    return found
 
 
 def _change(model: Model, plan: Plan, edit: Edit) -> Change:
@@ -26,18 +40,16 @@ def _change(model: Model, plan: Plan, edit: Edit) -> Change:
         site.name,
         old,
         new or mode_name(edit, model.abilities),
-        public_pads(_all_pads(edit)),
+        public_pads(site.pads or ())
+        if spelling.pads_at_run_time
+        else _all_pads(spelling, edit.size),
         tuple(filter(None, notes)),
     )
 
 
-def _all_pads(edit: Edit) -> tuple[Pair | None, ...]:
+@lru_cache(maxsize=4096)
+def _all_pads(spelling: Spelling, size: Size) -> Pads:
     """The operator's own with those of a new Pad, or with the crop of a transposed one."""
-    site, spelling = edit.site, edit.spelling
-    size = edit.absorbs.size if edit.absorbs else site.input_size
-    assert size and site.pads
-    if spelling.pads_at_run_time:
-        return site.pads
-    beside = [p.crop if p.axis.transposed else p.border for p in spelling.parts]
-    own = spelling.window.pads_at(padded_size(size, [part.border for part in spelling.parts]))
-    return tuple(a and summed_pads([a, b]) for a, b in zip(own, beside, strict=True))
+    beside = [part.crop if part.axis.transposed else part.border for part in spelling.parts]
+    own = spelling.window.pads_at(spelling.bordered(size))
+    return public_pads(a and summed_pads([a, b]) for a, b in zip(own, beside, strict=True))

@@ -12,9 +12,7 @@ from padtool._spelling import NO_PADS
 def foreseen(edit: Edit, abilities: Abilities) -> list[Site]:
     """The window operator, after its new Pad if it gets one."""
     site, spelling, window = edit.site, edit.spelling, edit.spelling.window
-    size = edit.absorbs.size if edit.absorbs else site.input_size
-    assert size and site.output_size
-    padded = padded_size(size, [part.border for part in spelling.parts])
+    padded = spelling.bordered(edit.size)
     is_as_written = window == site.window
     holding = {
         "pads_attribute": abilities.pads_attribute and spelling.shows_pads(site.written()),
@@ -43,9 +41,7 @@ def mode_name(edit: Edit, abilities: Abilities) -> str:
 
 
 def _new_pad(edit: Edit, abilities: Abilities) -> Site:
-    site, spelling = edit.site, edit.spelling
-    size = edit.absorbs.size if edit.absorbs else site.input_size
-    assert size
+    site, spelling, size = edit.site, edit.spelling, edit.size
     amounts = spelling.border or (None,) * len(size)
     lead = 1 if abilities.channels_last else 2
     pads = (*[NO_PADS] * lead, *amounts, *[NO_PADS] * (2 - lead))

@@ -36,9 +36,14 @@ def form_of(model: Model, name: str) -> Form:
     return {"same": _folded, "folded": _folded, "symmetric": _uneven_explicit}.get(name, _explicit)
 
 
-def absorbs_all_pads(model: Model, name: str) -> bool:
+def looks_in_front(form: Form) -> bool:
+    """Whether the outcome at a site depends on the operators that lead to it."""
+    return form in (_same, _folded)
+
+
+def absorbs_all_pads(form: Form) -> bool:
     """Whether a Pad that remains needs a reason of its own."""
-    return form_of(model, name) is _folded
+    return form is _folded
 
 
 def _explicit(model: Model, site: Site, static: bool) -> Outcome:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from padtool._errors import PadtoolError
-from padtool._plan.forms import Outcome, absorbs_all_pads, form_of
+from padtool._plan.forms import Outcome, absorbs_all_pads, form_of, looks_in_front
 from padtool._plan.options import Front
 from padtool._sites import Edit, Model, Note, Site
+from padtool._spelling import Spelling
 
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
 _NO_WINDOW = Note(
@@ -42,7 +43,7 @@ class Selection:
         return not self._patterns or any(_matches(site, pattern) for pattern in self._patterns)
 
     def includes(self, site: Site, outcome: Edit | Note) -> bool:
-        if self.names(site):
+        if not self._patterns or self.names(site):
             return True
         if isinstance(outcome, Edit) and not outcome.absorbs:
             return False
@@ -71,8 +72,23 @@ def plan_windows(model: Model, selection: Selection, decide: Callable[[Site], Ou
 
 def plan_form(model: Model, name: str, only: Sequence[str] = (), static: bool = False) -> Plan:
     form, selection = form_of(model, name), Selection(model, only)
-    plan = plan_windows(model, selection, lambda site: form(model, site, static))
-    if absorbs_all_pads(model, name):
+    known: dict[Hashable, Spelling] = {}
+
+    def decide(site: Site) -> Outcome:
+        if site.likeness in known:
+            return Edit(site, known[site.likeness])
+        outcome = form(model, site, static)
+        if (
+            site.likeness
+            and isinstance(outcome, Edit)
+            and outcome.is_local
+            and not looks_in_front(form)
+        ):
+            known[site.likeness] = outcome.spelling
+        return outcome
+
+    plan = plan_windows(model, selection, decide)
+    if absorbs_all_pads(form):
         _explain_pads(model, plan, selection)
     return plan
 

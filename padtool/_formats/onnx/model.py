@@ -15,7 +15,7 @@ from padtool._formats.onnx import objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
 from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.route import find_route
-from padtool._formats.onnx.survey import Survey
+from padtool._formats.onnx.survey import data_files
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import Walk
 from padtool._formats.onnx.write import Writer
@@ -49,14 +49,13 @@ class OnnxModel(Model):
     ) -> None:
         self._data, self._path = data, path
         self._proto = _parse(weightless)
-        self._survey = Survey(self._proto)
+        self.data_files = data_files(self._proto, weightless)
         self._pinned = self._pin(shapes)
         self._walk = Walk(self._proto, path, unsettled)
         self._roots = self._walk.roots(self._pinned)
         nodes = [node for root in self._roots for node in root.all_nodes()]
         self._nodes = {node.site: node for node in nodes if node.site}
         self.sites = list(self._nodes)
-        self.data_files = self._survey.data_files
 
     def _pin(self, shapes: Shapes) -> dict[int, tuple[int, ...]]:
         graph = self._proto.graph
@@ -99,6 +98,10 @@ class OnnxModel(Model):
         node = self._nodes[site]
         return node.inputs[0], node.outputs[0]
 
+    def ports(self, site: Site) -> Hashable:
+        node = self._nodes[site]
+        return *node.inputs, None, *node.outputs
+
     def executor(self) -> Executor:
         from padtool._formats.onnx.execute import OnnxExecutor
 
@@ -108,7 +111,7 @@ class OnnxModel(Model):
             raise PadtoolError(f"the weights are damaged ({error})") from None
 
     def write(self, edits: Sequence[Edit]) -> list[Piece]:
-        writer = Writer(self._proto, self._survey, edits, self._rewiring(edits))
+        writer = Writer(self._proto, edits, self._rewiring(edits))
         patch = writer.patch(self._roots, self._pinned)
         return wire.splice(self._data, 0, len(self._data), patch)
 

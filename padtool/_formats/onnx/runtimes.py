@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from padtool._geometry import Axis, Pairs, Size, Window, padded_size, pads_text
+from padtool._geometry import Axis, Pairs, Size, Window, pads_text
 from padtool._sites import Edit, Kind, Note
 from padtool._spelling import Geometry
 
@@ -125,7 +125,7 @@ def objection(op: str, edit: Edit) -> Note | None:
         return Note(
             "pads_too_large", "onnxruntime refuses pads as large as the kernel in an attribute."
         )
-    size = edit.absorbs.size if edit.absorbs else site.input_size
+    size = edit.size
     if not site.implicit and site.window.axes[0].wanted is not None:
         return disagreement_on_values(site.kind, site.window, size) or _to_same(edit, size)
     if op == "com.microsoft.QLinearAveragePool" and (refusal := _to_rounding(edit, size)):
@@ -170,7 +170,7 @@ def _to_rounding(edit: Edit, size: Size) -> Note | None:
     assert site.window and site.input_size
     if site.implicit and not (edit.absorbs or spelling.adds_pad):
         return None
-    new_size = padded_size(size, [part.border for part in spelling.parts])
+    new_size = spelling.bordered(size)
     covers = any(
         all(n is None or n == axis.kernel for axis, n in window.over(lengths))
         and not any(any(axis.pads) for axis in window.axes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -84,13 +84,24 @@ class Scope:
         return scope
 
     def producer(self, name: str) -> Node | None:
-        return self.owner(name).producers.get(name)
+        return self.producers.get(name) or self.owner(name).producers.get(name)
 
     def value(self, name: str) -> Value:
-        return self.values.get(name, _UNDEFINED)
+        # ChainMap's own look-up takes five times as long, and this is the hottest path.
+        for values in self.values.maps:
+            if name in values:
+                return values[name]
+        return _UNDEFINED
 
     def stored_size(self, name: str) -> Size | None:
-        return declared_size(self.declared[name]) if name in self.declared else None
+        declared = self.stored_type(name)
+        return None if declared is None else declared_size(declared)
+
+    def stored_type(self, name: str) -> TypeProto | None:
+        for types in self.declared.maps:
+            if name in types:
+                return types[name]
+        return None
 
     def defines(self, name: str) -> bool:
         return name in self.values
@@ -114,45 +125,10 @@ class Scope:
                     yield from inner.all_nodes()
 
 
-class Node:
-    """A node with its references to the caller's attributes and inputs resolved."""
+class Attributed:
+    """Typed access to a node's attributes."""
 
-    def __init__(self, proto: NodeProto, scope: Scope, index: int) -> None:
-        self.proto, self.scope, self.index = proto, scope, index
-        self.domain = domain_of(proto.domain)
-        self.op = f"{text(self.domain)}.{text(proto.op_type)}" if self.domain else proto.op_type
-        self.inputs = ["" if name in scope.omitted else name for name in proto.input]
-        self.outputs = list(proto.output)
-        self.attributes: dict[str, AttributeProto] = {}
-        self.unbound = False
-        for attribute in proto.attribute:
-            if not attribute.ref_attr_name:
-                self.attributes[attribute.name] = attribute
-            elif scope.arguments is None:
-                self.unbound = True
-            elif attribute.ref_attr_name in scope.arguments:
-                self.attributes[attribute.name] = scope.arguments[attribute.ref_attr_name]
-        self.site: Site | None = None
-        self.subgraphs: dict[tuple[int, int | None], Scope] = {}
-        """By the attribute's position and, for a list of graphs, the position in it."""
-        self.callee: Scope | None = None
-
-    @property
-    def key(self) -> Address:
-        return (*self.scope.address, self.index)
-
-    @property
-    def name(self) -> str:
-        return text(self.proto.name or next(iter(self.outputs), "") or f"node {self.index}")
-
-    def input_name(self, at: int) -> str:
-        return self.inputs[at] if at < len(self.inputs) else ""
-
-    def input(self, at: int) -> Value:
-        return self.scope.value(self.input_name(at))
-
-    def given_inputs(self) -> list[Value]:
-        return [self.scope.value(name) for name in self.inputs if name]
+    attributes: dict[str, AttributeProto]
 
     def get(self, name: str, kind: int, default: Any = None) -> Any:
         attribute = self.attributes.get(name)
@@ -172,6 +148,70 @@ class Node:
 
     def string(self, name: str, default: str = "") -> str:
         return text(self.get(name, AttributeProto.STRING, default))
+
+
+class Options(Attributed):
+    """The attributes in `Node.options`."""
+
+    def __init__(self, content: bytes) -> None:
+        self.attributes = {each.name: each for each in NodeProto.FromString(content).attribute}
+        self.unbound = any(each.ref_attr_name for each in self.attributes.values())
+
+
+class Node(Attributed):
+    """A node with its references to the caller's attributes and inputs resolved."""
+
+    def __init__(self, proto: NodeProto, scope: Scope, index: int) -> None:
+        self.proto, self.scope, self.index = proto, scope, index
+        self.domain, self.op = proto.domain and domain_of(proto.domain), proto.op_type
+        if self.domain:
+            self.op = f"{text(self.domain)}.{text(self.op)}"
+        self.inputs: list[str] = proto.input[:]
+        if scope.omitted:
+            self.inputs = ["" if name in scope.omitted else name for name in self.inputs]
+        self.outputs: list[str] = proto.output[:]
+        self.key: Address = (*scope.address, index)
+        self.site: Site | None = None
+        self.subgraphs: dict[tuple[int, int | None], Scope] = {}
+        """By the attribute's position and, for a list of graphs, the position in it."""
+        self.callee: Scope | None = None
+
+    @cached_property
+    def attributes(self) -> dict[str, AttributeProto]:  # type: ignore[override]
+        arguments = self.scope.arguments or {}
+        return {
+            each.name: arguments[each.ref_attr_name] if each.ref_attr_name else each
+            for each in self.proto.attribute[:]
+            if not each.ref_attr_name or each.ref_attr_name in arguments
+        }
+
+    @property
+    def unbound(self) -> bool:
+        """Whether it refers to a caller's attributes, and has no caller."""
+        has_caller = self.scope.arguments is not None
+        return not has_caller and any(each.ref_attr_name for each in self.proto.attribute[:])
+
+    def options(self) -> bytes:
+        """All its attributes as one key, which is quicker than looking at any of them."""
+        proto = NodeProto()
+        proto.CopyFrom(self.proto if self.scope.arguments is None else self.standalone())
+        for name in ("input", "output", "name", "doc_string", "metadata_props"):
+            proto.ClearField(name)
+        content: bytes = proto.SerializeToString()
+        return content
+
+    @property
+    def name(self) -> str:
+        return text(self.proto.name or next(iter(self.outputs), "") or f"node {self.index}")
+
+    def input_name(self, at: int) -> str:
+        return self.inputs[at] if at < len(self.inputs) else ""
+
+    def input(self, at: int) -> Value:
+        return self.scope.value(self.inputs[at] if at < len(self.inputs) else "")
+
+    def given_inputs(self) -> list[Value]:
+        return [self.scope.value(name) for name in self.inputs if name]
 
     def integers_from(self, name: str, at: int) -> list[int] | None:
         """An operand that is an attribute in older opsets and an input in newer ones."""
@@ -196,9 +236,6 @@ class Node:
             proto.attribute[-1].name = name
         return proto
 
-    def attribute_key(self, without: tuple[str, ...] = ()) -> tuple[tuple[str, bytes], ...]:
-        return tuple(
-            (name, attribute.SerializeToString())
-            for name, attribute in self.attributes.items()
-            if name not in without
-        )
+    def attribute_key(self, without: Container[str] = ()) -> tuple[tuple[str, bytes], ...]:
+        items = self.attributes.items()
+        return tuple([(name, a.SerializeToString()) for name, a in items if name not in without])

@@ -87,15 +87,17 @@ def unknown_cause(node: Node) -> str:
 
 
 def schema_of(node: Node) -> onnx.defs.OpSchema | None:
-    return _schema(
-        text(node.proto.op_type), node.scope.opsets.get(node.domain, 0), text(node.domain)
-    )
+    return _schema(node.proto.op_type, node.scope.opsets.get(node.domain, 0), node.domain)
+
+
+def standard_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+    return _schema(op, opset, "")
 
 
 def is_alike_in(ops: Sequence[str], opsets: Sequence[int]) -> bool:
     """Whether these standard operators have one version in all these opsets."""
     versions = (
-        {getattr(_schema(op, opset, ""), "since_version", 0) for opset in opsets} for op in ops
+        {getattr(standard_schema(op, opset), "since_version", 0) for opset in opsets} for op in ops
     )
     return all(len(found) == 1 for found in versions)
 
@@ -103,7 +105,7 @@ def is_alike_in(ops: Sequence[str], opsets: Sequence[int]) -> bool:
 @cache
 def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
     try:
-        return onnx.defs.get_schema(op_type, version, domain)
+        return onnx.defs.get_schema(text(op_type), version, text(domain))
     except (onnx.defs.SchemaError, TypeError):
         return None
 

@@ -1,68 +1,67 @@
-"""One pass over every graph and function, for the facts that hold model-wide."""
+"""Passes over every graph and function, for the facts that hold model-wide."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from onnx import (
-    AttributeProto,
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    SparseTensorProto,
-    TensorProto,
-)
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto
 
 from padtool._formats.onnx.tensors import external_span
 
+_Body = GraphProto | FunctionProto
+_GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
-class Survey:
-    def __init__(self, model: ModelProto) -> None:
-        self.read: set[str] = set()
-        """Every tensor name that something reads."""
-        self.names: set[str] = set()
-        """Every other name of a tensor or node."""
-        self.data_files: dict[str, int] = {}
-        self._graph(model.graph)
-        for function in model.functions:
-            self.names.update(function.input)
-            self.read.update(function.output)
-            self._attributes(function.attribute_proto)
-            self._nodes(function)
 
-    def _graph(self, graph: GraphProto) -> None:
-        self.read.update(output.name for output in graph.output)
-        for named in (graph.input, graph.initializer, graph.value_info):
-            self.names.update(item.name for item in named)
-        self.names.update(sparse.values.name for sparse in graph.sparse_initializer)
-        self._tensors(graph.initializer)
-        self._sparse_tensors(graph.sparse_initializer)
-        self._nodes(graph)
-
-    def _nodes(self, body: GraphProto | FunctionProto) -> None:
+def all_names(model: ModelProto) -> set[str]:
+    """Of every tensor and node."""
+    names: set[str] = set()
+    for body in _bodies([model.graph, *model.functions]):
+        lists: list[Iterable[Any]] = [body.input, body.output, body.value_info, _stored(body)]
+        names.update(getattr(item, "name", item) for items in lists for item in items)
         for node in body.node:
-            self.read.update(node.input)
-            self.names.update(node.output)
-            self.names.add(node.name)
-            self._attributes(node.attribute)
+            names.update(node.input[:], node.output[:], (node.name,))
+    return names
 
-    def _attributes(self, attributes: Iterable[AttributeProto]) -> None:
-        for attribute in attributes:
-            match attribute.type:
-                case AttributeProto.TENSOR | AttributeProto.TENSORS:
-                    self._tensors([attribute.t, *attribute.tensors])
-                case AttributeProto.SPARSE_TENSOR | AttributeProto.SPARSE_TENSORS:
-                    self._sparse_tensors([attribute.sparse_tensor, *attribute.sparse_tensors])
-                case AttributeProto.GRAPH | AttributeProto.GRAPHS:
-                    for graph in (attribute.g, *attribute.graphs):
-                        self._graph(graph)
 
-    def _sparse_tensors(self, tensors: Iterable[SparseTensorProto]) -> None:
-        for sparse in tensors:
-            self._tensors([sparse.values, sparse.indices])
+def data_files(model: ModelProto, content: bytes) -> dict[str, int]:
+    """The files that hold external data, and the size that each needs at least."""
+    # Most models have none, and looking into every attribute takes long.
+    tensors = _tensors(model) if b"location" in content else model.graph.initializer
+    needed: dict[str, int] = {}
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            name, start, length = external_span(tensor)
+            needed[name] = max(needed.get(name, 0), start + length)
+    return needed
 
-    def _tensors(self, tensors: Iterable[TensorProto]) -> None:
-        for tensor in tensors:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                name, start, length = external_span(tensor)
-                self.data_files[name] = max(self.data_files.get(name, 0), start + length)
+
+def _bodies(bodies: Iterable[_Body]) -> Iterator[_Body]:
+    for body in bodies:
+        yield body
+        for attribute in _attributes(body):
+            if attribute.type in _GRAPHS:
+                yield from _bodies([attribute.g, *attribute.graphs])
+
+
+def _attributes(body: _Body) -> Iterator[AttributeProto]:
+    yield from body.attribute_proto if isinstance(body, FunctionProto) else ()
+    for node in body.node:
+        yield from node.attribute[:]
+
+
+def _stored(body: _Body) -> Iterator[TensorProto]:
+    if isinstance(body, GraphProto):
+        yield from body.initializer
+        yield from (t for each in body.sparse_initializer for t in (each.values, each.indices))
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    for body in _bodies([model.graph, *model.functions]):
+        yield from _stored(body)
+        for attribute in _attributes(body):
+            if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
+                yield from (attribute.t, *attribute.tensors)
+            elif attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+                for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                    yield from (sparse.values, sparse.indices)

@@ -25,7 +25,7 @@ _MOST_EXTERNAL_FLOATS = 8
 
 def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
     """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
-    shape = tuple(tensor.dims)
+    shape = tuple(tensor.dims[:])
     if min(shape, default=0) < 0:
         return Value(tensor.data_type, cause="a stored tensor has a negative dimension")
     cells = math.prod(shape)

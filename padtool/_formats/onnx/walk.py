@@ -78,11 +78,11 @@ class Walk:
 
     def _graph(self, graph: GraphProto, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
         for named in (graph.value_info, graph.output, graph.input):
-            scope.declared.update((info.name, info.type) for info in named)
+            scope.declared.maps[0].update((info.name, info.type) for info in named)
         stored = {tensor.name: stored_value(tensor, self._path) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
             stored[sparse.values.name] = Value(sparse.values.data_type, tuple(sparse.dims))
-        scope.values.update(stored)
+        scope.values.maps[0].update(stored)
         passed = Value(cause=f"the size of an input of {scope.label} is not fixed")
         for at, info in enumerate(graph.input):
             if info.name not in stored or self._model.ir_version >= FIRST_IR_WITH_DEFAULTS:
@@ -133,12 +133,14 @@ class Walk:
 
     @staticmethod
     def _define(scope: Scope, name: str, value: Value) -> None:
-        if not value.dtype and name in scope.declared:
-            value = replace(value, dtype=scope.declared[name].tensor_type.elem_type)
-        scope.values[name] = value
+        if not value.dtype and (declared := scope.stored_type(name)) is not None:
+            value = replace(value, dtype=declared.tensor_type.elem_type)
+        scope.values.maps[0][name] = value
 
     def _outputs(self, node: Node) -> list[Value]:
-        function = self._functions.get((node.domain, node.proto.op_type, node.proto.overload))
+        function = None
+        if self._functions:
+            function = self._functions.get((node.domain, node.proto.op_type, node.proto.overload))
         if function is None and node.op in OPERATORS:
             node.site, values = read_window(node, node.key in self._unsettled)
             return values
@@ -258,12 +260,15 @@ def _stacked(node: Node, slices: list[Value]) -> list[Value]:
 def _in_data_order(scope: Scope) -> list[Node]:
     """Notes each tensor's producer. onnxruntime runs files whose nodes are out of order."""
     scope.producers = {name: node for node in scope.nodes for name in node.outputs if name}
-    needs = {
-        node: [scope.producers[name] for name in node.inputs if name in scope.producers]
+    producers = scope.producers
+    if all(
+        producers[name].index < node.index
         for node in scope.nodes
-    }
-    if all(need.index < node.index for node in scope.nodes for need in needs[node]):
+        for name in node.inputs
+        if name in producers
+    ):
         return scope.nodes
+    needs = {n: [producers[name] for name in n.inputs if name in producers] for n in scope.nodes}
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from padtool._errors import PadtoolError
 from padtool._formats.onnx import runtimes
-from padtool._formats.onnx.scope import Node
-from padtool._formats.onnx.shapes import schema_of
+from padtool._formats.onnx.scope import Attributed, Node, Options
+from padtool._formats.onnx.shapes import standard_schema
 from padtool._formats.onnx.tensors import PLAIN_TYPES
 from padtool._formats.structure import traits
-from padtool._formats.values import Dim, Unknown, Value, cause_of, known, text, with_unknowns
+from padtool._formats.values import Dim, Unknown, Value, cause_of, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
 from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
 
@@ -56,11 +58,19 @@ _GEOMETRY_ATTRIBUTES = ("dilations", "ceil_mode", "output_shape", "output_paddin
 
 
 def is_channels_last(node: Node) -> bool:
-    return node.op == "com.microsoft.NhwcMaxPool" or bool(node.integer("channels_last"))
+    return _is_channels_last(node.op, node)
+
+
+def _is_channels_last(op: str, options: Attributed) -> bool:
+    return op == "com.microsoft.NhwcMaxPool" or bool(options.integer("channels_last"))
 
 
 def spatial_axes(node: Node, count: int) -> range:
-    first = 1 if is_channels_last(node) else 2
+    return _spatial_axes(is_channels_last(node), count)
+
+
+def _spatial_axes(channels_last: bool, count: int) -> range:
+    first = 1 if channels_last else 2
     return range(first, first + count)
 
 
@@ -69,13 +79,10 @@ def data_type(node: Node) -> int:
     operator = OPERATORS[node.op]
     twin = operator.weights if operator.zero_point is None else operator.zero_point
     known_type = node.input(0).dtype or (0 if twin is None else node.input(twin).dtype)
-    if (
-        known_type
-        or not operator.kind.endswith("pool")
-        or node.outputs[0] not in node.scope.declared
-    ):
+    if known_type or not operator.kind.endswith("pool") or not node.outputs:
         return known_type
-    return node.scope.declared[node.outputs[0]].tensor_type.elem_type
+    declared = node.scope.stored_type(node.outputs[0])
+    return 0 if declared is None else declared.tensor_type.elem_type
 
 
 def zero_point_name(node: Node) -> str:
@@ -87,50 +94,108 @@ def uses_indices(node: Node) -> bool:
     return any(name in node.scope.readers for name in node.outputs[1:])
 
 
+class _Facts(NamedTuple):
+    """All that a site depends on. Models repeat their layers, so each is worked out once."""
+
+    op: str
+    opset: int
+    options: bytes
+    has_ports: bool
+    dtype: int
+    zero: Fill
+    shape: Size | None
+    weights: Size | None
+    stored_input: Size | None
+    stored_output: Size | None
+    has_indices: bool
+    is_behind_pad: bool
+
+
+class _Layer(NamedTuple):
+    site: Site
+    axes: range = range(0)
+    groups: int = 1
+    is_size_disputed: bool = False
+
+
 def read_window(node: Node, unsettled: bool) -> tuple[Site, list[Value]]:
     """The site, and the node's outputs."""
-    kind = OPERATORS[node.op].kind
-    site = Site(node.key, node.name, node.scope.label, text(node.proto.op_type), kind, "invalid")
+    scope, operator, source = node.scope, OPERATORS[node.op], node.input(0)
+    data, output = node.input_name(0), node.outputs[0] if node.outputs else ""
+    filters = None if operator.weights is None else node.input(operator.weights)
+    zero_point = operator.zero_point and node.input_name(operator.zero_point)
+    producer = scope.producer(data)
+    facts = _Facts(
+        node.op,
+        scope.opset,
+        node.options(),
+        bool(data and output),
+        source.dtype or data_type(node),
+        scope.fill(zero_point) if zero_point else 0,
+        source.size,
+        filters.size if filters else None,
+        scope.stored_size(data),
+        scope.stored_size(output),
+        any(node.outputs[1:]),
+        producer is not None and producer.op == "Pad",
+    )
+    layer = _layer(facts)
+    shape, axes = source.with_rank(len(layer.axes) + 2), layer.axes
+    cause = cause_of(shape[axes.start : axes.stop])
+    site = layer.site.at(node.key, node.name, scope.label, cause)
+    if not site.window or not site.output_size:
+        return site, [Value(cause=f"the size after '{node.name}' cannot be worked out")]
+    size = site.output_size
+    if layer.is_size_disputed or unsettled:
+        size, cause = (None,) * len(axes), f"runtimes disagree on the size that '{node.name}' gives"
+    is_last = axes.start == 1
+    channels = _channels(filters, operator, layer) if filters else shape[-1 if is_last else 1]
+    lengths = with_unknowns(size, cause)
+    result = (shape[0], *lengths, channels) if is_last else (shape[0], channels, *lengths)
+    values = [Value(_output_type(node, facts.dtype), result)]
+    return site, values + [Value(TensorProto.INT64, result) for _ in node.outputs[1:2]]
+
+
+@lru_cache(maxsize=4096)
+def _layer(facts: _Facts) -> _Layer:
+    options = Options(facts.options)
+    site = Site(None, "", "", facts.op.rpartition(".")[2], OPERATORS[facts.op].kind, "invalid")
     try:
-        mode = onnx_mode(node.string("auto_pad"))
+        mode = onnx_mode(options.string("auto_pad"))
         site = replace(site, spelling=mode, implicit=mode != "explicit")
-        kernel = _kernel(node)
-        if isinstance(kernel, Note):
-            site = replace(site, obstacle=kernel)
-        else:
-            return _read(node, site, kernel, unsettled)
+        kernel = _kernel(facts, options)
+        if not isinstance(kernel, Note):
+            return _read(facts, options, site, kernel)
+        site = replace(site, obstacle=kernel)
     except PadtoolError as error:
         site = replace(site, implicit=True, obstacle=illegal(error))
-    site = replace(site, input_size=_size_for_display(node))
-    return site, [Value(cause=f"the size after '{node.name}' cannot be worked out")]
+    is_standard = "." not in facts.op
+    return _Layer(
+        replace(site, input_size=facts.shape[2:] if facts.shape and is_standard else None)
+    )
 
 
-def _size_for_display(node: Node) -> Size | None:
-    shape = node.input(0).shape
-    return known(shape[2:]) if shape and not node.domain else None
-
-
-def _kernel(node: Node) -> tuple[int, ...] | Note:
-    operator = OPERATORS[node.op]
+def _kernel(facts: _Facts, options: Options) -> tuple[int, ...] | Note:
+    operator = OPERATORS[facts.op]
     if not operator.followed:
         return Note(
             "unsupported_operator",
             "padtool only lists this operator. Rewrite the model before onnxruntime optimises it.",
         )
-    if node.unbound:
+    if options.unbound:
         return Note(
             "unknown_geometry",
             "Its attributes come from a caller, and nothing calls this function. Remove it.",
         )
-    if not node.input_name(0) or not any(node.outputs[:1]):
+    if not facts.has_ports:
         raise PadtoolError("the node has no input or no output")
-    written = node.integers("kernel_shape")
+    written = options.integers("kernel_shape")
     if operator.weights is None:
         if written is None:
             raise PadtoolError("a pool needs kernel_shape")
         return tuple(written)
-    shape = node.input(operator.weights).shape
-    taps = tuple(dim for dim in (shape or ())[2:] if isinstance(dim, int))
+    shape = facts.weights
+    taps = tuple(length for length in (shape or ())[2:] if length is not None)
     is_whole = shape is not None and len(taps) == len(shape[2:])
     if written and is_whole and tuple(written) != taps:
         raise PadtoolError(f"kernel_shape {written} contradicts weights of {size_text(taps)}")
@@ -142,106 +207,89 @@ def _kernel(node: Node) -> tuple[int, ...] | Note:
     )
 
 
-def _window(node: Node, kernel: tuple[int, ...]) -> Window:
-    transposed = OPERATORS[node.op].kind == "conv_transpose"
-    schema = schema_of(node)
+def _window(facts: _Facts, options: Attributed, kernel: tuple[int, ...]) -> Window:
+    transposed = OPERATORS[facts.op].kind == "conv_transpose"
+    schema = standard_schema(facts.op, facts.opset)
     for name in _GEOMETRY_ATTRIBUTES:
-        if name in node.attributes and schema and name not in schema.attributes:
-            raise PadtoolError(f"{node.op} has no attribute {name} in opset {node.scope.opset}")
-    auto_pad = node.string("auto_pad")
-    pads = node.integers("pads") if onnx_mode(auto_pad) == "explicit" else None
-    wanted = node.integers("output_shape") if transposed else None
+        if name in options.attributes and schema and name not in schema.attributes:
+            raise PadtoolError(f"{facts.op} has no attribute {name} in opset {facts.opset}")
+    auto_pad = options.string("auto_pad")
+    pads = options.integers("pads") if onnx_mode(auto_pad) == "explicit" else None
+    wanted = options.integers("output_shape") if transposed else None
     if wanted and len(wanted) == len(kernel) + 2:
         # Older exporters list batch and channels too.
         wanted = wanted[2:]
     return Window.of(
         kernel,
         PadDim.from_onnx(auto_pad, pads),
-        node.integers("strides") or 1,
-        node.integers("dilations") or 1,
-        ceil_mode=bool(node.integer("ceil_mode")),
+        options.integers("strides") or 1,
+        options.integers("dilations") or 1,
+        ceil_mode=bool(options.integer("ceil_mode")),
         transposed=transposed,
-        output_padding=node.integers("output_padding") or 0,
+        output_padding=options.integers("output_padding") or 0,
         wanted=wanted,
     )
 
 
-def _read(
-    node: Node, site: Site, kernel: tuple[int, ...], unsettled: bool
-) -> tuple[Site, list[Value]]:
-    window = _window(node, kernel)
-    shape = node.input(0).with_rank(len(kernel) + 2)
+def _read(facts: _Facts, options: Attributed, site: Site, kernel: tuple[int, ...]) -> _Layer:
+    window = _window(facts, options, kernel)
+    shape = (None,) * (len(kernel) + 2) if facts.shape is None else facts.shape
     if len(shape) != len(kernel) + 2:
         raise PadtoolError(
-            f"a kernel of {size_text(kernel)} does not suit an input of {size_text(known(shape))}"
+            f"a kernel of {size_text(kernel)} does not suit an input of {size_text(shape)}"
         )
-    axes = spatial_axes(node, len(kernel))
-    size = known(shape[at] for at in axes)
-    size_cause = cause_of(shape[at] for at in axes)
+    axes = _spatial_axes(_is_channels_last(facts.op, options), len(kernel))
+    size, stored = shape[axes.start : axes.stop], facts.stored_output
     pads, output_size = window.pads_at(size), window.output_size(size)
-    attribute = node.integers("pads")
+    attribute = options.integers("pads")
     written = pairs_from_onnx(attribute) if attribute else None
     hides_pads = window.axes[0].wanted is not None and pads != (written or ((0, 0),) * len(kernel))
     on_size = runtimes.disagreement_on_size(window, size, written) if site.implicit else None
     implicit = site.implicit or hides_pads
     on_values = runtimes.disagreement_on_values(site.kind, window, size) if implicit else None
-    stored, stored_output = map(node.scope.stored_size, (node.inputs[0], node.outputs[0]))
-    notes = runtimes.refused_pads(site.kind, window), stale_shape(stored, known(shape), axes)
-    zero = node.scope.fill(zero_point_name(node)) if zero_point_name(node) else 0
+    notes = runtimes.refused_pads(site.kind, window), stale_shape(facts.stored_input, shape, axes)
     site = replace(
         site,
         input_size=size,
         window=window,
         pads=pads,
         output_size=output_size,
-        stored_output_size=stored_output
-        and stored_output[axes.start : axes.start + len(stored_output) - 2],
-        fill=_fill(node, site.kind, zero),
-        zero=zero,
-        size_cause=size_cause,
+        stored_output_size=stored and stored[axes.start : axes.start + len(stored) - 2],
+        fill=_fill(facts, options, site.kind),
+        zero=facts.zero,
         notes=tuple(filter(None, notes)),
         traits=traits(
             pads_attribute=attribute,
             output_shape=window.axes[0].wanted,
-            indices=any(node.outputs[1:]),
-            behind_pad=getattr(node.scope.producer(node.inputs[0]), "op", "") == "Pad",
+            indices=facts.has_indices,
+            behind_pad=facts.is_behind_pad,
         ),
         implicit=implicit,
-        obstacle=on_size or on_values or runtimes.rounding_by_size(node.op, window, size),
+        obstacle=on_size or on_values or runtimes.rounding_by_size(facts.op, window, size),
         caveat=runtimes.dilated_same(site.kind, window),
         size_in_dispute=runtimes.is_dilated_same_pool(site.kind, window),
     )
-    if on_size or unsettled:
-        output_size = (None,) * len(kernel)
-        size_cause = f"runtimes disagree on the size that '{node.name}' gives"
-    return site, _outputs(node, shape, with_unknowns(output_size, size_cause))
+    groups = max(options.integer("group", 1), 1) if site.kind == "conv_transpose" else 1
+    return _Layer(site, axes, groups, bool(on_size))
 
 
-def _fill(node: Node, kind: Kind, zero: Fill) -> Fill:
+def _fill(facts: _Facts, options: Attributed, kind: Kind) -> Fill:
     if kind == "max_pool":
-        dtype = PLAIN_TYPES.get(data_type(node))
+        dtype = PLAIN_TYPES.get(facts.dtype)
         return int(np.iinfo(dtype).min) if dtype is not None and dtype.kind in "iu" else -np.inf
-    skips_pads = kind == "average_pool" and not node.integer("count_include_pad")
-    return None if skips_pads or kind == "conv_transpose" else zero
+    skips_pads = kind == "average_pool" and not options.integer("count_include_pad")
+    return None if skips_pads or kind == "conv_transpose" else facts.zero
 
 
-def _outputs(node: Node, shape: tuple[Dim, ...], size: tuple[Dim, ...]) -> list[Value]:
-    operator = OPERATORS[node.op]
-    last = is_channels_last(node)
-    channels = shape[-1 if last else 1]
-    if operator.weights is not None:
-        filters = node.input(operator.weights).with_rank(2) or (Unknown("it has no weights"),) * 2
-        channels = filters[0]
-        if operator.kind == "conv_transpose":
-            per_group = filters[min(1, len(filters) - 1)]
-            groups = max(node.integer("group", 1), 1)
-            channels = (
-                per_group * groups if isinstance(per_group, int) else Unknown(per_group.cause)
-            )
-    dtype = data_type(node)
+def _channels(filters: Value, operator: Operator, layer: _Layer) -> Dim:
+    shape = filters.with_rank(2) or (Unknown("it has no weights"),)
+    if operator.kind != "conv_transpose":
+        return shape[0]
+    per_group = shape[min(1, len(shape) - 1)]
+    return per_group * layer.groups if isinstance(per_group, int) else Unknown(per_group.cause)
+
+
+def _output_type(node: Node, dtype: int) -> int:
     if node.op == "ConvInteger":
-        dtype = TensorProto.INT32
-    elif operator is _QLINEAR_CONV:
-        dtype = node.input(7).dtype
-    result = (shape[0], *size, channels) if last else (shape[0], channels, *size)
-    return [Value(dtype, result), Value(TensorProto.INT64, result)]
+        return TensorProto.INT32
+    return node.input(7).dtype if OPERATORS[node.op] is _QLINEAR_CONV else dtype

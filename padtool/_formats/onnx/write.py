@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from onnx import (
@@ -22,28 +22,30 @@ from onnx import (
 from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.scope import Node, Scope
-from padtool._formats.onnx.survey import Survey
+from padtool._formats.onnx.survey import all_names
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS
 from padtool._formats.onnx.wire import Patch, encode
 from padtool._formats.values import known, text
-from padtool._geometry import PadDim, Size
+from padtool._geometry import PadDim, Size, Window
 from padtool._sites import Edit
 from padtool._spelling import Spelling
 
 
 class Writer:
-    def __init__(
-        self, model: ModelProto, survey: Survey, edits: Sequence[Edit], rewiring: Rewiring
-    ) -> None:
+    def __init__(self, model: ModelProto, edits: Sequence[Edit], rewiring: Rewiring) -> None:
         self._model, self._rewiring = model, rewiring
         self._edits = {edit.site.key: edit for edit in edits}
-        self._taken = {text(name).rpartition("/")[0] for name in survey.names | survey.read}
         self._prefixes: dict[Hashable, str] = {}
+        self._patches: dict[Hashable, Patch] = {}
         self._numbers: dict[str, Iterator[int]] = {}
         self._function_names = {text(function.name) for function in model.functions}
         self._bodies: dict[int, list[tuple[Patch, str | None]]] = {}
         """For each function, the bodies that its calls need. All but the first get a new name."""
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {text(name).rpartition("/")[0] for name in all_names(self._model)}
 
     def patch(self, roots: Sequence[Scope], pinned: Mapping[int, tuple[int, ...]]) -> Patch:
         graph = self._scope(roots[0], GraphProto.NODE_FIELD_NUMBER)
@@ -51,7 +53,8 @@ class Writer:
             _declare(
                 graph, GraphProto.INPUT_FIELD_NUMBER, at, self._model.graph.input[at].type, shape
             )
-        if pinned or any(map(_misleads_inference, self._edits.values())):
+        edited = {(edit.site.window, edit.site.input_size) for edit in self._edits.values()}
+        if pinned or any(_misleads_inference(*each) for each in edited):
             _correct_shapes(graph, roots[0])
         for uncalled in roots[1:]:
             self._function(uncalled)
@@ -77,9 +80,13 @@ class Writer:
     def _scope(self, scope: Scope, node_field: int) -> Patch:
         patch = Patch()
         for node in scope.nodes:
+            edit = self._edits.get(node.key)
+            if edit and edit.is_local and scope.function is None:
+                patch.fields[node_field, node.index] = [self._respelled(node, edit)]
+                continue
             own = self._inner_scopes(node)
             place: list[bytes | Patch] = [own]
-            if edit := self._edits.get(node.key):
+            if edit:
                 place = self._edited(patch, own, node, edit, node_field)
             elif node in self._rewiring.unused_nodes or node in self._rewiring.copies:
                 place = [own] * (node not in self._rewiring.unused_nodes) + self._copies(node)
@@ -88,6 +95,14 @@ class Writer:
         if unused := self._rewiring.unused_tensors.get(scope):
             _forget(patch, scope, unused, self._model.ir_version)
         return patch
+
+    def _respelled(self, node: Node, edit: Edit) -> Patch:
+        """Nodes that are alike share one patch."""
+        key = edit.site.likeness, edit.spelling
+        if key not in self._patches:
+            self._patches[key] = Patch()
+            _respell(self._patches[key], node, edit)
+        return self._patches[key]
 
     def _copies(self, node: Node) -> list[bytes | Patch]:
         """The node once for each unpadded tensor that now passes it."""
@@ -127,8 +142,7 @@ class Writer:
     ) -> list[bytes | Patch]:
         """Changes the node's own patch, and returns it between the nodes that it needs."""
         spelling, data = edit.spelling, node.inputs[0]
-        if spelling != edit.site.written():
-            _respell(own, node, edit)
+        _respell(own, node, edit)
         if edit.absorbs:
             data = self._passed_on(self._rewiring.last_passed[node], edit.absorbs.source)
         place: list[bytes | Patch] = [own]
@@ -172,8 +186,9 @@ def _respell(patch: Patch, node: Node, edit: Edit) -> None:
     """Replaces the padding attributes that change, putting new ones where the first stood."""
     number = NodeProto.ATTRIBUTE_FIELD_NUMBER
     dropped, written = _attribute_changes(edit.site.written(), edit.spelling)
-    places = [at for at, attribute in enumerate(node.proto.attribute) if attribute.name in dropped]
-    patch.fields.update({(number, at): [] for at in places})
+    places = [at for at, each in enumerate(node.proto.attribute[:]) if each.name in dropped]
+    for at in places:
+        patch.fields[number, at] = []
     if places:
         patch.fields[number, places[0]] = [written]
     else:
@@ -183,6 +198,8 @@ def _respell(patch: Patch, node: Node, edit: Edit) -> None:
 @lru_cache(maxsize=4096)
 def _attribute_changes(old: Spelling, new: Spelling) -> tuple[frozenset[str], bytes]:
     """The names of the attributes that go, and those that come, encoded."""
+    if new == old:
+        return frozenset(), b""
     before, after = _options(old), _options(new)
     changed = {name: value for name, value in after.items() if value != before[name]}
     written: dict[str, Any] = {name: value for name, value in changed.items() if value}
@@ -207,13 +224,13 @@ def _options(spelling: Spelling) -> dict[str, Any]:
     }
 
 
-def _misleads_inference(edit: Edit) -> bool:
+def _misleads_inference(window: Window | None, size: Size | None) -> bool:
     """`onnx` infers a wrong size for these, which files store, and the right one after the edit."""
-    assert edit.site.window and edit.site.input_size
+    assert window and size
     return any(
         (axis.is_same and (axis.ceil_mode or axis.output_padding))
         or (length is not None and axis.drops_a_window(length))
-        for axis, length in edit.site.window.over(edit.site.input_size)
+        for axis, length in window.over(size)
     )
 
 

@@ -80,6 +80,10 @@ class TfliteModel(Model):
     def ends(self, site: Site) -> tuple[Hashable, Hashable]:
         return route.ends(self._nodes[site])
 
+    def ports(self, site: Site) -> Hashable:
+        node = self._nodes[site]
+        return node.inputs, node.outputs
+
     def executor(self) -> Executor:
         from padtool._formats.tflite.execute import TfliteExecutor
 
