@@ -1,0 +1,149 @@
+"""Writes a benchmark model with seeded weights: `python -m benchmarks.generate PATH`.
+
+The file name says which: mobilenet.onnx, or chain-LAYERS-CHANNELS.onnx or .tflite for 3x3 SAME
+convolutions on 14x14, or external-LAYERS-CHANNELS.onnx for such a chain with external data.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import set_external_data
+
+_CHAIN_SIZE = 14
+# Table 2 of Sandler et al., 2018: expansion, channels, repeats and first stride of each stage.
+_MOBILENET_STAGES = [
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+]
+_random = np.random.default_rng(0)
+
+
+def _weights(*shape: int) -> NDArray[Any]:
+    """Scaled so that activations neither vanish nor saturate."""
+    return (_random.random(shape, np.float32) - 0.5) * math.sqrt(24 / math.prod(shape[1:]))
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self.stored: list[TensorProto] = []
+
+    def constant(self, values: NDArray[Any]) -> str:
+        self.stored.append(numpy_helper.from_array(values, f"stored_{len(self.stored)}"))
+        return self.stored[-1].name
+
+    def node(self, op: str, *inputs: str, **attributes: object) -> str:
+        name = f"{op.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(op, inputs, [f"{name}_out"], name))
+        self._nodes[-1].attribute.extend(helper.make_attribute(*a) for a in attributes.items())
+        return f"{name}_out"
+
+    def conv(self, x: str, w: NDArray[Any], *bias: str, stride: int = 1, group: int = 1) -> str:
+        return self.node(
+            "Conv",
+            x,
+            self.constant(w),
+            *bias,
+            auto_pad="SAME_UPPER",
+            kernel_shape=w.shape[2:],
+            strides=[stride, stride],
+            group=group,
+        )
+
+    def save(self, path: Path, x_shape: list[int], y_shape: list[int]) -> None:
+        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, x_shape)
+        y = helper.make_tensor_value_info(self._nodes[-1].output[0], TensorProto.FLOAT, y_shape)
+        graph = helper.make_graph(self._nodes, path.stem, [x], [y], self.stored)
+        opsets = [helper.make_opsetid("", 17)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+
+
+def mobilenet(path: Path) -> None:
+    """MobileNetV2 1.0 at 224x224, with batch normalisation folded in, as exporters write it."""
+    graph = _Graph()
+    limits = [graph.constant(np.array(limit, np.float32)) for limit in (0, 6)]
+
+    def conv(x: str, shape: tuple[int, ...], stride: int = 1, group: int = 1) -> str:
+        bias = graph.constant(_weights(shape[0]) / 50)
+        return graph.conv(x, _weights(*shape), bias, stride=stride, group=group)
+
+    def relu6(x: str) -> str:
+        return graph.node("Clip", x, *limits)
+
+    x, width = relu6(conv("x", (32, 3, 3, 3), stride=2)), 32
+    for expansion, channels, repeats, first_stride in _MOBILENET_STAGES:
+        for stride in [first_stride] + [1] * (repeats - 1):
+            hidden = width * expansion
+            y = x if expansion == 1 else relu6(conv(x, (hidden, width, 1, 1)))
+            y = relu6(conv(y, (hidden, 1, 3, 3), stride, group=hidden))
+            y = conv(y, (channels, hidden, 1, 1))
+            x = graph.node("Add", x, y) if (stride, width) == (1, channels) else y
+            width = channels
+    x = graph.node("GlobalAveragePool", relu6(conv(x, (1280, width, 1, 1))))
+    classifier = graph.constant(_weights(1000, 1280)), graph.constant(_weights(1000) / 50)
+    graph.node("Gemm", graph.node("Flatten", x), *classifier, transB=1)
+    graph.save(path, [1, 3, 224, 224], [1, 1000])
+
+
+def onnx_chain(path: Path, layers: int, channels: int, is_external: bool) -> None:
+    graph, x = _Graph(), "x"
+    for _ in range(layers):
+        x = graph.conv(x, _weights(channels, channels, 3, 3))
+        if is_external:
+            graph.stored[-1] = _moved_out(graph.stored[-1], path.with_suffix(".data"))
+    shape = [1, channels, _CHAIN_SIZE, _CHAIN_SIZE]
+    graph.save(path, shape, shape)
+
+
+def _moved_out(tensor: TensorProto, data: Path) -> TensorProto:
+    with data.open("ab") as file:
+        start = file.tell()
+        set_external_data(tensor, data.name, start, file.write(tensor.raw_data))
+    tensor.ClearField("raw_data")
+    # Only a new message lets go of the cleared field's memory.
+    moved: TensorProto = TensorProto.FromString(tensor.SerializeToString())
+    return moved
+
+
+def tflite_chain(path: Path, layers: int, channels: int) -> None:
+    from models import tflite_builder
+
+    model = tflite_builder.Model()
+    graph = model.subgraph()
+    shape = [1, _CHAIN_SIZE, _CHAIN_SIZE, channels]
+    x = graph.input("x", shape)
+    for at in range(layers):
+        w = graph.constant(f"w_{at}", _weights(channels, 3, 3, channels), "float32")
+        bias = graph.constant(f"bias_{at}", np.zeros(channels), "float32")
+        same = tflite_builder.options("Conv2D", padding=tflite_builder.SAME, strideH=1, strideW=1)
+        x = graph.operator("CONV_2D", [x, w, bias], graph.tensor(f"conv_{at}", shape), options=same)
+    graph.output(x)
+    path.write_bytes(model.pack())
+
+
+def main(path: Path) -> None:
+    kind, *numbers = path.stem.split("-")
+    if kind == "mobilenet":
+        return mobilenet(path)
+    layers, channels = map(int, numbers)
+    if path.suffix == ".tflite":
+        return tflite_chain(path, layers, channels)
+    path.with_suffix(".data").unlink(missing_ok=True)
+    onnx_chain(path, layers, channels, is_external=kind == "external")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

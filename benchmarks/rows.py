@@ -1,0 +1,178 @@
+"""What is compared, and the goals that it must reach."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from benchmarks.measure import MB, ROOT, Command, Contender, Figures, module, succeeds
+
+_MOST_MB = 150
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONNX_PEERS = "load_save", "onnxsim", "onnxscript"
+
+
+@dataclass(frozen=True)
+class Goal:
+    what: str
+    value: float
+    limit: float
+    is_least: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.value >= self.limit if self.is_least else self.value <= self.limit
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    compare: Callable[[Mapping[str, Contender]], Mapping[str, Figures]]
+    """Measures the contenders and prints their figures."""
+
+    @property
+    def outputs(self) -> Path:
+        return self.folder / "outputs"
+
+    def model(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.exists():
+            subprocess.run(module("benchmarks.generate", path), cwd=ROOT, check=True)
+        return path
+
+    def rewriters(self, name: str, *peers: str) -> dict[str, Contender]:
+        """padtool, these peers and `cp`, on one model."""
+        model, output = self.model(name), self.outputs / name
+
+        def doing(work: str, command: Command) -> Contender:
+            check = module("benchmarks.check", work, model, output)
+            return Contender(command, lambda _: succeeds(check))
+
+        contenders = {
+            "padtool": doing("explicit", module("padtool", "rewrite", model, "-o", output))
+        }
+        for peer in peers:
+            work = "unchanged" if peer in ("load_save", "repack") else "explicit"
+            contenders[peer] = doing(work, module("benchmarks.peers", peer, model, output))
+        files = [model, *self.folder.glob(f"{model.stem}.data")]
+        return contenders | {"cp": doing("unchanged", ["cp", *files, self.outputs])}
+
+    def executor(self, name: str) -> Contender:
+        command = module("benchmarks.executors", name, self.model("mobilenet.onnx"))
+        # It checks its own results, and fails if they are wrong.
+        return Contender(command, lambda _: True, times_itself=True, environment=_ONE_THREAD)
+
+
+def _time_against(found: Mapping[str, Figures], peer: str, most: float) -> Goal:
+    return Goal(f"time, against {peer}", found["padtool"].seconds / found[peer].seconds, most)
+
+
+def _faster_than(found: Mapping[str, Figures], peer: str, least: float) -> Goal:
+    ratio = found[peer].seconds / found["padtool"].seconds
+    return Goal(f"times faster than {peer}", ratio, least, is_least=True)
+
+
+def _memory(found: Mapping[str, Figures], name: str = "padtool") -> Goal:
+    return Goal(f"MB of memory, {name}", found[name].peak_mb, _MOST_MB)
+
+
+def onnx_400mb(bench: Bench) -> Iterator[Goal]:
+    """Rewrite a 396 MB ONNX model: 42 layers of 512 channels"""
+    found = bench.compare(bench.rewriters("chain-42-512.onnx", *_ONNX_PEERS))
+    yield _time_against(found, "load_save", 0.5)
+    yield _faster_than(found, "onnxsim", 4)
+    yield _memory(found)
+
+
+def onnx_15mb(bench: Bench) -> Iterator[Goal]:
+    """Rewrite MobileNetV2, 14 MB"""
+    found = bench.compare(bench.rewriters("mobilenet.onnx", *_ONNX_PEERS))
+    yield _faster_than(found, "onnxsim", 1)
+    yield _time_against(found, "load_save", 1.3)
+
+
+def many_nodes(bench: Bench) -> Iterator[Goal]:
+    """Rewrite 20,000 SAME convolutions of 4 channels"""
+    tenth = bench.rewriters("chain-2000-4.onnx")["padtool"]
+    contenders = bench.rewriters("chain-20000-4.onnx", *_ONNX_PEERS)
+    found = bench.compare(contenders | {"padtool on 2,000": tenth})
+    yield _faster_than(found, "onnxsim", 2)
+    yield _time_against(found, "padtool on 2,000", 12)
+
+
+def external_3gb(bench: Bench) -> Iterator[Goal]:
+    """Inspect 3 GB of uncached external data, and rewrite it into another folder"""
+    layers = 320
+    model = bench.model(f"external-{layers}-512.onnx")
+    data = model.with_suffix(".data")
+    inspect = Contender(
+        module("padtool", "inspect", model, "--json"),
+        lambda printed: printed.count('"spelling": "same_upper"') == layers,
+    )
+    contenders = bench.rewriters(model.name) | {"inspect": inspect}
+    found = bench.compare({name: replace(c, uncached=data) for name, c in contenders.items()})
+    if found["cp"].disk_read_mb < 0.9 * data.stat().st_size / MB:
+        sys.exit("reads do not show on this file system; give --folder a folder on a disk")
+    yield _memory(found)
+    yield _memory(found, "inspect")
+    yield Goal("MB read from disk, inspect", found["inspect"].disk_read_mb, 1)
+
+
+def tflite_400mb(bench: Bench) -> Iterator[Goal]:
+    """Rewrite a 396 MB TFLite model: 42 layers of 512 channels"""
+    found = bench.compare(bench.rewriters("chain-42-512.tflite", "repack"))
+    yield _faster_than(found, "repack", 3)
+    yield _memory(found)
+
+
+def small_tensors(bench: Bench) -> Iterator[Goal]:
+    """Rewrite 398 MB in 2,700 layers of 64 channels"""
+    formats = "onnx", "tflite"
+    found = bench.compare({f: bench.rewriters(f"chain-2700-64.{f}")["padtool"] for f in formats})
+    yield from map(partial(_memory, found), formats)
+
+
+def start_up(bench: Bench) -> Iterator[Goal]:
+    """padtool --help and padtool calc"""
+    contenders = {
+        "--help": Contender(module("padtool", "--help"), lambda printed: "rewrite" in printed),
+        "calc": Contender(
+            module("padtool", "calc", "--size", "224", "--kernel", "3", "--stride", "2"),
+            lambda printed: "(0,1)" in printed,
+        ),
+    }
+    bench.compare(contenders)
+    for name, contender in contenders.items():
+        traced: Command = [sys.executable, "-X", "importtime", *contender.command[1:]]
+        trace = subprocess.run(traced, cwd=ROOT, capture_output=True, text=True, check=True).stderr
+        imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
+        if "padtool" not in imported:
+            sys.exit("the trace of imports cannot be read")
+        yield Goal(f"imports of onnx and numpy, {name}", len(imported & {"onnx", "numpy"}), 0)
+
+
+def conv2d(bench: Bench) -> Iterator[Goal]:
+    """ops.conv2d over the 52 convolutions of MobileNetV2, float32, one thread"""
+    peer = bench.executor("onnxruntime_layers")
+    found = bench.compare({"padtool": bench.executor("conv2d"), "onnxruntime": peer})
+    yield _time_against(found, "onnxruntime", 3)
+
+
+def run(bench: Bench) -> Iterator[Goal]:
+    """padtool.run on MobileNetV2, from the file to the outputs, one thread"""
+    peer = bench.executor("reference")
+    found = bench.compare({"padtool": bench.executor("run"), "onnx.reference": peer})
+    yield _faster_than(found, "onnx.reference", 5)
+
+
+ROWS = {
+    row.__name__.replace("_", "-"): row
+    for row in (
+        *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
+        *(start_up, conv2d, run),
+    )
+}
