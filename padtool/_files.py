@@ -1,15 +1,14 @@
-"""Reads a model's bytes without copying them, and writes files whole or not at all."""
+"""Reads only the bytes of a model that are asked for, and writes files whole or not at all."""
 
 from __future__ import annotations
 
 import filecmp
 import io
-import mmap
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -17,17 +16,43 @@ from typing import BinaryIO
 from padtool._errors import PadtoolError
 from padtool._sites import Piece
 
-Buffer = bytes | mmap.mmap
 _BLOCK = 1 << 20
+
+
+class FileBytes:
+    """A file that can be sliced like bytes.
+
+    A memory map would keep megabytes resident around each byte that is touched, and would crash
+    the process if the file shrank.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size = file, os.fstat(file.fileno()).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        try:
+            self._file.seek(start)
+            content = self._file.read(max(stop - start, 0))
+        except OSError as error:
+            raise _unreadable(self._file.name, error) from None
+        if len(content) < stop - start:
+            raise PadtoolError(f"{self._file.name} shrank while it was being read")
+        return content
+
+
+Buffer = bytes | FileBytes
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model's bytes: a mapped file, or an object in memory."""
+    """A model's bytes: an open file, or an object in memory."""
 
     data: Buffer
     path: Path | None = None
-    file: BinaryIO | None = None
 
     def blocks(self, pieces: Iterable[Piece]) -> Iterator[bytes]:
         for piece in pieces:
@@ -35,7 +60,7 @@ class Source:
                 yield piece
                 continue
             for start in range(piece.start, piece.stop, _BLOCK):
-                yield self._read(start, min(_BLOCK, piece.stop - start))
+                yield self.data[start : min(start + _BLOCK, piece.stop)]
 
     def joined(self, pieces: Iterable[Piece]) -> bytes:
         content = io.BytesIO()
@@ -47,38 +72,25 @@ class Source:
         pairs = zip(self.blocks(whole), other.blocks(whole), strict=True)
         return len(self.data) == len(other.data) and all(a == b for a, b in pairs)
 
-    def _read(self, start: int, size: int) -> bytes:
-        if not self.file:
-            return self.data[start : start + size]
-        # Reading through the map would keep every page of the weights resident.
-        self.file.seek(start)
-        return self.file.read(size)
-
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    with ExitStack() as stack:
-        try:
-            if path.is_dir():
-                raise PadtoolError("this is a folder; name one model file in it")
-            if path.exists() and not path.is_file():
-                raise PadtoolError("this is not a regular file; save the model to one first")
-            file = stack.enter_context(path.open("rb"))
-            data: Buffer = b""
-            if path.stat().st_size:
-                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                stack.callback(_unmap, data)
-        except FileNotFoundError:
-            raise PadtoolError("no such file; check the path") from None
-        except OSError as error:
-            raise PadtoolError(f"cannot read the file: {error.strerror}") from None
-        yield Source(data, path, file)
+    if os.path.isdir(path):
+        raise PadtoolError("this is a folder; name one model file in it")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise PadtoolError("this is not a regular file; save the model to one first")
+    try:
+        file = path.open("rb")
+    except (FileNotFoundError, ValueError):
+        raise PadtoolError("no such file; check the path") from None
+    except OSError as error:
+        raise _unreadable(path.name, error) from None
+    with file:
+        yield Source(FileBytes(file), path)
 
 
-def _unmap(data: mmap.mmap) -> None:
-    # An exception on its way out may still hold a view; the map then goes when that does.
-    with suppress(BufferError):
-        data.close()
+def _unreadable(name: str, error: OSError) -> PadtoolError:
+    return PadtoolError(f"cannot read {name}: {error.strerror}")
 
 
 def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
@@ -104,9 +116,8 @@ def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
 def read_data(model: Path, name: str, start: int, size: int) -> bytes:
     """A few bytes of an external data file."""
     check_data_files(model, {name: start + size})
-    with (model.parent / name).open("rb") as file:
-        file.seek(start)
-        return file.read(size)
+    with open_source(model.parent / name) as source:
+        return source.data[start : start + size]
 
 
 class Staging:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from padtool._sites import Piece
 
 LARGEST_KEPT_PAYLOAD = 4096
 _DEEPEST = 100
+_READ_AHEAD, _LONGEST_HEADER = 4096, 20
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 # For each message that can hold a tensor, the fields that lead to one.
@@ -62,11 +62,11 @@ def without_weights(data: Buffer) -> bytes:
 def splice(data: Buffer, start: int, stop: int, patch: Patch) -> list[Piece]:
     """The message in data[start:stop] with the patch applied."""
     pieces: list[Piece] = []
-    seen: Counter[int] = Counter()
+    seen: dict[int, int] = {}
     copied = start
     for number, begin, body, end in _fields(data, start, stop) if patch.fields else ():
-        replacement = patch.fields.get((number, seen[number]))
-        seen[number] += 1
+        seen[number] = occurrence = seen.get(number, -1) + 1
+        replacement = patch.fields.get((number, occurrence))
         if replacement is None:
             continue
         pieces.append(range(copied, begin))
@@ -86,8 +86,7 @@ def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> byt
     parts = []
     copied = start
     for number, begin, body, end in _fields(data, start, stop):
-        inner = _WAYS_TO_TENSORS[message].get(number)
-        if inner and end - body > LARGEST_KEPT_PAYLOAD:
+        if end - body > LARGEST_KEPT_PAYLOAD and (inner := _WAYS_TO_TENSORS[message].get(number)):
             parts.append(data[copied:begin])
             if inner != "payload":
                 parts.append(encode(number, _strip(data, body, end, inner, depth + 1)))
@@ -97,14 +96,18 @@ def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> byt
 
 def _fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
     """Each field's number, and where its tag begins, its body begins, and it ends."""
+    block, base, refill = b"", at, at
     while at < stop:
-        tag, body = _varint(data, at, stop)
+        if at >= refill:
+            block, base = data[at : min(at + _READ_AHEAD, stop)], at
+            refill = at + _READ_AHEAD - _LONGEST_HEADER
+        tag, body = _varint(block, base, at)
         number, wire_type = tag >> 3, tag & 7
         if wire_type == _DELIMITED:
-            length, body = _varint(data, body, stop)
+            length, body = _varint(block, base, body)
             end = body + length
         elif wire_type == _VARINT:
-            end = _varint(data, body, stop)[1]
+            end = _varint(block, base, body)[1]
         elif wire_type in (_FIXED32, _FIXED64):
             end = body + (4 if wire_type == _FIXED32 else 8)
         else:
@@ -117,14 +120,14 @@ def _fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, i
         at = end
 
 
-def _varint(data: Buffer, at: int, stop: int) -> tuple[int, int]:
+def _varint(block: bytes, base: int, at: int) -> tuple[int, int]:
+    """The number at byte `at` and where it ends, from a block that starts at byte `base`."""
     value = shift = 0
-    while at < stop and shift < 70:
-        byte = data[at]
+    for byte in block[at - base : at - base + 10]:
         at += 1
-        value |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return value, at
+            return value | byte << shift, at
+        value |= (byte & 0x7F) << shift
         shift += 7
     raise Malformed(f"a number breaks off at byte {at}")
 

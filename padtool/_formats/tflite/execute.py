@@ -19,6 +19,8 @@ from padtool._formats.tflite.walk import callees, walk
 from padtool._formats.values import Array, Value
 from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
 
+_CONTAINER_SLOT, _NAME_SLOT = 0, 1
+
 
 class TfliteExecutor(Executor):
     """Runs the first subgraph. Probes are tensor numbers, since names need not be unique."""
@@ -143,8 +145,8 @@ class TfliteExecutor(Executor):
 
     def _variable(self, node: Node, operands: list[Any]) -> list[Any]:
         if node.op == "VAR_HANDLE":
-            options = node.options("VarHandleOptions")
-            return [(options.Container(), options.SharedName())]
+            options = node.operator.options
+            return [options and (options.string(_CONTAINER_SLOT), options.string(_NAME_SLOT))]
         if node.op == "READ_VARIABLE":
             return [self._variables[operands[0]]]
         self._variables[operands[0]] = operands[1]

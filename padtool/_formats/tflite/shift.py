@@ -43,8 +43,9 @@ def shifted(file: File, distance: int) -> list[Piece]:
 
 def _zip_fields(data: Buffer) -> Iterator[int]:
     """Where an appended zip holds positions that count from the start of the file."""
-    end = data.rfind(_ZIP_END, max(len(data) - _END_SIZE - _LONGEST_COMMENT, 0), len(data) - 18)
-    if end < 0 or end + _END_SIZE + unpack(data, "H", end + 20)[0] > len(data):
+    tail = max(len(data) - _END_SIZE - _LONGEST_COMMENT, 0)
+    end = tail + data[tail : len(data) - 18].rfind(_ZIP_END)
+    if end < tail or end + _END_SIZE + unpack(data, "H", end + 20)[0] > len(data):
         return
     if data[max(end - _LOCATOR_SIZE, 0) : end].startswith(_ZIP64_LOCATOR):
         raise PadtoolError("the appended archive is Zip64, which padtool cannot move; remove it")

@@ -9,6 +9,7 @@ from padtool._files import Buffer
 
 REFERENCE = "R"
 """In a layout, a slot that points at another object. Other letters are `struct`'s."""
+_WIDEST_NUMBER = 8
 
 
 class Damaged(Exception):
@@ -16,8 +17,8 @@ class Damaged(Exception):
 
 
 def unpack(data: Buffer, letter: str, at: int, count: int = 1) -> tuple[Any, ...]:
-    check_span(data, at, count * struct.calcsize(letter))
-    return struct.unpack_from(f"<{count}{letter}", data, at)
+    span = check_span(data, at, count * struct.calcsize(letter))
+    return struct.unpack(f"<{count}{letter}", data[at : span.stop])
 
 
 def check_span(data: Buffer, start: int, size: int) -> range:
@@ -49,6 +50,13 @@ class Table:
     def fits(self, layout: str) -> bool:
         """Whether every slot in use is one whose type is known."""
         return not any(self._offsets[len(layout) :])
+
+    def detached(self) -> tuple[bytes, int]:
+        """A buffer and a position from which a generated accessor can read the table's numbers."""
+        count = len(self._offsets) + 2
+        vtable = struct.pack(f"<{count}Hi", 2 * count, 0, *self._offsets, 2 * count)
+        stop = self.position + max(self._offsets, default=0) + _WIDEST_NUMBER
+        return vtable + self.data[self.position + 4 : stop], 2 * count
 
     def number(self, slot: int, letter: str, default: int = 0) -> int:
         at = self.field(slot)
