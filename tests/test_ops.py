@@ -1,5 +1,7 @@
 """The reference executor, against hand calculations and onnxruntime."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -71,6 +73,35 @@ def test_conv_transpose_matches_onnxruntime(geometry, groups, extra):
     assert_same([y], run_onnx(model(nodes, x.shape, {"w": w}), {"x": x}))
 
 
+@given(geometries(), st.integers(1, 2), st.booleans(), st.sampled_from([1, 200, 1 << 17]))
+def test_depthwise_matches_onnxruntime(geometry, multiplier, unit_strides, cached_cells):
+    size, kernel, attributes, keywords = geometry
+    if unit_strides:
+        attributes["strides"] = keywords["strides"] = [1] * len(size)
+    x, w = noise((2, 3, *size[:-1], size[-1] + 8)), noise((3 * multiplier, 1, *kernel), seed=1)
+    nodes = [node("Conv", ["x", "w"], ["y"], group=3, **attributes)]
+    with mock.patch("padtool.ops._conv._CELLS_IN_CACHE", cached_cells):
+        y = ops.conv(x, w, groups=3, **keywords)
+    assert_same([y], run_onnx(model(nodes, x.shape, {"w": w}), {"x": x}))
+
+
+def test_an_infinite_cell_reaches_only_its_own_windows():
+    x = np.zeros((1, 5, 9))
+    x[0, 2, 0] = np.inf
+    expected = np.zeros((1, 5, 9))
+    expected[0, 1:4, :2] = np.inf
+    assert_same([conv2d(x, np.ones((1, 1, 3, 3)), padding="same")], [expected])
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("images", [0, 2])
+def test_pointwise_is_a_product_over_channels(groups, images):
+    x, w = noise((images, 5, 3, 4)), noise((6, 4 // groups, 1, 1), seed=1)
+    by_group = x.reshape(images, 5, 3, groups, 4 // groups), w.reshape(groups, -1, 4 // groups)
+    expected = np.einsum("nhwgi,goi->nhwgo", *by_group).reshape(images, 5, 3, 6)
+    assert_same([conv2d(x, w, padding="same", groups=groups, layout="channels_last")], [expected])
+
+
 POOLS = [
     ("MaxPool", ops.max_pool, {}),
     ("AveragePool", ops.average_pool, {"count_include_pad": 0}),
@@ -106,3 +137,31 @@ def test_pools_match_onnxruntime(geometry, pool, ceil_mode):
 def test_errors_name_the_cause(arguments, keywords, words):
     with pytest.raises(PadtoolError, match=words):
         conv2d(*arguments, **keywords)
+
+
+IMAGES = X[np.newaxis]
+ABSURD = {
+    "conv pads": lambda n: ops.conv(IMAGES, W, padding=n),
+    "conv dilations": lambda n: ops.conv(IMAGES, W, padding="same", dilations=n),
+    "transposed strides": lambda n: ops.conv_transpose(IMAGES, W, strides=n),
+    "output_padding": lambda n: ops.conv_transpose(IMAGES, W, output_padding=n),
+    "max_pool": lambda n: ops.max_pool(IMAGES, n, padding="same"),
+    "average_pool": lambda n: ops.average_pool(IMAGES, 2, padding=n),
+    "lp_pool": lambda n: ops.lp_pool(IMAGES, 2, padding=n),
+    "im2col": lambda n: ops.im2col(IMAGES, 2, padding=n),
+    "col2im": lambda n: ops.col2im(np.ones((1, 1, 1)), (1, 1, n, n), 1, strides=n),
+    "pad": lambda n: ops.pad(X, n),
+    "pad_grad": lambda n: ops.pad_grad(np.ones((1, 1)), (n, n), (0, 1 - n)),
+    "max_pool_grad": lambda n: ops.max_pool_grad([1], [0], (n, n)),
+}
+
+
+@pytest.mark.parametrize("name", ABSURD)
+@pytest.mark.parametrize("amount", [10**6, 2**63 - 1, 2**64 - 1, 10**30])
+def test_absurd_amounts_are_refused(name, amount):
+    with pytest.raises(PadtoolError, match=r"too large|does not suit"):
+        ABSURD[name](amount)
+
+
+def test_a_stride_past_the_input_leaves_one_window():
+    assert conv2d(X, W, strides=10**30).item() == (X[0, :3, :3] * W).sum()

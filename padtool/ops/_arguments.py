@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from padtool._geometry import PadDim, Window, integers, per_axis
 Array = NDArray[Any]
 Padding = int | Sequence[int] | PadDim | str
 PerAxis = int | Sequence[int]
+_CELLS_ALWAYS_GRANTED, _MOST_GROWTH = 1 << 28, 1024
 
 
 def as_array(value: ArrayLike, what: str) -> Array:
@@ -38,6 +40,16 @@ def summing_type(x: Array) -> np.dtype[Any]:
 def as_shape(shape: Sequence[int], what: str) -> tuple[int, ...]:
     lengths = integers(shape, what)
     return per_axis(lengths, len(lengths), what, least=0)
+
+
+def check_growth(shape: Sequence[int], given_cells: int) -> None:
+    """Refuses an array out of all proportion to the operands: a slip in a pad can ask for one."""
+    cells = math.prod(length or 1 for length in shape)
+    if cells > max(_CELLS_ALWAYS_GRANTED, _MOST_GROWTH * given_cells):
+        raise PadtoolError(
+            f"these arguments need an array of shape {tuple(shape)}, which is too large; "
+            "check the pads, strides and sizes"
+        )
 
 
 def shape_channels_first(shape: tuple[int, ...], layout: str) -> tuple[int, ...]:

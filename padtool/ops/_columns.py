@@ -17,11 +17,12 @@ from padtool.ops._arguments import (
     as_shape,
     as_window,
     channels_first,
+    check_growth,
     in_layout,
     shape_channels_first,
     summing_type,
 )
-from padtool.ops._window import as_columns, overlap_add, windows
+from padtool.ops._window import overlap_add, taps_first, windows
 
 
 def im2col(
@@ -35,7 +36,10 @@ def im2col(
 ) -> Array:
     """Each window as a column: (batch, channels * prod(kernel), positions), in either layout."""
     x = channels_first(x, layout)
-    columns = as_columns(windows(x, as_window(x.ndim - 2, kernel, padding, strides, dilations), 0))
+    view = windows(x, as_window(x.ndim - 2, kernel, padding, strides, dilations), 0)
+    check_growth(view.shape, x.size)
+    rows = x.shape[1] * math.prod(view.shape[x.ndim :])
+    columns = taps_first(view).reshape(len(x), rows, math.prod(view.shape[2 : x.ndim]))
     return columns if columns.flags.writeable else columns.copy()
 
 
@@ -62,6 +66,7 @@ def col2im(
             f"columns of shape {columns.shape} do not suit an input of {tuple(x_shape)}, "
             f"which gives {fitting}"
         )
+    check_growth(shape, columns.size)
     parts = columns.reshape(batch, channels, *window.kernel, *positions)
     parts = np.moveaxis(parts, (0, 1), (len(size), len(size) + 1))
     dtype = summing_type(columns)

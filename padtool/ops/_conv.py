@@ -17,11 +17,13 @@ from padtool.ops._arguments import (
     as_numbers,
     as_pad_dim,
     channels_first,
+    check_growth,
     in_layout,
 )
-from padtool.ops._window import as_columns, overlap_add, slices, windows
+from padtool.ops._window import overlap_add, slices, taps_first, windows
 
 _EXACT_IN_FLOAT64 = 1 << 53
+_CELLS_IN_CACHE = 1 << 17
 
 
 def conv(
@@ -38,14 +40,41 @@ def conv(
     """Convolve a batch with weights of shape (out, in / groups, *kernel)."""
     x, w, dtype = _operands(x, w, groups, layout, transposed=False)
     window = Window.of(w.shape[2:], as_pad_dim(padding, x.ndim - 2), strides, dilations)
-    view = windows(x, window, 0)
     filters = w.reshape(groups, len(w) // groups, -1)
-    y = np.empty((len(x), len(w), *view.shape[2 : x.ndim]), x.dtype)
-    for part in slices(view):
-        columns = as_columns(view[part])
-        sums = filters @ columns.reshape(len(columns), groups, filters.shape[2], -1)
-        y[part] = sums.reshape(y[part].shape)
+    if all((a.kernel, a.stride, a.pads) == (1, 1, (0, 0)) for a in window.axes):
+        # Each cell is its own window.
+        sums = filters @ x.reshape(len(x), groups, w.shape[1], math.prod(x.shape[2:]))
+        y = sums.reshape(len(x), len(w), *x.shape[2:])
+    else:
+        y = _sliding(x, filters, window)
     return in_layout(_finished(y, bias, dtype), layout)
+
+
+def _sliding(x: Array, filters: Array, window: Window) -> Array:
+    inputs, outputs = x.shape[1] // len(filters), len(filters) * filters.shape[1]
+    # A depthwise layer spends its time copying taps, and can afford some surplus windows.
+    is_depthwise = inputs == 1 and x.ndim > 3
+    whole_rows = is_depthwise and max(window.strides) == 1 and 2 * window.extents[-1] < x.shape[-1]
+    view = windows(x, window, 0, whole_rows)
+    shape = len(x), outputs, *view.shape[2 : x.ndim]
+    check_growth(shape, x.size * outputs)
+    y = np.empty(shape, x.dtype)
+    for part in slices(view[:, :inputs]):
+        _filter(view[part], filters, y[part])
+    return np.ascontiguousarray(y[..., : window.axes[-1].span(x.shape[-1]).length])
+
+
+def _filter(view: Array, filters: Array, y: Array) -> None:
+    """Takes a few groups at a time, so that a depthwise layer's columns stay in the cache."""
+    groups, outputs, rows = filters.shape
+    inputs, taps = view.shape[1] // groups, taps_first(view)
+    # A part holds whole rows or lies in one, so this reshape writes through to `y`.
+    sums = y.reshape(len(y), groups, outputs, -1)
+    step = max(_CELLS_IN_CACHE * groups // view.size, 1)
+    for first in range(0, groups, step):
+        some = slice(first, first + step)
+        columns = taps[:, first * inputs : some.stop * inputs]
+        np.matmul(filters[some], columns.reshape(len(y), -1, rows, sums.shape[3]), sums[:, some])
 
 
 def conv2d(
@@ -105,10 +134,12 @@ def conv_transpose(
     columns = x.reshape(batch, groups, len(w) // groups, math.prod(size))
     taps = w.reshape(groups, -1, *w.shape[1:]).swapaxes(1, 2)
     taps = np.ascontiguousarray(np.moveaxis(taps, (0, 1, 2), (-3, -2, -1)))
+    shape = batch, channels, *(span.length for span in spans)
+    check_growth(shape, x.size * w.size)
     y = overlap_add(
         lambda tap: (taps[tap] @ columns).reshape(batch, channels, *size),
         window,
-        (batch, channels, *(span.length for span in spans)),
+        shape,
         [span.begin for span in spans],
         x.dtype,
     )
@@ -153,5 +184,5 @@ def _finished(y: Array, bias: ArrayLike | None, dtype: np.dtype[Any]) -> Array:
     if dtype.kind != "f":
         total: Array = y.astype(dtype, copy=False) + bias
         return total
-    y += bias.astype(y.dtype)
+    y += bias.astype(y.dtype, copy=False)
     return y.astype(dtype, copy=False)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from padtool._errors import PadtoolError
 from padtool._geometry import PadDim, Pair, any_pad, pads_text
-from padtool.ops._arguments import Array, as_array, as_numbers, as_shape, summing_type
+from padtool.ops._arguments import Array, as_array, as_numbers, as_shape, check_growth, summing_type
 
 PadWidth = ArrayLike | PadDim | Mapping[int, int | Pair]
 _COPYING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -32,6 +32,7 @@ def pad(
     kept, widths = _crop_and_widths(x.shape, pad_width)
     if not any_pad(widths):
         return np.array(x[kept])
+    check_growth(_grown(kept, widths), x.size)
     options: dict[str, Any] = {"mode": mode}
     if mode == "constant":
         options["constant_values"] = constant_values
@@ -46,7 +47,10 @@ def pad(
 
 def pad_shape(shape: Sequence[int], pad_width: PadWidth) -> tuple[int, ...]:
     """The shape that `pad` gives."""
-    kept, widths = _crop_and_widths(as_shape(shape, "the shape"), pad_width)
+    return _grown(*_crop_and_widths(as_shape(shape, "the shape"), pad_width))
+
+
+def _grown(kept: Sequence[slice], widths: Sequence[Pair]) -> tuple[int, ...]:
     return tuple(cut.stop - cut.start + sum(pair) for cut, pair in zip(kept, widths, strict=True))
 
 
@@ -62,6 +66,7 @@ def pad_grad(
             f"which gives {fitting}"
         )
     kept, widths = _crop_and_widths(shape, pad_width)
+    check_growth(shape, dy.size)
     dx = np.zeros(shape, summing_type(dy))
     for axis, (begin, end) in enumerate(widths):
         rows = np.moveaxis(dy, axis, 0)
@@ -104,10 +109,11 @@ def _pairs(pad_width: PadWidth, shape: tuple[int, ...]) -> list[Pair]:
         for axes, widths in parts:
             if np.asarray(widths).dtype.kind not in "iu":
                 raise TypeError
-            table[axes] = widths
+            # As Python's numbers, which overflow loudly.
+            table[axes] = np.asarray(widths).tolist()
     except PadtoolError:
         raise
-    except (IndexError, TypeError, ValueError):
+    except (IndexError, OverflowError, TypeError, ValueError):
         raise PadtoolError(
             f"pad_width {pad_width!r} does not suit an input of shape {shape}: give whole "
             "numbers, one pair for all axes or one pair for each"

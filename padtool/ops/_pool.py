@@ -19,6 +19,7 @@ from padtool.ops._arguments import (
     as_shape,
     as_window,
     channels_first,
+    check_growth,
     in_layout,
     summing_type,
 )
@@ -72,6 +73,7 @@ def max_pool_grad(dy: ArrayLike, indices: ArrayLike, x_shape: Sequence[int]) -> 
         raise PadtoolError(
             f"a gradient of shape {dy.shape} does not suit indices of {indices.shape}"
         )
+    check_growth(shape, dy.size)
     cells = math.prod(shape)
     if indices.dtype.kind == "f" or np.any((indices < -1) | (indices >= cells)):
         raise PadtoolError(f"the indices must be positions in a flattened input of shape {shape}")

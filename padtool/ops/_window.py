@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
-from padtool._geometry import Pair, Window, any_pad
-from padtool.ops._arguments import Array
+from padtool._geometry import Pair, Window, any_pad, summed_pads
+from padtool.ops._arguments import Array, check_growth
 
 CELLS_AT_ONCE = 1 << 21
 """The most that an operator copies out of overlapping windows at a time."""
@@ -27,29 +28,40 @@ def bordered(x: Array, pads: Sequence[Pair], fill: float) -> Array:
         return x
     size = x.shape[2:]
     grown = [n + sum(pair) for n, pair in zip(size, pads, strict=True)]
+    check_growth((*x.shape[:2], *grown), x.size)
     result = np.full((*x.shape[:2], *grown), fill, x.dtype)
     result[region(slice(b, b + n) for n, (b, _) in zip(size, pads, strict=True))] = x
     return result
 
 
-def windows(x: Array, window: Window, fill: float) -> Array:
-    """A view of shape (batch, channels, *output size, *kernel) onto the padded input."""
+def windows(x: Array, window: Window, fill: float, whole_rows: bool = False) -> Array:
+    """A view of shape (batch, channels, *output size, *kernel) onto the padded input.
+
+    With `whole_rows`, for two or more axes and stride 1, a window starts on every cell of a padded
+    row. The surplus ones run on into the next row and mean nothing, but a tap is then one block of
+    memory, which is far quicker to copy.
+    """
     size = x.shape[2:]
     window.output_size(size)
     spans = window.spans(size)
     pads = [(s.begin, a.reach(n)) for a, s, n in zip(window.axes, spans, size, strict=True)]
-    view = sliding_window_view(bordered(x, pads, fill), window.extents, tuple(range(2, x.ndim)))
-    starts = (slice(0, s.length * t, t) for s, t in zip(spans, window.strides, strict=True))
-    taps = (slice(None, None, dilation) for dilation in window.dilations)
-    return view[region([*starts, *taps])]
+    lengths = [span.length for span in spans]
+    if whole_rows:
+        pads[-2] = summed_pads([pads[-2], (0, 1)])
+    padded = bordered(x, pads, fill)
+    if whole_rows:
+        lengths[-1] = padded.shape[-1]
+    counts = *lengths, *window.kernel
+    moves = zip(counts, window.strides + window.dilations, padded.strides[2:] * 2, strict=True)
+    # A step that is never taken may be too large for numpy.
+    steps = [cells * width if count > 1 else 0 for count, cells, width in moves]
+    return as_strided(padded, x.shape[:2] + counts, (*padded.strides[:2], *steps), writeable=False)
 
 
-def as_columns(view: Array) -> Array:
-    """Windows as (batch, channels * taps, positions). A copy, unless they do not overlap."""
-    axes = (view.ndim - 2) // 2
-    moved = np.moveaxis(view, range(2, 2 + axes), range(-axes, 0))
-    rows, positions = math.prod(moved.shape[1:-axes]), math.prod(moved.shape[-axes:])
-    return moved.reshape(len(view), rows, positions)
+def taps_first(view: Array) -> Array:
+    """Windows as (batch, channels, *kernel, *output size): reshaped, each is a column."""
+    first_tap = view.ndim // 2 + 1
+    return view.transpose(0, 1, *range(first_tap, view.ndim), *range(2, first_tap))
 
 
 def slices(view: Array) -> Iterator[tuple[slice, ...]]:
@@ -60,8 +72,11 @@ def slices(view: Array) -> Iterator[tuple[slice, ...]]:
         max(CELLS_AT_ONCE // max(each * math.prod(lengths[at + 1 :]), 1), 1)
         for at in range(len(lengths))
     ]
-    for place in np.ndindex(*(-(-n // step) for n, step in zip(lengths, steps, strict=True))):
-        images, *cells = (slice(i * n, (i + 1) * n) for i, n in zip(place, steps, strict=True))
+    cuts = (
+        [slice(start, start + step) for start in range(0, length, step)]
+        for length, step in zip(lengths, steps, strict=True)
+    )
+    for images, *cells in itertools.product(*cuts):
         yield images, slice(None), *cells
 
 
