@@ -56,7 +56,8 @@ def _old_resize(node: Node, operands: list[Any]) -> Outputs:
     # An axis that shrinks takes the next cell, and one that grows the cell before.
     for rounding, some in (("ceil", np.minimum(scales, 1)), ("floor", np.maximum(scales, 1))):
         form = {"nearest_mode": rounding, "coordinate_transformation_mode": "asymmetric"}
-        x = _modern("Resize", {"x": x, "": None, "scales": some}, mode=mode, **form)
+        if np.any(some != 1):
+            x = _modern("Resize", {"x": x, "": None, "scales": some}, mode=mode, **form)
     return [x]
 
 

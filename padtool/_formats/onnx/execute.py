@@ -35,7 +35,7 @@ class OnnxExecutor(Executor):
     def __init__(self, model: ModelProto, path: Path | None) -> None:
         self._model, self._path = model, path
         self._main = Walk(model, path, frozenset()).roots({})[0]
-        self._kernels: dict[Node, kernels.Kernel] = {}
+        self._kernels = kernels.Kernels()
         stored = {tensor.name for tensor in model.graph.initializer}
         self.inputs = [
             _port(info, optional=info.name in stored)
@@ -161,9 +161,7 @@ class OnnxExecutor(Executor):
         if node.op in _GROWING:
             for value in Inference().outputs(node.given(operands)):
                 check_cells(known(value.shape or ()))
-        if node not in self._kernels:
-            self._kernels[node] = kernels.kernel_for(node, operands)
-        return self._kernels[node](operands)
+        return self._kernels.run(node, operands)
 
 
 Body = Callable[[Sequence[Any]], list[Any]]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,27 @@ Kernel = Callable[[Sequence[Any]], Sequence[Any]]
 _LEAST_OPSETS = {"QuantizeLinear": 19, "DequantizeLinear": 19}
 
 
-def kernel_for(node: Node, operands: Sequence[Any]) -> Kernel:
-    standard = partial(_standard, node)
-    if node.op not in CORRECTIONS:
-        return standard(operands)
-    correction = CORRECTIONS[node.op]
-    return lambda given: correction(node, list(given)) or standard(given)(given)
+class Kernels:
+    """Nodes that are alike share one evaluator, which costs more to build than to run."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[Node, Kernel] = {}
+        self._by_form: dict[Hashable, Kernel] = {}
+
+    def run(self, node: Node, operands: Sequence[Any]) -> Sequence[Any]:
+        if node.op in CORRECTIONS and (outputs := CORRECTIONS[node.op](node, list(operands))):
+            return outputs
+        if node not in self._by_node:
+            form = (
+                (node.op, node.attribute_key(), tuple(node.scope.opsets.items())),
+                tuple(getattr(x, "dtype", None) for x in operands),
+                tuple(map(bool, node.inputs)),
+                tuple(map(bool, node.outputs)),
+            )
+            if form not in self._by_form:
+                self._by_form[form] = _standard(node, operands)
+            self._by_node[node] = self._by_form[form]
+        return self._by_node[node](operands)
 
 
 def _standard(node: Node, operands: Sequence[Any]) -> Kernel:

@@ -74,6 +74,10 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
 
 def _read_again(node: Node, operands: Sequence[Any]) -> Site:
     """The site with every shape and amount as this run has it."""
+    if node.site and node.site.window and not node.site.obstacle:
+        shapes = ((node.input(at).shape, x.shape) for at, x in enumerate(operands) if x is not None)
+        if all(foreseen == found for foreseen, found in shapes):
+            return node.site
     node = node.given(operands)
     site, _ = read_pad(node) if node.op == "Pad" else read_window(node, False)
     if site.obstacle and site.obstacle.code == "unsupported_operator":
