@@ -2,19 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Set
+import re
+from collections.abc import Hashable, Iterator, Set
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
+from padtool._formats.onnx import wire
 from padtool._sites import Model, Shapes
 
+if TYPE_CHECKING:
+    from padtool._runs import Executor
+
+_HEAD = 1024
+_UNPACK, _EXPORT = "not a model; unpack it first", "not an ONNX or TFLite model; export it first"
 _LOOKALIKES = [
-    (0, b"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
-    (4, b"ORTM", "an .ort file; use the ONNX model that it was made from"),
-    (0, b"PK\x03\x04", "a zip archive or PyTorch checkpoint, not a model; unpack or export it"),
-    (0, b"\x89HDF", "an HDF5 file, not an ONNX or TFLite model; export it first"),
-    (0, b"<!DOCTYPE", "an HTML page, not a model; download the raw file"),
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model; run `git lfs pull`"),
+    (rb".\x00\x00\x00ORTM", "an .ort file; use the ONNX model that it was made from"),
+    (rb"PK\x03\x04.{26}[^\x00]*/data\.pkl", f"a PyTorch checkpoint (a zip archive), {_EXPORT}"),
+    (rb"PK(\x03\x04|\x05\x06)", "a zip archive or a checkpoint, not a model; unpack or export it"),
+    (rb"\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", f"a PyTorch checkpoint, {_EXPORT}"),
+    (rb"\x80[\x02-\x05]", f"a Python pickle, {_EXPORT}"),
+    (rb"\x89HDF", f"an HDF5 file, {_EXPORT}"),
+    (rb"GGUF", f"a GGUF file, {_EXPORT}"),
+    (rb'.{4}\x00{4}\{"', f"a safetensors file, {_EXPORT}"),
+    (rb"\x1f\x8b\x08", f"a gzip file, {_UNPACK}"),
+    (rb"BZh[1-9]", f"a bzip2 file, {_UNPACK}"),
+    (rb"\xfd7zXZ", f"an xz file, {_UNPACK}"),
+    (rb"\x28\xb5\x2f\xfd", f"a Zstandard file, {_UNPACK}"),
+    (rb"[^\x08].{256}ustar(\x0000|  \x00)", f"a tar archive, {_UNPACK}"),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*(<(!--|\?xml).*)?<(!doctype|html|head|body)",
+        "an HTML page, not a model; download the raw file",
+    ),
 ]
 _ONNX_IR_VERSION_TAG = b"\x08"
 
@@ -27,24 +49,40 @@ def read_model(
     data: Buffer, path: Path | None, shapes: Shapes, unsettled: Set[Hashable] = frozenset()
 ) -> Model:
     """External data is found from `path`. Nothing relies on an `unsettled` site's output size."""
-    if not len(data):
-        raise PadtoolError("the file is empty; export or download the model again")
     if is_tflite(data):
         from padtool._formats.tflite.model import TfliteModel
 
         return TfliteModel(data, shapes)
-    for start, magic, what in _LOOKALIKES:
-        if data[start : start + len(magic)].lower() == magic.lower():
-            raise PadtoolError(f"this is {what}")
-    from padtool._formats.onnx import wire
-
-    try:
+    with _taking_for_onnx(data):
         weightless = wire.without_weights(data)
         from padtool._formats.onnx.model import OnnxModel
 
         return OnnxModel(data, weightless, path, shapes, unsettled)
+
+
+def read_executor(data: Buffer, path: Path | None) -> Executor:
+    """For a run alone. An ONNX executor reads the graph itself, along with the weights."""
+    if is_tflite(data):
+        return read_model(data, path, {}).executor()
+    with _taking_for_onnx(data):
+        from padtool._formats.onnx.model import executor_of
+
+        return executor_of(data, path)
+
+
+@contextmanager
+def _taking_for_onnx(data: Buffer) -> Iterator[None]:
+    """ONNX has no magic number, so it is what remains when no other one fits."""
+    if not len(data):
+        raise PadtoolError("the file is empty; export or download the model again")
+    head = data[:_HEAD]
+    for magic, what in _LOOKALIKES:
+        if re.match(magic, head, re.DOTALL):
+            raise PadtoolError(f"this is {what}")
+    try:
+        yield
     except wire.Malformed as error:
-        if data[:1] != _ONNX_IR_VERSION_TAG:
+        if not head.startswith(_ONNX_IR_VERSION_TAG):
             raise PadtoolError("this is not an ONNX or TFLite model; check the path") from None
         raise PadtoolError(
             f"this ONNX model is truncated or damaged ({error}); export or download it again"
