@@ -10,6 +10,11 @@ from padtool._files import Buffer
 REFERENCE = "R"
 """In a layout, a slot that points at another object. Other letters are `struct`'s."""
 _WIDEST_NUMBER = 8
+_BYTES_AT_HAND = 128
+"""How much of a table is read at once: all of it, and often its small vectors."""
+_NUMBERS = {letter: struct.Struct(f"<{letter}") for letter in "bBhHiIqQfd?"}
+_Vtables = dict[int, tuple[tuple[int, ...], int]]
+"""By position: each slot's offset, and the size of the table."""
 
 
 class Damaged(Exception):
@@ -33,14 +38,33 @@ def follow(data: Buffer, at: int) -> int:
 
 
 class Table:
-    def __init__(self, data: Buffer, position: int) -> None:
+    def __init__(self, data: Buffer, position: int, vtables: _Vtables | None = None) -> None:
         self.data, self.position = data, position
-        vtable = position - unpack(data, "i", position)[0]
-        vtable_size, size = unpack(data, "H", vtable, 2)
-        if vtable_size < 4 or vtable_size % 2:
-            raise Damaged(f"the table at byte {position} has no usable list of fields")
-        self._offsets = unpack(data, "H", vtable + 4, vtable_size // 2 - 2)
-        check_span(data, position, max((size, *self._offsets)))
+        self._vtables = {} if vtables is None else vtables
+        self._at_hand = data[position : position + _BYTES_AT_HAND]
+        vtable = position - self._number_at(0, "i")
+        if vtable not in self._vtables:
+            vtable_size, size = unpack(data, "H", vtable, 2)
+            if vtable_size < 4 or vtable_size % 2:
+                raise Damaged(f"the table at byte {position} has no usable list of fields")
+            offsets = unpack(data, "H", vtable + 4, vtable_size // 2 - 2)
+            self._vtables[vtable] = offsets, max((size, *offsets))
+        self._offsets, size = self._vtables[vtable]
+        if size > len(self._at_hand):
+            check_span(data, position, size)
+
+    def _number_at(self, offset: int, letter: str) -> int:
+        try:
+            found = _NUMBERS[letter].unpack_from(self._at_hand, offset)
+        except struct.error:
+            found = unpack(self.data, letter, self.position + offset)
+        number: int = found[0]
+        return number
+
+    def _bytes(self, span: range) -> bytes:
+        if span.stop - self.position > len(self._at_hand):
+            return self.data[span.start : span.stop]
+        return self._at_hand[span.start - self.position : span.stop - self.position]
 
     def field(self, slot: int) -> int | None:
         """Where a slot's value stands, or None if the table leaves it out."""
@@ -60,32 +84,35 @@ class Table:
 
     def number(self, slot: int, letter: str, default: int = 0) -> int:
         at = self.field(slot)
-        return default if at is None else unpack(self.data, letter, at)[0]
+        return default if at is None else self._number_at(at - self.position, letter)
 
     def target(self, slot: int) -> int | None:
         at = self.field(slot)
-        return None if at is None else check_span(self.data, follow(self.data, at), 4).start
+        if at is None:
+            return None
+        return check_span(self.data, at + self._number_at(at - self.position, "I"), 4).start
 
     def table(self, slot: int) -> Table | None:
         at = self.target(slot)
-        return None if at is None else Table(self.data, at)
+        return None if at is None else Table(self.data, at, self._vtables)
 
     def span(self, slot: int, item_size: int = 1) -> range:
         """The bytes of a vector's items."""
         at = self.target(slot)
         if at is None:
             return range(0)
-        return check_span(self.data, at + 4, unpack(self.data, "I", at)[0] * item_size)
+        return check_span(self.data, at + 4, self._number_at(at - self.position, "I") * item_size)
 
     def numbers(self, slot: int, letter: str = "i") -> tuple[Any, ...]:
-        size = struct.calcsize(letter)
+        size = _NUMBERS[letter].size
         span = self.span(slot, size)
-        return unpack(self.data, letter, span.start, len(span) // size)
+        return struct.unpack(f"<{len(span) // size}{letter}", self._bytes(span)) if span else ()
 
     def string(self, slot: int) -> bytes:
         span = self.span(slot)
         check_span(self.data, span.stop, 1)
-        return self.data[span.start : span.stop]
+        return self._bytes(span) if span else b""
 
     def tables(self, slot: int) -> list[Table]:
-        return [Table(self.data, follow(self.data, at)) for at in self.span(slot, 4)[::4]]
+        entries = zip(self.span(slot, 4)[::4], self.numbers(slot, "I"), strict=True)
+        return [Table(self.data, at + distance, self._vtables) for at, distance in entries]
