@@ -5,8 +5,6 @@ from __future__ import annotations
 import filecmp
 import io
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -191,14 +189,14 @@ class Staging:
             self._stage(copy, source.blocks([range(len(source.data))]))
 
     def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
-        temporary = target.with_name(f".padtool-{secrets.token_hex(6)}.tmp")
+        temporary = target.with_name(f".padtool-{os.urandom(6).hex()}.tmp")
         self._renames.append((temporary, target))
         # A model may have more data files than a process may hold open.
         self._finish_file()
         file = self._open_file.enter_context(temporary.open("xb"))
         # Before any content, since the file that it replaces may be private.
         if target.exists():
-            shutil.copymode(target, temporary)
+            temporary.chmod(target.stat().st_mode)
         unsynced = 0
         for block in blocks:
             unsynced += file.write(block)
