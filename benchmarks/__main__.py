@@ -21,7 +21,7 @@ _PACKAGES = "numpy", "onnx", "onnxsim", "onnxscript", "onnxruntime", "ai-edge-li
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(ROWS)}")
-    parser.add_argument("--runs", type=int, default=3, help="timed runs of each contender")
+    parser.add_argument("--runs", type=int, default=3, help="runs of each contender")
     parser.add_argument("--folder", type=Path, help="keep the models here for the next time")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:

@@ -53,16 +53,15 @@ def succeeds(command: Command) -> bool:
 
 
 def compare(contenders: Mapping[str, Contender], outputs: Path, runs: int) -> dict[str, Figures]:
-    """One round that is checked and warms the caches, then `runs` that count."""
+    """The work of the first round is checked, off the clock."""
     samples: dict[str, list[Figures]] = {name: [] for name in contenders}
-    for turn in range(1 + runs):
+    for turn in range(runs):
         for name, contender in contenders.items():
             outputs.mkdir()
             try:
                 figures, printed = _run(contender)
-                if turn:
-                    samples[name].append(figures)
-                elif not contender.check(printed):
+                samples[name].append(figures)
+                if not turn and not contender.check(printed):
                     sys.exit(f"{name} did not do its work")
             finally:
                 shutil.rmtree(outputs)
@@ -97,8 +96,8 @@ def _run(contender: Contender) -> tuple[Figures, str]:
 
 
 def _summary(samples: Sequence[Figures]) -> Figures:
-    """The median of the times, and the most of the rest."""
+    """Median times, the highest peak, and the reads that every run made."""
     seconds, cpu_seconds, peaks, reads, _ = zip(*map(astuple, samples), strict=True)
     median = statistics.median(seconds)
     spread = (max(seconds) - min(seconds)) / median
-    return Figures(median, statistics.median(cpu_seconds), max(peaks), max(reads), spread)
+    return Figures(median, statistics.median(cpu_seconds), max(peaks), min(reads), spread)
