@@ -1,11 +1,18 @@
-"""The pads of one window, from numbers typed on the command line."""
+"""The pads of one window, from numbers typed on the command line, drawn and spelled out."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import cast
+
 from padtool import _parse
-from padtool._geometry import Window, per_axis
+from padtool._drift import axis_names
+from padtool._geometry import Axis, Mode, PadDim, Window, per_axis
 from padtool._results import SiteInfo, site_info
 from padtool._sites import Site
+from padtool._sketch import LEGEND, sketch
+from padtool._strip import example_lengths, window_strip
+from padtool._text import Page, counted
 
 
 def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) -> SiteInfo:
@@ -35,3 +42,59 @@ def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) 
         size_cause="--size has a ?",
     )
     return site_info(site)
+
+
+def illustration(page: Page, site: SiteInfo) -> Iterator[str]:
+    """Each distinct axis drawn, and the padding as three frameworks write it."""
+    yield from _drawings(page, site)
+    yield ""
+    for framework, lines in _spellings(site).items():
+        for at, line in enumerate(lines):
+            first, *rest = Page(page.width - 9, page.bounded).paragraph(line)
+            yield f"{'' if at else framework:9}{first}"
+            yield from (" " * 9 + more for more in rest)
+
+
+def _drawings(page: Page, site: SiteInfo) -> Iterator[str]:
+    assert site.kernel and site.strides and site.dilations and site.pads and site.input_size
+    names: dict[tuple[Axis, int | None], list[str]] = {}
+    for at, name in enumerate(axis_names(len(site.kernel))):
+        pads = site.pads[at][0] or 0, site.pads[at][1] or 0
+        mode = cast(Mode, site.spelling)
+        axis = Axis(site.kernel[at], site.strides[at], site.dilations[at], mode, pads)
+        names.setdefault((axis, site.input_size[at]), []).append(name)
+    symbols: set[str] = set()
+    for (axis, size), alike in names.items():
+        for length in [size] if size else example_lengths(axis)[: axis.stride]:
+            span = axis.span(length)
+            yield ""
+            yield from page.paragraph(
+                f"{' and '.join(alike)} {size or f'?, for example {length}'}: "
+                f"pads ({span.begin},{span.end}), {counted(span.length, 'window')}"
+            )
+            lines, drawn = sketch(window_strip(axis, length, "0"), page.width)
+            symbols |= drawn
+            yield from lines
+    yield ""
+    used = (f"{symbol} {meaning}" for symbol, meaning in LEGEND.items() if symbol in symbols)
+    yield from page.paragraph(", ".join(used), indent=2)
+
+
+def _spellings(site: SiteInfo) -> dict[str, list[str]]:
+    assert site.pads
+    pairs = [(begin, end) for begin, end in site.pads if begin is not None and end is not None]
+    is_same = site.spelling.startswith("same")
+    onnx = [f'auto_pad="{site.spelling.upper()}"'] if is_same else []
+    keras = ['padding="same"'] if site.spelling == "same_upper" else []
+    if len(pairs) < len(site.pads):
+        none = ["no constant pads suit every size"]
+        return {"ONNX": onnx, "PyTorch": none, "Keras": keras or none}
+    padding = PadDim.from_pairs(pairs)
+    torch = [f"F.pad(x, {padding.to_torch()}), then padding=0"]
+    if all(begin == end for begin, end in pairs):
+        torch.insert(0, f"padding={tuple(begin for begin, _ in pairs)}")
+    amounts = padding.pairs if len(pairs) > 1 else pairs[0]
+    found = {"ONNX": [f"pads={padding.to_onnx()}", *onnx], "PyTorch": torch}
+    if len(pairs) <= 3:
+        found["Keras"] = [f'ZeroPadding{len(pairs)}D({amounts}), then padding="valid"', *keras]
+    return {name: [first, *(f"or {x}" for x in rest)] for name, (first, *rest) in found.items()}
