@@ -14,7 +14,7 @@ from padtool._files import Source
 from padtool._geometry import size_text
 from padtool._results import OutputError, Remark, Verdict
 from padtool._runs import Executor, Trace
-from padtool._sites import Model, Shapes
+from padtool._sites import Model, Shapes, Site
 from padtool.ops._arguments import Array
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
@@ -73,12 +73,22 @@ class Findings:
     checked: list[str] = field(default_factory=list)
     outputs: list[OutputError] = field(default_factory=list)
     compared: int = 0
+    twins: list[tuple[Site | None, Site | None]] = field(default_factory=list)
+    """The sites of A and B as they were paired. None stands for a missing twin."""
+    about: dict[Site, list[Remark]] = field(default_factory=dict)
+    """What was seen at each site, since names may repeat. Not all of it enters the verdict."""
 
     def differ(self, name: str, message: str) -> None:
         self.differences.append(Remark(name, message))
 
     def skip(self, name: str, message: str) -> None:
         self.unchecked.append(Remark(name, message))
+
+    def note_at(self, site: Site, message: str, listing: list[Remark] | None) -> None:
+        remark = Remark(site.name, message)
+        self.about.setdefault(site, []).append(remark)
+        if listing is not None:
+            listing.append(remark)
 
     def note_stop(
         self, subject: Subject, trace: Trace, is_guessed: bool, is_shared: bool = False

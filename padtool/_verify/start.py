@@ -11,6 +11,7 @@ import numpy as np
 
 from padtool._errors import PadtoolError
 from padtool._feeds import Inputs
+from padtool._html.book import PathLike, writing
 from padtool._opening import naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
 from padtool._results import Verdict
@@ -29,10 +30,11 @@ def verify(
     shapes: ShapesLike,
     inputs: Inputs | None,
     with_runtime: bool,
+    html: PathLike | None = None,
 ) -> Verdict:
     given = {"the model": a} if b is None else {"A": a, "B": b}
     pins = as_shapes(shapes)
-    with ExitStack() as stack, np.errstate(all="ignore"):
+    with writing(html, a, b, inputs) as book, ExitStack() as stack, np.errstate(all="ignore"):
         subjects = _subjects(stack, given, pins, progress)
         if not pins and b is not None:
             pins = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
@@ -46,7 +48,11 @@ def verify(
         for subject in subjects if with_runtime else ():
             errors = runtime.check(subject, inputs if subject is subjects[0] else None, found)
             found.outputs = errors if b is None else found.outputs
-        return found.verdict(pins)
+        verdict = found.verdict(pins)
+        if book:
+            paths = [path_of(model) for model in given.values()]
+            book.verified(verdict, found, paths, [subject.model for subject in subjects])
+        return verdict
 
 
 def _pinned(subject: Subject, shapes: Shapes) -> Subject:

@@ -39,7 +39,7 @@ class Comparison:
         self._may_be_folded = not self._runs.is_rough and (
             not self._is_one_format or a.executor.foldable_steps != b.executor.foldable_steps
         )
-        self._seen: list[tuple[_Kind, Remark]] = []
+        self._seen: list[tuple[_Kind, Site, str]] = []
         self._other_outputs: list[tuple[Site, str]] = []
         """Sites whose outputs differ although their weights agree."""
         self._weights = 0
@@ -63,7 +63,7 @@ class Comparison:
 
     def _see(self, kind: _Kind, site: Site, message: str | None) -> None:
         if message:
-            self._seen.append((kind, Remark(site.name, message)))
+            self._seen.append((kind, site, message))
 
     def _is_lone_pad(self, site: Site, side: int) -> bool:
         is_absorbed = site.key in self._geometry.absorbed[side]
@@ -77,13 +77,16 @@ class Comparison:
         runs = [trace.sites for trace in self._runs.traces]
         twins = pairing.pair((a, b), self._depths, runs, by_name=self._is_one_format)
         for site in a:
+            self._found.twins.append((site, twins.get(site)))
             if site in twins:
                 compare(site, twins[site])
             else:
                 self._see(_Kind.UNPAIRED, site, f"this {site.op} is only in A")
         taken = set(twins.values())
         for site in b:
-            self._see(_Kind.UNPAIRED, site, f"this {site.op} is only in B" * (site not in taken))
+            if site not in taken:
+                self._found.twins.append((None, site))
+                self._see(_Kind.UNPAIRED, site, f"this {site.op} is only in B")
 
     def _geometry_of(self, site: Site, difference: Callable[[], str | None]) -> None:
         try:
@@ -91,7 +94,7 @@ class Comparison:
         except Doubtful as doubt:
             self._see(_Kind.DOUBTFUL, site, str(doubt))
         except (NotComparable, PadtoolError) as error:
-            self._found.skip(site.name, str(error))
+            self._found.note_at(site, str(error), self._found.unchecked)
             return
         self._found.compared += 1
 
@@ -111,7 +114,7 @@ class Comparison:
                 is_folded = is_foldable and self._may_be_folded
                 return self._see(_Kind.FOLDED if is_folded else _Kind.WEIGHTS, a, weights)
         elif a.window and b.window and a.kind == b.kind and a.kind.startswith("conv"):
-            self._found.skip(a.name, "its weights could not be computed")
+            self._found.note_at(a, "its weights could not be computed", self._found.unchecked)
         if not self._runs.is_rough and (output := values.output_difference(one, other)):
             self._other_outputs.append((a, output))
 
@@ -123,22 +126,23 @@ class Comparison:
         is_whole = len(runs.outputs) == len(self._subjects[0].executor.outputs)
         agree = is_whole and not runs.mismatches and not inner
         counts: Counter[_Kind] = Counter()
-        for kind, seen in self._seen:
+        for kind, site, message in self._seen:
             if agree and kind in (_Kind.DOUBTFUL, _Kind.UNPAIRED):
-                found.skip(seen.name, f"{seen.message}, but the outputs agree")
+                found.note_at(site, f"{message}, but the outputs agree", found.unchecked)
                 found.compared -= kind is _Kind.DOUBTFUL
                 continue
             if not agree or kind is not _Kind.FOLDED:
                 kind = {_Kind.DOUBTFUL: _Kind.GEOMETRY, _Kind.FOLDED: _Kind.WEIGHTS}.get(kind, kind)
                 # After one difference in geometry, every later size may follow from it.
-                if not (counts[_Kind.GEOMETRY] and seen.message.startswith("input size")):
-                    found.differences.append(seen)
+                follows = counts[_Kind.GEOMETRY] and message.startswith("input size")
+                found.note_at(site, message, None if follows else found.differences)
             counts[kind] += 1
         if not found.differences and self._is_one_format and not (self._may_be_folded and agree):
             found.differences += self._stored_differences()
         if not found.differences and not agree and self._other_outputs:
             site, message = self._other_outputs[0]
-            found.differ(site.name, f"{message}; the cause lies in an operator before it")
+            message += "; the cause lies in an operator before it"
+            found.note_at(site, message, found.differences)
         found.differences += runs.mismatches
         self._sum_up(counts)
 

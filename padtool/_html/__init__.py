@@ -1,0 +1,1 @@
+"""Results as HTML: a page with drawings, and tables for a notebook."""
