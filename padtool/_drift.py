@@ -7,11 +7,11 @@ the middle of the model's input, in input pixels.
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from padtool._flow import Cellwise, Entry, Margin, Opaque, Reorder, Slide, Step
-from padtool._geometry import Axis, Pair
+from padtool._geometry import Axis, Pair, Pairs
 from padtool._sites import Site
 
 Drift = tuple[float | None, ...]
@@ -36,8 +36,11 @@ class _Field(NamedTuple):
 _Fields = tuple[_Field | None, ...]
 
 
-def drifts(steps: Iterable[Step]) -> dict[Site, Drift]:
-    """The drift of each site's output, for the sites where it is known on some axis."""
+def drifts(steps: Iterable[Step], crops: Mapping[Site, Pairs] | None = None) -> dict[Site, Drift]:
+    """The drift of each site's output, for the sites where it is known on some axis.
+
+    `crops` are what operators behind some sites cut off, to be counted with those sites.
+    """
     tensors: dict[Hashable, _Fields] = {}
     constants: set[Hashable] = set()
     at_sites: dict[Site, _Fields] = {}
@@ -64,12 +67,15 @@ def drifts(steps: Iterable[Step]) -> dict[Site, Drift]:
             spatial.update(field.origin for at in step.axes if (field := fields[at]))
             at_sites[step.site] = slid = tuple(_through_site(step, fields))
             tensors[step.target] = (*[None] * step.axes.start, *slid, None)[: len(fields)]
+    for site, crop in (crops or {}).items():
+        cuts = [(-begin, -end) for begin, end in crop]
+        at_sites[site] = tuple(map(_padded, at_sites.get(site, ()), cuts))
     found = {
         # A Pad lists the batch and the channels too, where pixels mean nothing.
         site: tuple(round(f.centre, 6) + 0.0 if f and f.origin in spatial else None for f in fields)
         for site, fields in at_sites.items()
     }
-    return {site: drift for site, drift in found.items() if set(drift) != {None}}
+    return {site: drift for site, drift in found.items() if set(drift) - {None}}
 
 
 def _sources(step: Step) -> Sequence[Hashable]:

@@ -75,8 +75,9 @@ def window_strip(
         runs += [(cells, Cell("sliced")) for cells in _ends(whole, summed_pads([span.pads, crop]))]
         runs += [(cells, Cell("cropped")) for cells in _ends(whole, span.pads)]
     else:
-        start, count = padded.start - span.begin, span.length
-        whole = range(start, padded.stop + span.end)
+        whole = range(padded.start - span.begin, padded.stop + span.end)
+        # A crop behind drops whole windows.
+        start, count = whole.start + crop[0] * axis.stride, span.length - sum(crop)
         runs += [(cells, Cell("pad", fill)) for cells in _ends(whole, span.pads)]
         runs.append((range(whole.stop, padded.stop + axis.reach(length)), Cell("overhang")))
     return Strip(
@@ -105,7 +106,7 @@ def _layered(size: int, layers: Iterable[Layer]) -> tuple[list[tuple[range, Cell
 
 def example_lengths(axis: Axis) -> tuple[int, int]:
     """Two lengths to draw in place of a dynamic one: whole strides, and one cell more."""
-    whole = (max(2 * axis.extent, 12) // axis.stride + 1) * axis.stride
+    whole = (max(2 * axis.extent, 20) // axis.stride + 1) * axis.stride
     return whole, whole + 1
 
 

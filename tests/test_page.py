@@ -200,6 +200,7 @@ def test_rewrite_shows_who_pads_before_and_after(cli, show):
 def test_rewrite_shows_the_crop_behind(show):
     content = window_model("TRANSPOSE_CONV", (3, 3), out=(6, 6)).pack()
     page = show(padtool.rewrite, content)
+    assert page.inner_text(".site td:nth-child(8)") == "-0.25", "one drift for both sides"
     page.click(".site")
     sides = page.locator(".detail section").all()
     assert [(cells(side, "cropped"), cells(side, "sliced")) for side in sides] == [(1, 0), (0, 1)]
@@ -218,6 +219,14 @@ def test_verify_marks_the_site_that_differs_among_namesakes(cli, show):
     for row, is_marked in zip(page.locator("#sites > tbody").all(), (False, True), strict=True):
         row.locator(".site").click()
         assert bool(cells(row, "mark")) == is_marked
+
+
+def test_an_output_is_not_taken_for_the_site_of_its_name(show):
+    proto = chain(["first", "y"])
+    other = onnx.ModelProto.FromString(proto.SerializeToString())
+    other.graph.node[0].attribute[0].s = b"SAME_LOWER"
+    page = show(padtool.verify, proto, other)
+    assert page.locator(".site .status").all_inner_texts() == ["different", "equal"]
 
 
 def test_check_shows_each_broken_rule(cli, show):

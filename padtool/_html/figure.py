@@ -12,7 +12,7 @@ from padtool._html.sides import Side
 from padtool._sites import Fill
 from padtool._strip import Strip, columns, pad_strip, window_strip
 
-_DETAILS = (3, 4), (2, 4), (1, 3), (1, 2), (0, 2)
+_DETAILS = (2, 4), (1, 3), (1, 2), (0, 2)
 """Context and taps, from the fullest drawing to the shortest."""
 _MOST_COLUMNS = 22
 _ANY_LENGTH = 12
@@ -72,12 +72,10 @@ def _ruler(strips: Sequence[Strip]) -> svg.Ruler:
         shown = columns(strips, context, taps)
         if len(shown) <= _MOST_COLUMNS:
             break
-    marked = {column for column in shown if len({_look(s, column.start) for s in strips}) > 1}
-    return svg.Ruler(shown, marked)
-
-
-def _look(strip: Strip, at: int) -> object:
-    return strip.cell(at), at in strip.first, at in strip.last
+    cells = {c for c in shown if len({s.cell(c.start) for s in strips}) > 1}
+    taps_at = {c: {(c.start in s.first, c.start in s.last) for s in strips} for c in shown}
+    # Other pads move the windows too, and marking both would hide the cause.
+    return svg.Ruler(shown, cells or {c for c, found in taps_at.items() if len(found) > 1})
 
 
 def _lanes(side: Side) -> Iterator[_Lane]:

@@ -120,8 +120,8 @@ def _row(sheet: int, group: Group) -> dict[str, Any]:
     }
 
 
-def _either(texts: Iterable[str]) -> str:
-    return _ARROW.join(dict.fromkeys(texts))
+def _either(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
 
 
 def _window_text(side: Side) -> str:
@@ -141,8 +141,9 @@ def _range_text(drifts: Sequence[float | None]) -> str:
 
 
 def _member(member: Member) -> list[object]:
+    drift = _ARROW.join(_either(map(_drift, member.drifts)))
     others = printable(", ".join(member.other_names))
-    return [member.number, printable(member.name), others, _either(map(_drift, member.drifts))]
+    return [member.number, printable(member.name), others, drift]
 
 
 def _drift(drift: Drift | None) -> str:

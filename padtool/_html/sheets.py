@@ -15,6 +15,7 @@ from padtool._targets.rules import Target
 from padtool._text import counted
 
 Twins = tuple[Site | None, Site | None]
+_LONGEST_HEADLINE_NAME = 40
 _UNNAMED = "model in memory"
 _BY_NOTE = {
     "illegal": Status("illegal", "bad"),
@@ -22,6 +23,8 @@ _BY_NOTE = {
     "dynamic_size": Status("dynamic", "info"),
     "asymmetric": Status("uneven", "warn"),
 }
+_UNKNOWN = Status("unknown", "info")
+_OVERHANG = Status("overhanging", "warn")
 _BY_BROKEN_RULE = {
     "bad": Status("fails", "bad"),
     "warn": Status("warning", "warn"),
@@ -36,7 +39,7 @@ def inspection(path: str | None, model: Model) -> Sheet:
     if not model.sites:
         return sheet.concluded("This model does not pad", "plain")
     counts = sheet.counts()
-    found = [(counts[status], status) for status in _BY_NOTE.values() if counts[status]]
+    found = [(counts[s], s) for s in (*_BY_NOTE.values(), _UNKNOWN, _OVERHANG) if counts[s]]
     listing = ", ".join(f"{count} {status.word}" for count, status in found) or "none uneven"
     return sheet.concluded(
         f"{counted(sheet.size, 'site')}, {listing}", found[0][1].tone if found else "good"
@@ -49,10 +52,17 @@ def _looks(site: Site) -> Status:
         return status
     pairs = [pair for pair in site.pads or () if pair]
     if site.pads is None:
-        return Status("unknown", "info")
+        return _UNKNOWN
     if any(begin != end for begin, end in pairs):
         return _BY_NOTE["asymmetric"]
+    if _overhangs(site):
+        return _OVERHANG
     return Status("even", "good") if any_pad(pairs) else Status("unpadded", "plain")
+
+
+def _overhangs(site: Site) -> bool:
+    axes = site.window.over(site.input_size) if site.window and site.input_size else []
+    return any(a.ceil_mode and n and a.reach(n) > a.span(n).end for a, n in axes)
 
 
 def checking(result: Checked, model: Model, target: Target) -> Sheet:
@@ -128,7 +138,7 @@ def verification(
     paths: Sequence[str | None],
     models: Sequence[Model],
     twins: Sequence[Twins],
-    remarks: Mapping[Site, Sequence[Remark]],
+    remarks: Mapping[Site | None, Sequence[Remark]],
 ) -> Sheet:
     """`remarks` are those known to be about a site. The verdict's others go by their names."""
     is_alone = len(models) == 1
@@ -159,6 +169,8 @@ def verification(
     sheet.sections = _verdict_sections(verdict, is_alone)
     if not verdict.equal:
         first = verdict.differences[0].name
+        if len(first) > _LONGEST_HEADLINE_NAME:
+            first = first[:_LONGEST_HEADLINE_NAME] + "\N{HORIZONTAL ELLIPSIS}"
         text = ("Not valid" if is_alone else "Not equal") + f", first at {first}" * bool(first)
         return sheet.concluded(text, "bad")
     doubt = ", as far as it could be checked" * bool(verdict.unchecked)
@@ -169,11 +181,11 @@ def _verdict_sections(verdict: Verdict, is_alone: bool) -> dict[str, list[Messag
     verb = "checked" if is_alone else "compared"
     errors = ((output.name, output.max_abs_error) for output in verdict.outputs)
     return {
+        verb.title(): [Message(text) for text in verdict.checked],
         "Findings" if is_alone else "Different": [
             Message(remark.message, remark.name) for remark in verdict.differences
         ],
         f"Not {verb}": [Message(remark.message, remark.name) for remark in verdict.unchecked],
-        verb.title(): [Message(text) for text in verdict.checked],
         "Largest error of each output": [
             Message("another shape" if error is None else f"{error:.3g}", name)
             for name, error in errors

@@ -50,8 +50,8 @@ class Side:
     @property
     def whole_pads(self) -> str:
         """Its own pads together with those around it."""
-        is_padded = self.has_borders and self.kind != "conv_transpose"
-        around = self._in_front() if is_padded else list(self.crop)
+        in_front = self._in_front() if self.has_borders else []
+        around = self.crop if self.kind == "conv_transpose" else in_front
         if not self.pads or not around:
             return pads_text(self.pads)
         both = zip(self.pads, around, strict=True)
@@ -99,7 +99,9 @@ def fill_text(mode: str | None, fill: Fill) -> str:
         return f"{mode}"
     if fill is None:
         return "not counted"
-    return f"the value of {fill}" if isinstance(fill, str) else f"{fill:g}"
+    if isinstance(fill, str):
+        return f"the value of {fill}"
+    return f"{fill:g}" if isinstance(fill, float) else f"{fill}"
 
 
 class Sides:
@@ -120,7 +122,8 @@ class Sides:
 
     @cached_property
     def drifts(self) -> dict[Site, Drift]:
-        return drifts(self.model.flow())
+        crops = {site: route.crop for site, route in self._routes.items() if route.crop}
+        return drifts(self.model.flow(), crops)
 
     def pads_in_front(self, site: Site) -> list[Site]:
         keys = self._routes[site].absorbed if site in self._routes else ()
@@ -139,8 +142,7 @@ class Sides:
             site.output_size,
         )
         route = self._routes.get(site)
-        is_crop_open = site.kind == "conv_transpose" and None in (site.pads or ())
-        if not route or is_crop_open:
+        if not route or (site.kind == "conv_transpose" and not _has_settled_crop(site)):
             return side
         key = site.window, route.size, route.pattern
         if key not in self._cases:
@@ -148,10 +150,16 @@ class Sides:
         return replace(side, size=route.size, crop=route.crop, cases=self._cases[key])
 
 
+def _has_settled_crop(site: Site) -> bool:
+    """Not so if the output size is given at run time, or does not suit the input."""
+    assert site.window and site.pads and site.input_size
+    return None not in site.pads and site.pads == site.window.pads_at(site.input_size)
+
+
 def _cases(route: Route) -> tuple[Case, ...]:
     assert route.site.window
     lengths = (
-        (length, length) if length else example_lengths(axis)
+        example_lengths(axis) if length is None else (length, length)
         for axis, length in route.site.window.over(route.size)
     )
     try:

@@ -111,7 +111,7 @@ def plane(down: Strip, along: Strip, rows: Ruler, columns: Ruler) -> Picture:
             picture.box("mark", x - 2, 0, _PITCH, height)
     for row, y in ys.items():
         if row in rows.marked:
-            picture.box("mark across", 0, y - 2, width, _PITCH)
+            picture.box("mark", 0, y - 2, width, _PITCH)
     across = [(x, c, along.cell(c.start), along.is_skipped(c.start)) for c, x in xs.items()]
     for row, y in ys.items():
         vertical, is_row_skipped = down.cell(row.start), down.is_skipped(row.start)

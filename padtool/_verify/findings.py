@@ -75,8 +75,8 @@ class Findings:
     compared: int = 0
     twins: list[tuple[Site | None, Site | None]] = field(default_factory=list)
     """The sites of A and B as they were paired. None stands for a missing twin."""
-    about: dict[Site, list[Remark]] = field(default_factory=dict)
-    """What was seen at each site, since names may repeat. Not all of it enters the verdict."""
+    about: dict[Site | None, list[Remark]] = field(default_factory=dict)
+    """What was seen at each site, or at none: names may repeat. Not all enters the verdict."""
 
     def differ(self, name: str, message: str) -> None:
         self.differences.append(Remark(name, message))

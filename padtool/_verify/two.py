@@ -144,6 +144,7 @@ class Comparison:
             message += "; the cause lies in an operator before it"
             found.note_at(site, message, found.differences)
         found.differences += runs.mismatches
+        found.about[None] = list(runs.mismatches)
         self._sum_up(counts)
 
     def _sum_up(self, counts: Counter[_Kind]) -> None:
