@@ -25,7 +25,7 @@ def measured(responses):
     pixels, cells = responses.shape
     near = np.arange(PERIOD + 1) + cells // 2 - PERIOD // 2
     fields = [np.flatnonzero(responses[:, cell]) for cell in near]
-    assert all(0 < field[0] and field[-1] < pixels - 1 for field in fields), "an edge clips it"
+    assert all(field[0] > 0 and field[-1] < pixels - 1 for field in fields), "an edge clips it"
     centres = np.array([(field[0] + field[-1]) / 2 for field in fields])
     pitch = (centres[-1] - centres[0]) / PERIOD
     middle = np.mean(centres[:-1] + pitch * ((cells - 1) / 2 - near[:-1]))

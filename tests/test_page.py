@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -141,7 +142,7 @@ def test_twenty_thousand_equal_sites_are_one_row(show):
 
 def test_many_different_sites_come_in_parts(show):
     tensors = ["x", *(f"t{at}" for at in range(2009)), "y"]
-    nodes = [node("Pad", [a, "one"], [b]) for a, b in zip(tensors, tensors[1:], strict=False)]
+    nodes = [node("Pad", [a, "one"], [b]) for a, b in pairwise(tensors)]
     page = show(padtool.inspect, model(nodes, [3], {"one": [0, 1]}))
     assert len(names(page)) == 500
     page.click("#rest")

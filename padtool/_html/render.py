@@ -55,6 +55,7 @@ def _as_text(value: object) -> object:
 
 
 def page(sheets: Sequence[Sheet], failures: Sequence[str]) -> str:
+    sheets = sorted(sheets, key=lambda sheet: TONES.index(sheet.verdict.tone))
     groups = [(at, group) for at, sheet in enumerate(sheets) for group in sheet.groups.values()]
     by_urgency = sorted((group for _, group in groups), key=lambda g: TONES.index(g.status.tone))
     drawn = list(dict.fromkeys(group.sides for group in by_urgency))[:MOST_DRAWINGS]

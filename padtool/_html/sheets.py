@@ -26,9 +26,9 @@ _BY_NOTE = {
 _UNKNOWN = Status("unknown", "info")
 _OVERHANG = Status("overhanging", "warn")
 _BY_BROKEN_RULE = {
-    "bad": Status("fails", "bad"),
-    "warn": Status("warning", "warn"),
-    None: Status("passes", "good"),
+    "bad": Status("failing", "bad"),
+    "warn": Status("with a warning", "warn"),
+    None: Status("passing", "good"),
 }
 
 

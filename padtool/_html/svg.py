@@ -108,10 +108,10 @@ def plane(down: Strip, along: Strip, rows: Ruler, columns: Ruler) -> Picture:
     picture = Picture(width, height)
     for column, x in xs.items():
         if column in columns.marked:
-            picture.box("mark", x - 2, 0, _PITCH, height)
+            picture.box("mark", x - 2, _MARGIN - 2, _PITCH, height - 2 * _MARGIN + 4)
     for row, y in ys.items():
         if row in rows.marked:
-            picture.box("mark", 0, y - 2, width, _PITCH)
+            picture.box("mark", _MARGIN - 2, y - 2, width - 2 * _MARGIN + 4, _PITCH)
     across = [(x, c, along.cell(c.start), along.is_skipped(c.start)) for c, x in xs.items()]
     for row, y in ys.items():
         vertical, is_row_skipped = down.cell(row.start), down.is_skipped(row.start)
