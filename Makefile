@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint models
+.PHONY: demo test lint models picture
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 
 models: $(VENV)/.dev
 	$(BIN)/python models/build.py
+
+picture: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python docs/picture.py
 
 $(VENV)/.padtool: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -9,7 +9,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from padtool import _rewriting
+from padtool._drift import drifts
 from padtool._errors import PadtoolError
+from padtool._html.book import PathLike, writing
 from padtool._opening import naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
 from padtool._plan.target import plan_target
@@ -25,16 +27,19 @@ if TYPE_CHECKING:
     from padtool.ops._arguments import Array
 
 
-def inspect(model: ModelLike, shapes: ShapesLike = None) -> Report:
+def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | None = None) -> Report:
     """Lists every site of a model with its pads resolved.
 
     `model` is a path, bytes or an `onnx.ModelProto`. `shapes` maps input names to shapes, for a
-    model with dynamic sizes.
+    model with dynamic sizes. `html` names a file for a page that draws each site.
     """
-    with naming(path_of(model)), opened(model) as source:
+    with writing(html, model) as book, naming(path_of(model)), opened(model) as source:
         parsed = read(source, as_shapes(shapes))
         plan = plan_form(parsed, "explicit")
-        sites = [site_info(site) for site in parsed.sites]
+        drift = drifts(parsed.flow())
+        sites = [site_info(site, drift.get(site)) for site in parsed.sites]
+        if book:
+            book.inspected(path_of(model), parsed)
     staying = [reason for _, reason in plan.kept]
     return Report(path_of(model), parsed.format, sites, len(plan.edits), staying)
 
@@ -51,6 +56,7 @@ def rewrite(
     output: str | os.PathLike[str] | None = None,
     in_place: bool = False,
     dry_run: bool = False,
+    html: PathLike | None = None,
 ) -> Rewritten:
     """Rewrites a model's padding into the form `to`, and proves that it computes the same.
 
@@ -70,7 +76,7 @@ def rewrite(
     planner = (
         partial(plan_target, target=found) if found else partial(plan_form, name=to or FORMS[0])
     )
-    with naming(path):
+    with writing(html, model, output) as book, naming(path):
         file = _rewriting.destination(path, output, in_place)
         result = _rewriting.rewrite(
             model,
@@ -79,6 +85,7 @@ def rewrite(
             found,
             None if dry_run else file,
             strict,
+            book,
         )
     if strict and (refused := _rewriting.refusals(result)):
         first = refused[0]
@@ -87,15 +94,24 @@ def rewrite(
     return result
 
 
-def check(model: ModelLike, target: str | Target, shapes: ShapesLike = None) -> Checked:
+def check(
+    model: ModelLike,
+    target: str | Target,
+    shapes: ShapesLike = None,
+    *,
+    html: PathLike | None = None,
+) -> Checked:
     """Tells whether a target takes the model's padding. Nothing else about the model is checked."""
     found = find_target(target)
-    with naming(path_of(model)), opened(model) as source:
+    with writing(html, model) as book, naming(path_of(model)), opened(model) as source:
         parsed = read(source, as_shapes(shapes))
         check_format(found, parsed.format)
         findings, warnings = judged(found, parsed.sites)
         fixable = len(plan_target(parsed, found).edits) if findings else 0
-    return Checked(path_of(model), found.name, findings, warnings, fixable)
+        result = Checked(path_of(model), found.name, findings, warnings, fixable)
+        if book:
+            book.checked(result, parsed, found)
+    return result
 
 
 def verify(
@@ -105,6 +121,7 @@ def verify(
     inputs: Inputs | None = None,
     *,
     runtime: bool = False,
+    html: PathLike | None = None,
 ) -> Verdict:
     """Compares two models, in geometry, weights and outputs; or validates one.
 
@@ -114,7 +131,7 @@ def verify(
     from padtool._verify import start
 
     return start.verify(
-        lambda title, steps: nullcontext(lambda: None), a, b, shapes, inputs, runtime
+        lambda title, steps: nullcontext(lambda: None), a, b, shapes, inputs, runtime, html
     )
 
 

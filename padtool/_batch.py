@@ -22,7 +22,8 @@ class Batch:
         complain: Callable[[PadtoolError], None],
         formats: Collection[str] = tuple(_SUFFIXES),
     ) -> None:
-        self._complain, self.has_failed = complain, False
+        self._complain = complain
+        self.failures: list[str] = []
         self.paths: list[str] = []
         for name in names:
             found = _models_in(Path(name), formats) if os.path.isdir(name) else [name]
@@ -45,7 +46,7 @@ class Batch:
 
     def _fail(self, error: PadtoolError) -> None:
         self._complain(error)
-        self.has_failed = True
+        self.failures.append(str(error))
 
 
 def _models_in(folder: Path, formats: Collection[str]) -> list[str]:

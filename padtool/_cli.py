@@ -18,6 +18,7 @@ from padtool import _api, _display
 from padtool._batch import Batch
 from padtool._calc import calculate
 from padtool._errors import PadtoolError
+from padtool._html.book import writing
 from padtool._parse import shape_options
 from padtool._results import SCHEMA, SitesStay, plain
 from padtool._sites import FORMS
@@ -35,6 +36,9 @@ _shape_option = click.option(
     help="The shape of an input with dynamic sizes. Repeat it for several inputs.",
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+_html_option = click.option(
+    "--html", metavar="FILE", help="Also write a page that draws each site."
+)
 
 
 def _target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
@@ -83,7 +87,10 @@ def main() -> None:
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @_shape_option
 @_json_option
-def inspect(models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool) -> None:
+@_html_option
+def inspect(
+    models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool, html: str | None
+) -> None:
     """List every site with its pads resolved.
 
     A folder as MODEL means the models in it.
@@ -95,10 +102,11 @@ def inspect(models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool) -> 
     """
     pins, flags = shape_options(shapes), _shape_flags(shapes)
     batch = Batch(models, _complain)
-    for at, report in enumerate(batch.results(lambda path: _api.inspect(path, pins))):
-        lines = _display.inspection(Page.of_stdout(), report, flags)
-        _show(as_json, report.to_dict, chain([""] * bool(at), lines))
-    if batch.has_failed:
+    with writing(html, *batch.paths, failures=batch.failures) as book:
+        for at, report in enumerate(batch.results(partial(_api.inspect, shapes=pins, html=book))):
+            lines = _display.inspection(Page.of_stdout(), report, flags)
+            _show(as_json, report.to_dict, chain([""] * bool(at), lines))
+    if batch.failures:
         sys.exit(BAD_INPUT)
 
 
@@ -124,6 +132,7 @@ def _shape_flags(shapes: Iterable[str]) -> list[str]:
 )
 @click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site stays.")
 @_json_option
+@_html_option
 def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Rewrite the padding, and prove the result before writing it.
 
@@ -173,8 +182,15 @@ def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) 
 @click.option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
 @click.option("--runtime", is_flag=True, help="Also check each site in onnxruntime or LiteRT.")
 @_json_option
+@_html_option
 def verify(
-    a: str, b: str | None, shapes: tuple[str, ...], inputs: str | None, runtime: bool, as_json: bool
+    a: str,
+    b: str | None,
+    shapes: tuple[str, ...],
+    inputs: str | None,
+    runtime: bool,
+    as_json: bool,
+    html: str | None,
 ) -> None:
     """Tell whether B is the same model as A, and if not, where it differs.
 
@@ -188,7 +204,7 @@ def verify(
     """
     from padtool._verify import start
 
-    verdict = start.verify(progress_bar, a, b, shape_options(shapes), inputs, runtime)
+    verdict = start.verify(progress_bar, a, b, shape_options(shapes), inputs, runtime, html)
     lines = _display.verification(Page.of_stdout(), verdict, is_alone=b is None)
     _show(as_json, verdict.to_dict, lines)
     if not verdict.equal:
@@ -200,7 +216,10 @@ def verify(
 @_target_option(required=True, help="The runtime or converter; `padtool targets` lists them.")
 @_shape_option
 @_json_option
-def check(models: tuple[str, ...], target: str, shapes: tuple[str, ...], as_json: bool) -> None:
+@_html_option
+def check(
+    models: tuple[str, ...], target: str, shapes: tuple[str, ...], as_json: bool, html: str | None
+) -> None:
     """Tell whether a target takes a model's padding.
 
     Exits 1 if a site breaks a rule; a warning does not count. A folder as MODEL means those of
@@ -213,12 +232,14 @@ def check(models: tuple[str, ...], target: str, shapes: tuple[str, ...], as_json
     """
     found, pins, is_ok = find_target(target), shape_options(shapes), True
     batch = Batch(models, _complain, found.formats)
-    for at, checked in enumerate(batch.results(lambda path: _api.check(path, found, pins))):
-        lines = _display.checking(Page.of_stdout(), checked, _shape_flags(shapes))
-        _show(as_json, checked.to_dict, chain([""] * bool(at), lines))
-        is_ok &= checked.ok
-    if batch.has_failed or not is_ok:
-        sys.exit(BAD_INPUT if batch.has_failed else FINDING)
+    with writing(html, *batch.paths, failures=batch.failures) as book:
+        results = batch.results(lambda path: _api.check(path, found, pins, html=book))
+        for at, checked in enumerate(results):
+            lines = _display.checking(Page.of_stdout(), checked, _shape_flags(shapes))
+            _show(as_json, checked.to_dict, chain([""] * bool(at), lines))
+            is_ok &= checked.ok
+    if batch.failures or not is_ok:
+        sys.exit(BAD_INPUT if batch.failures else FINDING)
 
 
 @main.command()

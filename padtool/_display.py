@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
+from padtool import _calc, _drift
 from padtool._geometry import pads_text, size_text
 from padtool._results import Checked, Pads, Remark, Report, Rewritten, SiteInfo, Verdict
 from padtool._sites import FORMATS
@@ -33,6 +34,8 @@ def inspection(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterat
         yield from _grouped(page, notes)
     yield ""
     yield from page.paragraph(_summary(report))
+    if drift := _drift.summary([None if s.kind == "pad" else s.drift for s in report.sites]):
+        yield from page.paragraph(drift)
     yield from _next_step(page, report, shape_flags)
 
 
@@ -223,3 +226,4 @@ def calculation(page: Page, site: SiteInfo) -> Iterator[str]:
     yield f"output  {size_text(site.output_size)}"
     for note in site.notes:
         yield from page.paragraph(note.message)
+    yield from _calc.illustration(page, site)

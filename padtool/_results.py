@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from padtool._drift import Drift
 from padtool._errors import PadtoolError
 from padtool._files import open_source, staging
 from padtool._geometry import Pair, Size
@@ -54,9 +55,11 @@ class SiteInfo:
     count_include_pad: bool | None
     output_padding: tuple[int, ...] | None
     traits: tuple[str, ...]
+    drift: Drift | None = None
+    """How far its receptive fields lie off the middle of the input, in input pixels."""
 
 
-def site_info(site: Site) -> SiteInfo:
+def site_info(site: Site, drift: Drift | None = None) -> SiteInfo:
     axes = site.window.axes if site.window else ()
     return SiteInfo(
         site.name,
@@ -77,6 +80,7 @@ def site_info(site: Site) -> SiteInfo:
         site.fill is not None if axes and site.kind == "average_pool" else None,
         tuple(axis.output_padding for axis in axes) if axes and axes[0].transposed else None,
         site.traits,
+        drift,
     )
 
 
@@ -89,6 +93,11 @@ class Report:
     sites: list[SiteInfo]
     _rewritable: int = field(repr=False)
     _staying: list[Note] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        from padtool._html import notebook
+
+        return notebook.inspection(self)
 
     def to_dict(self) -> dict[str, Any]:
         sites = [plain(asdict(site)) for site in self.sites]
@@ -130,6 +139,11 @@ class Checked:
     @property
     def ok(self) -> bool:
         return not self.findings
+
+    def _repr_html_(self) -> str:
+        from padtool._html import notebook
+
+        return notebook.checking(self)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -191,6 +205,11 @@ class Rewritten:
         with open_source(self._content) as source:
             return source.data[:]
 
+    def _repr_html_(self) -> str:
+        from padtool._html import notebook
+
+        return notebook.rewriting(self)
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
@@ -243,6 +262,11 @@ class Verdict:
     @property
     def equal(self) -> bool:
         return not self.differences
+
+    def _repr_html_(self) -> str:
+        from padtool._html import notebook
+
+        return notebook.verification(self)
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": SCHEMA, "equal": self.equal, **plain(asdict(self))}

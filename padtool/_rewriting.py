@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
 from padtool._files import Source, open_source, staging
+from padtool._html.book import Book
 from padtool._opening import is_proto, opened, path_of, read
 from padtool._plan.changes import changes
 from padtool._plan.whole import NOT_SELECTED, Plan
@@ -53,6 +54,7 @@ def rewrite(
     target: Target | None,
     output: str | None,
     strict: bool,
+    book: Book | None,
 ) -> Rewritten:
     with ExitStack() as stack:
         # Entered first and so left last: the input is closed before the output replaces it.
@@ -97,6 +99,8 @@ def rewrite(
                     f"nothing was written, since {first.name} would still break the rule "
                     f"{first.rule}, against padtool's forecast; choose a form with --to"
                 )
+        if book:
+            book.rewritten(result, before, after, target)
     return result
 
 

@@ -12,6 +12,7 @@ from padtool._geometry import Mode, Pair, Pairs, Size, Window, any_pad, contradi
 from padtool._spelling import Spelling
 
 if TYPE_CHECKING:
+    from padtool._flow import Step
     from padtool._runs import Executor
 
 Kind = Literal["conv", "conv_transpose", "max_pool", "average_pool", "lp_pool", "pad"]
@@ -310,6 +311,9 @@ class Model(Protocol):
 
     def fingerprint(self, routes: Sequence[Route]) -> Hashable:
         """How every output is computed, with each of these routes counted as one operator."""
+
+    def flow(self) -> Iterator[Step]:
+        """How each operator carries cells to its outputs, in running order."""
 
     def depths(self) -> Mapping[Hashable, int]:
         """For each site, the most convolutions on a way to it."""

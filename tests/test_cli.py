@@ -45,6 +45,7 @@ def test_inspect_json(cli):
             "ceil_mode": None,
             "count_include_pad": None,
             "output_padding": None,
+            "drift": [0, 0.5],
             "traits": [],
         },
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,8 @@ from onnx import ModelProto
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
-from padtool._formats.onnx import objections, wire
+from padtool._flow import Step
+from padtool._formats.onnx import flow, objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
 from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.route import find_route
@@ -89,6 +90,9 @@ class OnnxModel(Model):
 
     def fingerprint(self, routes: Sequence[Route]) -> Hashable:
         return fingerprint(self._roots, {self._nodes[route.site]: route for route in routes})
+
+    def flow(self) -> Iterator[Step]:
+        return flow.steps(self._roots[0], self.inputs)
 
     def depths(self) -> Mapping[Hashable, int]:
         nodes = (node for root in self._roots for node in root.all_nodes())

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
 from padtool._files import Buffer
+from padtool._flow import Step
 from padtool._formats.structure import depths
-from padtool._formats.tflite import objections, route, write
+from padtool._formats.tflite import flow, objections, route, write
 from padtool._formats.tflite.draft import Draft
 from padtool._formats.tflite.file import OMITTED, File, Tensor
 from padtool._formats.tflite.graph import Graph, Node
@@ -72,6 +73,9 @@ class TfliteModel(Model):
     def fingerprint(self, routes: Sequence[Route]) -> Hashable:
         numbered = {self._nodes[each.site]: (at, each) for at, each in enumerate(routes)}
         return tuple(fingerprint(graph, numbered) for graph in self._graphs)
+
+    def flow(self) -> Iterator[Step]:
+        return flow.steps(self._graphs)
 
     def depths(self) -> Mapping[Hashable, int]:
         wiring = ([(n.inputs, n.outputs, n.site) for n in graph.nodes] for graph in self._graphs)
