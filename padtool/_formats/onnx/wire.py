@@ -63,8 +63,8 @@ def splice(data: Buffer, start: int, stop: int, patch: Patch) -> list[Piece]:
     """The message in data[start:stop] with the patch applied."""
     pieces: list[Piece] = []
     seen: dict[int, int] = {}
-    copied = start
-    for number, begin, body, end in _fields(data, start, stop) if patch.fields else ():
+    copied, pending = start, len(patch.fields)
+    for number, begin, body, end in _fields(data, start, stop) if pending else ():
         seen[number] = occurrence = seen.get(number, -1) + 1
         replacement = patch.fields.get((number, occurrence))
         if replacement is None:
@@ -77,6 +77,8 @@ def splice(data: Buffer, start: int, stop: int, patch: Patch) -> list[Piece]:
             else:
                 inner = splice(data, body, end, item)
                 pieces += [_header(number, sum(map(len, inner))), *inner]
+        if not (pending := pending - 1):
+            break
     return [piece for piece in (*pieces, range(copied, stop), bytes(patch.appended)) if piece]
 
 
