@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint models picture
+.PHONY: demo test lint bench models picture
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -18,6 +18,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ROWS)
+
 models: $(VENV)/.dev
 	$(BIN)/python models/build.py
 
@@ -31,4 +34,8 @@ $(VENV)/.padtool: pyproject.toml
 
 $(VENV)/.dev: $(VENV)/.padtool
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.padtool
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@

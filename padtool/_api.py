@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from padtool import _rewriting
 from padtool._drift import drifts
 from padtool._errors import PadtoolError
+from padtool._formats import read_executor
 from padtool._html.book import PathLike, writing
 from padtool._opening import naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
@@ -144,7 +145,7 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
     from padtool._runs import Trace
 
     with naming(path_of(model)), opened(model) as source:
-        executor, trace = read(source, {}).executor(), Trace()
+        executor, trace = read_executor(source.data, source.path), Trace()
         executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
         missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
         if missing and trace.stop:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import gc
 import io
 import json
+import os
+import signal
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
@@ -26,7 +28,7 @@ from padtool._targets.catalogue import TARGETS
 from padtool._targets.checking import described, find_target
 from padtool._text import Page, printable, progress_bar
 
-FINDING, BAD_INPUT = 1, 2
+FINDING, BAD_INPUT, _BY_SIGNAL = 1, 2, 128
 
 _shape_option = click.option(
     "--shape",
@@ -54,8 +56,12 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")
         # A large graph is many small objects that all stay alive, so collecting often is wasted.
         gc.set_threshold(200_000)
+        # Leaving by an exception removes the temporary files.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_BY_SIGNAL + signal.SIGINT)
         except PadtoolError as error:
             _complain(error)
             ctx.exit(BAD_INPUT)
@@ -69,7 +75,8 @@ def _show(as_json: bool, record: Callable[[], dict[str, Any]], lines: Iterable[s
     try:
         click.echo(json.dumps(record()) if as_json else "\n".join(lines))
     except BrokenPipeError:
-        raise
+        # The reader has seen enough, and the exit code keeps its meaning.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         raise PadtoolError(f"cannot print the report: {error.strerror}") from None
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from padtool._errors import PadtoolError
-from padtool._files import Buffer
+from padtool._files import Buffer, check_data_files
 from padtool._flow import Step
 from padtool._formats.onnx import flow, objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
@@ -107,10 +107,8 @@ class OnnxModel(Model):
         return *node.inputs, None, *node.outputs
 
     def executor(self) -> Executor:
-        from padtool._formats.onnx.execute import OnnxExecutor
-
         try:
-            return OnnxExecutor(_parse(self._data[:]), self._path)
+            return executor_of(self._data, self._path)
         except wire.Malformed as error:
             raise PadtoolError(f"the weights are damaged ({error})") from None
 
@@ -118,6 +116,16 @@ class OnnxModel(Model):
         writer = Writer(self._proto, edits, self._rewiring(edits))
         patch = writer.patch(self._roots, self._pinned)
         return wire.splice(self._data, 0, len(self._data), patch)
+
+
+def executor_of(data: Buffer, path: Path | None) -> Executor:
+    from padtool._formats.onnx.execute import OnnxExecutor
+
+    content = data[:]
+    model = _parse(content)
+    if path:
+        check_data_files(path, data_files(model, content))
+    return OnnxExecutor(model, path)
 
 
 def _parse(weightless: bytes) -> ModelProto:

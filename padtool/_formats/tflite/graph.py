@@ -106,7 +106,7 @@ class Node:
         accessor, table = getattr(tflite, name)(), self.operator.options
         stored_type = self.operator.table.number(OperatorSlot.OPTIONS_TYPE, "B")
         if table and stored_type == getattr(tflite.BuiltinOptions, name):
-            accessor.Init(table.data, table.position)
+            accessor.Init(*table.detached())
         else:
             accessor.Init(*_TABLE_OF_DEFAULTS)
         return accessor
