@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import json
@@ -9,7 +10,6 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -54,8 +54,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        # A large graph is many small objects that all stay alive, so collecting often is wasted.
-        gc.set_threshold(200_000)
+        # A large graph is many small objects that all stay alive, so collecting often is wasted,
+        # and so is taking them apart at exit.
+        gc.set_threshold(2_000_000)
+        atexit.register(gc.freeze)
         # Leaving by an exception removes the temporary files.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
         try:
@@ -292,7 +294,7 @@ def calc(as_json: bool, **numbers: str) -> None:
       padtool calc --size 224 --kernel 3 --stride 2
     """
     site = calculate(**numbers)
-    record = plain(asdict(site))
+    record = plain(site)
     keys = "spelling input_size kernel strides dilations pads output_size notes"
     record = {"schema": SCHEMA} | {key: record[key] for key in keys.split()}
     _show(as_json, lambda: record, _display.calculation(Page.of_stdout(), site))

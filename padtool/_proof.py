@@ -31,7 +31,7 @@ def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edi
         edit = edited.get(was)
         if was.likeness and not is_rewired and before.ports(was) == after.ports(now):
             # With no new operator around it, what holds for one such site holds for all.
-            case = was.likeness, now.likeness, edit and edit.spelling.window.mode
+            case = was.likeness, now.likeness, edit and edit.spelling.window
             if case in proved:
                 continue
             proved.add(case)

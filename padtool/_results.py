@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,11 @@ Pads = tuple[tuple[int | None, int | None], ...]
 
 
 def plain(value: Any) -> Any:
-    """Tuples as lists, and the floats that JSON lacks as the strings "-inf", "inf" and "nan"."""
+    """Records as dicts, tuples as lists, and the floats that JSON lacks as strings, like "-inf"."""
+    if value is None or isinstance(value, int | str):
+        return value
+    if is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -100,7 +104,7 @@ class Report:
         return notebook.inspection(self)
 
     def to_dict(self) -> dict[str, Any]:
-        sites = [plain(asdict(site)) for site in self.sites]
+        sites = [plain(site) for site in self.sites]
         return {"schema": SCHEMA, "path": self.path, "format": self.format, "sites": sites}
 
 
@@ -151,8 +155,8 @@ class Checked:
             "path": self.path,
             "target": self.target,
             "ok": self.ok,
-            "findings": [asdict(finding) for finding in self.findings],
-            "warnings": [asdict(warning) for warning in self.warnings],
+            "findings": [plain(finding) for finding in self.findings],
+            "warnings": [plain(warning) for warning in self.warnings],
         }
 
 
@@ -216,12 +220,12 @@ class Rewritten:
             "path": self.path,
             "output": self.output,
             "changed": [
-                {key.removesuffix("_"): plain(item) for key, item in asdict(change).items()}
+                {key.removesuffix("_"): item for key, item in plain(change).items()}
                 for change in self.changed
             ],
-            "kept": [asdict(kept) for kept in self.kept],
+            "kept": [plain(kept) for kept in self.kept],
             "target": self.target,
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [plain(finding) for finding in self.findings],
         }
 
 
@@ -269,4 +273,4 @@ class Verdict:
         return notebook.verification(self)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "equal": self.equal, **plain(asdict(self))}
+        return {"schema": SCHEMA, "equal": self.equal, **plain(self)}

@@ -153,7 +153,9 @@ def read_window(node: Node, unsettled: bool) -> tuple[Site, list[Value]]:
     lengths = with_unknowns(size, cause)
     result = (shape[0], *lengths, channels) if is_last else (shape[0], channels, *lengths)
     values = [Value(_output_type(node, facts.dtype), result)]
-    return site, values + [Value(TensorProto.INT64, result) for _ in node.outputs[1:2]]
+    if facts.has_indices:
+        values.append(Value(TensorProto.INT64, result))
+    return site, values
 
 
 @lru_cache(maxsize=4096)

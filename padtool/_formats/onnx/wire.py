@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from padtool._files import Buffer
 from padtool._sites import Piece
 
 LARGEST_KEPT_PAYLOAD = 4096
 _DEEPEST = 100
-_READ_AHEAD, _LONGEST_HEADER = 4096, 20
+_READ_AHEAD, _LONGEST_HEADER = 16384, 20
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_SHORT_TAGS = frozenset(number << 3 | _DELIMITED for number in range(1, 16))
 
 # For each message that can hold a tensor, the fields that lead to one.
 _WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
@@ -37,6 +39,7 @@ class Patch:
     fields: dict[tuple[int, int], list[bytes | Patch]] = field(default_factory=dict)
     """(field number, occurrence) to what replaces it: encoded fields, or itself patched."""
     appended: bytearray = field(default_factory=bytearray)
+    results: dict[bytes, bytes] = field(default_factory=dict, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.fields or self.appended)
@@ -69,17 +72,33 @@ def splice(data: Buffer, start: int, stop: int, patch: Patch) -> list[Piece]:
         replacement = patch.fields.get((number, occurrence))
         if replacement is None:
             continue
-        pieces.append(range(copied, begin))
+        if copied < begin:
+            pieces.append(range(copied, begin))
         copied = end
         for item in replacement:
             if isinstance(item, bytes):
                 pieces.append(item)
+            elif end - body <= LARGEST_KEPT_PAYLOAD:
+                pieces.append(encode(number, _spliced(data[body:end], item)))
             else:
                 inner = splice(data, body, end, item)
                 pieces += [_header(number, sum(map(len, inner))), *inner]
         if not (pending := pending - 1):
             break
     return [piece for piece in (*pieces, range(copied, stop), bytes(patch.appended)) if piece]
+
+
+def _spliced(message: bytes, patch: Patch) -> bytes:
+    """Nodes that share a patch mostly differ in their first fields only, and share the rest."""
+    numbers = {number for number, _ in patch.fields}
+    fields = _fields(message, 0, len(message))
+    start = next((begin for number, begin, _, _ in fields if number in numbers), len(message))
+    rest = message[start:]
+    if rest not in patch.results:
+        pieces = splice(rest, 0, len(rest), patch)
+        parts = (p if isinstance(p, bytes) else rest[p.start : p.stop] for p in pieces)
+        patch.results[rest] = b"".join(parts)
+    return message[:start] + patch.results[rest]
 
 
 def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> bytes:
@@ -103,6 +122,14 @@ def _fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, i
         if at >= refill:
             block, base = data[at : min(at + _READ_AHEAD, stop)], at
             refill = at + _READ_AHEAD - _LONGEST_HEADER
+        # Nearly all fields are short strings or messages, and a model has hundreds of thousands.
+        if at + 2 < stop and (tag := block[at - base]) in _SHORT_TAGS:
+            low, high = block[at - base + 1], block[at - base + 2]
+            body, length = (at + 2, low) if low < 0x80 else (at + 3, high << 7 | low & 0x7F)
+            if (low < 0x80 or high < 0x80) and body + length <= stop:
+                yield tag >> 3, at, body, body + length
+                at = body + length
+                continue
         tag, body = _varint(block, base, at)
         number, wire_type = tag >> 3, tag & 7
         if wire_type == _DELIMITED:
@@ -134,6 +161,7 @@ def _varint(block: bytes, base: int, at: int) -> tuple[int, int]:
     raise Malformed(f"a number breaks off at byte {at}")
 
 
+@lru_cache(maxsize=1024)
 def _header(number: int, length: int) -> bytes:
     encoded = bytearray()
     for value in (number << 3 | _DELIMITED, length):
