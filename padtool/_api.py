@@ -79,16 +79,10 @@ def rewrite(
     )
     with writing(html, model, output) as book, naming(path):
         file = _rewriting.destination(path, output, in_place)
-        result = _rewriting.rewrite(
-            model,
-            partial(planner, only=patterns, static=static),
-            as_shapes(shapes),
-            found,
-            None if dry_run else file,
-            strict,
-            book,
-        )
-    if strict and (refused := _rewriting.refusals(result)):
+        planner = partial(planner, only=patterns, static=static)
+        request = _rewriting.Request(planner, as_shapes(shapes), found, file, strict, dry_run)
+        result = _rewriting.rewrite(model, request, book)
+    if strict and (refused := _rewriting.refusals(result.kept)):
         first = refused[0]
         problem = f"strict, and {len(refused)} site(s) would stay. {first.name}: {first.reason}"
         raise SitesStay(f"{path}: {problem}" if path else problem, result)

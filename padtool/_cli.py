@@ -201,7 +201,7 @@ def verify(
     as_json: bool,
     html: str | None,
 ) -> None:
-    """Tell whether B is the same model as A, and if not, where it differs.
+    """Tell whether two models are the same, and where they differ.
 
     Compares geometry, weights and outputs; the formats may differ. With A alone, validates it for
     export. Exits 1 on a finding.

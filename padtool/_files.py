@@ -5,9 +5,11 @@ from __future__ import annotations
 import filecmp
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -45,7 +47,26 @@ class FileBytes:
         return content
 
 
-Buffer = bytes | FileBytes
+class Spliced:
+    """The file that these pieces would make, without making it."""
+
+    def __init__(self, data: Buffer, pieces: Sequence[Piece]) -> None:
+        self._data, self._pieces = data, pieces
+        self._starts = [0, *accumulate(map(len, pieces))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(len(self))
+        parts = []
+        for at in range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)):
+            part = self._pieces[at][max(start - self._starts[at], 0) : stop - self._starts[at]]
+            parts.append(part if isinstance(part, bytes) else self._data[part.start : part.stop])
+        return b"".join(parts)
+
+
+Buffer = bytes | FileBytes | Spliced
 
 
 @dataclass(frozen=True)
@@ -232,6 +253,7 @@ class Staging:
         for folder in reversed(self._new_folders):
             with suppress(OSError):
                 folder.rmdir()
+        self._renames, self._new_folders, self._syncs = [], [], []
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 from padtool._drift import Drift
 from padtool._errors import PadtoolError
-from padtool._files import open_source, staging
+from padtool._files import staging
 from padtool._geometry import Pair, Size
 from padtool._sites import Kind, Note, Site
 
@@ -180,8 +180,8 @@ class Rewritten:
     target: str | None
     findings: list[Finding]
     """The target's rules that the result still breaks."""
-    _content: bytes | Path = field(repr=False)
-    """The new model, or the file that it went to."""
+    _content: bytes | Callable[[], bytes] = field(repr=False)
+    """The new model, or what reads it from the disk."""
     _as_proto: bool = field(repr=False)
     _beside: Path | None = field(repr=False)
     """The file beside which the external data lies."""
@@ -204,10 +204,7 @@ class Rewritten:
                 stage.bring_data(self._beside, self._data_files)
 
     def _bytes(self) -> bytes:
-        if isinstance(self._content, bytes):
-            return self._content
-        with open_source(self._content) as source:
-            return source.data[:]
+        return self._content if isinstance(self._content, bytes) else self._content()
 
     def _repr_html_(self) -> str:
         from padtool._html import notebook

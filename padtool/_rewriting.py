@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
-from padtool._files import Source, open_source, staging
+from padtool._files import Buffer, Source, Spliced, open_source, staging
 from padtool._html.book import Book
 from padtool._opening import is_proto, opened, path_of, read
 from padtool._plan.changes import changes
+from padtool._plan.target import NO_FORM
 from padtool._plan.whole import NOT_SELECTED, Plan
 from padtool._results import Kept, Rewritten
 from padtool._sites import Model, Piece, Shapes
@@ -42,66 +44,91 @@ def destination(
     return os.fspath(output)
 
 
-def refusals(result: Rewritten) -> list[Kept]:
+def refusals(kept: Sequence[Kept]) -> list[Kept]:
     """What makes a strict rewrite write nothing."""
-    return [kept for kept in result.kept if kept.code != NOT_SELECTED.code]
+    return [site for site in kept if site.code != NOT_SELECTED.code]
 
 
-def rewrite(
-    model: ModelLike,
-    planner: Callable[[Model], Plan],
-    pins: Shapes,
-    target: Target | None,
-    output: str | None,
-    strict: bool,
-    book: Book | None,
-) -> Rewritten:
+@dataclass(frozen=True)
+class Request:
+    planner: Callable[[Model], Plan]
+    pins: Shapes
+    target: Target | None
+    output: str | None
+    strict: bool
+    dry_run: bool
+
+
+def rewrite(model: ModelLike, request: Request, book: Book | None) -> Rewritten:
+    """`output` is None in the result if nothing was written."""
+    output = None if request.dry_run else request.output
     with ExitStack() as stack:
         # Entered first and so left last: the input is closed before the output replaces it.
         stage = stack.enter_context(staging(Path(output))) if output else None
         source = stack.enter_context(opened(model))
-        before, plan, is_settled = _plan(source, pins, planner)
-        result = Rewritten(
-            path_of(model),
-            output,
-            changes(before, plan),
-            [Kept(site.name, why.code, why.message) for site, why in plan.kept],
-            target.name if target else None,
-            [],
-            Path(output or "").absolute(),
-            is_proto(model),
-            source.path and source.path.absolute(),
-            tuple(before.data_files),
-        )
+        before, plan, is_settled = _plan(source, request.pins, request.planner)
         whole: list[Piece] = [range(len(source.data))]
-        pieces = before.write(plan.edits) if plan.edits or pins else whole
-        if not stage or (strict and refusals(result)):
-            content = source.joined(pieces)
-            result, written = replace(result, output=None, _content=content), Source(content)
-        elif output == result.path and pieces == whole:
-            written = source
-        else:
-            written = stack.enter_context(open_source(stage.write(source.blocks(pieces))))
+        pieces = before.write(plan.edits) if plan.edits or request.pins else whole
+        kept = [Kept(site.name, why.code, why.message) for site, why in plan.kept]
+        written: Buffer = Spliced(source.data, pieces)
+        is_untouched = output == path_of(model) and pieces == whole
+        if stage and not is_untouched and not (request.strict and refusals(kept)):
+            written = stack.enter_context(open_source(stage.write(source.blocks(pieces)))).data
             if source.path:
                 stage.bring_data(source.path, before.data_files)
         if plan.edits or pieces != whole:
             from padtool._proof import prove
 
-            after = prove(before, written.data, source.path, plan.edits)
+            after = prove(before, written, source.path, plan.edits)
         else:
-            after = before if is_settled else read(source, pins)
-        if target:
-            # From the written file, so that a check of that file cannot disagree.
-            result = replace(result, findings=judged(target, after.sites)[0])
-            if result.findings and not result.kept:
-                first = result.findings[0]
-                raise PadtoolError(
-                    f"nothing was written, since {first.name} would still break the rule "
-                    f"{first.rule}, against padtool's forecast; choose a form with --to"
-                )
+            after = before if is_settled else read(source, request.pins)
+        # From the written file, so that a check of that file cannot disagree.
+        findings = judged(request.target, after.sites)[0] if request.target else []
+        explained = {site.name for site in kept}
+        kept += [Kept(f.name, NO_FORM.code, f.message) for f in findings if f.name not in explained]
+        if stage and request.strict and refusals(kept):
+            stage.discard()
+            output = None
+        result = Rewritten(
+            path_of(model),
+            output,
+            changes(before, plan),
+            kept,
+            request.target.name if request.target else None,
+            findings,
+            _content(source, pieces, output, is_wanted=not (request.dry_run or stage)),
+            is_proto(model),
+            source.path and source.path.absolute(),
+            tuple(before.data_files),
+        )
         if book:
-            book.rewritten(result, before, after, target)
+            book.rewritten(result, before, after, request.target)
     return result
+
+
+def _content(
+    source: Source, pieces: Sequence[Piece], output: str | None, is_wanted: bool
+) -> bytes | Callable[[], bytes]:
+    """The new model, or a way to get it that costs no memory until someone asks."""
+    if output:
+        return partial(_read_again, Path(output).absolute(), None, None)
+    if is_wanted or not source.path:
+        return source.joined(pieces)
+    return partial(_read_again, source.path.absolute(), pieces, _stamp(source.path))
+
+
+def _read_again(path: Path, pieces: Sequence[Piece] | None, stamp: Hashable) -> bytes:
+    with open_source(path) as source:
+        if pieces is None:
+            return source.data[:]
+        if _stamp(path) != stamp:
+            raise PadtoolError(f"{path} has changed since the dry run; rewrite it again")
+        return source.joined(pieces)
+
+
+def _stamp(path: Path) -> Hashable:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _plan(

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,8 @@ def executor_error(path, shapes):
 
 
 def main():
-    for suffix in (".onnx", ".tflite"):
+    forms = "explicit", "same", "folded", "split", "symmetric"
+    for suffix, form in product((".onnx", ".tflite"), forms):
         counts, largest = Counter(), 0.0
         for entry in entries("corpus/manifest.json"):
             path = SHARED / "corpus" / entry["file"]
@@ -69,7 +71,10 @@ def main():
                 continue
             with tempfile.TemporaryDirectory() as folder:
                 output = Path(folder, path.name)
-                sites, result = padtool.inspect(path).sites, padtool.rewrite(path, output=output)
+                sites, result = (
+                    padtool.inspect(path).sites,
+                    padtool.rewrite(path, form, output=output),
+                )
                 counts["models"] += 1
                 counts.update("Pads" if site.kind == "pad" else "windows" for site in sites)
                 counts.update(f"{change.from_} to {change.to}" for change in result.changed)
@@ -81,7 +86,7 @@ def main():
                     for shapes in sizes_to_try(entry):
                         for a, b in zip(before(shapes), after(shapes), strict=True):
                             largest = max(largest, np.abs(a.astype(float) - b).max())
-        print(suffix, dict(sorted(counts.items())), "largest difference", largest)
+        print(suffix, form, dict(sorted(counts.items())), "largest difference", largest)
     for entry in entries("corpus/manifest.json"):
         if entry["runs"]:
             print(entry["file"], executor_error(SHARED / "corpus" / entry["file"], entry["shapes"]))

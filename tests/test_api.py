@@ -76,3 +76,13 @@ def test_a_command_imports_only_what_it_needs(arguments, unneeded):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert not imported & {unneeded, "onnxruntime", "ai_edge_litert"}
+
+
+def test_a_dry_run_gives_its_model_only_while_the_file_is_as_it_was(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(conv([1, 1, 8, 8]).SerializeToString())
+    first, second = (padtool.rewrite(path, dry_run=True) for _ in range(2))
+    assert first.model == padtool.rewrite(path).model
+    padtool.rewrite(path, in_place=True)
+    with pytest.raises(padtool.PadtoolError, match="has changed"):
+        second.save(tmp_path / "out.onnx")

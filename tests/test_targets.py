@@ -123,3 +123,15 @@ def test_a_malformed_target_is_refused():
         Rule("a", "A.", bool, "unfolded")
     with pytest.raises(padtool.PadtoolError, match="Rule"):
         Target("mine", [bool])
+
+
+def test_a_rule_that_only_the_written_model_breaks_is_listed_too(tmp_path):
+    odd = Rule("odd", "No.", lambda site: site.name.endswith("/padded"))
+    options = {"target": Target("mine", [NO_SAME, EVEN, odd]), "output": tmp_path / "out"}
+    with pytest.raises(padtool.PadtoolError, match="strict"):
+        padtool.rewrite(conv([1, 1, 8, 8]), strict=True, **options)
+    assert not list(tmp_path.iterdir())
+    result = padtool.rewrite(conv([1, 1, 8, 8]), **options)
+    assert (
+        [kept.name for kept in result.kept] == [finding.name for finding in result.findings] != []
+    )

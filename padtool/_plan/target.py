@@ -23,7 +23,7 @@ _WAYS_WITH_A_NODE = (
     _ways.even_with_crop,
     _ways.apart_without_output_padding,
 )
-_NO_FORM = Note("no_exact_form", "No exact spelling of this site satisfies the target.")
+NO_FORM = Note("no_exact_form", "No exact spelling of this site satisfies the target.")
 
 
 def broken(target: Target, site: Site) -> list[Rule]:
@@ -63,14 +63,14 @@ def plan_target(
 
 def _why_not(model: Model, site: Site, rules: Sequence[Rule], static: bool) -> Note:
     if site.kind == "pad":
-        return site.obstacle or _NO_FORM
+        return site.obstacle or NO_FORM
     outcomes = (form_of(model, rule.fix)(model, site, static) for rule in rules if rule.fix)
     if why := obstacle(site) or next((why for why in outcomes if isinstance(why, Note)), None):
         return why
     if None in (site.pads or ()):
         problem = f"Its pads change with the size, and {site.size_cause}."
         return Note("dynamic_size", f"{problem} {site.size_remedy}")
-    return _NO_FORM
+    return NO_FORM
 
 
 class _Chooser:
