@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import cast
 
 from padtool import _parse
 from padtool._drift import axis_names
-from padtool._geometry import Axis, Mode, PadDim, Window, per_axis
-from padtool._results import SiteInfo, site_info
+from padtool._geometry import Axis, PadDim, Window, per_axis
 from padtool._sites import Site
 from padtool._sketch import LEGEND, sketch
 from padtool._strip import example_lengths, window_strip
 from padtool._text import Page, counted
 
 
-def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) -> SiteInfo:
+def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) -> Site:
     """A single number serves every axis."""
     lengths = _parse.lengths(size, "--size", open_allowed=True)
     options = {"--kernel": kernel, "--stride": stride, "--dilation": dilation}
@@ -28,7 +26,7 @@ def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) 
         for flag, numbers in typed.items()
     )
     window = Window.of(taps, _parse.padding(padding, axes), strides, dilations)
-    site = Site(
+    return Site(
         None,
         "",
         "",
@@ -41,10 +39,9 @@ def calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) 
         output_size=window.output_size(lengths),
         size_cause="--size has a ?",
     )
-    return site_info(site)
 
 
-def illustration(page: Page, site: SiteInfo) -> Iterator[str]:
+def illustration(page: Page, site: Site) -> Iterator[str]:
     """Each distinct axis drawn, and the padding as three frameworks write it."""
     yield from _drawings(page, site)
     yield ""
@@ -55,14 +52,13 @@ def illustration(page: Page, site: SiteInfo) -> Iterator[str]:
             yield from (" " * 9 + more for more in rest)
 
 
-def _drawings(page: Page, site: SiteInfo) -> Iterator[str]:
-    assert site.kernel and site.strides and site.dilations and site.pads and site.input_size
+def _drawings(page: Page, site: Site) -> Iterator[str]:
+    assert site.window and site.input_size
     names: dict[tuple[Axis, int | None], list[str]] = {}
-    for at, name in enumerate(axis_names(len(site.kernel))):
-        pads = site.pads[at][0] or 0, site.pads[at][1] or 0
-        mode = cast(Mode, site.spelling)
-        axis = Axis(site.kernel[at], site.strides[at], site.dilations[at], mode, pads)
-        names.setdefault((axis, site.input_size[at]), []).append(name)
+    for key, name in zip(
+        site.window.over(site.input_size), axis_names(len(site.input_size)), strict=True
+    ):
+        names.setdefault(key, []).append(name)
     symbols: set[str] = set()
     for (axis, size), alike in names.items():
         for length in [size] if size else example_lengths(axis)[: axis.stride]:
@@ -80,9 +76,9 @@ def _drawings(page: Page, site: SiteInfo) -> Iterator[str]:
     yield from page.paragraph(", ".join(used), indent=2)
 
 
-def _spellings(site: SiteInfo) -> dict[str, list[str]]:
+def _spellings(site: Site) -> dict[str, list[str]]:
     assert site.pads
-    pairs = [(begin, end) for begin, end in site.pads if begin is not None and end is not None]
+    pairs = [pair for pair in site.pads if pair]
     is_same = site.spelling.startswith("same")
     onnx = [f'auto_pad="{site.spelling.upper()}"'] if is_same else []
     keras = ['padding="same"'] if site.spelling == "same_upper" else []

@@ -22,7 +22,7 @@ from padtool._calc import calculate
 from padtool._errors import PadtoolError
 from padtool._html.book import writing
 from padtool._parse import shape_options
-from padtool._results import SCHEMA, SitesStay, plain
+from padtool._results import SCHEMA, SitesStay, plain, site_info
 from padtool._sites import FORMS
 from padtool._targets.catalogue import TARGETS
 from padtool._targets.checking import described, find_target
@@ -294,7 +294,7 @@ def calc(as_json: bool, **numbers: str) -> None:
       padtool calc --size 224 --kernel 3 --stride 2
     """
     site = calculate(**numbers)
-    record = plain(site)
+    record = plain(site_info(site))
     keys = "spelling input_size kernel strides dilations pads output_size notes"
     record = {"schema": SCHEMA} | {key: record[key] for key in keys.split()}
     _show(as_json, lambda: record, _display.calculation(Page.of_stdout(), site))

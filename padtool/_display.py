@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
 from padtool import _calc, _drift
 from padtool._geometry import pads_text, size_text
-from padtool._results import Checked, Pads, Remark, Report, Rewritten, SiteInfo, Verdict
-from padtool._sites import FORMATS
+from padtool._results import Checked, Remark, Report, Rewritten, SiteInfo, Verdict
+from padtool._sites import FORMATS, Site
 from padtool._targets.rules import Target
 from padtool._text import Page, aligned, command, counted
 
@@ -48,16 +47,9 @@ def _site_row(number: int, site: SiteInfo) -> list[str]:
         size_text(site.input_size),
         *("" if site.kind == "pad" else size_text(numbers) for numbers in window),
         site.spelling if site.mode in (None, "constant") else f"{site.mode}",
-        _pads(site.pads),
+        pads_text(site.pads),
         size_text(site.output_size),
     ]
-
-
-@lru_cache(maxsize=1024)
-def _pads(pads: Pads | None) -> str:
-    if pads is None:
-        return "?"
-    return pads_text(None if b is None or e is None else (b, e) for b, e in pads)
 
 
 def _grouped(page: Page, notes: Iterable[tuple[int, str]]) -> Iterator[str]:
@@ -169,7 +161,7 @@ def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
     if result.changed:
         changes = list(enumerate(result.changed, start=1))
         rows = (
-            [str(at), c.name, c.from_, c.to, _pads(c.pads).replace("?,?", "run time")]
+            [str(at), c.name, c.from_, c.to, pads_text(c.pads).replace("?,?", "run time")]
             for at, c in changes
         )
         yield from page.table(["#", "name", "from", "to", "pads"], rows)
@@ -221,9 +213,9 @@ def _remarks(page: Page, title: str, remarks: Sequence[Remark]) -> Iterator[str]
         yield ""
 
 
-def calculation(page: Page, site: SiteInfo) -> Iterator[str]:
-    yield f"pads    {_pads(site.pads)}  (begin, end) of each axis"
+def calculation(page: Page, site: Site) -> Iterator[str]:
+    yield f"pads    {pads_text(site.pads)}  (begin, end) of each axis"
     yield f"output  {size_text(site.output_size)}"
-    for note in site.notes:
+    for note in site.remarks():
         yield from page.paragraph(note.message)
     yield from _calc.illustration(page, site)

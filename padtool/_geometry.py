@@ -266,6 +266,11 @@ class Axis:
     def is_same(self) -> bool:
         return self.mode in ("same_upper", "same_lower")
 
+    @property
+    def rounds_up(self) -> bool:
+        """SAME ignores `ceil_mode`, which beside explicit pads could add an output."""
+        return self.ceil_mode and not self.is_same
+
     def covered(self, count: int) -> int:
         """The cells from the start of the first of `count` windows to the end of the last."""
         return (count - 1) * self.stride + self.extent
@@ -311,17 +316,24 @@ class Axis:
         span = self.span(size)
         return max(self.covered(span.length) - size - span.begin, 0)
 
+    def overhangs(self, size: int) -> bool:
+        """Whether `ceil_mode` lets the last window end past the end pad."""
+        return not self.transposed and self.reach(size) > self.span(size).end
+
+    def with_pads(self, pads: Pair, ceil_mode: bool = False) -> Axis:
+        """The same window with these pads, whatever it had."""
+        return replace(self, mode="explicit", pads=pads, ceil_mode=ceil_mode, wanted=None)
+
     def drops_a_window(self, size: int) -> bool:
         """Whether rounding up gives a last window that starts in the end pad, and is left out."""
-        if not self.ceil_mode or self.is_same:
+        if not self.rounds_up:
             return False
         return self.covered(self.span(size).length) < size + sum(self.pads)
 
     def resolved(self, size: int) -> Axis:
         """The axis with explicit pads that acts like this one at this size."""
         span = self.span(size)
-        ceil_mode = self.ceil_mode and not self.is_same
-        axis = replace(self, mode="explicit", pads=span.pads, wanted=None, ceil_mode=ceil_mode)
+        axis = self.with_pads(span.pads, self.rounds_up)
         if not self.transposed:
             return axis
         missing = span.length - axis.span(size).length
@@ -478,6 +490,14 @@ def padded_size(size: Size, pads: Sequence[Pair | None]) -> Size:
     )
 
 
+def cut_by_slice(length: int | None, start: int, stop: int | None) -> Pair | None:
+    """What [start:stop] cuts from each end of an axis. None if that depends on its length."""
+    if length is not None:
+        kept = range(length)[start:stop]
+        return kept.start, length - kept.stop
+    return None if start < 0 or (stop is not None and stop >= 0) else (start, -(stop or 0))
+
+
 def summed_pads(layers: Sequence[Pair]) -> Pair:
     return sum(begin for begin, _ in layers), sum(end for _, end in layers)
 
@@ -501,8 +521,10 @@ def size_text(size: Iterable[int | None] | None) -> str:
     return "x".join("?" if length is None else str(length) for length in size) or "scalar"
 
 
-def pads_text(pads: Iterable[Pair | None] | None) -> str:
+def _pair_text(pair: tuple[int | None, int | None] | None) -> str:
+    return "(?,?)" if pair is None or None in pair else f"({pair[0]},{pair[1]})"
+
+
+def pads_text(pads: Iterable[tuple[int | None, int | None] | None] | None) -> str:
     """(0,1)(0,1): begin and end of each axis."""
-    if pads is None:
-        return "?"
-    return "".join("(?,?)" if pair is None else f"({pair[0]},{pair[1]})" for pair in pads)
+    return "?" if pads is None else "".join(map(_pair_text, pads))

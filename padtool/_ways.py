@@ -17,8 +17,7 @@ Way = Callable[[Lane, Axis, Pair], Iterator[Part]]
 @lru_cache(maxsize=4096)
 def spellings(geometry: Geometry, way: Way, is_pool: bool) -> tuple[Spelling, ...]:
     """Every exact spelling of this kind, those that keep `ceil_mode` and the divisor first."""
-    first, counts = geometry.lanes[0].axis, geometry.counts_pads
-    rounds_up = first.ceil_mode and not first.is_same
+    rounds_up, counts = geometry.lanes[0].axis.rounds_up, geometry.counts_pads
     found: dict[Spelling, None] = {}
     for counts_pads, ceil_mode, trimmed in product(
         [None] if counts is None else [counts, not counts],
@@ -27,7 +26,7 @@ def spellings(geometry: Geometry, way: Way, is_pool: bool) -> tuple[Spelling, ..
     ):
         parts = []
         for lane in geometry.lanes:
-            bare = replace(unpadded(lane), ceil_mode=ceil_mode)
+            bare = lane.axis.with_pads(NO_PADS, ceil_mode)
             proposed = (part for pads in _pads(lane, trimmed) for part in way(lane, bare, pads))
             parts += [part for part in proposed if lane.is_met_by(part, counts_pads)][:1]
         if len(parts) == len(geometry.lanes):
@@ -47,7 +46,7 @@ def same_spellings(geometry: Geometry, modes: Sequence[Mode]) -> tuple[Spelling,
 
 
 def _as_same(lane: Lane, mode: Mode, counts_pads: bool | None) -> Part | None:
-    bare = replace(unpadded(lane), mode=mode)
+    bare = replace(lane.axis.with_pads(NO_PADS), mode=mode)
     axes = [replace(bare, output_padding=0), bare]
     if lane.axis.wanted is not None:
         axes += [replace(bare, wanted=reading.length) for _, reading in lane.readings]
@@ -65,10 +64,6 @@ def is_same_at_some_size(geometry: Geometry, modes: Sequence[Mode]) -> bool:
         )
         for mode in modes
     )
-
-
-def unpadded(lane: Lane) -> Axis:
-    return replace(lane.axis, mode="explicit", pads=NO_PADS, ceil_mode=False, wanted=None)
 
 
 def _pads(lane: Lane, trimmed: bool) -> list[Pair]:

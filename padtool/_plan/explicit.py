@@ -34,17 +34,7 @@ def explicit(model: Model, site: Site, static: bool) -> Edit | Note:
 
 @lru_cache(maxsize=4096)
 def _own(window: Window, counts_pads: bool | None, pads: Pairs) -> Spelling:
-    # SAME ignores ceil_mode, which beside explicit pads could add an output.
-    axes = (
-        replace(
-            axis,
-            mode="explicit",
-            pads=pair,
-            wanted=None,
-            ceil_mode=axis.ceil_mode and not axis.is_same,
-        )
-        for axis, pair in zip(window.axes, pads, strict=True)
-    )
+    axes = (a.with_pads(pair, a.rounds_up) for a, pair in zip(window.axes, pads, strict=True))
     return Spelling(Window(tuple(axes)), counts_pads)
 
 

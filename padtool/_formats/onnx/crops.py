@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.structure import LONGEST_ROUTE
 from padtool._formats.values import RULE_FAILURES, known
-from padtool._geometry import Pair, Pairs, summed_pads
+from padtool._geometry import Pairs, cut_by_slice, summed_pads
 
 _ANY_LENGTH = (1 << 31) - 1
 
@@ -45,19 +45,11 @@ def _crop(node: Node, axes: range) -> Pairs | None:
         places = node.integers_from("axes", 3) or range(len(starts))
         steps = node.integers_from("steps", 4) or [1] * len(starts)
         for at, start, end, step in zip(places, starts, ends, steps, strict=True):
-            if step != 1 or at % rank in cuts:
+            cut = cut_by_slice(size[at], start, None if end >= _ANY_LENGTH else end)
+            if step != 1 or at % rank in cuts or not cut:
                 return None
-            cuts[at % rank] = _cut(size[at], start, end)
+            cuts[at % rank] = cut
     except RULE_FAILURES:
         return None
     crop = tuple(cuts.pop(at, (0, 0)) for at in axes)
     return None if any(map(any, cuts.values())) else crop
-
-
-def _cut(length: int | None, start: int, end: int) -> Pair:
-    if length is not None:
-        kept = range(length)[start:end]
-        return kept[0], length - 1 - kept[-1]
-    if start < 0 or 0 <= end < _ANY_LENGTH:
-        raise ValueError("what it cuts depends on the length")
-    return start, max(-end, 0)

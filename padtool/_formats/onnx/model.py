@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from padtool._errors import PadtoolError
-from padtool._files import Buffer, check_data_files
+from padtool._files import Buffer
 from padtool._flow import Step
 from padtool._formats.onnx import flow, objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
@@ -121,11 +121,7 @@ class OnnxModel(Model):
 def executor_of(data: Buffer, path: Path | None) -> Executor:
     from padtool._formats.onnx.execute import OnnxExecutor
 
-    content = data[:]
-    model = _parse(content)
-    if path:
-        check_data_files(path, data_files(model, content))
-    return OnnxExecutor(model, path)
+    return OnnxExecutor(_parse(data[:]), path)
 
 
 def _parse(weightless: bytes) -> ModelProto:
