@@ -182,9 +182,14 @@ class Abilities:
     pads_attribute: bool
     run_time_pads: bool
     same_modes: tuple[Mode, ...]
-    channels_last: bool
-    pad_operators: tuple[str, str]
-    """What it calls a Pad that fills with zero, and one with another fill."""
+
+
+class NewPad(NamedTuple):
+    """How a format would write the Pad of an edit."""
+
+    op: str
+    first_axis: int
+    has_fill_input: bool
 
 
 class Unfollowed(PadtoolError):
@@ -302,6 +307,8 @@ class Model(Protocol):
 
     def objection(self, edit: Edit) -> Note | None:
         """Why this file cannot take an exact edit, or why its runtimes would not agree on it."""
+
+    def new_pad(self, edit: Edit) -> NewPad: ...
 
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         """What else an edit changes that a user must hear of."""

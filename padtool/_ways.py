@@ -91,7 +91,8 @@ def even(lane: Lane, bare: Axis, pads: Pair) -> Iterator[Part]:
     """Equal pads at no cost: the difference goes unread, or into ceil_mode or output_padding."""
     begin, end = pads
     extra = bare.output_padding + begin - end if bare.transposed else 0
-    if 0 <= extra < max(bare.stride, bare.dilation) or extra == bare.output_padding:
+    # ONNX also allows less than the dilation, which onnxruntime refuses.
+    if 0 <= extra < bare.stride or extra == bare.output_padding:
         yield Part(replace(bare, pads=(begin, begin), output_padding=extra))
 
 

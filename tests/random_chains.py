@@ -265,7 +265,7 @@ class TfliteChain:
         axes = list(zip(self.size, kernel, strides, dilations, strict=True))
         if op == "TRANSPOSE_CONV":
             odd = self.rng.random() < 0.3
-            same, valid = ([n * s - odd * (s > 1) for n, _, s, _ in axes], [])
+            same = [n * s - odd * (s > 1) for n, _, s, _ in axes]
             valid = [(n - 1) * s + k for n, k, s, _ in axes]
         else:
             same = [-(-n // s) for n, _, s, _ in axes]

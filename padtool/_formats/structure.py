@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from padtool._sites import Site
+from padtool._sites import LARGEST_WINDOW, Site
+from padtool._spelling import Geometry, Spelling
 
 Claim = TypeVar("Claim", bound=Hashable)
 Tensor = TypeVar("Tensor", bound=Hashable)
@@ -29,6 +30,20 @@ def follows(claim: Claim, grounds: Callable[[Claim], Sequence[Claim] | None]) ->
         pending += set(found) - seen
         seen.update(found)
     return True
+
+
+def outweighs(pool: Site, pad: Site, first_axis: int) -> bool:
+    """Whether each window of a max pool holds a cell from in front of this Pad."""
+    pads = [pair for pair in pad.pads or () if pair and min(pair) >= 0]
+    if pad.kind != "pad" or not pool.window or len(pads) != len(pool.window.axes) + 2:
+        return False
+    border = tuple(pads[first_axis:][: len(pool.window.axes)])
+    if sum(map(sum, pads)) != sum(map(sum, border)) or not pad.input_size:
+        return False
+    size = pad.input_size[first_axis:][: len(border)]
+    is_short = pool.window.longest <= LARGEST_WINDOW
+    lanes = Geometry.of(Spelling(pool.window, border=border), size).lanes if is_short else ()
+    return is_short and all(lane.always_reads_input() for lane in lanes)
 
 
 def left_unused(

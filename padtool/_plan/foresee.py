@@ -5,24 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 
 from padtool._geometry import padded_size
-from padtool._sites import Abilities, Edit, Site
+from padtool._sites import Abilities, Edit, Model, NewPad, Site
 from padtool._spelling import NO_PADS
 
 
-def foreseen(edit: Edit, abilities: Abilities) -> list[Site]:
+def foreseen(model: Model, edit: Edit) -> list[Site]:
     """The window operator, after its new Pad if it gets one."""
     site, spelling, window = edit.site, edit.spelling, edit.spelling.window
     padded = spelling.bordered(edit.size)
-    is_as_written = window == site.window
+    is_as_written = bool(edit.absorbs) and spelling == site.written()
+    has_pads = model.abilities.pads_attribute and spelling.shows_pads(site.written())
     holding = {
-        "pads_attribute": abilities.pads_attribute and spelling.shows_pads(site.written()),
+        "pads_attribute": "pads_attribute" in site.traits if is_as_written else has_pads,
         "output_shape": is_as_written and "output_shape" in site.traits,
         "indices": "indices" in site.traits,
         "behind_pad": spelling.adds_pad or (not edit.absorbs and "behind_pad" in site.traits),
     }
     new = replace(
         site,
-        spelling=mode_name(edit, abilities),
+        spelling=mode_name(edit, model.abilities),
         input_size=padded,
         window=window,
         pads=window.pads_at(padded),
@@ -32,7 +33,7 @@ def foreseen(edit: Edit, abilities: Abilities) -> list[Site]:
         caveat=site.caveat if is_as_written else None,
         traits=tuple(name for name, holds in holding.items() if holds),
     )
-    return [_new_pad(edit, abilities), new] if spelling.adds_pad else [new]
+    return [_new_pad(edit, model.new_pad(edit)), new] if spelling.adds_pad else [new]
 
 
 def mode_name(edit: Edit, abilities: Abilities) -> str:
@@ -40,16 +41,15 @@ def mode_name(edit: Edit, abilities: Abilities) -> str:
     return "valid" if mode == "explicit" and not abilities.pads_attribute else mode
 
 
-def _new_pad(edit: Edit, abilities: Abilities) -> Site:
+def _new_pad(edit: Edit, written: NewPad) -> Site:
     site, spelling, size = edit.site, edit.spelling, edit.size
     amounts = spelling.border or (None,) * len(size)
-    lead = 1 if abilities.channels_last else 2
+    lead = written.first_axis
     pads = (*[NO_PADS] * lead, *amounts, *[NO_PADS] * (2 - lead))
     shape = (*[None] * lead, *size, *[None] * (2 - lead))
     fill = site.fill if site.kind == "max_pool" else site.zero
-    has_fill = site.kind == "max_pool" or (abilities.pads_attribute and fill != 0)
     holding = {
-        "fill_input": has_fill,
+        "fill_input": written.has_fill_input,
         "computed_amounts": spelling.pads_at_run_time,
         "computed_fill": isinstance(fill, str),
         "run_time_fill": isinstance(fill, str),
@@ -58,7 +58,7 @@ def _new_pad(edit: Edit, abilities: Abilities) -> Site:
         None,
         f"{site.name}_pad",
         site.graph,
-        abilities.pad_operators[has_fill],
+        written.op,
         "pad",
         "pad",
         shape,

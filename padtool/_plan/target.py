@@ -132,4 +132,4 @@ class _Chooser:
         model = self._model
         if not can_spell(model, edit) or model.objection(edit):
             return False
-        return not any(broken(self._target, site) for site in foreseen(edit, model.abilities))
+        return not any(broken(self._target, site) for site in foreseen(model, edit))

@@ -15,8 +15,8 @@ from padtool._spelling import Spelling
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
 _NO_WINDOW = Note(
     "no_window",
-    "No convolution or pool takes its output as data, directly or through Transpose or "
-    "quantisation.",
+    "It reaches no convolution or pool, or only through a function call or an operator that a "
+    "fold cannot pass. It can pass Transpose, and Q/DQ with stored scales.",
 )
 
 

@@ -11,25 +11,21 @@ from onnx import AttributeProto, TensorProto
 
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.tensors import PLAIN_TYPES
-from padtool._formats.structure import follows
+from padtool._formats.structure import follows, outweighs
 from padtool._formats.values import RULE_FAILURES
 from padtool._sites import Fill
 
 FLOATS = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 QUANTISE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
 DEQUANTISE = ("DequantizeLinear", "com.microsoft.DequantizeLinear")
-_NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Softplus")
+_NEVER_NEGATIVE = ("Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Softplus")
 _KEEP_CELLS = (
     *("DepthToSpace", "Dropout", "Flatten", "Identity", "Reshape", "Slice"),
     *("SpaceToDepth", "Split", "Squeeze", "Transpose", "Unsqueeze"),
 )
 _KEEP_SIGN = (
-    "AveragePool",
-    "GlobalAveragePool",
-    "GlobalMaxPool",
-    "HardSwish",
-    "LeakyRelu",
-    "PRelu",
+    *("AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
+    *("HardSwish", "LeakyRelu", "PRelu"),
 )
 _KEEP_SIGN_OF_ALL = ("Add", "Concat", "Max", "Min", "Mul", "Sum")
 
@@ -72,9 +68,17 @@ def treats_cells_alike(node: Node, channel_axis: int, rank: int) -> bool:
     return is_per_axis and node.integer("axis", 1) % rank == channel_axis
 
 
-def fill_after(node: Node, fill: Fill, before_max_pool: bool) -> Fill:
-    """What a QuantizeLinear or DequantizeLinear makes of a border's fill."""
+def fill_after(node: Node, fill: Fill, before_max_pool: Set[Hashable] | None) -> Fill:
+    """What a QuantizeLinear or DequantizeLinear makes of a border's fill.
+
+    On the way to a max pool, whose Pads are then given, a fill that no cell is below counts as the
+    lowest value.
+    """
     scale, zero, (low, high) = _operand(node, 1), _operand(node, 2), _limits(node)
+    if node.op in QUANTISE and before_max_pool and _keeps_order(node):
+        loses = fill == 0 and never_negative(node.scope, node.inputs[0], before_max_pool)
+        if loses or fill == -np.inf:
+            return low
     if node.op in QUANTISE and fill == 0:
         return zero
     if node.op in DEQUANTISE and before_max_pool and fill == low and _keeps_order(node):
@@ -115,6 +119,9 @@ def _grounds(borders: Set[Hashable], claim: _Claim) -> list[_Claim] | None:
         return None
     of_data = partial(_Claim, node.scope, node.input_name(0))
     if node.site and node.site.kind == "max_pool" and node.site.window:
+        pad = node.scope.producer(node.inputs[0])
+        if pad and pad.site and not node.domain and outweighs(node.site, pad.site, first_axis=2):
+            return [_Claim(pad.scope, pad.inputs[0], bound)]
         # A dilated window can miss every cell, and then gives the lowest float.
         return [of_data(bound)] if max(node.site.window.dilations) == 1 else None
     if node.op in _KEEP_CELLS or (node.op == "Pad" and node.key in borders):
@@ -128,10 +135,14 @@ def _grounds(borders: Set[Hashable], claim: _Claim) -> list[_Claim] | None:
         return [] if zero == _limits(node)[0] else [of_data(zero)]
     if node.op in _NEVER_NEGATIVE or _is_clamped(node):
         return []
-    if node.op in _KEEP_SIGN_OF_ALL and node.input(0).dtype in FLOATS:
+    # Integers can overflow.
+    is_float = node.input(0).dtype in FLOATS
+    if node.op == "Abs" and is_float:
+        return []
+    if node.op in _KEEP_SIGN_OF_ALL and is_float:
         return [_Claim(node.scope, operand, 0) for operand in node.inputs]
     is_zero_pad = node.op == "Pad" and node.site and node.site.mode and node.site.fill in (0, None)
-    is_float_cast = node.op == "Cast" and {node.input(0).dtype, node.integer("to")} <= set(FLOATS)
+    is_float_cast = node.op == "Cast" and is_float and node.integer("to") in FLOATS
     return [of_data(0)] if is_zero_pad or is_float_cast or node.op in _KEEP_SIGN else None
 
 

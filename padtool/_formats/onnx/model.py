@@ -14,15 +14,17 @@ from padtool._files import Buffer
 from padtool._flow import Step
 from padtool._formats.onnx import flow, objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
+from padtool._formats.onnx.padding_nodes import needs_fill_input
 from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.route import find_route
 from padtool._formats.onnx.survey import data_files
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import Walk
+from padtool._formats.onnx.windows import spatial_axes
 from padtool._formats.onnx.write import Writer
 from padtool._formats.structure import depths
 from padtool._formats.values import pinned_shapes, text
-from padtool._sites import Abilities, Edit, Model, Note, Piece, Route, Shapes, Site
+from padtool._sites import Abilities, Edit, Model, NewPad, Note, Piece, Route, Shapes, Site
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -36,8 +38,6 @@ class OnnxModel(Model):
         pads_attribute=True,
         run_time_pads=True,
         same_modes=("same_upper", "same_lower"),
-        channels_last=False,
-        pad_operators=("Pad", "Pad"),
     )
 
     def __init__(
@@ -78,6 +78,10 @@ class OnnxModel(Model):
 
     def objection(self, edit: Edit) -> Note | None:
         return objections.objection(self._nodes[edit.site], edit)
+
+    def new_pad(self, edit: Edit) -> NewPad:
+        node = self._nodes[edit.site]
+        return NewPad("Pad", spatial_axes(node, 1).start, needs_fill_input(node))
 
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         return objections.side_effects(self._nodes[edit.site], edit)

@@ -20,6 +20,12 @@ _TO_THE_END = (1 << 63) - 1
 _NODE_INPUT, _NODE_OUTPUT = 1, 2
 
 
+def needs_fill_input(node: Node) -> bool:
+    assert node.site
+    is_zero = node.site.fill == 0 and not zero_point_name(node)
+    return node.scope.opset >= FIRST_OPSET_WITH_INPUTS and not is_zero
+
+
 class PaddingNodes:
     """Collects encoded nodes and initializers, all named `prefix`/something."""
 
@@ -86,8 +92,7 @@ class PaddingNodes:
         return (small, large) if window.mode == "same_upper" else (large, small)
 
     def _pad(self, amounts: str) -> str:
-        is_zero = self._site.fill == 0 and not zero_point_name(self._node)
-        fill = [] if is_zero else [self._fill(rank=0)]
+        fill = [self._fill(rank=0)] if needs_fill_input(self._node) else []
         return self._add("Pad", "padded", self._data, amounts, *fill)
 
     def _concatenate_blocks(self, shape: str, begin: str, end: str) -> str:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any
+
+from onnx import GraphProto
 
 from padtool._formats.onnx.route import passed_nodes
 from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS
+from padtool._formats.onnx.wire import Patch
 from padtool._formats.structure import left_unused
 
 _Tensor = tuple[Scope, str]
@@ -43,6 +47,27 @@ class Rewiring:
             maker = scope.producers.get(name)
             if not maker or maker in self.unused_nodes:
                 self.unused_tensors[scope].add(name)
+
+    def forget(self, patch: Patch, scope: Scope, ir_version: int) -> None:
+        """Removes what a graph says of tensors that are gone, or now have another shape."""
+
+        def remove(number: int, names: Iterable[str], spared: Container[str]) -> None:
+            for at, name in enumerate(names):
+                if name in self.unused_tensors.get(scope.owner(name), ()) and name not in spared:
+                    patch.fields[number, at] = []
+
+        body = scope.body
+        ports = {getattr(port, "name", port) for port in body.input}
+        # In IR 3 a stored tensor must be listed as an input, and is none.
+        if ir_version < FIRST_IR_WITH_DEFAULTS and not scope.outer and scope.function is None:
+            ports -= {tensor.name for tensor in body.initializer}
+        remove(body.VALUE_INFO_FIELD_NUMBER, (info.name for info in body.value_info), ports)
+        if isinstance(body, GraphProto):
+            remove(body.INITIALIZER_FIELD_NUMBER, (each.name for each in body.initializer), ports)
+            remove(body.INPUT_FIELD_NUMBER, (info.name for info in body.input), ports)
+            annotated = (each.tensor_name for each in body.quantization_annotation)
+            copied = {node.outputs[0] for node in self.copies if body.quantization_annotation}
+            remove(body.QUANTIZATION_ANNOTATION_FIELD_NUMBER, annotated, ports | copied)
 
 
 def _tensors(node: Node, names: Sequence[str]) -> list[_Tensor]:

@@ -24,7 +24,7 @@ from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.shapes import Inference
 from padtool._formats.onnx.tensors import PLAIN_TYPES
-from padtool._formats.onnx.windows import is_channels_last, spatial_axes, uses_indices
+from padtool._formats.onnx.windows import data_type, is_channels_last, spatial_axes, uses_indices
 from padtool._formats.structure import LONGEST_ROUTE
 from padtool._formats.values import (
     RULE_FAILURES,
@@ -165,14 +165,13 @@ def _route(node: Node, chain: list[_Link], sink: Hashable, inference: Inference)
     if len(shape) != len(order):
         raise PadtoolError("the padding in front changes the rank")
     padding = [link for link in chain if link.pads]
+    passed = [link.node for link in chain if not link.pads]
     absorbed = frozenset(link.node.key for link in padding)
     is_float_max = node.site.kind == "max_pool" and node.site.fill == -math.inf
     crop, outputs = crops_behind(node, axes, sink)
     settings = (
         (node.op, *node.inputs[1:], *outputs, node.attribute_key(PADDING_ATTRIBUTES)),
-        tuple(
-            (n.op, *n.inputs[1:], n.attribute_key()) for n in (k.node for k in chain if not k.pads)
-        ),
+        tuple((each.op, *each.inputs[1:], each.attribute_key()) for each in passed),
         bool(padding) and uses_indices(node),
     )
     route = Route(
@@ -191,7 +190,10 @@ def _route(node: Node, chain: list[_Link], sink: Hashable, inference: Inference)
         return route
     cone = _cone(node, source, {link.data for link in chain})
     borders = partial(_borders, node, chain, cone, axes, inference)
-    is_constant = all(pad and pad.pads and None not in pad.pads for _, pad in route.links)
+    is_constant = all(
+        pad and pad.pads and None not in pad.pads and not isinstance(pad.fill, str)
+        for _, pad in route.links
+    )
     return replace(
         route,
         borders=partial(borders, False),
@@ -282,16 +284,16 @@ def _borders(
         if not (link := links.get(original)):
             continue
         if node.site:
-            border = spatial_border(node.site, axes, link.order)
-            is_lowest = is_max and is_lowest_float(
-                border.fill, PLAIN_TYPES.get(node.input(0).dtype)
-            )
-            borders.append(replace(border, fill=-math.inf) if is_lowest else border)
+            borders.append(spatial_border(node.site, axes, link.order))
         elif link.pads:
             borders.append(_concat_border(node, link, axes))
         elif node.op in QUANTISE + DEQUANTISE:
-            borders = [replace(b, fill=fill_after(node, b.fill, is_max)) for b in borders]
-    return tuple(borders)
+            pads = {each.node.key for each in chain if each.pads} if is_max else None
+            borders = [replace(b, fill=fill_after(original, b.fill, pads)) for b in borders]
+    dtype = PLAIN_TYPES.get(data_type(window)) if is_max else None
+    return tuple(
+        replace(b, fill=-math.inf) if is_lowest_float(b.fill, dtype) else b for b in borders
+    )
 
 
 def _concat_border(node: Node, link: _Link, axes: range) -> Border:

@@ -137,7 +137,7 @@ def _to_same(edit: Edit, size: Size) -> Note | None:
     kind, window = edit.site.kind, edit.spelling.window
     if not window.axes[0].is_same or window == edit.site.window:
         return None
-    if max(window.dilations) > 1:
+    if max(window.dilations) > 1 and kind != "conv_transpose":
         return Note(_CODE, "onnxruntime refuses or miscomputes SAME together with a dilation.")
     if any(axis.output_padding for axis in window.axes):
         return Note(_CODE, "onnx infers a wrong size for SAME together with output_padding.")

@@ -55,7 +55,7 @@ class Writer:
             )
         edited = {(edit.site.window, edit.site.input_size) for edit in self._edits.values()}
         if pinned or any(_misleads_inference(*each) for each in edited):
-            _correct_shapes(graph, roots[0])
+            _correct_shapes(graph, roots[0], self._still_misinferred(roots[0]))
         for uncalled in roots[1:]:
             self._function(uncalled)
         patch = Patch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [graph]} if graph else {})
@@ -64,6 +64,21 @@ class Writer:
                 copies: list[bytes | Patch] = [_renamed(body, name) for body, name in bodies]
                 patch.fields[ModelProto.FUNCTIONS_FIELD_NUMBER, at] = copies
         return patch
+
+    def _still_misinferred(self, main: Scope) -> set[str]:
+        """The tensors behind a site that stays, and whose size `onnx` gets wrong."""
+        found: set[str] = set()
+        for node in main.order:
+            inner = (*node.subgraphs.values(), node.callee)
+            nodes = [node, *(each for scope in inner if scope for each in scope.all_nodes())]
+            staying = (
+                n.site for n in nodes if n.site and n.site.window and n.key not in self._edits
+            )
+            if any(not found.isdisjoint(each.inputs) for each in nodes) or any(
+                _misleads_inference(site.window, site.input_size) for site in staying
+            ):
+                found.update(filter(None, node.outputs))
+        return found
 
     def _function(self, scope: Scope) -> str | None:
         """The new name of the body that this call needs, or None if it keeps its own."""
@@ -92,8 +107,8 @@ class Writer:
                 place = [own] * (node not in self._rewiring.unused_nodes) + self._copies(node)
             if own or place != [own]:
                 patch.fields[node_field, node.index] = place
-        if unused := self._rewiring.unused_tensors.get(scope):
-            _forget(patch, scope, unused, self._model.ir_version)
+        if self._rewiring.unused_tensors:
+            self._rewiring.forget(patch, scope, self._model.ir_version)
         return patch
 
     def _respelled(self, node: Node, edit: Edit) -> Patch:
@@ -120,9 +135,8 @@ class Writer:
         """The name of what a node makes of `source`. Its first copy takes its place if it goes."""
         if node is None:
             return source
-        if node in self._rewiring.unused_nodes and source == next(
-            iter(self._rewiring.copies[node])
-        ):
+        first = next(iter(self._rewiring.copies[node]))
+        if node in self._rewiring.unused_nodes and source == first:
             return node.outputs[0]
         return f"{self._prefix(node, 'unpadded', source)}/output"
 
@@ -185,6 +199,8 @@ class Writer:
 def _respell(patch: Patch, node: Node, edit: Edit) -> None:
     """Replaces the padding attributes that change, putting new ones where the first stood."""
     number = NodeProto.ATTRIBUTE_FIELD_NUMBER
+    if edit.absorbs and edit.spelling == edit.site.written():
+        return
     dropped, written = _attribute_changes(edit.site.written(), edit.spelling)
     places = [at for at, each in enumerate(node.proto.attribute[:]) if each.name in dropped]
     for at in places:
@@ -198,8 +214,6 @@ def _respell(patch: Patch, node: Node, edit: Edit) -> None:
 @lru_cache(maxsize=4096)
 def _attribute_changes(old: Spelling, new: Spelling) -> tuple[frozenset[str], bytes]:
     """The names of the attributes that go, and those that come, encoded."""
-    if new == old:
-        return frozenset(), b""
     before, after = _options(old), _options(new)
     changed = {name: value for name, value in after.items() if value != before[name]}
     written: dict[str, Any] = {name: value for name, value in changed.items() if value}
@@ -234,26 +248,7 @@ def _misleads_inference(window: Window | None, size: Size | None) -> bool:
     )
 
 
-def _forget(patch: Patch, scope: Scope, unused: Set[str], ir_version: int) -> None:
-    """Removes what the file says of tensors that are gone, or now have another shape."""
-    body = scope.body
-    gone = {name for name in unused if name in scope.producers}
-    lists = [(body.VALUE_INFO_FIELD_NUMBER, body.value_info)]
-    if isinstance(body, GraphProto):
-        has_defaults = ir_version >= FIRST_IR_WITH_DEFAULTS or scope.outer
-        ports = {info.name for info in body.input} if has_defaults else set()
-        gone |= {tensor.name for tensor in body.initializer if tensor.name in unused} - ports
-        lists += [
-            (body.INITIALIZER_FIELD_NUMBER, body.initializer),
-            (body.INPUT_FIELD_NUMBER, body.input),
-        ]
-    for number, items in lists:
-        patch.fields.update(
-            {(number, at): [] for at, item in enumerate(items) if item.name in gone}
-        )
-
-
-def _correct_shapes(graph: Patch, scope: Scope) -> None:
+def _correct_shapes(graph: Patch, scope: Scope, spared: Set[str]) -> None:
     """Stored lengths that the edits would put in plain contradiction, so that checkers refuse."""
     for number, infos in (
         (GraphProto.OUTPUT_FIELD_NUMBER, scope.body.output),
@@ -261,7 +256,7 @@ def _correct_shapes(graph: Patch, scope: Scope) -> None:
     ):
         for at, info in enumerate(infos):
             stored, true = declared_size(info.type), known(scope.value(info.name).shape or ())
-            if stored and len(stored) == len(true):
+            if stored and len(stored) == len(true) and info.name not in spared:
                 size = tuple(old and (new or old) for old, new in zip(stored, true, strict=True))
                 _declare(graph, number, at, info.type, size)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from padtool._formats.structure import follows
+from padtool._formats.structure import follows, outweighs
 from padtool._formats.tflite.file import Tensor
 from padtool._formats.tflite.graph import Graph
 from padtool._formats.tflite.pads import lowest, real_zero
@@ -39,9 +39,10 @@ def fill_at(site: Site, data: Tensor, padded: Tensor, fill: Fill, is_requantised
     real = (fill - real_zero(padded)) * (*padded.scales, 1)[0]
     if not data.scales or not data.scales[0]:
         return real
-    # A fill that only rounds to zero may not do so through every step between.
-    steps = float(np.rint(real / data.scales[0])) or real / data.scales[0]
-    return max(steps + real_zero(data), lowest(data))
+    steps = float(np.rint(real / data.scales[0]))
+    level = max(steps + real_zero(data), lowest(data))
+    # What only rounds or saturates to the operator's own fill may not do so through every step.
+    return f"{fill} through QUANTIZE" if real and level in (site.fill, site.zero) else level
 
 
 def never_negative(graph: Graph, tensor: int, borders: Set[Hashable]) -> bool:
@@ -60,6 +61,9 @@ def _grounds(graph: Graph, borders: Set[Hashable], index: int) -> list[int] | No
     if is_clamped or node.op in _NEVER_NEGATIVE:
         return []
     keeps_bytes = node.op not in _COPY_BYTES or node.input_tensor(0).encoding == tensor.encoding
+    pad = graph.producers.get(node.inputs[0]) if node.op == "MAX_POOL_2D" else None
+    if keeps_bytes and pad and pad.site and node.site and outweighs(node.site, pad.site, 1):
+        return [pad.inputs[0]] if pad.input_tensor(0).encoding == tensor.encoding else None
     if keeps_bytes and (node.op in _KEEP_SIGN + _COPY_BYTES or node.key in borders):
         return [node.inputs[0]]
     return list(node.inputs) if node.op in _OPTIONS else None

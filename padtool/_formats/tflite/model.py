@@ -19,7 +19,7 @@ from padtool._formats.tflite.rewire import Rewiring, fingerprint
 from padtool._formats.tflite.table import Damaged
 from padtool._formats.tflite.walk import Pins, walk
 from padtool._formats.values import pinned_shapes
-from padtool._sites import Abilities, Edit, Model, Note, Piece, Route, Shapes, Site
+from padtool._sites import Abilities, Edit, Model, NewPad, Note, Piece, Route, Shapes, Site
 
 if TYPE_CHECKING:
     from padtool._runs import Executor
@@ -31,8 +31,6 @@ class TfliteModel(Model):
         pads_attribute=False,
         run_time_pads=False,
         same_modes=("same_upper",),
-        channels_last=True,
-        pad_operators=("PAD", "PADV2"),
     )
 
     def __init__(self, data: Buffer, shapes: Shapes) -> None:
@@ -52,6 +50,10 @@ class TfliteModel(Model):
 
     def objection(self, edit: Edit) -> Note | None:
         return objections.objection(self._nodes[edit.site], edit)
+
+    def new_pad(self, edit: Edit) -> NewPad:
+        has_fill = edit.site.kind == "max_pool"
+        return NewPad("PADV2" if has_fill else "PAD", 1, has_fill)
 
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         return objections.side_effects(self._nodes[edit.site], edit)

@@ -61,10 +61,8 @@ def _to_transposed(node: Node, edit: Edit) -> Note | None:
     wanted = window.output_size(site.input_size)
     forward = Window(tuple(replace(a, transposed=False, wanted=None) for a in window.axes))
     if forward.output_size(wanted) != site.input_size or edit.spelling.crop:
-        return Note(
-            "runtimes_disagree",
-            "The new output_shape would not suit its input, and LiteRT's kernels then differ.",
-        )
+        # LiteRT's kernels differ on an output_shape that does not suit the input.
+        return Note("not_same", "It is cropped in a way that neither SAME nor VALID can do.")
     return None
 
 
