@@ -71,6 +71,13 @@ transpose_same_short = _awaiting_source(
         lambda site: ask.same_outgrows(site) and "output_shape" not in site.traits,
     )
 )
+transpose_adds_stride = _awaiting_source(
+    Rule(
+        "transpose_adds_stride",
+        "ConvTranspose must add less than a stride through output_padding or output_shape.",
+        ask.adds_a_stride,
+    )
+)
 output_shape_ignored = _awaiting_source(
     Rule(
         "output_shape_ignored",

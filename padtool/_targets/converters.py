@@ -237,23 +237,25 @@ TVM = common.target(
     run=True,
 )
 
+_MLIR_RUN = "Converted with 20261001"
 _MLIR = "llvm/torch-mlir at 00d4de1, lib/Conversion/TorchOnnxToTorch/DefaultDomainAtoF.cpp"
 
 TORCH_MLIR = common.target(
     "torch-mlir",
-    "The ONNX importer of torch-mlir.",
-    common.transpose_asymmetric(_MLIR),
+    "The ONNX importer of torch-mlir 20261001. Only the conversion was run, not its result.",
+    common.transpose_asymmetric(f"{_MLIR_RUN}; {_MLIR}"),
+    Rule(
+        "transpose_same_grows",
+        "A SAME ConvTranspose cannot ask for more output than its windows cover.",
+        ask.same_outgrows,
+        source=_MLIR_RUN,
+    ),
     Rule(
         "output_shape_crops",
-        "Without SAME or pads, the output_shape of a ConvTranspose cannot crop.",
-        lambda site: (
-            "output_shape" in site.traits
-            and "pads_attribute" not in site.traits
-            and not ask.is_same(site)
-            and ask.is_padded(site)
-        ),
+        "Without SAME, the output_shape of a ConvTranspose does not set its pads.",
+        lambda site: not ask.is_same(site) and ask.needs_output_shape(site),
         "explicit",
-        _MLIR,
+        f"{_MLIR_RUN}; {_MLIR}",
     ),
     Rule(
         "conv_integer",
@@ -264,4 +266,12 @@ TORCH_MLIR = common.target(
         "symmetric",
         _MLIR,
     ),
+    Rule(
+        "lp_pool",
+        "LpPool takes neither auto_pad nor a dilation.",
+        lambda site: site.kind == "lp_pool" and (ask.has_auto_pad(site) or ask.has_dilation(site)),
+        "explicit",
+        _MLIR_RUN,
+    ),
+    run=True,
 )

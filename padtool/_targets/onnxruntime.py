@@ -42,18 +42,23 @@ def _misreads_same(site: SiteInfo) -> bool:
     )
 
 
+def _clips_average(site: SiteInfo) -> bool:
+    """Whether the end pad that it works out stops short of cells that the average counts."""
+
+    def clips(axis: Axis, size: int) -> bool:
+        counted = axis.reach(size) if site.count_include_pad else 0
+        return _same_as_read(site, axis, size).end < counted
+
+    return site.kind == "average_pool" and ask.is_same(site) and ask.on_some_axis(site, clips)
+
+
 def _leaves_cells_over(site: SiteInfo) -> bool:
-    is_plain_float_max = (
-        site.fill == -math.inf and "indices" not in site.traits and not ask.has_dilation(site)
-    )
-    if is_plain_float_max and ask.is_same(site):
+    # The optimised kernels refuse outright. AveragePool leaves them in opset 19.
+    is_float_max = site.fill == -math.inf and "indices" not in site.traits
+    is_optimised = (is_float_max or site.op == "AveragePool") and not ask.has_dilation(site)
+    if is_optimised and ask.is_same(site):
         return ask.on_some_axis(site, lambda axis, size: axis.same_total(size) < 0)
     return not ask.has_gaps(site) and _misreads_same(site)
-
-
-def _adds_a_stride(axis: Axis, size: int) -> bool:
-    added = axis.output_padding if axis.wanted is None else axis.resolved(size).output_padding
-    return added >= axis.stride
 
 
 CPU = common.target(
@@ -69,14 +74,18 @@ CPU = common.target(
     Rule(
         "dilated_same_pool",
         "A dilated SAME pool is padded as if it were not dilated, with no error.",
-        lambda site: ask.is_pool(site) and ask.has_gaps(site) and _misreads_same(site),
+        lambda site: (
+            ask.is_pool(site)
+            and ask.has_gaps(site)
+            and (_misreads_same(site) or _clips_average(site))
+        ),
         "explicit",
         _RUN,
     ),
     Rule(
         "same_negative_total",
-        "Where a long stride makes SAME ask for less than no padding, a float MaxPool is refused "
-        "and other windows can shift.",
+        "Where a long stride makes SAME ask for less than no padding, the node can be refused or "
+        "its windows shifted.",
         _leaves_cells_over,
         source=_RUN,
     ),
@@ -92,12 +101,7 @@ CPU = common.target(
         _RUN,
     ),
     common.transpose_same_short(_RUN),
-    Rule(
-        "transpose_adds_stride",
-        "ConvTranspose must add less than a stride through output_padding or output_shape.",
-        lambda site: ask.is_transposed(site) and ask.on_some_axis(site, _adds_a_stride),
-        source=_RUN,
-    ),
+    common.transpose_adds_stride(_RUN),
     common.pad_reflects_twice(_RUN),
     run=True,
 )

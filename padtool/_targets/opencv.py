@@ -34,6 +34,14 @@ def _ceil_as_read(axis: Axis, size: int) -> Span:
     return span._replace(length=span.length - is_dropped)
 
 
+def _misjudges_last_window(site: SiteInfo) -> bool:
+    def reading(axis: Axis, size: int) -> Span:
+        pads = (axis.pads[0],) * 2 if _is_1d(site) else axis.pads
+        return _ceil_as_read(replace(axis, pads=pads), size)
+
+    return bool(site.ceil_mode) and site.spelling == "explicit" and ask.misread(site, reading)
+
+
 def _divides_wrongly(site: SiteInfo) -> bool:
     counts_pads = "from_pytorch" in site.traits
     if site.count_include_pad is None or not ask.is_padded(site):
@@ -41,6 +49,17 @@ def _divides_wrongly(site: SiteInfo) -> bool:
     # With SAME it takes the end pads to be the begin pads.
     is_uneven = counts_pads and ask.is_same(site) and ask.is_asymmetric(site)
     return site.count_include_pad != counts_pads or is_uneven
+
+
+def _mirrors_begin(site: SiteInfo) -> bool:
+    def reading(axis: Axis, size: int) -> Span:
+        return replace(axis, pads=(axis.pads[0],) * 2).span(size)
+
+    return _is_1d(site) and site.spelling == "explicit" and ask.misread(site, reading)
+
+
+def _is_1d(site: SiteInfo) -> bool:
+    return len(site.kernel or ()) == 1 and not ask.is_transposed(site)
 
 
 def _skips_pads(site: SiteInfo) -> bool:
@@ -63,6 +82,20 @@ OPENCV = common.target(
         _RUN,
     ),
     Rule(
+        "same_pool_1d",
+        "A 1-D pool cannot be SAME.",
+        lambda site: _is_1d(site) and ask.is_pool(site) and ask.is_same(site),
+        "explicit",
+        _RUN,
+    ),
+    Rule(
+        "end_pad_1d",
+        "A 1-D Conv or pool uses its begin pad at both ends, with no error.",
+        _mirrors_begin,
+        "symmetric",
+        _RUN,
+    ),
+    Rule(
         "dilation_ignored",
         "The dilation of a pool or ConvTranspose is ignored, with no error.",
         lambda site: site.kind != "conv" and ask.has_gaps(site),
@@ -78,11 +111,7 @@ OPENCV = common.target(
     Rule(
         "ceil_mode_last_window",
         "With ceil_mode, a pool misjudges whether to drop a last window near the end of its input.",
-        lambda site: (
-            bool(site.ceil_mode)
-            and site.spelling == "explicit"
-            and ask.misread(site, _ceil_as_read)
-        ),
+        _misjudges_last_window,
         "explicit",
         _RUN,
     ),
@@ -117,6 +146,7 @@ OPENCV = common.target(
         "explicit",
         _RUN,
     ),
+    common.transpose_adds_stride(_RUN),
     common.pad_run_time_amounts(_RUN),
     common.pad_axes(_RUN),
     common.pad_crops(_RUN),

@@ -139,8 +139,18 @@ def same_outgrows(site: SiteInfo) -> bool:
     return (
         is_transposed(site)
         and is_same(site)
-        and on_some_axis(site, lambda axis, size: replace(axis, wanted=None).same_total(size) < 0)
+        and on_some_axis(site, lambda axis, size: axis.same_total(size) < 0)
     )
+
+
+def adds_a_stride(site: SiteInfo) -> bool:
+    """Whether a transposed convolution appends as many cells as its stride."""
+
+    def appends(axis: Axis, size: int) -> bool:
+        added = (axis if axis.wanted is None else axis.resolved(size)).output_padding
+        return added >= axis.stride
+
+    return is_transposed(site) and on_some_axis(site, appends)
 
 
 def needs_output_shape(site: SiteInfo) -> bool:
