@@ -100,6 +100,17 @@ VELA = common.target(
         "explicit",
         _VELA_REPORT,
     ),
+    Rule(
+        "long_stride_behind_pad",
+        "A PAD in front of a CONV_2D with a stride above 3 is fused in, and stops the compiler.",
+        lambda site: (
+            site.kind == "conv"
+            and "behind_pad" in site.traits
+            and _is_strided_far(site)
+            and max(site.kernel or (1,)) > 1
+        ),
+        source=_VELA_RUN,
+    ),
     *_EVERY_ETHOS,
     reads="tflite",
     run=True,

@@ -139,9 +139,13 @@ OPENCV = common.target(
     ),
     Rule(
         "output_shape",
-        "The output_shape of a ConvTranspose is refused beside SAME, and never sets its pads.",
+        "The output_shape of a ConvTranspose never sets its pads, cancels its output_padding, and "
+        "is refused beside SAME.",
         lambda site: (
-            ask.needs_output_shape(site) or (ask.is_same(site) and "output_shape" in site.traits)
+            "output_shape" in site.traits
+            and (
+                ask.is_same(site) or any(site.output_padding or ()) or ask.needs_output_shape(site)
+            )
         ),
         "explicit",
         _RUN,

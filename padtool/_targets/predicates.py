@@ -159,9 +159,10 @@ def needs_output_shape(site: SiteInfo) -> bool:
         return False
     if is_same(site):
         return misread(site, lambda axis, size: replace(axis, wanted=None).span(size))
-    # Pads written beside output_shape mean nothing, so a site does not list them.
-    return "pads_attribute" in site.traits or misread(
-        site, lambda axis, size: with_pads(axis, (0, 0)).span(size)
+    if "pads_attribute" in site.traits and "pads_agree" not in site.traits:
+        return True
+    return misread(site, lambda axis, size: with_pads(axis, axis.pads).span(size)) or (
+        "pads_attribute" not in site.traits and is_padded(site)
     )
 
 
