@@ -48,6 +48,16 @@ valid_ceil_mode = _awaiting_source(
         ask.valid_rounds_up,
     )
 )
+auto_pad_with_pads = _awaiting_source(
+    Rule(
+        "auto_pad_with_pads",
+        "A convolution cannot have both auto_pad and pads, even if those are zero.",
+        lambda site: (
+            not ask.is_pool(site) and ask.has_auto_pad(site) and "pads_attribute" in site.traits
+        ),
+        "explicit",
+    )
+)
 transpose_auto_pad = _awaiting_source(
     Rule(
         "transpose_auto_pad",

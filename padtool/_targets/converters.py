@@ -53,6 +53,17 @@ ONNX2TORCH = common.target(
         _TORCH_RUN,
     ),
     Rule(
+        "average_3d_small_input",
+        "A 3-D AveragePool needs an input as large as its kernel, whatever its pads.",
+        lambda site: (
+            site.kind == "average_pool"
+            and len(site.kernel or ()) == 3
+            and ask.on_some_axis(site, lambda axis, size: size < axis.kernel)
+        ),
+        "split",
+        _TORCH_RUN,
+    ),
+    Rule(
         "ceil_mode_last_window",
         "A MaxPool with asymmetric pads and ceil_mode keeps a last window that ONNX drops.",
         lambda site: (
@@ -102,7 +113,7 @@ _PNNX_RUN = "Run on pnnx and ncnn 20261020"
 
 def _pnnx_misreads_same(site: SiteInfo) -> bool:
     """It pads as much as any size could need."""
-    if ask.on_some_axis(site, lambda a, size: site.kind == "max_pool" and a.same_total(size) < 0):
+    if ask.on_some_axis(site, lambda axis, size: axis.same_total(size) < 0):
         return True
 
     def reading(axis: Axis, size: int) -> Span:
@@ -114,7 +125,8 @@ def _pnnx_misreads_same(site: SiteInfo) -> bool:
 
 NCNN = common.target(
     "ncnn",
-    "ncnn 20261020 through pnnx, its recommended converter, on 2-D operators.",
+    "ncnn 20261020 through pnnx, its recommended converter, on 2-D operators. pnnx also needs a "
+    "Pad to name its mode, which padtool does not check.",
     Rule(
         "conv_same",
         "A SAME Conv must be SAME_UPPER and undilated.",
@@ -128,7 +140,8 @@ NCNN = common.target(
     ),
     Rule(
         "pool_same",
-        "A SAME pool is padded as if its stride were 1, and still obeys ceil_mode.",
+        "A SAME pool is padded as if its stride were 1, still obeys ceil_mode, and can crash pnnx "
+        "if cells are left over.",
         lambda site: ask.is_pool(site) and ask.is_same(site) and _pnnx_misreads_same(site),
         "explicit",
         _PNNX_RUN,
@@ -163,7 +176,9 @@ NCNN = common.target(
     ),
     common.pool_pads_reach_kernel(_PNNX_RUN),
     common.pool_dilation(_PNNX_RUN),
+    common.auto_pad_with_pads(_PNNX_RUN),
     common.transpose_auto_pad(_PNNX_RUN),
+    common.transpose_adds_stride(_PNNX_RUN),
     common.transpose_asymmetric(_PNNX_RUN),
     common.output_shape_ignored(_PNNX_RUN),
     Rule(
@@ -224,7 +239,8 @@ TVM = common.target(
         "split",
         _TVM_RUN,
     ),
-    common.transpose_same_short(_TVM_RUN),
+    replace(common.transpose_same_short(_TVM_RUN), broken_by=ask.same_outgrows),
+    common.transpose_adds_stride(_TVM_RUN),
     common.output_shape_ignored(_TVM_RUN),
     common.pad_run_time_amounts(_TVM_RUN),
     common.pad_reflects_twice(_TVM_RUN),

@@ -91,15 +91,7 @@ CPU = common.target(
     ),
     common.pool_pads_reach_kernel(_RUN),
     common.valid_ceil_mode(_RUN),
-    Rule(
-        "auto_pad_with_pads",
-        "A convolution cannot have both auto_pad and pads, even if those are zero.",
-        lambda site: (
-            not ask.is_pool(site) and ask.has_auto_pad(site) and "pads_attribute" in site.traits
-        ),
-        "explicit",
-        _RUN,
-    ),
+    common.auto_pad_with_pads(_RUN),
     common.transpose_same_short(_RUN),
     common.transpose_adds_stride(_RUN),
     common.pad_reflects_twice(_RUN),
