@@ -1,0 +1,196 @@
+"""Writes docs/targets.md from the rules and the measured results: python -m docs.build_targets"""
+# ruff: noqa: E501  (the page has long table rows)
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from padtool._targets.catalogue import TARGETS
+from padtool._targets.rules import Rule, Target
+
+PAGE = Path(__file__).with_name("targets.md")
+RESULTS = Path(__file__).parents[1] / "tests" / "real_targets" / "results.json"
+_FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
+
+TEXT = """\
+<!-- Written by `python -m docs.build_targets`. Edit that script or the rules, not this page. -->
+# Targets
+
+```sh
+padtool check model.onnx --target opencv
+padtool rewrite model.onnx --target opencv -o for_opencv.onnx
+```
+
+**padtool checks padding alone.** A model that passes can still hold an operator, a type or an opset
+that the target lacks.
+
+A rule is broken by a site that the target refuses or miscomputes, on a dynamic size for some size.
+A warning holds only for old versions or costs only memory; it fails no check and causes no rewrite.
+The fix is the form that usually cures a rule. `rewrite --target` tries every exact spelling, so it
+can cure a rule that names none. In every target, a site that breaks its format's own rules, as
+`auto_pad="SAME"` does, breaks the rule `illegal`.
+
+A target that was *run* had its rules [held against the real thing](#measured). One that was *read*
+has rules from the source or page beside each, and later releases may differ.
+
+{overview}
+
+{sections}
+
+## Measured
+
+On x86-64 Linux, with the versions in `tests/real_targets/requirements.txt`. `make real-targets`
+installs them and repeats the runs.
+
+### Rules against the real targets
+
+Seeded one-operator models, most of them awkward on purpose: sizes up to 9 (TFLite: 16), kernels up
+to 5 (9), strides up to 4 (5), with dilations, uneven pads, `ceil_mode` and `output_shape`. Operators
+and strides that a target lacks whatever the padding are left out. ONNX results are compared with
+loops written from the operator text, and TFLite Micro's with LiteRT's. For Vela, working means
+that the operator is placed on the NPU; for torch-mlir, that it converts. The rules were corrected
+against these same models, so other models can still show a gap.
+
+{sweeps}
+
+*Missed* models pass the check and fail in the target. *Needless* ones fail the check but came out
+right: the wrong cells happened not to matter, or the rule covers an opset that the model does not
+have. *Cured* ones failed, and work after `rewrite --target`. *Not cured* ones pass the check after
+the rewrite and still fail. For the other failing models padtool finds no exact form, and says so.
+
+`tests/real_targets/showcases.py` holds single cases, each of which works after the rewrite:
+
+| target | model | before |
+| --- | --- | --- |
+| onnxruntime | Dilated SAME Conv | Refused. |
+| onnxruntime | Dilated SAME MaxPool | Wrong output. |
+| opencv | SAME_LOWER Conv with stride 2, or a 1-D Conv with pads (2,0) | Wrong output. |
+| opencv | ConvTranspose with pads (0,1) | Refused. |
+| onnx2torch | SAME Conv, or AveragePool with pads (0,1) | Refused. |
+| ncnn | SAME_UPPER MaxPool with stride 2 | Wrong output. |
+| tvm | SAME_LOWER MaxPool with stride 3 on 8 cells | Wrong output. |
+| vela | SAME MAX_POOL_2D with stride 4, or TRANSPOSE_CONV to an odd size | Left on the CPU. |
+| vela, tflite-micro | PAD with int64 amounts before a convolution | Refused. |
+
+### The TFLite Micro arena
+
+Bytes that its recording allocator reports, for a model as it is, after `--to explicit`, and after
+`--to folded` on that result. All three give equal outputs in TFLite Micro. The first model is in
+`models/`; the others are public models from `../shared/corpus`.
+
+{arenas}
+
+## A target of your own
+
+```python
+import padtool
+
+small_pads = padtool.Rule(
+    "pads_above_one",
+    "A convolution can pad by at most 1.",
+    lambda site: site.kind == "conv" and any(None in p or max(p) > 1 for p in site.pads or ()),
+    fix="split",
+)
+my_npu = padtool.Target("my-npu", [small_pads], formats=["onnx"])
+
+padtool.check("model.onnx", my_npu).findings
+padtool.rewrite("model.onnx", target=my_npu).save("for_my_npu.onnx")
+```
+
+| field | meaning |
+| --- | --- |
+| `Rule.name`, `sentence` | The stable name and the message of a finding. |
+| `Rule.broken_by` | A function of a site. It is asked of every site, and of each spelling and new Pad that a rewrite considers. |
+| `Rule.fix` | `explicit`, `same`, `folded`, `split`, `symmetric` or None. |
+| `Rule.source`, `warning` | Where the rule comes from, and whether it only warns. |
+| `Target.name`, `rules` | Its name in reports, and a list of rules. |
+| `Target.formats` | `onnx`, `tflite` or, by default, both. |
+| `Target.about`, `run` | What it is, and whether its rules were tried on it. |
+
+A site is what `padtool.inspect` lists. Any attribute from `input_size` down to `output_padding` is
+None where it does not apply or is unknown, as on an illegal site, and so is a single unknown number.
+
+| attribute | value |
+| --- | --- |
+| `name`, `graph`, `op` | Where it is, and the format's name for the operator. |
+| `kind` | `conv`, `conv_transpose`, `max_pool`, `average_pool`, `lp_pool` or `pad`. |
+| `spelling` | `same_upper`, `same_lower`, `valid`, `explicit`, `pad` or `invalid`. |
+| `input_size`, `output_size` | The spatial axes of a window operator, or every axis of a Pad. |
+| `pads` | A (begin, end) pair for each of those axes, also where the file says SAME. |
+| `kernel`, `strides`, `dilations` | One number for each spatial axis. |
+| `fill`, `mode` | The value that pads, and a Pad's `constant`, `reflect`, `symmetric`, `edge` or `wrap`. |
+| `ceil_mode`, `count_include_pad` | Of a pool, and of an average pool. |
+| `output_padding` | Of a transposed convolution. |
+| `notes` | [Remarks](codes.md), each with a `code` and a `message`. |
+| `traits` | Those of the strings below that hold. |
+
+| trait | holds if |
+| --- | --- |
+| `pads_attribute`, `output_shape` | An ONNX window operator has that attribute. |
+| `pads_agree` | It has both, and `pads` is what `output_shape` implies. |
+| `indices` | A MaxPool has its second output. |
+| `behind_pad` | A Pad feeds the window operator directly. |
+| `before_opset_11` | The window operator is in an opset whose Pad takes attributes, not inputs. |
+| `from_pytorch` | It is an average pool, and the file names `pytorch` as its producer. |
+| `fill_input`, `axes_input` | A Pad has that input. |
+| `computed_amounts`, `computed_fill`, `computed_axes` | That input is not a stored constant, even if padtool can work it out. |
+| `run_time_fill` | The fill is unknown until the model runs. |
+| `int64_amounts` | The amounts of a TFLite Pad are int64. |
+"""
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    names = list(headings)
+    lines = [names, ["---"] * len(names), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def rule_row(rule: Rule) -> tuple[str, ...]:
+    name = f"`{rule.name}`" + " (warning)" * rule.warning
+    return name, rule.sentence, rule.fix or "", rule.source
+
+
+def section(target: Target) -> str:
+    rules = (rule_row(rule) for rule in target.rules if rule.name != "illegal")
+    evidence = "Run." if target.run else "Read, not run."
+    rows = table(("rule", "restriction", "fix", "source"), rules)
+    return f"## {target.name}\n\n{target.about} {evidence}\n\n{rows}"
+
+
+def arena_row(name: str, used: dict[str, int]) -> tuple[str, ...]:
+    changes = (
+        f"{used[form]:,} ({used[form] / used['original'] - 1:+.1%})"
+        for form in ("explicit", "folded")
+    )
+    return name, f"{used['original']:,}", *changes
+
+
+def page() -> str:
+    results = json.loads(RESULTS.read_text())
+    counts = ("models", "fail", "missed", "needless", "cured", "uncured")
+    overview = (
+        (f"[{name}](#{name})", _FORMATS[target.formats[0]], "run" if target.run else "read")
+        for name, target in TARGETS.items()
+    )
+    sweeps = (
+        (name, *(f"{results['sweeps'][name][count]:,}" for count in counts))
+        for name, target in TARGETS.items()
+        if target.run
+    )
+    arenas = sorted(results["arenas"].items(), key=lambda item: not item[0].startswith("stem"))
+    return TEXT.format(
+        overview=table(("target", "reads", "evidence"), overview),
+        sections="\n\n".join(map(section, TARGETS.values())),
+        sweeps=table(("target", *counts[:-1], "not cured"), sweeps),
+        arenas=table(("model", "original", "explicit", "folded"), (arena_row(*a) for a in arenas)),
+    )
+
+
+if __name__ == "__main__":
+    if "--print" in sys.argv:
+        print(page(), end="")
+    else:
+        PAGE.write_text(page())
