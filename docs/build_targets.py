@@ -73,7 +73,7 @@ the rewrite and still fail. For the other failing models padtool finds no exact 
 | ncnn | SAME_UPPER MaxPool with stride 2 | Wrong output. |
 | tvm | SAME_LOWER MaxPool with stride 3 on 8 cells | Wrong output. |
 | vela | SAME MAX_POOL_2D with stride 4, or TRANSPOSE_CONV to an odd size | Left on the CPU. |
-| vela, tflite-micro | PAD with int64 amounts before a convolution | Refused. |
+| tflite-micro | PAD with int64 amounts before a convolution | Refused. |
 
 ### The TFLite Micro arena
 

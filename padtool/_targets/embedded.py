@@ -83,7 +83,7 @@ _EVERY_ETHOS = (
     ),
     Rule(
         "pad_int64_amounts",
-        "The amounts of a PAD must be int32, although the compiler's report allows int64.",
+        "A PAD with int64 amounts stops the compiler, unless that fuses it into a convolution.",
         lambda site: site.op == "PAD" and "int64_amounts" in site.traits,
         "folded",
         _VELA_RUN,

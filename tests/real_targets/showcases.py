@@ -76,11 +76,11 @@ def test_vela_moves_an_operator_from_the_cpu_to_the_npu(example):
     assert_same(micro.litert(rewritten), micro.litert(example.model()))
 
 
-def test_vela_compiles_a_model_once_its_int64_pad_is_folded():
-    source = micro.pad_then_conv(amounts_type="int64")
+def test_vela_stops_at_int64_amounts_unless_it_fuses_the_pad():
+    alone = micro.PadCase("PAD", (1, 13, 13, 2), ((0, 0), (1, 1), (1, 1), (0, 0)), "int64")
     with pytest.raises(RuntimeError, match="Compilation failed"):
-        micro.left_on_cpu(source)
-    assert micro.left_on_cpu(padtool.rewrite(source, target="vela").model) == []
+        micro.left_on_cpu(alone.model())
+    assert micro.left_on_cpu(micro.pad_then_conv(amounts_type="int64")) == []
 
 
 def test_vela_stops_at_a_pad_before_a_long_stride_so_the_rewrite_adds_none():
