@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench models picture
+.PHONY: demo test lint bench models picture real-targets
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -27,6 +27,17 @@ models: $(VENV)/.dev
 
 picture: $(VENV)/.dev
 	PYTHONPATH=tests $(BIN)/python docs/picture.py
+
+real-targets: build/targets/.ready
+	build/targets/bin/python -m pytest tests/real_targets/showcases.py
+	PYTHONPATH=tests:models build/targets/bin/python -m real_targets.measure
+	build/targets/bin/python -m docs.build_targets
+
+build/targets/.ready: pyproject.toml tests/real_targets/requirements.txt
+	$(PYTHON) -m venv build/targets
+	build/targets/bin/python -m pip install --quiet --editable '.[dev]' -r tests/real_targets/requirements.txt
+	build/targets/bin/python -m pip install --quiet --no-deps onnx2torch==1.5.15
+	touch $@
 
 $(VENV)/.padtool: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

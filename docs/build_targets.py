@@ -133,7 +133,6 @@ None where it does not apply or is unknown, as on an illegal site, and so is a s
 | `pads_agree` | It has both, and `pads` is what `output_shape` implies. |
 | `indices` | A MaxPool has its second output. |
 | `behind_pad` | A Pad feeds the window operator directly. |
-| `before_opset_11` | The window operator is in an opset whose Pad takes attributes, not inputs. |
 | `from_pytorch` | It is an average pool, and the file names `pytorch` as its producer. |
 | `fill_input`, `axes_input` | A Pad has that input. |
 | `computed_amounts`, `computed_fill`, `computed_axes` | That input is not a stored constant, even if padtool can work it out. |

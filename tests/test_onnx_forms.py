@@ -96,7 +96,7 @@ def test_split_does_not_bring_back_a_dropped_window():
     options = {"kernel_shape": [2], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
     original = model([node("MaxPool", ["x"], ["y"], **options)], [1, 1, 5], opset=22)
     assert layers(rewritten(original, "split", (5,))) == [
-        ("Pad", {}),
+        ("Pad", {"mode": b"constant"}),
         ("MaxPool", {"kernel_shape": [2], "strides": [2]}),
     ]
 

@@ -8,6 +8,8 @@ from padtool._geometry import padded_size
 from padtool._sites import Abilities, Edit, Model, NewPad, Site
 from padtool._spelling import NO_PADS
 
+_LASTING_TRAITS = ("indices", "pads_agree", "from_pytorch")
+
 
 def foreseen(model: Model, edit: Edit) -> list[Site]:
     """The window operator, after its new Pad if it gets one."""
@@ -18,7 +20,7 @@ def foreseen(model: Model, edit: Edit) -> list[Site]:
     holding = {
         "pads_attribute": "pads_attribute" in site.traits if is_as_written else has_pads,
         "output_shape": is_as_written and "output_shape" in site.traits,
-        "indices": "indices" in site.traits,
+        **{name: name in site.traits for name in _LASTING_TRAITS},
         "behind_pad": spelling.adds_pad or (not edit.absorbs and "behind_pad" in site.traits),
     }
     new = replace(

@@ -20,7 +20,7 @@ def _is_explicit_asymmetric(site: SiteInfo) -> bool:
 
 def _behind_own_pad(axis: Axis, size: int) -> Span:
     """The pads have become cells, so `ceil_mode` no longer drops a window that starts in them."""
-    inner = ask.with_pads(axis, (0, 0), axis.ceil_mode)
+    inner = axis.with_pads((0, 0), axis.ceil_mode)
     return Span(*axis.pads, inner.span(size + sum(axis.pads)).length)
 
 
@@ -117,7 +117,7 @@ def _pnnx_misreads_same(site: SiteInfo) -> bool:
         return True
 
     def reading(axis: Axis, size: int) -> Span:
-        padded = ask.with_pads(axis, axis.span(1).pads)
+        padded = axis.with_pads(axis.span(1).pads)
         return ask.rounded_up(padded, size) if site.ceil_mode else padded.span(size)
 
     return ask.misread(site, reading)
@@ -203,7 +203,7 @@ def _tvm_misreads_same(site: SiteInfo) -> bool:
     def reading(axis: Axis, size: int) -> Span:
         if site.kind != "max_pool":
             pads = replace(axis, dilation=1).span(size).pads
-            return ask.with_pads(axis, pads, site.ceil_mode).span(size)
+            return axis.with_pads(pads, bool(site.ceil_mode)).span(size)
         if axis.mode == "same_lower" and size % axis.stride:
             return Span(0, 0, size // axis.stride)
         total = axis.same_total(size)

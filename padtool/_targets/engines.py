@@ -154,7 +154,7 @@ CAFFE = common.target(
         "Only versions without round_mode always round the size of a pool up.",
         lambda site: (
             ask.is_pool(site)
-            and ask.misread(site, lambda a, n: ask.with_pads(a, a.span(n).pads, True).span(n))
+            and ask.misread(site, lambda a, n: a.with_pads(a.span(n).pads, True).span(n))
         ),
         source=_CAFFE_POOL,
         warning=True,

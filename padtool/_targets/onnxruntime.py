@@ -28,7 +28,7 @@ def _same_as_read(site: SiteInfo, axis: Axis, size: int) -> Span:
     begin = int((total + (axis.mode == "same_lower")) / 2)
     if site.kind == "conv":
         return axis.span(size)._replace(begin=begin)
-    span = ask.with_pads(axis, (begin, total - begin), site.ceil_mode).span(size)
+    span = axis.with_pads((begin, total - begin), bool(site.ceil_mode)).span(size)
     # Its division rounds towards zero too, so a window that almost fits counts.
     almost_fits = 0 < axis.extent - size - total < axis.stride
     return span._replace(length=1) if almost_fits else span

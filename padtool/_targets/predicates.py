@@ -101,14 +101,10 @@ def misread(site: SiteInfo, reading: Callable[[Axis, int], Span]) -> bool:
     return on_some_axis(site, differs)
 
 
-def with_pads(axis: Axis, pads: Pair, ceil_mode: bool | None = False) -> Axis:
-    return replace(axis, mode="explicit", pads=pads, ceil_mode=bool(ceil_mode), wanted=None)
-
-
 def rounded_up(axis: Axis, size: int) -> Span:
     """As with `ceil_mode`, but keeping a last window that starts in the end pad."""
     begin, end = axis.pads
-    return Span(begin, end, with_pads(axis, (begin, end + axis.stride - 1)).span(size).length)
+    return Span(begin, end, axis.with_pads((begin, end + axis.stride - 1)).span(size).length)
 
 
 def is_padded(site: SiteInfo) -> bool:
@@ -122,7 +118,7 @@ def is_asymmetric(site: SiteInfo) -> bool:
 
 def overhangs(site: SiteInfo) -> bool:
     """Whether `ceil_mode` lets a window reach past the end pad."""
-    return on_some_axis(site, lambda axis, size: axis.reach(size) > axis.span(size).end)
+    return on_some_axis(site, Axis.overhangs)
 
 
 def valid_rounds_up(site: SiteInfo) -> bool:
@@ -130,7 +126,7 @@ def valid_rounds_up(site: SiteInfo) -> bool:
     return (
         site.spelling == "valid"
         and bool(site.ceil_mode)
-        and misread(site, lambda axis, size: with_pads(axis, (0, 0), True).span(size))
+        and misread(site, lambda axis, size: axis.with_pads((0, 0), True).span(size))
     )
 
 
@@ -161,7 +157,7 @@ def needs_output_shape(site: SiteInfo) -> bool:
         return misread(site, lambda axis, size: replace(axis, wanted=None).span(size))
     if "pads_attribute" in site.traits and "pads_agree" not in site.traits:
         return True
-    return misread(site, lambda axis, size: with_pads(axis, axis.pads).span(size)) or (
+    return misread(site, lambda axis, size: axis.with_pads(axis.pads).span(size)) or (
         "pads_attribute" not in site.traits and is_padded(site)
     )
 

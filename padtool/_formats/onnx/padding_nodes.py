@@ -46,7 +46,7 @@ class PaddingNodes:
         if self._node.scope.opset >= FIRST_OPSET_WITH_INPUTS:
             return self._pad(self._integers("amounts", amounts))
         fill = float(self._site.fill or 0)
-        return self._add("Pad", "padded", self._data, pads=amounts, value=fill)
+        return self._add("Pad", "padded", self._data, mode="constant", pads=amounts, value=fill)
 
     def run_time_pad(self) -> str:
         """SAME for whatever size arrives. Returns the name of the padded tensor."""
@@ -93,7 +93,8 @@ class PaddingNodes:
 
     def _pad(self, amounts: str) -> str:
         fill = [self._fill(rank=0)] if needs_fill_input(self._node) else []
-        return self._add("Pad", "padded", self._data, amounts, *fill)
+        # pnnx converts a Pad only if it names its mode.
+        return self._add("Pad", "padded", self._data, amounts, *fill, mode="constant")
 
     def _concatenate_blocks(self, shape: str, begin: str, end: str) -> str:
         """Before opset 11 a Pad's amounts are fixed, so tile the fill and join it on instead."""

@@ -45,6 +45,7 @@ class Scope:
     outer: Scope | None = None
     """The graph whose tensors this one can read."""
     model_opset: int = 0
+    is_from_pytorch: bool = False
     body: Any = None
     """The GraphProto or FunctionProto."""
     nodes: list[Node] = field(default_factory=list)

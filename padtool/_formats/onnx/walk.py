@@ -122,6 +122,7 @@ class Walk:
             )
         scope.nodes = [Node(proto, scope, at) for at, proto in enumerate(body.node)]
         scope.model_opset = self._opset
+        scope.is_from_pytorch = self._model.producer_name == "pytorch"
         scope.body, scope.order = body, _in_data_order(scope)
         for node in scope.order:
             values = self._outputs(node)

@@ -109,6 +109,7 @@ class _Facts(NamedTuple):
     stored_output: Size | None
     has_indices: bool
     is_behind_pad: bool
+    is_from_pytorch: bool
 
 
 class _Layer(NamedTuple):
@@ -138,6 +139,7 @@ def read_window(node: Node, unsettled: bool) -> tuple[Site, list[Value]]:
         scope.stored_size(output),
         any(node.outputs[1:]),
         producer is not None and producer.op == "Pad",
+        scope.is_from_pytorch,
     )
     layer = _layer(facts)
     shape, axes = source.with_rank(len(layer.axes) + 2), layer.axes
@@ -265,6 +267,8 @@ def _read(facts: _Facts, options: Attributed, site: Site, kernel: tuple[int, ...
             output_shape=window.axes[0].wanted,
             indices=facts.has_indices,
             behind_pad=facts.is_behind_pad,
+            pads_agree=window.axes[0].wanted and written and not hides_pads,
+            from_pytorch=site.kind == "average_pool" and facts.is_from_pytorch,
         ),
         implicit=implicit,
         obstacle=on_size or on_values or runtimes.rounding_by_size(facts.op, window, size),
