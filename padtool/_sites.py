@@ -20,6 +20,7 @@ Fill = float | str | None
 """A number, the name of a tensor that holds it at run time, or None where there is none."""
 Piece = bytes | range
 """Part of an output file: new bytes, or the positions of bytes to copy from the input."""
+Order = tuple[int | None, ...]
 Shapes = Mapping[str, tuple[int, ...]]
 """Input name to full shape. The name is empty where the user left it out."""
 FORMS = ("explicit", "same", "folded", "split", "symmetric")
@@ -209,7 +210,7 @@ class Border:
     fill: Fill = 0
 
 
-def spatial_border(pad: Site, axes: range, order: Sequence[int]) -> Border:
+def spatial_border(pad: Site, axes: range, order: Sequence[int | None]) -> Border:
     """Refuses a Pad that is anything but known amounts on these axes.
 
     `order` gives, for each axis of the window's input, the Pad's axis that becomes it.
@@ -217,9 +218,9 @@ def spatial_border(pad: Site, axes: range, order: Sequence[int]) -> Border:
     if pad.obstacle:
         raise Unfollowed(pad.obstacle)
     pairs = [pair for pair in pad.pads or () if pair]
-    if len(pairs) != len(axes) + 2 or len(pairs) != len(pad.pads or ()) or not pad.mode:
+    if len(pairs) != len(set(order) - {None}) or len(pairs) != len(pad.pads or ()) or not pad.mode:
         raise Unfollowed(RUN_TIME_AMOUNTS)
-    pairs = [pairs[at] for at in order]
+    pairs = [(0, 0) if at is None else pairs[at] for at in order]
     if any_pad(pair for at, pair in enumerate(pairs) if at not in axes):
         raise Unfollowed(
             Note(

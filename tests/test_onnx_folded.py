@@ -191,3 +191,32 @@ def test_only_takes_the_name_of_the_pad_too():
     original = model([*nodes, node("Conv", ["u", "w"], ["y"], "last")], SHAPE, STORED)
     result = padtool.rewrite(original, "folded", only="later", strict=True)
     assert (result.changed[0].name, codes(result)) == ("last", [("conv", "not_selected")])
+
+
+@pytest.mark.parametrize("length", [9, "n"])
+def test_through_the_unsqueeze_of_a_keras_conv1d(length):
+    nodes = [
+        PAD,
+        node("Unsqueeze", ["t", "axis"], ["u"]),
+        node("Transpose", ["u"], ["v"], perm=[0, 3, 1, 2]),
+        node("Conv", ["v", "w"], ["y"]),
+    ]
+    stored = {"p": [0, 2, 0, 0, 0, 0], "axis": [-3], "w": weights(1, 3, channels=2)}
+    original = model(nodes, [1, length, 2], stored)
+    original.graph.output[0].CopyFrom(port("y", [None] * 4))
+    result = folded(original, {"x": noise([1, 9, 2])})
+    assert operators(result) == ["Unsqueeze", "Transpose", "Conv"]
+    assert attributes(result.model.graph.node[-1]) == {"pads": [0, 2, 0, 0]}
+    assert padtool.verify(original, result.model).unchecked == []
+
+
+@pytest.mark.parametrize(("fill", "folds"), [(0, True), (0.2, True), (0.3, False)])
+def test_a_fill_that_a_quantiser_has_wrapped(fill, folds):
+    nodes = [
+        node("QuantizeLinear", ["real", "s", "z"], ["q"]),
+        node("DequantizeLinear", ["q", "s", "z"], ["fill"]),
+        node("Pad", ["x", "p", "fill"], ["t"]),
+    ]
+    stored = {"real": np.float32(fill), "s": np.float32(0.5), "z": np.uint8(9)}
+    result = folded(model([*nodes, CONV], SHAPE, STORED | stored))
+    assert (operators(result) == ["Conv"]) == folds

@@ -16,7 +16,7 @@ NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
 _NO_WINDOW = Note(
     "no_window",
     "It reaches no convolution or pool, or only through a function call or an operator that a "
-    "fold cannot pass. It can pass Transpose, and Q/DQ with stored scales.",
+    "fold cannot pass. It can pass Transpose, Unsqueeze, and Q/DQ with stored scales.",
 )
 
 

@@ -56,16 +56,16 @@ def _limits(node: Node) -> tuple[float, float]:
 
 def _keeps_order(node: Node) -> bool:
     scale = node.input(1).constant
-    return scale is not None and bool(np.all(scale > 0))
+    return scale is not None and bool(np.all((scale > 0) & (scale < np.inf)))
 
 
-def treats_cells_alike(node: Node, channel_axis: int, rank: int) -> bool:
+def treats_cells_alike(node: Node, channel_axis: int | None, rank: int) -> bool:
     """Whether a Q or DQ has one scale and zero point for each channel, or one for all."""
     shapes = [node.input(at).shape for at in (1, 2) if node.input_name(at)]
     if all(shape is not None and set(shape) <= {1} for shape in shapes):
         return not node.integer("block_size")
     is_per_axis = all(shape is not None and len(shape) == 1 for shape in shapes)
-    return is_per_axis and node.integer("axis", 1) % rank == channel_axis
+    return is_per_axis and rank > 0 and node.integer("axis", 1) % rank == channel_axis
 
 
 def fill_after(node: Node, fill: Fill, before_max_pool: Set[Hashable] | None) -> Fill:
@@ -75,6 +75,9 @@ def fill_after(node: Node, fill: Fill, before_max_pool: Set[Hashable] | None) ->
     lowest value.
     """
     scale, zero, (low, high) = _operand(node, 1), _operand(node, 2), _limits(node)
+    unknown = f"{fill} through {node.op}"
+    if isinstance(scale, float) and not 0 < abs(scale) < np.inf:
+        return unknown
     if node.op in QUANTISE and before_max_pool and _keeps_order(node):
         loses = fill == 0 and never_negative(node.scope, node.inputs[0], before_max_pool)
         if loses or fill == -np.inf:
@@ -85,16 +88,28 @@ def fill_after(node: Node, fill: Fill, before_max_pool: Set[Hashable] | None) ->
         return -np.inf
     if node.op in DEQUANTISE and fill == zero:
         return 0
-    if (
-        isinstance(fill, int | float)
-        and isinstance(scale, float)
-        and isinstance(zero, int)
-        and scale
-    ):
+    if isinstance(fill, int | float) and isinstance(scale, float) and isinstance(zero, int):
         if node.op in DEQUANTISE:
             return (fill - zero) * scale
-        return float(np.clip(np.rint(fill / scale) + zero, low, high))
-    return f"{fill} through {node.op}"
+        with np.errstate(all="ignore"):
+            steps = np.rint(np.float32(fill) / np.float32(scale))
+        return float(np.clip(steps + zero, low, high))
+    return unknown
+
+
+def fill_in(scope: Scope, name: str) -> Fill:
+    """As `Scope.fill`, and through the Q/DQ that a quantiser puts even on a constant."""
+    passed: list[Node] = []
+    fill = scope.fill(name)
+    while isinstance(fill, str) and len(passed) < 2:
+        node = scope.producer(passed[-1].input_name(0) if passed else name)
+        if not node or node.op not in QUANTISE + DEQUANTISE or node.scope is not scope:
+            break
+        passed.append(node)
+        fill = scope.fill(node.input_name(0))
+    for node in reversed(passed):
+        fill = fill_after(node, fill, None)
+    return scope.fill(name) if isinstance(fill, str) else fill
 
 
 def never_negative(scope: Scope, name: str, borders: Set[Hashable]) -> bool:

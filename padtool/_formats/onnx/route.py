@@ -17,6 +17,7 @@ from padtool._formats.onnx.levels import (
     FLOATS,
     QUANTISE,
     fill_after,
+    fill_in,
     never_negative,
     treats_cells_alike,
 )
@@ -42,6 +43,7 @@ from padtool._sites import (
     Border,
     Fill,
     Link,
+    Order,
     Route,
     Unfollowed,
     spatial_border,
@@ -51,7 +53,7 @@ PADDING_ATTRIBUTES = (
     *("auto_pad", "pads", "output_shape"),
     *("ceil_mode", "count_include_pad", "output_padding"),
 )
-_PASSED = ("Cast", "Identity", "Transpose", *QUANTISE, *DEQUANTISE)
+_PASSED = ("Cast", "Identity", "Transpose", "Unsqueeze", *QUANTISE, *DEQUANTISE)
 _LARGEST_CONE = 256
 _BLOCK_MAKERS = ("Tile", "Expand", "ConstantOfShape")
 
@@ -62,8 +64,8 @@ class _Link:
 
     node: Node
     data: str
-    order: tuple[int, ...]
-    """For each axis of the window's input, the axis of `data` that becomes it."""
+    order: Order
+    """For each axis of the window's input, the axis of `data` that becomes it, if any."""
 
     @property
     def pads(self) -> bool:
@@ -100,7 +102,8 @@ def _chain(window: Node, source: Hashable) -> list[_Link]:
     assert window.site and window.site.window
     rank = len(window.site.window.axes) + 2
     chain: list[_Link] = []
-    name, order, scope = window.inputs[0], tuple(range(rank)), window.scope
+    name, scope = window.inputs[0], window.scope
+    order: Order = tuple(range(rank))
     channels = rank - 1 if is_channels_last(window) else 1
     while name != source and len(chain) < LONGEST_ROUTE:
         producer = scope.producer(name)
@@ -114,9 +117,9 @@ def _chain(window: Node, source: Hashable) -> list[_Link]:
     return chain
 
 
-def _link(node: Node, order: tuple[int, ...], channels: int) -> _Link | None:
-    is_quantiser = node.op in QUANTISE + DEQUANTISE
-    if is_quantiser and not treats_cells_alike(node, order[channels], len(order)):
+def _link(node: Node, order: Order, channels: int) -> _Link | None:
+    rank = _rank(order)
+    if node.op in QUANTISE + DEQUANTISE and not treats_cells_alike(node, order[channels], rank):
         return None
     if node.op == "Cast" and not all(
         node.scope.value(name).dtype in FLOATS for name in (*node.inputs, *node.outputs)
@@ -124,12 +127,23 @@ def _link(node: Node, order: tuple[int, ...], channels: int) -> _Link | None:
         return None
     if node.op == "Transpose":
         attribute = node.attributes.get("perm")
-        turn = list(attribute.ints) if attribute else sorted(order, reverse=True)
-        if sorted(turn) != sorted(order):
+        turn = list(attribute.ints) if attribute else list(reversed(range(rank)))
+        if sorted(turn) != list(range(rank)):
             return None
-        order = tuple(turn[axis] for axis in order)
+        order = tuple(None if axis is None else turn[axis] for axis in order)
+    elif node.op == "Unsqueeze":
+        try:
+            added = {axis % rank for axis in node.integers_from("axes", 1) or ()}
+        except RULE_FAILURES:
+            return None
+        places = {axis: at for at, axis in enumerate(sorted(set(range(rank)) - added))}
+        order = tuple(None if axis is None else places.get(axis) for axis in order)
     data = node.input_name(0) if node.op in _PASSED else _padded_input(node)
     return _Link(node, data, order) if data else None
+
+
+def _rank(order: Order) -> int:
+    return len(order) - order.count(None)
 
 
 def _padded_input(node: Node) -> str:
@@ -158,11 +172,11 @@ def _block_fill(concat: Node, name: str) -> Fill:
 def _route(node: Node, chain: list[_Link], sink: Hashable, inference: Inference) -> Route:
     assert node.site and node.site.window
     axes = spatial_axes(node, len(node.site.window.axes))
-    source, order = (
-        (chain[0].data, chain[0].order) if chain else (node.inputs[0], range(len(axes) + 2))
-    )
-    shape = known(node.scope.value(source).with_rank(len(order)))
-    if len(shape) != len(order):
+    source, order = node.inputs[0], Order(range(len(axes) + 2))
+    if chain:
+        source, order = chain[0].data, chain[0].order
+    shape = known(node.scope.value(source).with_rank(_rank(order)))
+    if len(shape) != _rank(order):
         raise PadtoolError("the padding in front changes the rank")
     padding = [link for link in chain if link.pads]
     passed = [link.node for link in chain if not link.pads]
@@ -178,7 +192,7 @@ def _route(node: Node, chain: list[_Link], sink: Hashable, inference: Inference)
         node.site,
         source,
         outputs[0],
-        tuple(shape[order[at]] for at in axes),
+        tuple(1 if at is None else shape[at] for at in order[axes.start : axes.stop]),
         settings,
         crop=crop,
         absorbed=absorbed,
@@ -256,9 +270,10 @@ def _borders(
     """Runs the cone's shape arithmetic on a source of this size, or of any that is like it."""
     assert window.site and window.site.window
     source = window.scope.value(chain[0].data)
-    shape = list(source.with_rank(len(axes) + 2))
+    shape = list(source.with_rank(_rank(chain[0].order)))
     for at, axis, length in zip(axes, window.site.window.axes, size, strict=True):
-        place = chain[0].order[at]
+        if (place := chain[0].order[at]) is None:
+            continue
         cause = cause_of([shape[place]]) if repeating else ""
         shape[place] = Stepped(cause, 1, object(), axis.stride, length) if cause else length
     if not repeating:
@@ -284,7 +299,11 @@ def _borders(
         if not (link := links.get(original)):
             continue
         if node.site:
-            borders.append(spatial_border(node.site, axes, link.order))
+            border = spatial_border(node.site, axes, link.order)
+            is_open = isinstance(border.fill, str)
+            borders.append(
+                replace(border, fill=fill_in(original.scope, node.inputs[2])) if is_open else border
+            )
         elif link.pads:
             borders.append(_concat_border(node, link, axes))
         elif node.op in QUANTISE + DEQUANTISE:
@@ -299,7 +318,7 @@ def _borders(
 def _concat_border(node: Node, link: _Link, axes: range) -> Border:
     data, spatial = link.data, [link.order[at] for at in axes]
     inner = node.scope.value(data)
-    axis = node.integer("axis") % (len(axes) + 2)
+    axis = node.integer("axis") % max(_rank(link.order), 1)
     fills = {_block_fill(node, name) for name in node.inputs if name != data}
     if axis not in spatial or len(fills) != 1 or inner.shape is None:
         raise PadtoolError(f"Concat '{node.name}' is no spatial padding")
