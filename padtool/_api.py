@@ -16,7 +16,7 @@ from padtool._html.book import PathLike, writing
 from padtool._opening import naming, opened, path_of, read
 from padtool._parse import ShapesLike, as_shapes
 from padtool._plan.target import plan_target
-from padtool._plan.whole import plan_form
+from padtool._plan.whole import plan_form, shows_a_fold
 from padtool._results import Checked, Report, Rewritten, SitesStay, Verdict, site_info
 from padtool._sites import FORMS
 from padtool._targets.checking import check_format, find_target, judged
@@ -37,12 +37,13 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
     with writing(html, model) as book, naming(path_of(model)), opened(model) as source:
         parsed = read(source, as_shapes(shapes))
         plan = plan_form(parsed, "explicit")
+        foldable = shows_a_fold(parsed)
         drift = drifts(parsed.flow())
         sites = [site_info(site, drift.get(site)) for site in parsed.sites]
         if book:
             book.inspected(path_of(model), parsed)
     staying = [reason for _, reason in plan.kept]
-    return Report(path_of(model), parsed.format, sites, len(plan.edits), staying)
+    return Report(path_of(model), parsed.format, sites, len(plan.edits), staying, foldable)
 
 
 def rewrite(

@@ -87,6 +87,10 @@ def _next_step(page: Page, report: Report, shape_flags: Sequence[str]) -> Iterat
     else:
         yield "Every pad is explicit already. Next, to check a converted copy:"
         yield f"  {command('verify', name, 'COPY', *shape_flags)}"
+    if report._foldable:
+        yield "To fold Pads into the operators that read them:"
+        words = name, "--to", "folded", "-o", _beside(report.path, "folded"), *shape_flags
+        yield f"  {command('rewrite', *words)}"
     if any("--shape" in note.message for note in report._staying):
         yield from page.paragraph("Add --shape to resolve the sites that depend on a dynamic size.")
 
@@ -176,6 +180,9 @@ def rewriting(page: Page, result: Rewritten, outcome: str) -> Iterator[str]:
     if result.target:
         verdict = "still does not take" if result.findings else "takes"
         yield from page.paragraph(f"{result.target} {verdict} this padding.")
+    if result.warnings:
+        count = counted(len(result.warnings), "warning")
+        yield from page.paragraph(f"--target does not act on warnings; `check` lists {count}.")
 
 
 def verification(page: Page, verdict: Verdict, is_alone: bool) -> Iterator[str]:

@@ -97,6 +97,7 @@ class Report:
     sites: list[SiteInfo]
     _rewritable: int = field(repr=False)
     _staying: list[Note] = field(repr=False)
+    _foldable: bool = field(repr=False)
 
     def _repr_html_(self) -> str:
         from padtool._html import notebook
@@ -180,6 +181,7 @@ class Rewritten:
     target: str | None
     findings: list[Finding]
     """The target's rules that the result still breaks."""
+    warnings: list[Finding]
     _content: bytes | Callable[[], bytes] = field(repr=False)
     """The new model, or what reads it from the disk."""
     _as_proto: bool = field(repr=False)
@@ -222,7 +224,8 @@ class Rewritten:
             ],
             "kept": [plain(kept) for kept in self.kept],
             "target": self.target,
-            "findings": [plain(finding) for finding in self.findings],
+            "findings": plain(self.findings),
+            "warnings": plain(self.warnings),
         }
 
 

@@ -83,7 +83,7 @@ def rewrite(model: ModelLike, request: Request, book: Book | None) -> Rewritten:
         else:
             after = before if is_settled else read(source, request.pins)
         # From the written file, so that a check of that file cannot disagree.
-        findings = judged(request.target, after.sites)[0] if request.target else []
+        findings, warnings = judged(request.target, after.sites) if request.target else ([], [])
         explained = {site.name for site in kept}
         kept += [Kept(f.name, NO_FORM.code, f.message) for f in findings if f.name not in explained]
         if stage and request.strict and refusals(kept):
@@ -96,6 +96,7 @@ def rewrite(model: ModelLike, request: Request, book: Book | None) -> Rewritten:
             kept,
             request.target.name if request.target else None,
             findings,
+            warnings,
             _content(source, pieces, output, is_wanted=not (request.dry_run or stage)),
             is_proto(model),
             source.path and source.path.absolute(),

@@ -135,3 +135,10 @@ def test_a_rule_that_only_the_written_model_breaks_is_listed_too(tmp_path):
     assert (
         [kept.name for kept in result.kept] == [finding.name for finding in result.findings] != []
     )
+
+
+def test_inspect_and_rewrite_point_to_a_fold(cli):
+    advice = cli("inspect stem_pad_conv.onnx").stdout.splitlines()[-1]
+    assert "2 sites rewritten" in cli(advice.removeprefix("  padtool ")).stdout
+    cli("rewrite stem_same_int8.tflite -o padded.tflite")
+    assert "warnings" in cli("rewrite padded.tflite --target tflite-micro --dry-run").stdout

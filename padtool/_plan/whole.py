@@ -12,11 +12,11 @@ from padtool._plan.options import Front
 from padtool._sites import Edit, Model, Note, Site
 from padtool._spelling import Spelling
 
+_SITES_TRIED_FOR_A_HINT = 200
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
 _NO_WINDOW = Note(
     "no_window",
-    "It reaches no convolution or pool, or only through a function call or an operator that a "
-    "fold cannot pass. It can pass Transpose, Unsqueeze, and Q/DQ with stored scales.",
+    "No convolution or pool reads it, directly or through operators that a fold can pass.",
 )
 
 
@@ -91,6 +91,15 @@ def plan_form(model: Model, name: str, only: Sequence[str] = (), static: bool = 
     if absorbs_all_pads(form):
         _explain_pads(model, plan, selection)
     return plan
+
+
+def shows_a_fold(model: Model) -> bool:
+    """Whether a Pad near the front folds. For a hint, which is not worth a whole plan."""
+    first = model.sites[:_SITES_TRIED_FOR_A_HINT]
+    windows = [site for site in first if site.kind != "pad"]
+    folded = form_of(model, "folded")
+    has_pads = len(windows) < len(first)
+    return has_pads and any(isinstance(folded(model, site, False), Edit) for site in windows)
 
 
 def _explain_pads(model: Model, plan: Plan, selection: Selection) -> None:
