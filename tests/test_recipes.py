@@ -1,0 +1,143 @@
+"""Runs the blocks of docs/recipes.md, and lets onnxruntime and LiteRT judge what they leave."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from judges import assert_same, interpreter, noise, run_onnx, run_tflite, session
+from stored import implicit_operators, tflite_operators
+
+ROOT = Path(__file__).parents[1]
+_, *_PARTS = re.split(r"^##+ (.*)\n", (ROOT / "docs/recipes.md").read_text(), flags=re.M)
+RECIPES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
+
+heavy = pytest.mark.skipif("HEAVY_RECIPES" not in os.environ, reason="runs under `make recipes`")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """A user's folder and shell, in which `padtool` is this checkout."""
+    shutil.copytree(ROOT / "models", tmp_path / "project/models")
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
+
+
+def shell(line):
+    return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+
+
+def follow(title):
+    """Saves each file of a recipe and types each command. Gives what the commands printed."""
+    printed = []
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", RECIPES[title], re.M | re.S):
+        if language != "console":
+            Path(re.match(r"# (\S+)\n", block)[1]).write_text(block)
+            continue
+        # A command may fail only if the page shows its exit code.
+        steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)(?:\$ echo \$\?\n(\d+)\n)?", block, re.M)
+        for line, shown, exit_code in steps:
+            done = shell(line)
+            assert done.returncode == int(exit_code or 0), (line, done.stdout, done.stderr)
+            assert done.stdout == shown, line
+            printed.append(done.stdout)
+    assert printed
+    return "".join(printed)
+
+
+def assert_same_in_onnxruntime(before, after, shape):
+    feeds = {session(before).get_inputs()[0].name: noise(shape)}
+    expected = run_onnx(before, feeds)
+    assert np.ptp(expected[0]) > 0
+    assert_same(run_onnx(after, feeds), expected, tolerance=1e-6)
+
+
+def test_every_recipe_has_a_test():
+    assert re.findall(r'follow\("(.*)"\)', Path(__file__).read_text()) == list(RECIPES)
+
+
+@heavy
+def test_torch():
+    follow("After torch.onnx.export")
+    pads = [
+        [node.op_type for node in onnx.load(name).graph.node].count("Pad")
+        for name in ("net.onnx", "folded.onnx")
+    ]
+    assert pads == [2, 1]
+    assert_same_in_onnxruntime("net.onnx", "folded.onnx", (1, 3, 64, 64))
+
+
+@heavy
+def test_tf2onnx():
+    follow("After tf2onnx")
+    assert implicit_operators(Path("net.onnx").read_bytes()) == ["Conv", "MaxPool"]
+    assert not implicit_operators(Path("explicit.onnx").read_bytes())
+    assert_same_in_onnxruntime("net.onnx", "explicit.onnx", (1, 96, 97, 3))
+
+
+def test_onnxruntime():
+    printed = follow("Before an onnxruntime session")
+    assert "Dilation not supported" in printed
+    assert printed.endswith("True\n")
+
+
+@heavy
+def test_tflite_micro():
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
+    printed = follow("Shrinking a TFLite Micro arena")
+    arena_before, arena_after = map(int, re.findall(r"total (\d+) bytes", printed))
+    assert arena_after < arena_before
+    before, after = (Path(name).read_bytes() for name in ("net.tflite", "folded.tflite"))
+    assert [name for name, _ in tflite_operators(after)] == ["CONV_2D", "MAX_POOL_2D"]
+
+    x = noise((1, 96, 96, 1), "int8")
+    feeds = {interpreter(before).get_input_details()[0]["name"]: x}
+    assert_same(run_tflite(after, feeds), run_tflite(before, feeds))
+
+    def run_micro(content, arena):
+        # The total leaves out what the allocator needs while it plans.
+        runtime = Interpreter.from_bytes(content, arena_size=arena + 1024)
+        runtime.set_input(x, 0)
+        runtime.invoke()
+        return [runtime.get_output(0)]
+
+    expected = run_micro(before, arena_before)
+    assert np.ptp(expected[0].astype(int)) > 0
+    assert_same(run_micro(after, arena_after), expected)
+    with pytest.raises(RuntimeError, match="allocate"):
+        run_micro(before, arena_after)
+
+
+def test_ci_gate():
+    follow("A CI gate")
+    assert not implicit_operators(Path("fixed.onnx").read_bytes())
+    assert_same_in_onnxruntime("models/stem_same.onnx", "fixed.onnx", (1, 3, 224, 224))
+
+
+@heavy
+def test_pre_commit(tmp_path, monkeypatch):
+    """The hooks, and the padtool that they install, are those of the last commit."""
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
+    monkeypatch.delenv("PYTHONPATH")
+    subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "padtool"], check=True)
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    follow("With pre-commit")
+
+    with Path(".pre-commit-config.yaml").open("a") as config:
+        config.write("      - id: padtool-inspect\n")
+    shown = shell("git add . && pre-commit run padtool-inspect")
+    assert shown.returncode == 0, shown.stdout
+    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (3, 1)
+    Path("broken.TFLITE").write_text("no model")
+    refused = shell("git add . && pre-commit run padtool-inspect")
+    assert refused.returncode == 1
+    assert "padtool: broken.TFLITE" in refused.stdout
