@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench models picture real-targets
+.PHONY: demo test lint bench models picture real-targets recipes
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -37,6 +37,14 @@ build/targets/.ready: pyproject.toml tests/real_targets/requirements.txt
 	$(PYTHON) -m venv build/targets
 	build/targets/bin/python -m pip install --quiet --editable '.[dev]' -r tests/real_targets/requirements.txt
 	build/targets/bin/python -m pip install --quiet --no-deps onnx2torch==1.5.15
+	touch $@
+
+recipes: build/recipes/.ready
+	HEAVY_RECIPES=1 build/recipes/bin/python -m pytest tests/test_recipes.py
+
+build/recipes/.ready: pyproject.toml tests/requirements-recipes.txt
+	$(PYTHON) -m venv build/recipes
+	build/recipes/bin/python -m pip install --quiet --editable '.[runtimes]' -r tests/requirements-recipes.txt
 	touch $@
 
 $(VENV)/.padtool: pyproject.toml

@@ -15,6 +15,7 @@ from itertools import chain
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from padtool import _api, _display
 from padtool._batch import Batch
@@ -30,6 +31,13 @@ from padtool._text import Page, printable, progress_bar
 
 FINDING, BAD_INPUT, _BY_SIGNAL = 1, 2, 128
 
+
+def _file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+_file_argument = partial(click.argument, shell_complete=_file_names)
+_file_option = partial(click.option, shell_complete=_file_names)
 _shape_option = click.option(
     "--shape",
     "shapes",
@@ -38,7 +46,7 @@ _shape_option = click.option(
     help="The shape of an input with dynamic sizes. Repeat it for several inputs.",
 )
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
-_html_option = click.option(
+_html_option = _file_option(
     "--html", metavar="FILE", help="Also write a page that draws each site."
 )
 
@@ -93,7 +101,7 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@_file_argument("models", metavar="MODEL...", nargs=-1, required=True)
 @_shape_option
 @_json_option
 @_html_option
@@ -124,8 +132,8 @@ def _shape_flags(shapes: Iterable[str]) -> list[str]:
 
 
 @main.command()
-@click.argument("model")
-@click.option("-o", "--output", metavar="OUT", help="Write the result to this file.")
+@_file_argument("model")
+@_file_option("-o", "--output", metavar="OUT", help="Write the result to this file.")
 @click.option("--in-place", is_flag=True, help="Replace MODEL with the result.")
 @click.option("--dry-run", is_flag=True, help="Plan and prove, but write nothing.")
 @click.option(
@@ -185,10 +193,10 @@ def rewrite(model: str, shapes: tuple[str, ...], as_json: bool, **options: Any) 
 
 
 @main.command()
-@click.argument("a")
-@click.argument("b", required=False)
+@_file_argument("a")
+@_file_argument("b", required=False)
 @_shape_option
-@click.option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
+@_file_option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
 @click.option("--runtime", is_flag=True, help="Also check each site in onnxruntime or LiteRT.")
 @_json_option
 @_html_option
@@ -221,7 +229,7 @@ def verify(
 
 
 @main.command()
-@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@_file_argument("models", metavar="MODEL...", nargs=-1, required=True)
 @_target_option(required=True, help="The runtime or converter; `padtool targets` lists them.")
 @_shape_option
 @_json_option
