@@ -164,6 +164,10 @@ class OnnxChain:
             options["count_include_pad"] = rng.randint(0, 1)
         if op == "ConvTranspose" and rng.random() < 0.4:
             options["output_padding"] = [rng.randrange(stride) for stride in strides]
+        elif op == "ConvTranspose" and self.x == "x" and not any(self.is_open):
+            options.pop("pads", None)
+            axes = zip(self.size, kernel, strides, strict=True)
+            options["output_shape"] = [(n - 1) * s + k - rng.randrange(3) for n, k, s in axes]
         w = noise((2, 2, *kernel), seed=len(self.nodes)) // 4
         if op == "ConvInteger":
             self.add(op, self.constant(w + 3, "uint8"), self.zero, **options)

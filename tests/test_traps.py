@@ -232,3 +232,8 @@ def test_the_annotation_of_a_removed_tensor_goes_too():
     original = model([PAD, CONV], SHAPE, STORED)
     original.graph.quantization_annotation.add(tensor_name="t")
     assert not rewritten(original).model.graph.quantization_annotation
+
+
+def test_a_target_does_not_lose_an_output_shape():
+    up = node("ConvTranspose", ["x", "w"], ["y"], auto_pad="SAME_UPPER", output_shape=[7, 8])
+    assert not rewritten(model([up], SHAPE, W), target="opencv").findings

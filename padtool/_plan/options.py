@@ -86,7 +86,7 @@ def can_spell(model: Model, edit: Edit) -> bool:
     """Without a pads attribute an operator is SAME or VALID, with one kind of divisor."""
     spelling = edit.spelling
     if model.abilities.pads_attribute:
-        is_kept = spelling.window == edit.site.window
+        is_kept = bool(edit.absorbs) and spelling == edit.site.written()
         return is_kept or all(axis.wanted is None for axis in spelling.window.axes)
     return spelling.counts_pads == edit.site.counts_pads and not any(
         any(axis.pads) or axis.ceil_mode for axis in spelling.window.axes
@@ -204,7 +204,7 @@ def _summed(site: Site, borders: Iterable[Border]) -> Pairs:
 
 def _check_fill(route: Route, border: Border, geometry: Geometry) -> None:
     site, fill = route.site, border.fill
-    shown = f"{fill:g}" if isinstance(fill, int | float) else "a value that padtool cannot tell"
+    shown = f"{fill:g}" if isinstance(fill, int | float) else "an unknown value"
     problem = f"The Pad fills with {shown} but {site.op} "
     if site.kind != "max_pool":
         if fill == site.zero:
