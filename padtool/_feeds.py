@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from padtool._allowance import cells_of
 from padtool._errors import PadtoolError
 from padtool._geometry import Size, admits, size_text
 from padtool._runs import Port
@@ -92,17 +93,18 @@ def fits(shape: tuple[int, ...], size: Size | None) -> bool:
     return size is None or admits(size, shape)
 
 
-def seeded(ports: Sequence[Port], shapes: Shapes, larger_by: int = 0) -> Iterator[Feeds]:
+def seeded(ports: Sequence[Port], shapes: Shapes, room: int, larger_by: int = 0) -> Iterator[Feeds]:
     """Signed noise, at one size after another if the model leaves sizes open."""
     needed = [port for port in ports if not port.optional or port.name in shapes]
+    most_cells = min(room, MOST_INPUT_CELLS)
     tried: list[list[tuple[int, ...]]] = []
     for first, even, odd in _GUESSES:
         sizes = [
             _guessed(port, shapes, first, even + larger_by, odd + larger_by) for port in needed
         ]
-        if sum(map(math.prod, sizes)) > MOST_INPUT_CELLS:
+        if sum(map(cells_of, sizes)) > most_cells:
             if not tried:
-                raise NoFeeds(f"the inputs have more than {MOST_INPUT_CELLS:,} cells; give --input")
+                raise NoFeeds(f"the inputs have more than {most_cells:,} cells; give --input")
         elif sizes not in tried:
             tried.append(sizes)
             rng = np.random.default_rng(0)
@@ -165,7 +167,8 @@ def paired(a: Sequence[Port], b: Sequence[Port]) -> list[tuple[Port, Port]] | No
         return [(port, twin) for port, twin in zip(a, twins, strict=True) if twin]
     ranked = (sorted(ports, key=_cells) for ports in (a, b))
     if sorted(map(_cells, a)) == sorted(map(_cells, b)):
-        return sorted(zip(*ranked, strict=True), key=lambda pair: a.index(pair[0]))
+        places = {port: at for at, port in enumerate(a)}
+        return sorted(zip(*ranked, strict=True), key=lambda pair: places[pair[0]])
     return list(zip(a, b, strict=True))
 
 

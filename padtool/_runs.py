@@ -2,44 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from padtool._allowance import Allowance, Unsupported, cells_in
 from padtool._errors import PadtoolError
-from padtool._geometry import Size, padded_size
-from padtool._sites import Site
+from padtool._geometry import Size
 from padtool.ops._arguments import Array
 
-MOST_ITERATIONS = 10_000
-"""Of all loops in one run together."""
-MOST_CELLS = 1 << 28
-"""Of one tensor."""
 # These fail only on operands whose shapes do not fit each other.
 _SIMPLE = (
     *("ADD", "CONCAT", "CONCATENATION", "DIV", "FULLY_CONNECTED", "GEMM", "MATMUL", "MUL"),
     *("RESHAPE", "SUB", "SUM"),
 )
-
-
-class Unsupported(Exception):
-    """The executor lacks something. The model may well be valid."""
-
-
-def check_cells(lengths: Iterable[int | None]) -> None:
-    """A small file can ask for a tensor of any size, so look before allocating."""
-    if math.prod(length or 1 for length in lengths) > MOST_CELLS:
-        raise Unsupported(f"room for a tensor of more than {MOST_CELLS:,} cells")
-
-
-def check_site(site: Site, images: int, channels: int) -> None:
-    """For a window that was read at the size of a run: its output, and its padded input."""
-    for size in (site.output_size or (), padded_size(site.input_size or (), site.pads or ())):
-        check_cells((images, channels, *size))
 
 
 @dataclass(frozen=True)
@@ -103,7 +82,13 @@ class Trace:
     own: dict[str, Array] = field(default_factory=dict)
     """The executor's result for each forced tensor."""
     stop: Stop | None = None
-    iterations: int = 0
+    allowance: Allowance = field(default_factory=Allowance)
+    is_made_up: bool = False
+    """Whether the size of the input is only the model's word, and so earns no allowance."""
+
+    def start(self, model_bytes: int, feeds: Mapping[str, Array]) -> None:
+        given = 0 if self.is_made_up else sum(x.nbytes for x in feeds.values())
+        self.allowance = Allowance(model_bytes + given)
 
     @contextmanager
     def running(self, op: str, name: str) -> Iterator[None]:
@@ -114,15 +99,16 @@ class Trace:
         except Exception as error:
             self.stop = self.stop or _stop(op, name, error)
 
-    def iterate(self) -> None:
-        self.iterations += 1
-        if self.iterations > MOST_ITERATIONS:
-            raise Unsupported(f"the means to run more than {MOST_ITERATIONS:,} loop iterations")
+    def idle(self) -> Trace:
+        """For a branch that the run does not take, and whose weights are wanted all the same."""
+        return Trace(records=True, sites=self.sites, allowance=self.allowance)
 
     def record_parameters(self, key: Hashable, parameters: Callable[[], SiteRun]) -> None:
         """Only a site's first visit is kept, so a loop computes them once."""
         if self.records and key not in self.sites:
-            self.sites[key] = parameters()
+            self.allowance.check_weights()
+            self.sites[key] = run = parameters()
+            self.allowance.weight_cells += cells_in([run.weights, run.bias])
 
     def record_output(self, key: Hashable, y: Array, encoding: Callable[[], Encoding]) -> None:
         if self.records and self.sites[key].output is None:
@@ -156,6 +142,8 @@ class Executor(Protocol):
     outputs: list[Port]
     steps: int
     """How often a run ticks."""
+    size: int
+    """The bytes of the model's files."""
     foldable_steps: int
     """How many operators scale or offset data, as an optimiser might fold into weights."""
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ from padtool._sites import Fill, Note, Shapes, Site, illegal
 Array = NDArray[Any]
 
 DEEPEST_NESTING = 64
+MOST_AXES = 64
+"""As in numpy."""
+MOST_NODES = 1_000_000
+_FREE_NODES, _NODES_PER_BYTE, _PORTS_PER_NODE = 5_000, 4, 8
+_LONGEST_AXIS = (1 << 63) - 1
 MOST_CONSTANT_CELLS = 256
 """Shapes and pad amounts are short; longer tensors are never read or computed."""
 RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -101,6 +107,41 @@ class Value:
         if self.shape is None or other.shape is None:
             return self.shape is other.shape
         return known(self.shape) == known(other.shape)
+
+
+def check_rank(shape: Sized) -> None:
+    if len(shape) > MOST_AXES:
+        raise PadtoolError(f"a tensor has {len(shape):,} axes, and padtool's limit is {MOST_AXES}")
+
+
+def bounded(value: Value) -> Value:
+    """Each operator of a chain can double a rank, or square a length."""
+    check_rank(shape := value.shape or ())
+    for dim in shape:
+        if isinstance(dim, int) and dim > _LONGEST_AXIS:
+            return Value(value.dtype, cause="a length does not fit in 64 bits")
+    return value
+
+
+class Visits:
+    """Counts the nodes that a walk comes to. Calls and loops bring it to the same ones again."""
+
+    def __init__(self, model_bytes: Callable[[], int]) -> None:
+        self._model_bytes = cache(model_bytes)
+        self._nodes = self._ports = 0
+
+    def add(self, nodes: int, ports: int) -> None:
+        """`ports` counts inputs and outputs, of which one node can have any number."""
+        self._nodes += nodes
+        self._ports += ports
+        if (count := max(self._nodes, self._ports // _PORTS_PER_NODE)) <= _FREE_NODES:
+            return
+        most = min(_FREE_NODES + _NODES_PER_BYTE * self._model_bytes(), MOST_NODES)
+        if count > most:
+            raise PadtoolError(
+                f"with its calls and loops unfolded, the model has more than {most:,} nodes, "
+                "which is padtool's limit for a file of this size"
+            )
 
 
 def is_short(shape: Sequence[Dim]) -> bool:
@@ -319,11 +360,15 @@ def pinned_shapes(
 ) -> dict[int, tuple[int, ...]]:
     """Matches the user's shapes to inputs, each given as its names and its declared shape."""
     listing = ", ".join(f"{names[0]}={size_text(declared)}" for names, declared in inputs) or "none"
+    places: dict[str, list[int]] = {}
+    for at, (names, _) in enumerate(inputs):
+        for name in ("", *names):
+            places.setdefault(name, []).append(at)
     pinned: dict[int, tuple[int, ...]] = {}
     for name, shape in shapes.items():
         if not name and len(inputs) != 1:
             raise PadtoolError(f"--shape needs NAME= in front; the inputs are: {listing}")
-        matches = [at for at, (names, _) in enumerate(inputs) if not name or name in names]
+        matches = places.get(name)
         if not matches:
             raise PadtoolError(f"--shape names no input: {name!r}; the inputs are: {listing}")
         for at in matches:

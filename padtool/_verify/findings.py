@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from padtool import _feeds
+from padtool._allowance import Allowance
 from padtool._files import Source
 from padtool._geometry import size_text
 from padtool._results import OutputError, Remark, Verdict
@@ -33,6 +34,8 @@ class Subject:
     model: Model
     shapes: Shapes
     progress: Progress
+    is_fed: bool
+    """Whether the user gives the input."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -41,6 +44,7 @@ class Subject:
     def run(self, feeds: _feeds.Feeds, forced: Mapping[str, Array] | None = None) -> Trace:
         with self.progress(f"Running {self.label}", self.executor.steps) as tick:
             trace = Trace(records=not forced, tick=tick, forced=forced or {})
+            trace.is_made_up = not self.is_fed
             self.executor.run(feeds, trace)
         return trace
 
@@ -52,8 +56,9 @@ class Subject:
     ) -> tuple[_feeds.Feeds, Trace]:
         """On the user's inputs, or on noise of the first size that suits the model."""
         ports, first = self.executor.inputs, None
+        room = Allowance(self.executor.size).most_cells
         candidates = (
-            _feeds.seeded(ports, self.shapes, larger_by)
+            _feeds.seeded(ports, self.shapes, room, larger_by)
             if inputs is None
             else [_feeds.given(inputs, ports, self.shapes)]
         )

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,8 @@ def verify(
     given = {"the model": a} if b is None else {"A": a, "B": b}
     pins = as_shapes(shapes)
     with writing(html, a, b, inputs) as book, ExitStack() as stack, np.errstate(all="ignore"):
-        subjects = _subjects(stack, given, pins, progress)
+        stack.enter_context(_reporting_lack_of_memory())
+        subjects = _subjects(stack, given, pins, progress, inputs is not None)
         if not pins and b is not None:
             pins = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
             subjects = [_pinned(subject, pins) for subject in subjects]
@@ -55,6 +56,17 @@ def verify(
         return verdict
 
 
+@contextmanager
+def _reporting_lack_of_memory() -> Iterator[None]:
+    """A run is bounded by the size of its model, which need not suit the machine."""
+    try:
+        yield
+    except MemoryError:
+        raise PadtoolError(
+            "verify needs more memory than there is; give a smaller input with --shape or --input"
+        ) from None
+
+
 def _pinned(subject: Subject, shapes: Shapes) -> Subject:
     if not shapes:
         return subject
@@ -62,14 +74,14 @@ def _pinned(subject: Subject, shapes: Shapes) -> Subject:
 
 
 def _subjects(
-    stack: ExitStack, given: Mapping[str, ModelLike], pins: Shapes, progress: Progress
+    stack: ExitStack, given: Mapping[str, ModelLike], pins: Shapes, progress: Progress, is_fed: bool
 ) -> list[Subject]:
     subjects, misfits = [], []
     for label, model in given.items():
         name = path_of(model) or (None if len(given) == 1 else f"model {label}")
         with naming(name):
             source = stack.enter_context(opened(model))
-            subjects.append(Subject(label, source, read(source, {}), {}, progress))
+            subjects.append(Subject(label, source, read(source, {}), {}, progress, is_fed))
         try:
             with naming(name):
                 subjects[-1] = _pinned(subjects[-1], pins)

@@ -8,10 +8,11 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from padtool import _feeds
+from padtool._allowance import Unsupported
 from padtool._compare import NotComparable
 from padtool._errors import PadtoolError
 from padtool._results import Remark
-from padtool._runs import SiteRun, Unsupported
+from padtool._runs import SiteRun
 from padtool._sites import Site
 from padtool._text import counted
 from padtool._verify import pairing, values

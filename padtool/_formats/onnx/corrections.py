@@ -13,9 +13,9 @@ from onnx import AttributeProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from padtool import ops
+from padtool._allowance import Unsupported
 from padtool._formats.onnx.scope import Node
 from padtool._formats.values import Array
-from padtool._runs import Unsupported
 
 Outputs = list[Any] | None
 

@@ -11,20 +11,21 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from padtool._allowance import Unsupported
 from padtool._errors import PadtoolError
 from padtool._files import read_data
-from padtool._formats.onnx import kernels, site_kernels
+from padtool._formats.onnx import costs, kernels, site_kernels
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.shapes import Inference
+from padtool._formats.onnx.survey import model_bytes
 from padtool._formats.onnx.tensors import INDEX_TYPES, declared_size, external_span
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS, Walk
 from padtool._formats.onnx.windows import OPERATORS
-from padtool._formats.values import Array, known, text
-from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
+from padtool._formats.values import Array, text
+from padtool._runs import Executor, Port, Trace
 
 Values = ChainMap[str, Any]
 _FOLDABLE = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
-_GROWING = ("ConstantOfShape", "Expand", "Resize", "Tile", "Upsample")
 
 
 class _Missing(Exception):
@@ -34,8 +35,9 @@ class _Missing(Exception):
 class OnnxExecutor(Executor):
     def __init__(self, model: ModelProto, path: Path | None) -> None:
         self._model, self._path = model, path
+        self.size = model_bytes(model, path)
         self._main = Walk(model, path, frozenset()).roots({})[0]
-        self._kernels = kernels.Kernels()
+        self._kernels, self._inference = kernels.Kernels(), Inference()
         stored = {tensor.name for tensor in model.graph.initializer}
         self.inputs = [
             _port(info, optional=info.name in stored)
@@ -50,6 +52,7 @@ class OnnxExecutor(Executor):
         )
 
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
+        trace.start(self.size, feeds)
         graph = self._model.graph
         given = [feeds.get(text(info.name)) for info in graph.input]
         results = self._scope(self._main, given, ChainMap(), trace)
@@ -88,6 +91,7 @@ class OnnxExecutor(Executor):
             for tensor in body.initializer:
                 with trace.running("a stored tensor", text(tensor.name)):
                     values[tensor.name] = _load(tensor, self._path)
+                    trace.allowance.work += values[tensor.name].size
         values.update((n, x) for n, x in zip(inputs, given, strict=False) if x is not None)
         reads = Counter([*outputs, *(name for node in scope.nodes for name in node.inputs)])
         frees = not any(node.subgraphs for node in scope.nodes)
@@ -112,7 +116,7 @@ class OnnxExecutor(Executor):
         for inner in node.subgraphs.values() if trace.records else ():
             windows = (n for n in inner.all_nodes() if n.site and n.site.kind != "pad")
             if any(window.key not in trace.sites for window in windows):
-                self._scope(inner, [], values, Trace(records=True, sites=trace.sites))
+                self._scope(inner, [], values, trace.idle())
 
     def _step(self, node: Node, values: Values, trace: Trace) -> Sequence[Any]:
         operands = [values.get(name) if name else None for name in node.inputs]
@@ -123,12 +127,15 @@ class OnnxExecutor(Executor):
                     trace.record_parameters(
                         node.key, partial(site_kernels.parameters, node, operands)
                     )
+                trace.allowance.step(operands)
                 if node.callee:
                     return self._scope(node.callee, operands, ChainMap(), trace)
                 for name in lacking:
                     if not node.scope.defines(name):
                         raise PadtoolError(f"nothing produces its input '{text(name)}'")
-                return [] if lacking else self._compute(node, operands, values, trace)
+                results = [] if lacking else self._compute(node, operands, values, trace)
+                trace.allowance.hold(results)
+                return results
             except _Missing:
                 pass
         return []
@@ -158,9 +165,7 @@ class OnnxExecutor(Executor):
             raise Unsupported
         if node.scope.opset < 7 and "axis" in node.attributes and "broadcast" in node.attributes:
             raise Unsupported("broadcasting as it was before opset 7")
-        if node.op in _GROWING:
-            for value in Inference().outputs(node.given(operands)):
-                check_cells(known(value.shape or ()))
+        costs.admit(node, operands, self._inference, trace.allowance)
         return self._kernels.run(node, operands)
 
 
@@ -172,7 +177,7 @@ def _loop(node: Node, operands: list[Any], body: Body, trace: Trace) -> list[Any
     go = np.array(True) if condition is None else condition
     rows: list[list[Any]] = []
     while (count is None or len(rows) < count.item()) and go.item():
-        trace.iterate()
+        trace.allowance.iterate()
         go, *results = body([np.array(len(rows), np.int64), go, *carried])
         carried, row = results[: len(carried)], results[len(carried) :]
         rows.append(row)
@@ -195,7 +200,7 @@ def _scan(node: Node, operands: list[Any], body: Body, trace: Trace) -> list[Any
         for at, x in enumerate(operands[first:])
     ]
     for frames in zip(*scanned, strict=True):
-        trace.iterate()
+        trace.allowance.iterate()
         results = body([*carried, *map(np.asarray, frames)])
         carried = results[:first]
         rows.append(results[first:])

@@ -9,9 +9,9 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
+from padtool._allowance import Unsupported
 from padtool._formats.onnx.corrections import CORRECTIONS
 from padtool._formats.onnx.scope import Node
-from padtool._runs import Unsupported
 
 Kernel = Callable[[Sequence[Any]], Sequence[Any]]
 # onnx.reference has these only from a later opset on, in which they mean the same.

@@ -9,12 +9,13 @@ import numpy as np
 from onnx import AttributeProto, helper
 
 from padtool import ops
+from padtool._allowance import Allowance, Unsupported, cells_of
 from padtool._errors import PadtoolError
 from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Node
 from padtool._formats.onnx.windows import OPERATORS, is_channels_last, read_window
 from padtool._formats.values import Array
-from padtool._runs import Encoding, SiteRun, Trace, Unsupported, check_cells, check_site
+from padtool._runs import Encoding, SiteRun, Trace
 from padtool._sites import Site
 from padtool.ops._arguments import keywords_of
 
@@ -50,11 +51,11 @@ def _centred(w: Array, zero_point: Array | None) -> Array:
 def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
     site, given = _read_again(node, operands), _padded_list(operands)
     if site.kind == "pad":
-        return [_pad(site, given)]
+        return [_pad(site, given, trace.allowance)]
     assert site.window
     last = is_channels_last(node)
     x = np.moveaxis(given[0], -1, 1) if last else given[0]
-    check_site(site, *x.shape[:2])
+    _admit(node, site, x, given, trace.allowance)
     dtype = x.dtype
     if dtype.kind == "V":
         x = x.astype(np.float32)
@@ -72,6 +73,16 @@ def run(node: Node, operands: Sequence[Any], trace: Trace) -> list[Any]:
     return [np.moveaxis(y, 1, -1) if last else y, *more]
 
 
+def _admit(node: Node, site: Site, x: Array, given: list[Any], allowance: Allowance) -> None:
+    images, channels = x.shape[:2]
+    if (at := OPERATORS[node.op].weights) is None:
+        return allowance.admit_window(site, images, channels, channels)
+    w, groups = given[at], min(node.integer("group", 1), channels)
+    outputs = w.shape[1] * groups if site.kind == "conv_transpose" else len(w)
+    allowance.admit_window(site, images, channels, outputs)
+    allowance.admit_filters(site, images, w.size)
+
+
 def _read_again(node: Node, operands: Sequence[Any]) -> Site:
     """The site with every shape and amount as this run has it."""
     if node.site and node.site.window and not node.site.obstacle:
@@ -87,11 +98,11 @@ def _read_again(node: Node, operands: Sequence[Any]) -> Site:
     return site
 
 
-def _pad(site: Site, given: list[Any]) -> Array:
+def _pad(site: Site, given: list[Any], allowance: Allowance) -> Array:
     assert site.pads is not None and site.mode
     x, fill = given[0], site.fill if given[2] is None else given[2].reshape(())
     widths = np.array(site.pads, np.int64).reshape(-1, 2)
-    check_cells(ops.pad_shape(x.shape, np.maximum(widths, 0)))
+    allowance.check_room(cells_of(ops.pad_shape(x.shape, np.maximum(widths, 0))))
     if site.mode == "constant":
         # A crop may take the whole axis here, as long as the sum leaves something.
         x = ops.pad(x, np.maximum(widths, 0), constant_values=fill)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from padtool._errors import PadtoolError
 from padtool._files import read_data
-from padtool._formats.values import MOST_CONSTANT_CELLS, RULE_FAILURES, Value, text
+from padtool._formats.values import MOST_CONSTANT_CELLS, RULE_FAILURES, Value, check_rank, text
 from padtool._geometry import Size
 
 INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
@@ -23,13 +24,19 @@ PLAIN_TYPES: dict[int, np.dtype[Any]] = {
 _MOST_EXTERNAL_FLOATS = 8
 
 
+def unread_value(dtype: int, dims: Sequence[int]) -> Value:
+    check_rank(dims)
+    if min(dims, default=0) < 0:
+        return Value(dtype, cause="a stored tensor has a negative dimension")
+    return Value(dtype, tuple(dims))
+
+
 def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
     """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
     shape = tuple(tensor.dims[:])
-    if min(shape, default=0) < 0:
-        return Value(tensor.data_type, cause="a stored tensor has a negative dimension")
-    cells = math.prod(shape)
-    unread = Value(tensor.data_type, shape)
+    unread, cells = unread_value(tensor.data_type, shape), math.prod(shape)
+    if unread.shape is None:
+        return unread
     if cells > MOST_CONSTANT_CELLS or (len(shape) > 2 and cells > 1):
         return unread
     if tensor.data_location == TensorProto.EXTERNAL:
@@ -47,6 +54,7 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
 
 def external_span(tensor: TensorProto) -> tuple[str, int, int]:
     """The file that holds a tensor, its offset there, and its length."""
+    check_rank(tensor.dims)
     entries = {entry.key: text(entry.value) for entry in tensor.external_data}
     plain = PLAIN_TYPES.get(tensor.data_type)
     least = str(math.prod(tensor.dims) * plain.itemsize if plain is not None else 0)
@@ -63,4 +71,5 @@ def declared_size(declared: TypeProto) -> Size | None:
     """Exporters write an open dimension as a name, as nothing, as -1 or as 0."""
     if not declared.tensor_type.HasField("shape"):
         return None
-    return tuple(d.dim_value if d.dim_value > 0 else None for d in declared.tensor_type.shape.dim)
+    check_rank(dims := declared.tensor_type.shape.dim)
+    return tuple(d.dim_value if d.dim_value > 0 else None for d in dims)

@@ -24,13 +24,15 @@ from padtool._errors import PadtoolError
 from padtool._formats.onnx.pads import read_pad
 from padtool._formats.onnx.scope import Address, Node, Scope, domain_of
 from padtool._formats.onnx.shapes import Inference, unknown_cause
-from padtool._formats.onnx.tensors import declared_size, stored_value
+from padtool._formats.onnx.tensors import declared_size, stored_value, unread_value
 from padtool._formats.onnx.windows import OPERATORS, read_window
 from padtool._formats.values import (
     DEEPEST_NESTING,
     RULE_FAILURES,
     Unknown,
     Value,
+    Visits,
+    bounded,
     fresh,
     join,
     text,
@@ -38,7 +40,6 @@ from padtool._formats.values import (
 )
 from padtool._sites import dynamic_input
 
-MOST_NODE_VISITS = 1_000_000
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initializer that is also a graph input is only a default."""
 _LITERALS = {
@@ -57,7 +58,7 @@ class Walk:
         }
         self._opset = _opsets(model.opset_import).get("", 0)
         self._called: set[int] = set()
-        self._depth = self._visits = 0
+        self._depth, self._visits = 0, Visits(model.ByteSize)
         self.inference = Inference()
 
     def roots(self, pinned: Mapping[int, tuple[int, ...]]) -> list[Scope]:
@@ -81,7 +82,7 @@ class Walk:
             scope.declared.maps[0].update((info.name, info.type) for info in named)
         stored = {tensor.name: stored_value(tensor, self._path) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
-            stored[sparse.values.name] = Value(sparse.values.data_type, tuple(sparse.dims))
+            stored[sparse.values.name] = unread_value(sparse.values.data_type, sparse.dims)
         scope.values.maps[0].update(stored)
         passed = Value(cause=f"the size of an input of {scope.label} is not fixed")
         for at, info in enumerate(graph.input):
@@ -110,17 +111,13 @@ class Walk:
 
     def _nodes(self, body: GraphProto | FunctionProto, scope: Scope) -> None:
         self._depth += 1
-        self._visits += len(body.node)
+        self._visits.add(len(body.node) + 1, _ports(body))
         if self._depth > DEEPEST_NESTING:
             raise PadtoolError(
                 f"a function calls itself, or graphs nest more than {DEEPEST_NESTING} deep"
             )
-        if self._visits > MOST_NODE_VISITS:
-            raise PadtoolError(
-                f"with its functions and loops unfolded, the model has more than "
-                f"{MOST_NODE_VISITS:,} nodes, which is padtool's limit"
-            )
         scope.nodes = [Node(proto, scope, at) for at, proto in enumerate(body.node)]
+        self._visits.add(0, sum(len(node.inputs) + len(node.outputs) for node in scope.nodes))
         scope.model_opset = self._opset
         scope.is_from_pytorch = self._model.producer_name == "pytorch"
         scope.body, scope.order = body, _in_data_order(scope)
@@ -136,7 +133,7 @@ class Walk:
     def _define(scope: Scope, name: str, value: Value) -> None:
         if not value.dtype and (declared := scope.stored_type(name)) is not None:
             value = replace(value, dtype=declared.tensor_type.elem_type)
-        scope.values.maps[0][name] = value
+        scope.values.maps[0][name] = bounded(value)
 
     def _outputs(self, node: Node) -> list[Value]:
         function = None
@@ -226,6 +223,11 @@ class Walk:
             if all(a.same_shape(b) for a, b in zip(carried, widened, strict=True)):
                 return widened + _stacked(node, results[len(carried) :])
             carried = widened
+
+
+def _ports(body: GraphProto | FunctionProto) -> int:
+    lists = body.input, body.output, body.value_info, getattr(body, "initializer", ())
+    return sum(map(len, lists))
 
 
 def _scan_inputs(node: Node, given: list[Value]) -> tuple[list[Value], list[Value]]:

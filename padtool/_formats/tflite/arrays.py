@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from padtool._allowance import Unsupported
 from padtool._errors import PadtoolError
 from padtool._formats.tflite import shapes
 from padtool._formats.tflite.file import File, Tensor
@@ -14,7 +15,7 @@ from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.schema import DTYPES, QuantisationSlot, SparsitySlot, TensorSlot
 from padtool._formats.tflite.table import Table
 from padtool._formats.values import Array, known
-from padtool._runs import Encoding, Unsupported
+from padtool._runs import Encoding
 from padtool.ops._fixed_point import round_half_away, saturated
 
 _INDEX_LETTERS = {1: "i", 2: "H", 3: "B"}
@@ -56,7 +57,9 @@ def _densified(cells: Array, sparsity: Table, shape: tuple[int, ...]) -> Array:
         if level.number(SparsitySlot.IS_SPARSE, "b"):
             segments, found = (_indices(level, at) for at in SparsitySlot.SEGMENTS_AND_INDICES)
             repeats: Any = np.diff(segments)
+            _check_entries(int(repeats.sum()), shape)
         else:
+            _check_entries(lengths[axis] * max(count, 1), shape)
             repeats, found = lengths[axis], np.tile(np.arange(lengths[axis]), count)
         coordinates = {at: known.repeat(repeats) for at, known in coordinates.items()}
         coordinates[axis], count = found, len(found)
@@ -65,6 +68,11 @@ def _densified(cells: Array, sparsity: Table, shape: tuple[int, ...]) -> Array:
     dense = np.zeros(shape, cells.dtype)
     dense[tuple(coordinates[axis] for axis in range(len(shape)))] = cells[:count]
     return dense
+
+
+def _check_entries(count: int, shape: tuple[int, ...]) -> None:
+    if count > math.prod(shape):
+        raise PadtoolError("a sparse tensor has more entries than cells")
 
 
 def _indices(level: Table, slot: int) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from padtool._allowance import Allowance, Unsupported, cells_of
 from padtool._errors import PadtoolError
 from padtool._formats.tflite import kernels, pads, route, site_kernels, windows
 from padtool._formats.tflite.arrays import encoding_of, load, stored
@@ -17,7 +18,7 @@ from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.schema import DTYPES, INDEX_TYPES, TensorSlot
 from padtool._formats.tflite.walk import callees, walk
 from padtool._formats.values import Array, Value
-from padtool._runs import Executor, Port, Trace, Unsupported, check_cells
+from padtool._runs import Executor, Port, Trace
 
 _CONTAINER_SLOT, _NAME_SLOT = 0, 1
 
@@ -27,6 +28,7 @@ class TfliteExecutor(Executor):
 
     def __init__(self, file: File) -> None:
         self._file, self._graphs = file, walk(file, {})
+        self.size = len(file.data)
         self._main = main = self._graphs[0]
         self._names = Counter(tensor.name for tensor in main.stored.tensors)
         self.inputs, self.outputs = (
@@ -50,22 +52,24 @@ class TfliteExecutor(Executor):
         return Port(name, tensor.declared, DTYPES.get(tensor.type), encoding_of(tensor), aliases)
 
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
+        trace.start(self.size, feeds)
         self._variables = {}
         results = self._graph(self._main, [feeds.get(port.name) for port in self.inputs], trace)
         # A subgraph that this run does not enter has weights too.
         for graph in self._graphs if trace.records else ():
             if any(n.op in windows.OPERATORS and n.key not in trace.sites for n in graph.nodes):
                 given = [None] * len(graph.stored.inputs)
-                self._graph(graph, given, Trace(records=True, sites=trace.sites))
+                self._graph(graph, given, trace.idle())
         pairs = zip(self.outputs, results, strict=False)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 
     def stored(self) -> Mapping[str, Callable[[], Array]]:
         of_sites = {tensor for node in self._main.nodes if node.site for tensor in node.inputs}
+        most_cells = Allowance(self.size).most_cells
         return {
             tensor.name: partial(load, self._file, tensor)
             for at, tensor in enumerate(self._main.stored.tensors)
-            if tensor.content and tensor.type in DTYPES
+            if tensor.content and tensor.type in DTYPES and cells_of(tensor.shape) <= most_cells
             if at not in of_sites and self._names[tensor.name] == 1
         }
 
@@ -89,9 +93,9 @@ class TfliteExecutor(Executor):
         for node in graph.nodes:
             results: Sequence[Any] = []
             with trace.running(node.op, node.name):
-                results = self._step(
-                    node, [self._operand(graph, at, values) for at in node.inputs], trace
-                )
+                operands = [self._operand(graph, at, values, trace) for at in node.inputs]
+                results = self._step(node, operands, trace)
+                trace.allowance.hold(results)
             for at, tensor in enumerate(node.outputs):
                 result = results[at] if at < len(results) else None
                 values[tensor] = (
@@ -107,20 +111,24 @@ class TfliteExecutor(Executor):
         for tensor in graph.stored.outputs:
             with trace.running("an output", graph.label):
                 outputs.append(None)
-                outputs[-1] = self._operand(graph, tensor, values)
+                outputs[-1] = self._operand(graph, tensor, values, trace)
         return outputs
 
-    def _operand(self, graph: Graph, at: int, values: Mapping[int, Any]) -> Any:
+    def _operand(self, graph: Graph, at: int, values: Mapping[int, Any], trace: Trace) -> Any:
         if at == OMITTED or at in values:
             return values.get(at)
         tensor = graph.stored.tensors[at]
-        if tensor.table.number(TensorSlot.IS_VARIABLE, "B"):
-            check_cells(tensor.shape)
+        is_variable = tensor.table.number(TensorSlot.IS_VARIABLE, "B")
+        if is_variable or tensor.table.field(TensorSlot.SPARSITY):
+            trace.allowance.check_room(cells_of(tensor.shape))
+            trace.allowance.cells += cells_of(tensor.shape)
+        if is_variable:
             return stored(tensor, np.zeros(tensor.shape))
         if tensor.is_stored and not tensor.content:
             raise Unsupported("external buffers")
         if not tensor.content and 0 not in tensor.shape:
             raise PadtoolError(f"no earlier operator writes '{tensor.name}'")
+        trace.allowance.spend(len(tensor.content))
         return load(self._file, tensor)
 
     def _step(self, node: Node, operands: list[Any], trace: Trace) -> Sequence[Any]:
@@ -131,17 +139,18 @@ class TfliteExecutor(Executor):
         if node.op in windows.OPERATORS:
             operands += [None] * 4
             trace.record_parameters(node.key, partial(site_kernels.parameters, node, operands))
+        trace.allowance.step(operands)
         if any(operands[at] is None for at in range(len(node.inputs)) if node.has_input(at)):
             return []
         if node.op in windows.OPERATORS:
             return [site_kernels.run_window(node, operands, trace)]
         if node.op in pads.OPERATORS:
-            return [site_kernels.run_pad(node, operands)]
+            return [site_kernels.run_pad(node, operands, trace)]
         if node.op in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
             return self._variable(node, operands)
         if called := callees(node):
             return self._control_flow(node, [self._graphs[at] for at in called], operands, trace)
-        return kernels.run(node, operands)
+        return kernels.run(node, operands, trace.allowance)
 
     def _variable(self, node: Node, operands: list[Any]) -> list[Any]:
         if node.op == "VAR_HANDLE":
@@ -163,7 +172,7 @@ class TfliteExecutor(Executor):
             (go,) = self._graph(called[0], operands, trace)
             if go is None or not go.item():
                 return [] if go is None else operands
-            trace.iterate()
+            trace.allowance.iterate()
             operands = self._graph(called[1], operands, trace)
         return []
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 
+from padtool._errors import PadtoolError
 from padtool._files import Buffer
 from padtool._formats.tflite.schema import (
     OPERATOR_NAMES,
@@ -18,11 +20,12 @@ from padtool._formats.tflite.schema import (
     SubgraphSlot,
     TensorSlot,
 )
-from padtool._formats.tflite.table import Damaged, Table, check_span, follow
-from padtool._formats.values import text
+from padtool._formats.tflite.table import Damaged, Reading, Table, check_span, follow
+from padtool._formats.values import MOST_NODES, check_rank, text
 from padtool._geometry import Size
 
 OMITTED = -1
+_FREE_READS, _READS_PER_BYTE = 1 << 18, 8
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,8 @@ class Subgraph:
 class File:
     def __init__(self, data: Buffer) -> None:
         self.data = data
-        self.root = root = Table(data, follow(data, 0))
+        reading = Reading(_FREE_READS + _READS_PER_BYTE * len(data))
+        self.root = root = Table(data, follow(data, 0), reading)
         root.string(ModelSlot.DESCRIPTION)
         self.offset_fields: set[int] = set()
         """Where the file holds a position counted from its first byte."""
@@ -93,6 +97,7 @@ class File:
             for table in self.buffer_tables
         ]
         self.codes = [_code(table) for table in root.tables(ModelSlot.CODES)]
+        self._operator_count = 0
         self.subgraphs = [self._subgraph(table) for table in root.tables(ModelSlot.SUBGRAPHS)]
         if not self.subgraphs:
             raise Damaged("it has no subgraph")
@@ -107,6 +112,8 @@ class File:
         """For each subgraph that a user can call, the names that signatures give its inputs."""
         for signature in root.tables(ModelSlot.SIGNATURES):
             self._signature(signature)
+        # A run reads some tables again for each visit, and has limits of its own.
+        reading.bytes_left = math.inf
 
     def _outside(self, table: Table, offset_slot: int, size_slot: int) -> range:
         """Data that lies behind the flatbuffer. Offsets 0 and 1 mean none."""
@@ -117,6 +124,9 @@ class File:
         return check_span(self.data, offset, table.number(size_slot, "Q"))
 
     def _subgraph(self, table: Table) -> Subgraph:
+        self._operator_count += len(table.span(SubgraphSlot.OPERATORS, 4)) // 4
+        if self._operator_count > MOST_NODES:
+            raise PadtoolError(f"the model has more than {MOST_NODES:,} nodes, padtool's limit")
         tensors = [self._tensor(entry) for entry in table.tables(SubgraphSlot.TENSORS)]
         operators = [self._operator(entry) for entry in table.tables(SubgraphSlot.OPERATORS)]
         inputs, outputs = table.numbers(SubgraphSlot.INPUTS), table.numbers(SubgraphSlot.OUTPUTS)
@@ -127,6 +137,7 @@ class File:
 
     def _tensor(self, table: Table) -> Tensor:
         shape = table.numbers(TensorSlot.SHAPE)
+        check_rank(shape)
         signature = table.numbers(TensorSlot.SIGNATURE)
         if len(signature) != len(shape):
             signature = shape

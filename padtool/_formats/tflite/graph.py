@@ -12,7 +12,7 @@ import tflite
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
 from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
-from padtool._formats.values import Value, is_short, known, with_unknowns
+from padtool._formats.values import Value, check_rank, is_short, known, with_unknowns
 from padtool._geometry import Size, admits
 from padtool._sites import Site
 
@@ -112,4 +112,7 @@ class Node:
         return accessor
 
     def option_numbers(self, slot: int) -> tuple[int, ...]:
-        return self.operator.options.numbers(slot) if self.operator.options else ()
+        """A shape, or a list of axes."""
+        options = self.operator.options
+        check_rank(options.span(slot, 4)[::4] if options else ())
+        return options.numbers(slot) if options else ()

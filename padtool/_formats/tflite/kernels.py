@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from padtool import ops
+from padtool._allowance import Allowance, Unsupported, cells_of
 from padtool._formats.tflite import integer_kernels, resize_kernels, shapes
 from padtool._formats.tflite.arrays import (
     activated,
@@ -22,15 +23,13 @@ from padtool._formats.tflite.arrays import (
 )
 from padtool._formats.tflite.graph import Node
 from padtool._formats.values import Array, known
-from padtool._runs import Unsupported, check_cells
 
 Kernel = Callable[..., Any]
 _WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV", "FULLY_CONNECTED", "L2_NORMALIZATION")
 
 
-def run(node: Node, operands: Sequence[Any]) -> list[Array]:
-    for value in shapes.outputs(node):
-        check_cells(known(value.shape or ()))
+def run(node: Node, operands: Sequence[Any], allowance: Allowance) -> list[Array]:
+    _admit(node, operands, allowance)
     if node.op in _MOVING:
         result = _MOVING[node.op](node, *operands)
         return result if isinstance(result, list) else [np.asarray(result)]
@@ -53,6 +52,17 @@ def run(node: Node, operands: Sequence[Any]) -> list[Array]:
     # The fused activation is slot 0 of these options.
     options = node.operator.options if node.op in _WITH_ACTIVATION else None
     return [activated(output, y, options.number(0, "b") if options else 0)]
+
+
+def _admit(node: Node, operands: Sequence[Any], allowance: Allowance) -> None:
+    sizes = [known(value.shape or ()) for value in shapes.outputs(node)]
+    cells = sum(map(cells_of, sizes))
+    allowance.check_room(cells)
+    if node.op in ("BATCH_MATMUL", "FULLY_CONNECTED"):
+        allowance.admit_product(cells, operands)
+    elif sizes and node.op.startswith("RESIZE"):
+        # It goes one axis at a time, and the first may grow before the second shrinks.
+        allowance.check_room(cells_of((*sizes[0][:2], *operands[0].shape[2:])))
 
 
 def _split(node: Node, x: Array, axis: Array) -> list[Array]:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from padtool import ops
+from padtool._allowance import cells_of
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.arrays import activated, dtype_of, encoding_of, is_quantised, real
 from padtool._formats.tflite.graph import Node
 from padtool._formats.tflite.pads import read_pad
 from padtool._formats.tflite.windows import OPERATORS, read_window
-from padtool._formats.values import Array
-from padtool._runs import SiteRun, Trace, check_cells, check_site
+from padtool._formats.values import Array, known
+from padtool._runs import SiteRun, Trace
 from padtool._sites import Site
 from padtool.ops._arguments import keywords_of
 from padtool.ops._quantized import requantized
@@ -42,10 +43,10 @@ def parameters(node: Node, operands: Sequence[Any]) -> SiteRun:
     return SiteRun(None if w is None else _filter(node, w), bias)
 
 
-def run_pad(node: Node, operands: Sequence[Any]) -> Array:
+def run_pad(node: Node, operands: Sequence[Any], trace: Trace) -> Array:
     site = _checked(read_pad(node)[0])
     assert site.mode
-    check_cells(site.output_size or ())
+    trace.allowance.check_room(cells_of(site.output_size or ()))
     return ops.pad(operands[0], np.array(site.pads), site.mode, constant_values=site.fill)
 
 
@@ -56,12 +57,14 @@ def _checked(site: Site) -> Site:
 
 
 def run_window(node: Node, operands: Sequence[Any], trace: Trace) -> Array:
-    site, operator = _checked(read_window(node)[0]), OPERATORS[node.op]
+    (site, results), operator = read_window(node), OPERATORS[node.op]
+    site = _checked(site)
     assert site.window
     x, output = np.moveaxis(operands[operator.data], -1, 1), node.output_tensor()
-    check_site(site, *x.shape[:2])
+    trace.allowance.admit_window(site, len(x), x.shape[1], known(results[0].dims)[-1] or 1)
     window = keywords_of(site.window.resolved(x.shape[2:]))
     if operator.filter_layout:
+        trace.allowance.admit_filters(site, len(x), operands[1].size)
         y = _conv(node, x, operands, window)
     elif site.kind == "max_pool":
         y = ops.max_pool(x, site.window.kernel, **window)

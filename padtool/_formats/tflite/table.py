@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import struct
+from dataclasses import dataclass, field
 from typing import Any
 
 from padtool._files import Buffer
@@ -13,8 +15,10 @@ _WIDEST_NUMBER = 8
 _BYTES_AT_HAND = 128
 """How much of a table is read at once: all of it, and often its small vectors."""
 _NUMBERS = {letter: struct.Struct(f"<{letter}") for letter in "bBhHiIqQfd?"}
-_Vtables = dict[int, tuple[tuple[int, ...], int]]
-"""By position: each slot's offset, and the size of the table."""
+_LONGEST_VTABLE = 512
+"""In bytes, two for each field. No table of the schema has twenty."""
+_TABLE_COST = 16
+"""Twice the least that a table and the reference to it take."""
 
 
 class Damaged(Exception):
@@ -37,19 +41,35 @@ def follow(data: Buffer, at: int) -> int:
     return at + distance
 
 
+@dataclass
+class Reading:
+    """What the tables of one file share."""
+
+    bytes_left: float = math.inf
+    """References may overlap, so a small file can hold any number of tables and vectors."""
+    vtables: dict[int, tuple[tuple[int, ...], int]] = field(default_factory=dict)
+    """By position: each slot's offset, and the size of the table."""
+
+    def count(self, size: int) -> None:
+        self.bytes_left -= size
+        if self.bytes_left < 0:
+            raise Damaged("it refers to the same tables and vectors over and over")
+
+
 class Table:
-    def __init__(self, data: Buffer, position: int, vtables: _Vtables | None = None) -> None:
+    def __init__(self, data: Buffer, position: int, reading: Reading | None = None) -> None:
         self.data, self.position = data, position
-        self._vtables = {} if vtables is None else vtables
+        self._reading = reading = reading or Reading()
         self._at_hand = data[position : position + _BYTES_AT_HAND]
         vtable = position - self._number_at(0, "i")
-        if vtable not in self._vtables:
+        if vtable not in reading.vtables:
             vtable_size, size = unpack(data, "H", vtable, 2)
-            if vtable_size < 4 or vtable_size % 2:
+            if not 4 <= vtable_size <= _LONGEST_VTABLE or vtable_size % 2:
                 raise Damaged(f"the table at byte {position} has no usable list of fields")
             offsets = unpack(data, "H", vtable + 4, vtable_size // 2 - 2)
-            self._vtables[vtable] = offsets, max((size, *offsets))
-        self._offsets, size = self._vtables[vtable]
+            reading.count(vtable_size)
+            reading.vtables[vtable] = offsets, max((size, *offsets))
+        self._offsets, size = reading.vtables[vtable]
         if size > len(self._at_hand):
             check_span(data, position, size)
 
@@ -62,6 +82,7 @@ class Table:
         return number
 
     def _bytes(self, span: range) -> bytes:
+        self._reading.count(len(span))
         if span.stop - self.position > len(self._at_hand):
             return self.data[span.start : span.stop]
         return self._at_hand[span.start - self.position : span.stop - self.position]
@@ -94,7 +115,7 @@ class Table:
 
     def table(self, slot: int) -> Table | None:
         at = self.target(slot)
-        return None if at is None else Table(self.data, at, self._vtables)
+        return None if at is None else Table(self.data, at, self._reading)
 
     def span(self, slot: int, item_size: int = 1) -> range:
         """The bytes of a vector's items."""
@@ -114,5 +135,7 @@ class Table:
         return self._bytes(span) if span else b""
 
     def tables(self, slot: int) -> list[Table]:
-        entries = zip(self.span(slot, 4)[::4], self.numbers(slot, "I"), strict=True)
-        return [Table(self.data, at + distance, self._vtables) for at, distance in entries]
+        places = self.span(slot, 4)[::4]
+        self._reading.count(len(places) * _TABLE_COST)
+        entries = zip(places, self.numbers(slot, "I"), strict=True)
+        return [Table(self.data, at + distance, self._reading) for at, distance in entries]

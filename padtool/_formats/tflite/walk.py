@@ -9,7 +9,15 @@ from padtool._formats.tflite import custom, pads, shapes, windows
 from padtool._formats.tflite.file import OMITTED, File
 from padtool._formats.tflite.graph import Graph, Node
 from padtool._formats.tflite.table import Damaged
-from padtool._formats.values import DEEPEST_NESTING, Value, fresh, join, with_unknowns
+from padtool._formats.values import (
+    DEEPEST_NESTING,
+    Value,
+    Visits,
+    bounded,
+    fresh,
+    join,
+    with_unknowns,
+)
 from padtool._sites import dynamic_input
 
 Pins = Mapping[tuple[int, int], tuple[int, ...]]
@@ -59,6 +67,7 @@ class _Walker:
 
     def __init__(self, graphs: Sequence[Graph]) -> None:
         self._graphs = graphs
+        self._visits = Visits(graphs[0].file.data.__len__)
         self._open: list[int] = []
         self.inputs: dict[int, list[Value]] = {}
 
@@ -66,6 +75,7 @@ class _Walker:
         if index in self._open or len(self._open) > DEEPEST_NESTING:
             raise PadtoolError(f"a subgraph calls itself, or they nest over {DEEPEST_NESTING} deep")
         graph, earlier = self._graphs[index], self.inputs.get(index)
+        self._visits.add(0, len(graph.stored.inputs) + len(graph.stored.outputs))
         inputs = _fitted(given, len(graph.stored.inputs))
         if earlier is not None:
             inputs = [join(a, b, cause) for a, b in zip(earlier, inputs, strict=True)]
@@ -77,13 +87,15 @@ class _Walker:
         return [fresh(graph.value(tensor)) for tensor in graph.stored.outputs]
 
     def _run(self, graph: Graph, inputs: Sequence[Value]) -> None:
+        ports = sum(len(node.inputs) + len(node.outputs) for node in graph.nodes)
+        self._visits.add(len(graph.nodes), ports + len(graph.constants))
         graph.values = graph.constants | dict(zip(graph.stored.inputs, inputs, strict=True))
         for node in graph.nodes:
             values = self._outputs(node)
             for at, tensor in enumerate(node.outputs):
                 is_known = at < len(values)
                 graph.values[tensor] = (
-                    values[at] if is_known else Value(cause=shapes.unknown_cause(node))
+                    bounded(values[at]) if is_known else Value(cause=shapes.unknown_cause(node))
                 )
 
     def _outputs(self, node: Node) -> list[Value]:
