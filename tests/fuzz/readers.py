@@ -1,0 +1,40 @@
+"""Coverage-guided damage to one format's reader, and to the planner behind it. Needs atheris.
+
+python tests/fuzz/readers.py onnx|tflite [-max_total_time=300 and other libFuzzer flags]
+"""
+
+import random
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import atheris
+
+ROOT = Path(__file__).parents[2]
+sys.path += [str(ROOT / "tests"), str(ROOT / "models")]
+
+with atheris.instrument_imports(include=["padtool"], enable_loader_override=False):
+    import padtool
+    import padtool._formats.onnx.model
+    import padtool._formats.tflite.model
+    import padtool._proof
+    from padtool._formats import is_tflite
+
+from damage import FORMS, fixed_models, outcome, sound_model  # noqa: E402
+
+
+def try_input(content):
+    if outcome(lambda: padtool.inspect(content)) == "result":
+        outcome(lambda: padtool.rewrite(content, FORMS[zlib.crc32(content) % len(FORMS)]))
+
+
+if __name__ == "__main__":
+    script, format, *flags = sys.argv
+    models = [*fixed_models(), *(sound_model(random.Random(seed)) for seed in range(60))]
+    with tempfile.TemporaryDirectory() as corpus:
+        for at, content in enumerate(models):
+            if is_tflite(content) == (format == "tflite"):
+                Path(corpus, str(at)).write_bytes(content)
+        atheris.Setup([script, "-timeout=30", "-rss_limit_mb=2048", *flags, corpus], try_input)
+        atheris.Fuzz()
