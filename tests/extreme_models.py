@@ -238,6 +238,7 @@ SMALL_FILES = {
     "deep functions": lambda: function_tower(500, 1),
     "deepest functions": lambda: function_tower(63, 1),
     "unfolding functions": lambda: function_tower(7, 10),
+    "unfolding names": lambda: function_tower(6, 8, [node("Relu", ["x"], ["a"], "n" * 50_000)]),
     "nested branches": lambda: nested_branches(30),
     "endless loop": lambda: endless(in_turn(200, lambda x, y: [node("Neg", [x], [y])], "s", "r")),
     "doubling loop": lambda: endless(doubled("s", "r")),

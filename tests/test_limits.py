@@ -23,7 +23,7 @@ REFUSED = {
     "axes, and padtool's limit": ["rank", "rank on many nodes", "doubling rank", "tflite rank"],
     "depends on its own output": ["cycle"],
     "calls itself": ["recursion", "deep functions", "tflite recursion", "tflite deep subgraphs"],
-    "unfolded, the model has more than": ["unfolding functions"],
+    "unfolded, the model has more than": ["unfolding functions", "unfolding names"],
     "over and over": [name for name in SMALL_FILES if "shared" in name],
 }
 VERIFIED = {

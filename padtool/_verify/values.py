@@ -76,7 +76,7 @@ def _compare_outputs(a: Subject, b: Subject, runs: Runs) -> None:
     if pairs is None:
         counts = len(a.executor.outputs), len(b.executor.outputs)
         runs.mismatches.append(Remark("", "outputs: {} in A; {} in B".format(*counts)))
-    for one, other in pairs or ():
+    for one, other in dict.fromkeys(pairs or ()):
         x, y = runs.traces[0].outputs.get(one.name), runs.traces[1].outputs.get(other.name)
         if (
             isinstance(x, np.ndarray)

@@ -42,6 +42,7 @@ from padtool._sites import dynamic_input
 
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initializer that is also a graph input is only a default."""
+_LETTERS_PER_PORT = 128
 _LITERALS = {
     "value_int": (AttributeProto.INT, TensorProto.INT64, np.int64),
     "value_ints": (AttributeProto.INTS, TensorProto.INT64, np.int64),
@@ -117,7 +118,8 @@ class Walk:
                 f"a function calls itself, or graphs nest more than {DEEPEST_NESTING} deep"
             )
         scope.nodes = [Node(proto, scope, at) for at, proto in enumerate(body.node)]
-        self._visits.add(0, sum(len(node.inputs) + len(node.outputs) for node in scope.nodes))
+        if scope.address:
+            self._visits.add(0, _inner_ports(scope))
         scope.model_opset = self._opset
         scope.is_from_pytorch = self._model.producer_name == "pytorch"
         scope.body, scope.order = body, _in_data_order(scope)
@@ -228,6 +230,12 @@ class Walk:
 def _ports(body: GraphProto | FunctionProto) -> int:
     lists = body.input, body.output, body.value_info, getattr(body, "initializer", ())
     return sum(map(len, lists))
+
+
+def _inner_ports(scope: Scope) -> int:
+    """Each visit keeps its own copy of every name, so a long one counts as several."""
+    names = [name for node in scope.nodes for name in (node.name, *node.inputs, *node.outputs)]
+    return len(names) + (len(scope.label) + sum(map(len, names))) // _LETTERS_PER_PORT
 
 
 def _scan_inputs(node: Node, given: list[Value]) -> tuple[list[Value], list[Value]]:
