@@ -141,10 +141,9 @@ def calls_made(content, page):
         with cProfile.Profile(builtins=False) as profile:
             command()
         counts |= {(title, entry.code): entry.callcount for entry in profile.getstats()}
-    return {key: n for key, n in counts.items() if Path(key[1].co_filename).is_relative_to(PACKAGE)}
-
-
-PACKAGE = Path(padtool.__file__).parent
+    # The methods that dataclasses generate have no file.
+    own = str(Path(padtool.__file__).parent), "<string>"
+    return {key: count for key, count in counts.items() if key[1].co_filename.startswith(own)}
 
 
 @pytest.mark.parametrize("name", GROWING)
