@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from damage import commands, damaged, fixed_models, outcome
 from extreme_models import tflite_before_conv
+from onnx_models import conv
 
 import padtool
 
@@ -26,6 +27,13 @@ def test_an_attribute_name_that_is_not_utf8_in_a_function(tmp_path):
     assert set(map(outcome, commands(content, sound, tmp_path / "page.html", 0).values())) == {
         "result"
     }
+
+
+def test_a_padding_type_from_a_caller_that_is_not_there():
+    built = conv([1, 1, 8, 8])
+    built.graph.node[0].attribute[0].ref_attr_name = "auto_pad"
+    (site,) = padtool.inspect(built).sites
+    assert [note.code for note in site.notes] == ["unknown_geometry"]
 
 
 @pytest.mark.parametrize("number", [np.nan, np.inf])
