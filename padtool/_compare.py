@@ -15,7 +15,14 @@ import numpy as np
 from padtool import ops
 from padtool._errors import PadtoolError
 from padtool._geometry import Axis, Pair, Size, Window, size_text, summed_pads
-from padtool._sites import LARGEST_WINDOW, Fill, Kind, Route
+from padtool._sites import (
+    LARGEST_WINDOW,
+    LONGEST_OPEN_STRIDE,
+    Fill,
+    Kind,
+    Route,
+    has_long_open_stride,
+)
 from padtool.ops._arguments import Array, keywords_of
 
 _SIDES = {
@@ -95,6 +102,10 @@ class Comparer:
                 yield self.contrast(what, *(size_text(getattr(w, what)) for w in (first, second)))
         if max(first.extents + first.strides) > LARGEST_WINDOW:
             raise NotComparable(f"its window or stride spans more than {LARGEST_WINDOW} cells")
+        if has_long_open_stride(first, size):
+            raise NotComparable(
+                f"its stride on a dynamic axis is over {LONGEST_OPEN_STRIDE}; give --shape"
+            )
         for probe in _probes(first.axes, size):
             lanes = zip(_lanes(a, probe), _lanes(b, probe), probe, strict=True)
             for at, (one, other, length) in enumerate(lanes):
@@ -192,7 +203,8 @@ def _compute_alike(one: _Lane, other: _Lane, length: int) -> bool:
     ramp = np.arange(length)
     signed = np.random.default_rng(0).integers(1, 100, length) * (-1) ** (ramp // 2)
     x = np.array([signed, _FAR_BELOW + ramp, _FAR_BELOW - ramp], np.float64)[:, np.newaxis]
-    a, b = _run(one, x), _run(other, x)
+    a = _run(one, x)
+    b = a if other == one else _run(other, x)
     if a is None and b is None:
         raise NotComparable("it gives no output at this size")
     return a is not None and b is not None and np.array_equal(a, b, equal_nan=True)

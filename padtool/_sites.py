@@ -27,6 +27,8 @@ FORMS = ("explicit", "same", "folded", "split", "symmetric")
 FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
 LARGEST_WINDOW = 1 << 14
 """The longest window, stride or pad that the proof runs, and so the longest that is rewritten."""
+LONGEST_OPEN_STRIDE = 1 << 10
+"""The same on an axis of unknown length, where the plan and the proof try each residue."""
 _written = lru_cache(maxsize=4096)(Spelling)
 _DYNAMIC_INPUT = "the size of input"
 
@@ -126,6 +128,12 @@ def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Not
         yield Note("asymmetric", "Begin and end pads differ, which some frameworks cannot express.")
     if None in pads:
         yield Note("dynamic_size", f"The pads depend on a size that is not fixed: {size_cause}.")
+
+
+def has_long_open_stride(window: Window, size: Size) -> bool:
+    return window.longest > LONGEST_OPEN_STRIDE and any(
+        length is None and axis.stride > LONGEST_OPEN_STRIDE for axis, length in window.over(size)
+    )
 
 
 def dynamic_input(name: str) -> str:

@@ -13,7 +13,7 @@ Claim = TypeVar("Claim", bound=Hashable)
 Tensor = TypeVar("Tensor", bound=Hashable)
 Maker = TypeVar("Maker", bound=Hashable)
 LONGEST_ROUTE = 32
-_MOST_CLAIMS = 256
+MOST_CLAIMS = 256
 
 
 def traits(**flags: object) -> tuple[str, ...]:
@@ -25,7 +25,7 @@ def follows(claim: Claim, grounds: Callable[[Claim], Sequence[Claim] | None]) ->
     pending, seen = [claim], {claim}
     while pending:
         found = grounds(pending.pop())
-        if found is None or len(seen) > _MOST_CLAIMS:
+        if found is None or len(seen) > MOST_CLAIMS:
             return False
         pending += set(found) - seen
         seen.update(found)

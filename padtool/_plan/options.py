@@ -14,6 +14,7 @@ from padtool._geometry import Pairs, Size, any_pad, summed_pads
 from padtool._sites import (
     CROPS_OUTPUT,
     LARGEST_WINDOW,
+    LONGEST_OPEN_STRIDE,
     RUN_TIME_AMOUNTS,
     Abilities,
     Border,
@@ -23,6 +24,7 @@ from padtool._sites import (
     Route,
     Site,
     Unfollowed,
+    has_long_open_stride,
 )
 from padtool._spelling import Geometry, Lane, telling_sizes
 
@@ -43,8 +45,13 @@ def obstacle(site: Site) -> Note | None:
     """What forbids every edit."""
     if site.obstacle:
         return site.obstacle
-    assert site.window and site.pads, "a site without geometry has an obstacle"
-    return TOO_LARGE if site.window.longest > LARGEST_WINDOW else None
+    assert site.window and site.pads and site.input_size, "a site without geometry has an obstacle"
+    if site.window.longest > LARGEST_WINDOW:
+        return TOO_LARGE
+    if has_long_open_stride(site.window, site.input_size):
+        problem = f"Its stride is over {LONGEST_OPEN_STRIDE}, and {site.size_cause}."
+        return Note("too_large", f"{problem} {site.size_remedy}")
+    return None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from fnmatch import translate
 
 from padtool._errors import PadtoolError
 from padtool._plan.forms import Outcome, absorbs_all_pads, form_of, looks_in_front
@@ -33,14 +34,21 @@ class Selection:
 
     def __init__(self, model: Model, patterns: Sequence[str]) -> None:
         self._model, self._patterns = model, patterns
-        for pattern in patterns:
-            if not any(_matches(site, pattern) for site in model.sites):
+        names = {site.name for site in model.sites} if patterns else set()
+        self._named: set[str] = set()
+        for pattern in dict.fromkeys(patterns):
+            # A name copied from a report must select its site even if it holds brackets.
+            matches = names & {pattern}
+            if not set(pattern).isdisjoint("*?["):
+                matches.update(filter(re.compile(translate(pattern)).match, names))
+            if not matches:
                 raise PadtoolError(
                     f"--only {pattern!r} matches no site; `padtool inspect` lists their names"
                 )
+            self._named |= matches
 
     def names(self, site: Site) -> bool:
-        return not self._patterns or any(_matches(site, pattern) for pattern in self._patterns)
+        return not self._patterns or site.name in self._named
 
     def includes(self, site: Site, outcome: Edit | Note) -> bool:
         if not self._patterns or self.names(site):
@@ -48,11 +56,6 @@ class Selection:
         if isinstance(outcome, Edit) and not outcome.absorbs:
             return False
         return bool(site.window) and any(map(self.names, Front(self._model, site).pads))
-
-
-def _matches(site: Site, pattern: str) -> bool:
-    # A name copied from a report must select its site even if it holds brackets.
-    return site.name == pattern or fnmatchcase(site.name, pattern)
 
 
 def plan_windows(model: Model, selection: Selection, decide: Callable[[Site], Outcome]) -> Plan:

@@ -17,7 +17,6 @@ from padtool._files import read_data
 from padtool._formats.onnx import costs, kernels, site_kernels
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.shapes import Inference
-from padtool._formats.onnx.survey import model_bytes
 from padtool._formats.onnx.tensors import INDEX_TYPES, declared_size, external_span
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS, Walk
 from padtool._formats.onnx.windows import OPERATORS
@@ -33,9 +32,8 @@ class _Missing(Exception):
 
 
 class OnnxExecutor(Executor):
-    def __init__(self, model: ModelProto, path: Path | None) -> None:
-        self._model, self._path = model, path
-        self.size = model_bytes(model, path)
+    def __init__(self, model: ModelProto, path: Path | None, size: int) -> None:
+        self._model, self._path, self.size = model, path, size
         self._main = Walk(model, path, frozenset()).roots({})[0]
         self._kernels, self._inference = kernels.Kernels(), Inference()
         stored = {tensor.name for tensor in model.graph.initializer}

@@ -11,7 +11,7 @@ from onnx import AttributeProto, TensorProto
 
 from padtool._formats.onnx.scope import Node, Scope
 from padtool._formats.onnx.tensors import PLAIN_TYPES
-from padtool._formats.structure import follows, outweighs
+from padtool._formats.structure import MOST_CLAIMS, follows, outweighs
 from padtool._formats.values import RULE_FAILURES
 from padtool._sites import Fill
 
@@ -155,7 +155,9 @@ def _grounds(borders: Set[Hashable], claim: _Claim) -> list[_Claim] | None:
     if node.op == "Abs" and is_float:
         return []
     if node.op in _KEEP_SIGN_OF_ALL and is_float:
-        return [_Claim(node.scope, operand, 0) for operand in node.inputs]
+        if len(node.inputs) > MOST_CLAIMS:
+            return None
+        return [_Claim(node.scope, operand, 0) for operand in dict.fromkeys(node.inputs)]
     is_zero_pad = node.op == "Pad" and node.site and node.site.mode and node.site.fill in (0, None)
     is_float_cast = node.op == "Cast" and is_float and node.integer("to") in FLOATS
     return [of_data(0)] if is_zero_pad or is_float_cast or node.op in _KEEP_SIGN else None

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from padtool._errors import PadtoolError
-from padtool._files import Buffer
+from padtool._files import Buffer, check_data_files
 from padtool._flow import Step
 from padtool._formats.onnx import flow, objections, wire
 from padtool._formats.onnx.fingerprint import fingerprint
@@ -125,7 +125,13 @@ class OnnxModel(Model):
 def executor_of(data: Buffer, path: Path | None) -> Executor:
     from padtool._formats.onnx.execute import OnnxExecutor
 
-    return OnnxExecutor(_parse(data[:]), path)
+    content = data[:]
+    model, size = _parse(content), len(content)
+    if path:
+        # External data adds to a run's allowance only if it is really there.
+        check_data_files(path, external := data_files(model, content))
+        size += sum(external.values())
+    return OnnxExecutor(model, path, size)
 
 
 def _parse(weightless: bytes) -> ModelProto:

@@ -150,7 +150,7 @@ def _padded_input(node: Node) -> str:
     """What the node pads, if it is a Pad, or a Concat with blocks of one value."""
     if node.site:
         return node.input_name(0) if node.site.kind == "pad" else ""
-    if node.op != "Concat":
+    if node.op != "Concat" or len(node.inputs) > LONGEST_ROUTE:
         return ""
     data = [name for name in node.inputs if _block_fill(node, name) is None]
     return data[0] if len(data) == 1 and len(node.inputs) > 1 else ""

@@ -133,7 +133,7 @@ class Attributed:
 
     def get(self, name: str, kind: int, default: Any = None) -> Any:
         attribute = self.attributes.get(name)
-        if attribute is None:
+        if attribute is None or attribute.ref_attr_name:
             return default
         if attribute.type != kind:
             raise PadtoolError(f"attribute {name} has the wrong type")
@@ -231,10 +231,12 @@ class Node(Attributed):
         """A copy that needs no caller, with numbered tensors."""
         inputs = [f"in{at}" if name else "" for at, name in enumerate(self.inputs)]
         outputs = [f"out{at}" if name else "" for at, name in enumerate(self.outputs)]
-        proto = helper.make_node(self.proto.op_type, inputs, outputs, domain=self.domain)
+        proto = helper.make_node(
+            text(self.proto.op_type), inputs, outputs, domain=text(self.domain)
+        )
         for name, attribute in self.attributes.items():
             proto.attribute.append(attribute)
-            proto.attribute[-1].name = name
+            proto.attribute[-1].name = text(name)
         return proto
 
     def attribute_key(self, without: Container[str] = ()) -> tuple[tuple[str, bytes], ...]:

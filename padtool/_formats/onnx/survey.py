@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, TensorProto
@@ -35,12 +34,6 @@ def data_files(model: ModelProto, content: bytes) -> dict[str, int]:
             name, start, length = external_span(tensor)
             needed[name] = max(needed.get(name, 0), start + length)
     return needed
-
-
-def model_bytes(model: ModelProto, path: Path | None) -> int:
-    """Without a path, nothing shows that the external data is as large as the model says."""
-    content = model.SerializeToString()
-    return len(content) + (sum(data_files(model, content).values()) if path else 0)
 
 
 def _bodies(bodies: Iterable[_Body]) -> Iterator[_Body]:

@@ -40,7 +40,7 @@ class Writer:
         self._patches: dict[Hashable, Patch] = {}
         self._numbers: dict[str, Iterator[int]] = {}
         self._function_names = {text(function.name) for function in model.functions}
-        self._bodies: dict[int, list[tuple[Patch, str | None]]] = {}
+        self._bodies: dict[int, dict[str, tuple[Patch, str | None]]] = {}
         """For each function, the bodies that its calls need. All but the first get a new name."""
 
     @cached_property
@@ -60,8 +60,8 @@ class Writer:
             self._function(uncalled)
         patch = Patch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [graph]} if graph else {})
         for at, bodies in self._bodies.items():
-            if len(bodies) > 1 or bodies[0][0]:
-                copies: list[bytes | Patch] = [_renamed(body, name) for body, name in bodies]
+            if any(body or name for body, name in bodies.values()):
+                copies: list[bytes | Patch] = [_renamed(*entry) for entry in bodies.values()]
                 patch.fields[ModelProto.FUNCTIONS_FIELD_NUMBER, at] = copies
         return patch
 
@@ -84,13 +84,11 @@ class Writer:
         """The new name of the body that this call needs, or None if it keeps its own."""
         assert scope.function is not None
         patch = self._scope(scope, FunctionProto.NODE_FIELD_NUMBER)
-        bodies = self._bodies.setdefault(scope.function, [])
-        for body, name in bodies:
-            if body == patch:
-                return name
-        original = text(self._model.functions[scope.function].name)
-        bodies.append((patch, self._unused(original, self._function_names) if bodies else None))
-        return bodies[-1][1]
+        bodies, key = self._bodies.setdefault(scope.function, {}), repr(patch)
+        if key not in bodies:
+            original = text(self._model.functions[scope.function].name)
+            bodies[key] = patch, self._unused(original, self._function_names) if bodies else None
+        return bodies[key][1]
 
     def _scope(self, scope: Scope, node_field: int) -> Patch:
         patch = Patch()

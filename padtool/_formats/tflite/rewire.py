@@ -57,10 +57,10 @@ def _removable_maker(graph: Graph, tensor: int) -> tuple[Node, Sequence[int], Se
 def smaller_shape_source(node: Node, absorbed: Route) -> list[int]:
     """The tensor, if any, to which an ADD adds the crop to make this operator's output_shape."""
     adder = node.graph.producers.get(node.inputs[0])
-    if not adder or adder.op != "ADD" or adder.input(1).constant is None:
+    if not adder or adder.op != "ADD" or (added := adder.input(1).constant) is None:
         return []
     extra = [0, *map(sum, absorbed.crop), 0]
-    return [adder.inputs[0]] if adder.input(1).integers() == extra else []
+    return [adder.inputs[0]] if added.ravel().tolist() == extra else []
 
 
 def fingerprint(graph: Graph, routes: Mapping[Node, tuple[int, Route]]) -> tuple[int, ...]:

@@ -10,7 +10,13 @@ from padtool._errors import PadtoolError
 from padtool._formats.structure import LONGEST_ROUTE
 from padtool._formats.tflite import levels
 from padtool._formats.tflite.graph import Graph, Node
-from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT, ModelSlot, SignatureSlot
+from padtool._formats.tflite.schema import (
+    INDEX_TYPES,
+    OPTION_LAYOUTS,
+    PADDING_SLOT,
+    ModelSlot,
+    SignatureSlot,
+)
 from padtool._formats.tflite.windows import OPERATORS
 from padtool._formats.values import RULE_FAILURES, known
 from padtool._geometry import Pairs, summed_pads
@@ -116,6 +122,8 @@ def _steps_before(window: Node, source: Hashable) -> Iterator[Step]:
         if node.input(0).shape is not None and len(node.input(0).dims) != len(order):
             return
         if node.op == "TRANSPOSE" and node.input(1).constant is not None:
+            if node.input_tensor(1).type not in INDEX_TYPES:
+                return
             turn = [axis % len(order) for axis in node.input(1).integers()]
             if sorted(turn) != sorted(order) or not _passes_values_on(node):
                 return
@@ -151,8 +159,9 @@ def _passes_values_on(node: Node) -> bool:
     if node.input_tensor(0).encoding != node.output_tensor().encoding:
         return False
     producers = (graph.producers.get(tensor) for tensor in node.inputs)
+    earliest = graph.readers[node.outputs[0]][:1]
     return all(not producer or producer.index < node.index for producer in producers) and all(
-        reader.index > node.index for reader in graph.readers[node.outputs[0]]
+        reader.index > node.index for reader in earliest
     )
 
 
