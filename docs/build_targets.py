@@ -124,6 +124,7 @@ None where it does not apply or is unknown, as on an illegal site, and so is a s
 | `fill`, `mode` | The value that pads, and a Pad's `constant`, `reflect`, `symmetric`, `edge` or `wrap`. |
 | `ceil_mode`, `count_include_pad` | Of a pool, and of an average pool. |
 | `output_padding` | Of a transposed convolution. |
+| `opset` | Of the default ONNX domain; None in TFLite. |
 | `notes` | [Remarks](codes.md), each with a `code` and a `message`. |
 | `traits` | Those of the strings below that hold. |
 

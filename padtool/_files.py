@@ -1,25 +1,21 @@
-"""Reads only the bytes of a model that are asked for, and writes files whole or not at all."""
+"""Reads only the bytes of a model that are asked for."""
 
 from __future__ import annotations
 
-import filecmp
 import io
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from padtool._errors import PadtoolError
 from padtool._sites import Piece
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-_BLOCK, _SYNC_EVERY = 1 << 20, 16 << 20
+_BLOCK = 1 << 20
 
 
 class FileBytes:
@@ -123,7 +119,7 @@ def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
         data = model.parent / name
         if not os.path.isfile(data):
             raise PadtoolError(f"external data {name!r} is missing; put it beside the model")
-        if _is_out_of_reach(data, model):
+        if is_out_of_reach(data, model):
             raise PadtoolError(f"external data {name!r} is a link out of the model's folder")
         if (found := data.stat().st_size) < size:
             raise PadtoolError(
@@ -132,14 +128,14 @@ def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
             )
 
 
-def _is_out_of_reach(data: Path, model: Path) -> bool:
-    target = _real(data)
+def is_out_of_reach(data: Path, model: Path) -> bool:
+    target = real_path(data)
     # In a Hugging Face cache, model and data are both links into one folder of blobs.
-    linked_alike = model.is_symlink() and target.parent == _real(model).parent
-    return not (linked_alike or target.is_relative_to(_real(model.parent)))
+    linked_alike = model.is_symlink() and target.parent == real_path(model).parent
+    return not (linked_alike or target.is_relative_to(real_path(model.parent)))
 
 
-def _real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     """Unlike `Path.resolve`, this does not raise on a loop of links."""
     return Path(os.path.realpath(path))
 
@@ -149,120 +145,3 @@ def read_data(model: Path, name: str, start: int, size: int) -> bytes:
     check_data_files(model, {name: start + size})
     with open_source(model.parent / name) as source:
         return source.data[start : start + size]
-
-
-class Staging:
-    """Temporary files that all take their real names at the end, or are all removed."""
-
-    def __init__(self, output: Path) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
-        self._output = output
-        self._renames: list[tuple[Path, Path]] = []
-        self._new_folders: list[Path] = []
-        self._open_file = ExitStack()
-        # The disk takes longer than the copy and the proof together, so it works beside them.
-        self._syncer = ThreadPoolExecutor(1)
-        self._syncs: list[Future[None]] = []
-
-    def write(self, blocks: Iterable[bytes]) -> Path:
-        """Stages the output itself, and says where it waits."""
-        if "\0" in str(self._output):
-            raise self._refusal("a file name cannot hold a null byte")
-        # Write through a link, as an ordinary open() would.
-        target = _real(self._output)
-        if target.exists() and not target.is_file():
-            what = "a folder" if target.is_dir() else "not a regular file"
-            raise self._refusal(f"it is {what}; name a file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise self._refusal("it is read-only")
-        if not target.parent.exists():
-            raise self._refusal("its folder does not exist")
-        return self._stage(target, blocks)
-
-    def bring_data(self, model: Path, names: Iterable[str]) -> None:
-        """Stages a copy of each external data file that the output's folder lacks."""
-        for name in names:
-            origin, copy = model.parent / name, self._output.parent / name
-            if _real(self._output) in (_real(origin), _real(copy)):
-                raise self._refusal("the weights go by that name")
-            if _is_out_of_reach(copy, self._output):
-                raise self._refusal(
-                    f"its weights belong in {copy}, and a link leads from there out of the "
-                    "folder; choose another folder"
-                )
-            if not os.path.lexists(copy):
-                self._copy(origin, copy)
-            elif not (origin.samefile(copy) or filecmp.cmp(origin, copy, shallow=False)):
-                raise self._refusal(
-                    f"its weights belong in {copy}, which holds other data; choose another folder"
-                )
-
-    def _refusal(self, reason: str) -> PadtoolError:
-        return PadtoolError(f"cannot write {self._output}: {reason}")
-
-    def _copy(self, origin: Path, copy: Path) -> None:
-        for folder in reversed(copy.parents):
-            if not folder.exists():
-                self._new_folders.append(folder)
-                folder.mkdir()
-        with open_source(origin) as source:
-            self._stage(copy, source.blocks([range(len(source.data))]))
-
-    def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
-        temporary = target.with_name(f".padtool-{os.urandom(6).hex()}.tmp")
-        self._renames.append((temporary, target))
-        # A model may have more data files than a process may hold open.
-        self._finish_file()
-        file = self._open_file.enter_context(temporary.open("xb"))
-        # Before any content, since the file that it replaces may be private.
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        unsynced = 0
-        for block in blocks:
-            unsynced += file.write(block)
-            if unsynced >= _SYNC_EVERY:
-                self._sync(file)
-                unsynced = 0
-        self._sync(file)
-        return temporary
-
-    def _sync(self, file: BinaryIO) -> None:
-        file.flush()
-        self._syncs.append(self._syncer.submit(os.fsync, file.fileno()))
-
-    def _finish_file(self) -> None:
-        while self._syncs:
-            self._syncs.pop().result()
-        self._open_file.close()
-
-    def commit(self) -> None:
-        self._finish_file()
-        # The model was staged first and appears last, when its data is in place.
-        for temporary, target in reversed(self._renames):
-            temporary.replace(target)
-        self._renames, self._new_folders = [], []
-
-    def discard(self) -> None:
-        self._syncer.shutdown(cancel_futures=True)
-        with suppress(OSError):
-            self._open_file.close()
-        for temporary, _ in self._renames:
-            with suppress(OSError):
-                temporary.unlink()
-        for folder in reversed(self._new_folders):
-            with suppress(OSError):
-                folder.rmdir()
-        self._renames, self._new_folders, self._syncs = [], [], []
-
-
-@contextmanager
-def staging(output: Path) -> Iterator[Staging]:
-    stage = Staging(output)
-    try:
-        yield stage
-        stage.commit()
-    except OSError as error:
-        raise PadtoolError(f"cannot write {output}: {error.strerror}") from None
-    finally:
-        stage.discard()

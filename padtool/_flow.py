@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from padtool._geometry import Pair
+from padtool._geometry import Pair, cut_by_slice
 from padtool._sites import Site
 
 Lengths = Sequence[object]
@@ -76,7 +76,5 @@ def reshape(target: Hashable, after: Lengths, source: Hashable, before: Lengths)
 
 def cut(length: object, start: int, stop: int | None) -> Pair | None:
     """The slice [start:stop] of an axis, as negative pads."""
-    if not isinstance(length, int):
-        return (0, 0) if start == 0 and stop is None else None
-    kept = range(length)[start:stop]
-    return -kept.start, kept.stop - length
+    ends = cut_by_slice(length if isinstance(length, int) else None, start, stop)
+    return ends and (-ends[0], -ends[1])

@@ -12,9 +12,9 @@ from typing import Any
 
 from padtool._drift import Drift
 from padtool._errors import PadtoolError
-from padtool._files import staging
 from padtool._geometry import Pair, Size
 from padtool._sites import Kind, Note, Site
+from padtool._staging import staging
 
 SCHEMA = 1
 Pads = tuple[tuple[int | None, int | None], ...]
@@ -59,6 +59,7 @@ class SiteInfo:
     count_include_pad: bool | None
     output_padding: tuple[int, ...] | None
     traits: tuple[str, ...]
+    opset: int | None
     drift: Drift | None = None
     """How far its receptive fields lie off the middle of the input, in input pixels."""
 
@@ -84,6 +85,7 @@ def site_info(site: Site, drift: Drift | None = None) -> SiteInfo:
         site.fill is not None if axes and site.kind == "average_pool" else None,
         tuple(axis.output_padding for axis in axes) if axes and axes[0].transposed else None,
         site.traits,
+        site.opset,
         drift,
     )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
-from padtool._files import Buffer, Source, Spliced, open_source, staging
+from padtool._files import Buffer, Source, Spliced, open_source
 from padtool._html.book import Book
 from padtool._opening import is_proto, opened, path_of, read
 from padtool._plan.changes import changes
@@ -19,6 +19,7 @@ from padtool._plan.target import NO_FORM
 from padtool._plan.whole import NOT_SELECTED, Plan
 from padtool._results import Kept, Rewritten
 from padtool._sites import Model, Piece, Shapes
+from padtool._staging import staging
 from padtool._targets.checking import judged
 from padtool._targets.rules import Target
 

@@ -68,6 +68,7 @@ class Site:
     notes: tuple[Note, ...] = ()
     traits: tuple[str, ...] = ()
     """Details of how the file writes it, which some targets mind."""
+    opset: int | None = None
     implicit: bool = False
     """Whether the file leaves the pads for the runtime to work out."""
     obstacle: Note | None = None

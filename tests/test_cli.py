@@ -47,6 +47,7 @@ def test_inspect_json(cli):
             "output_padding": None,
             "drift": [0, 0.5],
             "traits": [],
+            "opset": 17,
         },
     }
 

@@ -6,7 +6,8 @@ from brute_force import same_pads, window_starts
 from hypothesis import given
 from hypothesis import strategies as st
 from judges import assert_same, noise, run_onnx
-from onnx_models import check, conv, model, node, port, weights
+from onnx import numpy_helper
+from onnx_models import check, conv, model, node, port, strided_conv, weights
 from stored import all_nodes, attributes
 
 import padtool
@@ -152,3 +153,25 @@ def test_indices_are_cropped_with_the_values(opset):
 def test_static_keeps_what_would_need_run_time_pads(form):
     assert rewritten(conv(DYNAMIC), form, (8, 9), (9, 10)).changed[0].to == "pad"
     assert padtool.rewrite(conv(DYNAMIC), form, static=True).kept[0].code == "dynamic_size"
+
+
+def test_same_written_with_a_remainder_is_taken_back():
+    nodes = [
+        node("Shape", ["x"], ["n"], start=2),
+        node("Neg", ["n"], ["minus"]),
+        node("Mod", ["minus", "two"], ["odd"]),
+        node("Concat", ["none", "odd", "none", "one"], ["p"], axis=0),
+        node("Pad", ["x", "p"], ["t"]),
+        node("Conv", ["t", "w"], ["y"], strides=[2]),
+    ]
+    stored = {"two": [2], "one": [1], "none": [0, 0], "w": weights(3)}
+    assert layers(rewritten(model(nodes, [1, 1, "n"], stored), "same", (8,), (9,))) == [
+        ("Conv", {"strides": [2], "auto_pad": b"SAME_UPPER"})
+    ]
+
+
+def test_old_run_time_pads_around_data_of_one_value():
+    one = numpy_helper.from_array(np.ones(1, np.float32))
+    nodes = [node("Shape", ["x"], ["s"]), node("ConstantOfShape", ["s"], ["ones"], value=one)]
+    original = model([*nodes, strided_conv("ones")], DYNAMIC, {"w": weights(3, 3)}, opset=10)
+    assert rewritten(original, "explicit", (8, 9)).changed

@@ -166,6 +166,7 @@ OWN = {
             window(MAX, n=6, s=3, pads=(0, 2), ceil_mode=True),
             window(MAX, n=7, s=3, pads=(0, 2), ceil_mode=True),
         ),
+        "pad_opset": (pad(opset=18), pad(opset=17)),
         "pad_value_attribute": (pad(fill=1.5, opset=10), pad(fill=1.5, opset=11)),
         "pad_border": (pad("edge", channels=1), pad(channels=1)),
     },

@@ -237,3 +237,9 @@ def test_the_annotation_of_a_removed_tensor_goes_too():
 def test_a_target_does_not_lose_an_output_shape():
     up = node("ConvTranspose", ["x", "w"], ["y"], auto_pad="SAME_UPPER", output_shape=[7, 8])
     assert not rewritten(model([up], SHAPE, W), target="opencv").findings
+
+
+def test_verify_takes_a_fold_whose_pad_is_still_read():
+    nodes = [PAD, CONV, node("QuickGelu", ["t"], ["z"], domain="com.microsoft")]
+    original = model(nodes, SHAPE, STORED, outputs=[port("z", [None] * 4)])
+    assert padtool.verify(original, rewritten(original).model).differences == []

@@ -327,8 +327,12 @@ def _stepped(name: str, x: Dim, y: Dim) -> Dim | None:
         step, offset = _ON_INTEGERS[name](a, c), _ON_INTEGERS[name](b, d)
     elif name == "Mul" and not (a and c):
         step, offset = a * d + c * b, b * d
-    elif name in ("Div", "Mod") and not c and d > 0 and min(a, b) >= 0 and a % d == 0:
-        step, offset = (a // d, b // d) if name == "Div" else (0, b % d)
+    elif c or d <= 0 or a % d:
+        return None
+    elif name == "Mod":
+        step, offset = 0, b % d
+    elif name == "Div" and min(a, b) >= 0:
+        step, offset = a // d, b // d
     else:
         return None
     return replace(first, step=step, offset=offset) if step else offset

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from padtool._errors import PadtoolError
-from padtool._files import Staging, staging
 from padtool._html import sheets
+from padtool._staging import Staging, staging
 
 if TYPE_CHECKING:
     from padtool._html.rows import Sheet

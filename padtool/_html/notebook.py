@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from padtool._drift import pixels_text
 from padtool._geometry import pads_text, size_text
 from padtool._html.render import template
-from padtool._results import Checked, Finding, Pads, Report, Rewritten, SiteInfo, Verdict
+from padtool._results import Checked, Finding, Report, Rewritten, SiteInfo, Verdict
 from padtool._sites import FORMATS
 from padtool._text import counted
 
@@ -36,15 +36,11 @@ def _site_row(site: SiteInfo) -> list[str]:
         size_text(site.input_size),
         *(size_text(n) if n else "" for n in (site.kernel, site.strides, site.dilations)),
         site.spelling,
-        _pads(site.pads),
+        pads_text(site.pads),
         size_text(site.output_size),
         ", ".join(map(pixels_text, site.drift or [None])),
         ", ".join(note.code for note in site.notes),
     ]
-
-
-def _pads(pads: Pads | None) -> str:
-    return pads_text(None if b is None or e is None else (b, e) for b, e in pads or ()) or "?"
 
 
 def rewriting(result: Rewritten) -> str:
@@ -54,7 +50,7 @@ def rewriting(result: Rewritten) -> str:
         _Table(
             "name from to pads",
             len(changed),
-            ([c.name, c.from_, c.to, _pads(c.pads)] for c in changed),
+            ([c.name, c.from_, c.to, pads_text(c.pads)] for c in changed),
         ),
         _Table("kept code reason", len(kept), ([k.name, k.code, k.reason] for k in kept)),
         _findings("unmet", result.findings),

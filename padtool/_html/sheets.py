@@ -62,7 +62,7 @@ def _looks(site: Site) -> Status:
 
 def _overhangs(site: Site) -> bool:
     axes = site.window.over(site.input_size) if site.window and site.input_size else []
-    return any(a.ceil_mode and n and a.reach(n) > a.span(n).end for a, n in axes)
+    return any(length and axis.overhangs(length) for axis, length in axes)
 
 
 def checking(result: Checked, model: Model, target: Target) -> Sheet:

@@ -68,5 +68,6 @@ def _new_pad(edit: Edit, written: NewPad) -> Site:
         output_size=padded_size(shape, pads),
         fill=fill,
         mode="constant",
+        opset=site.opset,
         traits=tuple(name for name, holds in holding.items() if holds),
     )

@@ -26,7 +26,7 @@ def _behind_own_pad(axis: Axis, size: int) -> Span:
 
 ONNX2TORCH = common.target(
     "onnx2torch",
-    "onnx2torch 1.5.15. It converts Pad up to opset 17 only, which padtool does not check.",
+    "onnx2torch 1.5.15.",
     Rule(
         "same",
         "SAME is refused.",
@@ -93,6 +93,13 @@ ONNX2TORCH = common.target(
     common.pad_reflects_twice(_TORCH_RUN),
     common.pad_axes("1.5.15, onnx2torch/node_converters/pad.py"),
     common.pad_wrap("1.5.15, onnx2torch/node_converters/pad.py"),
+    Rule(
+        "pad_opset",
+        "A Pad is converted up to opset 17 only.",
+        lambda site: site.kind == "pad" and (site.opset or 0) > 17,
+        "folded",
+        f"{_TORCH_RUN}; onnx2torch/node_converters/pad.py",
+    ),
     run=True,
 )
 

@@ -47,8 +47,8 @@ class Comparison:
 
     def findings(self) -> Findings:
         found, runs, (a, b) = self._found, self._runs, self._subjects
-        self._compare(lambda site, _: site.kind != "pad", self._window)
-        self._compare(self._is_lone_pad, self._pad)
+        self._compare(lambda site: site.kind != "pad", self._window)
+        self._compare(self._lone_pads().__contains__, self._pad)
         self._judge()
         first, second = runs.traces
         is_shared = bool(first.stop and second.stop)
@@ -66,15 +66,31 @@ class Comparison:
         if message:
             self._seen.append((kind, site, message))
 
-    def _is_lone_pad(self, site: Site, side: int) -> bool:
-        is_absorbed = site.key in self._geometry.absorbed[side]
-        return site.kind == "pad" and not is_absorbed and really_pads(site)
+    def _lone_pads(self) -> set[Site]:
+        """Those that no window took in, and the twin of one that a fold left to another reader."""
+        pads = [
+            [s for s in each.model.sites if s.kind == "pad" and really_pads(s)]
+            for each in self._subjects
+        ]
+        lone = {
+            s
+            for found, absorbed in zip(pads, self._geometry.absorbed, strict=True)
+            for s in found
+            if s.key not in absorbed
+        }
+        # Exporters number their nodes afresh, so names count only where no new one has appeared.
+        old, new = ({site.name for site in found} for found in pads)
+        if self._is_one_format and (old <= new or new <= old):
+            names = [{s.name for s in found if s in lone} for found in pads]
+            in_one = names[0] ^ names[1]
+            lone |= {s for found in pads for s in found if s.name in in_one}
+        return lone
 
     def _compare(
-        self, selects: Callable[[Site, int], bool], compare: Callable[[Site, Site], None]
+        self, selects: Callable[[Site], bool], compare: Callable[[Site, Site], None]
     ) -> None:
         models = [subject.model for subject in self._subjects]
-        a, b = ([s for s in model.sites if selects(s, at)] for at, model in enumerate(models))
+        a, b = (list(filter(selects, model.sites)) for model in models)
         runs = [trace.sites for trace in self._runs.traces]
         twins = pairing.pair((a, b), self._depths, runs, by_name=self._is_one_format)
         for site in a:

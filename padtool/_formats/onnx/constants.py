@@ -147,6 +147,12 @@ def _on_floats(function: Callable[..., Array]) -> Callable[[Node], Array]:
     return rule
 
 
+def _negative(node: Node) -> Array:
+    if node.input(0).dtype in INDEX_TYPES:
+        return arithmetic("Sub", np.array(0), _data(node))
+    return np.asarray(np.negative(_constant(node)))
+
+
 def _clip(node: Node) -> Array:
     low, high = (
         _constant(node, at) if node.input_name(at) else node.get(name, AttributeProto.FLOAT)
@@ -221,7 +227,7 @@ _RULES: dict[str, Callable[[Node], Any]] = {
     "ReduceMax": _reduction(max),
     "ReduceMin": _reduction(min),
     "Where": lambda node: np.where(_constant(node), _data(node, 1), _data(node, 2)),
-    "Neg": _on_constants(np.negative),
+    "Neg": _negative,
     "Abs": _on_constants(np.abs),
     "Floor": _on_floats(np.floor),
     "Ceil": _on_floats(np.ceil),

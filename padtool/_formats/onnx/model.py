@@ -50,7 +50,7 @@ class OnnxModel(Model):
     ) -> None:
         self._data, self._path = data, path
         self._proto = _parse(weightless)
-        self.data_files = data_files(self._proto, weightless)
+        self.data_files = data_files(self._proto, anywhere=b"location" in weightless)
         self._pinned = self._pin(shapes)
         self._walk = Walk(self._proto, path, unsettled)
         self._roots = self._walk.roots(self._pinned)
@@ -125,11 +125,10 @@ class OnnxModel(Model):
 def executor_of(data: Buffer, path: Path | None) -> Executor:
     from padtool._formats.onnx.execute import OnnxExecutor
 
-    content = data[:]
-    model, size = _parse(content), len(content)
+    model, size = _parse(data[:]), len(data)
     if path:
         # External data adds to a run's allowance only if it is really there.
-        check_data_files(path, external := data_files(model, content))
+        check_data_files(path, external := data_files(model, anywhere=False))
         size += sum(external.values())
     return OnnxExecutor(model, path, size)
 

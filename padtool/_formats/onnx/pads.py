@@ -23,7 +23,8 @@ def read_pad(node: Node) -> tuple[Site, list[Value]]:
     source = node.input(0)
     size = None if source.shape is None else known(source.shape)
     site = Site(node.key, node.name, node.scope.label, "Pad", "pad", "pad", input_size=size)
-    site = replace(site, stored_output_size=node.scope.stored_size(next(iter(node.outputs), "")))
+    stored = node.scope.stored_size(next(iter(node.outputs), ""))
+    site = replace(site, stored_output_size=stored, opset=node.scope.opset)
     try:
         mode = node.string("mode", "constant")
         if mode not in _MODES:

@@ -153,6 +153,9 @@ def _padded_input(node: Node) -> str:
     if node.op != "Concat" or len(node.inputs) > LONGEST_ROUTE:
         return ""
     data = [name for name in node.inputs if _block_fill(node, name) is None]
+    # The data between two blocks may hold one value too.
+    if not data and len(node.inputs) == 3:
+        return node.inputs[1]
     return data[0] if len(data) == 1 and len(node.inputs) > 1 else ""
 
 

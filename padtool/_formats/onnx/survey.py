@@ -24,10 +24,12 @@ def all_names(model: ModelProto) -> set[str]:
     return names
 
 
-def data_files(model: ModelProto, content: bytes) -> dict[str, int]:
-    """The files that hold external data, and the size that each needs at least."""
-    # Most models have none, and looking into every attribute takes long.
-    tensors = _tensors(model) if b"location" in content else model.graph.initializer
+def data_files(model: ModelProto, anywhere: bool) -> dict[str, int]:
+    """The files that hold external data, and the size that each needs at least.
+
+    Looking `anywhere` takes long, and finds the few that are not the main graph's initializers.
+    """
+    tensors = _tensors(model) if anywhere else model.graph.initializer
     needed: dict[str, int] = {}
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:

@@ -163,7 +163,15 @@ def read_window(node: Node, unsettled: bool) -> tuple[Site, list[Value]]:
 @lru_cache(maxsize=4096)
 def _layer(facts: _Facts) -> _Layer:
     options = Options(facts.options)
-    site = Site(None, "", "", facts.op.rpartition(".")[2], OPERATORS[facts.op].kind, "invalid")
+    site = Site(
+        None,
+        "",
+        "",
+        facts.op.rpartition(".")[2],
+        OPERATORS[facts.op].kind,
+        "invalid",
+        opset=facts.opset,
+    )
     try:
         mode = onnx_mode(options.string("auto_pad"))
         site = replace(site, spelling=mode, implicit=mode != "explicit")
