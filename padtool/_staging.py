@@ -5,32 +5,20 @@ from __future__ import annotations
 import filecmp
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
 
 from padtool._errors import PadtoolError
 from padtool._files import is_out_of_reach, open_source, real_path
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-_SYNC_EVERY = 16 << 20
 
 
 class Staging:
     """Temporary files that all take their real names at the end, or are all removed."""
 
     def __init__(self, output: Path) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         self._output = output
         self._renames: list[tuple[Path, Path]] = []
         self._new_folders: list[Path] = []
-        self._open_file = ExitStack()
-        # The disk takes longer than the copy and the proof together, so it works beside them.
-        self._syncer = ThreadPoolExecutor(1)
-        self._syncs: list[Future[None]] = []
 
     def write(self, blocks: Iterable[bytes]) -> Path:
         """Stages the output itself, and says where it waits."""
@@ -79,48 +67,32 @@ class Staging:
     def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
         temporary = target.with_name(f".padtool-{os.urandom(6).hex()}.tmp")
         self._renames.append((temporary, target))
-        # A model may have more data files than a process may hold open.
-        self._finish_file()
-        file = self._open_file.enter_context(temporary.open("xb"))
-        # Before any content, since the file that it replaces may be private.
-        if target.exists():
-            temporary.chmod(target.stat().st_mode)
-        unsynced = 0
-        for block in blocks:
-            unsynced += file.write(block)
-            if unsynced >= _SYNC_EVERY:
-                self._sync(file)
-                unsynced = 0
-        self._sync(file)
+        with temporary.open("xb") as file:
+            # Before any content, since the file that it replaces may be private.
+            if target.exists():
+                temporary.chmod(target.stat().st_mode)
+            file.writelines(blocks)
+            # The disk takes longer than all the rest, so wait only where a power cut could
+            # cost an old file.
+            if self._output.exists():
+                file.flush()
+                os.fsync(file.fileno())
         return temporary
 
-    def _sync(self, file: BinaryIO) -> None:
-        file.flush()
-        self._syncs.append(self._syncer.submit(os.fsync, file.fileno()))
-
-    def _finish_file(self) -> None:
-        while self._syncs:
-            self._syncs.pop().result()
-        self._open_file.close()
-
     def commit(self) -> None:
-        self._finish_file()
         # The model was staged first and appears last, when its data is in place.
         for temporary, target in reversed(self._renames):
             temporary.replace(target)
         self._renames, self._new_folders = [], []
 
     def discard(self) -> None:
-        self._syncer.shutdown(cancel_futures=True)
-        with suppress(OSError):
-            self._open_file.close()
         for temporary, _ in self._renames:
             with suppress(OSError):
                 temporary.unlink()
         for folder in reversed(self._new_folders):
             with suppress(OSError):
                 folder.rmdir()
-        self._renames, self._new_folders, self._syncs = [], [], []
+        self._renames, self._new_folders = [], []
 
 
 @contextmanager
