@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from random import Random
 
 import numpy as np
 
@@ -201,13 +202,18 @@ def _shrunk(length: int, one: _Lane, other: _Lane) -> int:
 def _compute_alike(one: _Lane, other: _Lane, length: int) -> bool:
     # The two ramps make a max pool show the first and the last cell of every window.
     ramp = np.arange(length)
-    signed = np.random.default_rng(0).integers(1, 100, length) * (-1) ** (ramp // 2)
+    signed = _noise(length, 99) * (-1) ** (ramp // 2)
     x = np.array([signed, _FAR_BELOW + ramp, _FAR_BELOW - ramp], np.float64)[:, np.newaxis]
     a = _run(one, x)
     b = a if other == one else _run(other, x)
     if a is None and b is None:
         raise NotComparable("it gives no output at this size")
     return a is not None and b is not None and np.array_equal(a, b, equal_nan=True)
+
+
+def _noise(count: int, most: int) -> Array:
+    """Seeded numbers from 1 to `most`. Importing `numpy.random` takes longer than most proofs."""
+    return np.frombuffer(Random(most).randbytes(count), np.uint8).astype(np.int64) % most + 1
 
 
 def _run(lane: _Lane, x: Array) -> Array | None:
@@ -224,7 +230,7 @@ def _run(lane: _Lane, x: Array) -> Array | None:
 def _window(lane: _Lane, x: Array) -> Array:
     axis = lane.axis
     common = keywords_of(Window((axis,)))
-    weights = np.random.default_rng(1).integers(1, 10, (1, 1, axis.kernel)).astype(np.float64)
+    weights = _noise(axis.kernel, 9).reshape(1, 1, -1).astype(np.float64)
     if lane.kind == "conv":
         return ops.conv(x, weights, **common)
     if lane.kind == "conv_transpose":
