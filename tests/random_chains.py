@@ -194,6 +194,16 @@ class OnnxChain:
             proto = onnx.shape_inference.infer_shapes(proto)
         return proto.SerializeToString()
 
+    def runs_dry(self):
+        """Whether some window outgrows its input. onnxruntime can crash on the empty result."""
+        body = graph(self.nodes, [port("x", [1, 2, *self.size])], [], self.stored)
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        inferred = onnx.shape_inference.infer_shapes(
+            onnx.helper.make_model(body, opset_imports=opsets)
+        )
+        dims = (d for info in inferred.graph.value_info for d in info.type.tensor_type.shape.dim)
+        return any(dim.dim_value < 1 for dim in dims)
+
     def inputs(self):
         for step in range(4 if any(self.is_open) else 1):
             grown = (step * (at + 1) * is_open for at, is_open in enumerate(self.is_open))
@@ -322,7 +332,7 @@ def try_seed(seed, tally):
     is_onnx = rng.random() < 0.7
     chain, run = (OnnxChain(rng), run_onnx) if is_onnx else (TfliteChain(rng), run_tflite)
     original = content = chain.model()
-    expected = list(samples(chain, content, run))
+    expected = [] if is_onnx and chain.runs_dry() else list(samples(chain, content, run))
     if not expected:
         return tally.update(["refused by the runtime"])
     tally["ONNX graphs" if is_onnx else "TFLite graphs"] += 1

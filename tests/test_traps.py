@@ -243,3 +243,16 @@ def test_verify_takes_a_fold_whose_pad_is_still_read():
     nodes = [PAD, CONV, node("QuickGelu", ["t"], ["z"], domain="com.microsoft")]
     original = model(nodes, SHAPE, STORED, outputs=[port("z", [None] * 4)])
     assert padtool.verify(original, rewritten(original).model).differences == []
+
+
+def test_a_length_that_onnx_got_wrong_twice_is_left_open():
+    up = {"auto_pad": "SAME_LOWER", "strides": [2], "output_padding": [1]}
+    mean = {"kernel_shape": [3], "strides": [3], "pads": [0, 1], "count_include_pad": 1}
+    nodes = [
+        node("ConvTranspose", ["x", "w"], ["t"], **up),
+        node("Pad", ["t", "p"], ["u"]),
+        node("AveragePool", ["u"], ["y"], ceil_mode=1, **mean),
+    ]
+    original = model(nodes, [1, 1, 17], {"w": weights(3), "p": [0] * 5 + [1]}, opset=11)
+    shaped = onnx.shape_inference.infer_shapes(original)
+    assert rewritten(shaped, {"x": noise([1, 1, 17])}, target="nnapi").changed

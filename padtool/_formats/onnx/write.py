@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -13,21 +13,18 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
-    TensorShapeProto,
-    TypeProto,
-    ValueInfoProto,
     helper,
 )
 
 from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.onnx.rewire import Rewiring
 from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.stored_shapes import restate_shapes
 from padtool._formats.onnx.survey import all_names
-from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.walk import FIRST_IR_WITH_DEFAULTS
 from padtool._formats.onnx.wire import Patch, encode
-from padtool._formats.values import known, text
-from padtool._geometry import PadDim, Size, Window
+from padtool._formats.values import text
+from padtool._geometry import PadDim
 from padtool._sites import Edit
 from padtool._spelling import Spelling
 
@@ -49,13 +46,7 @@ class Writer:
 
     def patch(self, roots: Sequence[Scope], pinned: Mapping[int, tuple[int, ...]]) -> Patch:
         graph = self._scope(roots[0], GraphProto.NODE_FIELD_NUMBER)
-        for at, shape in pinned.items():
-            _declare(
-                graph, GraphProto.INPUT_FIELD_NUMBER, at, self._model.graph.input[at].type, shape
-            )
-        edited = {(edit.site.window, edit.site.input_size) for edit in self._edits.values()}
-        if pinned or any(_misleads_inference(*each) for each in edited):
-            _correct_shapes(graph, roots[0], self._still_misinferred(roots[0]))
+        restate_shapes(graph, roots[0], pinned, self._edits)
         for uncalled in roots[1:]:
             self._function(uncalled)
         patch = Patch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [graph]} if graph else {})
@@ -64,21 +55,6 @@ class Writer:
                 copies: list[bytes | Patch] = [_renamed(*entry) for entry in bodies.values()]
                 patch.fields[ModelProto.FUNCTIONS_FIELD_NUMBER, at] = copies
         return patch
-
-    def _still_misinferred(self, main: Scope) -> set[str]:
-        """The tensors behind a site that stays, and whose size `onnx` gets wrong."""
-        found: set[str] = set()
-        for node in main.order:
-            inner = (*node.subgraphs.values(), node.callee)
-            nodes = [node, *(each for scope in inner if scope for each in scope.all_nodes())]
-            staying = (
-                n.site for n in nodes if n.site and n.site.window and n.key not in self._edits
-            )
-            if any(not found.isdisjoint(each.inputs) for each in nodes) or any(
-                _misleads_inference(site.window, site.input_size) for site in staying
-            ):
-                found.update(filter(None, node.outputs))
-        return found
 
     def _function(self, scope: Scope) -> str | None:
         """The new name of the body that this call needs, or None if it keeps its own."""
@@ -234,46 +210,6 @@ def _options(spelling: Spelling) -> dict[str, Any]:
         "count_include_pad": int(bool(spelling.counts_pads)),
         "output_padding": extra * any(extra),
     }
-
-
-def _misleads_inference(window: Window | None, size: Size | None) -> bool:
-    """`onnx` infers a wrong size for these, which files store, and the right one after the edit."""
-    assert window and size
-    return any(
-        (axis.is_same and (axis.ceil_mode or axis.output_padding))
-        or (length is not None and axis.drops_a_window(length))
-        for axis, length in window.over(size)
-    )
-
-
-def _correct_shapes(graph: Patch, scope: Scope, spared: Set[str]) -> None:
-    """Stored lengths that the edits would put in plain contradiction, so that checkers refuse."""
-    for number, infos in (
-        (GraphProto.OUTPUT_FIELD_NUMBER, scope.body.output),
-        (GraphProto.VALUE_INFO_FIELD_NUMBER, scope.body.value_info),
-    ):
-        for at, info in enumerate(infos):
-            stored, true = declared_size(info.type), known(scope.value(info.name).shape or ())
-            if stored and len(stored) == len(true) and info.name not in spared:
-                size = tuple(old and (new or old) for old, new in zip(stored, true, strict=True))
-                _declare(graph, number, at, info.type, size)
-
-
-def _declare(graph: Patch, number: int, at: int, declared: TypeProto, size: Size) -> None:
-    """Sets the lengths of an input, output or value_info. None leaves one as it is."""
-    if declared_size(declared) == size or graph.fields.get((number, at)) == []:
-        return
-    dims = declared.tensor_type.shape.dim
-    fixed = TensorShapeProto(dim=dims or [TensorShapeProto.Dimension() for _ in size])
-    for dim, length in zip(fixed.dim, size, strict=True):
-        if length:
-            dim.dim_value = length
-    info = graph.inside(number, at)
-    tensor = info.inside(ValueInfoProto.TYPE_FIELD_NUMBER).inside(
-        TypeProto.TENSOR_TYPE_FIELD_NUMBER
-    )
-    tensor.fields[TypeProto.Tensor.SHAPE_FIELD_NUMBER, 0] = []
-    tensor.appended += encode(TypeProto.Tensor.SHAPE_FIELD_NUMBER, fixed.SerializeToString())
 
 
 def _renamed(body: Patch, name: str | None) -> Patch:

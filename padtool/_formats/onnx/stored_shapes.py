@@ -1,0 +1,89 @@
+"""Changes the main graph's stored shapes, where checkers would refuse them after a rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Set
+from functools import lru_cache
+
+from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
+
+from padtool._formats.onnx.scope import Scope
+from padtool._formats.onnx.tensors import declared_size
+from padtool._formats.onnx.wire import Patch, encode
+from padtool._geometry import Size, Window
+from padtool._sites import Edit
+
+
+def restate_shapes(
+    graph: Patch, main: Scope, pinned: Mapping[int, tuple[int, ...]], edits: Mapping[Hashable, Edit]
+) -> None:
+    for at, shape in pinned.items():
+        _declare(graph, GraphProto.INPUT_FIELD_NUMBER, at, main.body.input[at].type, shape)
+    layers = {(edit.site.window, edit.site.input_size) for edit in edits.values()}
+    has_ceil_mode = any(window and window.axes[0].ceil_mode for window, _ in layers)
+    is_needed = pinned or any(_misleads_inference(*layer) for layer in layers)
+    misinferred = _still_misinferred(main, edits.keys()) if is_needed or has_ceil_mode else set()
+    # At a size that `onnx` gets wrong, ceil_mode may mislead it although at the true size not.
+    if is_needed or misinferred:
+        _correct(graph, main, misinferred)
+
+
+@lru_cache(maxsize=1024)
+def _misleads_inference(window: Window | None, size: Size | None) -> bool:
+    """`onnx` infers a wrong size for these, which files store, and the right one after an edit."""
+    return any(
+        (axis.is_same and (axis.ceil_mode or axis.output_padding))
+        or (length is not None and axis.drops_a_window(length))
+        for axis, length in (window.over(size) if window and size else ())
+    )
+
+
+def _still_misinferred(main: Scope, edited: Set[Hashable]) -> set[str]:
+    """The tensors behind a site that stays, and whose size `onnx` gets wrong."""
+    found: set[str] = set()
+    for node in main.order:
+        inner = (*node.subgraphs.values(), node.callee)
+        nodes = [node, *(each for scope in inner if scope for each in scope.all_nodes())]
+        staying = (each.site for each in nodes if each.site and each.key not in edited)
+        if any(not found.isdisjoint(each.inputs) for each in nodes) or any(
+            _misleads_inference(site.window, site.input_size) for site in staying
+        ):
+            found.update(filter(None, node.outputs))
+    return found
+
+
+def _correct(graph: Patch, main: Scope, misinferred: Set[str]) -> None:
+    """A wrong length becomes the true one, or is left open where `onnx` would dispute that."""
+    for number, infos in (
+        (GraphProto.OUTPUT_FIELD_NUMBER, main.body.output),
+        (GraphProto.VALUE_INFO_FIELD_NUMBER, main.body.value_info),
+    ):
+        for at, info in enumerate(infos):
+            stored, true = declared_size(info.type), main.value(info.name).size or ()
+            if not stored or len(stored) != len(true):
+                continue
+            pairs = zip(stored, true, strict=True)
+            if info.name in misinferred:
+                size = tuple(old if new in (None, old) else None for old, new in pairs)
+            else:
+                size = tuple(old and (new or old) for old, new in pairs)
+            _declare(graph, number, at, info.type, size)
+
+
+def _declare(graph: Patch, number: int, at: int, declared: TypeProto, size: Size) -> None:
+    """Sets the lengths of an input, output or value_info. An open one keeps its name."""
+    if declared_size(declared) == size or graph.fields.get((number, at)) == []:
+        return
+    dims = declared.tensor_type.shape.dim
+    fixed = TensorShapeProto(dim=dims or [TensorShapeProto.Dimension() for _ in size])
+    for dim, length in zip(fixed.dim, size, strict=True):
+        if length:
+            dim.dim_value = length
+        elif dim.dim_value > 0:
+            dim.ClearField("dim_value")
+    info = graph.inside(number, at)
+    tensor = info.inside(ValueInfoProto.TYPE_FIELD_NUMBER).inside(
+        TypeProto.TENSOR_TYPE_FIELD_NUMBER
+    )
+    tensor.fields[TypeProto.Tensor.SHAPE_FIELD_NUMBER, 0] = []
+    tensor.appended += encode(TypeProto.Tensor.SHAPE_FIELD_NUMBER, fixed.SerializeToString())
