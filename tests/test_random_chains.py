@@ -12,3 +12,9 @@ def test_any_sequence_of_forms_and_targets_computes_the_same():
     given(st.integers(0, 2**32))(lambda seed: try_seed(seed, tally))()
     for change in ("pad to explicit", "pad to same_upper", "explicit to pad", "explicit to slice"):
         assert tally[change]
+
+
+def test_stored_shapes_behind_a_disputed_site_and_a_transposed_convolution():
+    tally = Counter()
+    try_seed(54697, tally)
+    assert tally["same_lower to explicit"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Set
+from collections.abc import Callable, Hashable, Mapping, Set
 from functools import lru_cache
 
 from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
@@ -11,7 +11,7 @@ from padtool._formats.onnx.scope import Scope
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.wire import Patch, encode
 from padtool._geometry import Size, Window
-from padtool._sites import Edit
+from padtool._sites import Edit, Site
 
 
 def restate_shapes(
@@ -22,10 +22,18 @@ def restate_shapes(
     layers = {(edit.site.window, edit.site.input_size) for edit in edits.values()}
     has_ceil_mode = any(window and window.axes[0].ceil_mode for window, _ in layers)
     is_needed = pinned or any(_misleads_inference(*layer) for layer in layers)
-    misinferred = _still_misinferred(main, edits.keys()) if is_needed or has_ceil_mode else set()
+    if not (is_needed or has_ceil_mode):
+        return
+    misinferred = _behind(main, lambda site: site.key not in edits and _is_misinferred(site))
     # At a size that `onnx` gets wrong, ceil_mode may mislead it although at the true size not.
     if is_needed or misinferred:
-        _correct(graph, main, misinferred)
+        resized = _behind(main, lambda site: site.key in edits and _is_misinferred(site))
+        _correct(graph, main, misinferred, resized)
+
+
+def _is_misinferred(site: Site) -> bool:
+    is_disputed = site.obstacle is not None and site.obstacle.code == "runtimes_disagree"
+    return is_disputed or _misleads_inference(site.window, site.input_size)
 
 
 @lru_cache(maxsize=1024)
@@ -38,21 +46,18 @@ def _misleads_inference(window: Window | None, size: Size | None) -> bool:
     )
 
 
-def _still_misinferred(main: Scope, edited: Set[Hashable]) -> set[str]:
-    """The tensors behind a site that stays, and whose size `onnx` gets wrong."""
+def _behind(main: Scope, selects: Callable[[Site], bool]) -> set[str]:
+    """The tensors that depend on one of these sites."""
     found: set[str] = set()
     for node in main.order:
         inner = (*node.subgraphs.values(), node.callee)
         nodes = [node, *(each for scope in inner if scope for each in scope.all_nodes())]
-        staying = (each.site for each in nodes if each.site and each.key not in edited)
-        if any(not found.isdisjoint(each.inputs) for each in nodes) or any(
-            _misleads_inference(site.window, site.input_size) for site in staying
-        ):
+        if any(not found.isdisjoint(n.inputs) or (n.site and selects(n.site)) for n in nodes):
             found.update(filter(None, node.outputs))
     return found
 
 
-def _correct(graph: Patch, main: Scope, misinferred: Set[str]) -> None:
+def _correct(graph: Patch, main: Scope, misinferred: Set[str], resized: Set[str]) -> None:
     """A wrong length becomes the true one, or is left open where `onnx` would dispute that."""
     for number, infos in (
         (GraphProto.OUTPUT_FIELD_NUMBER, main.body.output),
@@ -64,7 +69,10 @@ def _correct(graph: Patch, main: Scope, misinferred: Set[str]) -> None:
                 continue
             pairs = zip(stored, true, strict=True)
             if info.name in misinferred:
-                size = tuple(old if new in (None, old) else None for old, new in pairs)
+                unknown_stays = info.name not in resized
+                size = tuple(
+                    old if new == old or (not new and unknown_stays) else None for old, new in pairs
+                )
             else:
                 size = tuple(old and (new or old) for old, new in pairs)
             _declare(graph, number, at, info.type, size)
