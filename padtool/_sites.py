@@ -83,9 +83,9 @@ class Site:
     def at(self, key: Hashable, name: str, graph: str, size_cause: str) -> Site:
         """The same layer in another place. `replace` would take as long as all else on a site."""
         site = object.__new__(Site)
-        vars(site).update(
-            vars(self), key=key, name=name, graph=graph, size_cause=size_cause, likeness=self
-        )
+        fields = vars(self) | {"key": key, "name": name, "graph": graph, "size_cause": size_cause}
+        fields["likeness"] = self
+        object.__setattr__(site, "__dict__", fields)
         return site
 
     @property
@@ -160,7 +160,7 @@ def stale_shape(stored: Size | None, actual: Size, axes: range) -> Note | None:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Edit:
     """A new spelling for a window operator."""
 

@@ -54,7 +54,7 @@ Dim = int | Unknown
 Shape = tuple[Dim, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Value:
     dtype: int = 0
     """The format's own code for the element type."""

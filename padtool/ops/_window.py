@@ -29,7 +29,8 @@ def bordered(x: Array, pads: Sequence[Pair], fill: float) -> Array:
     size = x.shape[2:]
     grown = [n + sum(pair) for n, pair in zip(size, pads, strict=True)]
     check_growth((*x.shape[:2], *grown), x.size)
-    result = np.full((*x.shape[:2], *grown), fill, x.dtype)
+    shape = *x.shape[:2], *grown
+    result = np.full(shape, fill, x.dtype) if fill else np.zeros(shape, x.dtype)
     result[region(slice(b, b + n) for n, (b, _) in zip(size, pads, strict=True))] = x
     return result
 

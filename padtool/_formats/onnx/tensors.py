@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ PLAIN_TYPES: dict[int, np.dtype[Any]] = {
 _MOST_EXTERNAL_FLOATS = 8
 
 
+@lru_cache(maxsize=4096)
 def unread_value(dtype: int, dims: Sequence[int]) -> Value:
     check_rank(dims)
     if min(dims, default=0) < 0:
