@@ -16,6 +16,13 @@ from padtool._formats.onnx.scope import Node
 Kernel = Callable[[Sequence[Any]], Sequence[Any]]
 # onnx.reference has these only from a later opset on, in which they mean the same.
 _LEAST_OPSETS = {"QuantizeLinear": 19, "DequantizeLinear": 19}
+# Most nodes between convolutions. An evaluator takes longer to call than these take to run.
+_PLAIN: dict[str, tuple[int, Callable[..., Any]]] = {
+    "Add": (2, np.add),
+    "Clip": (3, np.clip),
+    "Mul": (2, np.multiply),
+    "Relu": (1, lambda x: np.maximum(x, 0)),
+}
 
 
 class Kernels:
@@ -28,6 +35,8 @@ class Kernels:
     def run(self, node: Node, operands: Sequence[Any]) -> Sequence[Any]:
         if node.op in CORRECTIONS and (outputs := CORRECTIONS[node.op](node, list(operands))):
             return outputs
+        if node.op in _PLAIN and _are_floats(operands, _PLAIN[node.op][0]) and not node.attributes:
+            return [np.asarray(_PLAIN[node.op][1](*operands))]
         if node not in self._by_node:
             form = (
                 (node.op, node.attribute_key(), tuple(node.scope.opsets.items())),
@@ -39,6 +48,10 @@ class Kernels:
                 self._by_form[form] = _standard(node, operands)
             self._by_node[node] = self._by_form[form]
         return self._by_node[node](operands)
+
+
+def _are_floats(operands: Sequence[Any], count: int) -> bool:
+    return len(operands) == count and all(getattr(x, "dtype", "") == np.float32 for x in operands)
 
 
 def _standard(node: Node, operands: Sequence[Any]) -> Kernel:

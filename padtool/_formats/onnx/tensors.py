@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,11 +25,11 @@ _MOST_EXTERNAL_FLOATS = 8
 
 
 @lru_cache(maxsize=4096)
-def unread_value(dtype: int, dims: Sequence[int]) -> Value:
+def unread_value(dtype: int, dims: tuple[int, ...]) -> Value:
     check_rank(dims)
     if min(dims, default=0) < 0:
         return Value(dtype, cause="a stored tensor has a negative dimension")
-    return Value(dtype, tuple(dims))
+    return Value(dtype, dims)
 
 
 def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:

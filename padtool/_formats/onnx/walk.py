@@ -83,7 +83,7 @@ class Walk:
             scope.declared.maps[0].update((info.name, info.type) for info in named)
         stored = {tensor.name: stored_value(tensor, self._path) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
-            stored[sparse.values.name] = unread_value(sparse.values.data_type, sparse.dims)
+            stored[sparse.values.name] = unread_value(sparse.values.data_type, tuple(sparse.dims))
         scope.values.maps[0].update(stored)
         passed = Value(cause=f"the size of an input of {scope.label} is not fixed")
         for at, info in enumerate(graph.input):
