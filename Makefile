@@ -11,7 +11,7 @@ demo: $(VENV)/.padtool
 	$(BIN)/padtool verify models/stem_same.onnx build/stem_explicit.onnx
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses auto
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
