@@ -124,6 +124,10 @@ CROPS_OUTPUT = Note(
 )
 
 
+def traits(**flags: object) -> tuple[str, ...]:
+    return tuple(name for name, holds in flags.items() if holds)
+
+
 def geometry_notes(pads: Sequence[Pair | None], size_cause: str) -> Iterator[Note]:
     if any(pair and pair[0] != pair[1] for pair in pads):
         yield Note("asymmetric", "Begin and end pads differ, which some frameworks cannot express.")
@@ -170,6 +174,11 @@ class Edit:
     """The operators in front or behind that the new spelling replaces."""
     left_in_front: Note | None = None
     """Why a Pad further in front is not among them."""
+
+    @property
+    def keeps_operator(self) -> bool:
+        """Whether it only takes away what does nothing, and leaves the operator as written."""
+        return bool(self.absorbs) and self.spelling == self.site.written()
 
     @property
     def is_local(self) -> bool:

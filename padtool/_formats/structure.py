@@ -16,10 +16,6 @@ LONGEST_ROUTE = 32
 MOST_CLAIMS = 256
 
 
-def traits(**flags: object) -> tuple[str, ...]:
-    return tuple(name for name, holds in flags.items() if holds)
-
-
 def follows(claim: Claim, grounds: Callable[[Claim], Sequence[Claim] | None]) -> bool:
     """Whether a claim holds, where `grounds` gives the claims it rests on, or None for no proof."""
     pending, seen = [claim], {claim}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from padtool._geometry import padded_size
-from padtool._sites import Abilities, Edit, Model, NewPad, Site
+from padtool._sites import Abilities, Edit, Model, NewPad, Site, traits
 from padtool._spelling import NO_PADS
 
 _LASTING_TRAITS = ("indices", "pads_agree", "from_pytorch")
@@ -15,14 +15,14 @@ def foreseen(model: Model, edit: Edit) -> list[Site]:
     """The window operator, after its new Pad if it gets one."""
     site, spelling, window = edit.site, edit.spelling, edit.spelling.window
     padded = spelling.bordered(edit.size)
-    is_as_written = bool(edit.absorbs) and spelling == site.written()
+    is_as_written = edit.keeps_operator
     has_pads = model.abilities.pads_attribute and spelling.shows_pads(site.written())
-    holding = {
-        "pads_attribute": "pads_attribute" in site.traits if is_as_written else has_pads,
-        "output_shape": is_as_written and "output_shape" in site.traits,
+    new_traits = traits(
+        pads_attribute="pads_attribute" in site.traits if is_as_written else has_pads,
+        output_shape=is_as_written and "output_shape" in site.traits,
         **{name: name in site.traits for name in _LASTING_TRAITS},
-        "behind_pad": spelling.adds_pad or (not edit.absorbs and "behind_pad" in site.traits),
-    }
+        behind_pad=spelling.adds_pad or (not edit.absorbs and "behind_pad" in site.traits),
+    )
     new = replace(
         site,
         spelling=mode_name(edit, model.abilities),
@@ -33,7 +33,7 @@ def foreseen(model: Model, edit: Edit) -> list[Site]:
         fill={None: site.fill, True: site.zero, False: None}[spelling.counts_pads],
         notes=(),
         caveat=site.caveat if is_as_written else None,
-        traits=tuple(name for name, holds in holding.items() if holds),
+        traits=new_traits,
     )
     return [_new_pad(edit, model.new_pad(edit)), new] if spelling.adds_pad else [new]
 
@@ -50,12 +50,6 @@ def _new_pad(edit: Edit, written: NewPad) -> Site:
     pads = (*[NO_PADS] * lead, *amounts, *[NO_PADS] * (2 - lead))
     shape = (*[None] * lead, *size, *[None] * (2 - lead))
     fill = site.fill if site.kind == "max_pool" else site.zero
-    holding = {
-        "fill_input": written.has_fill_input,
-        "computed_amounts": spelling.pads_at_run_time,
-        "computed_fill": isinstance(fill, str),
-        "run_time_fill": isinstance(fill, str),
-    }
     return Site(
         None,
         f"{site.name}_pad",
@@ -69,5 +63,10 @@ def _new_pad(edit: Edit, written: NewPad) -> Site:
         fill=fill,
         mode="constant",
         opset=site.opset,
-        traits=tuple(name for name, holds in holding.items() if holds),
+        traits=traits(
+            fill_input=written.has_fill_input,
+            computed_amounts=spelling.pads_at_run_time,
+            computed_fill=isinstance(fill, str),
+            run_time_fill=isinstance(fill, str),
+        ),
     )

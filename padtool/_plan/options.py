@@ -93,8 +93,7 @@ def can_spell(model: Model, edit: Edit) -> bool:
     """Without a pads attribute an operator is SAME or VALID, with one kind of divisor."""
     spelling = edit.spelling
     if model.abilities.pads_attribute:
-        is_kept = bool(edit.absorbs) and spelling == edit.site.written()
-        return is_kept or all(axis.wanted is None for axis in spelling.window.axes)
+        return edit.keeps_operator or all(axis.wanted is None for axis in spelling.window.axes)
     return spelling.counts_pads == edit.site.counts_pads and not any(
         any(axis.pads) or axis.ceil_mode for axis in spelling.window.axes
     )

@@ -51,7 +51,7 @@ class Selection:
         return not self._patterns or site.name in self._named
 
     def includes(self, site: Site, outcome: Edit | Note) -> bool:
-        if not self._patterns or self.names(site):
+        if self.names(site):
             return True
         if isinstance(outcome, Edit) and not outcome.absorbs:
             return False

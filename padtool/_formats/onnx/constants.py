@@ -106,11 +106,8 @@ def _cast(node: Node) -> Array:
 
 def _slice(node: Node) -> Array:
     data = _data(node)
-    starts, ends = node.integers_from("starts", 1) or [], node.integers_from("ends", 2) or []
-    axes = node.integers_from("axes", 3) or range(len(starts))
-    steps = node.integers_from("steps", 4) or [1] * len(starts)
     index = [slice(None)] * data.ndim
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+    for axis, start, end, step in node.slice_bounds():
         # Going backwards, ONNX clamps a start below the axis to its first cell; Python gives none.
         index[axis] = slice(max(start, -data.shape[axis]), end, step)
     return data[tuple(index)]

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.scope import TO_THE_END, Node, Scope
 from padtool._formats.structure import LONGEST_ROUTE
 from padtool._formats.values import RULE_FAILURES, known
 from padtool._geometry import Pairs, cut_by_slice, summed_pads
-
-_ANY_LENGTH = (1 << 31) - 1
 
 
 def crops_behind(node: Node, axes: range, sink: Hashable) -> tuple[Pairs, list[str]]:
@@ -41,11 +39,8 @@ def _crop(node: Node, axes: range) -> Pairs | None:
     rank = len(axes) + 2
     size, cuts = known(node.input(0).with_rank(rank)), {}
     try:
-        starts, ends = node.integers_from("starts", 1) or [], node.integers_from("ends", 2) or []
-        places = node.integers_from("axes", 3) or range(len(starts))
-        steps = node.integers_from("steps", 4) or [1] * len(starts)
-        for at, start, end, step in zip(places, starts, ends, steps, strict=True):
-            cut = cut_by_slice(size[at], start, None if end >= _ANY_LENGTH else end)
+        for at, start, end, step in node.slice_bounds():
+            cut = cut_by_slice(size[at], start, None if end >= TO_THE_END else end)
             if step != 1 or at % rank in cuts or not cut:
                 return None
             cuts[at % rank] = cut

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Iterator
 
 from padtool._flow import Cellwise, Entry, Margin, Opaque, Reorder, Slide, Step, cut, reshape
-from padtool._formats.onnx.scope import Node, Scope
+from padtool._formats.onnx.scope import TO_THE_END, Node, Scope
 from padtool._formats.onnx.windows import spatial_axes
 from padtool._formats.values import RULE_FAILURES, text
 from padtool._geometry import Pair
@@ -30,7 +30,6 @@ _DATA_INPUTS = {
     **dict.fromkeys(_ON_EVERY_INPUT.split(), slice(None)),
 }
 _RESHAPING = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_TO_THE_END = (1 << 31) - 1
 
 
 def steps(main: Scope, inputs: Collection[str]) -> Iterator[Step]:
@@ -117,12 +116,8 @@ def _followed(node: Node, key: _Key) -> list[Step]:
 
 def _cuts(node: Node) -> list[Pair | None]:
     dims = node.input(0).dims
-    starts, ends = node.integers_from("starts", 1) or [], node.integers_from("ends", 2) or []
-    axes = node.integers_from("axes", 3) or range(len(starts))
-    strides = node.integers_from("steps", 4) or [1] * len(starts)
-    pairs: list[Pair | None] = [(0, 0) if starts else None] * len(dims)
-    for at, start, end, stride in zip(axes, starts, ends, strides, strict=True):
-        pairs[at] = (
-            cut(dims[at], start, end if end < _TO_THE_END else None) if stride == 1 else None
-        )
+    bounds = list(node.slice_bounds())
+    pairs: list[Pair | None] = [(0, 0) if bounds else None] * len(dims)
+    for at, start, end, stride in bounds:
+        pairs[at] = cut(dims[at], start, end if end < TO_THE_END else None) if stride == 1 else None
     return pairs

@@ -18,6 +18,8 @@ from padtool._geometry import Size
 from padtool._sites import Fill, Site
 
 Address = tuple[int | str, ...]
+TO_THE_END = (1 << 31) - 1
+"""A Slice that ends here or later runs to the end of any axis."""
 _UNDEFINED = Value(cause="no node produces its input")
 
 
@@ -217,6 +219,13 @@ class Node(Attributed):
     def integers_from(self, name: str, at: int) -> list[int] | None:
         """An operand that is an attribute in older opsets and an input in newer ones."""
         return self.input(at).integers() if self.input_name(at) else self.integers(name)
+
+    def slice_bounds(self) -> Iterator[tuple[int, int, int, int]]:
+        """Of a Slice: the axis, start, end and step of each cut, in any opset's form."""
+        starts, ends = self.integers_from("starts", 1) or [], self.integers_from("ends", 2) or []
+        axes = self.integers_from("axes", 3) or range(len(starts))
+        steps = self.integers_from("steps", 4) or [1] * len(starts)
+        return zip(axes, starts, ends, steps, strict=True)
 
     def given(self, operands: Sequence[Any]) -> Node:
         """A copy that knows the shapes and short contents of one run. Types are left unchecked."""

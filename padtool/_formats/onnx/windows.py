@@ -14,10 +14,9 @@ from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.scope import Attributed, Node, Options
 from padtool._formats.onnx.shapes import standard_schema
 from padtool._formats.onnx.tensors import PLAIN_TYPES
-from padtool._formats.structure import traits
 from padtool._formats.values import Dim, Unknown, Value, cause_of, with_unknowns
 from padtool._geometry import PadDim, Size, Window, onnx_mode, pairs_from_onnx, size_text
-from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape
+from padtool._sites import Fill, Kind, Note, Site, illegal, stale_shape, traits
 
 
 @dataclass(frozen=True)

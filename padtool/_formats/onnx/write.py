@@ -173,7 +173,7 @@ class Writer:
 def _respell(patch: Patch, node: Node, edit: Edit) -> None:
     """Replaces the padding attributes that change, putting new ones where the first stood."""
     number = NodeProto.ATTRIBUTE_FIELD_NUMBER
-    if edit.absorbs and edit.spelling == edit.site.written():
+    if edit.keeps_operator:
         return
     dropped, written = _attribute_changes(edit.site.written(), edit.spelling)
     places = [at for at, each in enumerate(node.proto.attribute[:]) if each.name in dropped]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ import tflite
 
 from padtool._errors import PadtoolError
 from padtool._formats.tflite.file import OMITTED, File, Operator, Tensor
-from padtool._formats.tflite.schema import DTYPES, OperatorSlot, TensorSlot
+from padtool._formats.tflite.schema import (
+    DTYPES,
+    ModelSlot,
+    OperatorSlot,
+    SignatureSlot,
+    TensorSlot,
+)
 from padtool._formats.values import Value, check_rank, is_short, known, with_unknowns
 from padtool._geometry import Size, admits
 from padtool._sites import Site
@@ -39,6 +46,19 @@ class Graph:
             if at not in given
         }
         self.values = dict(self.constants)
+
+    @cached_property
+    def returned(self) -> list[int]:
+        """The subgraph's outputs, and any other tensor that a signature gives."""
+        return [
+            *self.stored.outputs,
+            *(
+                port.number(SignatureSlot.PORT_TENSOR, "I")
+                for signature in self.file.root.tables(ModelSlot.SIGNATURES)
+                if signature.number(SignatureSlot.SUBGRAPH, "I") == self.index
+                for port in signature.tables(SignatureSlot.OUTPUTS)
+            ),
+        ]
 
     def value(self, tensor: int) -> Value:
         return self.values.get(tensor, _UNWRITTEN)

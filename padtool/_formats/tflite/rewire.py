@@ -20,7 +20,7 @@ class Rewiring:
 
     def __init__(self, graph: Graph, edits: Mapping[Node, Edit]) -> None:
         reads = Counter(tensor for node in graph.nodes for tensor in node.inputs)
-        reads.update(route.returned(graph))
+        reads.update(graph.returned)
         dropped: list[int] = []
         slices: list[Node] = []
         for node, edit in edits.items():
@@ -80,4 +80,4 @@ def fingerprint(graph: Graph, routes: Mapping[Node, tuple[int, Route]]) -> tuple
             continue
         for tensor in node.outputs:
             numbers.setdefault(tensor, hash((node.op, tensor, *map(number, node.inputs))))
-    return tuple(map(number, route.returned(graph)))
+    return tuple(map(number, graph.returned))

@@ -14,8 +14,6 @@ from padtool._formats.tflite.schema import (
     INDEX_TYPES,
     OPTION_LAYOUTS,
     PADDING_SLOT,
-    ModelSlot,
-    SignatureSlot,
 )
 from padtool._formats.tflite.windows import OPERATORS
 from padtool._formats.values import RULE_FAILURES, known
@@ -94,19 +92,6 @@ def find_route(node: Node, source: Hashable, sink: Hashable, is_new: bool) -> Ro
     )
 
 
-def returned(graph: Graph) -> list[int]:
-    """The subgraph's outputs, and any other tensor that a signature gives."""
-    return [
-        *graph.stored.outputs,
-        *(
-            port.number(SignatureSlot.PORT_TENSOR, "I")
-            for signature in graph.file.root.tables(ModelSlot.SIGNATURES)
-            if signature.number(SignatureSlot.SUBGRAPH, "I") == graph.index
-            for port in signature.tables(SignatureSlot.OUTPUTS)
-        ),
-    ]
-
-
 def passed_steps(window: Node, source: Hashable) -> list[Step]:
     """First to last, the operators on the way from `source` that do not pad."""
     return [step for step in _steps_before(window, source) if not step.node.site][::-1]
@@ -144,7 +129,7 @@ def slices_up_to(node: Node, sink: Hashable) -> list[Node]:
     axes = range(1, len(node.site.window.axes) + 1)
     for _ in range(LONGEST_ROUTE if node.site.kind == "conv_transpose" else 0):
         readers = graph.readers[last]
-        if last == sink or len(readers) != 1 or last in returned(graph):
+        if last == sink or len(readers) != 1 or last in graph.returned:
             break
         if readers[0].inputs[0] != last or not _crop(readers[0], axes):
             break
