@@ -11,7 +11,7 @@ from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
 from padtool._results import Checked, Report, Rewritten, Verdict
 from padtool._rewrite.records import Change, Kept
-from padtool._targets.records import Finding, OtherOperator, SiteInfo
+from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
 from padtool._verify.records import OutputError, Remark
 
@@ -27,6 +27,7 @@ __all__ = [
     "PadtoolError",
     "Remark",
     "Report",
+    "ResizeInfo",
     "Rewritten",
     "Rule",
     "SiteInfo",

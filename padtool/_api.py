@@ -6,14 +6,13 @@ Whatever needs numpy is imported on first use, so that `padtool --help` does not
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
 from padtool._core.errors import PadtoolError
-from padtool._core.names import FORMS
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay, Verdict
@@ -63,6 +62,8 @@ def rewrite(
     in_place: bool = ...,
     dry_run: bool = ...,
     html: PathLike | None = ...,
+    grow_kernels: bool = ...,
+    like: ModelLike | None = ...,
 ) -> Rewritten[ModelProto]: ...
 @overload
 def rewrite(
@@ -78,6 +79,8 @@ def rewrite(
     in_place: bool = ...,
     dry_run: bool = ...,
     html: PathLike | None = ...,
+    grow_kernels: bool = ...,
+    like: ModelLike | None = ...,
 ) -> Rewritten[bytes]: ...
 def rewrite(
     model: ModelLike,
@@ -92,34 +95,30 @@ def rewrite(
     in_place: bool = False,
     dry_run: bool = False,
     html: PathLike | None = None,
+    grow_kernels: bool = False,
+    like: ModelLike | None = None,
 ) -> Rewritten[object]:
     """Rewrites a model's padding into the form `to`, and proves that it computes the same.
 
-    `to` is explicit (the default), same, folded, split or symmetric. With a `target` instead, each
-    site that breaks one of its rules gets the cheapest form that does not.
+    `to` is explicit (the default), same, folded, split, symmetric, constant or concat. With a
+    `target` instead, each site that breaks one of its rules gets the cheapest form that does not.
+    With `like` instead, the model is a faulty port, and gets the padding of that original.
+    `grow_kernels` allows rows of zero weights where they let SAME replace a Pad.
     `shapes` also fixes those input shapes in the result. `only` selects sites by name or glob.
     `static` keeps a site rather than compute its pads at run time, and `strict` raises if a
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
     from padtool._formats.opening import is_proto, naming, path_of
     from padtool._rewrite import steps
-    from padtool._rewrite.plan import plan_form
-    from padtool._rewrite.target import plan_target
+    from padtool._rewrite.recipes import recipe_for
 
     path = path_of(model)
     patterns = [only] if isinstance(only, str) else list(only or ())
-    if to is not None and target is not None:
-        raise PadtoolError("give either a form (--to) or a target (--target), not both")
-    if to not in (None, *FORMS):
-        raise PadtoolError(f"unknown form {to!r}: padtool rewrites to {', '.join(FORMS)}")
     found = None if target is None else find_target(target)
-    planner = (
-        partial(plan_target, target=found) if found else partial(plan_form, name=to or FORMS[0])
-    )
-    with html_report(html, model, output) as page, naming(path):
-        file = steps.destination(path, output, in_place)
-        planner = partial(planner, only=patterns, static=static)
-        request = steps.Request(planner, as_shapes(shapes), found, file, strict, dry_run)
+    recipe = recipe_for(to, found, like, static, grow_kernels)
+    with html_report(html, model, output, like) as page, naming(path):
+        file = steps.destination(path, output, in_place, None if like is None else path_of(like))
+        request = steps.Request(recipe, as_shapes(shapes), patterns, found, file, strict, dry_run)
         with steps.rewriting(model, request) as outcome:
             if page:
                 page.add_rewrite(path, outcome, found)
@@ -233,27 +232,32 @@ def html_report(
 
 def report_of(path: str | None, model: Model) -> Report:
     from padtool._analysis.drift import drifts
+    from padtool._targets.resize_info import resize_info
     from padtool._targets.site_info import site_info
 
     drift = drifts(model.analysis)
     sites = [site_info(site, drift.get(site)) for site in model.sites]
     others = [OtherOperator(n.name, n.graph.label, n.op_name) for n in model.analysis.other_padding]
-    return Report(path, model.format, sites, others)
+    resizes = [resize_info(model.analysis, *each) for each in model.analysis.resizes.items()]
+    return Report(path, model.format, sites, others, resizes)
 
 
 @contextmanager
 def checking(
     model: ModelLike, target: Target, shapes: ShapesLike, page: HtmlReport | None
-) -> Iterator[tuple[Checked, Model]]:
-    """Gives the result, and the parsed model for as long as its file is open."""
-    from padtool._rewrite.advice import judged
+) -> Iterator[tuple[Checked, Callable[[], bool]]]:
+    """Gives the result, and a way to ask inside the block whether a rewrite would help."""
+    from padtool._rewrite.advice import judged, target_helps
 
     with reading(model, shapes) as (path, source, parsed):
         check_format(target, parsed.format)
         judgement = judged(source, as_shapes(shapes), parsed, target)
         if page:
             page.add_check(path, parsed, target, judgement)
-        yield Checked(path, target.name, judgement.findings, judgement.warnings), parsed
+        yield (
+            Checked(path, target.name, judgement.findings, judgement.warnings),
+            partial(target_helps, source, as_shapes(shapes), parsed, target),
+        )
 
 
 def verdict_of(

@@ -20,10 +20,11 @@ from padtool._report.drift import pixels_text
 from padtool._report.json import Json, json_report
 from padtool._report.notebook import Table, table, tables_html
 from padtool._rewrite.records import Change, Kept
-from padtool._targets.records import Finding, OtherOperator, SiteInfo
+from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._verify.records import OutputError, Remark, error_text
 
 _Model = TypeVar("_Model", covariant=True)
+RESIZE_COLUMNS = "name operator mode alignment input output"
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class Report:
     format: str
     sites: list[SiteInfo]
     others: list[OtherOperator] = field(default_factory=list)
+    resizes: list[ResizeInfo] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Json]:
-        return json_report(path=self.path, format=self.format, sites=self.sites, others=self.others)
+        return json_report(**vars(self))
 
     def _repr_html_(self) -> str:
         header = "name operator input kernel stride dilation spelling pads output drift notes"
@@ -45,7 +47,8 @@ class Report:
         others = table(
             "name operator notes", self.others, lambda o: [o.name, o.op, NOT_READ.message]
         )
-        return tables_html(f"{title}: {counted(len(self.sites), 'site')}", sites, others)
+        resizes = table(RESIZE_COLUMNS, self.resizes, resize_row)
+        return tables_html(f"{title}: {counted(len(self.sites), 'site')}", sites, resizes, others)
 
 
 @dataclass(frozen=True)
@@ -201,6 +204,11 @@ def _site_row(site: SiteInfo) -> list[str]:
         ", ".join(map(pixels_text, site.drift or [None])),
         ", ".join(note.code for note in site.notes),
     ]
+
+
+def resize_row(resize: ResizeInfo) -> list[str]:
+    before, after = size_text(resize.input_size), size_text(resize.output_size)
+    return [resize.name, resize.op, resize.mode, resize.alignment, before, after]
 
 
 def _change_row(change: Change) -> list[str]:

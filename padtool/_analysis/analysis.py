@@ -52,6 +52,11 @@ class Analysis:
         nodes = ((node, node.op) for node in self.graph.nodes)
         return {n: op for n, op in nodes if isinstance(op, ops.Opaque) and op.padding != "none"}
 
+    @cached_property
+    def resizes(self) -> dict[Node, ops.Resize]:
+        nodes = ((node, node.op) for node in self.graph.nodes)
+        return {node: op for node, op in nodes if isinstance(op, ops.Resize)}
+
     def true_size(self, tensor: Tensor) -> Size:
         """With the rank that the file gives, if no other is known."""
         return lengths.known(self.values[tensor].with_rank(len(tensor.declared_size or ())))

@@ -326,7 +326,8 @@ def _through_window(field: Field, axis: Axis, size: AxisSize, begin: int) -> Fie
 def _through_resize(
     op: ops.Resize, x: Operands, shape: Shape, fields: Sequence[Field | None]
 ) -> list[Field | None]:
-    if op.mode == "other" or op.alignment in ("crop", "other") or op.keeps_aspect_ratio:
+    is_plain = op.alignment in ops.PLAIN_ALIGNMENTS and op.mode != "other"
+    if not is_plain or op.antialias or op.keeps_aspect_ratio:
         return []
     numbers = () if x.cells(op.sizes) else x.numbers(op.scales)
     scales = dict(zip(shapes.resized_axes(op, x), map(Fraction, numbers), strict=False))

@@ -17,6 +17,7 @@ from padtool._analysis.slices import Crop, crop_behind, passes_bytes_on
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSize, AxisSizes, Pairs, Remainders, any_pad
+from padtool._core.lengths import Shape
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_CHAIN
 from padtool._core.notes import NeedsShape, Note
 from padtool._graph import operators as ops
@@ -300,20 +301,25 @@ def links_before(
     site: WindowSite,
     source: Hashable,
     as_link: Callable[[Node, AxisOrder, int, Values], Link | None],
+    across: Callable[[Tensor], Tensor] | None = None,
 ) -> list[Link]:
-    """Back to the tensor with the key `source`, or to the first node that is no link."""
+    """Back to the tensor with the key `source`, or to the first node that is no link.
+
+    With `across`, it goes on from the tensor that this gives, which may lie in another graph.
+    """
     links: list[Link] = []
     rank, graph = len(site.layer.input_shape), site.node.graph
     tensor, order = site.data, AxisOrder(range(rank))
     channels = rank - 1 if site.layer.op.channels_last else 1
     while tensor.key != source and len(links) < LONGEST_CHAIN:
+        tensor = across(tensor) if across else tensor
         node = tensor.producer
         if not node or node.output is not tensor:
             break
         if not (link := as_link(node, order, channels, values)):
             break
         # A name that an inner graph defines again means another tensor there.
-        if any(each and graph.find(each.key) is not each for each in node.inputs):
+        if not across and any(each and graph.find(each.key) is not each for each in node.inputs):
             break
         links.append(link)
         tensor, order = link.data, link.order
@@ -325,6 +331,8 @@ def link_of(node: Node, order: AxisOrder, channels: int, values: Values) -> Link
     op, data, rank = node.op, node.data, _rank(order)
     if isinstance(op, ops.Concat):
         data = _padded_input(node, op, values)
+    if data and quantization.is_dynamic(node):
+        return Link(node, data, order, pads=False)
     if not data or len(node.outputs) != 1:
         return None
     if isinstance(op, ops.Pad | ops.Concat):
@@ -336,6 +344,8 @@ def link_of(node: Node, order: AxisOrder, channels: int, values: Values) -> Link
         elif isinstance(op, ops.Unsqueeze) and passes_bytes_on(node):
             kept = sorted(set(range(rank)) - set(values.operands(node).axes(op.axes, rank)))
             order = tuple(kept.index(axis) if axis in kept else None for axis in order)
+        elif isinstance(op, ops.Reshaping) and passes_bytes_on(node):
+            order = _before_reshape(order, values[node.output].dims, values[data].dims)
         elif isinstance(op, ops.Quantize):
             if not quantization.treats_cells_alike(node, op, values, order[channels], rank):
                 return None
@@ -347,6 +357,14 @@ def link_of(node: Node, order: AxisOrder, channels: int, values: Values) -> Link
     except RULE_FAILURES:
         return None
     return Link(node, data, order, pads=False)
+
+
+def _before_reshape(order: AxisOrder, after: Shape, before: Shape) -> AxisOrder:
+    if len(after) != _rank(order) or (places := shapes.places_in(after, before)) is None:
+        raise LookupError("it does more than add and drop axes of length 1")
+    found = [None if axis is None else places[axis] for axis in order]
+    # Axes of length 1 that the window never gets are listed after its own.
+    return *found, *(axis for axis in range(len(before)) if axis not in found)
 
 
 def _padded_input(node: Node, op: ops.Concat, values: Values) -> Tensor | None:

@@ -45,7 +45,8 @@ def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, li
         (begin, end) if isinstance(begin, int) and isinstance(end, int) else None
         for begin, end in amounts
     )
-    site = PadSite(node, known(before), pads, known(after), fill, found, obstacle)
+    dtype = source.dtype or (node.output.declared_type if node.output else "")
+    site = PadSite(node, known(before), pads, known(after), fill, found, obstacle, dtype)
     shape = tuple(lengths.at_least(length, 0) for length in after)
     return site, [Value(source.dtype, shape, _content(site, source) if is_short(shape) else None)]
 

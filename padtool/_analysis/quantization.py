@@ -108,13 +108,22 @@ def fill_behind(fill: Fill, pad: Node, nodes: Sequence[Node], values: Values) ->
         return fill, False
     is_lowest = fill == FixedFill(lowest(values[pad.output].dtype))
     for node in nodes:
-        if isinstance(node.op, Quantize):
+        if is_dynamic(node):
+            zero_point = node.outputs[-1] if fill == ZERO else None
+            fill = RunTimeFill(zero_point.name) if zero_point else UnknownFill(fill, node.op_name)
+            is_lowest = False
+        elif isinstance(node.op, Quantize):
             if _overflows(fill, node, node.op, values):
                 return UnknownFill(fill, node.op_name), False
             fill = _converted(fill, node, node.op, values)
             is_lowest = is_lowest and keeps_order(node, node.op, values)
             is_lowest = is_lowest or fill == FixedFill(lowest(values[node.output].dtype))
     return fill, is_lowest
+
+
+def is_dynamic(node: Node) -> bool:
+    """Whether it quantises to the range of its data. That range always holds 0."""
+    return isinstance(node.op, operators.Elementwise) and node.op.name == "dynamic_quantize"
 
 
 def is_lowest_finite(fill: Fill, dtype: str) -> bool:

@@ -111,6 +111,28 @@ def reduced_axes(op: ops.Reduce, x: Operands) -> Sequence[int]:
     return x.axes(op.axes, rank) or (() if op.may_reduce_nothing else range(rank))
 
 
+def places_in(shape: Shape, other: Shape) -> list[int | None] | None:
+    """Where each axis lies in the other shape, if the two differ in axes of length 1 alone."""
+    long, other_long = ([n for n in each if n != 1] for each in (shape, other))
+    if len(long) != len(other_long):
+        return None
+    # A reshape keeps the number of cells, so a single length that is in doubt is equal too.
+    unlike = [pair for pair in zip(long, other_long, strict=True) if pair[0] != pair[1]]
+    if len(unlike) > 1 or any(isinstance(m, int) and isinstance(n, int) for m, n in unlike):
+        return None
+    places: list[int | None] = []
+    at = 0
+    for length in shape:
+        if length == 1 and (at == len(other) or other[at] != 1):
+            places.append(None)
+            continue
+        while length != 1 and other[at] == 1:
+            at += 1
+        places.append(at)
+        at += 1
+    return places
+
+
 def _product(dims: Sequence[Dim]) -> Dim:
     product: Dim = 1
     for dim in dims:
@@ -196,7 +218,7 @@ def _resize(op: ops.Resize, x: Operands) -> list[Dim]:
     shape, axes = list(x[0].with_rank(op.rank)), resized_axes(op, x)
     undecided = Cause(f"runtimes differ on the size that {x.node.op_name} '{x.node.name}' gives")
     sizes = x.cells(op.sizes)
-    if op.keeps_aspect_ratio if sizes else op.alignment == "crop":
+    if op.keeps_aspect_ratio if sizes else op.alignment == "tf_crop_and_resize":
         sizes = [lengths.unknown(undecided) for _ in axes]
     elif not sizes and isinstance(op.scales, ops.Input) and x[op.scales.at].data is None:
         sizes = [lengths.unknown(RUN_TIME_VALUE) for _ in axes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -13,6 +14,7 @@ from padtool._core.notes import Cause, Note, geometry_notes
 from padtool._core.spelling import Spelling
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review, Tensor
+from padtool._graph.values import PLAIN_TYPES, ElementType
 
 Pads = tuple[Pair | None, ...]
 """For each axis. None where they are known only at run time."""
@@ -20,11 +22,13 @@ _TRAITS = (
     *("pads_attribute", "output_shape", "indices", "behind_pad", "pads_agree", "from_pytorch"),
     "no_kernel_shape",
 )
+_WIDTHS = {name: dtype.itemsize for name, dtype in PLAIN_TYPES.items()} | {"bfloat16": 2}
 _RUN_TIME_AMOUNTS = Note("dynamic_size", "Its amounts are computed or given at run time.")
 _SPACE_TO_BATCH = Note(
     "space_to_batch",
     "SPACE_TO_BATCH_ND in front makes this a dilated operator. Its real padding is in that "
-    "operator's paddings and in the crops of BATCH_TO_SPACE_ND, which padtool leaves alone.",
+    "operator's paddings and in the crops of BATCH_TO_SPACE_ND. `rewrite --to folded` "
+    "makes one dilated convolution of the three.",
 )
 
 
@@ -191,6 +195,14 @@ class PadSite(_Site):
     fill: Fill
     traits: tuple[str, ...]
     obstacle: Note | None
+    dtype: ElementType = ""
+
+    @property
+    def copied_bytes(self) -> int | None:
+        size, width = self.output_size, _WIDTHS.get(self.dtype)
+        if size is None or None in size or not width:
+            return None
+        return math.prod(length or 0 for length in size) * width
 
     @property
     def mode(self) -> operators.PadMode | None:

@@ -115,9 +115,7 @@ class ValueRanges:
                 site.data if site.kind == "average_pool" and not site.layer.op.zero_point else None
             )
         if isinstance(op, ops.Resize):
-            return (
-                node.data if op.mode in ("nearest", "linear") and op.alignment != "crop" else None
-            )
+            return node.data if op.stays_in_range else None
         return node.data if isinstance(op, ops.Rearrange) else None
 
 

@@ -11,19 +11,17 @@ from dataclasses import dataclass
 
 from padtool._analysis import quantization, shapes
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fill import ZERO, CopiedFill, Fill, FixedFill, RunTimeFill, UnknownFill
+from padtool._analysis.fill import CopiedFill, Fill, FixedFill, UnknownFill
 from padtool._analysis.pad_chain import AxisOrder, Link, PadChain, followed, link_of, links_before
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Crop, Cut, crop_behind, index_of
 from padtool._core.geometry import Pairs, any_pad, summed_pads
-from padtool._core.lengths import Shape
 from padtool._core.limits import LONGEST_CHAIN
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Values
 from padtool._graph.values import FLOATS, RULE_FAILURES
 
-_RESHAPES = ops.Reshape | ops.Squeeze | ops.Unsqueeze | ops.Flatten
 _FUNCTIONS = ops.Elementwise | ops.Clip
 _CELL_BY_CELL = _FUNCTIONS | ops.Quantize | ops.Cast | ops.Identity
 _KEEP_ZERO = (
@@ -42,7 +40,7 @@ class WideChain(PadChain):
     def fill_behind(self, fill: Fill, link: Link, nodes: Sequence[Node]) -> tuple[Fill, bool]:
         values, maker, passed = self.analysis.values, link.node, list[Node]()
         for node in nodes:
-            if isinstance(node.op, _FUNCTIONS):
+            if isinstance(node.op, _FUNCTIONS) and not quantization.is_dynamic(node):
                 fill, _ = quantization.fill_behind(fill, maker, passed, values)
                 fill, maker, passed = _through(fill, node, values), node, []
             else:
@@ -51,52 +49,22 @@ class WideChain(PadChain):
 
 
 def wide_chain(analysis: Analysis, site: WindowSite) -> WideChain:
-    links = links_before(analysis.values, site, None, _link)
+    links = links_before(analysis.values, site, None, wide_link)
     return followed(WideChain(analysis, site, links, _crop_behind(site, analysis.values)))
 
 
-def _link(node: Node, order: AxisOrder, channels: int, values: Values) -> Link | None:
+def wide_link(node: Node, order: AxisOrder, channels: int, values: Values) -> Link | None:
     if link := link_of(node, order, channels, values):
         return link
     output = values[node.output].shape
     if output is None or len(output) != len(order) - order.count(None):
         return None
-    if isinstance(node.op, _RESHAPES) and node.data and node.keeps_encoding:
-        before = values[node.data].shape
-        if before is None or (places := _places(output, before)) is None:
-            return None
-        found = [None if axis is None else places[axis] for axis in order]
-        # Axes of length 1 that the window never gets are listed after its own.
-        lost = [axis for axis in range(len(before)) if axis not in found]
-        return Link(node, node.data, (*found, *lost), pads=False)
-    if isinstance(node.op, _FUNCTIONS) and (data := _only_data(node, order[channels], values)):
+    if isinstance(node.op, _FUNCTIONS) and (data := only_data(node, order[channels], values)):
         return Link(node, data, order, pads=False)
     return None
 
 
-def _places(shape: Shape, other: Shape) -> list[int | None] | None:
-    """Where each axis lies in the other shape, if the two differ in axes of length 1 alone."""
-    long, other_long = ([n for n in each if n != 1] for each in (shape, other))
-    if len(long) != len(other_long):
-        return None
-    # A reshape keeps the number of cells, so a single length that is in doubt is equal too.
-    unlike = [pair for pair in zip(long, other_long, strict=True) if pair[0] != pair[1]]
-    if len(unlike) > 1 or any(isinstance(m, int) and isinstance(n, int) for m, n in unlike):
-        return None
-    places: list[int | None] = []
-    at = 0
-    for length in shape:
-        if length == 1 and (at == len(other) or other[at] != 1):
-            places.append(None)
-            continue
-        while length != 1 and other[at] == 1:
-            at += 1
-        places.append(at)
-        at += 1
-    return places
-
-
-def _only_data(node: Node, channel_axis: int | None, values: Values) -> Tensor | None:
+def only_data(node: Node, channel_axis: int | None, values: Values) -> Tensor | None:
     """The operand of a function whose other operands hold at most one number for each channel."""
     rank = len(values[node.output].dims)
 
@@ -115,16 +83,10 @@ def _operands(node: Node) -> list[Tensor]:
     return [tensor for tensor in node.inputs[which] if tensor]
 
 
-def _quantises(node: Node) -> bool:
-    return isinstance(node.op, ops.Elementwise) and node.op.name == "dynamic_quantize"
-
-
 def _through(fill: Fill, node: Node, values: Values) -> Fill:
     """What a function makes of a fill."""
     if isinstance(fill, CopiedFill):
         return fill
-    if _quantises(node) and fill == ZERO and (zero_point := node.outputs[-1]):
-        return RunTimeFill(zero_point.name)
     if _keeps_zero(fill, node, values):
         return FixedFill(node.output.zero_point or 0 if node.output else 0)
     bounds = _bounds(node, values)
@@ -192,8 +154,8 @@ def _places_behind(node: Node, data: Tensor, places: AxisOrder, values: Values) 
     if isinstance(op, ops.Permute) and node.data is data:
         turn = list(shapes.permutation(op, values.operands(node), len(before)))
         moved = [turn.index(axis) for axis in range(len(before))]
-    elif isinstance(op, _RESHAPES) and node.data is data:
-        moved = _places(before, after)
+    elif isinstance(op, ops.Reshaping) and node.data is data:
+        moved = shapes.places_in(before, after)
     elif isinstance(op, _CELL_BY_CELL) and data in _operands(node) and before == after:
         moved = range(len(before))
     if moved is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import click
 
@@ -32,10 +31,6 @@ from padtool._core.words import counted
 from padtool._report.text import Terminal, command
 from padtool._results import Checked
 from padtool._targets.checking import find_target
-from padtool._targets.rules import Target
-
-if TYPE_CHECKING:
-    from padtool._formats.model import Model
 
 
 @click.command()
@@ -63,8 +58,8 @@ def check(
     with _api.html_report(html, *batch.paths, failures=batch.failures) as page:
 
         def check_one(path: str) -> tuple[Checked, bool]:
-            with _api.checking(path, found, fixed, page) as (checked, model):
-                return checked, not checked.ok and _rewrite_helps(model, found)
+            with _api.checking(path, found, fixed, page) as (checked, rewrite_helps):
+                return checked, not checked.ok and rewrite_helps()
 
         for at, (checked, is_fixable) in enumerate(batch.results(check_one)):
             lines = _lines(Terminal.of_stdout(), checked, is_fixable, shape_flags(shapes))
@@ -72,12 +67,6 @@ def check(
             is_ok &= checked.ok
     if batch.failures or not is_ok:
         sys.exit(BAD_INPUT if batch.failures else FINDING)
-
-
-def _rewrite_helps(model: Model, target: Target) -> bool:
-    from padtool._rewrite.target import plan_target
-
-    return bool(plan_target(model, target).edits)
 
 
 def _lines(

@@ -20,7 +20,7 @@ from padtool._core.parsing import shape_options
 from padtool._core.words import counted
 from padtool._report import drift
 from padtool._report.text import Terminal, command
-from padtool._results import Report
+from padtool._results import RESIZE_COLUMNS, Report, resize_row
 from padtool._targets.records import SiteInfo
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ def inspect(
 def _hints(model: Model) -> _Hints:
     from padtool._rewrite.plan import plan_form, shows_a_fold
 
-    plan = plan_form(model, "explicit")
+    plan = plan_form(model, None, "explicit")
     return _Hints(len(plan.edits), [reason for _, reason in plan.kept], shows_a_fold(model))
 
 
@@ -84,6 +84,7 @@ def _lines(
 ) -> Iterator[str]:
     yield from terminal.paragraph(f"{report.path} ({FORMATS[report.format]})")
     if not report.sites:
+        yield from _resizes(terminal, report)
         yield from _others(terminal, report)
         if not report.others:
             yield "No convolution, pool or Pad: this model does not pad."
@@ -94,15 +95,26 @@ def _lines(
     notes = [(at, f"{note.message} [{note.code}]") for at, site in numbered for note in site.notes]
     main = report.sites[0].graph if report.format == "tflite" else "main"
     notes += [(at, f"In graph {site.graph}.") for at, site in numbered if site.graph != main]
+    notes += [(at, f"It copies {n:,} bytes.") for at, s in numbered if (n := s.copied_bytes)]
     if notes:
         yield from ("", "Notes")
         yield from numbered_notes(terminal, notes)
+    yield from _resizes(terminal, report)
     yield from _others(terminal, report)
     yield ""
     yield from terminal.paragraph(_summary(report, hints))
     if sentence := drift.summary([None if s.kind == "pad" else s.drift for s in report.sites]):
         yield from terminal.paragraph(sentence)
     yield from _next_step(terminal, report, hints, flags)
+
+
+def _resizes(terminal: Terminal, report: Report) -> Iterator[str]:
+    """They are numbered on from the sites."""
+    if numbered := list(enumerate(report.resizes, start=len(report.sites) + 1)):
+        rows = ([str(at), *resize_row(resize)] for at, resize in numbered)
+        yield from ("", "Resizes", *terminal.table(["#", *RESIZE_COLUMNS.split()], rows))
+        notes = [(at, f"{n.message} [{n.code}]") for at, resize in numbered for n in resize.notes]
+        yield from numbered_notes(terminal, notes)
 
 
 def _others(terminal: Terminal, report: Report) -> Iterator[str]:
@@ -135,6 +147,8 @@ def _summary(report: Report, hints: _Hints) -> str:
     if spellings:
         text += f" ({', '.join(f'{count} {name}' for name, count in spellings.most_common())})"
     text += f" and {counted(pads, 'Pad')}."
+    if copied := sum(site.copied_bytes or 0 for site in report.sites):
+        text += f" Pads of a fixed size copy {copied:,} bytes in each run."
     if hints.rewritable or hints.staying:
         text += f" A rewrite makes {counted(hints.rewritable, 'site')} explicit"
         text += f" and leaves {len(hints.staying)}." if hints.staying else "."

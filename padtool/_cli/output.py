@@ -97,4 +97,4 @@ def path_beside(path: str, label: str) -> str:
 
 
 def fix_text(form: str | None) -> str:
-    return f"fix: {form}" if form else "no fix"
+    return f"fix: {form}" if form else "no form fixes it"

@@ -38,6 +38,16 @@ from padtool._results import Rewritten, SitesStay
     help="The form to write.  [default: explicit]",
 )
 @target_option(help="Instead of --to: make the fewest changes that this target needs.")
+@file_option(
+    "--like",
+    metavar="ORIGINAL",
+    help="Instead of --to: repair a port, so that it pads as this does.",
+)
+@click.option(
+    "--grow-kernels",
+    is_flag=True,
+    help="With folded, same or a target: add zero weights where SAME can then replace a Pad.",
+)
 @shape_option
 @click.option("--only", multiple=True, metavar="GLOB", help="Rewrite only sites with such a name.")
 @click.option(
@@ -53,6 +63,8 @@ def rewrite(
     dry_run: bool,
     to: str | None,
     target: str | None,
+    like: str | None,
+    grow_kernels: bool,
     shapes: tuple[str, ...],
     only: tuple[str, ...],
     static: bool,
@@ -72,12 +84,15 @@ def rewrite(
       folded     no Pad in front of an operator that can pad by itself
       split      operators do not pad; a Pad in front of them does
       symmetric  equal begin and end pads on every operator
+      constant   each Pad has stored amounts, axes and fill
+      concat     no Pad is left: slices and Concat do its work
 
     \b
     Examples:
       padtool rewrite model.onnx -o explicit.onnx
       padtool rewrite model.tflite --to folded --in-place
       padtool rewrite model.onnx --target opencv -o opencv.onnx
+      padtool rewrite port.onnx --like original.tflite -o repaired.onnx
     """
     has_output = output is not None
     if (has_output and in_place) or not (has_output or in_place or dry_run):
@@ -97,6 +112,8 @@ def rewrite(
             in_place=in_place,
             dry_run=dry_run,
             html=html,
+            grow_kernels=grow_kernels,
+            like=like,
         )
     except SitesStay as error:
         assert error.result

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-FORMS = ("explicit", "same", "folded", "split", "symmetric")
+WINDOW_FORMS = ("explicit", "same", "folded", "split", "symmetric")
+FORMS = (*WINDOW_FORMS, "constant", "concat")
 FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
 WindowKind = Literal["conv", "conv_transpose", "max_pool", "average_pool", "lp_pool"]
 Kind = Literal[WindowKind, "pad"]

@@ -50,6 +50,11 @@ NOT_READ = Note(
     "unsupported_operator",
     "This operator pads in a way that padtool does not know, so it neither checks nor changes it.",
 )
+UNKNOWN_TYPE = Note(
+    "unknown_type",
+    "The fill must have the input's element type, which the file does not give; "
+    "add it to value_info.",
+)
 
 
 def illegal(problem: object) -> Note:

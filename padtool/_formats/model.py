@@ -13,7 +13,9 @@ from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
-from padtool._graph.patch import Patch
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, Patch
+from padtool._graph.values import Array
 from padtool._io.files import Piece
 
 if TYPE_CHECKING:
@@ -28,6 +30,10 @@ class Abilities(NamedTuple):
     same_modes: tuple[Mode, ...]
     relies_on_stored_shapes: bool
     """Whether some runtime takes the file's word for the shape of a tensor."""
+    concat_inputs: int
+    """The most inputs that a new Concat gets."""
+    single_slices: int
+    """Up to this many cells are mirrored by one Slice each, and more by one that goes backwards."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,11 +89,31 @@ class Model(ABC):
         """Why this file cannot take an exact edit, or why its runtimes would not agree on it."""
 
     @abstractmethod
+    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
+        """Why this file cannot have `result` in the place of a node's output."""
+
+    @abstractmethod
+    def slices_have_steps(self, node: Node) -> bool:
+        """Whether a new Slice beside this node can skip cells or go backwards."""
+
+    @abstractmethod
+    def is_stored_constant(self, tensor: Tensor) -> bool:
+        """Whether it is as plain a constant as its place in the file allows."""
+
+    @abstractmethod
+    def content(self, tensor: Tensor) -> Array | None:
+        """Reads a constant of any size. None if it is none, or is packed in a special way."""
+
+    @abstractmethod
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         """What else an edit changes that a user must hear of."""
 
     @abstractmethod
-    def new_pad(self, site: WindowSite) -> NewPad: ...
+    def new_pad(self, edit: Edit) -> NewPad: ...
+
+    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
+        """The node that gives a site's data, if the edit's new Pad is to stand in front of it."""
+        return None
 
     @abstractmethod
     def write(self, patch: Patch) -> list[Piece]:

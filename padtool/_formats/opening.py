@@ -32,7 +32,7 @@ def read(source: Source, shapes: Shapes, unsettled: frozenset[Hashable] = frozen
     return model
 
 
-def path_of(model: ModelLike) -> str | None:
+def path_of(model: ModelLike | Source) -> str | None:
     return os.fsdecode(model) if isinstance(model, str | os.PathLike) else None
 
 
@@ -41,8 +41,10 @@ def is_proto(model: object) -> bool:
 
 
 @contextmanager
-def opened(model: ModelLike) -> Iterator[Source]:
-    if isinstance(model, str | os.PathLike):
+def opened(model: ModelLike | Source) -> Iterator[Source]:
+    if isinstance(model, Source):
+        yield model
+    elif isinstance(model, str | os.PathLike):
         with open_source(Path(model)) as source:
             yield _decoded(source)
     elif isinstance(model, bytes | bytearray | memoryview):

@@ -117,6 +117,14 @@ class Node(ABC):
     def output(self) -> Tensor | None:
         return self.outputs[0] if self.outputs else None
 
+    def with_inner_nodes(self) -> Iterator[Node]:
+        """Itself, and each node of its subgraphs and of theirs, once."""
+        pending, seen = [self], set[Graph]()
+        while pending:
+            yield (node := pending.pop())
+            pending += (each for g in node.subgraphs if g not in seen for each in g.nodes)
+            seen.update(node.subgraphs)
+
     @property
     def keeps_encoding(self) -> bool:
         """Whether bytes that it copies from its data mean the same in its output."""
@@ -139,7 +147,7 @@ class Node(ABC):
 
     @abstractmethod
     def settings(self) -> Hashable:
-        """Its operator and all its options, other than those that pad a window."""
+        """Its operator and all its options, without the geometry of a window or of a Resize."""
 
     @abstractmethod
     def output_type(self, inputs: Sequence[Value]) -> ElementType:

@@ -42,6 +42,12 @@ Activation = Literal["none", "relu", "other"]
 """What is fused into an operator. "relu" stands for any that gives nothing below zero."""
 
 
+def written(operand: Axes) -> list[int]:
+    """The whole numbers of an operand that is written in the node, as those of a new node are."""
+    assert isinstance(operand, tuple)
+    return [int(number) for number in operand]
+
+
 class Weights(NamedTuple):
     """Which input holds a convolution's weights, and how their axes are laid out."""
 
@@ -50,6 +56,8 @@ class Weights(NamedTuple):
     output_axis: int
     groups: int = 1
     """How many output channels each entry on `output_axis` stands for."""
+    zero_point: int | None = None
+    """Which input holds their zero point."""
 
 
 @_operator
@@ -294,8 +302,17 @@ class ShapeOf:
 
 ResizeMode = Literal["nearest", "linear", "cubic", "other"]
 Alignment = Literal[
-    "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "crop", "other"
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "tf_half_pixel_for_nn",
+    "asymmetric",
+    "align_corners",
+    "tf_crop_and_resize",
+    "other",
 ]
+PLAIN_ALIGNMENTS = "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"
+"""With these, the lengths before and after say which cells are sampled."""
 Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 
 
@@ -313,6 +330,13 @@ class Resize:
     keeps_aspect_ratio: bool = False
     rank: int = 0
     """Of its data, if the operator fixes that."""
+    antialias: bool = False
+
+    @property
+    def stays_in_range(self) -> bool:
+        """Whether each output lies between cells of the input."""
+        is_plain = self.mode in ("nearest", "linear") and not self.antialias
+        return is_plain and self.alignment != "tf_crop_and_resize"
 
 
 @_operator
@@ -375,9 +399,8 @@ class Opaque:
     """What its name or its attributes say. Implicit pads are left for the runtime to work out."""
 
 
-Rearrange = (
-    Identity | Permute | Reshape | Flatten | Squeeze | Unsqueeze | Slice | Split | DepthToSpace
-)
+Reshaping = Reshape | Flatten | Squeeze | Unsqueeze
+Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
 ControlFlow = Call | If | Loop | While | Scan
 Operator = (

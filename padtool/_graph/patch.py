@@ -3,11 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from padtool._core.geometry import Size
 from padtool._core.spelling import Spelling
 from padtool._graph.graph import Node, Tensor
+from padtool._graph.operators import Operator
+from padtool._graph.values import Array
+
+TO_THE_END = (1 << 63) - 1
+"""As the end of a new Slice. Its negative is the end of one that goes backwards."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A new constant."""
+
+    content: Array
+    like: Tensor | None = None
+    """The tensor whose quantisation it has. None for lengths, whose type the format chooses."""
+
+
+@dataclass(frozen=True, eq=False)
+class NewNode:
+    """A node to add, standing also for its one output. Its operands are written in `op`."""
+
+    op: Operator
+    inputs: tuple[Data | None, ...]
+    size: Size
+    like: Tensor | None
+    """The tensor whose type and quantisation its output has. None if it gives lengths."""
+    original: Node | None = None
+    """The node that it is made from, and whose options it has wherever `op` does not differ."""
+
+
+Data = Tensor | Stored | NewNode
+
+
+def new_nodes(result: Data) -> list[NewNode]:
+    """All that it takes to compute `result`, each after its inputs."""
+    found: dict[NewNode, None] = {}
+
+    def visit(data: Data | None) -> None:
+        if isinstance(data, NewNode) and data not in found:
+            for operand in data.inputs:
+                visit(operand)
+            found[data] = None
+
+    visit(result)
+    return list(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +65,8 @@ class Copy:
     """The tensor in front of the Pad."""
     axes: tuple[int | None, ...]
     """For each axis of its output, the axis of `source` that it is. None for an added one."""
+    shape: tuple[int, ...] | None = None
+    """If given, the copy is a Reshape to this shape: the old one counted the Pad's cells."""
 
 
 class Respelling(NamedTuple):
@@ -35,6 +82,8 @@ class Respelling(NamedTuple):
     """What it writes from now on, in place of the Slices behind it."""
     output_shape: Tensor | None = None
     """A tensor that already holds the shape of that output."""
+    dequantize: Node | None = None
+    """The node that gives its data, if the new Pad goes in front of a copy of that node."""
 
     @property
     def is_local(self) -> bool:
@@ -45,9 +94,15 @@ class Respelling(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
-    respelled: Mapping[Node, Respelling]
-    copies: Mapping[Node, Sequence[Copy]]
+    respelled: Mapping[Node, Respelling] = field(default_factory=dict)
+    copies: Mapping[Node, Sequence[Copy]] = field(default_factory=dict)
     """Each is added behind the node that it copies."""
-    removed_nodes: Set[Node]
-    removed_tensors: Set[Tensor]
+    removed_nodes: Set[Node] = frozenset()
+    removed_tensors: Set[Tensor] = frozenset()
     """Those that nothing reads any more. The first copy of a removed node may take its output."""
+    replaced: Mapping[Node, NewNode] = field(default_factory=dict)
+    """The new nodes take the place of the old one, and the last of them writes its output."""
+    merged: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    """Whatever reads or writes the first tensor uses the second from now on."""
+    restates_shapes: bool = False
+    """Whether each shape that the file stores becomes the one that follows from the inputs."""

@@ -8,7 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +16,7 @@ from padtool._core.errors import PadtoolError
 
 Piece = bytes | range
 """Part of an output file: new bytes, or the positions of bytes to copy from the input."""
-_BLOCK = 1 << 20
+_BLOCK, _SHORT = 1 << 20, 1 << 12
 
 
 class FileBytes:
@@ -56,11 +56,22 @@ class Spliced:
 
     def __getitem__(self, span: slice) -> bytes:
         start, stop, _ = span.indices(len(self))
-        parts = []
-        for at in range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)):
-            part = self._pieces[at][max(start - self._starts[at], 0) : stop - self._starts[at]]
-            parts.append(part if isinstance(part, bytes) else self._data[part.start : part.stop])
-        return b"".join(parts)
+        parts = self._parts(start, stop)
+        return b"".join(p if isinstance(p, bytes) else self._data[p.start : p.stop] for p in parts)
+
+    def resolved(self, pieces: Iterable[Piece]) -> list[Piece]:
+        """Pieces of this file, as pieces of the one that it is made from."""
+        found: list[Piece] = []
+        for piece in pieces:
+            found += [piece] if isinstance(piece, bytes) else self._parts(piece.start, piece.stop)
+        return found
+
+    def _parts(self, start: int, stop: int) -> list[Piece]:
+        starts = self._starts
+        return [
+            self._pieces[at][max(start - starts[at], 0) : stop - starts[at]]
+            for at in range(bisect_right(starts, start) - 1, bisect_left(starts, stop))
+        ]
 
 
 Buffer = bytes | FileBytes | Spliced
@@ -85,6 +96,15 @@ class Source:
         content = io.BytesIO()
         content.writelines(self.blocks(pieces))
         return content.getvalue()
+
+    def with_short_ones_joined(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """The same file in fewer pieces, from which `Spliced` reads faster. Weights stay put."""
+        if len(pieces) == 1:
+            return list(pieces)
+        found: list[Piece] = []
+        for is_short, run in groupby(pieces, lambda piece: len(piece) < _SHORT):
+            found += [self.joined(run)] if is_short else run
+        return found
 
     def same_bytes(self, other: Source) -> bool:
         whole = [range(len(self.data))]

@@ -2,97 +2,91 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
-from padtool._analysis.sites import Site
 from padtool._core.errors import PadtoolError
 from padtool._core.names import FORMS
 from padtool._core.parsing import Shapes
-from padtool._formats import read_model
 from padtool._formats.model import Model
-from padtool._io.files import Source, Spliced
+from padtool._graph.graph import Node
+from padtool._io.files import Source
 from padtool._targets.records import Finding
+from padtool._targets.resize_rules import broken_by_resize
 from padtool._targets.rules import Rule, Target
 from padtool._targets.site_info import Judgement, site_info
 
-_StillBroken = Mapping[Site, set[str]]
+if TYPE_CHECKING:
+    # A check that finds nothing need not load the planner.
+    from padtool._rewrite.passes import Passes
+    from padtool._rewrite.recipes import Recipe
+
+_StillBroken = Mapping[Node, set[str]]
 """For each site of a model, the names of the rules that it breaks after a rewrite."""
 
 
 def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judgement:
     """`model` is `source` as read under `shapes`. A finding names a fix only if that clears it."""
-    broken = {site: rules for site in model.sites if (rules := _broken(target, site))}
+    broken = dict(_broken(model, target))
     after = cache(partial(_broken_after, source, shapes, model, target))
 
-    def fix(site: Site, rule: Rule) -> str | None:
-        if rule.fix and (left := after(rule.fix)) and rule.name not in left[site]:
+    def fix(node: Node, rule: Rule) -> str | None:
+        if rule.fix and (left := after(rule.fix)) and rule.name not in left[node]:
             return rule.fix
         if rule.warning:
             return None
         # Another form is no cure if it trades this rule for a new one.
-        tolerated = {each.name for each in target.rules if each.warning or each in broken[site]}
+        tolerated = {each.name for each in target.rules if each.warning or each in broken[node]}
         tolerated.remove(rule.name)
-        return next((f for f in FORMS if (left := after(f)) and left[site] <= tolerated), None)
+        return next((f for f in FORMS if (left := after(f)) and left[node] <= tolerated), None)
 
     judgement = Judgement({}, {})
-    for site, rules in broken.items():
+    for node, rules in broken.items():
         for rule in rules:
             listing = judgement.warnings_at if rule.warning else judgement.findings_at
-            finding = Finding(site.name, rule.name, rule.sentence, fix(site, rule))
-            listing.setdefault(site, []).append(finding)
+            finding = Finding(node.name, rule.name, rule.sentence, fix(node, rule))
+            listing.setdefault(node, []).append(finding)
     return judgement
 
 
-def _broken(target: Target, site: Site) -> list[Rule]:
-    info = site_info(site)
-    return [rule for rule in target.rules if rule.broken_by(info)]
+def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -> bool:
+    """Whether `rewrite --target` would change anything."""
+    from padtool._rewrite.recipes import for_target
+
+    return _tried(source, shapes, model, partial(for_target, target=target)) is not None
+
+
+def _broken(model: Model, target: Target) -> Iterator[tuple[Node, list[Rule]]]:
+    for site in model.sites:
+        info = site_info(site)
+        if rules := [rule for rule in target.rules if rule.broken_by(info)]:
+            yield site.node, rules
+    for node, op in model.analysis.resizes.items():
+        if rules := broken_by_resize(target, op):
+            yield node, rules
 
 
 def _broken_after(
     source: Source, shapes: Shapes, model: Model, target: Target, form: str
 ) -> _StillBroken | None:
-    """None if the form changes nothing, or the rewrite would be refused."""
-    # A check that finds nothing need not load the planner.
-    from padtool._rewrite.plan import plan_form
-    from padtool._rewrite.settling import settled_plan
+    from padtool._rewrite.recipes import to_form
 
-    try:
-        before, plan, _ = settled_plan(source, shapes, partial(plan_form, name=form), model)
-        if not plan.edits:
-            return None
-        after = read_model(Spliced(source.data, before.write(plan.patch)), source.path, {})
-    except PadtoolError:
+    if not (passes := _tried(source, shapes, model, partial(to_form, form=form))):
         return None
-    pairs = list(successors(model, after))
-    old = {now for _, now in pairs}
-    new_pads = {site.node: site for site in after.sites if site not in old}
-    left: dict[Site, set[str]] = {}
-    for was, now in pairs:
-        # A Pad that the rewrite puts in front of a site is part of that site's new spelling.
-        producer = now.node.data.producer if now and now.node.data else None
-        parts = filter(None, [now, new_pads.get(producer) if producer else None])
-        left[was] = {rule.name for part in parts for rule in _broken(target, part)}
+    left = {node: set[str]() for node in (*model.analysis.site_of, *model.analysis.resizes)}
+    for node, rules in _broken(passes.model, target):
+        left.setdefault(passes.origin(node), set()).update(rule.name for rule in rules)
     return left
 
 
-def successors(before: Model, after: Model) -> Iterator[tuple[Site, Site | None]]:
-    """Pairs each site with what a rewrite made of it. Window operators keep their order."""
-    windows = (site for site in after.sites if site.kind != "pad")
-    pads: defaultdict[Hashable, list[Site]] = defaultdict(list)
-    for site in reversed(after.sites):
-        if site.kind == "pad":
-            pads[_place(site)].append(site)
-    for site in before.sites:
-        if site.kind != "pad":
-            yield site, next(windows)
-        else:
-            found = pads[_place(site)]
-            yield site, found.pop() if found else None
+def _tried(source: Source, shapes: Shapes, model: Model, recipe: Recipe) -> Passes | None:
+    """None if it changes nothing, or the rewrite would be refused."""
+    from padtool._rewrite.passes import Passes
 
-
-def _place(pad: Site) -> Hashable:
-    """Names may repeat, but a Pad that stays keeps its output."""
-    output = pad.node.output
-    return pad.node.graph.label, output.key if output else None
+    passes = Passes(source, shapes, model=model, proves=False)
+    try:
+        recipe(passes)
+    except PadtoolError:
+        return None
+    return passes if passes.changed else None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from padtool._core.geometry import AxisSizes, summed_pads
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
 from padtool._formats.model import Edit, Model
+from padtool._graph.graph import Node
 from padtool._rewrite.foresee import mode_name
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.records import Change
@@ -17,17 +19,24 @@ from padtool._targets.records import Pads, public_pads
 _PAD_STAYS = Note("pad_still_read", "Its Pad stays in the model, since something else reads it.")
 
 
-def changes(model: Model, plan: Plan) -> list[Change]:
-    found = []
+def changes(model: Model, plan: Plan) -> Iterator[tuple[Node, Change]]:
+    yield from ((each.subjects[0], each.change) for each in plan.replacements)
     alike: dict[Hashable, Change] = {}
     for edit in plan.edits:
         key = (edit.site.layer, edit.spelling) if edit.is_local else edit.site
         change = alike.get(key) or alike.setdefault(key, _change(model, plan, edit))
-        found.append(Change(edit.site.name, change.from_, change.to, change.pads, change.notes))
-    return found
+        node = edit.site.node
+        yield node, Change(node.name, change.from_, change.to, change.pads, change.notes)
 
 
 def _change(model: Model, plan: Plan, edit: Edit) -> Change:
+    change, padding = change_of(model, edit), edit.absorbs.padding if edit.absorbs else []
+    if any(link.node not in plan.patch.removed_nodes for link in padding):
+        return replace(change, notes=(*change.notes, _PAD_STAYS))
+    return change
+
+
+def change_of(model: Model, edit: Edit) -> Change:
     site, spelling, absorbs = edit.site, edit.spelling, edit.absorbs
     old = site.spelling
     if absorbs:
@@ -40,8 +49,6 @@ def _change(model: Model, plan: Plan, edit: Edit) -> Change:
         new = mode_name(edit, model.abilities)
     pads = public_pads(site.pads) if spelling.pads_at_run_time else _all_pads(spelling, edit.size)
     notes = [site.layer.review.caveat, *model.side_effects(edit)]
-    if absorbs and any(link.node not in plan.patch.removed_nodes for link in absorbs.padding):
-        notes.append(_PAD_STAYS)
     return Change(site.name, old, new, pads, tuple(filter(None, notes)))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -14,9 +15,10 @@ from padtool._analysis.value_range import ValueRanges
 from padtool._core.geometry import Pairs, any_pad, summed_pads
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.notes import Note
-from padtool._core.spelling import AxisGeometry, Geometry
+from padtool._core.spelling import AxisGeometry, Geometry, Spelling
 from padtool._formats.model import Model
 from padtool._rewrite.alternatives import CROPS_OUTPUT, TOO_LARGE, Alternatives, geometry_of
+from padtool._rewrite.unpadding import unpadded_steps
 
 
 class Folds:
@@ -48,12 +50,23 @@ class Folds:
             yield chain.blocked.reason
         for link in chain.padding:
             try:
-                yield self._absorbing(chain_between(analysis, site, link.data.key, site.output.key))
+                yield self.absorbing(chain_between(analysis, site, link.data.key, site.output.key))
             except NotPadding as error:
                 yield error.note
 
+    def with_crop(self, site: WindowSite) -> Iterator[Alternatives]:
+        """Those that take in the Slices behind it too, longest first."""
+        chain = self.chain(site)
+        if not any_pad(chain.crop.pads):
+            return
+        for link in chain.padding if site.kind != "conv_transpose" else ():
+            with suppress(NotPadding):
+                shorter = chain_between(self._model.analysis, site, link.data.key, chain.sink.key)
+                yield self.absorbing(shorter)
+        yield self.absorbing(replace(chain, links=(), blocked=None))
+
     def _without_crop(self, site: WindowSite, chain: PadChain) -> Iterator[Alternatives]:
-        # Where the operator can crop by itself, a crop behind it is the model's own business.
+        """Without a pads attribute, a crop is how a transposed convolution spells its pads."""
         if (
             chain.crop.pads
             and not self._model.abilities.pads_attribute
@@ -64,8 +77,10 @@ class Folds:
             )
             yield Alternatives(self._model, site, geometry, replace(chain, links=(), blocked=None))
 
-    def _absorbing(self, chain: PadChain) -> Alternatives:
-        site, written = chain.site, chain.site.layer.written
+    def absorbing(self, chain: PadChain) -> Alternatives:
+        """Raises `NotPadding` if the window cannot do what this chain does."""
+        site, written = chain.site, _written(chain)
+        unpadded_steps(chain)
         if chain.is_constant:
             borders = chain.example_borders()
             geometry = geometry_of(replace(written, border=_summed(site, borders)), chain.size)
@@ -95,9 +110,14 @@ class Folds:
         raise NotPadding(Note("other_fill", problem))
 
 
+def _written(chain: PadChain) -> Spelling:
+    written = chain.site.layer.written
+    return replace(written, crop=chain.crop.pads) if chain.crop.pads else written
+
+
 def _geometry_by_remainder(chain: PadChain) -> tuple[Geometry, tuple[Border, ...]]:
     """For amounts that are computed from the size. Also gives every border that occurs."""
-    site, written = chain.site, chain.site.layer.written
+    site, written = chain.site, _written(chain)
     samples = [axis.sample_lengths(length) for axis, length in site.window.over(chain.size)]
     if prod(map(len, samples)) > LONGEST_PERIOD:
         raise NotPadding

@@ -52,7 +52,7 @@ def mode_name(edit: Edit, abilities: Abilities) -> str:
 
 def _new_pad(model: Model, edit: Edit) -> SiteInfo:
     site, layer, spelling = edit.site, edit.site.layer, edit.spelling
-    written, before, behind = model.new_pad(site), layer.axes.start, 2 - layer.axes.start
+    written, before, behind = model.new_pad(edit), layer.axes.start, 2 - layer.axes.start
     pads = (
         *[NO_PADS] * before,
         *(spelling.border or [None] * len(layer.axes)),

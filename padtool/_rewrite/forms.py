@@ -1,4 +1,4 @@
-"""The five forms: which sites are not yet in each, and which spellings it prefers."""
+"""The forms of a window operator: which sites are not yet in each, and what it prefers."""
 
 from __future__ import annotations
 
@@ -99,7 +99,14 @@ class Forms:
         if reason := obstacle(site):
             chain = self.folds.chain(site)
             return reason if chain.links or chain.blocked else None
-        return self._absorbed(site, Alternatives.folded, _why_not_folded)
+        outcome = self._absorbed(site, Alternatives.folded, why_not_folded)
+        edits = (first_possible(self.model, fold.folded()) for fold in self.folds.with_crop(site))
+        cropping = next((edit for edit in edits if isinstance(edit, Edit)), None)
+        if not isinstance(outcome, Edit):
+            return replace(cropping, left_in_front=outcome) if cropping else outcome
+        if cropping and _count_pads(cropping) >= _count_pads(outcome):
+            return replace(cropping, left_in_front=outcome.left_in_front)
+        return outcome
 
     def _same(self, site: WindowSite) -> Outcome:
         is_done = site.spelling.startswith("same") or site.spelling == "valid"
@@ -137,6 +144,10 @@ class Forms:
         return reason
 
 
+def _count_pads(edit: Edit) -> int:
+    return len(edit.absorbs.padding) if edit.absorbs else 0
+
+
 def _is_even(site: WindowSite) -> bool:
     if site.kind == "conv_transpose" or obstacle(site):
         return all(pair and pair[0] == pair[1] for pair in site.pads)
@@ -151,7 +162,7 @@ def _is_unpadded(site: WindowSite) -> bool:
     return set(site.pads) == {NO_PADS}
 
 
-def _why_not_folded(fold: Alternatives) -> Note:
+def why_not_folded(fold: Alternatives) -> Note:
     site, cause = fold.site, fold.site.size_cause
     if not site.layer.op.counts_pads:
         own = "the Pad's cells count in its divisor and its own padding does not"

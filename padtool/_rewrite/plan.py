@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import translate
+from typing import TypeVar
 
 from padtool._analysis.sites import Layer, PadSite, Site, UnreadSite, WindowSite
-from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
 from padtool._formats.model import Edit, Model
@@ -17,10 +15,14 @@ from padtool._graph.patch import Patch
 from padtool._rewrite.folds import Folds
 from padtool._rewrite.forms import Forms, Outcome
 from padtool._rewrite.patching import patch_of
+from padtool._rewrite.replacements import Replacement, Stays, patch_for
+from padtool._rewrite.selection import Only, Selection, selects
 
+_Site = TypeVar("_Site", bound=Site)
 _SITES_TRIED_FOR_A_HINT = 200
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
-_NO_WINDOW = Note(
+NO_FORM = Note("no_exact_form", "No exact spelling of this site satisfies the target.")
+NO_WINDOW = Note(
     "no_window",
     "No convolution or pool reads it, directly or through operators that a fold can pass.",
 )
@@ -28,44 +30,21 @@ _NO_WINDOW = Note(
 
 @dataclass(frozen=True)
 class Plan:
-    """An edit or a reason for each site that is not yet as it should be."""
+    """A change or a reason for each site that is not yet as it should be.
+
+    It has edits or replacements, never both.
+    """
 
     edits: list[Edit]
     kept: list[tuple[Site, Note]]
     patch: Patch
     unread: list[Node] = field(default_factory=list)
     """Operators that are no sites, and whose padding may not be in the form."""
+    replacements: list[Replacement] = field(default_factory=list)
 
-
-class Selection:
-    """The sites that --only names. Naming a Pad selects the operators that it leads to."""
-
-    def __init__(self, model: Model, folds: Folds, patterns: Sequence[str]) -> None:
-        self._folds, self._patterns = folds, patterns
-        names = {site.name for site in model.sites} if patterns else set()
-        self._named: set[str] = set()
-        for pattern in dict.fromkeys(patterns):
-            # A name copied from a report must select its site even if it holds brackets.
-            matches = names & {pattern}
-            if not set(pattern).isdisjoint("*?["):
-                matches.update(filter(re.compile(translate(pattern)).match, names))
-            if not matches:
-                raise PadtoolError(
-                    f"--only {pattern!r} matches no site; `padtool inspect` lists their names"
-                )
-            self._named |= matches
-
-    def names(self, site: Site) -> bool:
-        return not self._patterns or site.name in self._named
-
-    def includes(self, site: Site, outcome: Edit | Note) -> bool:
-        if self.names(site):
-            return True
-        if isinstance(outcome, Edit) and not outcome.absorbs:
-            return False
-        return isinstance(site, WindowSite) and any(
-            map(self.names, self._folds.pads_in_front(site))
-        )
+    @property
+    def changes_anything(self) -> bool:
+        return bool(self.edits or self.replacements)
 
 
 def plan_windows(
@@ -82,29 +61,59 @@ def plan_windows(
             edits.append(outcome)
         else:
             kept.append((site, outcome))
-    return Plan(edits, kept, patch_of(model.analysis, edits))
+    return Plan(edits, kept, patch_of(model, edits))
 
 
-def plan_form(model: Model, name: str, only: Sequence[str] = (), static: bool = False) -> Plan:
+def plan_form(model: Model, only: Only, form: str, static: bool = False) -> Plan:
     forms = Forms(model, static)
-    selection, looks_in_front = Selection(model, forms.folds, only), name in ("same", "folded")
+    selection, looks_in_front = Selection(forms.folds, only), form in ("same", "folded")
     by_layer: dict[Layer, Spelling] = {}
 
     def decide(site: WindowSite | UnreadSite) -> Outcome:
         if isinstance(site, WindowSite) and site.layer in by_layer:
             return Edit(site, by_layer[site.layer])
-        outcome = forms.outcome(name, site)
+        outcome = forms.outcome(form, site)
         if isinstance(outcome, Edit) and outcome.is_local and not looks_in_front:
             by_layer[outcome.site.layer] = outcome.spelling
         return outcome
 
     plan = plan_windows(model, selection, decide)
-    if forms.meaning(name) == "folded":
+    if forms.meaning(form) == "folded":
         _explain_pads(model, forms.folds, plan, selection)
-    elif not only:
+    elif only is None:
         others = model.analysis.other_padding.items()
-        plan.unread.extend(n for n, op in others if name != "explicit" or op.padding == "implicit")
+        plan.unread.extend(n for n, op in others if form != "explicit" or op.padding == "implicit")
     return plan
+
+
+def plan_replacements(
+    model: Model, sites: Iterable[_Site], only: Only, replace: Callable[[_Site], Replacement | None]
+) -> Plan:
+    """`replace` gives None for a site that is as it should be, and may raise `Stays`."""
+    replacements: list[Replacement] = []
+    kept: list[tuple[Site, Note]] = []
+    for site in sites:
+        outcome: Replacement | Note | None
+        try:
+            if outcome := replace(site):
+                outcome.check(model)
+        except Stays as error:
+            outcome = error.note
+        subjects = outcome.subjects if isinstance(outcome, Replacement) else [site.node]
+        if outcome and not selects(only, *subjects):
+            kept.append((site, NOT_SELECTED))
+        elif isinstance(outcome, Replacement):
+            replacements.append(outcome)
+        elif outcome:
+            kept.append((site, outcome))
+    return plan_of(replacements, kept)
+
+
+def plan_of(replacements: Sequence[Replacement], kept: Iterable[tuple[Site, Note]] = ()) -> Plan:
+    """Leaves out each site that only computed an operand for another, and so goes."""
+    patch, needed = patch_for(replacements)
+    staying = [(site, why) for site, why in kept if site.node not in patch.removed_nodes]
+    return Plan([], staying, patch, replacements=needed)
 
 
 def shows_a_fold(model: Model) -> bool:
@@ -130,7 +139,7 @@ def _explain_pads(model: Model, folds: Folds, plan: Plan, selection: Selection) 
             reasons |= dict.fromkeys(left, edit.left_in_front)
     for site in model.sites:
         if isinstance(site, PadSite) and (site in reasons or site.node not in explained):
-            reason = site.obstacle or reasons.get(site, _NO_WINDOW)
+            reason = site.obstacle or reasons.get(site, NO_WINDOW)
             plan.kept.append((site, reason if selection.names(site) else NOT_SELECTED))
     places = {site: at for at, site in enumerate(model.sites)}
     plan.kept.sort(key=lambda entry: places[entry[0]])

@@ -18,26 +18,36 @@ from padtool._core.limits import LONGEST_PERIOD
 from padtool._formats import read_model
 from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node
-from padtool._graph.operators import Input
+from padtool._graph.operators import Input, Reshaping
 from padtool._io.files import Buffer
+from padtool._rewrite.plan import Plan
+from padtool._rewrite.replacement_proof import replacement_problem
 from padtool._rewrite.wiring import is_wired_alike, parameters
 from padtool._verify import reference
 from padtool._verify.comparer import Comparer, NotComparable
 
 
-def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edit]) -> Model:
-    """Raises unless `written` is `before` with exactly these sites respelled. Returns it, read."""
+def prove(before: Model, written: Buffer, path: Path | None, plan: Plan) -> Model:
+    """Raises unless `written` is `before` with exactly this plan carried out. Returns it, read."""
     try:
         after = read_model(written, path, {})
     except PadtoolError as error:
         raise _failure(f"the result cannot be read back ({error})") from None
+    if not plan.replacements:
+        _prove_edits(before, after, plan.edits)
+    elif problem := replacement_problem(before, after, plan):
+        raise _failure(problem)
+    return after
+
+
+def _prove_edits(before: Model, after: Model, edits: Sequence[Edit]) -> None:
     old, new = ([s for s in model.sites if not isinstance(s, PadSite)] for model in (before, after))
     if len(old) != len(new):
         raise _failure(f"the model had {len(old)} window operators and would have {len(new)}")
     _check_sizes(before.analysis, edits)
     edited: dict[Site, Edit] = {edit.site: edit for edit in edits}
     comparer = Comparer("the original", "the rewrite")
-    is_rewired = any(edit.absorbs for edit in edits)
+    is_rewired = any(edit.absorbs or before.dequantize_behind_pad(edit) for edit in edits)
     chains: list[tuple[PadChain, PadChain]] = []
     proved: set[Hashable] = set()
     for was, now in zip(old, new, strict=True):
@@ -61,7 +71,6 @@ def prove(before: Model, written: Buffer, path: Path | None, edits: Sequence[Edi
             raise _failure(f"at {was.name}, {problem}")
     if is_rewired and not is_wired_alike(chains):
         raise _failure("an operator outside the rewritten sites would read another tensor")
-    return after
 
 
 def _failure(problem: str) -> PadtoolError:
@@ -126,6 +135,8 @@ def _chains(
         raise NotComparable("the pads are still implicit")
     site, absorbs = edit.site, edit.absorbs
     source, sink = (absorbs.source, absorbs.sink) if absorbs else (site.data, site.output)
+    if (dequantize := before.dequantize_behind_pad(edit)) and dequantize.data:
+        source = dequantize.data
     new = chain_between(after.analysis, now, source.key, sink.key)
     if after.abilities.relies_on_stored_shapes:
         cropped = [now.node, *new.crop.slices] if new.crop.slices else []
@@ -142,6 +153,8 @@ def _chain_problem(old: PadChain, new: PadChain, comparer: Comparer) -> str | No
         return "something other than the padding changed"
     if contradict(known(old.size), known(new.size)):
         return "the input size changed"
+    if _reshapes(old) and [n == 1 for n in old.size] != [n == 1 for n in new.size]:
+        return "a new reshape puts the axes elsewhere"
     # A length counts as fixed only if the written file fixes it too.
     sizes = zip(old.size, new.size, strict=True)
     return comparer.difference(
@@ -149,11 +162,17 @@ def _chain_problem(old: PadChain, new: PadChain, comparer: Comparer) -> str | No
     )
 
 
+def _reshapes(chain: PadChain) -> list[Node]:
+    """In a chain they only add and drop axes of length 1, whatever their operands are."""
+    return [node for node in chain.passed if isinstance(node.op, Reshaping)]
+
+
 def _settings(chain: PadChain) -> Hashable:
     """All about its operators that is not padding."""
     operators = tuple(
         (node.settings(), *(tensor.key if tensor else None for tensor in parameters(node)))
         for node in (chain.site.node, *chain.passed)
+        if node not in _reshapes(chain)
     )
     outputs = tuple(tensor.key for tensor in chain.crop.outputs)
     return operators, outputs, bool(chain.padding) and chain.site.uses_indices

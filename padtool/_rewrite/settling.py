@@ -15,10 +15,10 @@ from padtool._rewrite.plan import Plan
 
 def settled_plan(
     source: Source, shapes: Shapes, planner: Callable[[Model], Plan], model: Model | None = None
-) -> tuple[Model, Plan, bool]:
+) -> tuple[Model, Plan]:
     """A site that stays may give another size in some runtime, so no later edit relies on it.
 
-    Also tells whether there is no such site. `model` saves the first reading.
+    `model` saves the first reading.
     """
     unsettled: frozenset[Hashable] = frozenset()
     model = model or read(source, shapes)
@@ -26,13 +26,14 @@ def settled_plan(
         check_can_be_fixed(model.analysis)
         plan = planner(model)
         edited = {edit.site for edit in plan.edits if not edit.spelling.window.axes[0].is_same}
+        replaced = plan.patch.replaced
         found = {
             site.node.key
             for site in model.sites
-            if isinstance(site, WindowSite) and site not in edited
+            if isinstance(site, WindowSite) and site not in edited and site.node not in replaced
             if site.layer.review.output_size == "disputed until rewritten"
         }
         if found <= unsettled:
-            return model, plan, not unsettled
+            return model, plan
         unsettled |= found
         model = read(source, shapes, unsettled)

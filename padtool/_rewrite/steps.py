@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from padtool._analysis.sites import Site
 from padtool._core.errors import PadtoolError
-from padtool._core.notes import NOT_READ
+from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
-from padtool._formats.opening import opened, path_of, read, text_for
-from padtool._io.files import Buffer, Piece, Source, Spliced, open_source
+from padtool._formats.opening import opened, path_of, text_for
+from padtool._graph.graph import Node
+from padtool._io.files import Piece, Source, is_same_file
 from padtool._io.staging import staging
 from padtool._rewrite.advice import judged
-from padtool._rewrite.changes import changes
-from padtool._rewrite.plan import NOT_SELECTED, Plan
-from padtool._rewrite.proof import prove
+from padtool._rewrite.passes import Passes
+from padtool._rewrite.plan import NO_FORM, NOT_SELECTED
+from padtool._rewrite.recipes import Recipe
 from padtool._rewrite.records import Change, Kept
-from padtool._rewrite.settling import settled_plan
-from padtool._rewrite.target import NO_FORM
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
 
@@ -32,8 +32,9 @@ if TYPE_CHECKING:
 
 
 def destination(
-    path: str | None, output: str | os.PathLike[str] | None, in_place: bool
+    path: str | None, output: str | os.PathLike[str] | None, in_place: bool, original: str | None
 ) -> str | None:
+    """`original` is that of --like."""
     if in_place:
         if output is not None or path is None:
             raise PadtoolError("in_place needs a model given as a path, and no output")
@@ -44,8 +45,10 @@ def destination(
         raise PadtoolError(f"the output must be a file name, not {output!r}")
     if os.fspath(output).endswith(("/", os.sep)):
         raise PadtoolError(f"cannot write {output}: it is a folder; name a file")
-    if path and os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
+    if path and is_same_file(Path(path), Path(output)):
         raise PadtoolError("the output is the input; use --in-place to replace it")
+    if original and is_same_file(Path(original), Path(output)):
+        raise PadtoolError("the output is the original that --like names; name another file")
     return os.fspath(output)
 
 
@@ -58,8 +61,10 @@ def refusals(kept: Sequence[Kept]) -> list[Kept]:
 class Request:
     """What a rewrite is to do, and where its result goes."""
 
-    planner: Callable[[Model], Plan]
+    recipe: Recipe
     shapes: Shapes
+    patterns: Sequence[str]
+    """Of --only."""
     target: Target | None
     output: str | None
     strict: bool
@@ -72,6 +77,8 @@ class RewriteOutcome:
 
     before: Model
     after: Model
+    successors: Callable[[], Iterable[tuple[Site, Site | None]]]
+    """Pairs each site with what has become of it."""
     output: str | None
     """None if nothing is written."""
     changed: list[Change]
@@ -90,52 +97,49 @@ def rewriting(model: ModelLike, request: Request) -> Iterator[RewriteOutcome]:
         # Entered first and so left last: the input is closed before the output replaces it.
         stage = stack.enter_context(staging(Path(output))) if output else None
         source = stack.enter_context(opened(model))
-        before, plan, is_settled = settled_plan(source, request.shapes, request.planner)
-        whole: list[Piece] = [range(len(source.data))]
-        pieces = before.write(plan.patch) if plan.edits or request.shapes else whole
-        kept = [Kept(site.name, why.code, why.message) for site, why in plan.kept]
-        kept += [Kept(node.name, NOT_READ.code, NOT_READ.message) for node in plan.unread]
-        written: Buffer = Spliced(source.data, pieces)
-        is_untouched = output == path_of(model) and pieces == whole
-        if stage and output and not is_untouched and not (request.strict and refusals(kept)):
-            if text := text_for(Path(output), source, pieces):
-                # It is known to read back as `written`.
-                stage.write([text])
-            else:
-                written = stack.enter_context(open_source(stage.write(source.blocks(pieces)))).data
-            stage.bring_data(source.path, before.data_files)
-        if plan.edits or pieces != whole:
-            with _blaming_a_fault(before):
-                after = prove(before, written, source.path, plan.edits)
-        else:
-            after = before if is_settled else read(source, request.shapes)
-        # From the written file, so that a check of that file cannot disagree.
+        passes = Passes(source, request.shapes, request.patterns)
+        request.recipe(passes)
+        passes.write_shapes()
+        pieces, before = passes.pieces, passes.original
+        # From the new file, so that a check of that file cannot disagree.
         judgement = Judgement({}, {})
         if request.target:
-            judgement = judged(Source(written, source.path), {}, after, request.target)
-        findings = judgement.findings
-        explained = {site.name for site in kept}
-        kept += [Kept(f.name, NO_FORM.code, f.message) for f in findings if f.name not in explained]
-        if stage and request.strict and refusals(kept):
-            stage.discard()
+            judgement = judged(passes.source, {}, passes.model, request.target)
+        kept = _kept(passes, judgement) if request.target else _as_kept(passes.reasons().items())
+        is_untouched = output == path_of(model) and pieces == [range(len(source.data))]
+        if request.strict and refusals(kept):
             output = None
-        changed = changes(before, plan)
+        if stage and output and not is_untouched:
+            # Text is known to read back as the model that was proved.
+            text = text_for(Path(output), source, pieces)
+            stage.write([text] if text else source.blocks(pieces))
+            stage.bring_data(source.path, before.data_files)
         content = _content(source, pieces, output, is_wanted=not (request.dry_run or stage))
-        yield RewriteOutcome(before, after, output, changed, kept, judgement, content)
+        yield RewriteOutcome(
+            before,
+            passes.model,
+            passes.successors,
+            output,
+            passes.changed,
+            kept,
+            judgement,
+            content,
+        )
 
 
-@contextmanager
-def _blaming_a_fault(model: Model) -> Iterator[None]:
-    """The proof can fail on an invalid model, whose fault says more than the failure does."""
-    try:
-        yield
-    except PadtoolError:
-        if fault := next(model.faults(), None):
-            raise PadtoolError(
-                f"the model is invalid, so nothing was written: {fault}. "
-                "Correct it and export again"
-            ) from None
-        raise
+def _as_kept(reasons: Iterable[tuple[Node, Note]]) -> list[Kept]:
+    return [Kept(node.name, why.code, why.message) for node, why in reasons]
+
+
+def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
+    """Each site that still breaks a rule, with those rules and the reason."""
+    reasons, kept = passes.reasons(), []
+    for node, findings in judgement.findings_at.items():
+        origin = passes.origin(node)
+        why = reasons.get(origin, NO_FORM)
+        rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
+        kept.append(Kept(origin.name, why.code, " ".join([*rules, why.message])))
+    return kept
 
 
 def _content(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
+from padtool._core.names import WINDOW_FORMS
 from padtool._core.notes import Note
 from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node
@@ -14,7 +15,8 @@ from padtool._rewrite.alternatives import Alternatives, can_spell, obstacle
 from padtool._rewrite.explicit import explicit
 from padtool._rewrite.foresee import foreseen
 from padtool._rewrite.forms import Forms
-from padtool._rewrite.plan import NOT_SELECTED, Plan, Selection, plan_windows
+from padtool._rewrite.plan import NO_FORM, NOT_SELECTED, Plan, plan_windows
+from padtool._rewrite.selection import Only, Selection
 from padtool._targets.checking import check_format
 from padtool._targets.records import SiteInfo
 from padtool._targets.rules import Rule, Target
@@ -27,21 +29,20 @@ _STYLES_WITH_A_NODE = (
     candidates.even_with_crop,
     candidates.apart_without_output_padding,
 )
-NO_FORM = Note("no_exact_form", "No exact spelling of this site satisfies the target.")
 
 
-def _broken(target: Target, site: SiteInfo) -> list[Rule]:
+def broken_rules(target: Target, site: SiteInfo) -> list[Rule]:
     """The rules that a site breaks, warnings aside."""
     return [rule for rule in target.rules if not rule.warning and rule.broken_by(site)]
 
 
-def plan_target(
-    model: Model, target: Target, only: Sequence[str] = (), static: bool = False
-) -> Plan:
+def plan_target(model: Model, only: Only, target: Target, static: bool = False) -> Plan:
     check_format(target, model.format)
     forms = Forms(model, static)
-    selection = Selection(model, forms.folds, only)
-    faults = {site: rules for site in model.sites if (rules := _broken(target, site_info(site)))}
+    selection = Selection(forms.folds, only)
+    faults = {
+        site: rules for site in model.sites if (rules := broken_rules(target, site_info(site)))
+    }
     unwanted = {site.node for site in faults if isinstance(site, PadSite)}
     while True:
         chooser = _Chooser(forms, target, faults.keys(), unwanted)
@@ -59,16 +60,14 @@ def plan_target(
         if site in passed_over or not selection.names(site):
             kept.append((site, NOT_SELECTED))
             continue
-        why = chooser.refusals.get(site) or _why_not(forms, site, rules)
-        sentences = " ".join(rule.sentence for rule in rules)
-        kept.append((site, Note(why.code, f"{sentences} {why.message}")))
+        kept.append((site, chooser.refusals.get(site) or _why_not(forms, site, rules)))
     return replace(plan, kept=kept)
 
 
 def _why_not(forms: Forms, site: Site, rules: Sequence[Rule]) -> Note:
     if not isinstance(site, WindowSite):
         return site.obstacle or NO_FORM
-    outcomes = (forms.outcome(rule.fix, site) for rule in rules if rule.fix)
+    outcomes = (forms.outcome(rule.fix, site) for rule in rules if rule.fix in WINDOW_FORMS)
     if why := obstacle(site) or next((why for why in outcomes if isinstance(why, Note)), None):
         return why
     if None in site.pads:
@@ -131,4 +130,4 @@ class _Chooser:
         model = self._model
         if not can_spell(model, edit) or model.refusal(edit):
             return False
-        return not any(_broken(self._target, site) for site in foreseen(model, edit))
+        return not any(broken_rules(self._target, site) for site in foreseen(model, edit))

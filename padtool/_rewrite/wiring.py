@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 
 from padtool._analysis.pad_chain import PadChain
+from padtool._analysis.quantization import is_dynamic
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
 
 def is_wired_alike(chains: Sequence[tuple[PadChain, PadChain]]) -> bool:
     """Each pair is one site in the two models, and counts as one operator."""
-    (old, old_missing), (new, new_missing) = map(_numbered_outputs, zip(*chains, strict=True))
+    passed = {_place(link.node.output) for pair in chains for each in pair for link in each.links}
+    (old, old_missing), (new, new_missing) = (
+        _numbered_outputs(side, passed) for side in zip(*chains, strict=True)
+    )
     return old == new and new_missing <= old_missing
 
 
@@ -24,8 +28,18 @@ def parameters(node: Node) -> list[Tensor | None]:
     return [tensor for at, tensor in enumerate(node.inputs) if at not in (op.data, shape)]
 
 
-def _numbered_outputs(chains: Sequence[PadChain]) -> tuple[list[Hashable], set[Hashable]]:
-    """A number for each output, by how it is computed; and what is read but never written."""
+def _place(tensor: Tensor | None) -> Hashable:
+    """Without the last part of its graph's label, since a function may get a new name."""
+    return (tensor.graph.label.rpartition("/")[0], tensor.key) if tensor else None
+
+
+def _numbered_outputs(
+    chains: Sequence[PadChain], passed: Set[Hashable]
+) -> tuple[list[Hashable], set[Hashable]]:
+    """A number for each output, by how it is computed; and what is read but never written.
+
+    `passed` has the places of the tensors between the Pads and the windows, in both models.
+    """
     model = chains[0].analysis.graph
     by_node = {chain.site.node: (at, chain) for at, chain in enumerate(chains)}
     graphs = dict.fromkeys([*model.roots, *(graph for n in model.nodes for graph in n.subgraphs)])
@@ -52,6 +66,12 @@ def _numbered_outputs(chains: Sequence[PadChain]) -> tuple[list[Hashable], set[H
             # A rewrite may give a function a new name.
             settings = None if isinstance(node.op, ops.Call) else node.settings()
             recipe = settings, *map(number, node.inputs)
+            if is_dynamic(node) and _place(data := node.output) in passed:
+                # The chain shows that its Pads add zeros, which change neither result.
+                while data and data.producer and _place(data) in passed:
+                    data = data.producer.data
+                results = filter(None, node.outputs[1:])
+                numbers |= {tensor: hash((number(data), tensor.key)) for tensor in results}
         for tensor in filter(None, outputs):
             if node in by_node or tensor not in numbers:
                 numbers[tensor] = hash((recipe, tensor.key))

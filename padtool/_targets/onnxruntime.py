@@ -9,6 +9,7 @@ from padtool._core.geometry import Axis, Span
 from padtool._targets import common
 from padtool._targets import predicates as ask
 from padtool._targets.records import SiteInfo
+from padtool._targets.resize_rules import resize_rule
 from padtool._targets.rules import Rule
 
 _RUN = "Run on 1.32.0"
@@ -182,6 +183,7 @@ COREML = common.target(
 _NNAPI = "onnxruntime/core/providers/nnapi/nnapi_builtin/builders/impl/"
 _NNAPI_POOL = _source(f"{_NNAPI}pool_op_builder.cc", "13ad415")
 _NNAPI_PAD = _source(f"{_NNAPI}pad_op_builder.cc", "13ad415")
+_NNAPI_RESIZE = f"microsoft/onnxruntime, {_NNAPI}resize_op_builder.cc"
 _NNAPI_TABLE = _source("tools/ci_build/github/android/nnapi_supported_ops.md", "045ee20")
 
 NNAPI = common.target(
@@ -213,6 +215,24 @@ NNAPI = common.target(
     common.pad_crops(_NNAPI_TABLE),
     common.pad_attributes(_NNAPI_PAD),
     common.pad_axes(_NNAPI_PAD),
+    resize_rule(
+        "resize_nearest",
+        "A nearest Resize must be asymmetric, and round with floor.",
+        lambda op: (
+            op.mode == "nearest"
+            and (op.alignment != "asymmetric" or op.rounding not in ("floor", None))
+        ),
+        _NNAPI_RESIZE,
+    ),
+    resize_rule(
+        "resize_linear",
+        "A linear Resize must be half_pixel, asymmetric or align_corners.",
+        lambda op: (
+            op.mode == "linear"
+            and op.alignment not in ("half_pixel", "asymmetric", "align_corners")
+        ),
+        _NNAPI_RESIZE,
+    ),
 )
 
 _QNN = "onnxruntime/core/providers/qnn/builder/opbuilder/"

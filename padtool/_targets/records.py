@@ -42,6 +42,22 @@ class SiteInfo:
     opset: int | None
     drift: tuple[float | None, ...] | None = None
     """How far its receptive fields lie off the middle of the input, in input pixels."""
+    copied_bytes: int | None = None
+    """The size of a Pad's output, which it writes in every run."""
+
+
+@dataclass(frozen=True)
+class ResizeInfo:
+    """A Resize, which shifts cells as padding does. Its sizes list every axis."""
+
+    name: str
+    graph: str
+    op: str
+    mode: str
+    alignment: str
+    input_size: Size | None
+    output_size: Size | None
+    notes: tuple[Note, ...]
 
 
 @dataclass(frozen=True)

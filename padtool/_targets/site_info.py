@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from padtool._analysis.fill import NO_FILL, FixedFill
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
+from padtool._graph.graph import Node
 from padtool._targets.records import Finding, SiteInfo, public_pads
 
 
@@ -34,15 +35,16 @@ def site_info(site: Site, drift: tuple[float | None, ...] | None = None) -> Site
         () if isinstance(site, UnreadSite) else site.traits,
         site.node.opset,
         drift,
+        site.copied_bytes if isinstance(site, PadSite) else None,
     )
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """The rules that each site breaks. Names may repeat, so it goes by the sites themselves."""
+    """The rules that each site breaks. Names may repeat, so it goes by their nodes."""
 
-    findings_at: dict[Site, list[Finding]]
-    warnings_at: dict[Site, list[Finding]]
+    findings_at: dict[Node, list[Finding]]
+    warnings_at: dict[Node, list[Finding]]
 
     @property
     def findings(self) -> list[Finding]:

@@ -98,9 +98,13 @@ class Comparison:
             self._seen.geometry.append(Observation(node, site, difference, is_paired=False))
 
     def _compare_pair(self, a: Site, b: Site) -> None:
-        if difference := self._geometry.difference(a, b):
-            self._seen.geometry.append(Observation(a.node, a, difference))
         one, other = _runs_of(self._first, a, b)
+        if difference := self._geometry.difference(a, b):
+            if gaps.has_grown(one, other):
+                difference = Difference(
+                    Kind.UNFOLLOWED, f"{difference.message}, with rows of zeros"
+                )
+            self._seen.geometry.append(Observation(a.node, a, difference))
         if one.weights is not None and other.weights is not None:
             self._seen.weights[a] = gaps.weight_gaps(one, other)
         elif (

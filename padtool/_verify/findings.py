@@ -11,6 +11,7 @@ from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
 from padtool._verify.criteria import Criteria
 from padtool._verify.records import OutputError, Remark
+from padtool._verify.subject import Subject
 
 
 @dataclass
@@ -63,6 +64,10 @@ class VerifyOutcome:
 
     findings: Findings
     paths: list[str | None]
-    models: list[Model]
+    subjects: list[Subject]
     shapes: Shapes
     """The input shapes for which alone the findings hold."""
+
+    @property
+    def models(self) -> list[Model]:
+        return [subject.model for subject in self.subjects]

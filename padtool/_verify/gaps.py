@@ -100,19 +100,41 @@ def site_gap(a: SiteRun, b: SiteRun, slack: float) -> Gap | None:
 
 def weight_gaps(a: SiteRun, b: SiteRun) -> WeightGaps | OtherShapes:
     assert a.weights is not None and b.weights is not None
-    if a.weights.squeeze().shape != b.weights.squeeze().shape:
-        sizes = size_text(a.weights.shape), size_text(b.weights.shape)
+    one, other = _without_growth(a.weights, b.weights) or (a.weights, b.weights)
+    if one.squeeze().shape != other.squeeze().shape:
+        sizes = size_text(one.shape), size_text(other.shape)
         return OtherShapes("weights of {} in A; {} in B".format(*sizes))
     m, n = (np.zeros(1) if run.bias is None else run.bias.astype(np.float64) for run in (a, b))
     if m.size != n.size and 1 not in (m.size, n.size):
         return OtherShapes(f"a bias of {m.size} in A; {n.size} in B")
-    x, y = a.weights.astype(np.float64), b.weights.astype(np.float64).reshape(a.weights.shape)
+    x, y = one.astype(np.float64), other.astype(np.float64).reshape(one.shape)
     weights = unscaled = stored_gap(x, y)
     if not weights.is_rounding:
         unscaled = min((_unscaled_gap(x, y, axis) for axis in (0, 1)), key=lambda gap: gap.share)
     m, n = np.broadcast_arrays(m.ravel(), n.ravel())
     bias = stored_gap(m, n)
     return WeightGaps(weights, replace(bias, largest=bias.largest or largest(n)), unscaled)
+
+
+def has_grown(a: SiteRun, b: SiteRun) -> bool:
+    """Whether their kernels differ in size only by outer rows of zeros."""
+    if a.weights is None or b.weights is None:
+        return False
+    return _without_growth(a.weights, b.weights) is not None
+
+
+def _without_growth(x: Array, y: Array) -> tuple[Array, Array] | None:
+    if x.squeeze().shape == y.squeeze().shape:
+        return None
+    if not (x.any() and y.any()) or min(x.ndim, y.ndim) < 3:
+        return None
+    x, y = _trimmed(x), _trimmed(y)
+    return (x, y) if x.squeeze().shape == y.squeeze().shape else None
+
+
+def _trimmed(weights: Array) -> Array:
+    kernel = (slice(rows.min(), rows.max() + 1) for rows in np.nonzero(weights)[2:])
+    return weights[:, :, *kernel]
 
 
 def _unscaled_gap(x: Array, y: Array, axis: int) -> Gap:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from typing import TypeVar
 
 from padtool._analysis.fill import CopiedFill, Fill, FixedFill
-from padtool._analysis.pad_chain import RUN_TIME_AMOUNTS, PadChain, longest_chain
+from padtool._analysis.pad_chain import RUN_TIME_AMOUNTS, PadChain, links_before, longest_chain
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
-from padtool._analysis.wide_chain import wide_chain
+from padtool._analysis.wide_chain import wide_chain, wide_link
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSize, AxisSizes, contradict, pads_text, size_text
 from padtool._core.lengths import known
@@ -23,6 +24,8 @@ from padtool._verify import fills
 from padtool._verify.comparer import NO_LEVELS, Comparer, Levels, NotComparable, busy_axes
 from padtool._verify.evidence import Difference, Kind
 from padtool._verify.subject import Subject
+
+_T = TypeVar("_T")
 
 
 def fixed_in_one(a: Model, b: Model) -> Shapes:
@@ -176,7 +179,7 @@ class Geometry:
         if a.pads is None or b.pads is None or None in a.pads + b.pads:
             raise NotComparable("its amounts are not constant")
         is_one_layout = self._is_one_format and a.input_size == b.input_size
-        if a.pads not in ([b.pads] if is_one_layout else _layouts(b.pads)):
+        if a.pads not in ([b.pads] if is_one_layout else layouts(b.pads)):
             return self._comparer.contrast("pads", pads_text(a.pads), pads_text(b.pads))
         if a.fill == b.fill and not isinstance(a.fill, FixedFill):
             return None
@@ -235,13 +238,37 @@ def _dispute(a: WindowSite, b: WindowSite, is_one_format: bool) -> Difference | 
 
 def _certainty(one: PadChain, other: PadChain, has_open_fill: bool) -> Kind:
     """Of a difference between two chains."""
-    if one.site.is_behind_space_to_batch != other.site.is_behind_space_to_batch:
-        return Kind.UNFOLLOWED
-    if one.is_partial != other.is_partial or _is_rescaled(one) != _is_rescaled(other):
+    if is_unfollowed(one, other):
         return Kind.UNFOLLOWED
     # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
     is_fixed = None not in known(one.size) or None not in known(other.size)
     return Kind.DOUBTFUL if has_open_fill or (one.is_partial and is_fixed) else Kind.CERTAIN
+
+
+def is_unfollowed(one: PadChain, other: PadChain) -> bool:
+    """Whether just one of them may spell part of its padding with operators outside its chain."""
+    first, second = (
+        (c.site.is_behind_space_to_batch, c.is_partial, _is_rescaled(c), _is_rearranged(c))
+        for c in (one, other)
+    )
+    return first != second
+
+
+def _is_rearranged(chain: PadChain) -> bool:
+    """Whether its data is cut, joined or gathered along a spatial axis, as a Pad can be spelled."""
+    values, site = chain.analysis.values, chain.site
+    links = links_before(values, site, None, wide_link)
+    if any(isinstance(link.node.op, operators.Concat) for link in links):
+        return True
+    node = (links[0].data if links else site.data).producer
+    if not node or not isinstance(node.op, operators.Concat | operators.Slice | operators.Gather):
+        return False
+    before, after = values[node.data].shape or (), values[node.output].shape or ()
+    order = links[0].order if links else range(len(site.layer.input_shape))
+    places = [at for at in map(order.__getitem__, site.layer.axes) if at is not None]
+    if isinstance(node.op, operators.Concat | operators.Gather):
+        return node.op.axis % max(len(after), 1) in places
+    return any(before[at : at + 1] != after[at : at + 1] for at in places)
 
 
 def _is_rescaled(chain: PadChain) -> bool:
@@ -264,5 +291,6 @@ def _of_unread(site: UnreadSite, readable: str | None) -> Difference:
     )
 
 
-def _layouts(pads: tuple[object, ...]) -> list[tuple[object, ...]]:
+def layouts(pads: tuple[_T, ...]) -> list[tuple[_T, ...]]:
+    """As they are, and with the channels moved to the front or to the end."""
     return [pads, (*pads[:1], *pads[-1:], *pads[1:-1]), (*pads[:1], *pads[2:], *pads[1:2])]

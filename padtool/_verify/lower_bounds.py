@@ -57,6 +57,9 @@ class LowerBounds:
             claim = on_the_way[0]
         return self._holds(claim)
 
+    def is_tensor_never_below(self, tensor: Tensor, fill: Fill) -> bool:
+        return self._holds(_Claim(tensor, fill))
+
     def _holds(self, goal: _Claim) -> bool:
         pending: list[tuple[_Claim, _Grounds]] = [(goal, None)]
         while pending:
@@ -143,7 +146,7 @@ class LowerBounds:
         elif isinstance(site, WindowSite):
             is_safe = site.kind == "average_pool" and not site.layer.op.zero_point
         elif isinstance(op, ops.Resize):
-            is_safe = op.mode in ("nearest", "linear") and op.alignment != "crop"
+            is_safe = op.stays_in_range
         else:
             is_safe = isinstance(op, ops.Rearrange)
         return node.data if is_safe else None

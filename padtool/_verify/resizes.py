@@ -29,7 +29,9 @@ class Resize:
         rounding = (
             f" and {self.op.rounding}" if self.op.mode == "nearest" and self.op.rounding else ""
         )
-        return f"{self.op.mode} with {self.op.alignment}{rounding}"
+        return f"{self.op.mode} with {self.op.alignment}{rounding}" + (
+            ", antialiased" if self.op.antialias else ""
+        )
 
 
 def resizes(analysis: Analysis, trace: Trace) -> list[Resize]:
@@ -82,12 +84,17 @@ def difference(a: Resize, b: Resize) -> str | None:
 def _sample_alike(a: Resize, b: Resize) -> bool:
     if a.op.mode != b.op.mode or a.lengths is None or a.lengths != b.lengths:
         return False
-    if {a.op.alignment, b.op.alignment} & {"crop", "other"}:
+    if a.op.antialias != b.op.antialias:
         return False
-    return all(np.array_equal(_places(a.op, *axis), _places(b.op, *axis)) for axis in a.lengths)
+    if {a.op.alignment, b.op.alignment}.difference(operators.PLAIN_ALIGNMENTS):
+        return False
+    return all(
+        np.array_equal(sampled_places(a.op, *axis), sampled_places(b.op, *axis))
+        for axis in a.lengths
+    )
 
 
-def _places(op: operators.Resize, before: int, after: int) -> Array:
+def sampled_places(op: operators.Resize, before: int, after: int) -> Array:
     """Where in the input each output cell is taken from."""
     first = np.arange(min(after, _CELLS_AT_EACH_END), dtype=np.float64)
     cells = np.concatenate([first, after - 1 - first])

@@ -12,6 +12,7 @@ import numpy as np
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import Shapes
 from padtool._formats.opening import naming, opened, path_of, read
+from padtool._io.files import Source
 from padtool._verify import compare, geometry, runtime, validate
 from padtool._verify.criteria import Criteria
 from padtool._verify.feeds import Inputs
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 @contextmanager
 def verifying(
     a: ModelLike,
-    b: ModelLike | None,
+    b: ModelLike | Source | None,
     shapes: Shapes,
     inputs: Inputs | None,
     criteria: Criteria,
@@ -38,7 +39,7 @@ def verifying(
         raise PadtoolError(
             f"{criteria.flags[0]} is for comparing two models, and only one is given"
         )
-    given = {"the model": a} if b is None else {"A": a, "B": b}
+    given: dict[str, ModelLike | Source] = {"the model": a} if b is None else {"A": a, "B": b}
     with ExitStack() as stack, np.errstate(all="ignore"):
         stack.enter_context(_reporting_lack_of_memory())
         subjects = _subjects(stack, given, shapes, progress, inputs is not None)
@@ -62,7 +63,7 @@ def verifying(
             else:
                 runtime.check(subjects[1], None, found)
         paths = [path_of(model) for model in given.values()]
-        yield VerifyOutcome(found, paths, [subject.model for subject in subjects], shapes)
+        yield VerifyOutcome(found, paths, subjects, shapes)
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def _with_shapes(subject: Subject, shapes: Shapes) -> Subject:
 
 def _subjects(
     stack: ExitStack,
-    given: Mapping[str, ModelLike],
+    given: Mapping[str, ModelLike | Source],
     shapes: Shapes,
     progress: Progress,
     is_fed: bool,

@@ -49,7 +49,8 @@ def test_a_pad_that_would_stay_anyway_is_not_folded():
     stored = {"p": [0, 0, 1, 1] * 2, "w": weights(3, 3)}
     assert len(for_rules(model(nodes, [1, 1, 8, 8], stored), NO_PAD).model.graph.node) == 1
     result = for_rules(model(nodes, [1, 1, 8, 8], stored, outputs=[port("t", None)]), NO_PAD)
-    assert (result.changed, [kept.name for kept in result.kept]) == ([], ["pad"])
+    assert [(change.name, change.to) for change in result.changed] == [("pad", "concat")]
+    assert result.model.graph.node[-1] == nodes[-1]
 
 
 def test_ceil_mode_becomes_an_end_pad():
@@ -70,20 +71,25 @@ def test_a_warning_fails_nothing_and_changes_nothing():
 
 
 def test_an_unmet_target_exits_1_and_lists_the_sites(cli):
-    report = json.loads(cli("rewrite stem_same.onnx --target candle -o out --json", 1).stdout)
-    assert [kept["name"] for kept in report["kept"]] == ["pool"]
-    assert len(report["changed"]) == 5 and Path("out").exists()
-    cli("rewrite stem_same.onnx --target candle -o strict --strict", 1)
+    nodes = [
+        node("Conv", ["x", "w"], ["t"], "conv", auto_pad="SAME_UPPER"),
+        node("ConvTranspose", ["t", "w"], ["y"], "up", dilations=[2, 2]),
+    ]
+    Path("m.onnx").write_bytes(model(nodes, [1, 1, 8, 8], {"w": weights(2, 2)}).SerializeToString())
+    report = json.loads(cli("rewrite m.onnx --target onnx2torch -o out --json", 1).stdout)
+    assert [kept["name"] for kept in report["kept"]] == ["up"]
+    assert len(report["changed"]) == 1 and Path("out").exists()
+    cli("rewrite m.onnx --target onnx2torch -o strict --strict", 1)
     assert not Path("strict").exists()
 
 
 def test_a_rule_that_only_the_written_model_breaks_is_listed_too(tmp_path):
-    odd = Rule("odd", "No.", lambda site: site.name.endswith("/padded"))
-    options = {"target": Target("mine", [NO_SAME, EVEN, odd]), "output": tmp_path / "out"}
+    odd = Rule("odd", "No.", lambda site: "/" in site.name and "computed_amounts" in site.traits)
+    options = {"target": Target("mine", [NO_SAME, odd]), "output": tmp_path / "out"}
     with pytest.raises(padtool.PadtoolError, match="strict"):
-        padtool.rewrite(conv([1, 1, 8, 8]), strict=True, **options)
+        padtool.rewrite(conv([1, 1, "h", "w"]), strict=True, **options)
     assert not list(tmp_path.iterdir())
-    result = padtool.rewrite(conv([1, 1, 8, 8]), **options)
+    result = padtool.rewrite(conv([1, 1, "h", "w"]), **options)
     assert (
         [kept.name for kept in result.kept] == [finding.name for finding in result.findings] != []
     )

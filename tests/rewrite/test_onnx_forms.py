@@ -102,11 +102,14 @@ def test_split_does_not_bring_back_a_dropped_window():
     ]
 
 
-def test_integers_cannot_be_split_before_opset_11():
+def test_integers_are_split_by_a_concat_before_opset_11():
     nodes = [node("ConvInteger", ["x", "w"], ["y"], pads=[1, 1])]
     stored = {"w": np.ones((1, 1, 3), np.uint8)}
     original = model(nodes, [1, 1, 5], stored, dtype="uint8", out="int32", opset=10)
-    assert [kept.code for kept in padtool.rewrite(original, "split").kept] == ["old_opset"]
+    result, feeds = padtool.rewrite(original, "split"), {"x": noise([1, 1, 5], "uint8")}
+    assert not result.kept
+    assert "Pad" not in {each.op_type for each in result.model.graph.node}
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
 
 
 @pytest.mark.parametrize(

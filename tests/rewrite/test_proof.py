@@ -13,12 +13,12 @@ import padtool
 from padtool._analysis import value_range
 from padtool._core import lengths
 from padtool._core.geometry import Axis, Remainders, Span, Window
-from padtool._formats import elementwise
+from padtool._formats import elementwise, read_model
 from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
 from padtool._graph.operators import Sign
-from padtool._rewrite import alternatives, candidates, folds, forms, patching, steps
+from padtool._rewrite import alternatives, candidates, folds, forms, passes, removal
 
 DYNAMIC = [1, 1, "h", "w"]
 POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
@@ -170,7 +170,7 @@ def test_a_fold_that_overlooks_another_reader(caught, output):
         return len(tensor.readers) + self._new_reads[tensor] > 0
 
     original = padded_conv(output)
-    caught(original, patching._Builder, "_is_read", never_an_output, "another tensor", "folded")
+    caught(original, removal.Removal, "_is_read", never_an_output, "another tensor", "folded")
 
 
 @pytest.fixture
@@ -184,7 +184,9 @@ def planted(monkeypatch):
         plant(monkeypatch.setattr)
         with pytest.raises(padtool.PadtoolError, match="the proof failed"):
             padtool.rewrite(original, form)
-        monkeypatch.setattr(steps, "prove", lambda before, *_: before)
+        monkeypatch.setattr(
+            passes, "prove", lambda _, written, path, __: read_model(written, path, {})
+        )
         unproved = padtool.rewrite(original, form)
         assert unproved.changed
         assert not padtool.verify(original, unproved.model).equal

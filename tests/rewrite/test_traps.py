@@ -160,7 +160,7 @@ def test_a_target_and_the_fill_of_an_old_pad():
     original = model([pool("x", pads=[2, 2, 2, 2])], SHAPE, opset=10)
     result = rewritten(original, target="onnx2torch")
     # The pads are over half the kernel, and onnx2torch would fill a Pad of opset 10 with 0.
-    assert outcome(result) == ([], [("pool_y", "no_exact_form")])
+    assert outcome(result) == ([("explicit", "concat", ((2, 2), (2, 2)))], [])
     original.opset_import[0].version = 11
     result = rewritten(original, target="onnx2torch")
     assert outcome(result) == ([("explicit", "pad", ((2, 2), (2, 2)))], [])
@@ -181,7 +181,8 @@ def test_a_new_pad_takes_even_a_zero_point_of_zero_as_an_input():
     stored = {"w": W["w"].astype("u1"), "z": np.uint8(0)}
     target = own_target(has_pads, lambda site: "fill_input" in site.traits)
     original = model([conv], SHAPE, stored, dtype="u1", out="i4")
-    assert outcome(padtool.rewrite(original, target=target)) == ([], [("conv", "no_exact_form")])
+    result = rewritten(original, {"x": noise(SHAPE, "u1")}, target=target)
+    assert outcome(result) == ([("explicit", "concat", ONES)], [])
     result = rewritten(original, {"x": noise(SHAPE, "u1")}, target=own_target(has_pads))
     assert outcome(result) == ([("explicit", "pad", ONES)], [])
     assert len(result.model.graph.node[0].input) == 3
@@ -208,7 +209,8 @@ def test_a_new_pad_has_the_layout_of_its_operator():
     )
     target = own_target(has_pads, lambda site: site.kind == "pad" and any(site.pads[1]))
     original = model([nhwc], [1, 6, 7, 2], dtype="u1")
-    assert outcome(padtool.rewrite(original, target=target)) == ([], [("pool", "no_exact_form")])
+    result = rewritten(original, {"x": noise([1, 6, 7, 2], "u1")}, target=target)
+    assert outcome(result) == ([("explicit", "concat", ONES)], [])
     spares_last_axis = own_target(has_pads, lambda site: site.kind == "pad" and any(site.pads[3]))
     result = rewritten(original, {"x": noise([1, 6, 7, 2], "u1")}, target=spares_last_axis)
     assert outcome(result) == ([("explicit", "pad", ONES)], [])

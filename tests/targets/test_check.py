@@ -65,10 +65,11 @@ def test_a_malformed_target_is_refused():
         Target("mine", [bool])
 
 
-@pytest.mark.parametrize(("mode", "fix"), [("constant", "folded"), ("reflect", None)])
+@pytest.mark.parametrize(("mode", "fix"), [("constant", "folded"), ("reflect", "concat")])
 def test_a_fix_is_given_only_where_it_works(mode, fix):
     nodes = [node("Pad", ["x", "amounts"], ["p"], mode=mode), node("Conv", ["p", "w"], ["y"])]
     built = model(nodes, [1, 1, 8, 8], {"w": weights(3, 3), "amounts": [0, 0, 1, 1] * 2})
     checked = padtool.check(built, "caffe")
     assert ([f.fix for f in checked.findings], bool(checked)) == ([fix], False)
-    assert bool(padtool.check(padtool.rewrite(built, "folded").model, "caffe")) == bool(fix)
+    assert padtool.check(padtool.rewrite(built, fix).model, "caffe")
+    assert bool(padtool.check(padtool.rewrite(built, "folded").model, "caffe")) == (fix == "folded")

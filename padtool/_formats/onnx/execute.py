@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import WindowSite
@@ -18,13 +18,12 @@ from padtool._formats.onnx import kernels, quantized_kernels, random_kernels, si
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.opset_rules import opset_faults
 from padtool._formats.onnx.read import Reader
-from padtool._formats.onnx.tensors import declared_size, external_span
+from padtool._formats.onnx.tensors import array_of, declared_size
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._graph import operators
 from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operands import Operands
 from padtool._graph.values import Array, Value
-from padtool._io.files import read_data
 
 _Body = Callable[[Arrays], list[Array]]
 
@@ -46,7 +45,7 @@ class OnnxExecutor(Executor):
         of_sites = {t.key for site in self.analysis.sites for t in site.node.inputs if t}
         read = {t.key for t in self.main.tensors.values() if t.readers or t.is_output}
         return {
-            as_text(tensor.name): partial(_content, tensor, self._path)
+            as_text(tensor.name): partial(array_of, tensor, self._path)
             for tensor in self._model.graph.initializer
             if tensor.name in read and tensor.name not in of_sites
         }
@@ -93,7 +92,7 @@ class OnnxExecutor(Executor):
     def _stored(self, tensor: Tensor | None, trace: Trace) -> Array | None:
         if isinstance(tensor, OnnxTensor) and isinstance(tensor.stored, TensorProto):
             with trace.running("a stored tensor", tensor.name):
-                content = _content(tensor.stored, self._path)
+                content = array_of(tensor.stored, self._path)
                 trace.budget.work += content.size
                 return content
         return None
@@ -110,7 +109,7 @@ class OnnxExecutor(Executor):
         node = onnx_node(x.node)
         given = node.attributes
         if node.type.name == "Constant" and "value" in given:
-            return [_content(given["value"].t, self._path)]
+            return [array_of(given["value"].t, self._path)]
         if node.opset < 7 and "axis" in given and "broadcast" in given:
             raise Unsupported("broadcasting as it was before opset 7")
         cells = sum(cells_of(value.size or ()) for value in outputs)
@@ -164,15 +163,6 @@ def _scan(node: OnnxNode, operands: Arrays, body: _Body, trace: Trace) -> Arrays
         for at, column in enumerate(zip(*rows, strict=True))
     )
     return [*state, *stacked]
-
-
-def _content(tensor: TensorProto, model_path: Path | None) -> Array:
-    if tensor.data_location == TensorProto.EXTERNAL:
-        if model_path is None:
-            raise Unsupported("the external data: pass the model's path")
-        raw = read_data(model_path, *external_span(tensor))
-        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
-    return numpy_helper.to_array(tensor)
 
 
 def _port(info: ValueInfoProto, optional: bool = False) -> Port:

@@ -36,6 +36,8 @@ class OnnxGraph(Graph):
     function: int | None = None
     """The function whose body this is, or lies in."""
     onnx_nodes: list[OnnxNode] = field(default_factory=list)
+    takes_initializers: bool = False
+    """Functions have none, and in IR 3 each would become one more graph input."""
 
     @cached_property
     def declared(self) -> dict[Hashable, TypeProto]:

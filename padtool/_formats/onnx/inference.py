@@ -18,9 +18,11 @@ from padtool._graph.graph import Node, as_text
 from padtool._graph.operands import Operands
 from padtool._graph.values import RULE_FAILURES, Value
 
-_PADDING_ATTRIBUTES = (
+ALIGNMENT_ATTRIBUTES = "coordinate_transformation_mode", "nearest_mode"
+WINDOW_ATTRIBUTES = (
     *("auto_pad", "pads", "output_shape"),
     *("ceil_mode", "count_include_pad", "output_padding"),
+    *("kernel_shape", "strides", "dilations"),
 )
 _Shapes = Sequence[tuple[int | str | None, ...] | None]
 
@@ -42,7 +44,11 @@ class NodeType:
     @cached_property
     def settings(self) -> Hashable:
         """Subgraphs are left out, since a rewrite may change them."""
-        skipped = _PADDING_ATTRIBUTES if isinstance(self.op, operators.Window) else ()
+        skipped: tuple[str, ...] = ()
+        if isinstance(self.op, operators.Window):
+            skipped = WINDOW_ATTRIBUTES
+        elif isinstance(self.op, operators.Resize):
+            skipped = ALIGNMENT_ATTRIBUTES
         return self.name, *(
             (key, attribute.SerializeToString())
             for key, attribute in self.attributes.items()

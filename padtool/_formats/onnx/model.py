@@ -11,18 +11,23 @@ from onnx import ModelProto
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
-from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Abilities, Edit, Model, NewPad
 from padtool._formats.onnx import legality, wire
+from padtool._formats.onnx.content import Contents
 from padtool._formats.onnx.faults import faults
-from padtool._formats.onnx.padding_nodes import needs_fill_input
+from padtool._formats.onnx.graph import onnx_node
+from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
+from padtool._formats.onnx.padding_nodes import Filling
 from padtool._formats.onnx.read import Reader
 from padtool._formats.onnx.survey import compiled_files, data_files
 from padtool._formats.onnx.write import Writer
-from padtool._graph.patch import Patch
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.operators import Constant
+from padtool._graph.patch import Data, Patch
+from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, check_data_files, is_beside
 
 if TYPE_CHECKING:
@@ -38,6 +43,8 @@ class OnnxModel(Model):
         run_time_pads=True,
         same_modes=("same_upper", "same_lower"),
         relies_on_stored_shapes=False,
+        concat_inputs=64,
+        single_slices=1,
     )
 
     def __init__(
@@ -49,7 +56,7 @@ class OnnxModel(Model):
         unsettled: Set[Hashable],
     ) -> None:
         self._data, self._path = data, path
-        self._proto = _parse(weightless)
+        self._proto, self._contents = _parse(weightless), Contents(data, path)
         self.data_files = data_files(self._proto, anywhere=b"location" in weightless)
         if path and b"EPContext" in weightless:
             # An application may supply such a file itself, so one that is not there is no fault.
@@ -62,11 +69,30 @@ class OnnxModel(Model):
     def refusal(self, edit: Edit) -> Note | None:
         return legality.refusal(edit, self._roots[0].opsets.get("", 0))
 
-    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
-        return legality.side_effects(edit)
+    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
+        model_opset = self._roots[0].opsets.get("", 0)
+        return legality.refusal_to_replace(self.analysis, onnx_node(node), result, model_opset)
 
-    def new_pad(self, site: WindowSite) -> NewPad:
-        return NewPad("Pad", needs_fill_input(site))
+    def slices_have_steps(self, node: Node) -> bool:
+        return onnx_node(node).opset >= FIRST_OPSET_WITH_SLICE_INPUTS
+
+    def is_stored_constant(self, tensor: Tensor) -> bool:
+        if node := tensor.producer:
+            return isinstance(node.op, Constant) and not onnx_node(node).graph.takes_initializers
+        return tensor.is_stored
+
+    def content(self, tensor: Tensor) -> Array | None:
+        return self._contents.of(tensor)
+
+    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
+        return () if self.dequantize_behind_pad(edit) else legality.side_effects(edit)
+
+    def new_pad(self, edit: Edit) -> NewPad:
+        filling = Filling.of(edit.site, self.dequantize_behind_pad(edit), self.analysis.values)
+        return NewPad("Pad", filling.needs_input(onnx_node(edit.site.node).opset))
+
+    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
+        return legality.dequantize_behind_pad(edit, self.analysis.values)
 
     def write(self, patch: Patch) -> list[Piece]:
         changes = Writer(self._proto, self.analysis, patch).model(self._roots)

@@ -155,12 +155,21 @@ def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.Listed
             counts_pads=kind != "average_pool" or bool(given.integer("count_include_pad")),
             output_padding=given.integers("output_padding") or 0,
             output_shape=(given.integers("output_shape") or None) if is_transposed else None,
-            weights=ops.Weights(weights, 2, int(is_transposed), groups) if weights else None,
+            weights=ops.Weights(
+                weights, 2, int(is_transposed), groups, _zero_point_of(weights, zero_point)
+            )
+            if weights
+            else None,
             zero_point=Input(zero_point) if zero_point else None,
             activation="relu" if is_clamped else "other" if "activation" in given else "none",
         )
     except PadtoolError as error:
         return ops.ListedWindow(kind, spelling, True, illegal(error), is_last)
+
+
+def _zero_point_of(weights: int, zero_point: int | None) -> int | None:
+    """In a quantised convolution it stands two inputs behind the weights."""
+    return weights + 2 if zero_point else None
 
 
 def pad_mode(given: Attributes) -> ops.PadMode:
@@ -277,18 +286,19 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
 
 def _resize(given: Attributes, is_old: bool) -> ops.Resize:
     written = given.string("mode", "nearest").replace("bilinear", "linear")
-    mode = _one_of("other" if given.integer("antialias") else written, get_args(ops.ResizeMode))
+    mode = _one_of(written, get_args(ops.ResizeMode))
     if is_old:
         return ops.Resize(mode, "asymmetric", None, (), given.numbers("scales") or Input(1))
     alignment = given.string("coordinate_transformation_mode", "half_pixel")
     return ops.Resize(
         mode,
-        _one_of(alignment.replace("tf_crop_and_resize", "crop"), get_args(ops.Alignment)),
+        _one_of(alignment, get_args(ops.Alignment)),
         _one_of(given.string("nearest_mode", "round_prefer_floor"), get_args(ops.Rounding)),
         Input(3),
         Input(2),
         given.integers("axes"),
         given.string("keep_aspect_ratio_policy", "stretch") != "stretch",
+        antialias=bool(given.integer("antialias")),
     )
 
 

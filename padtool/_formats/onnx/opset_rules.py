@@ -13,7 +13,7 @@ from padtool._formats.onnx.tensors import TYPE_CODES
 from padtool._graph import operators
 from padtool._graph.graph import as_text
 
-_FIRST_OPSET_WITH_WRAP = 19
+FIRST_OPSET_WITH_WRAP = 19
 _Feature = tuple[str, Callable[[OpSchema], bool]]
 """Its name in a message, and whether a version of the operator has it."""
 
@@ -39,7 +39,7 @@ def opset_faults(node: OnnxNode, dtype: str) -> Iterator[str]:
 
 def _features(node: OnnxNode, dtype: str) -> Iterator[_Feature]:
     if isinstance(node.op, operators.Pad) and node.op.mode == "wrap":
-        yield "mode wrap", lambda version: version.since_version >= _FIRST_OPSET_WITH_WRAP
+        yield "mode wrap", lambda version: version.since_version >= FIRST_OPSET_WITH_WRAP
     is_axes = isinstance(node.op, operators.Pad) and len(node.inputs) == 4
     inputs = "the input axes" if is_axes else f"{len(node.inputs)} inputs"
     yield inputs, lambda version: len(node.inputs) <= version.max_input

@@ -2,51 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
-from padtool._analysis.fill import ZERO, FixedFill
+from padtool._analysis.fill import ZERO, Fill, FixedFill
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import PadDim, Pairs
 from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, name_of, onnx_node
+from padtool._formats.onnx.node_list import NodeList
 from padtool._formats.onnx.tensors import TYPE_CODES
-from padtool._formats.onnx.wire import encode
-from padtool._graph.graph import Tensor
+from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Values
-from padtool._graph.values import Array
-
-_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
-_FIRST_OPSET_WITH_SLICE_INPUTS = 10
-_TO_THE_END = (1 << 63) - 1
-_NODE_INPUT, _NODE_OUTPUT = 1, 2
-_Attribute = int | float | str | Sequence[int] | TensorProto
+from padtool._graph.patch import TO_THE_END
+from padtool._graph.values import FLOATS, lowest
 
 
-def needs_fill_input(site: WindowSite) -> bool:
-    is_zero = site.layer.fill == ZERO and not _zero_point(site)
-    return onnx_node(site.node).opset >= FIRST_OPSET_WITH_PAD_INPUTS and not is_zero
+class Filling(NamedTuple):
+    """What a new Pad fills with: a zero point if there is one, and else a number."""
+
+    dtype: str
+    fill: Fill
+    zero_point: Tensor | None
+
+    @classmethod
+    def of(cls, site: WindowSite, dequantize: Node | None, values: Values) -> Filling:
+        """With `dequantize`, the Pad stands on the integers in front of that node."""
+        if not dequantize:
+            operand = site.layer.op.zero_point
+            zero_point = site.node.input(operand.at) if operand else None
+            return cls(site.layer.dtype, site.layer.fill, zero_point)
+        dtype = values[dequantize.data].dtype
+        if site.kind == "max_pool":
+            return cls(dtype, FixedFill(lowest(dtype)), None)
+        return cls(dtype, ZERO, dequantize.input(2))
+
+    def needs_input(self, opset: int) -> bool:
+        is_zero = self.fill == ZERO and not self.zero_point
+        return opset >= FIRST_OPSET_WITH_PAD_INPUTS and not is_zero
 
 
-def _zero_point(site: WindowSite) -> Tensor | None:
-    operand = site.layer.op.zero_point
-    return site.node.input(operand.at) if operand else None
-
-
-class PaddingNodes:
-    """Collects encoded nodes and initializers, all named `prefix`/something."""
-
+class PaddingNodes(NodeList):
     def __init__(
-        self, site: WindowSite, values: Values, data: str, prefix: str, initializers_allowed: bool
+        self, site: WindowSite, values: Values, data: str, prefix: str, filling: Filling
     ) -> None:
+        super().__init__(onnx_node(site.node).graph, prefix)
         self._site, self._values, self._window = site, values, site.window
-        self._data, self._prefix, self._initializers_allowed = data, prefix, initializers_allowed
-        self._opset, self._axes = onnx_node(site.node).opset, site.layer.axes
+        self._data, self._filling, self._axes = data, filling, site.layer.axes
         self._rank = len(self._axes) + 2
-        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
-        self.nodes: list[bytes] = []
-        self.initializers: list[bytes] = []
 
     def constant_pad(self, pads: Pairs) -> str:
         """Returns the name of the padded tensor."""
@@ -54,6 +58,11 @@ class PaddingNodes:
         amounts = PadDim.from_pairs(by_axis.get(at, (0, 0)) for at in range(self._rank)).to_onnx()
         if self._opset >= FIRST_OPSET_WITH_PAD_INPUTS:
             return self._pad(self._integers("amounts", amounts))
+        if self._filling.dtype not in FLOATS:
+            begin, end = map(self._integers, ("begin", "end"), zip(*pads, strict=True))
+            places = [place for place, pair in enumerate(pads) if any(pair)]
+            shape = self._add("Shape", "shape", self._data)
+            return self._concatenate_blocks(shape, begin, end, places)
         fill = float(self._fixed_fill())
         return self._add("Pad", "padded", self._data, mode="constant", pads=amounts, value=fill)
 
@@ -62,7 +71,8 @@ class PaddingNodes:
         shape = self._add("Shape", "shape", self._data)
         begin, end = self._same_amounts(shape)
         if self._opset < FIRST_OPSET_WITH_PAD_INPUTS:
-            return self._concatenate_blocks(shape, begin, end)
+            places = [place for place, axis in enumerate(self._window.axes) if axis.extent > 1]
+            return self._concatenate_blocks(shape, begin, end, places)
         lead = [self._integers("no_pads", [0] * self._axes.start)]
         tail = lead * (self._rank - self._axes.stop)
         parts = [*lead, begin, *tail, *lead, end, *tail]
@@ -72,16 +82,19 @@ class PaddingNodes:
         """Cuts an output from a larger tensor, and returns the name of that."""
         uncropped, role = f"{self._prefix}/uncropped_{at}", f"crop_{at}"
         cuts = [(axis, pair) for axis, pair in zip(self._axes, pads, strict=True) if any(pair)]
-        bounds: dict[str, list[int]] = {
+        bounds = {
             "starts": [begin for _, (begin, _) in cuts],
-            "ends": [-end or _TO_THE_END for _, (_, end) in cuts],
+            "ends": [-end or TO_THE_END for _, (_, end) in cuts],
             "axes": [axis for axis, _ in cuts],
         }
-        inputs = [uncropped]
-        if self._opset >= _FIRST_OPSET_WITH_SLICE_INPUTS:
-            inputs += [self._integers(f"crop_{name}", bounds.pop(name)) for name in list(bounds)]
-        self._encode("Slice", role, inputs, name_of(self._site.node.outputs[at]), bounds)
+        self._slice(role, uncropped, name_of(self._site.node.outputs[at]), bounds)
         return uncropped
+
+    def dequantized(self, node: Node, data: str) -> str:
+        """A copy of this node that reads `data`. Returns the name of its output."""
+        name = f"{self._prefix}/dequantized"
+        self._again(onnx_node(node), name, [data, *map(name_of, node.inputs[1:])], name)
+        return name
 
     def _same_amounts(self, shape: str) -> tuple[str, str]:
         """`Axis.span` as a graph. It does without Mod and integer Max, which old opsets lack."""
@@ -101,20 +114,16 @@ class PaddingNodes:
         return (small, large) if window.mode == "same_upper" else (large, small)
 
     def _pad(self, amounts: str) -> str:
-        fill = [self._fill(rank=0)] if needs_fill_input(self._site) else []
+        fill = [self._fill(rank=0)] if self._filling.needs_input(self._opset) else []
         # pnnx converts a Pad only if it names its mode.
         return self._add("Pad", "padded", self._data, amounts, *fill, mode="constant")
 
-    def _concatenate_blocks(self, shape: str, begin: str, end: str) -> str:
-        """Before opset 11 a Pad's amounts are fixed, so tile the fill and join it on instead."""
+    def _concatenate_blocks(self, shape: str, begin: str, end: str, places: list[int]) -> str:
+        """Before opset 11 a Pad has fixed amounts and floats, so tile the fill and join it on."""
         data, fill = self._data, self._fill(self._rank)
         count = len(self._axes)
-        padded_axes = [
-            (place, at)
-            for place, (at, axis) in enumerate(zip(self._axes, self._window.axes, strict=True))
-            if axis.extent > 1
-        ]
-        for place, at in padded_axes:
+        for place in places:
+            at = self._axes[place]
             if data != self._data:
                 shape = self._add("Shape", f"shape_{at}", data)
             # A block has the data's shape on every axis but its own: one Gather from this list.
@@ -129,53 +138,14 @@ class PaddingNodes:
         return data
 
     def _fill(self, rank: int) -> str:
-        if zero_point := _zero_point(self._site):
+        if zero_point := self._filling.zero_point:
             if self._values[zero_point].shape == (1,) * rank:
                 return name_of(zero_point)
             shape = self._integers("fill_shape", [1] * rank)
             return self._add("Reshape", "fill", name_of(zero_point), shape)
-        dtype = helper.tensor_dtype_to_np_dtype(TYPE_CODES[self._site.layer.dtype])
+        dtype = helper.tensor_dtype_to_np_dtype(TYPE_CODES[self._filling.dtype])
         return self._constant("fill", np.full((1,) * rank, self._fixed_fill(), dtype))
 
     def _fixed_fill(self) -> float:
-        fill = self._site.layer.fill
+        fill = self._filling.fill
         return fill.value if isinstance(fill, FixedFill) else 0
-
-    def _integers(self, role: str, values: Iterable[int]) -> str:
-        return self._constant(role, np.array(list(values), np.int64))
-
-    def _constant(self, role: str, array: Array) -> str:
-        key = array.dtype.name, array.shape, array.tobytes()
-        if key not in self._constants:
-            self._constants[key] = self._store(role, array)
-        return self._constants[key]
-
-    def _store(self, role: str, array: Array) -> str:
-        if self._initializers_allowed:
-            name = f"{self._prefix}/{role}"
-            self.initializers.append(numpy_helper.from_array(array, name).SerializeToString())
-            return name
-        if array.dtype == np.int64 and self._opset < _FIRST_OPSET_WITH_INTEGER_CONSTANTS:
-            floats = self._store(f"{role}_as_float", array.astype(np.float32))
-            return self._add("Cast", role, floats, to=TensorProto.INT64)
-        return self._add("Constant", role, value=numpy_helper.from_array(array))
-
-    def _add(self, op: str, role: str, *inputs: str, **attributes: _Attribute) -> str:
-        """Returns the name of the node, which is that of its output too."""
-        name = f"{self._prefix}/{role}"
-        self._encode(op, role, inputs, name, attributes)
-        return name
-
-    def _encode(
-        self,
-        op: str,
-        role: str,
-        inputs: Sequence[str],
-        output: str,
-        given: Mapping[str, _Attribute],
-    ) -> None:
-        rest = helper.make_node(op, [], [], f"{self._prefix}/{role}")
-        rest.attribute.extend(helper.make_attribute(*item) for item in sorted(given.items()))
-        # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
-        ports = [*(encode(_NODE_INPUT, name) for name in inputs), encode(_NODE_OUTPUT, output)]
-        self.nodes.append(b"".join([*ports, rest.SerializeToString()]))

@@ -78,6 +78,8 @@ class Reader:
     def _read(self, graph: OnnxGraph, caller: _Caller) -> None:
         body, protos = graph.body, graph.body.node[:]
         check_nesting(caller.depth)
+        has_defaults = self._model.ir_version >= FIRST_IR_WITH_DEFAULTS
+        graph.takes_initializers = has_defaults and graph.function is None
         lists = body.input, body.output, body.value_info, getattr(body, "initializer", ())
         self._counter.add(len(protos) + 1, sum(map(len, lists)))
         if graph.key != ():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Set
 
 from onnx import GraphProto, TensorShapeProto, TypeProto, ValueInfoProto
 
@@ -11,19 +11,21 @@ from padtool._analysis.sites import Layer, Site, WindowSite
 from padtool._core.geometry import Size
 from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.onnx.wire import MessagePatch, encode
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import Tensor
+from padtool._graph.patch import Patch
 
 
 def restate_shapes(
-    patch: MessagePatch, body: GraphProto, analysis: Analysis, edited: Set[Node]
+    patch: MessagePatch, body: GraphProto, analysis: Analysis, changes: Patch
 ) -> None:
+    edited = changes.respelled.keys() | changes.replaced.keys()
     for at, tensor in enumerate(analysis.graph.roots[0].inputs):
         if tensor and tensor in analysis.pinned:
             size = analysis.pinned[tensor]
             _declare(patch, GraphProto.INPUT_FIELD_NUMBER, at, body.input[at].type, size)
-    sites = map(analysis.site_of.__getitem__, edited)
+    sites = map(analysis.site_of.get, edited)
     layers = {site.layer for site in sites if isinstance(site, WindowSite)}
-    is_needed = analysis.pinned or any(map(_misleads_inference, layers))
+    is_needed = analysis.pinned or changes.restates_shapes or any(map(_misleads_inference, layers))
     if not (is_needed or any(layer.op.ceil_mode for layer in layers)):
         return
     misinferred = _behind(analysis, lambda site: site.node not in edited and _is_misinferred(site))
@@ -51,18 +53,11 @@ def _behind(analysis: Analysis, selects: Callable[[Site], bool]) -> set[Tensor |
     """The tensors of the main graph that depend on one of these sites."""
     found: set[Tensor | None] = set()
     for node in analysis.graph.roots[0].order:
-        for each in _with_inner_nodes(node):
+        for each in node.with_inner_nodes():
             site = analysis.site_of.get(each)
             if not found.isdisjoint(each.inputs) or (site and selects(site)):
                 found.update(filter(None, node.outputs))
     return found
-
-
-def _with_inner_nodes(node: Node) -> Iterator[Node]:
-    yield node
-    for graph in node.subgraphs:
-        for inner in graph.nodes:
-            yield from _with_inner_nodes(inner)
 
 
 def _correct(

@@ -12,8 +12,9 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.limits import MOST_CONSTANT_CELLS, check_rank
 from padtool._core.notes import Cause
+from padtool._formats.budget import Unsupported
 from padtool._graph.graph import as_text
-from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, RULE_FAILURES, Value
+from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, RULE_FAILURES, Array, Value
 from padtool._io.files import read_data
 
 _TYPE_NAMES = {
@@ -55,6 +56,16 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
         return unread if content.dtype == object else Value(unread.dtype, shape, content)
     except RULE_FAILURES:
         return unread
+
+
+def array_of(tensor: TensorProto, model_path: Path | None) -> Array:
+    """Its content, of any size."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if model_path is None:
+            raise Unsupported("the external data: pass the model's path")
+        raw = read_data(model_path, *external_span(tensor))
+        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+    return numpy_helper.to_array(tensor)
 
 
 def external_span(tensor: TensorProto) -> tuple[str, int, int]:

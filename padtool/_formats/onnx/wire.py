@@ -78,6 +78,16 @@ def message_fields(data: Buffer) -> set[int]:
     return {number for number, kind, *_ in _records(data, 0, len(data)) if kind == _DELIMITED}
 
 
+def bodies_by_number(data: Buffer, parts: Sequence[range]) -> dict[int, list[range]]:
+    """Where the strings and messages lie in a message that is made of these parts."""
+    found: dict[int, list[range]] = {}
+    for part in parts:
+        for number, kind, _, body, end in _records(data, part.start, part.stop):
+            if kind == _DELIMITED:
+                found.setdefault(number, []).append(range(body, end))
+    return found
+
+
 def _splice(
     data: Buffer, parts: Sequence[range], patch: MessagePatch, message: Descriptor
 ) -> list[Piece]:

@@ -13,13 +13,14 @@ from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import PadDim
 from padtool._core.spelling import Spelling
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, name_of, onnx_node
-from padtool._formats.onnx.padding_nodes import PaddingNodes
-from padtool._formats.onnx.read import FIRST_IR_WITH_DEFAULTS
+from padtool._formats.onnx.new_nodes import NewNodes
+from padtool._formats.onnx.node_list import NodeList
+from padtool._formats.onnx.padding_nodes import Filling, PaddingNodes
 from padtool._formats.onnx.stored_shapes import restate_shapes
 from padtool._formats.onnx.survey import all_names
 from padtool._formats.onnx.wire import MessagePatch, encode
 from padtool._graph.graph import Tensor, as_text
-from padtool._graph.patch import Copy, Patch, Respelling
+from padtool._graph.patch import Copy, NewNode, Patch, Respelling
 
 _Fields = list[bytes | MessagePatch]
 
@@ -29,6 +30,8 @@ class Writer:
         self._model, self._analysis, self._patch = model, analysis, patch
         self._prefixes: dict[Hashable, str] = {}
         self._shared: dict[Hashable, MessagePatch] = {}
+        self._names_given: set[OnnxNode] = set()
+        """The nodes that go, and whose name a new node has taken."""
         self._numbers: dict[str, Iterator[int]] = {}
         self._function_names = {as_text(function.name) for function in model.functions}
         self._bodies: dict[int, dict[str, tuple[MessagePatch, str | None]]] = {}
@@ -40,7 +43,7 @@ class Writer:
 
     def model(self, roots: Sequence[OnnxGraph]) -> MessagePatch:
         main = self._graph(roots[0])
-        restate_shapes(main, self._model.graph, self._analysis, self._patch.respelled.keys())
+        restate_shapes(main, self._model.graph, self._analysis, self._patch)
         for uncalled in roots[1:]:
             self._function(uncalled)
         patch = MessagePatch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [main]} if main else {})
@@ -67,12 +70,18 @@ class Writer:
             if change and change.is_local and graph.function is None:
                 patch.fields[node_field, node.index] = [self._respelled(node, change)]
                 continue
-            own = self._inner_graphs(node)
+            is_removed = node in self._patch.removed_nodes
+            own = MessagePatch() if is_removed else self._inner_graphs(node)
+            if self._patch.merged:
+                self._merge_ports(own, node)
             if change:
                 place = self._edited(patch, own, node, change)
+            elif result := self._patch.replaced.get(node):
+                place = self._replaced(patch, node, result)
             else:
-                place = [] if node in self._patch.removed_nodes else [own]
-                place += map(self._copy, self._patch.copies.get(node, ()))
+                place = [] if is_removed else [own]
+                for copy in self._patch.copies.get(node, ()):
+                    place += self._copy(patch, copy)
             if own or place != [own]:
                 patch.fields[node_field, node.index] = place
         if self._patch.removed_tensors:
@@ -95,7 +104,7 @@ class Writer:
             remove(body.INITIALIZER_FIELD_NUMBER, (each.name for each in body.initializer), listed)
             remove(body.INPUT_FIELD_NUMBER, (info.name for info in body.input), listed)
             if annotations := body.quantization_annotation:
-                spared = listed | {name_of(node.output) for node in self._patch.copies}
+                spared = listed | {name_of(t) for node in self._patch.copies for t in node.outputs}
                 names = (each.tensor_name for each in annotations)
                 remove(body.QUANTIZATION_ANNOTATION_FIELD_NUMBER, names, spared)
 
@@ -107,18 +116,36 @@ class Writer:
             _respell(self._shared[key], node, change)
         return self._shared[key]
 
-    def _copy(self, copy: Copy) -> MessagePatch:
-        patch, name = MessagePatch(), self._name(copy)
+    def _merge_ports(self, patch: MessagePatch, node: OnnxNode) -> None:
+        inputs, outputs = NodeProto.INPUT_FIELD_NUMBER, NodeProto.OUTPUT_FIELD_NUMBER
+        for number, ports in ((inputs, node.inputs), (outputs, node.outputs)):
+            for at, tensor in enumerate(ports):
+                if tensor and tensor in self._patch.merged:
+                    _set(patch, number, self._name(tensor), at)
+
+    def _replaced(self, graph: MessagePatch, node: OnnxNode, result: NewNode) -> _Fields:
+        assert node.output
+        added = NewNodes(node, self._prefix(node, "new"), self._patch, self._names_given)
+        added.add(result, self._name(node.output))
+        return _listed(graph, node, added)
+
+    def _copy(self, graph: MessagePatch, copy: Copy) -> _Fields:
+        patch, name, node = MessagePatch(), self._name(copy), onnx_node(copy.node)
+        if copy.shape is not None:
+            added = NodeList(node.graph, self._prefix(node, "unpadded", copy.source.key))
+            added.reshape("reshape", self._name(copy.data), copy.shape, name)
+            return _listed(graph, node, added)
         _set(patch, NodeProto.INPUT_FIELD_NUMBER, self._name(copy.data))
-        if name != name_of(copy.node.output):
-            _set(patch, NodeProto.OUTPUT_FIELD_NUMBER, name)
+        if name != name_of(node.output):
             _set(patch, NodeProto.NAME_FIELD_NUMBER, name)
-        return patch
+            for at in range(len(node.outputs)):
+                _set(patch, NodeProto.OUTPUT_FIELD_NUMBER, f"{name}_{at}" if at else name, at)
+        return [patch]
 
     def _name(self, data: Tensor | Copy) -> str:
         """The first copy of a node that goes takes its place."""
         if isinstance(data, Tensor):
-            return name_of(data)
+            return name_of(self._patch.merged.get(data, data))
         if data.node in self._patch.removed_nodes and data is self._patch.copies[data.node][0]:
             return name_of(data.node.output)
         return f"{self._prefix(onnx_node(data.node), 'unpadded', data.source.key)}/output"
@@ -146,20 +173,21 @@ class Writer:
         data = self._name(change.data or site.data)
         place: _Fields = [own]
         if new.adds_pad or new.crop:
-            # Functions have no initializers, and in IR 3 each would become one more graph input.
-            is_graph = node.graph.function is None
-            allowed = is_graph and self._model.ir_version >= FIRST_IR_WITH_DEFAULTS
-            prefix = self._prefix(node, "pad")
-            added = PaddingNodes(site, self._analysis.values, data, prefix, allowed)
+            values, dequantize = self._analysis.values, change.dequantize
+            filling = Filling.of(site, dequantize, values)
+            source = name_of(dequantize.data) if dequantize else data
+            added = PaddingNodes(site, values, source, self._prefix(node, "pad"), filling)
             if new.adds_pad:
                 data = added.constant_pad(new.border) if new.border else added.run_time_pad()
+            if dequantize:
+                data = added.dequantized(dequantize, data)
             in_front = len(added.nodes)
             for at in [at for at, tensor in enumerate(node.outputs) if tensor and new.crop]:
                 _set(own, NodeProto.OUTPUT_FIELD_NUMBER, added.crop(at, new.crop), at)
-            place = [encode(node.graph.body.NODE_FIELD_NUMBER, each) for each in added.nodes]
+            place = _listed(graph, node, added)
             place.insert(in_front, own)
-            for tensor in added.initializers:
-                graph.appended += encode(GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+        if change.output:
+            _set(own, NodeProto.OUTPUT_FIELD_NUMBER, name_of(change.output))
         if data != name_of(site.data):
             _set(own, NodeProto.INPUT_FIELD_NUMBER, data)
         return place
@@ -178,6 +206,13 @@ class Writer:
             name = f"{wish}_{next(numbers)}"
         taken.add(name)
         return name
+
+
+def _listed(graph: MessagePatch, beside: OnnxNode, added: NodeList) -> _Fields:
+    """Gives the graph their initializers, and returns the nodes."""
+    for tensor in added.initializers:
+        graph.appended += encode(GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+    return [encode(beside.graph.body.NODE_FIELD_NUMBER, each) for each in added.nodes]
 
 
 def _respell(patch: MessagePatch, node: OnnxNode, change: Respelling) -> None:

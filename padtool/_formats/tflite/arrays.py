@@ -44,6 +44,19 @@ def load(file: File, tensor: TensorEntry) -> Array:
     return cells[: math.prod(tensor.shape)].reshape(tensor.shape)
 
 
+def plain_content(file: File, tensor: TensorEntry) -> Array | None:
+    """None unless the file itself holds each of its cells, in a type that numpy has."""
+    table, dtype = tensor.table, DTYPES.get(tensor.type)
+    if (
+        dtype is None
+        or table.field(TensorSlot.SPARSITY)
+        or table.number(TensorSlot.IS_VARIABLE, "B")
+    ):
+        return None
+    is_whole = 0 < math.prod(tensor.shape) * dtype.itemsize <= len(tensor.content)
+    return load(file, tensor) if is_whole and min(tensor.shape, default=1) > 0 else None
+
+
 def _densified(cells: Array, sparsity: Table, shape: tuple[int, ...]) -> Array:
     """Each level repeats the coordinates found so far for the entries that it has under them."""
     order, blocked = sparsity.numbers(SparsitySlot.ORDER), sparsity.numbers(SparsitySlot.BLOCK_MAP)

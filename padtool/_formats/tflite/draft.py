@@ -44,6 +44,8 @@ class Draft:
         self._buffers = [old(table) for table in file.buffer_tables]
         self._codes = [old(code.table) for code in file.codes]
         self._code_indices = {(code.name, code.version): at for at, code in enumerate(file.codes)}
+        self._contents: dict[bytes, Offset] = {}
+        """Equal constants are stored once."""
         self._runtimes_needed: set[versions.Release] = set()
         self.subgraphs: dict[int, SubgraphDraft] = {}
         if not self._buffers:
@@ -55,8 +57,10 @@ class Draft:
         return self.subgraphs[index]
 
     def buffer(self, content: bytes) -> int:
-        data = self.header.data(content) if content else None
-        self._buffers.append(self.header.table(BufferSlot.LAYOUT, {BufferSlot.DATA: data}))
+        if content and content not in self._contents:
+            self._contents[content] = self.header.data(content)
+        fields = {BufferSlot.DATA: self._contents.get(content)}
+        self._buffers.append(self.header.table(BufferSlot.LAYOUT, fields))
         return len(self._buffers) - 1
 
     def code(self, name: str, version: int) -> int:
@@ -136,10 +140,11 @@ class SubgraphDraft:
         self._stubs: set[int] = set()
 
     def activation(
-        self, name: str, like: TensorEntry, size: Size, placeholder: Sequence[int]
+        self, name: str, like: TensorEntry | None, size: Size, placeholder: Sequence[int]
     ) -> int:
-        """A new tensor with the type and quantisation of `like`."""
-        return self._add(name, like.type, like, self._shape_fields(size, placeholder), b"")
+        """A new tensor: int32, or with the type and quantisation of `like`."""
+        code = like.type if like else tflite.TensorType.INT32
+        return self._add(name, code, like, self._shape_fields(size, placeholder), b"")
 
     def constant(self, name: str, values: object, like: TensorEntry | None = None) -> int:
         """A new stored tensor: int32, or with the type and quantisation of `like`."""
@@ -193,15 +198,21 @@ class SubgraphDraft:
         }
 
     def operator(
-        self, name: str, version: int, options: str, inputs: Sequence[int], output: int
+        self,
+        name: str,
+        version: int,
+        options: str,
+        inputs: Sequence[int],
+        output: int,
+        table: Offset | None = None,
     ) -> Offset:
-        """A built-in operator with default options."""
+        """A built-in operator. `table` holds its options, unless they are the default ones."""
         fields = {
             OperatorSlot.CODE: self._model.code(name, version),
             OperatorSlot.INPUTS: self._header.integers(inputs),
             OperatorSlot.OUTPUTS: self._header.integers([output]),
             OperatorSlot.OPTIONS_TYPE: getattr(tflite.BuiltinOptions, options),
-            OperatorSlot.OPTIONS: self._header.table("", {}),
+            OperatorSlot.OPTIONS: table or self._header.table("", {}),
         }
         return self._header.table(OperatorSlot.LAYOUT, fields)
 

@@ -19,6 +19,7 @@ from padtool._formats.tflite import faults, inference, operators
 from padtool._formats.tflite.file import OMITTED, File, Operator, TensorEntry
 from padtool._formats.tflite.schema import (
     DTYPES,
+    GEOMETRY_SLOTS,
     OPTION_LAYOUTS,
     PADDING_SLOT,
     TYPE_NAMES,
@@ -125,9 +126,12 @@ class TfliteNode(Node):
         return self.output.entry
 
     def settings(self) -> Hashable:
-        options = self.window_options()
+        window = operators.WINDOWS.get(self.op_name)
+        slots = GEOMETRY_SLOTS[window.options].values() if window else ()
+        geometry = {PADDING_SLOT}.union(*slots)
+        options = [n for slot, n in enumerate(self.window_options()) if slot not in geometry]
         encodings = (tensor and tensor.encoding for tensor in (self.data, self.output))
-        return self.op_name, self.operator.code.version, options[PADDING_SLOT + 1 :], *encodings
+        return self.op_name, *options, *encodings
 
     def window_options(self) -> tuple[int, ...]:
         """The numbers in a window operator's options. Other operators give none."""
@@ -141,12 +145,12 @@ class TfliteNode(Node):
     def uses_newer_schema(self) -> bool:
         """A rewrite copies these tables slot by slot, and cannot copy a slot of unknown type."""
         file, options = self.graph.file, self.operator.options
+        window = operators.WINDOWS.get(self.op_name)
         return not (
             file.root.fits(ModelSlot.LAYOUT)
             and file.subgraphs[self.graph.key].table.fits(SubgraphSlot.LAYOUT)
             and self.operator.table.fits(OperatorSlot.LAYOUT)
-            and options
-            and options.fits(OPTION_LAYOUTS[operators.WINDOWS[self.op_name].options])
+            and (not window or (options and options.fits(OPTION_LAYOUTS[window.options])))
         )
 
     def output_type(self, inputs: Sequence[Value]) -> str:

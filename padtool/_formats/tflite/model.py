@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
-from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Abilities, Edit, Model, NewPad
 from padtool._formats.tflite import legality, write
+from padtool._formats.tflite.arrays import plain_content
 from padtool._formats.tflite.draft import Draft
 from padtool._formats.tflite.faults import faults
 from padtool._formats.tflite.file import File
-from padtool._formats.tflite.graph import read_graph
+from padtool._formats.tflite.graph import TfliteTensor, read_graph, tflite_node
 from padtool._formats.tflite.table import Damaged
-from padtool._graph.patch import Patch
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, Patch
+from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside, is_same_file
 
 if TYPE_CHECKING:
@@ -35,6 +37,9 @@ class TfliteModel(Model):
         run_time_pads=False,
         same_modes=("same_upper",),
         relies_on_stored_shapes=True,
+        # XNNPACK and NPUs take neither a long CONCATENATION nor a slice that goes backwards.
+        concat_inputs=5,
+        single_slices=8,
     )
 
     def __init__(
@@ -52,11 +57,24 @@ class TfliteModel(Model):
     def refusal(self, edit: Edit) -> Note | None:
         return legality.refusal(self.analysis, edit)
 
+    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
+        return legality.refusal_to_replace(tflite_node(node), result)
+
+    def slices_have_steps(self, node: Node) -> bool:
+        return True
+
+    def is_stored_constant(self, tensor: Tensor) -> bool:
+        return tensor.is_stored
+
+    def content(self, tensor: Tensor) -> Array | None:
+        assert isinstance(tensor, TfliteTensor)
+        return None if tensor.producer else plain_content(self._file, tensor.entry)
+
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         return legality.side_effects(edit)
 
-    def new_pad(self, site: WindowSite) -> NewPad:
-        return NewPad("PADV2", True) if site.kind == "max_pool" else NewPad("PAD", False)
+    def new_pad(self, edit: Edit) -> NewPad:
+        return NewPad("PADV2", True) if edit.site.kind == "max_pool" else NewPad("PAD", False)
 
     def write(self, patch: Patch) -> list[Piece]:
         with _reporting_damage():

@@ -63,6 +63,12 @@ _FLEX_PADDING = tuple(
 )
 """How the names of TensorFlow's own operators start, if they pad."""
 _ACTIVATIONS: dict[int, ops.Activation] = {0: "none", 1: "relu", 3: "relu"}
+ROUNDINGS: dict[ops.Alignment, ops.Rounding] = {
+    "asymmetric": "floor",
+    "half_pixel": "round_prefer_ceil",
+    "align_corners": "round_prefer_ceil",
+}
+"""The alignments that a Resize can have, and how the nearest neighbour is then picked."""
 _REDUCTIONS: dict[str, Literal["sum", "product", "max", "min", "mean", "other"]] = {
     "SUM": "sum",
     "REDUCE_PROD": "product",
@@ -231,6 +237,6 @@ def _resize(operator: Operator, is_linear: bool) -> ops.Resize:
         (True, False): "align_corners",
     }
     alignment = alignments.get((options.AlignCorners(), options.HalfPixelCenters()), "other")
-    rounding: ops.Rounding = "floor" if alignment == "asymmetric" else "round_prefer_ceil"
+    rounding = ROUNDINGS.get(alignment, "round_prefer_ceil")
     mode: ops.ResizeMode = "linear" if is_linear else "nearest"
     return ops.Resize(mode, alignment, rounding, Input(1), axes=(1, 2), rank=4)

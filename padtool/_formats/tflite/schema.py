@@ -96,3 +96,11 @@ OPTION_LAYOUTS = {
     "Pool2DOptions": "biiiib",
     "TransposeConvOptions": "biibb",
 }
+GEOMETRY_SLOTS: dict[str, dict[str, tuple[int, ...]]] = {
+    "Conv2DOptions": {"strides": (2, 1), "dilations": (5, 4)},
+    "DepthwiseConv2DOptions": {"strides": (2, 1), "dilations": (6, 5)},
+    "Conv3DOptions": {"strides": (1, 3, 2), "dilations": (5, 7, 6)},
+    "Pool2DOptions": {"strides": (2, 1), "kernel": (4, 3)},
+    "TransposeConvOptions": {"strides": (2, 1)},
+}
+"""For each of these a slot for each axis, outermost first."""

@@ -14,6 +14,7 @@ Release = tuple[int, ...]
 _FIRST_RUNTIMES = {
     "ADD": "1.5.0 1.14.0 2.4.0 2.6.0 2.13.0",
     "AVERAGE_POOL_2D": "1.5.0 1.14.0 2.3.0",
+    "BROADCAST_TO": "2.5.0 2.5.0 2.5.0",
     "CAST": "1.5.0 2.7.0 2.8.0 2.9.0 2.12.0 2.15.0 2.17.0 2.21.0",
     "CONCATENATION": "1.5.0 1.14.0 2.3.0 2.14.0 2.21.0",
     "CONV_2D": "1.5.0 1.14.0 1.14.0 2.3.0 2.4.0 2.9.0 2.11.0 2.15.0",
@@ -60,6 +61,26 @@ _FIRST_RUNTIMES = {
     "TRANSPOSE": "1.6.0 1.14.0 1.15.0 2.3.0 2.4.0 2.12.0 2.14.4",
     "TRANSPOSE_CONV": "1.9.0 2.2.0 2.3.0 2.13.0 2.15.0",
 }
+
+
+# By the type of its data. LiteRT runs an operator whose version is too low, but older runtimes and
+# delegates rely on it.
+_BY_TYPE = {
+    "BROADCAST_TO": {"float32": 2, "uint8": 2, "int32": 2, "int64": 2, "int8": 3, "int16": 3},
+    "SLICE": {"int8": 2, "int16": 4},
+    "STRIDED_SLICE": {"int8": 2},
+    "GATHER": {"int8": 2, "int16": 4},
+    "MAXIMUM": {"int8": 2, "int16": 4},
+    **{name: {"int8": 2, "int16": 3} for name in ("CONCATENATION", "MIRROR_PAD", "PAD", "PADV2")},
+}
+_IN_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4}
+
+
+def version_of(name: str, dtype: str, rank: int) -> int:
+    """For an operator that is added."""
+    if rank > 4 and name in _IN_FIVE_AXES:
+        return _IN_FIVE_AXES[name]
+    return _BY_TYPE.get(name, {}).get(dtype, 1)
 
 
 def first_runtime(name: str, version: int) -> Release:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from tflite import TensorType
+from collections.abc import Mapping, Sequence
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.fill import FixedFill
@@ -21,27 +19,26 @@ from padtool._formats.tflite.graph import (
     tflite_node,
 )
 from padtool._formats.tflite.header import Offset
+from padtool._formats.tflite.new_operators import NewOperators, reshape
 from padtool._formats.tflite.operators import WINDOWS
 from padtool._formats.tflite.schema import OPTION_LAYOUTS, PADDING_SLOT, SAME, VALID, OperatorSlot
+from padtool._formats.tflite.versions import version_of
 from padtool._graph.graph import Tensor
 from padtool._graph.operators import Input
 from padtool._graph.patch import Copy, Patch, Respelling
 
-# LiteRT runs an operator whose version is too low, but older runtimes and delegates rely on it.
-_PAD_VERSIONS = {TensorType.INT8: 2, TensorType.INT16: 3}
-_SLICE_VERSIONS = {TensorType.INT8: 2, TensorType.INT16: 4}
-_PAD_VERSION_IN_5D, _SLICE_VERSION_IN_5D = 4, 5
-
 
 def apply(draft: Draft, analysis: Analysis, patch: Patch) -> None:
-    if any(size != (tensor.declared_size or ()) for tensor, size in analysis.pinned.items()):
+    is_resized = any(size != (t.declared_size or ()) for t, size in analysis.pinned.items())
+    if is_resized or patch.restates_shapes:
         _store_shapes(draft, analysis)
-    writers: dict[TfliteGraph, SubgraphWriter] = {}
+    changed = (*patch.respelled, *patch.replaced, *patch.removed_nodes)
+    graphs = sorted({tflite_node(node).graph for node in changed}, key=lambda graph: graph.key)
+    writers = {graph: SubgraphWriter(draft, graph, analysis, patch) for graph in graphs}
     for node, change in patch.respelled.items():
-        graph = tflite_node(node).graph
-        if graph not in writers:
-            writers[graph] = SubgraphWriter(draft, graph, analysis, patch)
-        writers[graph].respell(tflite_node(node), change)
+        writers[tflite_node(node).graph].respell(tflite_node(node), change)
+    for node, result in patch.replaced.items():
+        NewOperators(draft, tflite_node(node), analysis, patch).add(result)
     for writer in writers.values():
         writer.discard_unused()
 
@@ -69,6 +66,20 @@ class SubgraphWriter:
         for node in graph.nodes:
             if node in patch.removed_nodes:
                 self._subgraph.operators[node.index] = []
+            elif patch.merged and not patch.merged.keys().isdisjoint(node.inputs + node.outputs):
+                self._merge_ports(tflite_node(node), patch.merged)
+
+    def _merge_ports(self, node: TfliteNode, merged: Mapping[Tensor, Tensor]) -> None:
+        inputs, outputs = (
+            self._header.integers(
+                index_of(tensor and merged.get(tensor, tensor)) for tensor in ports
+            )
+            for ports in (node.inputs, node.outputs)
+        )
+        changes = {OperatorSlot.INPUTS: inputs, OperatorSlot.OUTPUTS: outputs}
+        rewired = self._header.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
+        self._subgraph.operators[node.index] = [rewired]
+        self._subgraph.spoils_arena_plan = True
 
     def discard_unused(self) -> None:
         for tensor in sorted(self._free):
@@ -83,10 +94,9 @@ class SubgraphWriter:
         # The tensor in front of a PAD now lives longer, and may overlap another in the arena.
         self._subgraph.spoils_arena_plan |= bool(change.data or change.output)
         if change.output:
-            inputs[0], outputs[0] = (
-                self._cropped_shape(node, change, change.output),
-                index_of(change.output),
-            )
+            outputs[0] = index_of(change.output)
+        if change.output and site.kind == "conv_transpose":
+            inputs[0] = self._cropped_shape(node, change, change.output)
         if change.data:
             inputs[0] = self._index(change.data)
         if new.border:
@@ -124,13 +134,9 @@ class SubgraphWriter:
         return self._copies[data]
 
     def _copy(self, copy: Copy, data: int) -> int:
-        node, size, rank = (
-            tflite_node(copy.node),
-            self._size(copy, 0),
-            len(copy.axes) - copy.axes.count(None),
-        )
+        node, size = tflite_node(copy.node), self._size(copy, 0)
         stored = copy.source.entry.shape if isinstance(copy.source, TfliteTensor) else ()
-        placeholder = [1 if at is None or len(stored) != rank else stored[at] for at in copy.axes]
+        placeholder = [1 if at is None or at >= len(stored) else stored[at] for at in copy.axes]
         output = index_of(node.output)
         if output in self._free:
             self._free.remove(output)
@@ -138,6 +144,10 @@ class SubgraphWriter:
         else:
             name = f"{node.name}_unpadded"
             output = self._subgraph.activation(name, node.output_entry(), size, placeholder)
+        if copy.shape is not None:
+            again = reshape(self._header, self._subgraph, node.name, data, copy.shape, output)
+            self._subgraph.operators[node.index].append(again)
+            return output
         changes = {
             OperatorSlot.INPUTS: self._header.integers([data, *node.operator.inputs[1:]]),
             OperatorSlot.OUTPUTS: self._header.integers([output]),
@@ -156,7 +166,7 @@ class SubgraphWriter:
         self, node: TfliteNode, site: WindowSite, pads: Pairs, source: int, padded: int
     ) -> Offset:
         subgraph, data, fill = self._subgraph, node.input_entry(0), site.layer.fill
-        version = _PAD_VERSION_IN_5D if len(pads) > 4 else _PAD_VERSIONS.get(data.type, 1)
+        version = version_of("PAD", site.layer.dtype, len(pads))
         inputs = [source, subgraph.constant(f"{node.name}_pad/amounts", pads)]
         if site.kind != "max_pool" or not isinstance(fill, FixedFill):
             return subgraph.operator("PAD", version, "PadOptions", inputs, padded)
@@ -196,6 +206,5 @@ class SubgraphWriter:
             subgraph.constant(f"{node.name}_crop/begin", [begin for begin, _ in pads]),
             subgraph.constant(f"{node.name}_crop/size", size),
         ]
-        dtype = node.output_entry().type
-        version = _SLICE_VERSION_IN_5D if len(pads) > 4 else _SLICE_VERSIONS.get(dtype, 1)
+        version = version_of("SLICE", site.output.declared_type, len(pads))
         return subgraph.operator("SLICE", version, "SliceOptions", inputs, output)

@@ -12,8 +12,9 @@ from padtool._core.words import counted
 from padtool._formats.model import Model
 from padtool._report.html.content import Message, Section, Status, Tone
 from padtool._report.html.site_view import SiteViewer
-from padtool._rewrite.advice import successors
 from padtool._rewrite.steps import RewriteOutcome
+from padtool._targets.records import ResizeInfo
+from padtool._targets.resize_info import resize_info
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
 from padtool._verify.findings import VerifyOutcome
@@ -40,6 +41,8 @@ def inspection(path: str | None, model: Model) -> Section:
     section = Section("inspect", _title(path, model), ("",), [SiteViewer(model)])
     for site in model.sites:
         section.add([site], _status(site), _notes(site))
+    resizes = (resize_info(model.analysis, *each) for each in model.analysis.resizes.items())
+    section.listings["Resizes"] = [Message(_resize_text(each), each.name) for each in resizes]
     if others := model.analysis.other_padding:
         section.listings["Not read"] = [
             Message(f"{node.op_name}. {NOT_READ.message}", node.name) for node in others
@@ -54,6 +57,12 @@ def inspection(path: str | None, model: Model) -> Section:
     return section.concluded(
         f"{counted(section.size, 'site')}, {listing}", found[0][1].tone if found else "good"
     )
+
+
+def _resize_text(resize: ResizeInfo) -> str:
+    sizes = f"from {size_text(resize.input_size)} to {size_text(resize.output_size)}"
+    notes = (note.message for note in resize.notes)
+    return " ".join([f"{resize.op}, {resize.mode} with {resize.alignment}, {sizes}.", *notes])
 
 
 def _status(site: Site) -> Status:
@@ -81,6 +90,11 @@ def checking(path: str | None, model: Model, target: Target, judgement: Judgemen
     for site in model.sites:
         broken = _broken_rules(judgement, [site])
         section.add([site], _BY_BROKEN_RULE[broken[0].tone if broken else None], broken)
+    section.listings["Resizes that fail"] = [
+        Message(finding.message, finding.name)
+        for node in model.analysis.resizes
+        for finding in judgement.findings_at.get(node, ())
+    ]
     if findings:
         count = counted(len(findings), "finding")
         return section.concluded(f"{target.name} does not take this padding: {count}", "bad")
@@ -96,7 +110,7 @@ def _broken_rules(judgement: Judgement, sites: Sequence[Site]) -> list[Message]:
         Message(f"{f.message} Try --to {f.fix}." if f.fix else f.message, f.rule, tone)
         for at, tone in zip((judgement.findings_at, judgement.warnings_at), tones, strict=True)
         for site in sites
-        for f in at.get(site, ())
+        for f in at.get(site.node, ())
     ]
 
 
@@ -106,7 +120,7 @@ def rewriting(path: str | None, outcome: RewriteOutcome, target: Target | None) 
     section = Section("rewrite", _title(path, before), ("Before", "After"), viewers)
     changes = {change.name: change.notes for change in outcome.changed}
     reasons = _by_name((k.name, Message(k.reason, k.code, "warn")) for k in outcome.kept)
-    for was, now in successors(before, after):
+    for was, now in outcome.successors():
         broken = _broken_rules(outcome.judgement, [*new.pads_in_front(now), now] if now else [])
         # Names may repeat, so a site counts as rewritten only if it did change.
         if not now:

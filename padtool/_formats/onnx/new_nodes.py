@@ -1,0 +1,129 @@
+"""Writes the nodes that a patch adds as ONNX nodes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from padtool._core.geometry import per_axis
+from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, name_of, onnx_node
+from padtool._formats.onnx.inference import ALIGNMENT_ATTRIBUTES, WINDOW_ATTRIBUTES
+from padtool._formats.onnx.node_list import Attribute, NodeList
+from padtool._graph import operators as ops
+from padtool._graph.graph import Tensor
+from padtool._graph.patch import Data, NewNode, Patch, Stored, new_nodes
+
+_PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile"}
+"""A new Expand always repeats a single cell, which Tile does in every opset."""
+_ELEMENTWISE = {"add": "Add", "max": "Max", "multiply": "Mul"}
+
+
+class NewNodes(NodeList):
+    """What replaces one node."""
+
+    def __init__(
+        self, old: OnnxNode, prefix: str, patch: Patch, names_given: set[OnnxNode]
+    ) -> None:
+        super().__init__(old.graph, prefix)
+        self._patch, self._names_given = patch, names_given
+        self._outputs: dict[NewNode, str] = {}
+
+    def add(self, result: NewNode, output: str) -> None:
+        for at, new in enumerate(new_nodes(result)):
+            role = f"{type(new.op).__name__.lower()}_{at}"
+            self._outputs[new] = output if new is result else f"{self._prefix}/{role}"
+            self._write(new, role, self._outputs[new])
+
+    def _name(self, data: Data | None, role: str) -> str:
+        if isinstance(data, Stored):
+            content = data.content if data.like else data.content.astype(np.int64)
+            return self._constant(role, content)
+        if isinstance(data, Tensor):
+            return name_of(self._patch.merged.get(data, data))
+        return self._outputs[data] if data else ""
+
+    def _inputs(self, new: NewNode, role: str) -> list[str]:
+        return [self._name(data, f"{role}_input_{at}") for at, data in enumerate(new.inputs)]
+
+    def _write(self, new: NewNode, role: str, output: str) -> None:
+        if isinstance(op := new.op, ops.Pad):
+            self._pad(new, op, role, output)
+            return
+        inputs = self._inputs(new, role)
+        match op:
+            case _ if new.original:
+                dropped, given = _changed_attributes(new)
+                name = self._node_name(new, role)
+                self._again(onnx_node(new.original), name, inputs, output, dropped, given)
+            case ops.Slice():
+                parts = {"starts": op.starts, "ends": op.ends, "axes": op.axes, "steps": op.steps}
+                bounds = {name: ops.written(part) for name, part in parts.items() if part}
+                self._slice(role, inputs[0], output, bounds)
+            case ops.Reshape():
+                self.reshape(role, inputs[0], ops.written(op.shape), output)
+            case ops.Concat() | ops.Gather():
+                self._encode(type(op).__name__, role, inputs, output, {"axis": op.axis})
+            case ops.Elementwise():
+                self._encode(_ELEMENTWISE[op.name], role, inputs, output, {})
+            case _:
+                self._encode(_PLAIN[type(op)], role, inputs, output, {})
+
+    def _pad(self, new: NewNode, op: ops.Pad, role: str, output: str) -> None:
+        # pnnx converts a Pad only if it names its mode.
+        given: dict[str, Attribute] = {"mode": str(op.mode)}
+        if self._opset >= FIRST_OPSET_WITH_PAD_INPUTS:
+            inputs = self._inputs(new, role)
+            inputs.insert(1, self._integers(f"{role}_amounts", ops.written(op.amounts)))
+        else:
+            inputs, given["pads"] = [self._name(new.inputs[0], role)], ops.written(op.amounts)
+            if isinstance(fill := new.inputs[-1], Stored) and len(new.inputs) > 1:
+                given["value"] = float(fill.content.item())
+        if new.original:
+            name, dropped = self._node_name(new, role), ("mode", "pads", "paddings", "value")
+            self._again(onnx_node(new.original), name, inputs, output, dropped, given)
+        else:
+            self._encode("Pad", role, inputs, output, given)
+
+    def _node_name(self, new: NewNode, role: str) -> str | None:
+        """None if it can have the name of its original, which goes."""
+        assert new.original
+        old = onnx_node(new.original)
+        goes = old in self._patch.removed_nodes or old in self._patch.replaced
+        if not goes or old in self._names_given:
+            return f"{self._prefix}/{role}"
+        self._names_given.add(old)
+        return None
+
+
+def _changed_attributes(new: NewNode) -> tuple[tuple[str, ...], dict[str, Attribute]]:
+    """The names of those that its original loses, and those that it gets."""
+    if isinstance(op := new.op, ops.Window):
+        return WINDOW_ATTRIBUTES, _window_attributes(op)
+    if not isinstance(op, ops.Resize):
+        return (), {}
+    given: dict[str, Attribute] = {"coordinate_transformation_mode": op.alignment}
+    if op.mode == "nearest" and op.rounding:
+        given["nearest_mode"] = op.rounding
+    return ALIGNMENT_ATTRIBUTES, given
+
+
+def _window_attributes(op: ops.Window) -> dict[str, Attribute]:
+    """Those whose default differs between opsets or readers are always written."""
+    assert op.kernel
+    count = len(op.kernel)
+    given: dict[str, Attribute] = {
+        "kernel_shape": op.kernel,
+        "strides": per_axis(op.strides, count, "strides"),
+    }
+    if max(dilations := per_axis(op.dilations, count, "dilations")) > 1:
+        given["dilations"] = dilations
+    if any(extra := per_axis(op.output_padding, count, "output_padding", least=0)):
+        given["output_padding"] = extra
+    if op.padding.is_same:
+        given["auto_pad"] = op.spelling.upper()
+    elif any(pads := op.padding.to_onnx()):
+        given["pads"] = pads
+    if op.ceil_mode:
+        given["ceil_mode"] = 1
+    if op.kind == "average_pool" and op.counts_pads:
+        given["count_include_pad"] = 1
+    return given

@@ -1,0 +1,141 @@
+"""Adds rows of zero weights to a convolution, so that SAME can do the work of its Pad."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from padtool._analysis.sites import WindowSite
+from padtool._core.geometry import Axis, Mode, Pair, Pairs, Window, any_pad, size_text
+from padtool._core.notes import Note
+from padtool._core.spelling import NO_PADS, AxisGeometry, Spelling
+from padtool._formats.model import Edit, Model
+from padtool._formats.weights import StoredWeights, stored_weights
+from padtool._graph.patch import Data, Stored
+from padtool._rewrite.alternatives import Alternatives, obstacle
+from padtool._rewrite.building import Builder
+from padtool._rewrite.changes import change_of
+from padtool._rewrite.folds import Folds
+from padtool._rewrite.plan import Plan, plan_of, plan_replacements
+from padtool._rewrite.replacements import Replacement, Stays, check_provable
+from padtool._rewrite.selection import Only
+
+_NO_GROWTH = Note("not_same", "No kernel of up to twice the length gets these pads from SAME.")
+_NOT_STORED = Note(
+    "not_same",
+    "Its kernel cannot grow: the weights are computed, can be replaced by a caller, or are packed.",
+)
+_FOR_NOTHING = Note(
+    "pad_still_read", "A larger kernel would save nothing, since something else reads its Pad."
+)
+
+
+def plan_growth(
+    model: Model,
+    only: Only,
+    takes_own_pads: bool,
+    is_wanted: Callable[[Edit], bool] = lambda _: True,
+) -> Plan:
+    """With `takes_own_pads`, a kernel also grows so that SAME can replace a pads attribute."""
+    windows = (site for site in model.sites if isinstance(site, WindowSite))
+    plan = plan_replacements(
+        model, windows, only, partial(_grown, model, Folds(model), takes_own_pads, is_wanted)
+    )
+    while in_vain := [each for each in plan.replacements if _leaves_its_pad(each, plan)]:
+        kept = [(model.analysis.site_of[each.node], _FOR_NOTHING) for each in in_vain]
+        useful = [each for each in plan.replacements if not _leaves_its_pad(each, plan)]
+        plan = plan_of(useful, [*plan.kept, *kept])
+    return plan
+
+
+def _leaves_its_pad(replacement: Replacement, plan: Plan) -> bool:
+    return any(pad not in plan.patch.removed_nodes for pad in replacement.subjects[1:])
+
+
+def _grown(
+    model: Model,
+    folds: Folds,
+    takes_own_pads: bool,
+    is_wanted: Callable[[Edit], bool],
+    site: WindowSite,
+) -> Replacement | None:
+    """None if it is no convolution, or has no padding that SAME could do."""
+    if site.kind != "conv" or obstacle(site):
+        return None
+    choices = [fold for fold in folds.of(site) if isinstance(fold, Alternatives)]
+    if takes_own_pads and site.spelling == "explicit" and set(site.pads) != {NO_PADS}:
+        choices.append(Alternatives.alone(model, site))
+    refusal = _NO_GROWTH
+    for fold in choices:
+        for mode in model.abilities.same_modes:
+            if found := _same_window(fold, mode):
+                edit = Edit(site, Spelling(found[0]), fold.absorbs)
+                if not (reason := model.refusal(edit)):
+                    return _replacement(model, edit, found[1]) if is_wanted(edit) else None
+                refusal = reason
+    if choices:
+        raise Stays(refusal)
+    return None
+
+
+def _same_window(fold: Alternatives, mode: Mode) -> tuple[Window, Pairs] | None:
+    """With the rows of zeros in front of the old kernel and behind it, on each axis."""
+    found = [each for needed in fold.geometry.axes if (each := _same_axis(needed, mode))]
+    if len(found) < len(fold.geometry.axes):
+        return None
+    return Window(tuple(axis for axis, _ in found)), tuple(rows for _, rows in found)
+
+
+def _same_axis(needed: AxisGeometry, mode: Mode) -> tuple[Axis, Pair] | None:
+    old = needed.axis.with_pads(NO_PADS)
+    for added in range(old.kernel + 1):
+        axis = replace(old, kernel=old.kernel + added, mode=mode)
+        spans = [(axis.span(size), placement) for size, placement in needed.placements]
+        shifts = {span.begin - placement.begin for span, placement in spans}
+        if len(shifts) == 1 and all(span.length == each.windows for span, each in spans):
+            in_front, rest = divmod(shifts.pop(), axis.dilation)
+            if not rest and 0 <= in_front <= added:
+                return axis, (in_front, added - in_front)
+    return None
+
+
+def _replacement(model: Model, edit: Edit, rows: Pairs) -> Replacement | None:
+    site, chain, window = edit.site, edit.absorbs, edit.spelling.window
+    if not any_pad(rows):
+        return None
+    if not (weights := stored_weights(model, site)):
+        raise Stays(_NOT_STORED)
+    build = Builder(model, site.node, len(site.layer.input_shape))
+    check_provable(build.size(site.data), window)
+    data = build.without_pads(chain) if chain else site.data
+    result = build.window(site, data, window, None, _with_rows(build, weights, rows))
+    change = change_of(model, edit)
+    change = replace(change, notes=(_cost(site.window, window, weights), *change.notes))
+    subjects = [site.node, *(link.node for link in chain.padding)] if chain else [site.node]
+    return Replacement(site.node, chain.source if chain else site.data, result, change, subjects)
+
+
+def _with_rows(build: Builder, weights: StoredWeights, rows: Pairs) -> Data:
+    shape, old_part = list(weights.content.shape), [slice(None)] * weights.content.ndim
+    for axis, (in_front, behind) in zip(weights.kernel_axes, rows, strict=True):
+        old_part[axis] = slice(in_front, in_front + shape[axis])
+        shape[axis] += in_front + behind
+    content = weights.zeros(shape)
+    content[tuple(old_part)] = weights.content
+    stored = Stored(content, weights.tensor)
+    if weights.converter:
+        return build.again(weights.converter, weights.tensor, stored, content.shape)
+    return stored
+
+
+def _cost(old: Window, new: Window, weights: StoredWeights) -> Note:
+    factor = math.prod(new.kernel) / math.prod(old.kernel)
+    return Note(
+        "kernel_grown",
+        f"Its kernel grows from {size_text(old.kernel)} to {size_text(new.kernel)}, which takes "
+        f"{factor:.2g} times the multiplications and "
+        f"{round(weights.content.nbytes * (factor - 1)):,} more bytes of weights. An infinite or "
+        "NaN input spreads further, since it turns each zero weight's product into NaN.",
+    )

@@ -1,0 +1,95 @@
+"""Rewrites of a Pad by itself: storing its operands, and removing one that adds nothing."""
+
+from __future__ import annotations
+
+from padtool._analysis.fill import FixedFill
+from padtool._analysis.quantization import wrapped_fill
+from padtool._analysis.sites import PadSite
+from padtool._core.geometry import Pairs
+from padtool._core.notes import NeedsShape, Note
+from padtool._formats.model import Model
+from padtool._graph.graph import Tensor
+from padtool._graph.operators import Pad
+from padtool._graph.patch import Data
+from padtool._rewrite.building import Builder, Filler
+from padtool._rewrite.records import Change
+from padtool._rewrite.replacements import Replacement, Stays, check_provable
+from padtool._targets.records import public_pads
+
+_RUN_TIME_AMOUNTS = NeedsShape(
+    "dynamic_size",
+    "Its amounts or axes are not constant: a caller can replace them, or they are computed at run "
+    "time. If they follow from an input's size, give that with --shape.",
+)
+_RUN_TIME_FILL = Note(
+    "other_fill",
+    "Its fill is not constant: a caller can replace it, or it is computed at run time.",
+)
+_REQUANTISES = Note(
+    "requantises",
+    "It has another type, scale or zero point on each side, so it is more than a copy.",
+)
+
+
+def constant_amounts(pad: PadSite) -> Pairs:
+    if pad.obstacle:
+        raise Stays(pad.obstacle)
+    pads = tuple(pair for pair in pad.pads or () if pair)
+    if not pads or len(pads) < len(pad.pads or ()) or not (pad.node.data and pad.node.output):
+        raise Stays(_RUN_TIME_AMOUNTS)
+    lengths = zip(pad.input_size or (), pads, strict=True)
+    check_provable(tuple((length or 0) + abs(begin) + abs(end) for length, (begin, end) in lengths))
+    return pads
+
+
+def check_bytes_pass(pad: PadSite) -> None:
+    if not pad.node.keeps_encoding:
+        raise Stays(_REQUANTISES)
+
+
+def replacing(pad: PadSite, result: Data, form: str) -> Replacement:
+    assert pad.node.data
+    form = "removed" if result is pad.node.data else form
+    change = Change(pad.name, pad.spelling, form, public_pads(pad.pads or ()), ())
+    return Replacement(pad.node, pad.node.data, result, change, [pad.node])
+
+
+def without_empty_pad(_: Model, pad: PadSite) -> Replacement | None:
+    if not pad.pads or set(pad.pads) != {(0, 0)} or not pad.node.data:
+        return None
+    constant_amounts(pad)
+    check_bytes_pass(pad)
+    return replacing(pad, pad.node.data, "removed")
+
+
+def as_constant(model: Model, pad: PadSite) -> Replacement | None:
+    """None if its operands are stored already."""
+    node = pad.node
+    computed = [t for t in node.inputs[1:] if t and not model.is_stored_constant(t)]
+    if not computed:
+        return None
+    replacement = restated(model, pad)
+    if computed == [node.input(2)] and isinstance(_fill(model, pad), Tensor):
+        raise Stays(_RUN_TIME_FILL)
+    return replacement
+
+
+def restated(model: Model, pad: PadSite) -> Replacement:
+    """The Pad with stored amounts for every axis, in the format's usual type."""
+    pads, node = constant_amounts(pad), pad.node
+    assert node.data
+    assert pad.mode
+    result = Builder(model, node, len(pads)).pad(node.data, pads, pad.mode, _fill(model, pad), node)
+    return replacing(pad, result, "constant")
+
+
+def _fill(model: Model, pad: PadSite) -> Filler | None:
+    if pad.mode != "constant":
+        return None
+    if not (tensor := pad.node.input(2)):
+        is_written = isinstance(pad.node.op, Pad) and isinstance(pad.node.op.fill, tuple)
+        return pad.fill.value if is_written and isinstance(pad.fill, FixedFill) else None
+    fill = wrapped_fill(tensor, model.analysis.values)
+    if isinstance(fill, FixedFill) and not model.is_stored_constant(tensor):
+        return fill.value
+    return tensor

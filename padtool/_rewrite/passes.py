@@ -1,0 +1,164 @@
+"""Takes a model through the passes of a rewrite. Each is planned, written in memory and proved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
+
+from padtool._analysis.sites import Site
+from padtool._core.errors import PadtoolError
+from padtool._core.notes import NOT_READ, Note
+from padtool._core.parsing import Shapes
+from padtool._formats import read_model
+from padtool._formats.model import Model
+from padtool._formats.opening import read
+from padtool._graph.graph import Node
+from padtool._io.files import Piece, Source, Spliced
+from padtool._rewrite.changes import changes
+from padtool._rewrite.lineage import predecessors
+from padtool._rewrite.plan import NO_FORM, NO_WINDOW, NOT_SELECTED, Plan, plan_of
+from padtool._rewrite.proof import prove
+from padtool._rewrite.records import Change
+from padtool._rewrite.selection import Only, selected_nodes
+from padtool._rewrite.settling import settled_plan
+
+Planner = Callable[[Model, Only], Plan]
+_Origins = dict[Hashable, Node]
+"""For the key of each site's node, the node of the first model that it comes from."""
+
+
+class Passes:
+    """Names and nodes change from pass to pass, so all that it reports goes by the first model."""
+
+    def __init__(
+        self,
+        source: Source,
+        shapes: Shapes,
+        patterns: Sequence[str] = (),
+        model: Model | None = None,
+        proves: bool = True,
+    ) -> None:
+        """`model` saves the first reading."""
+        self._first_source = self.source = source
+        self.original = self.model = model or read(source, shapes)
+        self.pieces: list[Piece] = [range(len(source.data))]
+        """Of the first source, which make the model as it is now."""
+        self._unwritten_shapes, self._proves = shapes, proves
+        self._selected = selected_nodes(self.original, patterns)
+        self._origins: Callable[[], _Origins] = cache(self._first_origins)
+        self._changes: dict[Node, Change] = {}
+        self._reasons: dict[Planner, dict[Node, Note]] = {}
+
+    def run(self, planner: Planner, is_exact: bool = True) -> bool:
+        """Whether it changed anything. A planner that runs again takes back its old reasons.
+
+        A plan that is not exact is meant to change the outputs, and its caller must prove it.
+        """
+        only: Only = None
+        if self._selected is not None:
+            only = {key for key, node in self._origins().items() if node in self._selected}
+        before, plan = settled_plan(
+            self.source, self._unwritten_shapes, lambda model: planner(model, only), self.model
+        )
+        self._record(planner, before, plan)
+        if plan.changes_anything or plan.patch.restates_shapes:
+            self._carry_out(before, plan, self._proves and is_exact)
+        return plan.changes_anything
+
+    def write_shapes(self) -> None:
+        """Unless a pass has done so, fixes the given input shapes in the file."""
+        if self._unwritten_shapes:
+            nothing = plan_of([])
+            shapes = self._unwritten_shapes
+            before, _ = settled_plan(self.source, shapes, lambda _: nothing, self.model)
+            self._carry_out(before, nothing, self._proves)
+
+    def note_on_changes(self, note: Note) -> None:
+        self._changes = {n: replace(c, notes=(*c.notes, note)) for n, c in self._changes.items()}
+
+    def origin(self, node: Node) -> Node:
+        """For a node of the model as it is now."""
+        return self._origins().get(node.key, node)
+
+    def successors(self) -> Iterator[tuple[Site, Site | None]]:
+        """Pairs each site of the first model with what has become of it."""
+        found = {(self.origin(site.node), site.kind): site for site in self.model.sites}
+        return ((site, found.get((site.node, site.kind))) for site in self.original.sites)
+
+    @property
+    def changed(self) -> list[Change]:
+        return [self._changes[node] for node in self._in_order(list(self._changes))]
+
+    def reasons(self) -> dict[Node, Note]:
+        """For each site that stays, what all passes have said of it."""
+        found: dict[Node, Note] = {}
+        for reasons in self._reasons.values():
+            for node, why in reasons.items():
+                found[node] = _both(found[node], why) if node in found else why
+        return {node: found[node] for node in self._in_order(list(found))}
+
+    def _in_order(self, nodes: list[Node]) -> list[Node]:
+        places = {node: at for at, node in enumerate(self.original.analysis.graph.nodes)}
+        others = self.original.analysis.other_padding
+        return sorted(nodes, key=lambda node: (node in others, places.get(node, len(places))))
+
+    def _first_origins(self) -> _Origins:
+        return {node.key: node for node in self.original.analysis.graph.nodes}
+
+    def _record(self, planner: Planner, before: Model, plan: Plan) -> None:
+        settled = [node for node in plan.patch.removed_nodes if node in before.analysis.site_of]
+        for node, change in changes(before, plan):
+            origin = self.origin(node)
+            if earlier := self._changes.get(origin):
+                notes = tuple(dict.fromkeys(earlier.notes + change.notes))
+                change = replace(earlier, to=change.to, pads=change.pads, notes=notes)
+            self._changes[origin] = change if node is origin else replace(change, name=origin.name)
+        settled += (node for each in plan.replacements for node in each.subjects)
+        for reasons in self._reasons.values():
+            for node in settled:
+                reasons.pop(self.origin(node), None)
+        kept = [(site.node, why) for site, why in plan.kept]
+        kept += ((node, NOT_READ) for node in plan.unread)
+        self._reasons[planner] = {self.origin(node): why for node, why in kept}
+
+    def _carry_out(self, before: Model, plan: Plan, proves: bool) -> None:
+        first = self._first_source
+        pieces = Spliced(first.data, self.pieces).resolved(before.write(plan.patch))
+        self.pieces = first.with_short_ones_joined(pieces)
+        self.source = Source(Spliced(first.data, self.pieces), first.path)
+        if proves:
+            with _blaming_a_fault(before):
+                self.model = prove(before, self.source.data, first.path, plan)
+        else:
+            self.model = read_model(self.source.data, first.path, {})
+        self._origins = cache(partial(_traced, self._origins, before, plan, self.model))
+        self._unwritten_shapes = {}
+
+
+def _traced(earlier: Callable[[], _Origins], before: Model, plan: Plan, after: Model) -> _Origins:
+    found = ((now, was.key) for now, was in predecessors(before, plan, after).items())
+    return {now.key: earlier()[key] for now, key in found if key in earlier()}
+
+
+def _both(first: Note, second: Note) -> Note:
+    if second in (first, NO_FORM, NO_WINDOW, NOT_SELECTED):
+        return first
+    if first in (NO_FORM, NO_WINDOW):
+        return second
+    return replace(first, message=f"{first.message} {second.message}")
+
+
+@contextmanager
+def _blaming_a_fault(model: Model) -> Iterator[None]:
+    """The proof can fail on an invalid model, whose fault says more than the failure does."""
+    try:
+        yield
+    except PadtoolError:
+        if fault := next(model.faults(), None):
+            raise PadtoolError(
+                f"the model is invalid, so nothing was written: {fault}. "
+                "Correct it and export again"
+            ) from None
+        raise

@@ -1,0 +1,144 @@
+"""Other ways to compute a pool: with a Mul that corrects its divisor, or without its dilation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from padtool._analysis.sites import WindowSite
+from padtool._core.geometry import Axis, AxisSize, Pairs, Window
+from padtool._core.notes import Note
+from padtool._core.spelling import NO_PADS, AxisSpelling, Spelling
+from padtool._graph.operators import Quantize
+from padtool._graph.patch import Data
+from padtool._graph.values import Array
+from padtool._rewrite import candidates
+from padtool._rewrite.alternatives import geometry_of
+from padtool._rewrite.bordering import Padder, before_dequantize, spelled, with_neutral_border
+from padtool._rewrite.building import Builder
+from padtool._rewrite.replacements import Stays
+
+ROUNDS_DIFFERENTLY = Note(
+    "rounds_differently",
+    "The average now multiplies by a stored factor, which can change the last bits of a float.",
+)
+_MOST_SLICES, _MOST_FACTORS = 64, 1 << 22
+_QUANTISED = Note(
+    "requantises", "A Mul could correct its divisor, but would round quantised data differently."
+)
+_TOO_MANY_FACTORS = Note(
+    "too_large", f"A Mul that corrects its divisor would need over {_MOST_FACTORS:,} factors."
+)
+
+
+def whatever_the_divisor(site: WindowSite, *styles: candidates.Style) -> Iterator[Spelling]:
+    """The spellings with the site's windows. An average's may divide by other numbers."""
+    written = site.layer.written
+    geometry = geometry_of(replace(written, counts_pads=None), site.layer.size)
+    counts = written.counts_pads
+    for style in styles:
+        for spelling in candidates.spellings(geometry, style, site.kind.endswith("_pool")):
+            for counts_pads in [None] if counts is None else [counts, not counts]:
+                yield replace(spelling, counts_pads=counts_pads)
+
+
+def corrected(build: Builder, site: WindowSite, new: Spelling, padder: Padder) -> Data:
+    """An average in a spelling with other divisors."""
+    divisors = _divisors(site, new)
+    return _rescaled(build, site, spelled(build, site, site.data, new, padder), divisors)
+
+
+def full_border(site: WindowSite) -> Pairs | None:
+    """With it, every window lies inside the data, and rounding down gives their number."""
+    found = whatever_the_divisor(site, candidates.apart)
+    new = next((each for each in found if not each.window.axes[0].ceil_mode), None)
+    return tuple(each.border for each in new.by_axis) if new else None
+
+
+def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data | None:
+    """Along each axis in turn, one strided Slice for each tap, and their maximum or sum."""
+    is_max = site.kind == "max_pool"
+    if site.kind == "lp_pool" or sum(site.window.kernel) > _MOST_SLICES or _is_quantised(site):
+        return None
+    data = with_neutral_border(build, site, site.data, border, padder)
+    for axis, at in site.window.over(site.layer.axes):
+        starts = range(0, axis.extent, axis.dilation)
+        cuts = (slice(start, start + 1 - axis.extent or None, axis.stride) for start in starts)
+        parts = [build.slice(data, {at: cut}) for cut in cuts]
+        data = build.combined("max" if is_max else "add", parts)
+    return data if is_max else _rescaled(build, site, data, [1] * len(border))
+
+
+def by_gather(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data | None:
+    """The cells of each window are put side by side, for a pool whose stride is its kernel."""
+    if None in site.input_size:
+        return None
+
+    def gathered(data: Data, _: object) -> Data:
+        for axis, (at, count) in site.window.over([*zip(site.layer.axes, counts, strict=True)]):
+            if axis.dilation > 1:
+                data = build.gather(data, at, _taps(axis, count or 0).ravel())
+        return data
+
+    counts = site.output_size
+    data = with_neutral_border(build, site, site.data, border, padder)
+    axes = (axis.with_pads(NO_PADS) for axis in site.window.axes)
+    window = Window(
+        tuple(replace(a, stride=a.kernel, dilation=1) if a.dilation > 1 else a for a in axes)
+    )
+    result = build.window(site, before_dequantize(build, site, data, gathered), window, None)
+    return _rescaled(build, site, result, window.kernel) if site.kind == "average_pool" else result
+
+
+def _is_quantised(site: WindowSite) -> bool:
+    producer = site.data.producer
+    return "float" not in site.layer.dtype or bool(producer and isinstance(producer.op, Quantize))
+
+
+def _taps(axis: Axis, count: int) -> Array:
+    """For each window the cells that it reads, counted from the start of the first."""
+    return np.add.outer(np.arange(count) * axis.stride, np.arange(axis.kernel) * axis.dilation)
+
+
+def _rescaled(
+    build: Builder, site: WindowSite, data: Data, divisors: Sequence[Array | int]
+) -> Data:
+    """`data` has been divided by these numbers on each axis, and should be by the site's own."""
+    wanted = _divisors(site, site.layer.written)
+    ratios = [np.atleast_1d(have / want) for have, want in zip(divisors, wanted, strict=True)]
+    ratios = [ratio[:1] if np.ptp(ratio) == 0 else ratio for ratio in ratios]
+    if math.prod(map(len, ratios)) > _MOST_FACTORS:
+        raise Stays(_TOO_MANY_FACTORS)
+    factors = reduce(np.multiply.outer, ratios)
+    if (factors == 1).all():
+        return data
+    if _is_quantised(site):
+        raise Stays(_QUANTISED)
+    first = site.layer.axes.start
+    shape = (*[1] * first, *factors.shape, *[1] * (2 - first))
+    return build.combined("multiply", [data, build.stored(factors.reshape(shape), site.output)])
+
+
+def _divisors(site: WindowSite, spelling: Spelling) -> list[Array]:
+    by_axis = partial(_axis_divisors, site, bool(spelling.counts_pads))
+    return list(map(by_axis, spelling.by_axis, site.layer.size))
+
+
+def _axis_divisors(
+    site: WindowSite, counts_pads: bool, spelling: AxisSpelling, size: AxisSize
+) -> Array:
+    axis = spelling.axis
+    if not isinstance(size, int):
+        placements = (spelling.placement(n, counts_pads) for n in axis.sample_lengths(size))
+        if any(placement.uncounted != NO_PADS for placement in placements):
+            cause = site.size_cause
+            raise Stays(cause.with_remedy(f"Its divisors change with the size, and {cause}."))
+        return np.array([axis.kernel])
+    placement = spelling.placement(size, counts_pads)
+    cells, (first, last) = _taps(axis, placement.windows), placement.uncounted
+    counts: Array = ((cells >= first) & (cells <= cells.max() - last)).sum(1)
+    return counts

@@ -1,0 +1,75 @@
+"""Cures the sites that a target still refuses, by writing candidates and judging the result.
+
+A target's rules look at many details of a site, which are known for sure only in a written file.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from padtool._analysis.sites import PadSite, Site, WindowSite
+from padtool._core.notes import Note
+from padtool._formats import read_model
+from padtool._formats.model import Model
+from padtool._io.files import Source, Spliced
+from padtool._rewrite import cures
+from padtool._rewrite.alternatives import obstacle
+from padtool._rewrite.lineage import new_sites
+from padtool._rewrite.numbering import Counterparts
+from padtool._rewrite.plan import Plan, plan_of
+from padtool._rewrite.replacements import Replacement, Stays
+from padtool._rewrite.resampling import exact_samplings, resampled
+from padtool._rewrite.selection import Only, selects
+from padtool._rewrite.target import broken_rules
+from padtool._targets.resize_rules import broken_by_resize
+from padtool._targets.rules import Target
+from padtool._targets.site_info import site_info
+
+
+def plan_cures(model: Model, only: Only, source: Source, target: Target) -> Plan:
+    """`model` is `source`, read. In each round every site that is left tries its next cure."""
+    refusals: dict[Site, Note] = {}
+    waiting = {
+        site: _candidates(model, site, refusals)
+        for site in model.sites
+        if selects(only, site.node) and broken_rules(target, site_info(site))
+    }
+    chosen: list[Replacement] = []
+    while tried := {site: each for site, left in waiting.items() if (each := next(left, None))}:
+        waiting = {site: waiting[site] for site in tried}
+        patch = plan_of(list(tried.values())).patch
+        after = read_model(Spliced(source.data, model.write(patch)), source.path, {})
+        counterparts = Counterparts(model.analysis.graph, after.analysis.graph, patch.merged)
+        for site, replacement in tried.items():
+            added = new_sites(replacement, counterparts, after)
+            if not any(each.obstacle or broken_rules(target, site_info(each)) for each in added):
+                chosen.append(replacement)
+                del waiting[site]
+                refusals.pop(site, None)
+    return plan_of([*chosen, *_resampled(model, only, target)], refusals.items())
+
+
+def _resampled(model: Model, only: Only, target: Target) -> Iterator[Replacement]:
+    for node, op in model.analysis.resizes.items():
+        if selects(only, node) and broken_by_resize(target, op):
+            exact = exact_samplings(model, node, op)
+            if new := next((each for each in exact if not broken_by_resize(target, each)), None):
+                with suppress(Stays):
+                    yield resampled(model, node, new)
+
+
+def _candidates(model: Model, site: Site, refusals: dict[Site, Note]) -> Iterator[Replacement]:
+    """Notes the first reason for which the file could not take one."""
+    found: Iterator[cures.Cure] = iter(())
+    if isinstance(site, PadSite) and not site.obstacle:
+        found = cures.for_pad(model, site)
+    elif isinstance(site, WindowSite) and not obstacle(site):
+        found = cures.for_window(model, site)
+    for cure in found:
+        try:
+            if replacement := cure():
+                replacement.check(model)
+                yield replacement
+        except Stays as error:
+            refusals.setdefault(site, error.note)
