@@ -40,7 +40,7 @@ real-targets: build/targets/.ready build/onnx2tf/.ready
 build/targets/.ready: pyproject.toml tests/support/real_targets/requirements.txt
 	$(PYTHON) -m venv build/targets
 	build/targets/bin/python -m pip install --quiet --editable '.[dev]' -r tests/support/real_targets/requirements.txt
-	build/targets/bin/python -m pip install --quiet --no-deps onnx2torch==1.5.15
+	build/targets/bin/python -m pip install --quiet --no-deps onnx2torch==1.5.15 openvino==2026.5.1
 	touch $@
 
 # onnx2tf pins versions of onnx and numpy that the other targets cannot use.

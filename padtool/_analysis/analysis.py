@@ -9,8 +9,10 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
+from padtool._analysis.calls import Calls
 from padtool._analysis.constants import output_values
 from padtool._analysis.pads import read_pad
+from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import Site
 from padtool._analysis.windows import WindowReader
 from padtool._core import lengths
@@ -51,6 +53,18 @@ class Analysis:
         """The operators that pad and are no sites, since padtool does not know their geometry."""
         nodes = ((node, node.op) for node in self.graph.nodes)
         return {n: op for n, op in nodes if isinstance(op, ops.Opaque) and op.padding != "none"}
+
+    @cached_property
+    def calls(self) -> Calls:
+        return Calls(self.graph)
+
+    @cached_property
+    def quantises(self) -> bool:
+        """Whether any node rounds floats to integers."""
+        return any(
+            is_dynamic(node) or (isinstance(node.op, ops.Quantize) and bool(node.op.target))
+            for node in self.graph.nodes
+        )
 
     @cached_property
     def resizes(self) -> dict[Node, ops.Resize]:

@@ -115,6 +115,10 @@ class Model(ABC):
         """The node that gives a site's data, if the edit's new Pad is to stand in front of it."""
         return None
 
+    def is_misinferred(self, tensor: Tensor | None) -> bool:
+        """Whether a runtime that loads the file may expect another size here than the true one."""
+        return False
+
     @abstractmethod
     def write(self, patch: Patch) -> list[Piece]:
         """The file with this patch applied, and with the shapes that it was read under fixed."""

@@ -102,7 +102,8 @@ class Source:
         if len(pieces) == 1:
             return list(pieces)
         found: list[Piece] = []
-        for is_short, run in groupby(pieces, lambda piece: len(piece) < _SHORT):
+        for is_short, group in groupby(pieces, lambda piece: len(piece) < _SHORT):
+            run = list(group)
             found += [self.joined(run)] if is_short else run
         return found
 

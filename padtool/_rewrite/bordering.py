@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.quantization import fill_in
 from padtool._analysis.sites import WindowSite
@@ -43,13 +45,18 @@ def with_neutral_border(
     def pad(data: Data, zero_point: Tensor | None) -> Data:
         fill: Filler | None = zero_point
         if site.kind == "max_pool":
-            fill = lowest(build.dtype(data))
+            fill = _below_all(build.dtype(data))
         elif zero_point and isinstance(zero := fill_in(zero_point, values), FixedFill):
             fill = zero.value
         return padder(build, data, on_all_axes(site, border), "constant", fill)
 
     values = build.model.analysis.values
     return before_dequantize(build, site, data, pad) if any_pad(border) else data
+
+
+def _below_all(dtype: str) -> float:
+    """Runtimes start a maximum from the lowest finite float, which more targets take as a fill."""
+    return np.finfo(dtype).min.item() if dtype in ("float32", "float64") else lowest(dtype)
 
 
 def before_dequantize(

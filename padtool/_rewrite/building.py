@@ -33,6 +33,8 @@ class Builder:
 
     def __init__(self, model: Model, beside: Node, rank: int, for_target: bool = False) -> None:
         self.model, self._values, self._rank = model, model.analysis.values, rank
+        self.takes_fixed_shapes = not model.is_misinferred(beside.data)
+        """If not, a runtime may refuse a constant that has the true size."""
         self._made: dict[Hashable, Data] = {}
         self._assumed: dict[Data, Size] = {}
         # Few targets take a Slice that goes backwards.
@@ -98,7 +100,8 @@ class Builder:
 
     def block(self, beside: Data, axis: int, length: int, fill: Filler) -> Data:
         """Cells of one value, to be joined to `beside` along this axis."""
-        size = with_length(self.size(beside), axis, length)
+        size = self.size(beside)
+        size = with_length(size if self.takes_fixed_shapes else (None,) * len(size), axis, length)
         if None not in size and not isinstance(fill, Tensor):
             return self._fixed_block(tuple(n or 0 for n in size), fill, beside)
         ones, like = (1,) * len(size), like_of(beside)
@@ -235,8 +238,9 @@ def _bounds(cut: slice, length: int | None) -> tuple[tuple[int, int, int], int |
     start, stop, step = cut.start or 0, cut.stop, cut.step or 1
     if length is not None:
         kept = range(length)[cut]
-        end = -TO_THE_END if kept.stop < 0 else kept.stop
-        return (kept.start, end, step if len(kept) > 1 or step < 0 else 1), len(kept)
+        if len(kept) == 1:
+            return (kept.start, kept.start + 1, 1), 1
+        return (kept.start, -TO_THE_END if kept.stop < 0 else kept.stop, step), len(kept)
     if stop is None:
         return (start, TO_THE_END if step > 0 else -TO_THE_END, step), None
     return (start, stop, step), None

@@ -8,6 +8,7 @@ from itertools import dropwhile
 from padtool._analysis.calls import Calls
 from padtool._analysis.pad_chain import (
     RUN_TIME_AMOUNTS,
+    Link,
     NotPadding,
     PadChain,
     link_of,
@@ -42,19 +43,29 @@ _IN_THE_WAY = Note(
 
 
 def plan_call_folds(model: Model, only: Only) -> Plan:
-    if not (calls := Calls(model.analysis.graph)):
+    if not (calls := model.analysis.calls):
         return plan_of([])
     windows = (site for site in model.sites if isinstance(site, WindowSite))
-    return plan_replacements(model, windows, only, partial(_folded, model, calls, Folds(model)))
+    plan = plan_replacements(model, windows, only, partial(_folded, model, calls, Folds(model)))
+    for site, why in list(plan.kept):
+        assert isinstance(site, WindowSite)
+        pads = (model.analysis.site_of.get(link.node) for link in _links(model, site))
+        plan.kept.extend((pad, why) for pad in pads if pad)
+    return plan
+
+
+def _links(model: Model, site: WindowSite) -> list[Link]:
+    return links_before(model.analysis.values, site, None, link_of, model.analysis.calls.origin)
 
 
 def _folded(model: Model, calls: Calls, folds: Folds, site: WindowSite) -> Replacement | None:
     """It takes in as many Pads as it can."""
-    links, refusal = links_before(model.analysis.values, site, None, link_of, calls.origin), None
+    links, refusal = _links(model, site), None
     while links := list(dropwhile(lambda link: link.node not in model.analysis.site_of, links)):
         if all(link.node.graph is site.node.graph for link in links):
             break
-        chain = PadChain(model.analysis, site, links, Crop((), [], [site.output]))
+        first = links[0]._replace(data=calls.origin(links[0].data))
+        chain = PadChain(model.analysis, site, [first, *links[1:]], Crop((), [], [site.output]))
         try:
             return _absorbing(model, calls, folds, chain)
         except (Stays, NotPadding) as error:

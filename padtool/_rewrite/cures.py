@@ -9,11 +9,10 @@ from itertools import product
 
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import Pairs, Window
-from padtool._core.notes import Note
 from padtool._core.spelling import NO_PADS, Spelling
 from padtool._formats.model import Edit, Model
 from padtool._graph.operators import Elementwise
-from padtool._graph.patch import Data, NewNode
+from padtool._graph.patch import Data, NewNode, new_nodes
 from padtool._rewrite import candidates, pools
 from padtool._rewrite.alternatives import Alternatives, can_spell
 from padtool._rewrite.bordering import Padder, by_concat, by_pad, spelled
@@ -21,7 +20,7 @@ from padtool._rewrite.building import Builder
 from padtool._rewrite.concat import as_concat
 from padtool._rewrite.lone_pads import restated, without_empty_pad
 from padtool._rewrite.records import Change
-from padtool._rewrite.replacements import Replacement, Stays, check_provable
+from padtool._rewrite.replacements import Replacement, check_provable
 from padtool._targets.records import public_pads
 
 Cure = Callable[[], Replacement | None]
@@ -29,9 +28,6 @@ Cure = Callable[[], Replacement | None]
 _STYLES = candidates.own, candidates.even_with_pad, candidates.apart
 _PADDERS = by_pad, by_concat
 _WITHOUT_DILATION = {"slices": pools.by_slices, "gather": pools.by_gather}
-_EMPTY_WINDOW = Note(
-    "other_fill", "A window can lie wholly in the padding, and runtimes differ on its maximum."
-)
 
 
 def for_pad(model: Model, pad: PadSite) -> Iterator[Cure]:
@@ -50,6 +46,7 @@ def for_window(model: Model, site: WindowSite) -> Iterator[Cure]:
 
 def _builders(model: Model, site: WindowSite) -> Iterator[tuple[str, Callable[..., Data | None]]]:
     alone = Alternatives.alone(model, site)
+    geometry = alone.geometry
     exact = [_without_idle_dilation(edit.spelling) for edit in alone.spelled(*_STYLES)]
     for padder, new in product(_PADDERS, _possible(model, site, exact)):
         if new.border or padder is by_pad:
@@ -70,7 +67,7 @@ def _builders(model: Model, site: WindowSite) -> Iterator[tuple[str, Callable[..
         for (name, method), padder in product(_WITHOUT_DILATION.items(), _PADDERS):
             yield name, partial(method, border=border, padder=padder)
     if max(site.window.strides) > 1 and not any(
-        axis.leaves_cells_uncounted for axis in alone.geometry.axes
+        axis.leaves_cells_uncounted for axis in geometry.axes
     ):
         for padder in _PADDERS:
             yield "slice", partial(_at_stride_one, border=border, padder=padder)
@@ -91,11 +88,6 @@ def _replacement(
 ) -> Replacement | None:
     build = Builder(model, site.node, len(site.layer.input_shape), for_target=True)
     check_provable(build.size(site.data), site.window)
-    if (
-        site.kind == "max_pool"
-        and not Alternatives.alone(model, site).geometry.always_reads_input()
-    ):
-        raise Stays(_EMPTY_WINDOW)
     if not (result := method(build, site)):
         return None
     op = result.op if isinstance(result, NewNode) else None
@@ -103,7 +95,11 @@ def _replacement(
     notes = [site.layer.review.caveat, pools.ROUNDS_DIFFERENTLY if is_scaled else None]
     pads = public_pads(site.pads)
     change = Change(site.name, site.spelling, name, pads, tuple(filter(None, notes)))
-    return Replacement(site.node, site.data, result, change, [site.node])
+    # New cells may be added in front of a copy of the DequantizeLinear.
+    maker = site.data.producer
+    is_copied = maker and any(new.original is maker for new in new_nodes(result))
+    source = maker.data if maker and maker.data and is_copied else site.data
+    return Replacement(site.node, source, result, change, [site.node])
 
 
 def _at_stride_one(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data:

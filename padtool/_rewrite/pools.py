@@ -28,7 +28,13 @@ ROUNDS_DIFFERENTLY = Note(
 )
 _MOST_SLICES, _MOST_FACTORS = 64, 1 << 22
 _QUANTISED = Note(
-    "requantises", "A Mul could correct its divisor, but would round quantised data differently."
+    "requantises",
+    "A Mul could correct its divisor, but would round quantised or 16-bit data differently.",
+)
+_DISPUTED_SIZE = Note(
+    "runtimes_disagree",
+    "A Mul could correct its divisor, but onnx infers a wrong size for an earlier operator, and "
+    "runtimes would refuse the factors.",
 )
 _TOO_MANY_FACTORS = Note(
     "too_large", f"A Mul that corrects its divisor would need over {_MOST_FACTORS:,} factors."
@@ -63,6 +69,8 @@ def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -
     """Along each axis in turn, one strided Slice for each tap, and their maximum or sum."""
     is_max = site.kind == "max_pool"
     if site.kind == "lp_pool" or sum(site.window.kernel) > _MOST_SLICES or _is_quantised(site):
+        return None
+    if not is_max and not _may_round(build, site):
         return None
     data = with_neutral_border(build, site, site.data, border, padder)
     for axis, at in site.window.over(site.layer.axes):
@@ -99,6 +107,12 @@ def _is_quantised(site: WindowSite) -> bool:
     return "float" not in site.layer.dtype or bool(producer and isinstance(producer.op, Quantize))
 
 
+def _may_round(build: Builder, site: WindowSite) -> bool:
+    """Any later quantiser could turn a change in the last bit into a whole step."""
+    is_exact = _is_quantised(site) or build.model.analysis.quantises
+    return site.layer.dtype in ("float32", "float64") and not is_exact
+
+
 def _taps(axis: Axis, count: int) -> Array:
     """For each window the cells that it reads, counted from the start of the first."""
     return np.add.outer(np.arange(count) * axis.stride, np.arange(axis.kernel) * axis.dilation)
@@ -116,8 +130,10 @@ def _rescaled(
     factors = reduce(np.multiply.outer, ratios)
     if (factors == 1).all():
         return data
-    if _is_quantised(site):
+    if not _may_round(build, site):
         raise Stays(_QUANTISED)
+    if factors.size > 1 and not build.takes_fixed_shapes:
+        raise Stays(_DISPUTED_SIZE)
     first = site.layer.axes.start
     shape = (*[1] * first, *factors.shape, *[1] * (2 - first))
     return build.combined("multiply", [data, build.stored(factors.reshape(shape), site.output)])

@@ -12,11 +12,11 @@ import numpy as np
 from padtool._analysis.fill import CopiedFill, Fill
 from padtool._analysis.pad_chain import NotPadding, PadChain
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._core.geometry import Pairs, Size, any_pad, summed_pads
+from padtool._core.geometry import Pairs, Size, Window, any_pad, summed_pads
 from padtool._core.lengths import known
 from padtool._core.notes import Note
 from padtool._core.spelling import NO_PADS, AxisGeometry, AxisSpelling, Geometry
-from padtool._formats.model import Edit, Model
+from padtool._formats.model import Edit
 from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
 from padtool._graph.values import INTEGERS
@@ -87,7 +87,8 @@ class Porter:
                 data = before_dequantize(build, site, data, pad)
                 borders.append(border)
         geometry = _on_axes(geometry, site, twins)
-        edit = _spelling(Alternatives(model, _with_divisor(model, site, geometry), geometry, wrong))
+        options = Alternatives(model, self._as_original(site, geometry), geometry, wrong)
+        edit = _spelling(options, was_same=site.window.axes[0].is_same)
         result = spelled(build, site, data, edit.spelling, padder)
         pads = [
             None if axis.begin is None else summed_pads([(axis.begin, axis.written_end), *others])
@@ -99,6 +100,16 @@ class Porter:
         assert wrong.sink.producer
         subjects = [site.node, *(pad.node for pad in wrong.pads)]
         return Replacement(wrong.sink.producer, wrong.source, result, change, subjects)
+
+    def _as_original(self, site: WindowSite, geometry: Geometry) -> WindowSite:
+        """A format guards what runtimes make of a site now, and here the original's is to hold."""
+        layer, model = site.layer, self._port.model
+        if geometry.counts_pads is not None and model.abilities.pads_attribute:
+            layer = replace(layer, op=replace(layer.op, counts_pads=geometry.counts_pads))
+        if self._original.model.format == model.format and site.kind != "conv_transpose":
+            axes = (replace(each.axis, ceil_mode=each.axis.rounds_up) for each in geometry.axes)
+            layer = replace(layer, window=Window(tuple(axes)))
+        return replace(site, layer=layer)
 
     def _borders(self, right: PadChain, twins: _Twins) -> Iterator[tuple[Pairs, PadMode, float]]:
         """Those of the Pads in front, each with its mode and its fill as a real number."""
@@ -176,17 +187,8 @@ def _on_axes(geometry: Geometry, site: WindowSite, twins: _Twins) -> Geometry:
     return Geometry(tuple(axes), geometry.counts_pads)
 
 
-def _with_divisor(model: Model, site: WindowSite, geometry: Geometry) -> WindowSite:
-    """A format guards the divisor that a site has, and here the original's is the one to keep."""
-    if geometry.counts_pads is None or not model.abilities.pads_attribute:
-        return site
-    op = replace(site.layer.op, counts_pads=geometry.counts_pads)
-    return replace(site, layer=replace(site.layer, op=op))
-
-
-def _spelling(options: Alternatives) -> Edit:
+def _spelling(options: Alternatives, was_same: bool) -> Edit:
     """The port keeps SAME if it can, and gets it where the original's would hold at any size."""
-    was_same = options.site.window.axes[0].is_same
     follows_size = None in known(options.size) and options.geometry.axes[0].axis.is_same
     own, same = options.spelled(candidates.own), options.as_same()
     edits = [*same, *own] if was_same or follows_size else [*own, *same]

@@ -20,7 +20,7 @@ from padtool._rewrite.passes import Passes
 from padtool._rewrite.plan import Plan, plan_form, plan_replacements
 from padtool._rewrite.replacements import Replacement
 from padtool._rewrite.selection import Only
-from padtool._rewrite.target import broken_rules, plan_target
+from padtool._rewrite.target import plan_target
 from padtool._rewrite.trials import plan_cures
 from padtool._targets.rules import Target
 from padtool._targets.site_info import site_info
@@ -87,11 +87,12 @@ def _plan_growth_for(target: Target, model: Model, only: Only) -> Plan:
     """The flag asks for it, so here a warning against a Pad counts too."""
 
     def is_wanted(edit: Edit) -> bool:
-        pads = map(site_info, edit.absorbs.pads if edit.absorbs else ())
-        is_minded = any(rule.broken_by(pad) for pad in pads for rule in target.rules)
-        if not is_minded and not broken_rules(target, site_info(edit.site)):
-            return False
-        return not any(broken_rules(target, site) for site in foreseen(model, edit))
+        old = [edit.site, *(edit.absorbs.pads if edit.absorbs else ())]
+        before, after = (
+            {rule.name for site in sites for rule in target.rules if rule.broken_by(site)}
+            for sites in (map(site_info, old), foreseen(model, edit))
+        )
+        return after < before and after <= {rule.name for rule in target.rules if rule.warning}
 
     return plan_growth(model, only, takes_own_pads=True, is_wanted=is_wanted)
 

@@ -138,7 +138,9 @@ def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
         origin = passes.origin(node)
         why = reasons.get(origin, NO_FORM)
         rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
-        kept.append(Kept(origin.name, why.code, " ".join([*rules, why.message])))
+        # A Pad that was added for an operator goes by its own name.
+        name = origin.name if origin.op_name == node.op_name else node.name
+        kept.append(Kept(name, why.code, " ".join([*rules, why.message])))
     return kept
 
 

@@ -7,31 +7,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from padtool._analysis.sites import PadSite, Site, WindowSite
 from padtool._core.notes import Note
 from padtool._formats import read_model
 from padtool._formats.model import Model
+from padtool._graph import operators as ops
+from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._io.files import Source, Spliced
 from padtool._rewrite import cures
 from padtool._rewrite.alternatives import obstacle
 from padtool._rewrite.lineage import new_sites
-from padtool._rewrite.numbering import Counterparts
-from padtool._rewrite.plan import Plan, plan_of
+from padtool._rewrite.plan import NO_FORM, Plan, plan_of
 from padtool._rewrite.replacements import Replacement, Stays
 from padtool._rewrite.resampling import exact_samplings, resampled
 from padtool._rewrite.selection import Only, selects
 from padtool._rewrite.target import broken_rules
+from padtool._targets.lacks import Lack, lacks_of
 from padtool._targets.resize_rules import broken_by_resize
 from padtool._targets.rules import Target
 from padtool._targets.site_info import site_info
+from padtool._verify.counterparts import Counterparts
 
 
 def plan_cures(model: Model, only: Only, source: Source, target: Target) -> Plan:
     """`model` is `source`, read. In each round every site that is left tries its next cure."""
     refusals: dict[Site, Note] = {}
     waiting = {
-        site: _candidates(model, site, refusals)
+        site: _candidates(model, site, target, refusals)
         for site in model.sites
         if selects(only, site.node) and broken_rules(target, site_info(site))
     }
@@ -59,7 +63,9 @@ def _resampled(model: Model, only: Only, target: Target) -> Iterator[Replacement
                     yield resampled(model, node, new)
 
 
-def _candidates(model: Model, site: Site, refusals: dict[Site, Note]) -> Iterator[Replacement]:
+def _candidates(
+    model: Model, site: Site, target: Target, refusals: dict[Site, Note]
+) -> Iterator[Replacement]:
     """Notes the first reason for which the file could not take one."""
     found: Iterator[cures.Cure] = iter(())
     if isinstance(site, PadSite) and not site.obstacle:
@@ -70,6 +76,27 @@ def _candidates(model: Model, site: Site, refusals: dict[Site, Note]) -> Iterato
         try:
             if replacement := cure():
                 replacement.check(model)
+                _check_operators(replacement, target)
                 yield replacement
         except Stays as error:
             refusals.setdefault(site, error.note)
+
+
+def _check_operators(replacement: Replacement, target: Target) -> None:
+    for lack in map(_special_need, new_nodes(replacement.result)):
+        if lack and lack in lacks_of(target):
+            problem = f"A cure would need {lack.value}, which {target.name} does not take."
+            raise Stays(replace(NO_FORM, message=problem))
+
+
+def _special_need(new: NewNode) -> Lack | None:
+    match new.op, new.inputs[-1]:
+        case ops.Slice(steps=steps), _ if steps:
+            return Lack.STEPS
+        case ops.Gather(), _:
+            return Lack.GATHER
+        case ops.Elementwise(), Stored(content=factors) if new.like and factors.size > 1:
+            return Lack.FACTORS
+        case ops.Concat(axis=0), _ if new.size[1:2] == (1,):
+            return Lack.BATCH_CONCAT
+    return None

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from padtool._targets import converters, embedded, engines, onnx2tf, onnxruntime, opencv
+from padtool._targets import (
+    converters,
+    embedded,
+    engines,
+    onnx2tf,
+    onnxruntime,
+    opencv,
+    openvino,
+    rknn,
+    xnnpack,
+)
 from padtool._targets.rules import Target
 
 TARGETS: dict[str, Target] = {
@@ -15,6 +25,8 @@ TARGETS: dict[str, Target] = {
         onnxruntime.WEBNN,
         engines.TENSORRT,
         opencv.OPENCV,
+        openvino.OPENVINO,
+        rknn.RKNN,
         converters.ONNX2TORCH,
         onnx2tf.ONNX2TF,
         converters.NCNN,
@@ -23,6 +35,7 @@ TARGETS: dict[str, Target] = {
         engines.CANDLE,
         engines.BURN,
         engines.CAFFE,
+        xnnpack.XNNPACK,
         embedded.TFLITE_MICRO,
         embedded.VELA,
         embedded.VELA_U85,

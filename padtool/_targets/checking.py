@@ -14,6 +14,9 @@ _SHORT_NAMES = {
     "ort": "onnxruntime",
     "trt": "tensorrt",
     "tflm": "tflite-micro",
+    "ov": "openvino",
+    "litert": "xnnpack",
+    "rockchip": "rknn",
     "cv2": "opencv",
     "ethosu": "vela",
 }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from padtool._targets import predicates as ask
+from padtool._targets.lacks import BuiltInTarget, Lack
 from padtool._targets.rules import Rule, Target
 
 _LEGAL = Rule(
@@ -16,8 +17,15 @@ _LEGAL = Rule(
 )
 
 
-def target(name: str, about: str, *rules: Rule, reads: str = "onnx", run: bool = False) -> Target:
-    return Target(name, (_LEGAL, *rules), (reads,), about, run)
+def target(
+    name: str,
+    about: str,
+    *rules: Rule,
+    reads: str = "onnx",
+    run: bool = False,
+    lacks: tuple[Lack, ...] = (),
+) -> Target:
+    return BuiltInTarget(name, (_LEGAL, *rules), (reads,), about, run, lacks)
 
 
 def _awaiting_source(rule: Rule) -> Callable[[str], Rule]:

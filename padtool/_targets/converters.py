@@ -8,6 +8,7 @@ from dataclasses import replace
 from padtool._core.geometry import Axis, Span
 from padtool._targets import common
 from padtool._targets import predicates as ask
+from padtool._targets.lacks import Lack
 from padtool._targets.records import SiteInfo
 from padtool._targets.rules import Rule
 
@@ -189,6 +190,7 @@ NCNN = common.target(
     common.pad_batch(_PNNX_RUN),
     common.pad_reflects_twice(_PNNX_RUN),
     run=True,
+    lacks=(Lack.STEPS, Lack.GATHER),
 )
 
 _TVM_RUN = "Run on 0.27.0; tvm/relax/frontend/onnx/onnx_frontend.py"

@@ -8,6 +8,7 @@ from dataclasses import replace
 from padtool._core.geometry import Axis
 from padtool._targets import common
 from padtool._targets import predicates as ask
+from padtool._targets.lacks import Lack
 from padtool._targets.records import SiteInfo
 from padtool._targets.rules import Rule
 
@@ -150,7 +151,7 @@ ONNX2TF = common.target(
     Rule(
         "no_kernel_shape",
         "A transposed or quantised convolution needs the attribute kernel_shape, which ONNX lets "
-        "it leave out. Add it.",
+        "it leave out.",
         lambda site: "no_kernel_shape" in site.traits,
         source=_source("ConvTranspose", "ConvInteger", "QLinearConv"),
     ),
@@ -166,4 +167,6 @@ ONNX2TF = common.target(
     common.pad_wrap(_source("Pad")),
     common.pad_reflects_twice(_RUN),
     run=True,
+    # With these it guesses the layout wrongly.
+    lacks=(Lack.FACTORS, Lack.BATCH_CONCAT),
 )

@@ -224,7 +224,7 @@ def difference(a: Cells, b: Cells) -> str | None:
 
 def _combination(cells: Cells) -> Combination | None:
     """The maximum or the sum of a single cell is that cell."""
-    is_single = all(line.reads.shape[2] == 1 for line in cells.lines)
+    is_single = all(_as_sets(line.reads).shape[2] <= 1 for line in cells.lines)
     return None if is_single and cells.combination in (MAXIMUM, SUM) else cells.combination
 
 

@@ -48,6 +48,7 @@ class Comparison:
         lone_pads = self._lone_pads()
         self._compare(lone_pads.__contains__)
         self._compare_resizes()
+        seen.joined_pads = self._geometry.joined
         seen.is_guessed = self._runner.is_guessed
         seen.is_quantised = any(trace.rounds for trace in first.traces)
         seen.has_other_precision = self._number_types(0) != self._number_types(1)

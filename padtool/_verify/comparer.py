@@ -18,7 +18,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
 from padtool._analysis.pad_chain import PadChain
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import Axis, AxisSizes, Pair, Remainders, Window, size_text
+from padtool._core.geometry import Axis, AxisSizes, Pair, Remainders, Size, Window, size_text
 from padtool._core.lengths import known
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.names import WindowKind
@@ -58,6 +58,22 @@ class _Subject(NamedTuple):
     @property
     def window(self) -> Window:
         return Window(tuple(self.chain.site.window.axes[at] for at in self.axes))
+
+    @property
+    def output_size(self) -> Size:
+        size = self.chain.site.output_size
+        pairs = zip(self.axes, self.crop, strict=True)
+        return tuple(n and n - sum(crop) for n, crop in ((size[at], crop) for at, crop in pairs))
+
+    @property
+    def lost_cells(self) -> list[int]:
+        """On each axis, how much input gives only outputs that are cropped away."""
+        return [
+            (sum(axis.pads) + sum(crop)) // axis.stride
+            if axis.transposed
+            else sum(crop) * axis.stride
+            for axis, crop in self.window.over(self.crop)
+        ]
 
     @property
     def identity(self) -> Hashable:
@@ -145,7 +161,7 @@ class Comparer:
         if a.chain.site.kind != b.chain.site.kind:
             yield self.contrast("operator", a.chain.site.op_name, b.chain.site.op_name)
         # A stride has no effect on an axis with one window, nor a dilation on one with one tap.
-        lengths = ([each.chain.site.output_size[at] for at in each.axes] for each in (a, b))
+        lengths = (each.output_size for each in (a, b))
         axes = list(zip(first.axes, second.axes, *lengths, strict=True))
         for what, differs in (
             ("kernel", first.kernel != second.kernel),
@@ -166,7 +182,8 @@ class Comparer:
             raise NotComparable(
                 f"its stride on a dynamic axis is over {LONGEST_PERIOD}; give --shape"
             )
-        for probe in _probes(first.axes, size):
+        lost = [max(pair) for pair in zip(a.lost_cells, b.lost_cells, strict=True)]
+        for probe in _probes(first.axes, size, lost):
             runs = zip(_axis_runs(a, probe), _axis_runs(b, probe), probe, strict=True)
             for at, (one, other, length) in enumerate(runs):
                 if not _compute_alike(one, other, _shrunk(length, one, other)):
@@ -194,12 +211,14 @@ def busy_axes(chain: PadChain, count: int) -> tuple[int, ...]:
     return tuple(at for at in range(len(axes)) if at not in idle[: max(len(axes) - count, 0)])
 
 
-def _probes(axes: Sequence[Axis], size: AxisSizes) -> Iterator[tuple[int, ...]]:
+def _probes(
+    axes: Sequence[Axis], size: AxisSizes, lost: Sequence[int]
+) -> Iterator[tuple[int, ...]]:
     """The size itself, or sizes that give each dynamic length every possible remainder."""
     choices = []
     for at, (axis, length) in enumerate(zip(axes, size, strict=True)):
         # One more than the stride, and a different length on each axis, to expose mixed-up axes.
-        first = (axis.kernel - 1) * axis.dilation + 1 + axis.stride + at
+        first = (axis.kernel - 1) * axis.dilation + 1 + axis.stride + at + lost[at]
         period = (
             axis.stride * length.modulus
             if isinstance(length, Remainders) and axis.stride % length.modulus

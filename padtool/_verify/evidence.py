@@ -80,6 +80,8 @@ class Evidence:
     not_run: list[Remark] = field(default_factory=list)
     """The subgraphs that some input may reach, and that no trial ran to their end."""
     resizes: int = 0
+    joined_pads: int = 0
+    """How many Pads equal the slices and Concat that the other model has in their place."""
     is_given: bool = False
     """Whether the input is the user's."""
     is_guessed: bool = False

@@ -6,11 +6,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import product, takewhile
 from typing import TypeVar
 
 from padtool._analysis.fill import CopiedFill, Fill, FixedFill
-from padtool._analysis.pad_chain import RUN_TIME_AMOUNTS, PadChain, links_before, longest_chain
+from padtool._analysis.pad_chain import (
+    RUN_TIME_AMOUNTS,
+    PadChain,
+    followed,
+    links_before,
+    longest_chain,
+)
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
 from padtool._analysis.wide_chain import wide_chain, wide_link
 from padtool._core.errors import PadtoolError
@@ -23,6 +29,7 @@ from padtool._graph import operators
 from padtool._verify import fills
 from padtool._verify.comparer import NO_LEVELS, Comparer, Levels, NotComparable, busy_axes
 from padtool._verify.evidence import Difference, Kind
+from padtool._verify.joined_pads import joined_pads
 from padtool._verify.subject import Subject
 
 _T = TypeVar("_T")
@@ -69,8 +76,12 @@ class Geometry:
     def __init__(self, a: Subject, b: Subject) -> None:
         self._subjects, self._comparer = (a, b), Comparer("A", "B")
         self._is_one_format = a.model.format == b.model.format
-        self.absorbed: set[Site] = set()
-        """The Pads that were compared as part of a window operator."""
+        joined = [*joined_pads(a.model, b.model), *joined_pads(b.model, a.model)]
+        self._settled = {tensor for pad, twin in joined for tensor in (pad.node.output, twin)}
+        """The outputs of Pads that one model spells with slices and Concat, in both models."""
+        self.absorbed: set[Site] = {pad for pad, _ in joined}
+        """The Pads that were compared so, or as part of a window operator."""
+        self.joined = len(joined)
         self.unknown_pads: set[Site] = set()
         """The Pads in front of a window operator whose amounts only a run gives."""
 
@@ -96,10 +107,13 @@ class Geometry:
         The Pads that this leaves out are compared by themselves.
         """
         one, other = wide = tuple(
-            wide_chain(subject.model.analysis, site)
+            self._behind_settled(wide_chain(subject.model.analysis, site))
             for subject, site in zip(self._subjects, (a, b), strict=True)
         )
-        near = tuple(replace(c, links=longest_chain(c.analysis, c.site).links) for c in wide)
+        near = tuple(
+            self._behind_settled(replace(c, links=longest_chain(c.analysis, c.site).links))
+            for c in wide
+        )
         attempts = (
             [near]
             if all(n.links == w.links for n, w in zip(near, wide, strict=True))
@@ -128,6 +142,15 @@ class Geometry:
         if difference.kind is Kind.CERTAIN:
             return Difference(_certainty(one, other, has_open_fill), difference.message)
         return difference
+
+    def _behind_settled(self, chain: PadChain) -> PadChain:
+        """Without the Pads, or their other spelling, that are known to be equal."""
+        links = list(
+            takewhile(lambda link: link.node.output not in self._settled, chain.links[::-1])
+        )
+        if len(links) == len(chain.links):
+            return chain
+        return followed(replace(chain, links=links[::-1]))
 
     def _absorb(self, chains: Sequence[PadChain]) -> None:
         for chain in chains:
@@ -238,8 +261,10 @@ def _dispute(a: WindowSite, b: WindowSite, is_one_format: bool) -> Difference | 
 
 def _certainty(one: PadChain, other: PadChain, has_open_fill: bool) -> Kind:
     """Of a difference between two chains."""
-    if is_unfollowed(one, other):
+    if _changes_own_output(one) != _changes_own_output(other):
         return Kind.UNFOLLOWED
+    if _is_rearranged(one) != _is_rearranged(other):
+        return Kind.DOUBTFUL
     # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
     is_fixed = None not in known(one.size) or None not in known(other.size)
     return Kind.DOUBTFUL if has_open_fill or (one.is_partial and is_fixed) else Kind.CERTAIN
@@ -247,17 +272,22 @@ def _certainty(one: PadChain, other: PadChain, has_open_fill: bool) -> Kind:
 
 def is_unfollowed(one: PadChain, other: PadChain) -> bool:
     """Whether just one of them may spell part of its padding with operators outside its chain."""
-    first, second = (
-        (c.site.is_behind_space_to_batch, c.is_partial, _is_rescaled(c), _is_rearranged(c))
-        for c in (one, other)
-    )
+    first, second = ((*_changes_own_output(c), _is_rearranged(c)) for c in (one, other))
     return first != second
 
 
+def _changes_own_output(chain: PadChain) -> tuple[bool, ...]:
+    """Which spellings it has under which the operator itself may rightly give other numbers."""
+    return chain.site.is_behind_space_to_batch, chain.is_partial, _is_rescaled(chain)
+
+
 def _is_rearranged(chain: PadChain) -> bool:
-    """Whether its data is cut, joined or gathered along a spatial axis, as a Pad can be spelled."""
-    values, site = chain.analysis.values, chain.site
-    links = links_before(values, site, None, wide_link)
+    """Whether its data is padded beyond a call, or cut, joined or gathered along a spatial axis."""
+    values, site, calls = chain.analysis.values, chain.site, chain.analysis.calls
+    near = links_before(values, site, None, wide_link)
+    links = links_before(values, site, None, wide_link, calls.origin) if calls else near
+    if any(link.pads for link in links[: len(links) - len(near)]):
+        return True
     if any(isinstance(link.node.op, operators.Concat) for link in links):
         return True
     node = (links[0].data if links else site.data).producer

@@ -56,7 +56,7 @@ class _Judge:
 
     def findings(self) -> Findings:
         found, seen = self._found, self._seen
-        found.compared = sum(1 for a, b in seen.pairs if a and b)
+        found.compared = sum(1 for a, b in seen.pairs if a and b) + seen.joined_pads
         for observation in sorted(seen.geometry, key=lambda each: seen.place(each.node)):
             self._judge_geometry(observation)
         if not self._criteria.geometry_only:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis import constants, quantization, shapes
-from padtool._analysis.calls import Calls
 from padtool._analysis.fill import ZERO, Fill, FixedFill
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Cut, index_of
@@ -34,8 +33,8 @@ class _Block(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, model: Model, calls: Calls, source: Tensor, shape: Sequence[int]) -> None:
-        self._model, self._values, self._calls = model, model.analysis.values, calls
+    def __init__(self, model: Model, source: Tensor, shape: Sequence[int]) -> None:
+        self._model, self._values, self._calls = model, model.analysis.values, model.analysis.calls
         self._source = source
         self._cells = {source: Cells.of_source(shape)}
         self._lengths: dict[Tensor, Value] = {}
@@ -270,11 +269,15 @@ class Tracer:
         a, b = map(self.cells, node.inputs)
         neutral = FixedFill(lowest(dtype)) if combination == MAXIMUM else ZERO
         for part in (a, b):
-            is_plain = part.combination in (None, combination) and part.fill in (None, neutral)
+            fill = part.fill or neutral
+            is_lowest = combination == MAXIMUM and quantization.is_lowest_finite(fill, dtype)
+            is_plain = part.combination in (None, combination) and (fill == neutral or is_lowest)
             if not (is_exact and is_plain and node.keeps_encoding) or part.factors.ndim:
                 raise NotComparable(f"'{node.name}' combines cells in another way")
         a, b = a.ignoring_fill(), b.ignoring_fill()
-        axes = a.differs_on(b) or [max(range(len(a.lines)), key=lambda at: _has_padding(a, at))]
+        axes = a.differs_on(b)
+        if not axes and any((line.reads == NOTHING).all() for line in a.lines):
+            return replace(a, combination=combination)
         (axis,) = axes
         reads = np.concatenate([_reads(a, axis), _reads(b, axis)], axis=2)
         cells = a.with_line(axis, a.lines[axis]._replace(reads=reads))
@@ -322,11 +325,6 @@ class Tracer:
 
 def _reads(cells: Cells, axis: int) -> Array:
     return cells.lines[axis].reads
-
-
-def _has_padding(cells: Cells, axis: int) -> bool:
-    """Two parts that read the same cells, or none, are joined along an axis with padding."""
-    return bool((_reads(cells, axis) == NOTHING).any())
 
 
 def _is_sum(cells: Cells) -> bool:

@@ -29,6 +29,7 @@ def test_inspect_json(cli):
         "path": "stem_dynamic.onnx",
         "format": "onnx",
         "others": [],
+        "resizes": [],
         "sites": {
             "name": "conv",
             "graph": "main",
@@ -47,6 +48,7 @@ def test_inspect_json(cli):
             "count_include_pad": None,
             "output_padding": None,
             "drift": [0, 0.5],
+            "copied_bytes": None,
             "traits": [],
             "opset": 17,
         },

@@ -34,7 +34,7 @@ def test_rewrite_computes_the_same(entry, tmp_path):
 
 
 @each_model
-@pytest.mark.parametrize("form", ["same", "folded", "split", "symmetric"])
+@pytest.mark.parametrize("form", ["same", "folded", "split", "symmetric", "constant", "concat"])
 def test_every_other_form_computes_the_same(entry, form, tmp_path):
     path = CORPUS / entry["file"]
     output = tmp_path / path.name

@@ -72,14 +72,14 @@ def test_a_warning_fails_nothing_and_changes_nothing():
 
 def test_an_unmet_target_exits_1_and_lists_the_sites(cli):
     nodes = [
-        node("Conv", ["x", "w"], ["t"], "conv", auto_pad="SAME_UPPER"),
+        node("Conv", ["x", "w"], ["t"], "conv", auto_pad="SAME_LOWER"),
         node("ConvTranspose", ["t", "w"], ["y"], "up", dilations=[2, 2]),
     ]
     Path("m.onnx").write_bytes(model(nodes, [1, 1, 8, 8], {"w": weights(2, 2)}).SerializeToString())
-    report = json.loads(cli("rewrite m.onnx --target onnx2torch -o out --json", 1).stdout)
+    report = json.loads(cli("rewrite m.onnx --target onnx2tf -o out --json", 1).stdout)
     assert [kept["name"] for kept in report["kept"]] == ["up"]
     assert len(report["changed"]) == 1 and Path("out").exists()
-    cli("rewrite m.onnx --target onnx2torch -o strict --strict", 1)
+    cli("rewrite m.onnx --target onnx2tf -o strict --strict", 1)
     assert not Path("strict").exists()
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from support import atrous
 from support.brute_force import same_pads
-from support.onnx_models import conv, model, node, port, weights
+from support.onnx_models import conv, model, node, port, resize, weights
 from support.tflite_models import window_model
 from support.twins import Twin
 
@@ -18,7 +19,20 @@ from padtool._formats.onnx.padding_nodes import PaddingNodes
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
 from padtool._graph.operators import Sign
-from padtool._rewrite import alternatives, candidates, folds, forms, passes, removal
+from padtool._rewrite import (
+    alternatives,
+    candidates,
+    concat,
+    dilations,
+    folds,
+    forms,
+    growing,
+    passes,
+    pools,
+    removal,
+    resampling,
+)
+from padtool._rewrite.building import Builder
 
 DYNAMIC = [1, 1, "h", "w"]
 POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
@@ -26,13 +40,13 @@ POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_p
 
 @pytest.fixture
 def caught(tmp_path, monkeypatch):
-    def check(original, owner, name, fault, words, form="explicit"):
+    def check(original, owner, name, fault, words, form="explicit", **options):
         """`fault` gets the real function and then that function's arguments."""
-        padtool.rewrite(original, form)
+        padtool.rewrite(original, form, **options)
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, **named: fault(real, *args, **named))
         with pytest.raises(padtool.PadtoolError, match=f"the proof failed.*{words}"):
-            padtool.rewrite(original, form, output=tmp_path / "out")
+            padtool.rewrite(original, form, output=tmp_path / "out", **options)
         assert not list(tmp_path.iterdir())
 
     return check
@@ -264,3 +278,61 @@ def test_a_fault_in_the_remainder_of_a_length(caught, format):
 
     original = Twin(format, (None, None)).resize(3).conv(stride=2).content()
     caught(original, lengths, "axis_size", always_even, "the input can have a length of 3075")
+
+
+def edge_padded(mode="reflect", shape=DYNAMIC):
+    pad = node("Pad", ["x", "p", "fill"], ["y"], mode=mode)
+    return model([pad], shape, {"p": [0, 0, 2, 1, 0, 0, 1, 2], "fill": np.float32(3)})
+
+
+@pytest.mark.parametrize("shape", [DYNAMIC, [1, 1, 6, 7]])
+def test_a_mirror_that_repeats_the_border(caught, shape):
+    def repeating(real, at, length, mode):
+        return real(at, length, "symmetric")
+
+    caught(edge_padded(shape=shape), concat, "_copied", repeating, "other cells", "concat")
+
+
+def test_a_wrap_that_holds_for_long_axes_only(caught):
+    def once(real, build, data, axis, cut, amount):
+        return build.slice(data, {axis: cut})
+
+    caught(edge_padded("wrap"), concat, "_wrapped", once, "shape", "concat")
+
+
+@pytest.mark.parametrize("shape", [DYNAMIC, [1, 1, 6, 7]])
+def test_a_block_of_another_value(caught, shape):
+    def zeros(real, self, beside, axis, length, fill):
+        return real(self, beside, axis, length, 0)
+
+    caught(edge_padded("constant", shape), Builder, "block", zeros, "another fill", "concat")
+
+
+def test_a_dilation_with_its_pads_on_the_wrong_side(caught):
+    def swapped(real, *arguments):
+        blocks, pads = real(*arguments)
+        return blocks, tuple(pair[::-1] for pair in pads)
+
+    original = atrous.atrous([atrous.Axis(9, 3, 2, (4, 0))] * 2)
+    caught(original, dilations, "_blocks_and_pads", swapped, "other cells", "folded")
+
+
+def test_zero_weights_on_the_wrong_side(caught):
+    def swapped(real, build, stored, rows):
+        return real(build, stored, tuple(pair[::-1] for pair in rows))
+
+    original = Twin("tflite", (8, 8)).pad((1, 1)).conv(stride=2, is_same=False).content()
+    caught(original, growing, "_with_rows", swapped, "weights changed", "folded", grow_kernels=True)
+
+
+def test_a_factor_that_ignores_the_corners(caught):
+    def nine(real, site, counts_pads, spelling, size):
+        return np.minimum(real(site, counts_pads, spelling, size) + 1, 3)
+
+    original = model([node("AveragePool", ["x"], ["y"], kernel_shape=[3], pads=[2, 2])], [1, 1, 8])
+    caught(original, pools, "_axis_divisors", nine, "divide", None, target="rknn")
+
+
+def test_a_resize_that_takes_other_cells(caught):
+    original = resize("nearest", "asymmetric", "ceil")
+    caught(original, resampling, "_repeats_cells", lambda *_: True, "", None, target="nnapi")

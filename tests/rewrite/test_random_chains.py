@@ -16,5 +16,5 @@ def test_any_sequence_of_forms_and_targets_computes_the_same():
 
 def test_stored_shapes_behind_a_disputed_site_and_a_transposed_convolution():
     tally = Counter()
-    try_seed(54697, tally)
+    try_seed(54697, tally, [{"to": "split"}, {"target": "ncnn"}, {"target": "onnx2tf"}])
     assert tally["same_lower to explicit"]

@@ -52,5 +52,14 @@ def strided_conv(source, target="y", name="conv"):
     return node("Conv", [source, "w"], [target], name, auto_pad="SAME_UPPER", strides=[2, 2])
 
 
+def resize(
+    mode, alignment="half_pixel", rounding="round_prefer_floor", scale=2, shape=(1, 1, 5, 7)
+):
+    """One Resize called up."""
+    sampling = {"coordinate_transformation_mode": alignment, "nearest_mode": rounding}
+    up = node("Resize", ["x", "", "scales"], ["y"], "up", mode=mode, **sampling)
+    return model([up], shape, {"scales": np.float32([1, 1, scale, scale])})
+
+
 def check(proto):
     onnx.checker.check_model(proto, full_check=True)

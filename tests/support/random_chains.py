@@ -20,7 +20,7 @@ from support.stored import unused_parts
 from support.target_names import ONNX_TARGETS, TFLITE_TARGETS
 from support.tflite_models import CHANNELS, ENCODINGS, add_window
 
-FORMS = ["explicit", "same", "folded", "split", "symmetric"]
+FORMS = ["explicit", "same", "folded", "split", "symmetric", "constant", "concat"]
 
 
 def random_window(rng, size):
@@ -331,8 +331,14 @@ def samples(chain, content, run):
             yield feeds, outputs
 
 
-def try_seed(seed, tally):
-    """Applies a random sequence of forms and targets, and checks the model after each."""
+def random_goal(rng, targets):
+    goal = {"to": rng.choice(FORMS)} if rng.random() < 0.7 else {"target": rng.choice(targets)}
+    can_grow = goal.get("to") in (None, "folded", "same")
+    return goal | {"grow_kernels": can_grow and rng.random() < 0.4}
+
+
+def try_seed(seed, tally, goals=None):
+    """Applies a sequence of forms and targets, by default a random one, and checks each result."""
     rng = random.Random(seed)
     is_onnx = rng.random() < 0.7
     chain, run = (OnnxChain(rng), run_onnx) if is_onnx else (TfliteChain(rng), run_tflite)
@@ -343,8 +349,7 @@ def try_seed(seed, tally):
     tally["ONNX graphs" if is_onnx else "TFLite graphs"] += 1
     is_checked = is_onnx and passes_full_check(content)
     targets = ONNX_TARGETS if is_onnx else TFLITE_TARGETS
-    for _ in range(rng.randint(2, 4)):
-        goal = {"to": rng.choice(FORMS)} if rng.random() < 0.8 else {"target": rng.choice(targets)}
+    for goal in goals or [random_goal(rng, targets) for _ in range(rng.randint(2, 4))]:
         result = padtool.rewrite(content, **goal)
         content = result.model
         tally["rewrites"] += 1

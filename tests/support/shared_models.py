@@ -21,8 +21,8 @@ def entries(index):
     return json.loads((SHARED / index).read_text())
 
 
-def samples(case):
-    with np.load(SHARED / "cases" / case["samples"]) as arrays:
+def samples(case, folder="cases"):
+    with np.load(SHARED / folder / case["samples"]) as arrays:
         for number in sorted({key.partition(".")[0] for key in arrays}):
             inputs, outputs = (
                 {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}

@@ -41,6 +41,15 @@ def all_nodes(model):
             pending += [a.g for a in node.attribute if a.HasField("g")]
 
 
+def operator_names(model):
+    """Of a ModelProto or a file's content, in either format."""
+    if isinstance(model, bytes) and is_tflite(model):
+        tree = unpacked(model)
+        return [operator_name(tree, operator) for operator in tree.subgraphs[0].operators]
+    proto = onnx.ModelProto.FromString(model) if isinstance(model, bytes) else model
+    return [node.op_type for node in all_nodes(proto)]
+
+
 def attributes(node):
     return {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
 

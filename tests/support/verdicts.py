@@ -45,12 +45,15 @@ def try_seed(seed, tally):
     if built.runs_dry or not (expected := outputs(original, built)):
         return tally.update(["refused by the runtime"])
     tally["ONNX graphs" if is_onnx else "TFLite graphs"] += 1
-    spellings = [original]
+    spellings, is_joined = [original], False
     for form in rng.sample(FORMS, 3):
         result = padtool.rewrite(spellings[-1], form)
         if result.changed:
             assert agree(outputs(result.model, built), expected, 1e-6), form
-            verdict = padtool.verify(*rng.sample([original, result.model], 2))
+            # Where no run reaches, slices are followed only against the Pad that they replace.
+            earlier = spellings[-1] if form == "concat" or is_joined else original
+            is_joined |= form == "concat"
+            verdict = padtool.verify(*rng.sample([earlier, result.model], 2))
             assert verdict.equal, (form, verdict.differences)
             tally["rewrites that are Equal"] += 1
             spellings.append(result.model)

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.judges import noise, run_onnx
-from support.onnx_models import conv, model, node, port
+from support.onnx_models import conv, model, node, port, resize
 from support.paths import ROOT
-from support.real_targets import cases, micro, runners
+from support.real_targets import cases, micro, runners, sweep
 from support.tflite_models import window_model
 from tflite_builder import Model
 
@@ -152,6 +152,8 @@ OWN = {
         "count_include_pad": _COUNTS_PADS,
         "ceil_mode": _CEIL_MODE,
         "pad_mode": (pad("reflect"), pad()),
+        "resize_nearest": (resize("nearest"), resize("nearest", "asymmetric", "floor")),
+        "resize_linear": (resize("linear", "pytorch_half_pixel"), resize("linear")),
     },
     "qnn": {
         "pad_reflect_crops": (pad("reflect", (1, -1)), pad("edge", (1, -1))),
@@ -184,6 +186,37 @@ OWN = {
         "transpose_same": (window(BACK, UPPER, s=2), window(BACK, UPPER)),
         "output_shape": (window(BACK, UPPER, output_shape=8), window(BACK, output_shape=10)),
         "pad_border": (pad("edge", (5, 0)), pad("edge", (4, 0))),
+    },
+    "openvino": {
+        "ceil_mode_last_window": _DROPS_LAST,
+        "average_pads_reach_kernel": (window(AVERAGE, pads=(0, 3)), window(AVERAGE, pads=(2, 2))),
+        "average_overhang": (
+            window(AVERAGE, s=2, ceil_mode=True, count_include_pad=True),
+            window(AVERAGE, s=2, ceil_mode=True),
+        ),
+        "transpose_output_shape": (
+            window(BACK, UPPER, s=2, output_shape=16),
+            window(BACK, UPPER, s=2, output_shape=15),
+        ),
+        "pad_infinite_fill": (pad(fill=-np.inf, opset=10), pad(fill=-np.inf)),
+    },
+    "rknn": {
+        "pool_auto_pad": (window(MAX, "VALID"), window(CONV, "VALID")),
+        "ceil_mode": _CEIL_MODE,
+        "average_divisor": _COUNTS_PADS[::-1],
+        "large_pads": (window(MAX, k=9, pads=(8, 0)), window(CONV, k=9, pads=(8, 0))),
+        "pad_mode": (pad("reflect"), pad()),
+        "pad_on_cpu": (pad(), window(CONV, pads=(1, 1))),
+    },
+    "xnnpack": {
+        "pad_operator": (lite_pad("PADV2"), lite_pad()),
+        "pad_amounts": (lite_pad(amounts_type="int64"), lite_pad()),
+        "pool_stride": (lite("MAX_POOL_2D", s=4), lite("MAX_POOL_2D", s=3)),
+        "average_tall_kernel": (lite("AVERAGE_POOL_2D", 5, 7, 2), lite("AVERAGE_POOL_2D", 5, 6, 2)),
+        "transpose_same_stride": (
+            lite("TRANSPOSE_CONV", k=1, s=2),
+            lite("TRANSPOSE_CONV", k=2, s=2),
+        ),
     },
     "onnx2torch": {
         "same": (window(CONV, UPPER), window(CONV, "VALID")),
@@ -378,6 +411,15 @@ def test_pad_rules_agree_with_onnxruntime(seed):
     case = cases.random_pad(Random(seed), opset=19)
     assume(case.expected() is not None)
     assert onnxruntime_gets_it_right(case) == (not broken(case.model(), "onnxruntime"))
+
+
+@given(seed=st.integers(0, 2**32), op=st.sampled_from([*micro.WINDOWS, *micro.PADS]))
+def test_what_passes_for_xnnpack_runs_there_in_one_part(seed, op):
+    case = replace(micro.random_case(Random(seed), op), dtype="float32")
+    assume(case.model())
+    result = padtool.rewrite(case.model(), target="xnnpack")
+    assume(not result.findings)
+    assert sweep.works("xnnpack", result.model, case)
 
 
 @pytest.mark.parametrize("op", [CONV, MAX, AVERAGE])

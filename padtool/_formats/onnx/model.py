@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Set
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ from padtool._formats.onnx.graph import onnx_node
 from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
 from padtool._formats.onnx.padding_nodes import Filling
 from padtool._formats.onnx.read import Reader
+from padtool._formats.onnx.stored_shapes import misinferred_tensors
 from padtool._formats.onnx.survey import compiled_files, data_files
 from padtool._formats.onnx.write import Writer
 from padtool._graph.graph import Node, Tensor
@@ -93,6 +95,13 @@ class OnnxModel(Model):
 
     def dequantize_behind_pad(self, edit: Edit) -> Node | None:
         return legality.dequantize_behind_pad(edit, self.analysis.values)
+
+    def is_misinferred(self, tensor: Tensor | None) -> bool:
+        return tensor in self._misinferred
+
+    @cached_property
+    def _misinferred(self) -> set[Tensor | None]:
+        return misinferred_tensors(self.analysis)
 
     def write(self, patch: Patch) -> list[Piece]:
         changes = Writer(self._proto, self.analysis, patch).model(self._roots)

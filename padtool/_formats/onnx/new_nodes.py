@@ -42,7 +42,14 @@ class NewNodes(NodeList):
         return self._outputs[data] if data else ""
 
     def _inputs(self, new: NewNode, role: str) -> list[str]:
-        return [self._name(data, f"{role}_input_{at}") for at, data in enumerate(new.inputs)]
+        # OpenCV refuses a constant that is joined to data in two places.
+        is_join = isinstance(new.op, ops.Concat) and set(map(type, new.inputs)) != {Stored}
+        return [
+            self._store(f"{role}_input_{at}", data.content)
+            if is_join and isinstance(data, Stored)
+            else self._name(data, f"{role}_input_{at}")
+            for at, data in enumerate(new.inputs)
+        ]
 
     def _write(self, new: NewNode, role: str, output: str) -> None:
         if isinstance(op := new.op, ops.Pad):

@@ -35,6 +35,15 @@ def restate_shapes(
         _correct(patch, body, analysis, misinferred, resized)
 
 
+def misinferred_tensors(analysis: Analysis) -> set[Tensor | None]:
+    """Those whose size `onnx` may infer wrongly. Outside the main graph, all count if any does."""
+    if not any(map(_is_misinferred, analysis.sites)):
+        return set()
+    inner = {node.graph for node in analysis.graph.nodes} - {analysis.graph.roots[0]}
+    found = _behind(analysis, _is_misinferred)
+    return found.union(*(graph.tensors.values() for graph in inner))
+
+
 def _is_misinferred(site: Site) -> bool:
     is_disputed = site.obstacle is not None and site.obstacle.code == "runtimes_disagree"
     return is_disputed or (isinstance(site, WindowSite) and _misleads_inference(site.layer))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import onnx
@@ -178,7 +179,35 @@ class PadCase:
         return np.pad(x, np.maximum(self.pads, 0), self.mode, **fill)
 
 
-def random_window(random: Random, op: str, opset: int = 17, rank: int = 2) -> WindowCase:
+class Ranges(NamedTuple):
+    """The numbers that a sweep draws from."""
+
+    sizes: Sequence[int] = range(3, 10)
+    kernels: Sequence[int] = (1, 2, 2, 3, 3, 4, 5)
+    strides: Sequence[int] = (1, 1, 2, 2, 3, 4)
+    dilations: Sequence[int] = (1, 2, 3)
+    window_pads: Sequence[int] = range(4)
+    amounts: Sequence[int] = (0, 1, 1, 2, 3)
+    crop: int = -1
+    padded_sizes: tuple[int, int] = (2, 6)
+
+
+USUAL = Ranges()
+HELD_OUT = Ranges(
+    sizes=range(6, 17),
+    kernels=(1, 2, 3, 3, 4, 5, 6, 7),
+    strides=(1, 1, 2, 2, 3, 4, 5),
+    dilations=(1, 2, 3, 4),
+    window_pads=range(5),
+    amounts=(0, 1, 2, 4, 5),
+    crop=-2,
+    padded_sizes=(4, 11),
+)
+
+
+def random_window(
+    random: Random, op: str, opset: int = 17, rank: int = 2, ranges: Ranges = USUAL
+) -> WindowCase:
     """Half of the cases treat every axis alike, so that one axis's fault hides no other's."""
     alike = random.random() < 0.5
 
@@ -189,9 +218,11 @@ def random_window(random: Random, op: str, opset: int = 17, rank: int = 2) -> Wi
     is_pool, transposed = op in POOLS, op == "ConvTranspose"
     can_dilate = opset >= {"AveragePool": 19, "LpPool": 18}.get(op, 0)
     auto_pad = random.choice(["NOTSET"] * 3 + ["SAME_UPPER", "SAME_LOWER"] * 2 + ["VALID"])
-    size, strides = each(*range(3, 10)), each(1, 1, 2, 2, 3, 4)
-    pairs = [(n, n) for n in (0, 0, 1, 1, 1, 2)] * 2 + list(itertools.product(range(4), repeat=2))
-    dilations = each(1, 2, 3) if can_dilate and random.random() < 0.3 else (1,) * rank
+    size, strides = each(*ranges.sizes), each(*ranges.strides)
+    pairs = [(n, n) for n in (0, 0, 1, 1, 1, 2)] * 2 + list(
+        itertools.product(ranges.window_pads, repeat=2)
+    )
+    dilations = each(*ranges.dilations) if can_dilate and random.random() < 0.3 else (1,) * rank
     pads = each(*pairs) if auto_pad == "NOTSET" and random.random() < 0.9 else None
     if auto_pad == "VALID" and random.random() < 0.2:
         pads = ((0, 0),) * rank
@@ -199,7 +230,7 @@ def random_window(random: Random, op: str, opset: int = 17, rank: int = 2) -> Wi
     return WindowCase(
         op,
         size,
-        each(1, 2, 2, 3, 3, 4, 5),
+        each(*ranges.kernels),
         strides,
         dilations,
         auto_pad,
@@ -216,15 +247,15 @@ def random_window(random: Random, op: str, opset: int = 17, rank: int = 2) -> Wi
     )
 
 
-def random_pad(random: Random, opset: int = 17) -> PadCase:
+def random_pad(random: Random, opset: int = 17, ranges: Ranges = USUAL) -> PadCase:
     modes = ["constant", "constant", "reflect", "edge"]
     mode = random.choice([*modes, "wrap"] if opset >= 19 else modes)
-    amounts = [0, 1, 1, 2, 3]
+    amounts = list(ranges.amounts)
     if random.random() < 0.2:
-        amounts.append(-1)
+        amounts.append(ranges.crop)
     first = random.choice([0, 1, 1, 2, 2, 2, 2, 2])
     return PadCase(
-        (1, 3, random.randint(2, 6), random.randint(2, 6)),
+        (1, 3, random.randint(*ranges.padded_sizes), random.randint(*ranges.padded_sizes)),
         tuple(
             (random.choice(amounts), random.choice(amounts)) if at >= first else (0, 0)
             for at in range(4)

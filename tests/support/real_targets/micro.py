@@ -1,18 +1,22 @@
-"""One-operator TFLite models, and TFLite Micro and Vela to try them on."""
+"""One-operator TFLite models, and TFLite Micro, XNNPACK and Vela to try them on."""
 
 from __future__ import annotations
 
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 from support.judges import interpreter, noise, run_tflite
+from support.stored import operator_names
 from support.tflite_models import ENCODINGS, add_window, window_model
 from tflite_builder import SAME, VALID, Model, options
 
@@ -30,6 +34,7 @@ class WindowCase:
     strides: tuple[int, ...]
     dilations: tuple[int, ...] | None = None
     same: bool = True
+    dtype: str = "int8"
 
     def model(self) -> bytes | None:
         """None if the window does not fit."""
@@ -38,7 +43,7 @@ class WindowCase:
         if not all(small):
             return None
         size, out = (small, self.size) if self.op == "TRANSPOSE_CONV" else (self.size, small)
-        settings = {"out": out, "dtype": "int8", "padding": SAME if self.same else VALID}
+        settings = {"out": out, "dtype": self.dtype, "padding": SAME if self.same else VALID}
         model = window_model(self.op, size, self.kernel, self.strides, self.dilations, **settings)
         return model.pack()
 
@@ -51,9 +56,10 @@ class PadCase:
     amounts_type: str = "int32"
     computed: bool = False
     mirror_mode: int = 0
+    dtype: str = "int8"
 
     def model(self) -> bytes:
-        model, encoding = Model(), ENCODINGS["int8"]
+        model, encoding = Model(), ENCODINGS[self.dtype]
         graph = model.subgraph()
         x = graph.input("x", self.size, *encoding)
         amounts = graph.constant("amounts", self.pads, self.amounts_type)
@@ -81,18 +87,37 @@ def pad_then_conv(stride: int = 1, amounts_type: str = "int32") -> bytes:
     return model.pack()
 
 
-def random_case(random: Random, op: str) -> WindowCase | PadCase:
+class Ranges(NamedTuple):
+    """The numbers that a sweep draws from."""
+
+    sizes: Sequence[int] = range(4, 17)
+    kernels: Sequence[int] = (1, 2, 3, 3, 4, 5, 8, 9)
+    strides: Sequence[int] = (1, 1, 2, 2, 3, 4, 5)
+    dilations: Sequence[int] = (1, 2, 3)
+    amounts: int = 3
+    padded_size: tuple[int, ...] = (5, 6, 4)
+
+
+USUAL = Ranges()
+HELD_OUT = Ranges(
+    range(9, 29), (1, 2, 3, 5, 6, 7, 10), (1, 1, 2, 2, 3, 4, 6), (1, 2, 4), 4, (9, 7, 5)
+)
+
+
+def random_case(random: Random, op: str, ranges: Ranges = USUAL) -> WindowCase | PadCase:
     if op in PADS:
         first = random.choice([0, 1, 1, 1])
         last = random.choice([3, 3, 4])
-        pads = [(random.randrange(3), random.randrange(3)) for _ in range(4)]
+        pads = [
+            (random.randrange(ranges.amounts), random.randrange(ranges.amounts)) for _ in range(4)
+        ]
         # TFLite Micro cannot add int64, so those amounts are never computed.
         amounts_type, computed = random.choice(
             [("int32", False)] * 3 + [("int32", True), ("int64", False)]
         )
         return PadCase(
             op,
-            (3 if first == 0 else 1, 5, 6, 4),
+            (3 if first == 0 else 1, *ranges.padded_size),
             tuple(pair if first <= at < last else (0, 0) for at, pair in enumerate(pads)),
             amounts_type,
             computed,
@@ -107,10 +132,10 @@ def random_case(random: Random, op: str) -> WindowCase | PadCase:
     can_dilate = op.endswith("CONV_2D") and random.random() < 0.3
     return WindowCase(
         op,
-        each(*range(4, 17)),
-        each(1, 2, 3, 3, 4, 5, 8, 9),
-        each(1, 2) if op == "TRANSPOSE_CONV" else each(1, 1, 2, 2, 3, 4, 5),
-        each(1, 2, 3) if can_dilate else None,
+        each(*ranges.sizes),
+        each(*ranges.kernels),
+        each(1, 2) if op == "TRANSPOSE_CONV" else each(*ranges.strides),
+        each(*ranges.dilations) if can_dilate else None,
         same=random.random() < 0.6,
     )
 
@@ -124,10 +149,27 @@ def litert(content: bytes) -> list[np.ndarray]:
     return run_tflite(content, feeds_for(content))
 
 
-def _micro(content: bytes):
-    from tflite_micro.python.tflite_micro.runtime import Interpreter
+def xnnpack(content: bytes) -> list[np.ndarray] | None:
+    """None unless LiteRT's default delegate takes the model from its input to its output."""
+    runtime = Interpreter(model_content=content, num_threads=1)
+    runtime.allocate_tensors()
+    inputs, outputs = runtime.get_input_details(), runtime.get_output_details()
+    parts = [op for op in runtime._get_ops_details() if op["op_name"] == "DELEGATE"]
+    ports = {port["index"] for port in inputs + outputs}
+    is_whole = len(parts) == 1 and ports <= {*parts[0]["inputs"], *parts[0]["outputs"]}
+    # A model that only passes its input on has nothing to delegate.
+    if not is_whole and operator_names(content) != ["CONCATENATION"]:
+        return None
+    for port, x in zip(inputs, feeds_for(content).values(), strict=True):
+        runtime.set_tensor(port["index"], x)
+    runtime.invoke()
+    return [runtime.get_tensor(port["index"]) for port in outputs]
 
-    return Interpreter.from_bytes(content, arena_size=_ROOMY_ARENA)
+
+def _micro(content: bytes):
+    from tflite_micro.python.tflite_micro import runtime
+
+    return runtime.Interpreter.from_bytes(content, arena_size=_ROOMY_ARENA)
 
 
 def tflite_micro(content: bytes) -> list[np.ndarray]:

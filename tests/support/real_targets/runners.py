@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import sys
 from functools import cache
@@ -28,6 +29,16 @@ def opencv(model: onnx.ModelProto, x: np.ndarray) -> np.ndarray:
     net = cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8))
     net.setInput(x)
     return net.forward()
+
+
+def openvino(model: onnx.ModelProto, x: np.ndarray) -> np.ndarray:
+    # Its telemetry is a package of its own, which `make real-targets` leaves out.
+    if find_spec("openvino_telemetry"):
+        raise ImportError("uninstall openvino-telemetry before running OpenVINO")
+    from openvino import Core
+
+    core, settings = Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
+    return core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)(x)[0]
 
 
 def onnx2torch(model: onnx.ModelProto, x: np.ndarray) -> np.ndarray:
@@ -92,13 +103,16 @@ def ncnn(model: onnx.ModelProto, x: np.ndarray) -> np.ndarray:
         net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = net.opt.use_bf16_storage = False
         if net.load_param(f"{folder}/m.ncnn.param") or net.load_model(f"{folder}/m.ncnn.bin"):
             raise RuntimeError("ncnn cannot load what pnnx wrote")
-    image = np.ascontiguousarray(x[0])
+        # Its script says which axis it took for the batch: 233 if no operator showed that.
+        script = Path(folder, "m_ncnn.py").read_text()
+        first, last = map(int, re.findall(r"batch_index=(\d+)", script))
+    image = np.ascontiguousarray(x)
     with net.create_extractor() as extractor:
-        extractor.input("in0", ncnn.Mat(image).clone())
+        extractor.input("in0", ncnn.Mat(image, batch_index=first).clone())
         status, y = extractor.extract("out0")
         if status:
             raise RuntimeError(f"ncnn failed with {status}")
-        return np.array(y)[None]
+        return np.array(y.numpy(batch_index=last))
 
 
 def torch_mlir(model: onnx.ModelProto) -> None:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
@@ -18,6 +18,7 @@ from support.real_targets import cases, micro, runners
 import padtool
 
 _ACCELERATORS = {"vela": "ethos-u55-256", "vela-u85": "ethos-u85-256"}
+_HELD_OUT_SEED = 20261229
 _WITHOUT_LP_POOL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Pad")
 
 
@@ -35,33 +36,39 @@ _TFLITE = (*micro.WINDOWS * 2, *micro.PADS)
 SWEEPS = {
     "onnxruntime": Sweep(3000, opsets=(10, 13, 19, 22)),
     "opencv": Sweep(3000, _WITHOUT_LP_POOL),
+    "openvino": Sweep(2000, opsets=(10, 13, 19, 22)),
     "onnx2torch": Sweep(1500, _WITHOUT_LP_POOL, opsets=(10, 13, 17)),
     "onnx2tf": Sweep(1000, _WITHOUT_LP_POOL, opsets=(17, 19), ranks=(1, 2, 2, 2)),
     "ncnn": Sweep(200, _WITHOUT_LP_POOL, ranks=(2,)),
     "tvm": Sweep(120),
     "torch-mlir": Sweep(1000, opsets=(22,), ranks=(2,)),
     "tflite-micro": Sweep(1000, _TFLITE),
+    "xnnpack": Sweep(1000, _TFLITE),
     "vela": Sweep(1000, _TFLITE),
     "vela-u85": Sweep(1000, _TFLITE),
 }
 
 
-def _drawn(target: str, seed: int) -> Iterator[Any]:
-    sweep, random = SWEEPS[target], Random(seed)
+def _drawn(target: str, is_held_out: bool) -> Iterator[Any]:
+    sweep, random = SWEEPS[target], Random(_HELD_OUT_SEED if is_held_out else 0)
+    ranges = cases.HELD_OUT if is_held_out else cases.USUAL
     for _ in range(sweep.draws):
         op, opset, rank = map(random.choice, (sweep.operators, sweep.opsets, sweep.ranks))
         if op.isupper():
-            case = micro.random_case(random, op)
+            case = micro.random_case(random, op, micro.HELD_OUT if is_held_out else micro.USUAL)
+            # XNNPACK has no quantised average, whatever the padding.
+            if target == "xnnpack" and (op == "AVERAGE_POOL_2D" or random.random() < 0.5):
+                case = replace(case, dtype="float32")
             if case.model() and not (target == "vela" and _has_stride_unfit_for_u55(case)):
                 yield case
             continue
         if op == "Pad":
-            case = cases.random_pad(random, opset)
+            case = cases.random_pad(random, opset, ranges)
             if target == "onnx2tf" and _is_unfit_for_onnx2tf(case):
                 continue
         else:
             is_2d_only = target == "opencv" and op == "ConvTranspose"
-            case = cases.random_window(random, op, opset, 2 if is_2d_only else rank)
+            case = cases.random_window(random, op, opset, 2 if is_2d_only else rank, ranges)
         if case.expected() is not None:
             yield case
 
@@ -84,6 +91,10 @@ def works(target: str, model: Any, case: Any) -> bool:
             return set(micro.left_on_cpu(model, _ACCELERATORS[target])) <= {"ADD"}
         if target == "tflite-micro":
             return np.array_equal(micro.tflite_micro(model), micro.litert(case.model()))
+        if target == "xnnpack":
+            (actual,), (expected,) = micro.xnnpack(model), micro.litert(case.model())
+            step = 1 if case.dtype == "int8" else 1e-3
+            return actual.shape == expected.shape and np.allclose(actual, expected, 1e-4, step)
         if target == "torch-mlir":
             runners.torch_mlir(model)
             return True
@@ -124,11 +135,11 @@ class Worker:
         self._pool.shutdown()
 
 
-def sweep(target: str, seed: int = 0) -> tuple[dict[str, int], list[str]]:
+def sweep(target: str, is_held_out: bool = False) -> tuple[dict[str, int], list[str]]:
     """The counts, and each case in which padtool passed a model that the target gets wrong."""
     counts = Counter(dict.fromkeys(("models", "fail", "missed", "needless", "cured", "uncured"), 0))
     faults, worker = [], Worker(target)
-    for case in _drawn(target, seed):
+    for case in _drawn(target, is_held_out):
         model = case.model()
         passes, did_work = padtool.check(model, target).ok, worker.works(model, case)
         counts.update(models=1, fail=not did_work, needless=did_work and not passes)
