@@ -29,8 +29,6 @@ def as_concat(model: Model, pad: PadSite, for_target: bool = False) -> Replaceme
     check_bytes_pass(pad)
     assert node.data
     assert pad.mode
-    if 0 in (*(pad.input_size or ()), *(pad.output_size or ())):
-        raise Stays(_NOTHING_TO_COPY)
     fill = pad.fill.value if isinstance(pad.fill, FixedFill) else node.input(2) or 0
     result = joined(Builder(model, node, len(pads), for_target), node.data, pads, pad.mode, fill)
     return replacing(pad, result, "concat")

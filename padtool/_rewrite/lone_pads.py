@@ -38,7 +38,9 @@ def constant_amounts(pad: PadSite) -> Pairs:
     if not pads or len(pads) < len(pad.pads or ()) or not (pad.node.data and pad.node.output):
         raise Stays(_RUN_TIME_AMOUNTS)
     lengths = zip(pad.input_size or (), pads, strict=True)
-    check_provable(tuple((length or 0) + abs(begin) + abs(end) for length, (begin, end) in lengths))
+    check_provable(tuple(n and n + abs(begin) + abs(end) for n, (begin, end) in lengths))
+    check_provable(tuple(abs(begin) + abs(end) + 1 for begin, end in pads))
+    check_provable(pad.output_size or ())
     return pads
 
 

@@ -157,7 +157,7 @@ class Porter:
         if like and dtype in INTEGERS:
             encoding, limits = self._port.executor.encoding(like), np.iinfo(dtype)
             stored = np.rint(value / (encoding.scale or 1)) + encoding.zero_point
-            value = int(np.clip(stored, limits.min, limits.max))
+            value = int(np.clip(np.nan_to_num(stored), limits.min, limits.max))
         is_default = mode != "constant" or value == build.zero(data)
         return padder(build, data, pads, mode, None if is_default else value)
 

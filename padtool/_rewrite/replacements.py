@@ -15,6 +15,7 @@ from padtool._rewrite.records import Change
 from padtool._rewrite.removal import Removal
 from padtool._verify.cells import LONGEST_LINE
 
+_NO_CELLS = Note("no_exact_form", "Its input or its output has no cells.")
 _TOO_LONG = Note(
     "too_large",
     f"An axis has more than {LONGEST_LINE:,} cells, or its windows have that many taps together, "
@@ -32,8 +33,10 @@ class Stays(Exception):
 
 def check_provable(size: Size, window: Window | None = None) -> None:
     """The proof numbers each tap of each window along an axis."""
+    if 0 in size:
+        raise Stays(_NO_CELLS)
     taps = max(window.kernel) * max(window.strides) if window else 1
-    if max(length or 1 for length in size) * taps > LONGEST_LINE:
+    if max((length or 1 for length in size), default=1) * taps > LONGEST_LINE:
         raise Stays(_TOO_LONG)
 
 

@@ -131,12 +131,14 @@ def fits(shape: tuple[int, ...], size: Size | None) -> bool:
     return size is None or admits(size, shape)
 
 
-def seeded(ports: Sequence[Port], shapes: Shapes, room: int, larger_by: int = 0) -> Iterator[Feeds]:
+def seeded(
+    ports: Sequence[Port], shapes: Shapes, room: int, larger_by: int = 0, long_batch: bool = False
+) -> Iterator[Feeds]:
     """Signed noise, at one size after another if the model leaves sizes open."""
     needed = [port for port in ports if not port.optional or port.name in shapes]
     most_cells = min(room, MOST_INPUT_CELLS)
     tried: list[list[tuple[int, ...]]] = []
-    for first, even, odd in _GUESSES:
+    for first, even, odd in (_GUESSES[-1], *_GUESSES) if long_batch else _GUESSES:
         sizes = [
             _guessed(port, shapes, first, even + larger_by, odd + larger_by) for port in needed
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import product, takewhile
@@ -26,6 +26,7 @@ from padtool._core.notes import NeedsShape
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph import operators
+from padtool._graph.graph import Tensor
 from padtool._verify import fills
 from padtool._verify.comparer import NO_LEVELS, Comparer, Levels, NotComparable, busy_axes
 from padtool._verify.evidence import Difference, Kind
@@ -140,7 +141,9 @@ class Geometry:
                 Kind.UNKNOWN_AMOUNTS, f"only a run gives the amounts of its Pad in {label}"
             )
         if difference.kind is Kind.CERTAIN:
-            return Difference(_certainty(one, other, has_open_fill), difference.message)
+            return Difference(
+                _certainty(one, other, has_open_fill, self._settled), difference.message
+            )
         return difference
 
     def _behind_settled(self, chain: PadChain) -> PadChain:
@@ -259,11 +262,13 @@ def _dispute(a: WindowSite, b: WindowSite, is_one_format: bool) -> Difference | 
     return None
 
 
-def _certainty(one: PadChain, other: PadChain, has_open_fill: bool) -> Kind:
+def _certainty(
+    one: PadChain, other: PadChain, has_open_fill: bool, settled: Set[Tensor | None]
+) -> Kind:
     """Of a difference between two chains."""
     if _changes_own_output(one) != _changes_own_output(other):
         return Kind.UNFOLLOWED
-    if _is_rearranged(one) != _is_rearranged(other):
+    if _is_rearranged(one, settled) != _is_rearranged(other, settled):
         return Kind.DOUBTFUL
     # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
     is_fixed = None not in known(one.size) or None not in known(other.size)
@@ -281,11 +286,13 @@ def _changes_own_output(chain: PadChain) -> tuple[bool, ...]:
     return chain.site.is_behind_space_to_batch, chain.is_partial, _is_rescaled(chain)
 
 
-def _is_rearranged(chain: PadChain) -> bool:
+def _is_rearranged(chain: PadChain, settled: Set[Tensor | None] = frozenset()) -> bool:
     """Whether its data is padded beyond a call, or cut, joined or gathered along a spatial axis."""
     values, site, calls = chain.analysis.values, chain.site, chain.analysis.calls
     near = links_before(values, site, None, wide_link)
     links = links_before(values, site, None, wide_link, calls.origin) if calls else near
+    if not settled.isdisjoint([site.data, *(link.data for link in links)]):
+        return False
     if any(link.pads for link in links[: len(links) - len(near)]):
         return True
     if any(isinstance(link.node.op, operators.Concat) for link in links):

@@ -21,10 +21,16 @@ def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, Tensor]]:
         return
     counterparts = Counterparts(model.analysis.graph, other.analysis.graph, {})
     comparer = PartComparer(model, other)
+    idle = {pad.node for pad in pads if set(pad.pads or ()) == {(0, 0)}}
     for pad in pads:
         data, output = pad.node.data, pad.node.output
         if not (data and output and _is_comparable(pad)):
             continue
+        # A Pad of nothing in front of it may be gone, with its output.
+        while (
+            (node := data.producer) and node in idle and node.data and not counterparts.find(data)
+        ):
+            data = node.data
         source, sink = counterparts.find(data), counterparts.find(output)
         if source and sink and sink.producer and isinstance(sink.producer.op, Concat | Slice):
             try:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import Shapes
+from padtool._formats.model import Model
 from padtool._formats.opening import naming, opened, path_of, read
 from padtool._io.files import Source
 from padtool._verify import compare, geometry, runtime, validate
@@ -55,6 +57,7 @@ def verifying(
             first, second = subjects
             is_one_format = first.model.format == second.model.format
             first.sharing = second.sharing = "operators" if is_one_format else "cells"
+            first.needs_long_batch = any(_mirrors_open_batch(each.model) for each in subjects)
             found = judged(compare.Comparison(first, second, inputs).evidence(), criteria)
         if with_runtime:
             errors = runtime.check(subjects[0], inputs, found)
@@ -64,6 +67,15 @@ def verifying(
                 runtime.check(subjects[1], None, found)
         paths = [path_of(model) for model in given.values()]
         yield VerifyOutcome(found, paths, subjects, shapes)
+
+
+def _mirrors_open_batch(model: Model) -> bool:
+    """Runtimes refuse to reflect an axis of length 1, so no other spelling need do it."""
+    return any(
+        site.input_size[0] is None and site.pads[0] != (0, 0)
+        for site in model.sites
+        if isinstance(site, PadSite) and site.mode == "reflect" and site.input_size and site.pads
+    )
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class Subject:
     """Whether the user gives the input."""
     sharing: Sharing = "none"
     """Which of its random numbers are the same, so that another model can get them too."""
+    needs_long_batch: bool = False
+    """Whether made-up input must not have the usual length of 1 on its first axis."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -59,7 +61,7 @@ class Subject:
         ports, first = self.executor.inputs, None
         room = Budget(self.executor.size).most_cells
         candidates = (
-            _feeds.seeded(ports, self.shapes, room, variation.larger_by)
+            _feeds.seeded(ports, self.shapes, room, variation.larger_by, self.needs_long_batch)
             if inputs is None
             else [_feeds.given(inputs, ports, self.shapes)]
         )

@@ -150,3 +150,9 @@ def test_verify_follows_the_slices_without_a_run(mode):
     verdict = padtool.verify(original, joined([(0, 0), (2, 1)]), geometry_only=True)
     assert (verdict.equal, verdict.unchecked, verdict.compared) == (True, [], 1)
     assert not padtool.verify(original, joined([(0, 0), (1, 2)]), geometry_only=True)
+
+
+def test_verify_makes_up_no_length_that_is_too_short_to_mirror():
+    original = onnx_pad(["n", "m"], [(1, 1), (1, 1)], "reflect")
+    joined = padtool.rewrite(original, "concat").model
+    assert padtool.verify(original, joined) and padtool.verify(joined, original)

@@ -62,7 +62,7 @@ def executor_error(path, shapes):
 
 
 def main():
-    forms = "explicit", "same", "folded", "split", "symmetric"
+    forms = "explicit", "same", "folded", "split", "symmetric", "constant", "concat"
     for suffix, form in product((".onnx", ".tflite"), forms):
         counts, largest = Counter(), 0.0
         for entry in entries("corpus/manifest.json"):

@@ -360,6 +360,8 @@ def commands(content, sound, page, choice):
     calls = {
         "inspect": partial(padtool.inspect, content),
         **{form: partial(padtool.rewrite, content, form) for form in FORMS},
+        "grow": partial(padtool.rewrite, content, "same", grow_kernels=True),
+        "like": partial(padtool.rewrite, content, like=sound),
         "target": partial(padtool.rewrite, content, target=target),
         "check": partial(padtool.check, content, target),
         "verify": partial(padtool.verify, content),
