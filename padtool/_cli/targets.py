@@ -13,6 +13,7 @@ from padtool._report.json import json_report
 from padtool._report.text import Terminal, aligned
 from padtool._targets.catalogue import TARGETS
 from padtool._targets.checking import find_target
+from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.rules import Target
 
 
@@ -73,4 +74,6 @@ def _rules(terminal: Terminal, target: Target) -> Iterator[str]:
         fix = fix_text(rule.fix)
         yield f"{rule.name} (warning; {fix})" if rule.warning else f"{rule.name} ({fix})"
         yield from terminal.paragraph(rule.sentence, indent=2)
+        if why := None if rule.warning else WHY_NO_CURE.get(rule.name):
+            yield from terminal.paragraph(f"Where no rewrite helps: {why}", indent=2)
         yield from terminal.paragraph(f"Source: {rule.source}", indent=2)

@@ -9,6 +9,7 @@ from itertools import product
 
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import Pairs, Window
+from padtool._core.notes import UNKNOWN_TYPE
 from padtool._core.spelling import NO_PADS, Spelling
 from padtool._formats.model import Edit, Model
 from padtool._graph.operators import Elementwise
@@ -20,7 +21,7 @@ from padtool._rewrite.building import Builder
 from padtool._rewrite.concat import as_concat
 from padtool._rewrite.lone_pads import restated, without_empty_pad
 from padtool._rewrite.records import Change
-from padtool._rewrite.replacements import Replacement, check_provable
+from padtool._rewrite.replacements import Replacement, Stays, check_provable
 from padtool._targets.records import public_pads
 
 Cure = Callable[[], Replacement | None]
@@ -88,6 +89,8 @@ def _replacement(
 ) -> Replacement | None:
     build = Builder(model, site.node, len(site.layer.input_shape), for_target=True)
     check_provable(build.size(site.data), site.window)
+    if not build.dtype(site.data):
+        raise Stays(UNKNOWN_TYPE)
     if not (result := method(build, site)):
         return None
     op = result.op if isinstance(result, NewNode) else None

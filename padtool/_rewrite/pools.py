@@ -15,7 +15,7 @@ from padtool._core.notes import Note
 from padtool._core.spelling import NO_PADS, AxisSpelling, Spelling
 from padtool._graph.operators import Quantize
 from padtool._graph.patch import Data
-from padtool._graph.values import Array
+from padtool._graph.values import FLOATS, Array
 from padtool._rewrite import candidates
 from padtool._rewrite.alternatives import geometry_of
 from padtool._rewrite.bordering import Padder, before_dequantize, spelled, with_neutral_border
@@ -30,6 +30,12 @@ _MOST_SLICES, _MOST_FACTORS = 64, 1 << 22
 _QUANTISED = Note(
     "requantises",
     "A Mul could correct its divisor, but would round quantised or 16-bit data differently.",
+)
+_NOTHING_TO_AVERAGE = Note(
+    "pads_not_counted", "A window lies wholly in padding that is not counted, so it has no average."
+)
+_FUSED = Note(
+    "no_exact_form", "A Mul could correct its divisor, but would come after its fused activation."
 )
 _DISPUTED_SIZE = Note(
     "runtimes_disagree",
@@ -104,7 +110,7 @@ def by_gather(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -
 
 def _is_quantised(site: WindowSite) -> bool:
     producer = site.data.producer
-    return "float" not in site.layer.dtype or bool(producer and isinstance(producer.op, Quantize))
+    return site.layer.dtype not in FLOATS or bool(producer and isinstance(producer.op, Quantize))
 
 
 def _may_round(build: Builder, site: WindowSite) -> bool:
@@ -123,6 +129,8 @@ def _rescaled(
 ) -> Data:
     """`data` has been divided by these numbers on each axis, and should be by the site's own."""
     wanted = _divisors(site, site.layer.written)
+    if not all(np.all(counts) for counts in (*divisors, *wanted)):
+        raise Stays(_NOTHING_TO_AVERAGE)
     ratios = [np.atleast_1d(have / want) for have, want in zip(divisors, wanted, strict=True)]
     ratios = [ratio[:1] if np.ptp(ratio) == 0 else ratio for ratio in ratios]
     if math.prod(map(len, ratios)) > _MOST_FACTORS:
@@ -132,6 +140,8 @@ def _rescaled(
         return data
     if not _may_round(build, site):
         raise Stays(_QUANTISED)
+    if site.layer.op.activation != "none":
+        raise Stays(_FUSED)
     if factors.size > 1 and not build.takes_fixed_shapes:
         raise Stays(_DISPUTED_SIZE)
     first = site.layer.axes.start

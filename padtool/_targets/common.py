@@ -132,6 +132,7 @@ pad_run_time_fill = _awaiting_source(
         "pad_run_time_fill",
         "The fill of a Pad must be known before the model runs.",
         lambda site: "run_time_fill" in site.traits,
+        "concat",
     )
 )
 pad_run_time_axes = _awaiting_source(
@@ -149,18 +150,21 @@ pad_attributes = _awaiting_source(
         "folded",
     )
 )
-pad_crops = _awaiting_source(Rule("pad_crops", "A Pad cannot have negative amounts.", ask.crops))
+pad_crops = _awaiting_source(
+    Rule("pad_crops", "A Pad cannot have negative amounts.", ask.crops, "concat")
+)
 pad_axes = _awaiting_source(
     Rule("pad_axes", "A Pad takes no axes input.", lambda s: "axes_input" in s.traits, "folded")
 )
 pad_wrap = _awaiting_source(
-    Rule("pad_wrap", "Pad has no wrap mode.", lambda site: site.mode == "wrap")
+    Rule("pad_wrap", "Pad has no wrap mode.", lambda site: site.mode == "wrap", "concat")
 )
 pad_reflects_twice = _awaiting_source(
     Rule(
         "pad_reflects_twice",
         "A reflect Pad must add less to a side than the length of the axis.",
         ask.reflects_twice,
+        "concat",
     )
 )
 pad_batch = _awaiting_source(
@@ -168,5 +172,6 @@ pad_batch = _awaiting_source(
         "pad_batch",
         "A Pad cannot touch the batch axis.",
         lambda site: len(site.pads or ()) >= 4 and ask.pads_axes(site, slice(1)),
+        "concat",
     )
 )

@@ -109,6 +109,7 @@ VELA = common.target(
             and _is_strided_far(site)
             and max(site.kernel or (1,)) > 1
         ),
+        fix="concat",
         source=_VELA_RUN,
     ),
     *_EVERY_ETHOS,
@@ -134,6 +135,7 @@ EDGETPU = common.target(
         "pad_before_add",
         "Going by one report only, a PAD that feeds an ADD leaves part of the model on the CPU.",
         lambda site: "before_add" in site.traits,
+        fix="concat",
         source="https://github.com/google-coral/edgetpu/issues/690",
         warning=True,
     ),

@@ -153,6 +153,7 @@ COREML = common.target(
             site.mode in ("edge", "wrap")
             or (site.mode == "reflect" and ask.pads_axes(site, slice(-2)))
         ),
+        fix="concat",
         source=_COREML_PAD,
     ),
     common.pad_reflects_twice(_COREML_PAD),
@@ -208,6 +209,7 @@ NNAPI = common.target(
         "pad_mode",
         "Pad has constant mode only.",
         lambda site: site.mode not in (None, "constant"),
+        fix="concat",
         source=_NNAPI_TABLE,
     ),
     common.pad_run_time_amounts(_NNAPI_TABLE),
@@ -252,6 +254,7 @@ QNN = common.target(
         "pad_reflect_crops",
         "A reflect Pad cannot have negative amounts.",
         lambda site: site.mode == "reflect" and ask.crops(site),
+        fix="concat",
         source=f"microsoft/onnxruntime, {_QNN}pad_op_builder.cc",
     ),
     common.transpose_dilation(f"microsoft/onnxruntime, {_QNN}conv_op_builder.cc"),

@@ -167,6 +167,7 @@ OPENCV = common.target(
                 or ask.outreaches_input(site, spare=0)
             )
         ),
+        fix="concat",
         source=_RUN,
     ),
     run=True,

@@ -43,6 +43,7 @@ XNNPACK = common.target(
         lambda site: (
             site.op == "PAD" and not {"computed_amounts", "int64_amounts"}.isdisjoint(site.traits)
         ),
+        fix="constant",
         source=_RUN,
     ),
     Rule(

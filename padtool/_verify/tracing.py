@@ -244,11 +244,9 @@ class Tracer:
         op, (first, *others) = node.op, node.inputs
         name = op.name if isinstance(op, ops.Elementwise) and op.activation == "none" else ""
         is_constant = [not t or t.is_stored or self._values[t].constant is not None for t in others]
-        if (
-            name in ("max", "add")
-            and not any(is_constant)
-            and not only_data(node, None, self._values)
-        ):
+        has_rank = self._values[node.output].shape is not None
+        has_parameter = any(is_constant) or (has_rank and only_data(node, None, self._values))
+        if name in ("max", "add") and not has_parameter:
             return self._combined(node, MAXIMUM if name == "max" else SUM)
         if name == "multiply" and len(others) == 1 and self._averages(first):
             cells, table = self.cells(first), self._content(others[0])

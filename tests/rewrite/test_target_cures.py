@@ -148,3 +148,17 @@ def test_no_mul_stands_in_front_of_a_later_quantiser():
     ]
     original = model(nodes, [1, 1, 8], {"scale": np.float32(0.5)}, out="uint8")
     assert reasons(padtool.rewrite(original, target="rknn")) == [("site", "requantises")]
+
+
+def test_a_window_with_nothing_to_average_stays():
+    result = padtool.rewrite(average(pads=((0, 3), (0, 0))).model(), target="openvino")
+    assert reasons(result) == [("site", "pads_not_counted")]
+
+
+def test_a_dilated_pool_on_an_input_of_unknown_rank():
+    case = cases.WindowCase("MaxPool", (9, 8), (2, 3), (2, 1), (2, 2))
+    original = case.model()
+    original.graph.input[0].type.tensor_type.ClearField("shape")
+    result = padtool.rewrite(original, target="opencv")
+    assert not result.findings
+    assert cases.agrees(run_onnx(result.model, {"x": case.x})[0], case.expected())

@@ -18,6 +18,7 @@ from tflite_builder import Model
 
 import padtool
 from padtool._targets.catalogue import TARGETS
+from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.records import SiteInfo
 
 UPPER, LOWER = "SAME_UPPER", "SAME_LOWER"
@@ -189,7 +190,10 @@ OWN = {
     },
     "openvino": {
         "ceil_mode_last_window": _DROPS_LAST,
-        "average_pads_reach_kernel": (window(AVERAGE, pads=(0, 3)), window(AVERAGE, pads=(2, 2))),
+        "average_pads_reach_kernel": (
+            window(AVERAGE, n=9, k=1, s=4, pads=(0, 1)),
+            window(AVERAGE, pads=(2, 2)),
+        ),
         "average_overhang": (
             window(AVERAGE, s=2, ceil_mode=True, count_include_pad=True),
             window(AVERAGE, s=2, ceil_mode=True),
@@ -332,6 +336,17 @@ def test_a_rule_tells_a_model_that_breaks_it_from_a_near_one(target, rule):
     bad, good = examples(target, rule)
     assert rule in broken(bad, target)
     assert rule not in broken(good, target)
+
+
+@pytest.mark.parametrize(("target", "rule"), RULES)
+def test_a_rule_is_cured_or_says_why_not(target, rule):
+    bad = examples(target, rule)[0]
+    if rule in {finding.rule for finding in padtool.rewrite(bad, target=target).findings}:
+        assert rule in WHY_NO_CURE
+
+
+def test_every_reason_is_for_a_rule():
+    assert set(WHY_NO_CURE) <= {rule for _, rule in RULES}
 
 
 def test_rules_have_distinct_names_and_a_source_and_warnings_say_how_far_they_reach():

@@ -1,6 +1,7 @@
 """Sweeps the targets that are named, or all, and records what docs/targets.md reports.
 
-Exits 1 if padtool passed a model that a target gets wrong.
+Exits 1 if padtool passed a model that a target gets wrong. With --held-out it draws other models,
+against which no rule may be corrected, and only records the result.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ def arenas(path: Path) -> dict[str, int]:
     forms = {"original": path.read_bytes()}
     forms["explicit"] = padtool.rewrite(forms["original"], to="explicit").model
     forms["folded"] = padtool.rewrite(forms["explicit"], to="folded").model
+    forms["grown"] = padtool.rewrite(forms["original"], to="folded", grow_kernels=True).model
     expected = micro.tflite_micro(forms["original"])
     for content in forms.values():
         assert_same(micro.tflite_micro(content), expected)
@@ -40,8 +42,13 @@ def arenas(path: Path) -> dict[str, int]:
 def record(section: str, name: str, figures: dict[str, int]) -> None:
     print(name, figures, flush=True)
     results = json.loads(RESULTS.read_text())
-    results[section][name] = figures
+    results.setdefault(section, {})[name] = figures
     RESULTS.write_text(json.dumps(results, indent=1, sort_keys=True) + "\n")
+
+
+def hold_out(targets: list[str]) -> None:
+    for target in targets:
+        record("held_out", target, sweep(target, is_held_out=True)[0])
 
 
 def main(targets: list[str]) -> bool:
@@ -61,4 +68,5 @@ def main(targets: list[str]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or list(SWEEPS)))
+    named = [word for word in sys.argv[1:] if word != "--held-out"]
+    sys.exit((hold_out if "--held-out" in sys.argv else main)(named or list(SWEEPS)))

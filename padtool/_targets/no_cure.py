@@ -1,0 +1,28 @@
+"""Why no rewrite cures a rule, or where none does. Targets that share a rule share its reason."""
+
+_DISPUTED = "Runtimes disagree on what such a site computes, so no rewrite can equal all of them."
+_TOO_SHORT = f"{_DISPUTED} Write what is meant with pads and output_padding."
+_BEFORE_THE_RUN = "A value that only a run gives cannot be stored"
+_ZERO_TAPS = "An undilated ConvTranspose would need zero weights between its taps"
+_ROUNDS = "A Mul corrects the divisor of floats, but would round a quantised average differently."
+
+WHY_NO_CURE = {
+    "illegal": "The site has no defined meaning to preserve.",
+    "same_negative_total": f"{_DISPUTED} If no padding is meant, remove auto_pad.",
+    "valid_ceil_mode": f"{_DISPUTED} Remove auto_pad to round up, or ceil_mode to round down.",
+    "transpose_same_short": _TOO_SHORT,
+    "transpose_same_grows": _TOO_SHORT,
+    "transpose_adds_stride": (
+        "An output_padding is cured with a longer input. An output_shape that the windows do not "
+        "cover is not, since runtimes disagree on where its extra cells go."
+    ),
+    "transpose_dilation": f"{_ZERO_TAPS}, and no rewrite adds those.",
+    "dilation_ignored": f"Pools are cured. {_ZERO_TAPS}, and no rewrite adds those.",
+    "pad_run_time_amounts": f"{_BEFORE_THE_RUN}. If it follows from an input's size, give --shape.",
+    "pad_run_time_axes": f"{_BEFORE_THE_RUN}.",
+    "asymmetric": "Pads that change with the size need a Pad, which Caffe lacks. Give --shape.",
+    "average_kernel": _ROUNDS,
+    "average_tall_kernel": _ROUNDS,
+    "long_stride": "Cured but for an average, which a Mul would round differently.",
+    "pool_stride": "A stride of 1 would need a Slice with steps, which the delegate refuses too.",
+}
