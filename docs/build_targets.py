@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from padtool._targets.catalogue import TARGETS
+from padtool._targets.lacks import lacks_of
+from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.rules import Rule, Target
 
 PAGE = Path(__file__).with_name("targets.md")
@@ -29,10 +31,13 @@ that the target lacks.
 
 A rule is broken by a site that the target refuses or miscomputes, on a dynamic size for some size.
 A warning holds only for old versions or costs only memory; it fails no check and causes no rewrite.
-The tables give the form that usually cures a rule. `check` tries the forms on your model, and names
-a fix only where `rewrite --to FIX` clears that rule at that site. `rewrite --target` tries every
-exact spelling, so it can cure a site that has no fix. In every target, a site that breaks its format's own rules, as
-`auto_pad="SAME"` does, breaks the rule `illegal`.
+The tables give the form that usually cures a rule, or `--target` where only
+[that rewrite](rewrites.md#--target) does. Where no rewrite helps, they say why. `check` tries the
+forms on your model, and names a fix only where `rewrite --to FIX` clears that rule at that site.
+
+In every target, a site that breaks its format's own rules, as `auto_pad="SAME"` does, breaks the
+rule `illegal`. That has no cure, since the site has no defined meaning. Nor has any site on which
+[runtimes disagree](padding.md#where-runtimes-disagree).
 
 A target that was *run* had its rules [held against the real thing](#measured). One that was *read*
 has rules from the source or page beside each, and later releases may differ.
@@ -51,9 +56,9 @@ On x86-64 Linux, with the versions in `tests/support/real_targets/requirements.t
 Seeded one-operator models, most of them awkward on purpose: sizes up to 9 (TFLite: 16), kernels up
 to 5 (9), strides up to 4 (5), with dilations, uneven pads, `ceil_mode` and `output_shape`. Operators
 and strides that a target lacks whatever the padding are left out. ONNX results are compared with
-loops written from the operator text, and TFLite Micro's with LiteRT's. For Vela, working means
-that the operator is placed on the NPU; for torch-mlir, that it converts. The rules were corrected
-against these same models, so other models can still show a gap.
+loops written from the operator text, and TFLite results with LiteRT's reference kernels. For
+XNNPACK, the delegate must also take the whole model. For Vela, working means that every operator is
+placed on the NPU; for torch-mlir, that the model converts.
 
 {sweeps}
 
@@ -61,6 +66,12 @@ against these same models, so other models can still show a gap.
 right: the wrong cells happened not to matter, or the rule covers an opset that the model does not
 have. *Cured* ones failed, and work after `rewrite --target`. *Not cured* ones pass the check after
 the rewrite and still fail. For the other failing models padtool finds no exact form, and says so.
+
+The rules were corrected against those models. The next sweep has another seed and larger numbers:
+sizes up to 16 (TFLite: 28), kernels up to 7 (10) and strides up to 5 (6). No rule was corrected
+against it, so it shows what to expect on other models.
+
+{held_out}
 
 `tests/targets/showcases.py` holds single cases, each of which works after the rewrite:
 
@@ -78,8 +89,8 @@ the rewrite and still fail. For the other failing models padtool finds no exact 
 
 ### The TFLite Micro arena
 
-Bytes that its recording allocator reports, for a model as it is, after `--to explicit`, and after
-`--to folded` on that result. All three give equal outputs in TFLite Micro. The first model is in
+Bytes that its recording allocator reports, for a model as it is, after `--to explicit`, after
+`--to folded` on that result, and after `--to folded --grow-kernels`. All give equal outputs in TFLite Micro. The first model is in
 `models/`; the others are public models from `../shared/corpus`.
 
 {arenas}
@@ -105,7 +116,7 @@ padtool.rewrite("model.onnx", target=my_npu).save("for_my_npu.onnx")
 | --- | --- |
 | `Rule.name`, `sentence` | The stable name and the message of a finding. |
 | `Rule.broken_by` | A function of a site. It is asked of every site, and of each spelling and new Pad that a rewrite considers. |
-| `Rule.fix` | `explicit`, `same`, `folded`, `split`, `symmetric` or None. |
+| `Rule.fix` | `explicit`, `same`, `folded`, `split`, `symmetric`, `constant`, `concat` or None. |
 | `Rule.source`, `warning` | Where the rule comes from, and whether it only warns. |
 | `Target.name`, `rules` | Its name in reports, and a list of rules. |
 | `Target.formats` | `onnx`, `tflite` or, by default, both. |
@@ -126,6 +137,7 @@ None where it does not apply or is unknown, as on an illegal site, and so is a s
 | `ceil_mode`, `count_include_pad` | Of a pool, and of an average pool. |
 | `output_padding` | Of a transposed convolution. |
 | `opset` | Of the default ONNX domain; None in TFLite. |
+| `copied_bytes` | The size of a Pad's output. |
 | `notes` | [Remarks](codes.md), each with a `code` and a `message`. |
 | `traits` | Those of the strings below that hold. |
 
@@ -153,42 +165,56 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def rule_row(rule: Rule) -> tuple[str, ...]:
     name = f"`{rule.name}` (warning)" if rule.warning else f"`{rule.name}`"
-    return name, rule.sentence, rule.fix or "", rule.source
+    if rule.warning:
+        return name, rule.sentence, rule.fix or "", rule.source
+    why = WHY_NO_CURE.get(rule.name)
+    cure = f"{rule.fix}, in part. {why}" if rule.fix and why else why or rule.fix or "`--target`"
+    return name, rule.sentence, cure, rule.source
 
 
 def section(target: Target) -> str:
     rules = (rule_row(rule) for rule in target.rules if rule.name != "illegal")
     evidence = "Run." if target.run else "Read, not run."
-    rows = table(("rule", "restriction", "fix", "source"), rules)
+    rows = table(("rule", "restriction", "cure", "source"), rules)
+    if lacks := " or ".join(lack.value for lack in lacks_of(target)):
+        evidence += f" No cure for it adds {lacks}."
     return f"## {target.name}\n\n{target.about} {evidence}\n\n{rows}"
 
 
 def arena_row(name: str, used: dict[str, int]) -> tuple[str, ...]:
     changes = (
         f"{used[form]:,} ({used[form] / used['original'] - 1:+.1%})"
-        for form in ("explicit", "folded")
+        for form in ("explicit", "folded", "grown")
     )
     return name, f"{used['original']:,}", *changes
 
 
+def sweep_table(figures: dict[str, dict[str, int]]) -> str:
+    counts = ("models", "fail", "missed", "needless", "cured", "uncured")
+    rows = {name: figures[name] for name, target in TARGETS.items() if target.run}
+    rows["all"] = {count: sum(row[count] for row in rows.values()) for count in counts}
+    lines = (
+        (name, *(f"{row[count]:,}" for count in counts), f"{row['cured'] / row['fail']:.0%}")
+        for name, row in rows.items()
+    )
+    return table(("target", *counts[:-1], "not cured", "cured of failing"), lines)
+
+
 def page() -> str:
     results = json.loads(RESULTS.read_text())
-    counts = ("models", "fail", "missed", "needless", "cured", "uncured")
     overview = (
         (f"[{name}](#{name})", _FORMATS[target.formats[0]], "run" if target.run else "read")
         for name, target in TARGETS.items()
-    )
-    sweeps = (
-        (name, *(f"{results['sweeps'][name][count]:,}" for count in counts))
-        for name, target in TARGETS.items()
-        if target.run
     )
     arenas = sorted(results["arenas"].items(), key=lambda item: not item[0].startswith("stem"))
     return TEXT.format(
         overview=table(("target", "reads", "evidence"), overview),
         sections="\n\n".join(map(section, TARGETS.values())),
-        sweeps=table(("target", *counts[:-1], "not cured"), sweeps),
-        arenas=table(("model", "original", "explicit", "folded"), (arena_row(*a) for a in arenas)),
+        sweeps=sweep_table(results["sweeps"]),
+        held_out=sweep_table(results["held_out"]),
+        arenas=table(
+            ("model", "original", "explicit", "folded", "grown"), (arena_row(*a) for a in arenas)
+        ),
     )
 
 

@@ -73,6 +73,19 @@ def is_same_at_some_size(geometry: Geometry, modes: Sequence[Mode]) -> bool:
     )
 
 
+def on_longer_input(geometry: Geometry) -> Spelling | None:
+    """Zeros behind its input make a transposed convolution's output long enough to crop."""
+    by_axis = []
+    for needed in geometry.axes:
+        axis = replace(needed.axis.with_pads(NO_PADS), output_padding=0)
+        ends = {axis.covered(n) - each.begin - each.windows for n, each in needed.placements}
+        if needed.begin is None or len(ends) > 1:
+            return None
+        zeros = max(-((end := ends.pop()) // axis.stride), 0)
+        by_axis.append(AxisSpelling(axis, (0, zeros), (needed.begin, end + zeros * axis.stride)))
+    return Spelling.of(by_axis, None)
+
+
 def _pads(needed: AxisGeometry, trimmed: bool) -> list[Pair]:
     """The end pad is free to change where no window reads it. Trimmed, it is the least."""
     if needed.begin is None or needed.begin < 0:

@@ -61,7 +61,7 @@ def _builders(model: Model, site: WindowSite) -> Iterator[tuple[str, Callable[..
         others = _possible(model, site, [new for new in inexact if new not in exact])
         for padder, new in product(_PADDERS, others):
             if new.border or padder is by_pad:
-                yield "mul", partial(pools.corrected, new=new, padder=padder)
+                yield "mul", partial(pools.corrected, data=site.data, new=new, padder=padder)
     if (border := pools.full_border(site)) is None:
         return
     if site.kind != "conv" and max(site.window.dilations) > 1:
@@ -114,16 +114,5 @@ def _at_stride_one(build: Builder, site: WindowSite, border: Pairs, padder: Padd
 
 
 def _on_longer_input(build: Builder, site: WindowSite, padder: Padder) -> Data | None:
-    """Zeros behind its input make a transposed convolution's output long enough to crop."""
-    axes, border, crop = [], [], []
-    for needed in Alternatives.alone(build.model, site).geometry.axes:
-        axis = replace(needed.axis.with_pads(NO_PADS), output_padding=0)
-        ends = {axis.covered(n) - each.begin - each.windows for n, each in needed.placements}
-        if needed.begin is None or len(ends) > 1:
-            return None
-        zeros = max(-((end := ends.pop()) // axis.stride), 0)
-        axes.append(axis)
-        border.append((0, zeros))
-        crop.append((needed.begin, end + zeros * axis.stride))
-    new = Spelling(Window(tuple(axes)), None, tuple(border), tuple(crop))
-    return spelled(build, site, site.data, _without_idle_dilation(new), padder)
+    new = candidates.on_longer_input(Alternatives.alone(build.model, site).geometry)
+    return spelled(build, site, site.data, _without_idle_dilation(new), padder) if new else None

@@ -45,7 +45,8 @@ def repair(passes: Passes, original: ModelLike) -> None:
     passes.write_shapes()
     refusals: list[str] = []
     for left in reversed(range(_MOST_ROUNDS + 1)):
-        with verifying(original, passes.source, {}, None, Criteria(), False, _quietly) as outcome:
+        compared = original, passes.source, passes.shapes
+        with verifying(*compared, None, Criteria(), False, _quietly) as outcome:
             found = outcome.findings
             if not found.differences:
                 if found.unchecked:

@@ -45,7 +45,8 @@ class Passes:
         self.original = self.model = model or read(source, shapes)
         self.pieces: list[Piece] = [range(len(source.data))]
         """Of the first source, which make the model as it is now."""
-        self._unwritten_shapes, self._proves = shapes, proves
+        self.shapes = self._unwritten_shapes = shapes
+        self._proves = proves
         self._selected = selected_nodes(self.original, patterns)
         self._origins: Callable[[], _Origins] = cache(self._first_origins)
         self._changes: dict[Node, Change] = {}
@@ -81,6 +82,9 @@ class Passes:
     def origin(self, node: Node) -> Node:
         """For a node of the model as it is now."""
         return self._origins().get(node.key, node)
+
+    def is_selected(self, origin: Node) -> bool:
+        return self._selected is None or origin in self._selected
 
     def successors(self) -> Iterator[tuple[Site, Site | None]]:
         """Pairs each site of the first model with what has become of it."""

@@ -58,10 +58,10 @@ def whatever_the_divisor(site: WindowSite, *styles: candidates.Style) -> Iterato
                 yield replace(spelling, counts_pads=counts_pads)
 
 
-def corrected(build: Builder, site: WindowSite, new: Spelling, padder: Padder) -> Data:
+def corrected(build: Builder, site: WindowSite, data: Data, new: Spelling, padder: Padder) -> Data:
     """An average in a spelling with other divisors."""
     divisors = _divisors(site, new)
-    return _rescaled(build, site, spelled(build, site, site.data, new, padder), divisors)
+    return _rescaled(build, site, spelled(build, site, data, new, padder), divisors)
 
 
 def full_border(site: WindowSite) -> Pairs | None:

@@ -15,12 +15,12 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import Pairs, Size, Window, any_pad, summed_pads
 from padtool._core.lengths import known
 from padtool._core.notes import Note
-from padtool._core.spelling import NO_PADS, AxisGeometry, AxisSpelling, Geometry
+from padtool._core.spelling import NO_PADS, AxisGeometry, AxisSpelling, Geometry, Spelling
 from padtool._formats.model import Edit
 from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
 from padtool._graph.values import INTEGERS
-from padtool._rewrite import candidates
+from padtool._rewrite import candidates, pools
 from padtool._rewrite.alternatives import Alternatives, first_possible
 from padtool._rewrite.bordering import (
     Padder,
@@ -87,15 +87,21 @@ class Porter:
                 data = before_dequantize(build, site, data, pad)
                 borders.append(border)
         geometry = _on_axes(geometry, site, twins)
-        options = Alternatives(model, self._as_original(site, geometry), geometry, wrong)
-        edit = _spelling(options, was_same=site.window.axes[0].is_same)
-        result = spelled(build, site, data, edit.spelling, padder)
+        absorbed = wrong if wrong.links or wrong.crop.slices else None
+        options = Alternatives(model, self._as_original(site, geometry), geometry, absorbed)
+        outcome = _spelling(options, was_same=site.window.axes[0].is_same)
+        if isinstance(outcome, Edit):
+            result = spelled(build, site, data, outcome.spelling, padder)
+            new = "pad" if borders else change_of(model, outcome).to
+        elif site.kind == "average_pool" and not right.links and not right.crop.pads:
+            result, new = _with_divisors_of(right.site, build, site, data, padder), "mul"
+        else:
+            raise Stays(outcome)
         pads = [
             None if axis.begin is None else summed_pads([(axis.begin, axis.written_end), *others])
             for axis, *others in zip(geometry.axes, *borders, strict=True)
         ]
         old = "pad" if wrong.links else site.spelling
-        new = "pad" if borders else change_of(model, edit).to
         change = Change(site.name, old, new, public_pads(pads), ())
         assert wrong.sink.producer
         subjects = [site.node, *(pad.node for pad in wrong.pads)]
@@ -187,15 +193,34 @@ def _on_axes(geometry: Geometry, site: WindowSite, twins: _Twins) -> Geometry:
     return Geometry(tuple(axes), geometry.counts_pads)
 
 
-def _spelling(options: Alternatives, was_same: bool) -> Edit:
+def _spelling(options: Alternatives, was_same: bool) -> Edit | Note:
     """The port keeps SAME if it can, and gets it where the original's would hold at any size."""
     follows_size = None in known(options.size) and options.geometry.axes[0].axis.is_same
     own, same = options.spelled(candidates.own), options.as_same()
     edits = [*same, *own] if was_same or follows_size else [*own, *same]
     edits += options.spelled(candidates.apart, candidates.even_with_crop)
-    if isinstance(outcome := first_possible(options.model, edits), Edit):
-        return outcome
-    raise Stays(outcome or _NO_SPELLING)
+    if options.site.kind == "conv_transpose":
+        if longer := candidates.on_longer_input(options.geometry):
+            edits.append(Edit(options.site, longer))
+        if not options.model.abilities.pads_attribute:
+            edits = [e for e in edits if not any(a.output_padding for a in e.spelling.window.axes)]
+    return first_possible(options.model, edits) or _NO_SPELLING
+
+
+def _with_divisors_of(
+    right: WindowSite, build: Builder, site: WindowSite, data: Data, padder: Padder
+) -> Data:
+    """For a format that cannot leave such pads out of the divisor: a Mul corrects it."""
+    if len(right.window.axes) != len(site.window.axes):
+        raise Stays(_NO_SPELLING)
+    op = replace(site.layer.op, counts_pads=right.layer.op.counts_pads)
+    wanted = replace(
+        site, layer=replace(site.layer, op=op, window=right.window, size=right.layer.size)
+    )
+    if (border := pools.full_border(wanted)) is None:
+        raise Stays(_NO_SPELLING)
+    bare = Window(tuple(axis.with_pads(NO_PADS) for axis in right.window.axes))
+    return pools.corrected(build, wanted, data, Spelling(bare, False, border), padder)
 
 
 def _in_layout(right: PadSite, wrong: PadSite, is_one_format: bool) -> Pairs:

@@ -136,7 +136,7 @@ def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
     reasons, kept = passes.reasons(), []
     for node, findings in judgement.findings_at.items():
         origin = passes.origin(node)
-        why = reasons.get(origin, NO_FORM)
+        why = reasons.get(origin, NO_FORM if passes.is_selected(origin) else NOT_SELECTED)
         rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
         # A Pad that was added for an operator goes by its own name.
         name = origin.name if origin.op_name == node.op_name else node.name

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from onnx import numpy_helper
 from support.judges import assert_same, noise, run_onnx, run_tflite
 from support.onnx_models import check, model, node, weights
 from support.real_targets import cases, micro
 from support.stored import operator_names
+from support.tflite_models import window_model
 from support.twins import Twin
 
 import padtool
@@ -170,3 +172,42 @@ def test_another_difference_is_named_and_nothing_is_written(cli, port, words):
 )
 def test_bad_usage(cli, flags, words):
     assert words in cli(f"rewrite stem_pad_conv.onnx {flags}", 2).stderr
+
+
+@pytest.mark.parametrize("of_original", FORMATS)
+@pytest.mark.parametrize(("size", "shapes"), [((9, 12), None), ((None, None), [1, 4, 9, 12])])
+def test_a_port_at_one_size_of_a_dynamic_original(of_original, size, shapes):
+    original = Twin(of_original, (None, None)).conv(stride=2)
+    port = Twin("onnx", size).pad((1, 1)).conv(stride=2, is_same=False)
+    result = padtool.rewrite(port.content(), shapes=shapes, like=original.content())
+    x = noise((1, 4, 9, 12))
+    assert_same([port.run(x, result.model)], [original.run(x)])
+
+
+@given(st.sampled_from(["AveragePool", "ConvTranspose"]), st.integers(0, 2**32))
+def test_what_only_one_of_the_formats_can_spell(op, seed):
+    case = cases.random_window(Random(seed), op, 17)
+    assume(max(case.dilations) == 1 and case.expected() is not None)
+    assume(not case.output_shape and padtool.check(as_onnx := case.model(), "onnxruntime"))
+    assume("runtimes_disagree" not in {n.code for n in padtool.inspect(as_onnx).sites[0].notes})
+    window = case.size, case.kernel, case.strides
+    if op == "AveragePool":
+        as_tflite = window_model("AVERAGE_POOL_2D", *window).pack()
+    else:
+        out = np.multiply(case.size, case.strides).tolist()
+        as_tflite = window_model("TRANSPOSE_CONV", *window, out=out).pack()
+        w = noise([2, *case.kernel, 2], seed=1).transpose(3, 0, 1, 2)
+        as_onnx.graph.initializer[0].CopyFrom(numpy_helper.from_array(w, "w"))
+        as_onnx.graph.initializer.append(numpy_helper.from_array(np.float32([3, -5]), "b"))
+        as_onnx.graph.node[0].input.append("b")
+
+    def in_litert(content):
+        return np.moveaxis(run_tflite(content, {"x": np.moveaxis(case.x, 1, -1)})[0], -1, 1)
+
+    def in_onnxruntime(proto):
+        return run_onnx(proto, {"x": case.x})[0]
+
+    result = padtool.rewrite(as_tflite, like=as_onnx)
+    assert cases.agrees(in_litert(result.model), in_onnxruntime(as_onnx))
+    result = padtool.rewrite(as_onnx, like=as_tflite)
+    assert cases.agrees(in_onnxruntime(result.model), in_litert(as_tflite))
