@@ -82,11 +82,13 @@ def test_vela_stops_at_int64_amounts_unless_it_fuses_the_pad():
     assert micro.left_on_cpu(micro.pad_then_conv(amounts_type="int64")) == []
 
 
-def test_vela_stops_at_a_pad_before_a_long_stride_so_the_rewrite_adds_none():
+def test_vela_stops_at_a_pad_before_a_long_stride_so_the_rewrite_adds_a_concat():
     with pytest.raises(RuntimeError, match="could not run on NPU"):
         micro.left_on_cpu(micro.pad_then_conv(stride=4))
     same = micro.WindowCase("CONV_2D", (13, 13), (3, 3), (4, 4)).model()
-    assert padtool.rewrite(same, target="vela").model == same
+    result = padtool.rewrite(same, target="vela")
+    assert [change.to for change in result.changed] == ["concat"]
+    assert micro.left_on_cpu(result.model) == []
 
 
 def test_tflite_micro_runs_a_model_once_its_int64_pad_is_folded():
