@@ -36,8 +36,8 @@ The tables give the form that usually cures a rule, or `--target` where only
 forms on your model, and names a fix only where `rewrite --to FIX` clears that rule at that site.
 
 In every target, a site that breaks its format's own rules, as `auto_pad="SAME"` does, breaks the
-rule `illegal`. That has no cure, since the site has no defined meaning. Nor has any site on which
-[runtimes disagree](padding.md#where-runtimes-disagree).
+rule `illegal`. That has no cure, since the site has no defined meaning. Nor has a site for which
+[runtimes give different results](padding.md#where-runtimes-disagree).
 
 A target that was *run* had its rules [held against the real thing](#measured). One that was *read*
 has rules from the source or page beside each, and later releases may differ.
@@ -69,7 +69,8 @@ the rewrite and still fail. For the other failing models padtool finds no exact 
 
 The rules were corrected against those models. The next sweep has another seed and larger numbers:
 sizes up to 16 (TFLite: 28), kernels up to 7 (10) and strides up to 5 (6). No rule was corrected
-against it, so it shows what to expect on other models.
+against it, so it shows what to expect on other models. Its misses for `tflite-micro` and its failed
+cures for `xnnpack` are drawn MIRROR_PADs that exceed their axis, for which LiteRT gives no reference.
 
 {held_out}
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
 from padtool._core.geometry import AxisSizes, Pair, Size, Window, contradict, size_text
 from padtool._core.names import WindowKind
-from padtool._core.notes import Cause, Note, geometry_notes
+from padtool._core.notes import Cause, Note, OnlyRefused, geometry_notes
 from padtool._core.spelling import Spelling
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review, Tensor
@@ -120,6 +120,12 @@ class WindowSite(_Site):
     @property
     def obstacle(self) -> Note | None:
         return self.layer.review.obstacle
+
+    @property
+    def has_one_meaning(self) -> bool:
+        """Whether a rewrite can follow its format's text, and change no result that users get."""
+        is_refused = isinstance(self.obstacle, OnlyRefused) and self.layer.dtype == "float32"
+        return not self.obstacle or (is_refused and not any(self.node.outputs[1:]))
 
     @property
     def uses_indices(self) -> bool:

@@ -20,6 +20,10 @@ class NeedsShape(Note):
     """A reason that may go away if the user gives the input size with --shape."""
 
 
+class OnlyRefused(Note):
+    """A dispute in which a runtime refuses the site on float32 data, and gives no other values."""
+
+
 class InputTooSmall(Note):
     """The reason for a site that has no output at its input size."""
 

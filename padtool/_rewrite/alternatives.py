@@ -35,6 +35,10 @@ def obstacle(site: WindowSite | UnreadSite) -> Note | None:
     """What forbids every edit."""
     if isinstance(site, UnreadSite) or site.obstacle:
         return site.obstacle
+    return beyond_limits(site)
+
+
+def beyond_limits(site: WindowSite) -> Note | None:
     if site.window.longest > LARGEST_WINDOW:
         return TOO_LARGE
     if site.window.has_long_open_stride(site.layer.size):

@@ -43,15 +43,16 @@ def with_neutral_border(
     """Its cells add nothing to the site's sum, or are too low to be its maximum."""
 
     def pad(data: Data, zero_point: Tensor | None) -> Data:
-        fill: Filler | None = zero_point
-        if site.kind == "max_pool":
-            fill = _below_all(build.dtype(data))
-        elif zero_point and isinstance(zero := fill_in(zero_point, values), FixedFill):
-            fill = zero.value
+        is_max = site.kind == "max_pool"
+        fill = _below_all(build.dtype(data)) if is_max else real_zero(build, zero_point)
         return padder(build, data, on_all_axes(site, border), "constant", fill)
 
-    values = build.model.analysis.values
     return before_dequantize(build, site, data, pad) if any_pad(border) else data
+
+
+def real_zero(build: Builder, zero_point: Tensor | None) -> Filler | None:
+    zero = fill_in(zero_point, build.model.analysis.values) if zero_point else None
+    return zero.value if isinstance(zero, FixedFill) else zero_point
 
 
 def _below_all(dtype: str) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.sites import PadSite
@@ -12,11 +13,15 @@ from padtool._core.notes import Note
 from padtool._formats.model import Model
 from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
+from padtool._graph.values import Array
 from padtool._rewrite.building import Builder, Filler
 from padtool._rewrite.lone_pads import check_bytes_pass, constant_amounts, replacing
 from padtool._rewrite.replacements import Replacement, Stays
 
-_REPEATS = 8
+_REPEATS, _MOST_GATHERED_PARTS = 8, 64
+_TOO_MANY_PARTS = Note(
+    "too_large", f"A cure would need more than {_MOST_GATHERED_PARTS} Slices along an axis."
+)
 _TOO_LARGE = Note(
     "too_large",
     f"It copies more than {LARGEST_WINDOW} cells to a side, the most that padtool joins.",
@@ -52,6 +57,14 @@ def joined(build: Builder, data: Data, pads: Pairs, mode: PadMode, fill: Filler)
                 before, after = ([build.concat(s, axis)] if s else [] for s in (before, after))
             data = build.concat([*before, data, *after], axis)
     return build.slice(data, crops) if mode == "constant" else data
+
+
+def gathered_by_slices(build: Builder, data: Data, axis: int, cells: Array) -> Data:
+    """As a Gather of these cells would give it."""
+    cuts = list(islice(_cuts(cells.tolist(), len(cells)), _MOST_GATHERED_PARTS + 1))
+    if len(cuts) > _MOST_GATHERED_PARTS:
+        raise Stays(_TOO_MANY_PARTS)
+    return build.concat([build.slice(data, {axis: cut}) for cut in cuts], axis)
 
 
 def _sides(

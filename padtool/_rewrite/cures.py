@@ -9,7 +9,7 @@ from itertools import product
 
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import Pairs, Window
-from padtool._core.notes import UNKNOWN_TYPE
+from padtool._core.notes import UNKNOWN_TYPE, Note
 from padtool._core.spelling import NO_PADS, Spelling
 from padtool._formats.model import Edit, Model
 from padtool._graph.operators import Elementwise
@@ -18,7 +18,7 @@ from padtool._rewrite import candidates, pools
 from padtool._rewrite.alternatives import Alternatives, can_spell
 from padtool._rewrite.bordering import Padder, by_concat, by_pad, spelled
 from padtool._rewrite.building import Builder
-from padtool._rewrite.concat import as_concat
+from padtool._rewrite.concat import as_concat, gathered_by_slices
 from padtool._rewrite.lone_pads import restated, without_empty_pad
 from padtool._rewrite.records import Change
 from padtool._rewrite.replacements import Replacement, Stays, check_provable
@@ -28,7 +28,11 @@ Cure = Callable[[], Replacement | None]
 """Gives None where it does not apply, and may raise `Stays`."""
 _STYLES = candidates.own, candidates.even_with_pad, candidates.apart
 _PADDERS = by_pad, by_concat
-_WITHOUT_DILATION = {"slices": pools.by_slices, "gather": pools.by_gather}
+_PADS_BY_ZERO = Note(
+    "runtimes_disagree",
+    "SAME asked for fewer than 0 cells here, which onnxruntime refuses. It now pads by 0, as other "
+    "runtimes read it.",
+)
 
 
 def for_pad(model: Model, pad: PadSite) -> Iterator[Cure]:
@@ -64,14 +68,22 @@ def _builders(model: Model, site: WindowSite) -> Iterator[tuple[str, Callable[..
                 yield "mul", partial(pools.corrected, data=site.data, new=new, padder=padder)
     if (border := pools.full_border(site)) is None:
         return
-    if site.kind != "conv" and max(site.window.dilations) > 1:
-        for (name, method), padder in product(_WITHOUT_DILATION.items(), _PADDERS):
+    if site.kind != "conv":
+        for (name, method), padder in product(_pool_methods(site), _PADDERS):
             yield name, partial(method, border=border, padder=padder)
     if max(site.window.strides) > 1 and not any(
         axis.leaves_cells_uncounted for axis in geometry.axes
     ):
         for padder in _PADDERS:
             yield "slice", partial(_at_stride_one, border=border, padder=padder)
+
+
+def _pool_methods(site: WindowSite) -> Iterator[tuple[str, Callable[..., Data | None]]]:
+    if max(site.window.dilations) > 1:
+        yield "slices", pools.by_slices
+    if any(map(pools.skips_cells, site.window.axes)):
+        yield "gather", partial(pools.side_by_side, take=Builder.gather)
+        yield "concat", partial(pools.side_by_side, take=gathered_by_slices)
 
 
 def _possible(model: Model, site: WindowSite, spellings: list[Spelling]) -> list[Spelling]:
@@ -96,6 +108,7 @@ def _replacement(
     op = result.op if isinstance(result, NewNode) else None
     is_scaled = isinstance(op, Elementwise) and op.name == "multiply"
     notes = [site.layer.review.caveat, pools.ROUNDS_DIFFERENTLY if is_scaled else None]
+    notes.append(_PADS_BY_ZERO if site.obstacle else None)
     pads = public_pads(site.pads)
     change = Change(site.name, site.spelling, name, pads, tuple(filter(None, notes)))
     # New cells may be added in front of a copy of the DequantizeLinear.

@@ -64,7 +64,8 @@ def _grown(
     """None if it is no convolution, or has no padding that SAME could do."""
     if site.kind != "conv" or obstacle(site):
         return None
-    choices = [fold for fold in folds.of(site) if isinstance(fold, Alternatives)]
+    possible = (fold for fold in folds.of(site) if isinstance(fold, Alternatives))
+    choices = [fold for fold in possible if fold.absorbs and fold.absorbs.is_constant]
     if takes_own_pads and site.spelling == "explicit" and set(site.pads) != {NO_PADS}:
         choices.append(Alternatives.alone(model, site))
     refusal = _NO_GROWTH

@@ -173,14 +173,12 @@ def _is_alike(a: WindowSite, b: WindowSite) -> bool:
         ]
         for site in (a, b)
     )
-    return a.kind == b.kind and first == second and not any(b.node.outputs[1:])
+    return a.kind == b.kind and first == second
 
 
 def _parts_that_differ(right: PadChain, wrong: PadChain) -> tuple[PadChain, PadChain]:
-    """A Pad in front of a transposed convolution is no part of its padding."""
-    if right.site.kind == "conv_transpose":
-        return replace(right, links=()), replace(wrong, links=())
-    if right.crop.pads != wrong.crop.pads:
+    """Equal Slices behind them stay as they are."""
+    if right.crop.pads != wrong.crop.pads or right.site.kind == "conv_transpose":
         return right, wrong
     right, wrong = (replace(c, crop=Crop((), [], [c.site.output])) for c in (right, wrong))
     return right, wrong

@@ -1,9 +1,9 @@
-"""Other ways to compute a pool: with a Mul that corrects its divisor, or without its dilation."""
+"""Other ways to compute a pool: with a Mul that corrects its divisor, or skipping no cell."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -87,22 +87,33 @@ def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -
     return data if is_max else _rescaled(build, site, data, [1] * len(border))
 
 
-def by_gather(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data | None:
+def skips_cells(axis: Axis) -> bool:
+    """Whether there are cells between its taps, or between its windows."""
+    return axis.dilation > 1 or axis.stride > axis.kernel
+
+
+def side_by_side(
+    build: Builder,
+    site: WindowSite,
+    border: Pairs,
+    padder: Padder,
+    take: Callable[[Builder, Data, int, Array], Data],
+) -> Data | None:
     """The cells of each window are put side by side, for a pool whose stride is its kernel."""
     if None in site.input_size:
         return None
 
     def gathered(data: Data, _: object) -> Data:
         for axis, (at, count) in site.window.over([*zip(site.layer.axes, counts, strict=True)]):
-            if axis.dilation > 1:
-                data = build.gather(data, at, _taps(axis, count or 0).ravel())
+            if skips_cells(axis):
+                data = take(build, data, at, _taps(axis, count or 0).ravel())
         return data
 
     counts = site.output_size
     data = with_neutral_border(build, site, site.data, border, padder)
     axes = (axis.with_pads(NO_PADS) for axis in site.window.axes)
     window = Window(
-        tuple(replace(a, stride=a.kernel, dilation=1) if a.dilation > 1 else a for a in axes)
+        tuple(replace(a, stride=a.kernel, dilation=1) if skips_cells(a) else a for a in axes)
     )
     result = build.window(site, before_dequantize(build, site, data, gathered), window, None)
     return _rescaled(build, site, result, window.kernel) if site.kind == "average_pool" else result

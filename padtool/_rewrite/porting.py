@@ -17,6 +17,7 @@ from padtool._core.lengths import known
 from padtool._core.notes import Note
 from padtool._core.spelling import NO_PADS, AxisGeometry, AxisSpelling, Geometry, Spelling
 from padtool._formats.model import Edit
+from padtool._graph.graph import Tensor
 from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
 from padtool._graph.values import INTEGERS
@@ -28,6 +29,7 @@ from padtool._rewrite.bordering import (
     by_concat,
     by_pad,
     on_all_axes,
+    real_zero,
     spelled,
 )
 from padtool._rewrite.building import Builder, like_of
@@ -43,6 +45,7 @@ from padtool._verify.geometry import layouts
 from padtool._verify.subject import Subject
 
 _OPEN = Note("other_fill", "Its amounts or its fill in the original are not constant.")
+_INDICES = Note("indices_used", "padtool does not repair a MaxPool that gives Indices.")
 _NO_SPELLING = Note("no_exact_form", "This file cannot spell the original's padding here.")
 _Twins = Sequence[int | None]
 """For each spatial axis in the port, the one in the original. None for an idle one."""
@@ -56,8 +59,13 @@ class Porter:
 
     def window(self, right: PadChain, wrong: PadChain) -> Replacement:
         """`right` is the site in the original, and `wrong` the one in the port."""
+        if any(wrong.site.node.outputs[1:]):
+            raise Stays(_INDICES)
+        if right.site.kind != "conv_transpose" and right.links:
+            with suppress(NotPadding, Stays):
+                return self._by_pad_or_concat(partial(self._window, right, wrong, True))
         try:
-            return self._by_pad_or_concat(partial(self._window, right, wrong))
+            return self._by_pad_or_concat(partial(self._window, right, wrong, False))
         except NotPadding as error:
             raise Stays(error.note) from None
 
@@ -73,27 +81,28 @@ class Porter:
         (replacement := build(by_concat)).check(self._port.model)
         return replacement
 
-    def _window(self, right: PadChain, wrong: PadChain, padder: Padder) -> Replacement:
+    def _window(self, right: PadChain, wrong: PadChain, folds: bool, padder: Padder) -> Replacement:
+        """With `folds`, the original's Pads become part of the operator's own padding."""
         model, site, twins = self._port.model, wrong.site, _twins(right, wrong)
         build = Builder(model, site.node, len(site.layer.input_shape))
         data, borders = build.without_pads(wrong), list[Pairs]()
         build.assume(data, _repaired_size(build.size(data), site, right, twins))
-        try:
-            geometry = self._folds.absorbing(right).geometry
-        except NotPadding:
-            geometry = self._folds.absorbing(replace(right, links=())).geometry
-            for border, mode, value in self._borders(right, twins):
-                pad = partial(self._padded, build, padder, on_all_axes(site, border), mode, value)
-                data = before_dequantize(build, site, data, pad)
-                borders.append(border)
-        geometry = _on_axes(geometry, site, twins)
-        absorbed = wrong if wrong.links or wrong.crop.slices else None
+        for border, mode, value in () if folds else self._borders(right, twins):
+            pad = partial(self._padded, build, padder, on_all_axes(site, border), mode, value)
+            # A fill other than zero need not be one of the quantised values.
+            is_exact = mode != "constant" or value is None
+            data = before_dequantize(build, site, data, pad) if is_exact else pad(data)
+            borders.append(border)
+        own = right if folds else replace(right, links=())
+        geometry = _on_axes(self._folds.absorbing(own).geometry, site, twins)
+        is_rewired = (wrong.links or wrong.crop.slices) and site.kind != "conv_transpose"
+        absorbed = wrong if is_rewired else None
         options = Alternatives(model, self._as_original(site, geometry), geometry, absorbed)
         outcome = _spelling(options, was_same=site.window.axes[0].is_same)
         if isinstance(outcome, Edit):
             result = spelled(build, site, data, outcome.spelling, padder)
             new = "pad" if borders else change_of(model, outcome).to
-        elif site.kind == "average_pool" and not right.links and not right.crop.pads:
+        elif site.kind == "average_pool" and not (folds or right.crop.pads):
             result, new = _with_divisors_of(right.site, build, site, data, padder), "mul"
         else:
             raise Stays(outcome)
@@ -117,20 +126,24 @@ class Porter:
             layer = replace(layer, window=Window(tuple(axes)))
         return replace(site, layer=layer)
 
-    def _borders(self, right: PadChain, twins: _Twins) -> Iterator[tuple[Pairs, PadMode, float]]:
-        """Those of the Pads in front, each with its mode and its fill as a real number."""
+    def _borders(
+        self, right: PadChain, twins: _Twins
+    ) -> Iterator[tuple[Pairs, PadMode, float | None]]:
+        """Those of the Pads in front, each with its mode and its fill as `_padded` takes it."""
         if not right.is_constant and None in known(right.size):
             raise Stays(_OPEN)
         values = {fill: real.value for fill, real in fills.of_chain(self._original, right).items()}
-        neutral: dict[Fill, float] = {right.site.fill: -np.inf, right.site.layer.zero: 0}
+        neutral: dict[Fill, float | None] = {right.site.layer.zero: None}
+        if right.site.kind == "max_pool":
+            neutral[right.site.fill] = -np.inf
         for pads, fill in right.example_borders():
             border = tuple(NO_PADS if at is None else pads[at] for at in twins)
             if isinstance(fill, CopiedFill):
                 yield border, fill.mode, 0
             elif any_pad(border):
-                if (value := (neutral | values).get(fill)) is None:
+                if fill not in neutral and fill not in values:
                     raise Stays(_OPEN)
-                yield border, "constant", value
+                yield border, "constant", neutral[fill] if fill in neutral else values[fill]
 
     def _lone_pad(self, right: PadSite | None, wrong: PadSite, padder: Padder) -> Replacement:
         data, pads = wrong.node.data, constant_amounts(wrong)
@@ -154,11 +167,13 @@ class Porter:
         padder: Padder,
         pads: Pairs,
         mode: PadMode,
-        value: float,
+        value: float | None,
         data: Data,
-        _zero_point: object = None,
+        zero_point: Tensor | None = None,
     ) -> Data:
-        """`value` is a real number, and is stored as the port's data needs it."""
+        """`value` is a real number, and is stored as the port's data needs it. None is zero."""
+        if value is None:
+            return padder(build, data, pads, mode, real_zero(build, zero_point))
         like, dtype = like_of(data), build.dtype(data)
         if like and dtype in INTEGERS:
             encoding, limits = self._port.executor.encoding(like), np.iinfo(dtype)

@@ -17,7 +17,7 @@ from padtool._graph import operators as ops
 from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._io.files import Source, Spliced
 from padtool._rewrite import cures
-from padtool._rewrite.alternatives import obstacle
+from padtool._rewrite.alternatives import beyond_limits
 from padtool._rewrite.lineage import new_sites
 from padtool._rewrite.plan import NO_FORM, Plan, plan_of
 from padtool._rewrite.replacements import Replacement, Stays
@@ -70,7 +70,7 @@ def _candidates(
     found: Iterator[cures.Cure] = iter(())
     if isinstance(site, PadSite) and not site.obstacle:
         found = cures.for_pad(model, site)
-    elif isinstance(site, WindowSite) and not obstacle(site):
+    elif isinstance(site, WindowSite) and site.has_one_meaning and not beyond_limits(site):
         found = cures.for_window(model, site)
     for cure in found:
         try:

@@ -8,7 +8,10 @@ _ROUNDS = "A Mul corrects the divisor of floats, but would round a quantised ave
 
 WHY_NO_CURE = {
     "illegal": "The site has no defined meaning to preserve.",
-    "same_negative_total": f"{_DISPUTED} If no padding is meant, remove auto_pad.",
+    "same_negative_total": (
+        "A float MaxPool is cured, since onnxruntime only refuses it. Elsewhere it shifts the "
+        "windows and other runtimes do not. If no padding is meant, remove auto_pad."
+    ),
     "valid_ceil_mode": f"{_DISPUTED} Remove auto_pad to round up, or ceil_mode to round down.",
     "transpose_same_short": _TOO_SHORT,
     "transpose_same_grows": _TOO_SHORT,
@@ -24,5 +27,8 @@ WHY_NO_CURE = {
     "average_kernel": _ROUNDS,
     "average_tall_kernel": _ROUNDS,
     "long_stride": "Cured but for an average, which a Mul would round differently.",
-    "pool_stride": "A stride of 1 would need a Slice with steps, which the delegate refuses too.",
+    "pool_stride": (
+        "At a fixed size, up to 64 windows on an axis are cured with a Slice each. More would need "
+        "a Slice with steps, which the delegate refuses too."
+    ),
 }

@@ -69,5 +69,5 @@ XNNPACK = common.target(
     ),
     reads="tflite",
     run=True,
-    lacks=(Lack.STEPS,),
+    lacks=(Lack.STEPS, Lack.GATHER),
 )

@@ -66,6 +66,8 @@ class PartComparer:
         period, reach = self._period_and_reach(nodes)
         dims = self._before.analysis.values[old.source].with_rank(self._rank(nodes))
         written = self._after.analysis.values[new_source].with_rank(len(dims))
+        if len(written) != len(dims):
+            raise NotComparable("its input has another rank")
         choices = []
         for at, (dim, twin) in enumerate(zip(dims, written, strict=True)):
             # Each axis gets other lengths, to expose mixed-up axes.

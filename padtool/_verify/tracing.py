@@ -284,7 +284,8 @@ class Tracer:
     def _window(self, site: WindowSite) -> Cells:
         self.window, layer, cells = site, site.layer, self.cells(site.data)
         channel_axis = len(cells.lines) - 1 if layer.op.channels_last else 1
-        if site.obstacle or cells.combination or not cells.lines[channel_axis].is_whole:
+        is_plain = site.has_one_meaning and not cells.combination
+        if not is_plain or not cells.lines[channel_axis].is_whole:
             raise TypeError("it is not one plain window")
         for axis, at in site.window.over(layer.axes):
             cells = cells.with_line(at, cells.lines[at].windowed(axis, layer.written.counts_pads))

@@ -88,9 +88,11 @@ def padded(mode, behind, amounts=ONES, fill=0):
 
 
 CONV, SINE = node("Conv", ["t", "w"], ["y"]), node("Sin", ["t"], ["y"])
+UP = node("ConvTranspose", ["t", "w"], ["y"], strides=[2, 2])
+AVERAGE = node("AveragePool", ["t"], ["y"], kernel_shape=[3, 3], pads=[1] * 4)
 
 
-@pytest.mark.parametrize("behind", [CONV, SINE], ids=["Conv", "alone"])
+@pytest.mark.parametrize("behind", [CONV, SINE, UP, AVERAGE], ids=lambda each: each.op_type)
 @pytest.mark.parametrize(
     "right",
     [

@@ -162,3 +162,26 @@ def test_a_dilated_pool_on_an_input_of_unknown_rank():
     result = padtool.rewrite(original, target="opencv")
     assert not result.findings
     assert cases.agrees(run_onnx(result.model, {"x": case.x})[0], case.expected())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_same_max_pool_is_cured_only_where_onnxruntime_gave_nothing(dtype):
+    window = {"kernel_shape": [1, 1], "strides": [4, 4], "auto_pad": "SAME_UPPER"}
+    original = model([node("MaxPool", ["x"], ["y"], "pool", **window)], [1, 1, 8, 8], dtype=dtype)
+    result, x = padtool.rewrite(original, target="onnxruntime"), noise((1, 1, 8, 8), dtype)
+    if dtype == "int8":
+        assert not np.array_equal(run_onnx(original, {"x": x})[0], x[..., ::4, ::4])
+        assert reasons(result) == [("pool", "runtimes_disagree")]
+    else:
+        with pytest.raises(Exception, match="non-negative"):
+            run_onnx(original, {"x": x})
+        assert_same(run_onnx(result.model, {"x": x}), [x[..., ::4, ::4]])
+        assert padtool.verify(original, result.model).equal
+
+
+def test_a_pool_that_skips_cells_stays_in_xnnpack():
+    original = micro.WindowCase("MAX_POOL_2D", (13, 11), (2, 2), (3, 4)).model()
+    result = padtool.rewrite(original, target="xnnpack")
+    assert micro.xnnpack(original) is None
+    assert_same(micro.xnnpack(result.model), micro.litert(original))
+    assert padtool.verify(original, result.model).equal

@@ -13,7 +13,7 @@ from padtool._core.geometry import (
     pairs_from_onnx,
 )
 from padtool._core.names import WindowKind
-from padtool._core.notes import NeedsShape, Note
+from padtool._core.notes import NeedsShape, Note, OnlyRefused
 from padtool._core.spelling import Geometry
 from padtool._formats.model import Edit
 from padtool._formats.onnx.inference import NodeType
@@ -105,7 +105,7 @@ def _disagreement_on_values(kind: WindowKind, window: Window, size: AxisSizes) -
     if total > _FIRST_SHIFT.get((kind, window.mode), -1):
         return None
     effect = "refuses the node" if kind == "max_pool" else "shifts the windows"
-    return Note(
+    return (OnlyRefused if kind == "max_pool" else Note)(
         _CODE,
         f"The stride is longer than the window, so SAME can ask for {total} cells: onnxruntime "
         f"then {effect}, and other runtimes pad by 0. If 0 is meant, remove auto_pad.",

@@ -26,7 +26,10 @@ def restate_shapes(
     sites = map(analysis.site_of.get, edited)
     layers = {site.layer for site in sites if isinstance(site, WindowSite)}
     is_needed = analysis.pinned or changes.restates_shapes or any(map(_misleads_inference, layers))
-    if not (is_needed or any(layer.op.ceil_mode for layer in layers)):
+    # A Pad that no window reads at the true size may be read at the size that `onnx` infers.
+    folded = (change.data for change in changes.respelled.values())
+    may_mislead = any(layer.op.ceil_mode for layer in layers)
+    if not (is_needed or may_mislead or (any(folded) and _has_misinferred_site(analysis))):
         return
     misinferred = _behind(analysis, lambda site: site.node not in edited and _is_misinferred(site))
     # At a size that `onnx` gets wrong, ceil_mode may mislead it although at the true size not.
@@ -37,11 +40,15 @@ def restate_shapes(
 
 def misinferred_tensors(analysis: Analysis) -> set[Tensor | None]:
     """Those whose size `onnx` may infer wrongly. Outside the main graph, all count if any does."""
-    if not any(map(_is_misinferred, analysis.sites)):
+    if not _has_misinferred_site(analysis):
         return set()
     inner = {node.graph for node in analysis.graph.nodes} - {analysis.graph.roots[0]}
     found = _behind(analysis, _is_misinferred)
     return found.union(*(graph.tensors.values() for graph in inner))
+
+
+def _has_misinferred_site(analysis: Analysis) -> bool:
+    return any(map(_is_misinferred, analysis.sites))
 
 
 def _is_misinferred(site: Site) -> bool:
