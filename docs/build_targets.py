@@ -195,7 +195,7 @@ def sweep_table(figures: dict[str, dict[str, int]]) -> str:
     rows = {name: figures[name] for name, target in TARGETS.items() if target.run}
     rows["all"] = {count: sum(row[count] for row in rows.values()) for count in counts}
     lines = (
-        (name, *(f"{row[count]:,}" for count in counts), f"{row['cured'] / row['fail']:.0%}")
+        (name, *(f"{row[count]:,}" for count in counts), f"{row['cured'] / row['fail']:.1%}")
         for name, row in rows.items()
     )
     return table(("target", *counts[:-1], "not cured", "cured of failing"), lines)
