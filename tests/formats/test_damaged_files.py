@@ -30,9 +30,10 @@ def test_damaged_models(first, tmp_path):
 def test_an_attribute_name_that_is_not_utf8_in_a_function(tmp_path):
     sound = fixed_models()[0]
     content = sound.replace(b"strides", b"stride\xff")
-    assert set(map(outcome, commands(content, sound, tmp_path / "page.html", 0).values())) == {
-        "result"
-    }
+    calls = commands(content, sound, tmp_path / "page.html", 0)
+    # Without their names the strides are 1, which no padding repairs.
+    assert outcome(calls.pop("like")) == "refusal"
+    assert set(map(outcome, calls.values())) == {"result"}
 
 
 def test_a_padding_type_from_a_caller_that_is_not_there():

@@ -33,8 +33,9 @@ def test_an_if_may_be_listed_before_the_pad_that_it_reads(form):
     stored = {"w": weights(3, 3), "amounts": [0, 0, 0, 0, 0, 0, 1, 1]}
     built = model(nodes, SHAPE, stored, inputs=[port("flag", [], "bool")])
     result = padtool.rewrite(built, form)
-    assert result.changed and not result.kept
-    if form in ("folded", "same"):
+    # Its amounts are stored already.
+    assert (bool(result.changed), result.kept) == (form != "constant", [])
+    if form in ("folded", "same", "concat"):
         assert "Pad" not in {each.op_type for each in all_nodes(result.model)}
     for flag in (False, True):
         feeds = {"x": noise(SHAPE), "flag": np.array(flag)}
