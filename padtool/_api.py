@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -172,10 +172,10 @@ def verify(
     site is also checked against onnxruntime or LiteRT. `geometry_only` judges pads, windows, fills
     and Resizes alone. `tolerance` is a share of a tensor's largest number, for weights and outputs.
     """
+    from padtool._verify.subject import no_progress
+
     criteria = Criteria(geometry_only, tolerance)
-    return verdict_of(
-        a, b, shapes, inputs, criteria, runtime, html, lambda *_: nullcontext(lambda: None)
-    )
+    return verdict_of(a, b, shapes, inputs, criteria, runtime, html, no_progress)
 
 
 def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:

@@ -223,6 +223,10 @@ class PadSite(_Site):
         return has_amounts and isinstance(self.fill, FixedFill | CopiedFill)
 
     @property
+    def pads_nothing(self) -> bool:
+        return set(self.pads or ()) == {(0, 0)}
+
+    @property
     def is_computed(self) -> bool:
         """Whether nodes compute its amounts, its axes or its fill."""
         return any(tensor and tensor.producer for tensor in self.node.inputs[1:])

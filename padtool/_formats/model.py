@@ -111,9 +111,14 @@ class Model(ABC):
     @abstractmethod
     def new_pad(self, edit: Edit) -> NewPad: ...
 
-    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
-        """The node that gives a site's data, if the edit's new Pad is to stand in front of it."""
+    def fused_dequantize(self, site: WindowSite) -> Node | None:
+        """The node that gives a site's data, if new cells are to be added in front of it."""
         return None
+
+    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
+        """That node, if the edit adds a Pad there."""
+        adds_pad = edit.spelling.adds_pad and not edit.absorbs
+        return self.fused_dequantize(edit.site) if adds_pad else None
 
     def is_misinferred(self, tensor: Tensor | None) -> bool:
         """Whether a runtime that loads the file may expect another size here than the true one."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from padtool._analysis.quantization import fill_in
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import Pairs, any_pad
 from padtool._core.spelling import NO_PADS, Spelling
-from padtool._formats.model import Edit
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode
@@ -67,8 +65,7 @@ def before_dequantize(
 
     So the cells are moved as integers where possible. `move` also gets their zero point.
     """
-    edit = Edit(site, replace(site.layer.written, border=((1, 1),) * len(site.window.axes)))
-    node = build.model.dequantize_behind_pad(edit)
+    node = build.model.fused_dequantize(site)
     if not node or not (integers := _input_of(node, data)):
         zero_point = site.layer.op.zero_point
         return move(data, site.node.input(zero_point.at) if zero_point else None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from itertools import dropwhile
 
-from padtool._analysis.calls import Calls
 from padtool._analysis.pad_chain import (
     RUN_TIME_AMOUNTS,
     Link,
@@ -43,10 +42,10 @@ _IN_THE_WAY = Note(
 
 
 def plan_call_folds(model: Model, only: Only) -> Plan:
-    if not (calls := model.analysis.calls):
+    if not model.analysis.calls:
         return plan_of([])
     windows = (site for site in model.sites if isinstance(site, WindowSite))
-    plan = plan_replacements(model, windows, only, partial(_folded, model, calls, Folds(model)))
+    plan = plan_replacements(model, windows, only, partial(_folded, model, Folds(model)))
     for site, why in list(plan.kept):
         assert isinstance(site, WindowSite)
         pads = (model.analysis.site_of.get(link.node) for link in _links(model, site))
@@ -58,16 +57,16 @@ def _links(model: Model, site: WindowSite) -> list[Link]:
     return links_before(model.analysis.values, site, None, link_of, model.analysis.calls.origin)
 
 
-def _folded(model: Model, calls: Calls, folds: Folds, site: WindowSite) -> Replacement | None:
+def _folded(model: Model, folds: Folds, site: WindowSite) -> Replacement | None:
     """It takes in as many Pads as it can."""
     links, refusal = _links(model, site), None
     while links := list(dropwhile(lambda link: link.node not in model.analysis.site_of, links)):
         if all(link.node.graph is site.node.graph for link in links):
             break
-        first = links[0]._replace(data=calls.origin(links[0].data))
+        first = links[0]._replace(data=model.analysis.calls.origin(links[0].data))
         chain = PadChain(model.analysis, site, [first, *links[1:]], Crop((), [], [site.output]))
         try:
-            return _absorbing(model, calls, folds, chain)
+            return _absorbing(model, folds, chain)
         except (Stays, NotPadding) as error:
             links, refusal = links[1:], error.note
     if refusal:
@@ -75,7 +74,7 @@ def _folded(model: Model, calls: Calls, folds: Folds, site: WindowSite) -> Repla
     return None
 
 
-def _absorbing(model: Model, calls: Calls, folds: Folds, chain: PadChain) -> Replacement:
+def _absorbing(model: Model, folds: Folds, chain: PadChain) -> Replacement:
     """No new tensor can cross a call, so the Pads pass their data on and all else stays."""
     site = chain.site
     if reason := CROPS_OUTPUT if site.kind == "conv_transpose" else obstacle(site):
@@ -89,7 +88,7 @@ def _absorbing(model: Model, calls: Calls, folds: Folds, chain: PadChain) -> Rep
     if site.kind == "max_pool" and chain.passed and not has_own_fill:
         raise Stays(_IN_THE_WAY)
     read = (*(link.data for link in chain.links[1:]), site.data)
-    padded = [alias for tensor in read for alias in calls.aliases(tensor)]
+    padded = [alias for tensor in read for alias in model.analysis.calls.aliases(tensor)]
     if not all(map(_is_used_once, padded)):
         raise Stays(_SHARED)
     edit = first_possible(model, fold.folded()) or why_not_folded(fold)

@@ -20,6 +20,7 @@ from padtool._graph.operands import Values
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS, INTEGERS, RULE_FAILURES
 from padtool._rewrite.alternatives import TOO_LARGE, obstacle
+from padtool._rewrite.bordering import on_all_axes
 from padtool._rewrite.building import Builder
 from padtool._rewrite.plan import Plan, plan_replacements
 from padtool._rewrite.records import Change
@@ -180,7 +181,7 @@ def _padded(
         return data, window.as_same()
     data = build.crop(data, site.layer.axes, [_clamped(-begin, -end) for begin, end in pads])
     if any_pad(added := [_clamped(*pair) for pair in pads]):
-        data = build.pad(data, (NO_PADS, *added, NO_PADS), "constant", None)
+        data = build.pad(data, on_all_axes(site, tuple(added)), "constant", None)
     return data, window
 
 

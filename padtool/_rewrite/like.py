@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ from padtool._verify.criteria import Criteria
 from padtool._verify.findings import VerifyOutcome
 from padtool._verify.geometry import is_unfollowed
 from padtool._verify.steps import verifying
-from padtool._verify.subject import Subject
+from padtool._verify.subject import Subject, no_progress
 
 if TYPE_CHECKING:
     from padtool._formats.opening import ModelLike
@@ -46,7 +46,7 @@ def repair(passes: Passes, original: ModelLike) -> None:
     refusals: list[str] = []
     for left in reversed(range(_MOST_ROUNDS + 1)):
         compared = original, passes.source, passes.shapes
-        with verifying(*compared, None, Criteria(), False, _quietly) as outcome:
+        with verifying(*compared, None, Criteria(), False, no_progress) as outcome:
             found = outcome.findings
             if not found.differences:
                 if found.unchecked:
@@ -63,10 +63,6 @@ def repair(passes: Passes, original: ModelLike) -> None:
         f"{' '.join([f'{first.message}.', *refusals[:1]])} "
         "`padtool verify ORIGINAL MODEL` lists every difference"
     )
-
-
-def _quietly(*_: object) -> nullcontext[Callable[[], None]]:
-    return nullcontext(lambda: None)
 
 
 def _partly_checked(outcome: VerifyOutcome) -> Note:

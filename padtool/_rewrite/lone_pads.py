@@ -57,7 +57,7 @@ def replacing(pad: PadSite, result: Data, form: str) -> Replacement:
 
 
 def without_empty_pad(_: Model, pad: PadSite) -> Replacement | None:
-    if not pad.pads or set(pad.pads) != {(0, 0)} or not pad.node.data:
+    if not pad.pads_nothing or not pad.node.data:
         return None
     constant_amounts(pad)
     check_bytes_pass(pad)

@@ -21,7 +21,7 @@ def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, Tensor]]:
         return
     counterparts = Counterparts(model.analysis.graph, other.analysis.graph, {})
     comparer = PartComparer(model, other)
-    idle = {pad.node for pad in pads if set(pad.pads or ()) == {(0, 0)}}
+    idle = {pad.node for pad in pads if pad.pads_nothing}
     for pad in pads:
         data, output = pad.node.data, pad.node.output
         if not (data and output and _is_comparable(pad)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,10 @@ from padtool._verify import feeds as _feeds
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 """Given a title and a number of steps, gives the function to call after each."""
+
+
+def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
 
 
 @dataclass

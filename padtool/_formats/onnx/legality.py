@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.quantization import keeps_order
+from padtool._analysis.sites import WindowSite
 from padtool._core.notes import UNKNOWN_TYPE, Note
 from padtool._formats.model import Edit
 from padtool._formats.onnx import runtimes
@@ -123,12 +124,12 @@ def _counts_pads(op: ops.Window) -> bool:
     return op.kind == "average_pool" and op.counts_pads
 
 
-def dequantize_behind_pad(edit: Edit, values: Values) -> Node | None:
+def fused_dequantize(site: WindowSite, values: Values) -> Node | None:
     """Runtimes fuse an operator with its DequantizeLinear only if nothing stands between them."""
-    node = edit.site.data.producer if edit.spelling.adds_pad and not edit.absorbs else None
+    node = site.data.producer
     if not node or not isinstance(node.op, ops.Quantize) or node.op.target:
         return None
-    if node.graph is not edit.site.node.graph or values[node.data].dtype not in ("int8", "uint8"):
+    if node.graph is not site.node.graph or values[node.data].dtype not in ("int8", "uint8"):
         return None
     parameters = values.operands(node).given(slice(1, None))
     has_one_scale = all(value.shape in ((), (1,)) for value in parameters)

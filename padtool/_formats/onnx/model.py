@@ -12,6 +12,7 @@ from onnx import ModelProto
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
+from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
@@ -93,8 +94,8 @@ class OnnxModel(Model):
         filling = Filling.of(edit.site, self.dequantize_behind_pad(edit), self.analysis.values)
         return NewPad("Pad", filling.needs_input(onnx_node(edit.site.node).opset))
 
-    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
-        return legality.dequantize_behind_pad(edit, self.analysis.values)
+    def fused_dequantize(self, site: WindowSite) -> Node | None:
+        return legality.fused_dequantize(site, self.analysis.values)
 
     def is_misinferred(self, tensor: Tensor | None) -> bool:
         return tensor in self._misinferred
