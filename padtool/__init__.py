@@ -5,21 +5,41 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from padtool._analysis.axes.records import (
+    AxisField,
+    AxisOutput,
+    Blocker,
+    InputSizes,
+    LayerField,
+    Tile,
+)
 from padtool._api import check, inspect, rewrite, run, verify
+from padtool._api.axes import field, fit
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
+from padtool._core.sizes import Sizes
 from padtool._results import Checked, Report, Rewritten, Verdict
+from padtool._results.axes import FieldReport, Fitted
+from padtool._rewrite.fit.records import FittedAxis
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
 from padtool._verify.records import OutputError, Remark
 
 __all__ = [
+    "AxisField",
+    "AxisOutput",
+    "Blocker",
     "Change",
     "Checked",
+    "FieldReport",
     "Finding",
+    "Fitted",
+    "FittedAxis",
+    "InputSizes",
     "Kept",
+    "LayerField",
     "Note",
     "OtherOperator",
     "OutputError",
@@ -31,10 +51,14 @@ __all__ = [
     "Rewritten",
     "Rule",
     "SiteInfo",
+    "Sizes",
     "Target",
+    "Tile",
     "Verdict",
     "check",
     "conv2d",
+    "field",
+    "fit",
     "inspect",
     "ops",
     "rewrite",

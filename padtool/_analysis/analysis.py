@@ -16,8 +16,9 @@ from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import Site
 from padtool._analysis.windows import WindowReader
 from padtool._core import lengths
+from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.geometry import Size, admits
-from padtool._core.lengths import Length, with_unknowns
+from padtool._core.lengths import Length, Shape, with_unknowns
 from padtool._core.limits import LONGEST_AXIS, NodeCounter, check_nesting, check_rank
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
@@ -34,14 +35,20 @@ class Analysis:
         graph: ModelGraph,
         pinned: Mapping[Tensor, Size],
         unsettled: Set[Hashable] = frozenset(),
+        shapes: Mapping[Tensor, Shape] | None = None,
+        assumed: Assumptions = NOTHING,
     ) -> None:
-        """`pinned` fixes inputs. Nothing relies on the output size of an `unsettled` node."""
+        """`pinned` fixes inputs, and `shapes` gives their dynamic lengths too.
+
+        Nothing relies on the output size of an `unsettled` node.
+        """
         self.graph, self.values = graph, Values()
-        self.pinned = pinned
+        self.pinned, self._shapes, self.assumed = pinned, shapes or {}, assumed
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
+        self._defaults = {entry.tensor for entry in graph.inputs if entry.has_default}
         given = {entry.tensor for entry in graph.inputs} | {*graph.roots[0].inputs}
         for root in graph.roots:
             inputs = [self._declared(tensor, tensor in given) for tensor in root.inputs]
@@ -82,11 +89,16 @@ class Analysis:
     def _declared(self, tensor: Tensor | None, is_given: bool) -> Value:
         if tensor is None:
             return Value()
+        if tensor in self._shapes:
+            return Value(shape=self._shapes[tensor])
+        if self.assumed.defaults_hold and tensor in self._defaults and tensor not in self.pinned:
+            return tensor.stored_value() or Value()
         size = self.pinned.get(tensor, tensor.declared_size)
         cause = (
             Cause.dynamic_input(tensor.name) if is_given else Cause("nothing calls its function")
         )
-        return Value(shape=None if size is None else with_unknowns(size, cause, 1), cause=cause)
+        shape = None if size is None else with_unknowns(size, cause, self.assumed.least_length)
+        return Value(shape=shape, cause=cause)
 
     def _call(self, graph: Graph, given: Sequence[Value], disagreement: str = "") -> list[Value]:
         """The outputs of a graph. `disagreement` is the cause where its callers' sizes differ."""

@@ -40,7 +40,7 @@ def output_values(x: Operands) -> list[Value]:
     node = x.node
     if isinstance(node.op, ops.Constant):
         return [node.op.value]
-    if isinstance(node.op, ops.Opaque):
+    if isinstance(node.op, ops.Inferred):
         return node.infer(x.inputs)
     dtype = node.output_type(x.inputs)
     try:
@@ -89,6 +89,8 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
             return [np.concatenate([data(at) for at in everything if x.node.inputs[at]], op.axis)]
         case ops.Stack():
             return [np.stack([data(at) for at in everything], op.axis)]
+        case ops.Gather() if data(1).dtype == object and data(0).ndim == 1:
+            return [np.asarray(np.frompyfunc(partial(_entry, data(0)), 1, 1)(data(1)), object)]
         case ops.Gather() if not op.batch_axes:
             return [np.asarray(np.take(data(0), data(1), op.axis))]
         case ops.Tile():
@@ -99,6 +101,15 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
             cell = data(op.value.at) if isinstance(op.value, ops.Input) else np.array(op.value)
             return [np.full(shape, cell.reshape(()))]
     return None
+
+
+def _entry(table: Array, at: Dim) -> Dim:
+    """A table can be looked up by the remainder of a length."""
+    is_repeating = lengths.is_bounded(at) and table.dtype.kind == "i"
+    entry = lengths.pointwise(lambda n: int(table[n]), at) if is_repeating else None
+    if entry is None:
+        raise LookupError("only a run tells which cell is taken")
+    return entry
 
 
 def _as_index(entry: Cut | SingleCell | None) -> slice | int | None:

@@ -26,10 +26,10 @@ def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, li
     x = values.operands(node)
     source, fill = x[0], _fill(op, x, values)
     found = _traits(op, x, fill)
-    cause = Cause(f"the amounts of {node.op_name} '{node.name}' are not constant")
+    cause = _not_constant(node)
     try:
         problem = node.check_pad(x.inputs)
-        amounts = _amounts(op, x, cause)
+        amounts = amounts_of(op, x)
     except PadtoolError as error:
         return PadSite(node, source.size, None, None, fill, found, illegal(error)), []
     obstacle = illegal(problem) if problem else None
@@ -84,9 +84,13 @@ def _traits(op: operators.Pad, x: Operands, fill: Fill) -> tuple[str, ...]:
     )
 
 
-def _amounts(op: operators.Pad, x: Operands, cause: Cause) -> _Amounts | None:
+def _not_constant(node: Node) -> Cause:
+    return Cause(f"the amounts of {node.op_name} '{node.name}' are not constant")
+
+
+def amounts_of(op: operators.Pad, x: Operands) -> _Amounts | None:
     """One pair for each axis of the input, or None if not even their number is known."""
-    shape = x[0].shape
+    shape, cause = x[0].shape, _not_constant(x.node)
     try:
         cells, axes = _cells(op, x, cause), x.integers(op.axes) if x.tensor(op.axes) else None
     except RULE_FAILURES:

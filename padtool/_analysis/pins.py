@@ -10,7 +10,10 @@ from padtool._core.parsing import Shapes
 from padtool._graph.graph import ModelInput, Tensor
 
 
-def pinned_inputs(inputs: Sequence[ModelInput], shapes: Shapes) -> dict[Tensor, Size]:
+def pinned_inputs(
+    inputs: Sequence[ModelInput], shapes: Shapes, may_differ: bool = False
+) -> dict[Tensor, Size]:
+    """With `may_differ`, a shape may also set a length that the file fixes."""
     # Weights that a caller may replace count only if the user names them.
     inputs = [each for each in inputs if not each.has_default or each.tensor.name in shapes]
     listing = ", ".join(_described(each.tensor) for each in inputs) or "none"
@@ -29,7 +32,7 @@ def pinned_inputs(inputs: Sequence[ModelInput], shapes: Shapes) -> dict[Tensor, 
             misfit = f"--shape {size_text(shape)} does not fit {_described(tensor)}"
             if declared is not None and len(declared) != len(shape):
                 raise PadtoolError(f"{misfit}: give all {len(declared)} dimensions")
-            if declared is not None and contradict(declared, shape):
+            if declared is not None and not may_differ and contradict(declared, shape):
                 raise PadtoolError(f"{misfit}: only a dimension shown as ? can be set")
             size = filled(shape, declared)
             if pinned.setdefault(tensor, size) != size:

@@ -48,7 +48,7 @@ def _output_shape(op: ops.Operator, x: Operands) -> Sequence[Dim]:
         case ops.Reshape():
             return _reshape(op, x)
         case ops.Flatten():
-            return _product(x[0].dims[: op.axis]), _product(x[0].dims[op.axis :])
+            return product(x[0].dims[: op.axis]), product(x[0].dims[op.axis :])
         case ops.Squeeze():
             return _squeeze(op, x)
         case ops.Unsqueeze():
@@ -133,7 +133,7 @@ def places_in(shape: Shape, other: Shape) -> list[int | None] | None:
     return places
 
 
-def _product(dims: Sequence[Dim]) -> Dim:
+def product(dims: Sequence[Dim]) -> Dim:
     product: Dim = 1
     for dim in dims:
         product *= dim
@@ -173,14 +173,13 @@ def _reshape(op: ops.Reshape, x: Operands) -> Sequence[Dim]:
 
 def quotient(dims: Shape, divisors: Shape) -> Dim:
     """The product of the one by that of the other. Dynamic lengths on both sides cancel."""
-    above, below = ([lengths.factored(dim) for dim in side] for side in (dims, divisors))
-    cells, taken = (math.prod(factor for factor, _ in side) for side in (above, below))
-    have, want = (Counter(rest for _, rest in side if rest) for side in (above, below))
+    (cells, above), (taken, below) = lengths.factors_of(*dims), lengths.factors_of(*divisors)
+    have, want = Counter(above), Counter(below)
     if want - have:
         return lengths.unknown(cause_of(dims) or cause_of(divisors) or RUN_TIME_VALUE)
     if have == want and cells % taken:
         raise Misfit("the sizes do not divide")
-    return _product([cells, *(have - want).elements()]) // taken
+    return product([cells, *(have - want).elements()]) // taken
 
 
 def _concat(axis: int, parts: Sequence[Value]) -> list[Dim]:

@@ -46,6 +46,12 @@ class SingleCell(NamedTuple):
 
 def index_of(op: operators.Slice, x: Operands) -> list[Cut | SingleCell | None]:
     """An entry for each axis of its input, and None for each axis that it adds."""
+    if x.worked_out is None:
+        x.worked_out = _index(op, x)
+    return list(x.worked_out)
+
+
+def _index(op: operators.Slice, x: Operands) -> list[Cut | SingleCell | None]:
     starts, ends = x.cells(op.starts), x.cells(op.ends)
     bounds = list(zip(starts, ends, x.integers(op.steps) or [1] * len(starts), strict=True))
     if op.masks is not None:

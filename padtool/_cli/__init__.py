@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from padtool._cli import calc, check, inspect, rewrite, targets, verify
+from padtool._cli import calc, check, field, fit, inspect, rewrite, targets, verify
 from padtool._cli.output import (
     BAD_INPUT,
     abandon_stdout_if_broken,
@@ -61,6 +61,8 @@ class _Commands(click.Group):
         rewrite.rewrite,
         verify.verify,
         check.check,
+        field.field,
+        fit.fit,
         targets.targets,
         calc.calc,
     ],

@@ -17,17 +17,10 @@ from padtool._cli.options import (
     shape_option,
     target_option,
 )
-from padtool._cli.output import (
-    BAD_INPUT,
-    FINDING,
-    as_argument,
-    fix_text,
-    named_notes,
-    path_beside,
-    show,
-)
+from padtool._cli.output import BAD_INPUT, FINDING, fix_text, named_notes, show
 from padtool._core.parsing import shape_options
 from padtool._core.words import counted
+from padtool._report.next_steps import as_argument, path_beside
 from padtool._report.text import Terminal, command
 from padtool._results import Checked
 from padtool._targets.checking import find_target

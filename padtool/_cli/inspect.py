@@ -12,13 +12,15 @@ import click
 from padtool import _api
 from padtool._cli.batch import Batch
 from padtool._cli.options import file_argument, html_option, json_option, shape_flags, shape_option
-from padtool._cli.output import BAD_INPUT, as_argument, numbered_notes, path_beside, show
+from padtool._cli.output import BAD_INPUT, numbered_notes, show
 from padtool._core.geometry import pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NeedsShape, Note
 from padtool._core.parsing import shape_options
 from padtool._core.words import counted
 from padtool._report import drift
+from padtool._report.fields import sizes_note
+from padtool._report.next_steps import as_argument, path_beside
 from padtool._report.text import Terminal, command
 from padtool._results import RESIZE_COLUMNS, Report, resize_row
 from padtool._targets.records import SiteInfo
@@ -105,6 +107,10 @@ def _lines(
     yield from terminal.paragraph(_summary(report, hints))
     if sentence := drift.summary([None if s.kind == "pad" else s.drift for s in report.sites]):
         yield from terminal.paragraph(sentence)
+    if report.sizes:
+        notes_on_sizes = " ".join(map(sizes_note, report.sizes))
+        yield from terminal.paragraph(f"Only some sizes work. {notes_on_sizes} For more:")
+        yield f"  {command('field', as_argument(str(report.path)), *flags)}"
     yield from _next_step(terminal, report, hints, flags)
 
 

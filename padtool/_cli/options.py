@@ -26,7 +26,7 @@ shape_option = click.option(
     "Repeat it for several inputs.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
-html_option = file_option("--html", metavar="FILE", help="Also write a page that draws each site.")
+html_option = file_option("--html", metavar="FILE", help="Also write a page that draws the result.")
 
 
 def target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:

@@ -7,7 +7,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from pathlib import Path
 from typing import TextIO
 
 import click
@@ -15,6 +14,7 @@ import click
 from padtool._core.errors import PadtoolError
 from padtool._core.words import counted
 from padtool._report.json import Json
+from padtool._report.next_steps import NextStep
 from padtool._report.text import Terminal, printable
 
 FINDING, BAD_INPUT = 1, 2
@@ -87,13 +87,9 @@ def named_notes(
         yield ""
 
 
-def as_argument(path: str) -> str:
-    return f"./{path}" if path.startswith("-") else path
-
-
-def path_beside(path: str, label: str) -> str:
-    model = Path(path)
-    return as_argument(str(model.with_name(f"{model.stem}.{label}{model.suffix}")))
+def next_step_lines(terminal: Terminal, steps: Iterable[NextStep]) -> Iterator[str]:
+    for step in steps:
+        yield from ("", *terminal.paragraph(f"{step.purpose}:"), f"  {step.line}")
 
 
 def fix_text(form: str | None) -> str:

@@ -16,10 +16,11 @@ from padtool._cli.options import (
     shape_flags,
     shape_option,
 )
-from padtool._cli.output import FINDING, as_argument, show
+from padtool._cli.output import FINDING, show
 from padtool._core.geometry import size_text
 from padtool._core.parsing import shape_options
 from padtool._core.words import counted
+from padtool._report.next_steps import as_argument
 from padtool._report.text import Terminal, command, progress_bar
 from padtool._results import Verdict
 from padtool._verify.criteria import Criteria

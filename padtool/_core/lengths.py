@@ -18,6 +18,7 @@ from padtool._core.notes import Cause
 from padtool._core.periodic import IDENTITY, Periodic
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
+_MOST_FACTORS = 8
 
 
 class Misfit(ValueError):
@@ -29,6 +30,10 @@ class Variable:
     """A whole number that only a run fixes. The same object is the same number."""
 
     cause: Cause
+    factors: tuple[Length, ...] = ()
+    """If it is a product of lengths, as behind a Flatten."""
+    products: dict[tuple[Length, ...], Dim] = field(default_factory=dict, repr=False)
+    """Those of which it is the first factor, so that equal products are one variable."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +64,7 @@ class Length:
             return self if other == 1 else 0
         if isinstance(other, int) and (exact := pointwise(operator.mul, self, other)) is not None:
             return exact
-        (m, r), (n, s) = _congruence(self), _congruence(other)
-        return _new_variable(math.gcd(m * n, m * s, n * r), r * s, self, other)
+        return _product(self, other)
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -128,10 +132,10 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     period *= stride // math.gcd(stride, *steps)
     if period > LONGEST_PERIOD or any(dim.variable is not variable for dim in lengths):
         return None
-    formula = Periodic.of(
-        lambda n: function(*[dim if isinstance(dim, int) else dim.formula(n) for dim in dims]),
-        period,
+    columns = (
+        [dim] * (period + 1) if isinstance(dim, int) else dim.formula.values(period) for dim in dims
     )
+    formula = Periodic.of_values(list(map(function, *columns)))
     if max(abs(formula.step), abs(formula.offsets[0])) > LONGEST_AXIS:
         return None
     if formula.step == 0 and formula.period == 1:
@@ -257,6 +261,29 @@ def factored(dim: Dim) -> tuple[int, Length | None]:
     factor = math.gcd(formula.step, *formula.offsets)
     rest = Periodic(formula.step // factor, tuple(offset // factor for offset in formula.offsets))
     return factor, replace(dim, formula=rest)
+
+
+def factors_of(*dims: Dim) -> tuple[int, list[Length]]:
+    """Their product, as a whole factor and the lengths that are no products themselves."""
+    whole, found = 1, list[Length]()
+    for factor, rest in map(factored, dims):
+        whole *= factor
+        if rest:
+            found += (rest.formula == IDENTITY and rest.variable.factors) or [rest]
+    return whole, found
+
+
+def _product(a: Length, b: Dim) -> Dim:
+    whole, found = factors_of(a, b)
+    is_followed = len(found) <= _MOST_FACTORS and all(is_at_least(each, 1) for each in found)
+    if isinstance(b, int) or not is_followed or whole > LONGEST_AXIS:
+        (m, r), (n, s) = _congruence(a), _congruence(b)
+        return _new_variable(math.gcd(m * n, m * s, n * r), r * s, a, b)
+    factors = tuple(sorted(found, key=hash))
+    products = factors[0].variable.products
+    if factors not in products:
+        products[factors] = Length(Variable(b.cause, factors), IDENTITY, least=1)
+    return products[factors] * whole
 
 
 def _congruence(dim: Dim) -> tuple[int, int]:

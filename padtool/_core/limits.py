@@ -19,6 +19,11 @@ LONGEST_PERIOD = 1 << 10
 """On an axis of unknown length, the most remainders that are told apart, and the longest stride."""
 LONGEST_CHAIN = 32
 """Of the operators between a Pad and its reader, or of the Slices behind a window operator."""
+WIDEST_FIELD = 1 << 40
+"""In input cells. Beyond it, the floats in which fields are worked out would lose cells."""
+LARGEST_FIELD_TABLE = 1 << 22
+"""The cells of one tensor whose fields differ, times the remainders that an input can have."""
+MOST_TILES = 1_000_000
 _FREE_NODES, _NODES_PER_BYTE, _PORTS_PER_NODE = 5_000, 4, 8
 
 

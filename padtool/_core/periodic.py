@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +18,14 @@ class Periodic:
     @classmethod
     def of(cls, function: Callable[[int], int], period: int) -> Periodic:
         """`function` must gain the same amount wherever `period` is added to its argument."""
-        offsets = [function(n) for n in range(period)]
-        step = function(period) - offsets[0]
+        return cls.of_values([function(n) for n in range(period + 1)])
+
+    @classmethod
+    def of_values(cls, values: list[int]) -> Periodic:
+        """From those for one period, and the first of the next."""
+        offsets, step = values[:-1], values[-1] - values[0]
+        if not step and len(set(offsets)) == 1:
+            return cls(0, (offsets[0],))
         divisor = 2
         while divisor <= (common := math.gcd(len(offsets), step)):
             shorter, gain = len(offsets) // divisor, step // divisor
@@ -26,12 +33,17 @@ class Periodic:
             if common % divisor == 0 and all(later - first == gain for first, later in pairs):
                 offsets, step = offsets[:shorter], gain
             else:
-                divisor += 1
+                divisor = next(n for n in count(divisor + 1) if n > common or common % n == 0)
         return cls(step, tuple(offsets))
 
     def __call__(self, n: int) -> int:
         periods, remainder = divmod(n, len(self.offsets))
         return self.step * periods + self.offsets[remainder]
+
+    def values(self, period: int) -> list[int]:
+        """As `of_values` takes them, for a multiple of its own period."""
+        gains = [self.step * periods for periods in range(period // len(self.offsets))]
+        return [gain + offset for gain in gains for offset in self.offsets] + [self(period)]
 
     @property
     def period(self) -> int:

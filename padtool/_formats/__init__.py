@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._formats.onnx import wire
 from padtool._io.files import Buffer
@@ -25,18 +26,22 @@ def is_tflite(data: Buffer) -> bool:
 
 
 def read_model(
-    data: Buffer, path: Path | None, shapes: Shapes, unsettled: Set[Hashable] = frozenset()
+    data: Buffer,
+    path: Path | None,
+    shapes: Shapes,
+    unsettled: Set[Hashable] = frozenset(),
+    assumed: Assumptions = NOTHING,
 ) -> Model:
-    """External data is found from `path`. Nothing relies on an `unsettled` site's output size."""
+    """External data is found from `path`. `unsettled` and `assumed` are those of `Analysis`."""
     if is_tflite(data):
         from padtool._formats.tflite.model import TfliteModel
 
-        return TfliteModel(data, path, shapes, unsettled)
+        return TfliteModel(data, path, shapes, unsettled, assumed)
     with _taking_for_onnx(data, path):
         weightless = wire.without_weights(data)
         from padtool._formats.onnx.model import OnnxModel
 
-        return OnnxModel(data, weightless, path, shapes, unsettled)
+        return OnnxModel(data, weightless, path, shapes, unsettled, assumed)
 
 
 def read_executor(data: Buffer, path: Path | None) -> Executor:

@@ -288,7 +288,7 @@ def _may_round(node: Node) -> bool:
     if isinstance(op, operators.Resize):
         return op.mode != "nearest"
     return isinstance(
-        op, operators.Elementwise | operators.Normalize | operators.Reduce | operators.Opaque
+        op, operators.Elementwise | operators.Normalize | operators.Reduce | operators.Inferred
     )
 
 

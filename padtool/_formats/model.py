@@ -14,7 +14,7 @@ from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, Patch
+from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Piece
 
@@ -30,6 +30,8 @@ class Abilities(NamedTuple):
     same_modes: tuple[Mode, ...]
     relies_on_stored_shapes: bool
     """Whether some runtime takes the file's word for the shape of a tensor."""
+    length_type: str
+    """Of the new tensors that hold lengths."""
     concat_inputs: int
     """The most inputs that a new Concat gets."""
     single_slices: int
@@ -89,8 +91,8 @@ class Model(ABC):
         """Why this file cannot take an exact edit, or why its runtimes would not agree on it."""
 
     @abstractmethod
-    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
-        """Why this file cannot have `result` in the place of a node's output."""
+    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
+        """Why this file cannot have these results in the place of a node's output, or beside it."""
 
     @abstractmethod
     def slices_have_steps(self, node: Node) -> bool:
@@ -127,6 +129,14 @@ class Model(ABC):
     @abstractmethod
     def write(self, patch: Patch) -> list[Piece]:
         """The file with this patch applied, and with the shapes that it was read under fixed."""
+
+    @abstractmethod
+    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
+        """The file with these changes. It must have been read with no shapes given."""
+
+    @abstractmethod
+    def metadata(self, key: str) -> bytes | None:
+        """What the file notes under this name."""
 
     @abstractmethod
     def faults(self) -> Iterator[str]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.names import ONNX_TEXT_FORMATS
 from padtool._formats import is_tflite, read_model
@@ -25,8 +26,13 @@ if TYPE_CHECKING:
 _HEAD, _CONTROL_CHARACTER = 1024, rb"[\x00-\x08\x0e-\x1f]"
 
 
-def read(source: Source, shapes: Shapes, unsettled: frozenset[Hashable] = frozenset()) -> Model:
-    model = read_model(source.data, source.path, shapes, unsettled)
+def read(
+    source: Source,
+    shapes: Shapes,
+    unsettled: frozenset[Hashable] = frozenset(),
+    assumed: Assumptions = NOTHING,
+) -> Model:
+    model = read_model(source.data, source.path, shapes, unsettled, assumed)
     if source.path:
         check_data_files(source.path, model.data_files)
     return model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 from padtool._core.lengths import Dim, cause_of
 from padtool._core.notes import Cause
@@ -36,10 +37,12 @@ class Values(dict[Tensor | None, Value]):
 class Operands:
     """Its methods raise one of `RULE_FAILURES` for what is not known."""
 
-    __slots__ = "inputs", "node"
+    __slots__ = "inputs", "node", "worked_out"
 
     def __init__(self, node: Node, inputs: Sequence[Value]) -> None:
         self.node, self.inputs = node, inputs
+        self.worked_out: Any = None
+        """What the rule for its operator keeps, if that takes long."""
 
     def __getitem__(self, at: int) -> Value:
         return self.inputs[at] if at < len(self.inputs) else _UNWRITTEN

@@ -188,6 +188,32 @@ class Reduce:
 
 
 @_operator
+class Product:
+    """Multiplies and sums, as MatMul, Gemm and Einsum do. The format gives its output's shape."""
+
+    subscripts: tuple[str, ...]
+    """For each input in Einsum's notation. An empty one stands for a parameter, such as a scale."""
+    result: str
+    flattens: bool = False
+    """Whether input 0 is first reshaped to a matrix that suits input 1."""
+
+
+@_operator
+class Recurrent:
+    """An RNN, GRU or LSTM. The format gives the shapes of its outputs."""
+
+    is_forward: bool
+    time_axis: int
+    batch_axis: int
+    output_axes: tuple[int, int]
+    """Those of time and of the batch in its first output."""
+    states: tuple[int, ...] = ()
+    """The inputs that give the first states. Outputs 1 and 2 give the last."""
+    lengths: Input | None = None
+    """How many cells of each sequence count."""
+
+
+@_operator
 class Permute:
     order: Operand
     """Without one, it reverses the axes."""
@@ -402,9 +428,11 @@ class Opaque:
 Reshaping = Reshape | Flatten | Squeeze | Unsqueeze
 Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
+Inferred = Opaque | Product | Recurrent
+"""padtool has no rule of its own for the shapes that these give."""
 ControlFlow = Call | If | Loop | While | Scan
 Operator = (
     (Window | ListedWindow | Pad | Elementwise | Clip | Cast | Quantize | Normalize | Reduce)
     | (Rearrange | Concat | Stack | Gather | Tile | Expand | Resize | SpaceToBatch)
-    | (Full | Range | ShapeOf | Constant | ControlFlow | Opaque)
+    | (Full | Range | ShapeOf | Constant | ControlFlow | Inferred)
 )

@@ -10,7 +10,7 @@ from padtool._core.geometry import Size
 from padtool._core.spelling import Spelling
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operators import Operator
-from padtool._graph.values import Array
+from padtool._graph.values import Array, ElementType
 
 TO_THE_END = (1 << 63) - 1
 """As the end of a new Slice. Its negative is the end of one that goes backwards."""
@@ -22,7 +22,22 @@ class Stored:
 
     content: Array
     like: Tensor | None = None
-    """The tensor whose quantisation it has. None for lengths, whose type the format chooses."""
+    """The tensor whose quantisation it has. Without one, integers are lengths, whose type the
+    format chooses."""
+
+    @property
+    def holds_lengths(self) -> bool:
+        return self.like is None and self.content.dtype.kind != "f"
+
+
+@dataclass(frozen=True, eq=False)
+class NewTensor:
+    """A new tensor with a name of its own, which no other has."""
+
+    name: str
+    size: Size
+    like: Tensor | None
+    """The tensor whose type and quantisation it has. None if it holds lengths."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +51,17 @@ class NewNode:
     """The tensor whose type and quantisation its output has. None if it gives lengths."""
     original: Node | None = None
     """The node that it is made from, and whose options it has wherever `op` does not differ."""
+    dtype: ElementType = ""
+    """Of an output that is like no tensor and holds no lengths, such as a mask."""
+    outputs: tuple[Tensor | NewTensor | None, ...] = ()
+    """In a `Rebuild`, the named tensors that it writes."""
 
 
-Data = Tensor | Stored | NewNode
+Data = Tensor | Stored | NewTensor | NewNode
 
 
-def new_nodes(result: Data) -> list[NewNode]:
-    """All that it takes to compute `result`, each after its inputs."""
+def new_nodes(*results: Data) -> list[NewNode]:
+    """All that it takes to compute these, each after its inputs."""
     found: dict[NewNode, None] = {}
 
     def visit(data: Data | None) -> None:
@@ -51,7 +70,8 @@ def new_nodes(result: Data) -> list[NewNode]:
                 visit(operand)
             found[data] = None
 
-    visit(result)
+    for result in results:
+        visit(result)
     return list(found)
 
 
@@ -106,3 +126,23 @@ class Patch:
     """Whatever reads or writes the first tensor uses the second from now on."""
     restates_shapes: bool = False
     """Whether each shape that the file stores becomes the one that follows from the inputs."""
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """New nodes in front of the main graph's and behind them, with new inputs and outputs."""
+
+    front: Sequence[NewNode] = ()
+    back: Sequence[NewNode] = ()
+    """Both in running order. Their unnamed inputs are added in front of each."""
+    stand_ins: Mapping[Tensor, NewTensor] = field(default_factory=dict)
+    """What the old nodes read or write from now on, in place of an input or an output."""
+    removed_nodes: Set[Node] = frozenset()
+    removed_tensors: Set[Tensor] = frozenset()
+    inputs: Sequence[NewTensor] = ()
+    outputs: Sequence[NewTensor] = ()
+    sizes: Mapping[Tensor, Size] = field(default_factory=dict)
+    """The shapes that old tensors have from now on."""
+    own_lengths: Mapping[tuple[Tensor, int], str] = field(default_factory=dict)
+    """Axes of inputs and outputs that no tensor inside shares any more, with a name for each."""
+    metadata: Mapping[str, str] = field(default_factory=dict)

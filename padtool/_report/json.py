@@ -20,7 +20,7 @@ def _json(value: object) -> Json:
     if value is None or isinstance(value, int | str):
         return value
     if is_dataclass(value):
-        value = vars(value)
+        value = {key: item for key, item in vars(value).items() if not key.startswith("_")}
     if isinstance(value, dict):
         return {key: _json(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -58,12 +58,12 @@ class Terminal:
         width = max(shutil.get_terminal_size().columns, 40)
         return cls(width, sys.stdout.isatty() or "COLUMNS" in os.environ)
 
-    def paragraph(self, text: str, indent: int = 0) -> list[str]:
+    def paragraph(self, text: str, indent: int = 0, hanging: int = 2) -> list[str]:
         return textwrap.wrap(
             printable(text),
             min(self.width, 100),
             initial_indent=" " * indent,
-            subsequent_indent=" " * (indent + 2),
+            subsequent_indent=" " * (indent + hanging),
             break_long_words=self.bounded,
             break_on_hyphens=False,
         )

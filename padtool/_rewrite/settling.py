@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from padtool._analysis.misfits import check_can_be_fixed
+from padtool._analysis.given_shapes import check_can_be_fixed
 from padtool._analysis.sites import WindowSite
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -132,16 +132,24 @@ def fits(shape: tuple[int, ...], size: Size | None) -> bool:
 
 
 def seeded(
-    ports: Sequence[Port], shapes: Shapes, room: int, larger_by: int = 0, long_batch: bool = False
+    ports: Sequence[Port],
+    shapes: Shapes,
+    room: int,
+    larger_by: int = 0,
+    long_batch: bool = False,
+    rounded: Callable[[Shapes], Shapes] = lambda shapes: shapes,
 ) -> Iterator[Feeds]:
-    """Signed noise, at one size after another if the model leaves sizes open."""
+    """Signed noise, at one size after another if the model leaves sizes open.
+
+    `rounded` gives the next shapes at which the model is known to work.
+    """
     needed = [port for port in ports if not port.optional or port.name in shapes]
     most_cells = min(room, MOST_INPUT_CELLS)
     tried: list[list[tuple[int, ...]]] = []
     for first, even, odd in (_GUESSES[-1], *_GUESSES) if long_batch else _GUESSES:
-        sizes = [
-            _guessed(port, shapes, first, even + larger_by, odd + larger_by) for port in needed
-        ]
+        lengths = first, even + larger_by, odd + larger_by
+        guesses = rounded({port.name: _guessed(port, shapes, *lengths) for port in needed})
+        sizes = [tuple(n or 0 for n in guesses[port.name]) for port in needed]
         if sum(map(cells_of, sizes)) > most_cells:
             if not tried:
                 raise NoFeeds(f"the inputs have more than {most_cells:,} cells; give --input")

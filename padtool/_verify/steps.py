@@ -57,6 +57,7 @@ def verifying(
             first, second = subjects
             is_one_format = first.model.format == second.model.format
             first.sharing = second.sharing = "operators" if is_one_format else "cells"
+            first.counterpart, second.counterpart = second, first
             first.needs_long_batch = any(_mirrors_open_batch(each.model) for each in subjects)
             found = judged(compare.Comparison(first, second, inputs).evidence(), criteria)
         if with_runtime:

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
+from padtool._analysis.axes.legal import working_shapes
+from padtool._analysis.axes.survey import Survey
 from padtool._core.parsing import Shapes
 from padtool._formats.budget import Budget
 from padtool._formats.draws import Draws, Sharing
@@ -39,6 +41,8 @@ class Subject:
     """Which of its random numbers are the same, so that another model can get them too."""
     needs_long_batch: bool = False
     """Whether made-up input must not have the usual length of 1 on its first axis."""
+    counterpart: Subject | None = None
+    """The model that it is compared with, which must run at the same size."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -51,6 +55,19 @@ class Subject:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
             self.executor.run(feeds, trace)
         return trace
+
+    @cached_property
+    def survey(self) -> Survey | None:
+        """None if every input length is fixed."""
+        analysis = self.model.analysis
+        sizes = (analysis.values[each.tensor].size for each in analysis.graph.inputs)
+        return Survey(analysis) if any(None in (size or ()) for size in sizes) else None
+
+    def _rounded(self, guesses: Shapes) -> Shapes:
+        if not self.survey:
+            return guesses
+        other = self.counterpart.survey if self.counterpart else None
+        return {**guesses, **working_shapes(self.survey, guesses, other)}
 
     def is_guessed(self, inputs: _feeds.Inputs | None) -> bool:
         return inputs is None and _feeds.is_guessed(self.executor.inputs, self.shapes)
@@ -65,7 +82,9 @@ class Subject:
         ports, first = self.executor.inputs, None
         room = Budget(self.executor.size).most_cells
         candidates = (
-            _feeds.seeded(ports, self.shapes, room, variation.larger_by, self.needs_long_batch)
+            _feeds.seeded(
+                ports, self.shapes, room, variation.larger_by, self.needs_long_batch, self._rounded
+            )
             if inputs is None
             else [_feeds.given(inputs, ports, self.shapes)]
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.quantization import keeps_order
 from padtool._analysis.sites import WindowSite
@@ -9,6 +11,7 @@ from padtool._core.notes import UNKNOWN_TYPE, Note
 from padtool._formats.model import Edit
 from padtool._formats.onnx import runtimes
 from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, onnx_node
+from padtool._formats.onnx.new_nodes import FIRST_OPSET_WITH_INTEGER_MAX
 from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
 from padtool._formats.onnx.operators import schema
 from padtool._formats.onnx.opset_rules import FIRST_OPSET_WITH_WRAP
@@ -19,7 +22,7 @@ from padtool._graph.patch import Data, NewNode, Stored, new_nodes
 from padtool._graph.values import FLOATS
 
 _OLDEST_OPSET_FOR_NEW_NODES, _OLDEST_OPSET_FOR_ARITHMETIC = 2, 7
-_FIRST_OPSET_WITH_ALIGNMENTS, _FIRST_OPSET_WITH_INTEGER_MAX = 11, 12
+_FIRST_OPSET_WITH_MASKS, _FIRST_OPSET_WITH_ALIGNMENTS = 9, 11
 _ADDED_OPERATORS = (
     *("Abs", "Add", "Cast", "Concat", "Constant", "Div", "Gather", "Mul", "Pad", "Reshape"),
     *("Shape", "Slice", "Sub", "Tile"),
@@ -76,9 +79,9 @@ def _to_opset(opset: int, model_opset: int, computes: bool) -> Note | None:
 
 
 def refusal_to_replace(
-    analysis: Analysis, node: OnnxNode, result: Data, model_opset: int
+    analysis: Analysis, node: OnnxNode, results: Sequence[Data], model_opset: int
 ) -> Note | None:
-    added = new_nodes(result)
+    added = new_nodes(*results)
     computes = any(isinstance(each.op, ops.Elementwise | ops.Reshape) for each in added)
     if added and (reason := _to_opset(node.opset, model_opset, computes)):
         return reason
@@ -98,8 +101,13 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
         case ops.Pad() if opset < FIRST_OPSET_WITH_PAD_INPUTS:
             if not is_float or not all(isinstance(fill, Stored) for fill in new.inputs[1:]):
                 return _needs_opset("This Pad", FIRST_OPSET_WITH_PAD_INPUTS)
-        case ops.Elementwise(name="max") if not is_float and opset < _FIRST_OPSET_WITH_INTEGER_MAX:
-            return _needs_opset("A Max of integers", _FIRST_OPSET_WITH_INTEGER_MAX)
+        case ops.Elementwise(name="max") if new.like and not is_float:
+            if opset < FIRST_OPSET_WITH_INTEGER_MAX:
+                return _needs_opset("A Max of integers", FIRST_OPSET_WITH_INTEGER_MAX)
+        case ops.Elementwise(name="less" | "where") if opset < _FIRST_OPSET_WITH_MASKS:
+            return _needs_opset("A mask", _FIRST_OPSET_WITH_MASKS)
+        case ops.Resize() if new.original and op is new.original.op:
+            return None
         case ops.Resize() if opset < _FIRST_OPSET_WITH_ALIGNMENTS:
             return _needs_opset("A Resize with another alignment", _FIRST_OPSET_WITH_ALIGNMENTS)
         case ops.Resize() if op.alignment not in ops.PLAIN_ALIGNMENTS and not _takes(op, opset):

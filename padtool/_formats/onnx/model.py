@@ -13,6 +13,7 @@ from onnx import ModelProto
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
 from padtool._analysis.sites import WindowSite
+from padtool._core.assumptions import Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
@@ -24,12 +25,13 @@ from padtool._formats.onnx.graph import onnx_node
 from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
 from padtool._formats.onnx.padding_nodes import Filling
 from padtool._formats.onnx.read import Reader
+from padtool._formats.onnx.rebuild import rebuilt
 from padtool._formats.onnx.stored_shapes import misinferred_tensors
 from padtool._formats.onnx.survey import compiled_files, data_files
 from padtool._formats.onnx.write import Writer
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operators import Constant
-from padtool._graph.patch import Data, Patch
+from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, check_data_files, is_beside
 
@@ -46,6 +48,7 @@ class OnnxModel(Model):
         run_time_pads=True,
         same_modes=("same_upper", "same_lower"),
         relies_on_stored_shapes=False,
+        length_type="int64",
         concat_inputs=64,
         single_slices=1,
     )
@@ -57,6 +60,7 @@ class OnnxModel(Model):
         path: Path | None,
         shapes: Shapes,
         unsettled: Set[Hashable],
+        assumed: Assumptions,
     ) -> None:
         self._data, self._path = data, path
         self._proto, self._contents = _parse(weightless), Contents(data, path)
@@ -67,14 +71,16 @@ class OnnxModel(Model):
             self.data_files = {**compiled, **self.data_files}
         reader = Reader(self._proto, path, len(weightless))
         self._roots, graph = reader.roots, reader.graph()
-        self.analysis = Analysis(graph, pinned_inputs(graph.inputs, shapes), unsettled)
+        self.analysis = Analysis(
+            graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
+        )
 
     def refusal(self, edit: Edit) -> Note | None:
         return legality.refusal(edit, self._roots[0].opsets.get("", 0))
 
-    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
+    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
         model_opset = self._roots[0].opsets.get("", 0)
-        return legality.refusal_to_replace(self.analysis, onnx_node(node), result, model_opset)
+        return legality.refusal_to_replace(self.analysis, onnx_node(node), results, model_opset)
 
     def slices_have_steps(self, node: Node) -> bool:
         return onnx_node(node).opset >= FIRST_OPSET_WITH_SLICE_INPUTS
@@ -107,6 +113,14 @@ class OnnxModel(Model):
     def write(self, patch: Patch) -> list[Piece]:
         changes = Writer(self._proto, self.analysis, patch).model(self._roots)
         return wire.splice(self._data, changes, ModelProto.DESCRIPTOR)
+
+    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
+        changes = rebuilt(self._proto, self.analysis, self._roots, rebuild)
+        return wire.splice(self._data, changes, ModelProto.DESCRIPTOR)
+
+    def metadata(self, key: str) -> bytes | None:
+        found = (each.value for each in self._proto.metadata_props if each.key == key)
+        return next((as_text(value).encode() for value in found), None)
 
     def faults(self) -> Iterator[str]:
         return faults(self.analysis)

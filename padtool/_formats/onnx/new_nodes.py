@@ -2,43 +2,78 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from padtool._core.geometry import per_axis
-from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, name_of, onnx_node
+from padtool._formats.onnx.graph import (
+    FIRST_OPSET_WITH_PAD_INPUTS,
+    OnnxGraph,
+    OnnxNode,
+    name_of,
+    onnx_node,
+)
 from padtool._formats.onnx.inference import ALIGNMENT_ATTRIBUTES, WINDOW_ATTRIBUTES
 from padtool._formats.onnx.node_list import Attribute, NodeList
+from padtool._formats.onnx.tensors import TYPE_CODES
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
-from padtool._graph.patch import Data, NewNode, Patch, Stored, new_nodes
+from padtool._graph.operands import Values
+from padtool._graph.patch import Data, NewNode, NewTensor, Patch, Stored, new_nodes
 
 _PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile"}
 """A new Expand always repeats a single cell, which Tile does in every opset."""
-_ELEMENTWISE = {"add": "Add", "max": "Max", "multiply": "Mul"}
+_ELEMENTWISE = {
+    "add": "Add",
+    "and": "And",
+    "divide": "Div",
+    "less": "Less",
+    "max": "Max",
+    "min": "Min",
+    "multiply": "Mul",
+    "subtract": "Sub",
+    "where": "Where",
+}
+FIRST_OPSET_WITH_INTEGER_MAX = 12
+_NARROW_TYPES = "int8", "int16", "uint16"
+"""onnxruntime has no Where for these."""
 
 
 class NewNodes(NodeList):
-    """What replaces one node."""
+    """What replaces one node, or what is added around all of a graph's."""
 
     def __init__(
-        self, old: OnnxNode, prefix: str, patch: Patch, names_given: set[OnnxNode]
+        self,
+        graph: OnnxGraph,
+        prefix: str,
+        values: Values,
+        patch: Patch,
+        names_given: set[OnnxNode],
     ) -> None:
-        super().__init__(old.graph, prefix)
-        self._patch, self._names_given = patch, names_given
+        super().__init__(graph, prefix)
+        self._values, self._patch, self._names_given = values, patch, names_given
         self._outputs: dict[NewNode, str] = {}
 
-    def add(self, result: NewNode, output: str) -> None:
-        for at, new in enumerate(new_nodes(result)):
-            role = f"{type(new.op).__name__.lower()}_{at}"
-            self._outputs[new] = output if new is result else f"{self._prefix}/{role}"
-            self._write(new, role, self._outputs[new])
+    def add(self, results: Sequence[NewNode], output: str = "") -> None:
+        """`output` names that of the last, unless it has `outputs`."""
+        for new in new_nodes(*results):
+            if new in self._outputs:
+                continue
+            role = f"{type(new.op).__name__.lower()}_{len(self._outputs)}"
+            named = [self._name(each, role) for each in new.outputs]
+            own = output if output and new is results[-1] else f"{self._prefix}/{role}"
+            self._outputs[new] = (named and named[0]) or own
+            self._write(new, role, self._outputs[new], named[1:])
 
     def _name(self, data: Data | None, role: str) -> str:
         if isinstance(data, Stored):
-            content = data.content if data.like else data.content.astype(np.int64)
+            content = data.content.astype(np.int64) if data.holds_lengths else data.content
             return self._constant(role, content)
         if isinstance(data, Tensor):
             return name_of(self._patch.merged.get(data, data))
+        if isinstance(data, NewTensor):
+            return data.name
         return self._outputs[data] if data else ""
 
     def _inputs(self, new: NewNode, role: str) -> list[str]:
@@ -51,7 +86,7 @@ class NewNodes(NodeList):
             for at, data in enumerate(new.inputs)
         ]
 
-    def _write(self, new: NewNode, role: str, output: str) -> None:
+    def _write(self, new: NewNode, role: str, output: str, further: list[str]) -> None:
         if isinstance(op := new.op, ops.Pad):
             self._pad(new, op, role, output)
             return
@@ -60,7 +95,11 @@ class NewNodes(NodeList):
             case _ if new.original:
                 dropped, given = _changed_attributes(new)
                 name = self._node_name(new, role)
-                self._again(onnx_node(new.original), name, inputs, output, dropped, given)
+                self._again(
+                    onnx_node(new.original), name, inputs, [output, *further], dropped, given
+                )
+            case ops.Slice() if len(inputs) > 1:
+                self._encode("Slice", role, inputs, output, {})
             case ops.Slice():
                 parts = {"starts": op.starts, "ends": op.ends, "axes": op.axes, "steps": op.steps}
                 bounds = {name: ops.written(part) for name, part in parts.items() if part}
@@ -70,16 +109,39 @@ class NewNodes(NodeList):
             case ops.Concat() | ops.Gather():
                 self._encode(type(op).__name__, role, inputs, output, {"axis": op.axis})
             case ops.Elementwise():
-                self._encode(_ELEMENTWISE[op.name], role, inputs, output, {})
+                self._elementwise(new, op.name, role, inputs, output)
+            case ops.Cast():
+                to = TYPE_CODES[new.dtype or self._values[new.like].dtype]
+                self._encode("Cast", role, inputs, output, {"to": to})
             case _:
                 self._encode(_PLAIN[type(op)], role, inputs, output, {})
+
+    def _elementwise(
+        self, new: NewNode, name: str, role: str, inputs: list[str], output: str
+    ) -> None:
+        is_on_lengths, dtype = new.like is None and not new.dtype, self._values[new.like].dtype
+        if name in ("max", "min") and is_on_lengths and self._opset < FIRST_OPSET_WITH_INTEGER_MAX:
+            gap = self._add("Abs", f"{role}_gap", self._add("Sub", f"{role}_lead", *inputs))
+            total = self._add("Add", f"{role}_total", *inputs)
+            twice = self._add("Add" if name == "max" else "Sub", f"{role}_twice", total, gap)
+            self._encode("Div", role, [twice, self._integers(f"{role}_two", [2])], output, {})
+        elif name == "where" and dtype in _NARROW_TYPES:
+            wide = (
+                self._add("Cast", f"{role}_wide_{at}", inputs[at], to=TYPE_CODES["int32"])
+                for at in (1, 2)
+            )
+            chosen = self._add("Where", f"{role}_chosen", inputs[0], *wide)
+            self._encode("Cast", role, [chosen], output, {"to": TYPE_CODES[dtype]})
+        else:
+            self._encode(_ELEMENTWISE[name], role, inputs, output, {})
 
     def _pad(self, new: NewNode, op: ops.Pad, role: str, output: str) -> None:
         # pnnx converts a Pad only if it names its mode.
         given: dict[str, Attribute] = {"mode": str(op.mode)}
         if self._opset >= FIRST_OPSET_WITH_PAD_INPUTS:
             inputs = self._inputs(new, role)
-            inputs.insert(1, self._integers(f"{role}_amounts", ops.written(op.amounts)))
+            if not isinstance(op.amounts, ops.Input):
+                inputs.insert(1, self._integers(f"{role}_amounts", ops.written(op.amounts)))
         else:
             inputs, given["pads"] = [self._name(new.inputs[0], role)], ops.written(op.amounts)
             if isinstance(fill := new.inputs[-1], Stored) and len(new.inputs) > 1:

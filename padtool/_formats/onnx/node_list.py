@@ -14,6 +14,8 @@ from padtool._graph.values import Array
 FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 Attribute = int | float | str | Sequence[int] | TensorProto
+Names = str | list[str]
+"""Of a node's one output, or of each."""
 
 
 class NodeList:
@@ -62,7 +64,12 @@ class NodeList:
         return name
 
     def _encode(
-        self, op: str, role: str, inputs: Sequence[str], output: str, given: Mapping[str, Attribute]
+        self,
+        op: str,
+        role: str,
+        inputs: Sequence[str],
+        output: Names,
+        given: Mapping[str, Attribute],
     ) -> None:
         self._append(helper.make_node(op, [], [], f"{self._prefix}/{role}"), inputs, output, given)
 
@@ -71,7 +78,7 @@ class NodeList:
         node: OnnxNode,
         name: str | None,
         inputs: Sequence[str],
-        output: str,
+        output: Names,
         dropped: Container[str] = (),
         given: Mapping[str, Attribute] | None = None,
     ) -> None:
@@ -86,10 +93,11 @@ class NodeList:
         self._append(rest, inputs, output, given or {})
 
     def _append(
-        self, rest: NodeProto, inputs: Sequence[str], output: str, given: Mapping[str, Attribute]
+        self, rest: NodeProto, inputs: Sequence[str], output: Names, given: Mapping[str, Attribute]
     ) -> None:
         rest.attribute.extend(helper.make_attribute(*item) for item in sorted(given.items()))
         # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
         ports = [encode(NodeProto.INPUT_FIELD_NUMBER, name) for name in inputs]
-        ports.append(encode(NodeProto.OUTPUT_FIELD_NUMBER, output))
+        outputs = output if isinstance(output, list) else [output]
+        ports += (encode(NodeProto.OUTPUT_FIELD_NUMBER, name) for name in outputs)
         self.nodes.append(b"".join([*ports, rest.SerializeToString()]))

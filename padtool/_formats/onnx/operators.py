@@ -64,6 +64,7 @@ _REDUCTIONS: dict[str, Literal["sum", "product", "max", "min", "mean", "other"]]
     "ReduceMax": "max",
     "ReduceMin": "min",
     "ReduceMean": "mean",
+    "ReduceLogSum": "other",
     **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceSumSquare"), "other"),
 }
 _LITERALS = {
@@ -232,12 +233,34 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             return ops.Normalize(slice(2, None))
         case "GroupNormalization":
             return ops.Normalize(slice(1, None))
+        case "LpNormalization":
+            return ops.Normalize((given.integer("axis", -1),))
+        case "CumSum":
+            return ops.Normalize(Input(1))
+        case "ArgMax" | "ArgMin":
+            keeps_axis = bool(given.integer("keepdims", 1))
+            return ops.Reduce((given.integer("axis"),), keeps_axis, "other")
+        case "MatMul" | "MatMulInteger":
+            return ops.Product(("...ij", "...jk"), "...ik")
+        case "QLinearMatMul":
+            return ops.Product(("...ij", "", "", "...jk"), "...ik")
+        case "Gemm":
+            a, b = "ji" if given.integer("transA") else "ij", given.integer("transB")
+            return ops.Product((a, "kj" if b else "jk", "ik"), "ik")
+        case "Einsum":
+            return _einsum(given.string("equation").replace(" ", ""))
+        case "RNN" | "GRU" | "LSTM":
+            is_forward = given.string("direction", "forward") == "forward"
+            axes = (1, 0, (1, 0)) if given.integer("layout") else (0, 1, (0, 2))
+            return ops.Recurrent(is_forward, *axes, (5, 6) if name == "LSTM" else (5,), Input(4))
         case "LRN":
             return ops.Normalize((1,))
         case "MeanVarianceNormalization" | "com.microsoft.QLinearSoftmax":
             return ops.Normalize(slice(None))
         case "GlobalAveragePool" | "GlobalMaxPool":
             return ops.Reduce(slice(2, None), True, "max" if "Max" in name else "mean")
+        case "GlobalLpPool":
+            return ops.Reduce(slice(2, None), True, "other")
         case "com.microsoft.QLinearGlobalAveragePool":
             spatial = slice(1, -1) if given.integer("channels_last") else slice(2, None)
             return ops.Reduce(spatial, True, "other")
@@ -282,6 +305,16 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "DepthToSpace" | "SpaceToDepth":
             return ops.DepthToSpace(given.integer("blocksize"), False, name == "SpaceToDepth")
     return ops.Opaque()
+
+
+def _einsum(equation: str) -> ops.Product:
+    """Without an arrow, the result has the letters that occur once."""
+    inputs, arrow, result = equation.partition("->")
+    once = sorted(
+        letter for letter in set(inputs) if letter.isalpha() and inputs.count(letter) == 1
+    )
+    implied = "".join(["..." * ("..." in inputs), *once])
+    return ops.Product(tuple(inputs.split(",")), result if arrow else implied)
 
 
 def _resize(given: Attributes, is_old: bool) -> ops.Resize:

@@ -108,6 +108,10 @@ def _declare(graph: MessagePatch, number: int, at: int, declared: TypeProto, siz
     """Sets the lengths of an input, output or value_info. An open one keeps its name."""
     if declared_size(declared) == size or graph.fields.get((number, at)) == []:
         return
+    set_shape(graph, number, at, with_lengths(declared, size))
+
+
+def with_lengths(declared: TypeProto, size: Size) -> TensorShapeProto:
     fixed = TensorShapeProto()
     fixed.CopyFrom(declared.tensor_type.shape)
     if not fixed.dim:
@@ -117,6 +121,10 @@ def _declare(graph: MessagePatch, number: int, at: int, declared: TypeProto, siz
             dim.dim_value = length
         elif dim.dim_value > 0:
             dim.ClearField("dim_value")
+    return fixed
+
+
+def set_shape(graph: MessagePatch, number: int, at: int, fixed: TensorShapeProto) -> None:
     info = graph.inside(number, at)
     tensor = info.inside(ValueInfoProto.TYPE_FIELD_NUMBER).inside(
         TypeProto.TENSOR_TYPE_FIELD_NUMBER

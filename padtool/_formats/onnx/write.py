@@ -125,8 +125,9 @@ class Writer:
 
     def _replaced(self, graph: MessagePatch, node: OnnxNode, result: NewNode) -> _Fields:
         assert node.output
-        added = NewNodes(node, self._prefix(node, "new"), self._patch, self._names_given)
-        added.add(result, self._name(node.output))
+        prefix, values = self._prefix(node, "new"), self._analysis.values
+        added = NewNodes(node.graph, prefix, values, self._patch, self._names_given)
+        added.add([result], self._name(node.output))
         return _listed(graph, node, added)
 
     def _copy(self, graph: MessagePatch, copy: Copy) -> _Fields:
@@ -196,8 +197,12 @@ class Writer:
         # Every call of a function gets the same names, so that equal bodies stay one body.
         key = node.graph.home, node.index, role, detail
         if key not in self._prefixes:
-            self._prefixes[key] = self._unused(f"{node.name}_{role}", self._taken)
+            self._prefixes[key] = self.new_prefix(f"{node.name}_{role}")
         return self._prefixes[key]
+
+    def new_prefix(self, wish: str) -> str:
+        """No name in the file starts with it and a slash."""
+        return self._unused(wish, self._taken)
 
     def _unused(self, wish: str, taken: set[str]) -> str:
         numbers = self._numbers.setdefault(wish, itertools.count(2))

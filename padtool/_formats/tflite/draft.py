@@ -21,6 +21,7 @@ from padtool._formats.tflite.schema import (
     MetadataSlot,
     ModelSlot,
     OperatorSlot,
+    SignatureSlot,
     SubgraphSlot,
     TensorSlot,
 )
@@ -48,6 +49,7 @@ class Draft:
         """Equal constants are stored once."""
         self._runtimes_needed: set[versions.Release] = set()
         self.subgraphs: dict[int, SubgraphDraft] = {}
+        self.new_metadata: dict[str, bytes] = {}
         if not self._buffers:
             self.buffer(b"")
 
@@ -84,7 +86,9 @@ class Draft:
             for at, subgraph in enumerate(file.subgraphs)
         ]
         updates = {_ARENA_PLAN: self._arena_plan, versions.METADATA_NAME: self._runtime_version}
-        metadata = [updates.get(name, old)(table) for table, name in file.metadata]
+        kept = [entry for entry in file.metadata if entry[1] not in self.new_metadata]
+        metadata = [updates.get(name, old)(table) for table, name in kept]
+        metadata += (self._metadata(*entry) for entry in self.new_metadata.items())
         changes = {
             ModelSlot.CODES: header.tables(self._codes),
             ModelSlot.SUBGRAPHS: header.tables(subgraphs),
@@ -92,9 +96,33 @@ class Draft:
         }
         if metadata:
             changes[ModelSlot.METADATA] = header.tables(metadata)
+        signatures = file.root.tables(ModelSlot.SIGNATURES)
+        if signatures and any(draft.new_inputs for draft in self.subgraphs.values()):
+            changes[ModelSlot.SIGNATURES] = header.tables(map(self._signature, signatures))
         shift = Shift(file)
         front = header.finish(header.copy(file.root, ModelSlot.LAYOUT, changes), shift.alignment)
         return [front, *shift.pieces(len(front), self._new_index)]
+
+    def _metadata(self, name: str, content: bytes) -> Offset:
+        fields = {
+            MetadataSlot.NAME: self.header.string(name),
+            MetadataSlot.BUFFER: self.buffer(content),
+        }
+        return self.header.table(MetadataSlot.LAYOUT, fields)
+
+    def _signature(self, signature: Table) -> Offset:
+        """It gets the new inputs and outputs of its subgraph."""
+        if not (draft := self.subgraphs.get(signature.number(SignatureSlot.SUBGRAPH, "I"))):
+            return old(signature)
+        header, changes = self.header, {}
+        added = {SignatureSlot.INPUTS: draft.new_inputs, SignatureSlot.OUTPUTS: draft.new_outputs}
+        for slot, ports in added.items():
+            tables = [old(port) for port in signature.tables(slot)]
+            for name, at in ports.items():
+                port = {SignatureSlot.PORT_NAME: header.string(name), SignatureSlot.PORT_TENSOR: at}
+                tables.append(header.table(SignatureSlot.PORT_LAYOUT, port))
+            changes[slot] = header.tables(tables)
+        return header.copy(signature, SignatureSlot.LAYOUT, changes)
 
     def _new_index(self, subgraph: int, operator: int) -> int:
         draft = self.subgraphs.get(subgraph)
@@ -129,6 +157,10 @@ class Draft:
         return self.header.copy(entry, MetadataSlot.LAYOUT, changes)
 
 
+def _type_code(like: TensorEntry | None, dtype: str) -> int:
+    return like.type if like else int(getattr(tflite.TensorType, (dtype or "int32").upper()))
+
+
 class SubgraphDraft:
     def __init__(self, model: Draft, stored: Subgraph) -> None:
         self._model, self._header, self._stored = model, model.header, stored
@@ -137,18 +169,31 @@ class SubgraphDraft:
         self.operators = [[old(operator.table)] for operator in stored.operators]
         """What runs in the place of each old operator."""
         self.spoils_arena_plan = False
+        self.in_front: list[Offset] = []
+        self.behind: list[Offset] = []
+        """New operators around all old ones."""
+        self.new_inputs: dict[str, int] = {}
+        self.new_outputs: dict[str, int] = {}
+        """By the names that signatures get for them."""
         self._stubs: set[int] = set()
 
     def activation(
-        self, name: str, like: TensorEntry | None, size: Size, placeholder: Sequence[int]
+        self,
+        name: str,
+        like: TensorEntry | None,
+        size: Size,
+        placeholder: Sequence[int],
+        dtype: str = "",
     ) -> int:
-        """A new tensor: int32, or with the type and quantisation of `like`."""
-        code = like.type if like else tflite.TensorType.INT32
+        """A new tensor with the type and quantisation of `like`, or else `dtype` or int32."""
+        code = _type_code(like, dtype)
         return self._add(name, code, like, self._shape_fields(size, placeholder), b"")
 
-    def constant(self, name: str, values: object, like: TensorEntry | None = None) -> int:
-        """A new stored tensor: int32, or with the type and quantisation of `like`."""
-        code = like.type if like else tflite.TensorType.INT32
+    def constant(
+        self, name: str, values: object, like: TensorEntry | None = None, dtype: str = ""
+    ) -> int:
+        """A new stored tensor, whose type is chosen as that of an activation."""
+        code = _type_code(like, dtype)
         array = np.array(values, DTYPES[code])
         return self._add(name, code, like, self._shape_fields(array.shape, ()), array.tobytes())
 
@@ -169,6 +214,15 @@ class SubgraphDraft:
         }
         self.tensors.append(self._header.table(TensorSlot.LAYOUT, {**fields, **shape}))
         return len(self.tensors) - 1
+
+    def rewire(self, operator: int, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        changes = {
+            OperatorSlot.INPUTS: self._header.integers(inputs),
+            OperatorSlot.OUTPUTS: self._header.integers(outputs),
+        }
+        table = self._stored.operators[operator].table
+        self.operators[operator] = [self._header.copy(table, OperatorSlot.LAYOUT, changes)]
+        self.spoils_arena_plan = True
 
     def discard(self, index: int) -> None:
         """TFLite Micro gives memory to a tensor that nothing uses, so an empty one stands in."""
@@ -212,14 +266,16 @@ class SubgraphDraft:
             OperatorSlot.INPUTS: self._header.integers(inputs),
             OperatorSlot.OUTPUTS: self._header.integers([output]),
             OperatorSlot.OPTIONS_TYPE: getattr(tflite.BuiltinOptions, options),
-            OperatorSlot.OPTIONS: table or self._header.table("", {}),
+            OperatorSlot.OPTIONS: None
+            if options == "NONE"
+            else table or self._header.table("", {}),
         }
         return self._header.table(OperatorSlot.LAYOUT, fields)
 
     @cached_property
     def new_indices(self) -> dict[int, int]:
         """Where each old operator, or what replaces it, stands in the finished subgraph."""
-        indices, count = {}, 0
+        indices, count = {}, len(self.in_front)
         for at, place in enumerate(self.operators):
             itself = old(self._stored.operators[at].table)
             indices[at] = count + (place.index(itself) if itself in place else 0)
@@ -230,9 +286,15 @@ class SubgraphDraft:
         # No index lies behind the last tensors, so those need no stand-in.
         while len(self.tensors) - 1 in self._stubs:
             self.tensors.pop()
-        operators = (operator for place in self.operators for operator in place)
+        places = self.in_front, *self.operators, self.behind
+        operators = (operator for place in places for operator in place)
         changes = {
             SubgraphSlot.TENSORS: self._header.tables(self.tensors),
             SubgraphSlot.OPERATORS: self._header.tables(operators),
         }
+        if self.new_inputs or self.new_outputs:
+            inputs = *self._stored.inputs, *self.new_inputs.values()
+            outputs = *self._stored.outputs, *self.new_outputs.values()
+            changes[SubgraphSlot.INPUTS] = self._header.integers(inputs)
+            changes[SubgraphSlot.OUTPUTS] = self._header.integers(outputs)
         return self._header.copy(self._stored.table, SubgraphSlot.LAYOUT, changes)

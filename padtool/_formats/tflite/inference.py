@@ -11,14 +11,14 @@ from padtool._graph import operators
 from padtool._graph.operands import Operands
 from padtool._graph.values import INDEX_TYPES, RULE_FAILURES, Value
 
-_SAME_SHAPE = ("CUMSUM", "DENSIFY", "DYNAMIC_UPDATE_SLICE", "REVERSE_SEQUENCE", "REVERSE_V2")
+_SAME_SHAPE = ("DYNAMIC_UPDATE_SLICE", "DENSIFY", "REVERSE_SEQUENCE")
 _SIZED_BY_DATA = ("UNIQUE", "WHERE")
 
 
 def outputs(operator: Operator, x: Operands) -> list[Value]:
     name = operator.code.name
     if (
-        not isinstance(x.node.op, operators.Opaque | operators.ListedWindow)
+        not isinstance(x.node.op, operators.Inferred | operators.ListedWindow)
         or name in _SIZED_BY_DATA
     ):
         return []
@@ -53,6 +53,9 @@ def _shape(operator: Operator, x: Operands) -> Shape | None:
         rows, columns = a[-1 if options.AdjX() else -2], b[-2 if options.AdjY() else -1]
         _check_equal(a[-2 if options.AdjX() else -1], b[-1 if options.AdjY() else -2])
         return *broadcast(a[:-2], b[:-2]), rows, columns
+    if isinstance(x.node.op, operators.Recurrent):
+        # The recurrent weights have one column for each output channel.
+        return *x[0].dims[:-1], x[2 if name.endswith("RNN") else 6].dims[-1]
     if name == "STRIDED_SLICE":
         raise ValueError("its ends count from its starts")
     return x[0].dims if name in _SAME_SHAPE else None

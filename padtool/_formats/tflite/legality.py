@@ -63,8 +63,8 @@ def refusal(analysis: Analysis, edit: Edit) -> Note | None:
     return _COUNTS_OPERATORS if (adds or chain) and node.graph.file.numbers_its_operators else None
 
 
-def refusal_to_replace(node: TfliteNode, result: Data) -> Note | None:
-    added = new_nodes(result)
+def refusal_to_replace(node: TfliteNode, results: Sequence[Data]) -> Note | None:
+    added = new_nodes(*results)
     originals = [tflite_node(each.original) for each in added if each.original]
     # A node that only passes its data on goes, and its neighbours are written again.
     neighbours = [] if added else _neighbours(node)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
+from padtool._core.assumptions import Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
@@ -20,9 +21,10 @@ from padtool._formats.tflite.draft import Draft
 from padtool._formats.tflite.faults import faults
 from padtool._formats.tflite.file import File
 from padtool._formats.tflite.graph import TfliteTensor, read_graph, tflite_node
+from padtool._formats.tflite.rebuild import carry_out
 from padtool._formats.tflite.table import Damaged
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, Patch
+from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside, is_same_file
 
@@ -37,18 +39,26 @@ class TfliteModel(Model):
         run_time_pads=False,
         same_modes=("same_upper",),
         relies_on_stored_shapes=True,
+        length_type="int32",
         # XNNPACK and NPUs take neither a long CONCATENATION nor a slice that goes backwards.
         concat_inputs=5,
         single_slices=8,
     )
 
     def __init__(
-        self, data: Buffer, path: Path | None, shapes: Shapes, unsettled: Set[Hashable]
+        self,
+        data: Buffer,
+        path: Path | None,
+        shapes: Shapes,
+        unsettled: Set[Hashable],
+        assumed: Assumptions,
     ) -> None:
         with _reporting_damage():
             self._file = File(data)
             graph = read_graph(self._file)
-            self.analysis = Analysis(graph, pinned_inputs(graph.inputs, shapes), unsettled)
+            self.analysis = Analysis(
+                graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
+            )
         self._path = path
         # An application may supply a group itself, so a file that is not there is no fault.
         groups = self._file.external_groups
@@ -57,8 +67,8 @@ class TfliteModel(Model):
     def refusal(self, edit: Edit) -> Note | None:
         return legality.refusal(self.analysis, edit)
 
-    def refusal_to_replace(self, node: Node, result: Data) -> Note | None:
-        return legality.refusal_to_replace(tflite_node(node), result)
+    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
+        return legality.refusal_to_replace(tflite_node(node), results)
 
     def slices_have_steps(self, node: Node) -> bool:
         return True
@@ -80,10 +90,25 @@ class TfliteModel(Model):
         with _reporting_damage():
             draft = Draft(self._file)
             write.apply(draft, self.analysis, patch)
-            if not draft.subgraphs:
-                return [range(len(self._file.data))]
-            self._check_weights_stay()
-            return draft.pieces()
+            return self._pieces(draft)
+
+    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
+        with _reporting_damage():
+            draft = Draft(self._file)
+            carry_out(draft, self.analysis, rebuild)
+            return self._pieces(draft)
+
+    def metadata(self, key: str) -> bytes | None:
+        spans = (
+            self._file.metadata_span(each) for each, name in self._file.metadata if name == key
+        )
+        return next((self._file.data[span.start : span.stop] for span in spans), None)
+
+    def _pieces(self, draft: Draft) -> list[Piece]:
+        if not draft.subgraphs:
+            return [range(len(self._file.data))]
+        self._check_weights_stay()
+        return draft.pieces()
 
     def _check_weights_stay(self) -> None:
         for name in self._file.external_groups:

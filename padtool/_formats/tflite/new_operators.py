@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from padtool._analysis.analysis import Analysis
 from padtool._core.geometry import pairs_from_onnx, per_axis
@@ -12,6 +13,7 @@ from padtool._formats.tflite.graph import TfliteNode, TfliteTensor, index_of, tf
 from padtool._formats.tflite.header import Header, Offset
 from padtool._formats.tflite.operators import WINDOWS
 from padtool._formats.tflite.schema import (
+    ACTIVATION_SLOTS,
     GEOMETRY_SLOTS,
     OPTION_LAYOUTS,
     PADDING_SLOT,
@@ -22,12 +24,19 @@ from padtool._formats.tflite.schema import (
 from padtool._formats.tflite.versions import version_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
-from padtool._graph.patch import TO_THE_END, Data, NewNode, Patch, Stored, new_nodes
+from padtool._graph.patch import TO_THE_END, Data, NewNode, NewTensor, Stored, new_nodes
 
 _ELEMENTWISE = {
     "add": ("ADD", "AddOptions"),
+    "and": ("LOGICAL_AND", "LogicalAndOptions"),
+    "divide": ("DIV", "DivOptions"),
+    "less": ("LESS", "LessOptions"),
     "max": ("MAXIMUM", "MaximumMinimumOptions"),
+    "min": ("MINIMUM", "MaximumMinimumOptions"),
     "multiply": ("MUL", "MulOptions"),
+    "round": ("ROUND", "NONE"),
+    "subtract": ("SUB", "SubOptions"),
+    "where": ("SELECT_V2", "SelectV2Options"),
 }
 _INT32 = 2
 """As ShapeOptions names it."""
@@ -36,44 +45,56 @@ _FIRST_HALF_PIXEL_RESIZE = 3
 
 
 class NewOperators:
-    """What replaces one operator."""
+    """What replaces one operator, or what is added around all of a subgraph's."""
 
-    def __init__(self, draft: Draft, old: TfliteNode, analysis: Analysis, patch: Patch) -> None:
-        self._draft, self._header, self._subgraph = (
-            draft,
-            draft.header,
-            draft.subgraph(old.graph.key),
-        )
-        self._old, self._analysis, self._merged = old, analysis, patch.merged
-        self._indices: dict[Data, int] = {}
+    def __init__(self, draft: Draft, subgraph: int, merged: Mapping[Tensor, Tensor]) -> None:
+        self._draft, self._header, self._subgraph = draft, draft.header, draft.subgraph(subgraph)
+        self._merged, self._indices = merged, dict[Data, int]()
 
-    def add(self, result: NewNode) -> None:
-        old, subgraph, operators = self._old, self._subgraph, []
+    def replace(self, old: TfliteNode, result: NewNode, analysis: Analysis) -> None:
         assert old.output
-        for at, new in enumerate(new_nodes(result)):
-            name = f"{old.name}/{type(new.op).__name__.lower()}_{at}"
-            inputs = [self._index(data, f"{name}/input") for data in new.inputs]
-            if new is result:
-                self._indices[new] = self._index(old.output, name)
-            else:
-                self._indices[new] = subgraph.activation(name, _entry(new.like), new.size, ())
-            operators.append(self._operator(new, name, inputs, self._indices[new]))
+        operators = self.add([replace(result, outputs=(old.output,))], old.name)
         # A SLICE refuses a stale stored shape that the old operator overruled.
-        if not self._analysis.is_stored_truly(old.output):
-            subgraph.resize(self._indices[result], result.size)
-        subgraph.operators[old.index] = operators
-        subgraph.spoils_arena_plan = True
+        if not analysis.is_stored_truly(old.output):
+            self._subgraph.resize(self.index(old.output), result.size)
+        self._subgraph.operators[old.index] = operators
 
-    def _index(self, data: Data | None, name: str) -> int:
+    def add(self, results: Sequence[NewNode], prefix: str) -> list[Offset]:
+        operators = []
+        for at, new in enumerate(new_nodes(*results)):
+            if new in self._indices:
+                continue
+            name = f"{prefix}/{type(new.op).__name__.lower()}_{at}"
+            inputs = [self.index(data, f"{name}/input") for data in new.inputs]
+            outputs = [self.index(data) for data in new.outputs] or [
+                self._subgraph.activation(name, _entry(new.like), new.size, (), new.dtype)
+            ]
+            self._indices[new] = outputs[0]
+            operators.append(self._operator(new, name, inputs, outputs))
+        self._subgraph.spoils_arena_plan = True
+        return operators
+
+    def index(self, data: Data | None, name: str = "") -> int:
+        """`name` serves for a constant."""
         if isinstance(data, Tensor):
             return index_of(self._merged.get(data, data))
         if isinstance(data, Stored) and data not in self._indices:
-            self._indices[data] = self._subgraph.constant(name, data.content, _entry(data.like))
+            dtype = "" if data.like or data.holds_lengths else "float32"
+            constant = self._subgraph.constant(name, data.content, _entry(data.like), dtype)
+            self._indices[data] = constant
+        if isinstance(data, NewTensor) and data not in self._indices:
+            self._indices[data] = self._subgraph.activation(
+                data.name, _entry(data.like), data.size, ()
+            )
         return self._indices[data] if data else OMITTED
 
-    def _operator(self, new: NewNode, name: str, inputs: list[int], output: int) -> Offset:
+    def _operator(self, new: NewNode, name: str, inputs: list[int], outputs: list[int]) -> Offset:
+        output = outputs[0]
+
         def builtin(code: str, options: str, layout: str = "", *numbers: int) -> Offset:
-            version = version_of(code, new.like.declared_type if new.like else "", len(new.size))
+            source = new.inputs[0] if code == "DEQUANTIZE" else new
+            like = source if isinstance(source, Tensor) else source and source.like
+            version = version_of(code, like.declared_type if like else "", len(new.size))
             table = self._header.table(layout, dict(enumerate(numbers)))
             return self._subgraph.operator(code, version, options, inputs, output, table)
 
@@ -88,10 +109,13 @@ class NewOperators:
                 return builtin("PAD", "PadOptions")
             case ops.Window():
                 return self._window(new, op, name, inputs, output)
-            case ops.Resize():
+            case ops.Resize() if new.original and op is not new.original.op:
                 return self._resize(new, op, inputs, output)
+            case ops.Reshape() if new.original is None:
+                shape = ops.written(op.shape)
+                return reshape(self._header, self._subgraph, name, inputs[0], shape, output)
             case _ if new.original:
-                return self._again(tflite_node(new.original), inputs, output, {})
+                return self._again(tflite_node(new.original), inputs, outputs, {})
             case ops.Slice() if bounds := _as_plain_slice(op, new):
                 inputs += map(self._subgraph.constant, (f"{name}/begin", f"{name}/size"), bounds)
                 return builtin("SLICE", "SliceOptions")
@@ -100,9 +124,12 @@ class NewOperators:
                 names = (f"{name}/{part}" for part in ("begin", "end", "strides"))
                 inputs += map(self._subgraph.constant, names, vectors)
                 return builtin("STRIDED_SLICE", "StridedSliceOptions", "ii", open_begins, open_ends)
-            case ops.Reshape():
-                shape = ops.written(op.shape)
-                return reshape(self._header, self._subgraph, name, inputs[0], shape, output)
+            case ops.Cast():
+                return builtin("CAST", "CastOptions")
+            case ops.Quantize() if op.target:
+                return builtin("QUANTIZE", "QuantizeOptions")
+            case ops.Quantize():
+                return builtin("DEQUANTIZE", "DequantizeOptions")
             case ops.Concat():
                 return builtin("CONCATENATION", "ConcatenationOptions", "i", op.axis)
             case ops.Gather():
@@ -128,6 +155,9 @@ class NewOperators:
         numbers = {PADDING_SLOT: SAME if op.padding.is_same else VALID}
         for what, slots in GEOMETRY_SLOTS[options].items():
             numbers.update(zip(slots, per_axis(getattr(op, what), len(slots), what), strict=True))
+        assert isinstance(old.op, ops.Window)
+        if op.activation != old.op.activation:
+            numbers[ACTIVATION_SLOTS[options]] = 0
         table = self._header.copy(old.operator.options, OPTION_LAYOUTS[options], numbers)
         changes = {OperatorSlot.OPTIONS: table}
         is_dilated = max(per_axis(op.dilations, len(op.kernel), "dilations")) > 1
@@ -136,7 +166,7 @@ class NewOperators:
             changes[OperatorSlot.CODE] = self._draft.code(old.op_name, version)
         if op.kind == "conv_transpose":
             inputs[0] = self._subgraph.constant(f"{name}/shape", new.size)
-        return self._again(old, inputs, output, changes)
+        return self._again(old, inputs, [output], changes)
 
     def _resize(self, new: NewNode, op: ops.Resize, inputs: list[int], output: int) -> Offset:
         corners, half_pixel = op.alignment == "align_corners", op.alignment == "half_pixel"
@@ -153,11 +183,11 @@ class NewOperators:
         return self._subgraph.operator(code, version, options, inputs, output, table)
 
     def _again(
-        self, old: TfliteNode, inputs: Sequence[int], output: int, changes: dict[int, Offset]
+        self, old: TfliteNode, inputs: Sequence[int], outputs: list[int], changes: dict[int, Offset]
     ) -> Offset:
         ports = {
             OperatorSlot.INPUTS: self._header.integers(inputs),
-            OperatorSlot.OUTPUTS: self._header.integers([output]),
+            OperatorSlot.OUTPUTS: self._header.integers(outputs),
         }
         return self._header.copy(old.operator.table, OperatorSlot.LAYOUT, ports | changes)
 

@@ -78,6 +78,10 @@ _REDUCTIONS: dict[str, Literal["sum", "product", "max", "min", "mean", "other"]]
     "REDUCE_ALL": "other",
     "REDUCE_ANY": "other",
 }
+_RECURRENT = {
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTMOptions",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
+}
 _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "PAD": ops.Pad("constant", Input(1), is_matrix=True),
     "PADV2": ops.Pad("constant", Input(1), is_matrix=True),
@@ -87,6 +91,8 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "LOG_SOFTMAX": ops.Normalize((-1,)),
     "L2_NORMALIZATION": ops.Normalize((-1,)),
     "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,)),
+    "CUMSUM": ops.Normalize(Input(1)),
+    "REVERSE_V2": ops.Normalize(Input(1)),
     "ARG_MAX": ops.Reduce(Input(1), False, "other"),
     "ARG_MIN": ops.Reduce(Input(1), False, "other"),
     "TRANSPOSE": ops.Permute(Input(1)),
@@ -202,6 +208,16 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
             return ops.Concat(
                 options.Axis(), activation=_activation(options.FusedActivationFunction())
             )
+        case "FULLY_CONNECTED":
+            keeps_axes = operator.accessor("FullyConnectedOptions").KeepNumDims()
+            return ops.Product(("...j", "kj", "k"), "...k", flattens=not keeps_axes)
+        case "BATCH_MATMUL":
+            options = operator.accessor("BatchMatMulOptions")
+            a, b = "...ji" if options.AdjX() else "...ij", "...kj" if options.AdjY() else "...jk"
+            return ops.Product((a, b), "...ik")
+        case _ if name in _RECURRENT:
+            axes = (0, 1) if operator.accessor(_RECURRENT[name]).TimeMajor() else (1, 0)
+            return ops.Recurrent(True, *axes, output_axes=axes)
         case "PACK":
             return ops.Stack(operator.accessor("PackOptions").Axis())
         case "UNPACK":

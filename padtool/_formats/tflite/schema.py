@@ -83,6 +83,7 @@ class MetadataSlot:
 
 
 class SignatureSlot:
+    LAYOUT, PORT_LAYOUT = "RRRRI", "RI"
     INPUTS, OUTPUTS, KEY, SUBGRAPH = 0, 1, 2, 4
     PORT_NAME, PORT_TENSOR = range(2)
 
@@ -104,3 +105,10 @@ GEOMETRY_SLOTS: dict[str, dict[str, tuple[int, ...]]] = {
     "TransposeConvOptions": {"strides": (2, 1)},
 }
 """For each of these a slot for each axis, outermost first."""
+ACTIVATION_SLOTS = {
+    "Conv2DOptions": 3,
+    "DepthwiseConv2DOptions": 4,
+    "Conv3DOptions": 4,
+    "Pool2DOptions": 5,
+    "TransposeConvOptions": 3,
+}

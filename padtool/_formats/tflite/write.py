@@ -38,7 +38,8 @@ def apply(draft: Draft, analysis: Analysis, patch: Patch) -> None:
     for node, change in patch.respelled.items():
         writers[tflite_node(node).graph].respell(tflite_node(node), change)
     for node, result in patch.replaced.items():
-        NewOperators(draft, tflite_node(node), analysis, patch).add(result)
+        old = tflite_node(node)
+        NewOperators(draft, old.graph.key, patch.merged).replace(old, result, analysis)
     for writer in writers.values():
         writer.discard_unused()
 
@@ -71,15 +72,10 @@ class SubgraphWriter:
 
     def _merge_ports(self, node: TfliteNode, merged: Mapping[Tensor, Tensor]) -> None:
         inputs, outputs = (
-            self._header.integers(
-                index_of(tensor and merged.get(tensor, tensor)) for tensor in ports
-            )
+            [index_of(tensor and merged.get(tensor, tensor)) for tensor in ports]
             for ports in (node.inputs, node.outputs)
         )
-        changes = {OperatorSlot.INPUTS: inputs, OperatorSlot.OUTPUTS: outputs}
-        rewired = self._header.copy(node.operator.table, OperatorSlot.LAYOUT, changes)
-        self._subgraph.operators[node.index] = [rewired]
-        self._subgraph.spoils_arena_plan = True
+        self._subgraph.rewire(node.index, inputs, outputs)
 
     def discard_unused(self) -> None:
         for tensor in sorted(self._free):

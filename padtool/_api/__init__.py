@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay, Verdict
+from padtool._results.model_file import ModelFile
 from padtool._targets.checking import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
@@ -108,16 +110,17 @@ def rewrite(
     `static` keeps a site rather than compute its pads at run time, and `strict` raises if a
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
-    from padtool._formats.opening import is_proto, naming, path_of
+    from padtool._formats.opening import naming, path_of
     from padtool._rewrite import steps
     from padtool._rewrite.recipes import recipe_for
+    from padtool._rewrite.writing import destination
 
     path = path_of(model)
     patterns = [only] if isinstance(only, str) else list(only or ())
     found = None if target is None else find_target(target)
     recipe = recipe_for(to, found, like, static, grow_kernels)
     with html_report(html, model, output, like) as page, naming(path):
-        file = steps.destination(path, output, in_place, None if like is None else path_of(like))
+        file = destination(path, output, in_place, None if like is None else path_of(like))
         request = steps.Request(recipe, as_shapes(shapes), patterns, found, file, strict, dry_run)
         with steps.rewriting(model, request) as outcome:
             if page:
@@ -130,10 +133,7 @@ def rewrite(
         found.name if found else None,
         outcome.judgement.findings,
         outcome.judgement.warnings,
-        outcome.content,
-        is_proto(model),
-        Path(path).absolute() if path else None,
-        outcome.before.data_files,
+        model_file(model, outcome.content, outcome.before),
     )
     if strict and (refused := steps.refusals(result.kept)):
         first = refused[0]
@@ -199,14 +199,24 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
     return trace.outputs
 
 
+def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
+    from padtool._formats.opening import is_proto, path_of
+
+    path = path_of(model)
+    beside = Path(path).absolute() if path else None
+    return ModelFile(content, is_proto(model), beside, before.data_files)
+
+
 @contextmanager
-def reading(model: ModelLike, shapes: ShapesLike) -> Iterator[tuple[str | None, Source, Model]]:
+def reading(
+    model: ModelLike, shapes: ShapesLike, assumed: Assumptions = NOTHING
+) -> Iterator[tuple[str | None, Source, Model]]:
     """Gives a model's path, if any, its bytes and the parsed model. Errors in the block name it."""
-    from padtool._analysis.misfits import check_operands_fit
+    from padtool._analysis.given_shapes import check_operands_fit
     from padtool._formats.opening import naming, opened, path_of, read
 
     with naming(path_of(model)), opened(model) as source:
-        parsed = read(source, as_shapes(shapes))
+        parsed = read(source, as_shapes(shapes), assumed=assumed)
         check_operands_fit(parsed.analysis)
         yield path_of(model), source, parsed
 
@@ -231,6 +241,7 @@ def html_report(
 
 
 def report_of(path: str | None, model: Model) -> Report:
+    from padtool._analysis.axes.legal import restricted_axes
     from padtool._analysis.drift import drifts
     from padtool._targets.resize_info import resize_info
     from padtool._targets.site_info import site_info
@@ -239,7 +250,7 @@ def report_of(path: str | None, model: Model) -> Report:
     sites = [site_info(site, drift.get(site)) for site in model.sites]
     others = [OtherOperator(n.name, n.graph.label, n.op_name) for n in model.analysis.other_padding]
     resizes = [resize_info(model.analysis, *each) for each in model.analysis.resizes.items()]
-    return Report(path, model.format, sites, others, resizes)
+    return Report(path, model.format, sites, others, resizes, restricted_axes(model.analysis))
 
 
 @contextmanager

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
-from typing import Generic, TypeVar, cast
 
+from padtool._analysis.axes.records import InputSizes
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NOT_READ
 from padtool._core.words import counted
-from padtool._io.files import Source
-from padtool._io.staging import staging
 from padtool._report.drift import pixels_text
 from padtool._report.json import Json, json_report
 from padtool._report.notebook import Table, table, tables_html
+from padtool._results.model_file import ModelFile, ModelType, WithModel
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._verify.records import OutputError, Remark, error_text
 
-_Model = TypeVar("_Model", covariant=True)
 RESIZE_COLUMNS = "name operator mode alignment input output"
 
 
@@ -36,6 +31,8 @@ class Report:
     sites: list[SiteInfo]
     others: list[OtherOperator] = field(default_factory=list)
     resizes: list[ResizeInfo] = field(default_factory=list)
+    sizes: list[InputSizes] = field(default_factory=list)
+    """The input axes along which only some lengths work."""
 
     def to_dict(self) -> dict[str, Json]:
         return json_report(**vars(self))
@@ -85,7 +82,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Rewritten(Generic[_Model]):
+class Rewritten(WithModel[ModelType]):
     """The result of `rewrite`: the new model, and what changed in it."""
 
     path: str | None
@@ -96,33 +93,7 @@ class Rewritten(Generic[_Model]):
     findings: list[Finding]
     """The target's rules that the result still breaks."""
     warnings: list[Finding]
-    _content: bytes | Callable[[], bytes] = field(repr=False)
-    """The new model, or what reads it from the disk."""
-    _as_proto: bool = field(repr=False)
-    _beside: Path | None = field(repr=False)
-    """The file beside which the external data lies."""
-    _data_files: Mapping[str, int] = field(repr=False)
-
-    @cached_property
-    def model(self) -> _Model:
-        """A ModelProto if one was given, else bytes."""
-        if not self._as_proto:
-            return cast(_Model, self._bytes())
-        from onnx import ModelProto
-
-        return cast(_Model, ModelProto.FromString(self._bytes()))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the new model whole or not at all, with its external data beside it."""
-        from padtool._formats.opening import text_for
-
-        content = self._bytes()
-        with staging(Path(path)) as stage:
-            stage.write([text_for(Path(path), Source(content), [content]) or content])
-            stage.bring_data(self._beside, self._data_files)
-
-    def _bytes(self) -> bytes:
-        return self._content if isinstance(self._content, bytes) else self._content()
+    _file: ModelFile = field(repr=False)
 
     def to_dict(self) -> dict[str, Json]:
         changed = [

@@ -1,0 +1,1 @@
+"""Follows each input axis through a model: its receptive fields, and the lengths that work."""

@@ -1,0 +1,73 @@
+"""The nodes that run in every run of a model, with its functions written out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from padtool._analysis.analysis import Analysis
+from padtool._graph import operators as ops
+from padtool._graph.graph import Graph, Node, Tensor
+from padtool._graph.operands import Operands
+
+
+def entered(analysis: Analysis, node: Node) -> Graph | None:
+    """The subgraph that is sure to run when this node does."""
+    if isinstance(node.op, ops.Call) and node.subgraphs:
+        return node.subgraphs[-1]
+    if isinstance(node.op, ops.If) and len(node.subgraphs) == 2:
+        condition = analysis.values[node.input(0)].constant
+        if condition is not None and condition.size == 1:
+            return node.subgraphs[node.op.then if condition.item() else 1 - node.op.then]
+    return None
+
+
+class FlatGraph:
+    """The main graph. An If whose condition is fixed counts as a call of its branch."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.main = analysis, analysis.graph.roots[0]
+        self._operands: dict[Node, Operands] = {}
+        self._origins: dict[Tensor | None, Tensor | None] = {}
+        self.inputs_of = {node: self._inputs(node) for node in self._nodes(self.main)}
+        """In running order. For a node with subgraphs, also what those read around them."""
+        self.outputs = [(port, self.origin(port)) for port in self.main.outputs if port]
+        """Each with the tensor that gives it."""
+        needed, live = {origin for _, origin in self.outputs}, []
+        for node, inputs in reversed(self.inputs_of.items()):
+            if not needed.isdisjoint(filter(None, node.outputs)):
+                needed.update(inputs)
+                live.append(node)
+        self.live = live[::-1]
+        """The nodes on which an output depends."""
+
+    def operands(self, node: Node) -> Operands:
+        """Each axis asks for them, so they are kept."""
+        if node not in self._operands:
+            self._operands[node] = self.analysis.values.operands(node)
+        return self._operands[node]
+
+    def origin(self, tensor: Tensor | None) -> Tensor | None:
+        """The tensor that a call passes on as this one, or else the same."""
+        return self._origins.get(tensor, tensor)
+
+    def _nodes(self, graph: Graph) -> Iterator[Node]:
+        for node in graph.order:
+            inner = entered(self.analysis, node) if node.subgraphs else None
+            if inner is None or inner.is_shared:
+                yield node
+                continue
+            self._pass_on(inner.inputs, node.inputs)
+            yield from self._nodes(inner)
+            self._pass_on(node.outputs, inner.outputs)
+
+    def _pass_on(self, takers: list[Tensor | None], givers: list[Tensor | None]) -> None:
+        pairs = zip(takers, givers, strict=False)
+        self._origins |= {taker: self.origin(giver) for taker, giver in pairs if taker}
+
+    def _inputs(self, node: Node) -> list[Tensor | None]:
+        inputs = node.inputs
+        if node.subgraphs:
+            inner = list(node.with_inner_nodes())
+            inputs = [tensor for each in inner for tensor in each.inputs]
+            inputs += (t for each in inner for graph in each.subgraphs for t in graph.outputs)
+        return list(map(self.origin, inputs)) if self._origins else inputs

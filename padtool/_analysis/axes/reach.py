@@ -1,0 +1,173 @@
+"""The first and the last input cell that each cell of a tensor depends on, along one axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from padtool._analysis.axes.moves import Resample, Slide, Spread
+from padtool._analysis.axes.samples import Numbers
+from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
+
+Cells = NDArray[np.float64]
+"""A row for each sample length, or one for all. A cell that reads nothing spans inf to -inf."""
+
+
+class TooLarge(Exception):
+    """A table or a field would pass its limit."""
+
+
+@dataclass(eq=False)
+class _Table:
+    """For the cells of one period. Those of the next lie `step` input cells further on."""
+
+    first: Cells
+    last: Cells
+    step: int
+    is_ordered: bool = field(init=False)
+    """Whether no cell reaches further back or less far ahead than the one before it."""
+    widths: dict[int, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.is_ordered = all(
+            (edge[:, 1:] >= edge[:, :-1]).all() and (edge[:, 0] + self.step >= edge[:, -1]).all()
+            for edge in (self.first, self.last)
+        ) and bool(np.isfinite(self.first).all())
+
+    def look_up(self, edge: Cells, cells: Numbers) -> Cells:
+        periods, at = np.divmod(cells, edge.shape[1])
+        if cells.ndim == 1 or len(edge) == 1:
+            found = edge.take(at, 1) if cells.ndim == 1 else edge[0, at]
+        else:
+            found = np.take_along_axis(edge, at, 1)
+        found += periods * float(self.step)
+        return np.asarray(found)
+
+
+class Reach(NamedTuple):
+    """Most layers only move both edges by some cells, and so share a table."""
+
+    table: _Table
+    back: int = 0
+    ahead: int = 0
+
+    @classmethod
+    def of_cells(cls, rate: Fraction = Fraction(1), surplus: Numbers | None = None) -> Reach:
+        """The least part of the input for which a tensor has each cell at all.
+
+        `surplus` is its length less the input's times `rate`, times the denominator of `rate`.
+        """
+        cells, count, step = _period(rate.numerator), rate.numerator, rate.denominator
+        first = cells * step // count
+        last = ((cells + 1) * step - (0 if surplus is None else surplus) - 1) // count
+        return cls(_Table(np.atleast_2d(first * 1.0), np.atleast_2d(last * 1.0), step))
+
+    @property
+    def period(self) -> int:
+        return int(self.table.first.shape[1])
+
+    def first(self, cells: Numbers) -> Cells:
+        return self.table.look_up(self.table.first, cells + self.back)
+
+    def last(self, cells: Numbers) -> Cells:
+        return self.table.look_up(self.table.last, cells + self.ahead)
+
+    def row(self, at: int) -> Reach:
+        """For one of the sample lengths."""
+        table = self.table
+        first, last = (edge[[at % len(edge)]] for edge in (table.first, table.last))
+        return self._replace(table=_Table(first, last, table.step))
+
+    @property
+    def width(self) -> int:
+        """The longest span of any cell, at any sample length."""
+        table, (periods, gap) = self.table, divmod(self.ahead - self.back, self.period)
+        if gap not in table.widths:
+            cells = _period(self.period)
+            spans = table.look_up(table.last, cells + gap) - table.first
+            table.widths[gap] = max(float(spans.max()), -1)
+        width = int(table.widths[gap]) + periods * table.step + 1
+        if width > WIDEST_FIELD:
+            raise TooLarge
+        return width
+
+    def slid(self, move: Slide, begin: int | Numbers) -> Reach:
+        is_kept = self.table.is_ordered or move.kernel == 1
+        if move.stride == 1 and is_kept and isinstance(begin, int):
+            if abs(self.back - begin) + abs(self.ahead) + move.extent > WIDEST_FIELD:
+                raise TooLarge
+            return Reach(self.table, self.back - begin, self.ahead - begin + move.extent - 1)
+        shared = math.gcd(self.period, move.stride)
+        starts = _period(self.period // shared, begin) * move.stride - begin
+        # A later tap lies further on than the one a period in front of it.
+        taps = range(1 if self.table.is_ordered else min(move.kernel, self.period))
+        _check_size(len(taps) * starts.size)
+        first = _least([self.first(starts + tap * move.dilation) for tap in taps])
+        last = _most([self.last(starts + move.extent - 1 - tap * move.dilation) for tap in taps])
+        return _reach(first, last, self.table.step * move.stride // shared)
+
+    def spread(self, move: Spread, begin: int | Numbers) -> Reach:
+        cells = _period(self.period * move.stride, begin) + begin
+        if move.dilation == 1 and self.table.is_ordered:
+            low, high = -((move.kernel - 1 - cells) // move.stride), cells // move.stride
+            first = np.where(low <= high, self.first(low), np.inf)
+            return _reach(first, np.where(low <= high, self.last(high), -np.inf), self.table.step)
+        _check_size(move.kernel * cells.size)
+        taps = [np.divmod(cells - tap * move.dilation, move.stride) for tap in range(move.kernel)]
+        first = _least([np.where(off, np.inf, self.first(source)) for source, off in taps])
+        last = _most([np.where(off, -np.inf, self.last(source)) for source, off in taps])
+        return _reach(first, last, self.table.step)
+
+    def resampled(self, move: Resample) -> Reach:
+        count, step = move.rate.as_integer_ratio()
+        shared = math.gcd(self.period, step)
+        periods, at = np.divmod(_period(self.period // shared * count), count)
+        low, high = np.array(move.spans)[at].T + periods * step
+        taps = [np.minimum(low + tap, high) for tap in range(int((high - low).max()) + 1)]
+        first, last = _least(list(map(self.first, taps))), _most(list(map(self.last, taps)))
+        return _reach(first, last, self.table.step * step // shared)
+
+
+def joined(reaches: Sequence[Reach]) -> Reach:
+    """Where paths join, a cell depends on all that it does along either."""
+    table = reaches[0].table
+    if all(each == reaches[0] for each in reaches):
+        return reaches[0]
+    if table.is_ordered and all(each.table is table for each in reaches):
+        return Reach(table, min(each.back for each in reaches), max(e.ahead for e in reaches))
+    period = math.lcm(*(each.period for each in reaches))
+    cells = _period(period)
+    first, last = _least([e.first(cells) for e in reaches]), _most([e.last(cells) for e in reaches])
+    return _reach(first, last, table.step * period // reaches[0].period)
+
+
+def _reach(first: Cells, last: Cells, step: int) -> Reach:
+    _check_size(max(first.size, last.size))
+    if step > WIDEST_FIELD:
+        raise TooLarge
+    return Reach(_Table(first, last, step))
+
+
+def _period(cells: int, begin: int | Numbers = 0) -> Numbers:
+    _check_size(cells * np.size(begin))
+    return np.arange(cells)
+
+
+def _check_size(cells: int) -> None:
+    if cells > LARGEST_FIELD_TABLE:
+        raise TooLarge
+
+
+def _least(parts: Sequence[Cells]) -> Cells:
+    return reduce(np.minimum, parts)
+
+
+def _most(parts: Sequence[Cells]) -> Cells:
+    return reduce(np.maximum, parts)

@@ -1,0 +1,240 @@
+"""What each operator that is no window, Pad or Resize does with an axis of its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from padtool._analysis import shapes
+from padtool._analysis.axes import tracks
+from padtool._analysis.axes.moves import Move, Slide, gather_blocks, repeat
+from padtool._analysis.axes.places import Place, reshaped
+from padtool._analysis.axes.tracks import Reason, Track
+from padtool._analysis.slices import Cut, SingleCell, index_of
+from padtool._core import lengths
+from padtool._core.lengths import Dim, Length, Shape
+from padtool._graph import operators as ops
+from padtool._graph.operands import Operands
+
+
+class Passage(NamedTuple):
+    """How the axis gets through one node."""
+
+    place: Place | None
+    """In the output. None if that does not have the axis."""
+    move: Move | None = None
+    reason: Reason | None = None
+    data: Sequence[int] = (0,)
+    """The inputs from which the axis may come."""
+    beside: Sequence[tuple[int, int]] = ()
+    """Other inputs that lie along the axis, each with its own axis that does."""
+    length: Dim | None = None
+    """Unless the output's shape or the move tells it."""
+    rate: Fraction | None = None
+    """For an operator that scales the axis and has no move."""
+
+
+def lost(reason: Reason) -> Passage:
+    return Passage(None, reason=reason)
+
+
+def passage(x: Operands, found: Mapping[int, Track], shape: Shape) -> Passage:
+    """`found` has the inputs with the axis. Raises one of `RULE_FAILURES` for what is not known."""
+    match op := x.node.op:
+        case ops.Elementwise():
+            return _elementwise(op, x, found, len(shape))
+        case ops.Concat():
+            return _concat(op, x, found, len(shape))
+        case ops.Stack():
+            place = next(iter(found.values())).place
+            new_axis, parts = range(len(shape))[op.axis], range(len(x.inputs))
+            moved = place.on(place.axis + (place.axis >= new_axis))
+            return _joined(x, found, {at: moved for at in found if found[at].place == place}, parts)
+        case ops.Product():
+            return _product(op, x, found, shape)
+    data = op.data if isinstance(op, ops.Split) else 0
+    if data not in found:
+        return lost(tracks.AS_PARAMETER)
+    return _of_data(op, x, found[data], shape)._replace(data=(data,))
+
+
+def _of_data(op: ops.Operator, x: Operands, track: Track, shape: Shape) -> Passage:
+    place, axis = track.place, track.place.axis
+    match op:
+        case ops.Identity() | ops.Clip() | ops.Cast():
+            return Passage(place)
+        case ops.Quantize():
+            return Passage(place, beside=_scales_along(op, x, axis))
+        case ops.Normalize():
+            is_mixed = axis in x.axes(op.axes, len(shape))
+            return Passage(place, reason=tracks.WHOLE_AXIS if is_mixed else None)
+        case ops.Reduce():
+            if axis in (reduced := shapes.reduced_axes(op, x)):
+                return lost(tracks.WHOLE_AXIS)
+            dropped = 0 if op.keeps_axes else sum(at < axis for at in set(reduced))
+            return Passage(place.on(axis - dropped))
+        case ops.Permute():
+            return Passage(place.on(shapes.permutation(op, x, len(shape)).index(axis)))
+        case ops.Reshape() | ops.Flatten() | ops.Squeeze() | ops.Unsqueeze():
+            found = reshaped(place, track.length, x[0].dims, shape)
+            return Passage(*found) if found else lost(tracks.REARRANGES)
+        case ops.Slice():
+            return _slice(index_of(op, x), track, x[0].dims[axis])
+        case ops.Split():
+            (split,) = x.axes(op.axis, len(x[op.data].dims))
+            if split == axis:
+                return lost(tracks.FIXED_PLACES)
+            return Passage(place.on(axis - (op.drops_axis and split < axis)))
+        case ops.Gather() if not op.batch_axes:
+            if (taken := range(len(x[0].dims))[op.axis]) == axis:
+                return lost(tracks.FIXED_PLACES)
+            return Passage(place.on(axis if axis < taken else axis + len(x[1].dims) - 1))
+        case ops.Expand() | ops.Tile():
+            moved = axis + len(shape) - len(x[0].dims)
+            if isinstance(op, ops.Tile) and shape[moved] != x[0].dims[axis]:
+                return lost(tracks.REARRANGES)
+            return Passage(place.on(moved), length=track.length)
+        case ops.DepthToSpace():
+            if axis == 0:
+                return Passage(place)
+            if axis == (3 if op.channels_last else 1) or not place.is_plain:
+                return lost(tracks.REARRANGES)
+            return Passage(place, gather_blocks(op.block) if op.is_inverse else repeat(op.block))
+        case ops.SpaceToBatch():
+            return _space_to_batch(op, x, place, shape)
+        case ops.Recurrent() if axis == op.time_axis:
+            reason = tracks.RECURRENT if op.is_forward else tracks.BACKWARDS
+            return Passage(place.on(op.output_axes[0]), reason=reason)
+        case ops.Recurrent():
+            is_batch = axis == op.batch_axis
+            return Passage(place.on(op.output_axes[1])) if is_batch else lost(tracks.WHOLE_AXIS)
+    return lost(tracks.NOT_KNOWN)
+
+
+def _scales_along(op: ops.Quantize, x: Operands, axis: int) -> list[tuple[int, int]]:
+    rank = len(x[0].dims)
+    return [
+        (side.scale.at, 0 if side.axis is not None else axis)
+        for side in (op.source, op.target)
+        if side and isinstance(side.scale, ops.Input) and x[side.scale.at].dims
+        if side.axis is None or range(rank)[side.axis] == axis
+    ]
+
+
+def _joined(
+    x: Operands, found: Mapping[int, Track], places: Mapping[int, Place], parts: Sequence[int]
+) -> Passage:
+    """For inputs of one rank. `places` says where each that has the axis puts it."""
+    first = min(places)
+    if len(places) < len(found) or len(set(places.values())) > 1:
+        return Passage(places[first], reason=tracks.ATTENTION, data=(first,))
+    others = [at for at in parts if at not in found and x.node.inputs[at]]
+    beside = [(at, found[first].place.axis) for at in others]
+    return Passage(places[first], data=list(found), beside=beside)
+
+
+def _elementwise(
+    op: ops.Elementwise, x: Operands, found: Mapping[int, Track], rank: int
+) -> Passage:
+    if len(x.inputs) == 1 and op.name != "dynamic_quantize":
+        return Passage(found[0].place)
+    operands = range(len(x.inputs))[op.operands]
+    if not (data := [at for at in found if at in operands]):
+        return lost(tracks.AS_PARAMETER)
+    places = [found[at].place.on(found[at].place.axis + rank - len(x[at].dims)) for at in data]
+    place = places[0]
+    if op.name == "dynamic_quantize":
+        return Passage(place, reason=tracks.ONE_RANGE)
+    if places.count(place) < len(places):
+        return Passage(place, reason=tracks.ATTENTION, data=data[:1])
+    others = [at for at, tensor in enumerate(x.node.inputs) if tensor and at not in found]
+    if op.name == "batch_normalization":
+        # Its parameters start at the channels, and are not broadcast from the end.
+        beside = [(at, place.axis - 1) for at in others if 0 < place.axis <= len(x[at].dims)]
+    else:
+        beside = [(at, place.axis - rank + len(x[at].dims)) for at in others]
+    return Passage(place, data=data, beside=[each for each in beside if each[1] >= 0])
+
+
+def _concat(op: ops.Concat, x: Operands, found: Mapping[int, Track], rank: int) -> Passage:
+    parts = [at for at in range(len(x.inputs))[op.operands] if x.node.inputs[at]]
+    joined = _joined(x, found, {at: track.place for at, track in found.items()}, parts)
+    assert joined.place
+    axis = joined.place.axis
+    if joined.reason or axis != range(rank)[op.axis] or len(parts) == 1:
+        return joined
+    # Blocks of a fixed length around the data pad it.
+    blocks = {at: x[at].dims[axis] for at in parts if at not in found}
+    if (
+        len(found) > 1
+        or not joined.place.is_plain
+        or not all(map(lengths.is_bounded, blocks.values()))
+    ):
+        return lost(tracks.REARRANGES)
+    begin = sum(length for at, length in blocks.items() if at < joined.data[0])
+    return joined._replace(move=Slide(begin), beside=())
+
+
+def _slice(index: Sequence[Cut | SingleCell | None], track: Track, dim: Dim) -> Passage:
+    entries = [at for at, entry in enumerate(index) if entry is not None]
+    at = entries[track.place.axis]
+    cut = index[at]
+    if not isinstance(cut, Cut):
+        return lost(tracks.FIXED_PLACES)
+    place = track.place.on(sum(not isinstance(entry, SingleCell) for entry in index[:at]))
+    if (cut.start, cut.length, cut.step) == (0, dim, 1):
+        return Passage(place)
+    if cut.step < 0 or not place.is_plain:
+        return lost(tracks.REARRANGES)
+    is_fixed_part = isinstance(dim, Length) and lengths.is_bounded(cut.length)
+    if is_fixed_part or not lengths.is_bounded(cut.start) or (cut.length == 1 and dim != 1):
+        return lost(tracks.FIXED_PLACES)
+    return Passage(place, Slide(-cut.start, cut.step, crops=True))
+
+
+def _space_to_batch(op: ops.SpaceToBatch, x: Operands, place: Place, shape: Shape) -> Passage:
+    """The two stand around a convolution to dilate it."""
+    blocks = x.integers(ops.Input(1))
+    if not 1 <= place.axis <= len(blocks) or place.inner:
+        return Passage(place) if place.axis > len(blocks) else lost(tracks.REARRANGES)
+    block, (begin, _) = blocks[place.axis - 1], x[2].content().tolist()[place.axis - 1]
+    if place.block != (block if op.is_inverse else 1):
+        return lost(tracks.REARRANGES)
+    if op.is_inverse:
+        return Passage(Place(place.axis), Slide(-begin, crops=True))
+    return Passage(Place(place.axis, block=block), Slide(begin))
+
+
+def labels_of(subscripts: str, rank: int) -> list[str]:
+    """One for each axis. They count from the end, as a vector or a bias does in a product."""
+    head, dots, tail = subscripts.partition("...")
+    between = [f"...{n}" for n in range(rank - len(head) - len(tail), 0, -1)] if dots else []
+    labels = [*head, *between, *tail]
+    return labels[len(labels) - rank :]
+
+
+def _product(op: ops.Product, x: Operands, found: Mapping[int, Track], shape: Shape) -> Passage:
+    dims = {at: x[at].dims for at, each in enumerate(op.subscripts) if each and x.node.input(at)}
+    if not found.keys() <= dims.keys():
+        return lost(tracks.AS_PARAMETER)
+    places, move = {at: track.place for at, track in found.items()}, None
+    if op.flattens and 0 in found:
+        matrix = shape[0], x[1].dims[-1]
+        if not (rows := reshaped(places[0], found[0].length, dims[0], matrix)):
+            return lost(tracks.WHOLE_AXIS)
+        dims[0], (places[0], move) = matrix, rows
+    labels = {at: labels_of(op.subscripts[at], len(each)) for at, each in dims.items()}
+    result = op.result
+    if op.subscripts[-1] == "...jk" and len(dims[max(dims)]) == 1:
+        labels[max(dims)], result = ["j"], "...i"
+    kept = labels_of(result, len(shape))
+    along = [labels[at][place.axis] for at, place in places.items()]
+    if not (label := next((each for each in along if each in kept), None)):
+        return lost(tracks.WHOLE_AXIS)
+    first = list(places)[along.index(label)]
+    place = places[first].on(kept.index(label))
+    if len({(each, p.inner, p.block) for each, p in zip(along, places.values(), strict=True)}) > 1:
+        return Passage(place, move, tracks.ATTENTION, (first,))
+    beside = [(at, each.index(label)) for at, each in labels.items() if label in each]
+    return Passage(place, move, None, list(found), [b for b in beside if b[0] not in found])

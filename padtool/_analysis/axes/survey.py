@@ -1,0 +1,265 @@
+"""Finds the input axes along which windows slide, and which inputs share one."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.axes.conditions import failing_node
+from padtool._analysis.axes.flat import FlatGraph
+from padtool._analysis.axes.sizes import Conditions
+from padtool._analysis.axes.tracks import InputAxis
+from padtool._analysis.axes.walk import Walk
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._core import lengths
+from padtool._core.assumptions import LONG, LONG_INPUTS
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import Size
+from padtool._core.lengths import Dim, Length
+from padtool._core.notes import Cause
+from padtool._core.sizes import Sizes
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+
+_NAMES = {2: ("height", "width"), 3: ("depth", "height", "width")}
+_Rates = dict[InputAxis, Fraction]
+
+
+class SlidAxis(NamedTuple):
+    """An input axis along which a window slides."""
+
+    input: InputAxis
+    title: str
+    """Such as "height"."""
+    walk: Walk
+
+
+class Survey:
+    """The axes of one model. A length that --shape gives is followed as if it were dynamic."""
+
+    def __init__(self, given: Analysis) -> None:
+        self.given = given
+        self.inputs: dict[Tensor, Size] = {
+            tensor: size
+            for tensor, _, has_default in given.graph.inputs
+            if tensor.graph is given.graph.roots[0] and (not has_default or tensor in given.pinned)
+            if (size := given.values[tensor].size) is not None
+        }
+        free = [each for each in self._axes() if self.given_length(each) is None]
+        pinned = [each for each in self._axes() if self._is_pinned(each)]
+        if free and not pinned and given.assumed == LONG_INPUTS:
+            self.graph = FlatGraph(given)
+        else:
+            # The model may not work at the given lengths, which would hide where the axes go.
+            dynamic = free + [each for each in pinned if not _holds_weights(each.tensor)]
+            self.graph = self._with_lengths({each: _variable(each) for each in dynamic})
+        self._quick_walks = {each: self._quick_walk(each) for each in self._axes()}
+        self._families = list(_families(self._quick_walks))
+        self._tie(free, pinned)
+        self._solved: dict[InputAxis, Sizes | None] = {}
+
+    def check_ranks(self) -> None:
+        for tensor, _, has_default in self.given.graph.inputs:
+            if not has_default and tensor.graph is self.graph.main and tensor not in self.inputs:
+                raise PadtoolError(
+                    f"the file gives no shape for the input '{tensor.name}'. Give one with "
+                    "--shape, with a letter for each length that varies"
+                )
+
+    def given_length(self, axis: InputAxis) -> int | None:
+        """As the file or --shape fixes it."""
+        return self.inputs[axis.tensor][axis.axis]
+
+    def is_fixed(self, axis: InputAxis) -> bool:
+        """Whether the file fixes it."""
+        declared = axis.tensor.declared_size
+        return declared is not None and declared[axis.axis] is not None
+
+    def walk(self, axis: InputAxis) -> Walk:
+        """Of a slid axis, and of all that share it."""
+        return self._walks[next(iter(self.family(axis)))]
+
+    @cached_property
+    def _walks(self) -> dict[InputAxis, Walk]:
+        families = {next(iter(rates)): rates for rates in map(self.family, self.titles)}
+        walks = {first: Walk(self.graph, rates).to_the_end() for first, rates in families.items()}
+        # An output that has height and width along one of its axes keeps neither.
+        for port, origin in self.graph.outputs:
+            found = ((walk, walk.tracks.get(origin)) for walk in walks.values())
+            axes = {walk: track.place.axis for walk, track in found if track}
+            counts = Counter(axes.values())
+            for walk in (walk for walk, axis in axes.items() if counts[axis] > 1):
+                walk.outputs.pop(port, None)
+        return walks
+
+    @cached_property
+    def slid(self) -> list[SlidAxis]:
+        return [SlidAxis(each, title, self.walk(each)) for each, title in self.titles.items()]
+
+    def sizes(self, axis: InputAxis) -> Sizes | None:
+        """None if it is fixed, or if padtool cannot tell."""
+        if axis not in self._solved:
+            length = self._dim(axis)
+            sizes = self._conditions.sizes(length) if isinstance(length, Length) else None
+            self._solved[axis] = sizes and self._lowered(axis, sizes)
+        return self._solved[axis]
+
+    def _lowered(self, axis: InputAxis, sizes: Sizes) -> Sizes:
+        """A model that pads short inputs up to some length runs below what the formulas allow."""
+        if sizes.min <= (first := replace(sizes, min=1).at_least(1)) or not self._clamps_lengths:
+            return sizes
+        from_first = replace(sizes, min=first)
+
+        def runs(length: int) -> bool:
+            rates = self.family(axis)
+            longest = from_first.at_least(length) / rates[axis]
+            dims: dict[InputAxis, Dim] = {each: self._dim(each) for each in self._axes()}
+            dims |= {each: math.ceil(longest * rate) for each, rate in rates.items()}
+            return not failing_node(self._with_lengths(dims))
+
+        least = first if runs(first) else bisect_left(range(sizes.min), True, first, key=runs)
+        return replace(sizes, min=from_first.at_least(least))
+
+    @cached_property
+    def _clamps_lengths(self) -> bool:
+        values = self.graph.analysis.values
+        clamps = (
+            node
+            for node in self.graph.inputs_of
+            if isinstance(node.op, ops.Clip)
+            or (isinstance(node.op, ops.Elementwise) and node.op.name in ("max", "min", "abs"))
+        )
+        return any(values[node.output].data is not None for node in clamps)
+
+    def family(self, axis: InputAxis) -> _Rates:
+        """All that share it, the longest first, each with its length as a share of that one's."""
+        return self._family_of.get(axis, {axis: Fraction(1)})
+
+    def in_doubt(self, axis: InputAxis) -> Node | None:
+        """A node because of which padtool cannot tell."""
+        length = self._dim(axis)
+        return self._conditions.in_doubt(length) if isinstance(length, Length) else None
+
+    @cached_property
+    def slid_sizes(self) -> dict[InputAxis, Sizes]:
+        """Of the slid axes for which they are known. It saves following the axes to the end."""
+        return {each: sizes for each in self.titles if (sizes := self.sizes(each))}
+
+    @cached_property
+    def _conditions(self) -> Conditions:
+        dims = map(self._dim, self._axes())
+        return Conditions(self.graph, {d.variable for d in dims if isinstance(d, Length)})
+
+    @cached_property
+    def _family_of(self) -> dict[InputAxis, _Rates]:
+        return {each: rates for rates in self._families for each in rates}
+
+    def _dim(self, axis: InputAxis) -> Dim:
+        return self.graph.analysis.values[axis.tensor].dims[axis.axis]
+
+    def _axes(self) -> Iterator[InputAxis]:
+        for tensor, size in self.inputs.items():
+            yield from (InputAxis(tensor, axis) for axis in range(len(size)))
+
+    def _is_pinned(self, axis: InputAxis) -> bool:
+        return self.given_length(axis) is not None and not self.is_fixed(axis)
+
+    def _with_lengths(self, dims: Mapping[InputAxis, Dim]) -> FlatGraph:
+        if not dims:
+            return FlatGraph(self.given)
+        shapes = {
+            tensor: tuple(dims.get(InputAxis(tensor, at), n or 0) for at, n in enumerate(size))
+            for tensor, size in self.inputs.items()
+        }
+        return FlatGraph(Analysis(self.given.graph, {}, shapes=shapes, assumed=LONG_INPUTS))
+
+    def _quick_walk(self, axis: InputAxis) -> Walk:
+        walk = Walk(self.graph, {axis: Fraction(1)})
+        if walk.length == 1:
+            return walk
+        return walk.while_it_lasts(stops_at_window=len(self.inputs) == 1)
+
+    def _tie(self, free: list[InputAxis], pinned: list[InputAxis]) -> None:
+        """Follows the model again if lengths that were fixed or apart turn out not to be."""
+        families = [rates for rates in self._families if not any(map(self.is_fixed, rates))]
+        shared = [rates for rates in families if not self.titles.keys().isdisjoint(rates)]
+        freed = [each for each in pinned if each in self.titles]
+        tied = [rates for rates in families if rates in shared or set(rates) <= set(free)]
+        if freed == pinned and not tied:
+            return
+        dims: dict[InputAxis, Dim] = {each: _variable(each) for each in (*free, *freed)}
+        for rates in tied:
+            length = _variable(next(iter(rates)))
+            dims |= {each: scaled_up(length, rate) for each, rate in rates.items()}
+        self.graph = self._with_lengths(dims)
+
+    @cached_property
+    def titles(self) -> dict[InputAxis, str]:
+        """A word for each axis along which a window slides."""
+        titles = {}
+        slid = {each.tensor for each, walk in self._quick_walks.items() if walk.first_window}
+        for each, walk in self._quick_walks.items():
+            if walk.first_window:
+                titles[each] = _title(*walk.first_window)
+            elif each.tensor not in slid and self._may_be_slid_unseen(each, walk):
+                titles[each] = "length"
+        return titles
+
+    def _may_be_slid_unseen(self, axis: InputAxis, quick: Walk) -> bool:
+        """Whether an unknown operator hides a window, and this is not the batch or channels."""
+        size = self.inputs[axis.tensor]
+        channels = min((1, len(size) - 1), key=lambda at: size[at] or LONG) if size[2:] else None
+        if axis.axis == channels or (axis.axis == 0 and size[1:]):
+            return False
+        if not any(reason.kind == "unknown" for reason in quick.blocked_by.values()):
+            return False
+        dependent = Walk(self.graph, {axis: Fraction(1)}).to_the_end().dependent
+        windows = (site for site in self.graph.analysis.sites if not isinstance(site, PadSite))
+        return any(
+            site.node.data in dependent or site.node not in self.graph.inputs_of for site in windows
+        )
+
+
+def scaled_up(length: Dim, rate: Fraction) -> Dim:
+    """The length times the rate, rounded up."""
+    return (length * rate.numerator + rate.denominator - 1) // rate.denominator
+
+
+def _holds_weights(tensor: Tensor) -> bool:
+    return any(isinstance(n.op, ops.Window) and n.data is not tensor for n in tensor.readers)
+
+
+def _variable(axis: InputAxis) -> Length:
+    return lengths.unknown(Cause.dynamic_input(axis.tensor.name), LONG)
+
+
+def _title(site: WindowSite, axis: int) -> str:
+    """A signal often goes through 2-D operators, with another axis of length 1."""
+    axes = [at for at in site.layer.axes if site.layer.input_shape[at] != 1 or at == axis]
+    return _NAMES[len(axes)][axes.index(axis)] if len(axes) in _NAMES else "length"
+
+
+def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
+    """The axes of different inputs that meet in a join, the longest of each first."""
+    family_of: dict[InputAxis, _Rates] = {each: {each: Fraction(1)} for each in walks}
+    first_at: dict[tuple[Node, int], tuple[InputAxis, Fraction]] = {}
+    for axis, walk in walks.items():
+        for join, rate in walk.joins.items():
+            other, others_rate = first_at.setdefault(join, (axis, rate))
+            family, joining = family_of[other], family_of[axis]
+            is_alike = isinstance(walk.length, int) == isinstance(walks[other].length, int)
+            tensors = {each.tensor for each in family}
+            if is_alike and tensors.isdisjoint(each.tensor for each in joining):
+                factor = family[other] * others_rate / rate / joining[axis]
+                family |= {each: own * factor for each, own in joining.items()}
+                family_of |= dict.fromkeys(joining, family)
+    for family in {id(each): each for each in family_of.values() if len(each) > 1}.values():
+        by_length = sorted(family, key=lambda each: -family[each])
+        yield {each: family[each] / family[by_length[0]] for each in by_length}

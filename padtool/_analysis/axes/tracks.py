@@ -1,0 +1,64 @@
+"""What following an input's axis through a model gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+from padtool._analysis.axes.moves import Move
+from padtool._analysis.axes.places import Place
+from padtool._core.lengths import Dim
+from padtool._graph.graph import Node, Tensor
+
+
+class InputAxis(NamedTuple):
+    tensor: Tensor
+    axis: int
+
+
+@dataclass(eq=False, slots=True)
+class Track:
+    """The axis in one tensor."""
+
+    tensor: Tensor
+    place: Place
+    length: Dim
+    rate: Fraction
+    """Its cells for each cell of the input."""
+    node: Node | None = None
+    sources: tuple[Track, ...] = ()
+    move: Move | None = None
+    """From its sources to it. None if each cell stays in its place."""
+    is_blocked: bool = False
+    """Whether its cells depend on the input in a way that no field describes."""
+
+
+class Reason(NamedTuple):
+    """Why an operator keeps tiles from being exact."""
+
+    kind: Literal["whole", "recurrent", "length", "unknown"]
+    """It reads the whole axis, or all cells in front, or depends on the length, or is not known."""
+    text: str
+
+
+WHOLE_AXIS = Reason("whole", "It computes each cell from the whole axis.")
+ATTENTION = Reason("whole", "It relates each cell of the axis to every other, as attention does.")
+RECURRENT = Reason("recurrent", "It is a recurrent layer: each cell depends on all before it.")
+BACKWARDS = Reason("whole", "It is a recurrent layer that starts at the end of the axis.")
+ONE_RANGE = Reason("whole", "It quantises to the range of its whole input, anew in each run.")
+AS_PARAMETER = Reason("whole", "It takes the data as weights, indices or other parameters.")
+REARRANGES = Reason("length", "It rearranges the cells of this axis in a way that no tile repeats.")
+FIXED_PLACES = Reason("length", "It takes cells at places that count from an end of the axis.")
+WRAPS = Reason("length", "It pads each end of the axis with cells from the other.")
+BY_POSITION = Reason("length", "Another of its inputs differs from cell to cell along this axis.")
+BY_LENGTH = Reason("length", "Another of its inputs is computed from the length of this axis.")
+UNEQUAL_RATES = Reason("length", "It joins branches that scale this axis by different factors.")
+SAMPLES_BY_LENGTH = Reason("length", "Which cells it samples depends on the length of the axis.")
+ALIGN_CORNERS = Reason(
+    "length", "With align_corners, which cells it samples depends on the length of the axis."
+)
+NOT_KNOWN = Reason("unknown", "padtool does not know which cells this operator reads.")
+NO_LENGTH = Reason("unknown", "padtool cannot tell how long its output is at each input length.")
+ONE_LENGTH = Reason("length", "The length of its output does not follow that of its input.")
+INDICES = Reason("length", "Its Indices output counts cells from the start of the whole tensor.")

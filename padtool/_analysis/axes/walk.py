@@ -1,0 +1,254 @@
+"""Follows an axis from the inputs through every node, and notes what blocks its field."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+from padtool._analysis.axes import rules, site_rules, tracks
+from padtool._analysis.axes.flat import FlatGraph
+from padtool._analysis.axes.moves import Move, Slide
+from padtool._analysis.axes.places import Place, slope
+from padtool._analysis.axes.rules import Passage, lost
+from padtool._analysis.axes.tracks import InputAxis, Reason, Track
+from padtool._analysis.axes.uniform import LengthUses
+from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
+from padtool._core.lengths import Dim, Length
+from padtool._core.limits import WIDEST_FIELD
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.operands import Operands, Values
+from padtool._graph.values import RULE_FAILURES
+
+_TOO_COARSE = Reason(
+    "unknown", f"It scales the axis by more than {WIDEST_FIELD:,} in all, which is padtool's limit."
+)
+
+
+class Walk:
+    """One axis, which several inputs may share, each at its own rate."""
+
+    def __init__(self, graph: FlatGraph, rates: Mapping[InputAxis, Fraction]) -> None:
+        """The first of `rates` is 1. Nothing is followed yet."""
+        self.graph, self._values = graph, graph.analysis.values
+        self.inputs = {
+            each: Track(each.tensor, Place(each.axis), self._dim(*each), rate)
+            for each, rate in rates.items()
+        }
+        self.length = next(iter(self.inputs.values())).length
+        self.tracks: dict[Tensor | None, Track] = {t.tensor: t for t in self.inputs.values()}
+        """In running order."""
+        self.dependent: set[Tensor | None] = set(self.tracks)
+        """The tensors whose values depend on the cells of the axis."""
+        self.blocked_by: dict[Node, Reason] = {}
+        self.first_window: tuple[WindowSite, int] | None = None
+        """The first that slides along the axis, and which axis of its data that is."""
+        self.joins: dict[tuple[Node, int], Fraction] = {}
+        """Its rate at each node and axis where it meets data that does not come from it."""
+        self.outputs: dict[Tensor, Track] = {}
+        """Those that keep the axis."""
+        self.uses = LengthUses(graph, self.length)
+        self._passages: dict[tuple[object, Place], Passage] = {}
+
+    def to_the_end(self) -> Walk:
+        for node in self.graph.live:
+            inputs = self.graph.inputs_of[node]
+            if self.dependent.isdisjoint(inputs) or isinstance(node.op, ops.ShapeOf):
+                self.uses.follow(node)
+                continue
+            self._follow(node, inputs)
+            for tensor in filter(None, node.outputs):
+                self.dependent.add(tensor)
+                if tensor not in self.tracks:
+                    self._pick_up(node, tensor)
+        found = ((port, self.tracks.get(origin)) for port, origin in self.graph.outputs)
+        self.outputs = {port: track for port, track in found if track and track.place.is_plain}
+        return self
+
+    def while_it_lasts(self, stops_at_window: bool) -> Walk:
+        """A quick look at where the axis goes, which leaves out the nodes behind its end."""
+        known = self.tracks.keys()
+        for node in self.graph.live:
+            inputs = self.graph.inputs_of[node]
+            if not known.isdisjoint(inputs) and not isinstance(node.op, ops.ShapeOf):
+                self._follow(node, inputs)
+                if stops_at_window and self.first_window:
+                    break
+        return self
+
+    def _dim(self, tensor: Tensor, axis: int) -> Dim:
+        return self._values[tensor].dims[axis]
+
+    def _follow(self, node: Node, inputs: Sequence[Tensor | None]) -> None:
+        found = {at: track for at, t in enumerate(inputs) if (track := self.tracks.get(t))}
+        if not isinstance(self.length, Length):
+            self._drop_pooled(node, found)
+        if found:
+            passage = self._passage(node, found)
+            if reason := self._make_tracks(node, passage, inputs, found):
+                self.blocked_by[node] = reason
+        elif isinstance(node.op, ops.Opaque | ops.ControlFlow) and self._have_length(inputs):
+            self.blocked_by[node] = tracks.NOT_KNOWN
+
+    def _drop_pooled(self, node: Node, found: dict[int, Track]) -> None:
+        """A window that leaves one cell of a fixed axis is a global pool if that is spread."""
+        for at in [at for at, track in found.items() if track.length == 1]:
+            if _spreads_one_cell(self.graph.operands(node), at, found[at].place.axis, self._values):
+                pooled = found.pop(at)
+                while pooled.sources and pooled.sources[0].length == 1:
+                    pooled = pooled.sources[0]
+                if pooled.node:
+                    self.blocked_by.setdefault(pooled.node, tracks.WHOLE_AXIS)
+                    self._block_behind(pooled)
+
+    def _block_behind(self, pooled: Track) -> None:
+        pending = [pooled]
+        while pending:
+            if not (track := pending.pop()).is_blocked:
+                track.is_blocked = True
+                outputs = (tensor for node in track.tensor.readers for tensor in node.outputs)
+                pending += filter(None, map(self.tracks.get, outputs))
+
+    def _have_length(self, tensors: Sequence[Tensor | None]) -> bool:
+        shapes = (self._values[tensor].shape or () for tensor in tensors)
+        return any(self.uses.is_of_axis(dim) for shape in shapes for dim in shape)
+
+    def _passage(self, node: Node, found: Mapping[int, Track]) -> Passage:
+        op, site = node.op, self.graph.analysis.site_of.get(node)
+        try:
+            if isinstance(site, WindowSite):
+                return self._through_window(site, found)
+            if isinstance(site, UnreadSite):
+                return lost(Reason("unknown", site.obstacle.message))
+            if isinstance(op, ops.Opaque) or node.subgraphs:
+                return lost(tracks.NOT_KNOWN)
+            x, shape = self.graph.operands(node), self._values[node.output].dims
+            if isinstance(site, PadSite) and isinstance(op, ops.Pad):
+                return site_rules.through_pad(site, op, x, found[0])
+            if isinstance(op, ops.Resize):
+                return site_rules.through_resize(op, x, found[0], shape)
+            return rules.passage(x, found, shape)
+        except RULE_FAILURES:
+            return lost(tracks.NO_LENGTH)
+
+    def _through_window(self, site: WindowSite, found: Mapping[int, Track]) -> Passage:
+        layer = site.layer
+        if not (track := found.get(layer.op.data)):
+            return lost(tracks.AS_PARAMETER)
+        if not self.first_window and track.place.axis in layer.axes and not track.place.inner:
+            self.first_window = site, track.place.axis
+        if len(site.node.outputs) > 1 and site.uses_indices:
+            return self._window_passage(site, track)._replace(reason=tracks.INDICES)
+        return self._window_passage(site, track)
+
+    def _window_passage(self, site: WindowSite, track: Track) -> Passage:
+        layer = site.layer
+        # Models repeat their layers. Only pads that change with the length differ among them.
+        if passage := self._passages.get((layer, track.place)):
+            return passage
+        x, shape = self.graph.operands(site.node), self._values[site.output].dims
+        passage = site_rules.through_window(site, x, track, shape)
+        if None not in layer.pads:
+            self._passages[layer, track.place] = passage
+        return passage
+
+    def _make_tracks(
+        self,
+        node: Node,
+        passage: Passage,
+        inputs: Sequence[Tensor | None],
+        found: Mapping[int, Track],
+    ) -> Reason | None:
+        """Gives the node's outputs their tracks, and returns why it blocks the axis, if it does."""
+        place, move = passage.place, passage.move
+        if place is None or not node.output:
+            return passage.reason
+        sources = tuple([found[at] for at in passage.data if at in found])
+        source, length = sources[0], self._length(node.output, passage, sources[0])
+        rate = _rate_behind(source.rate, passage)
+        if passage.beside:
+            self.joins[node, place.axis] = rate
+        if rate is not source.rate and max(rate.as_integer_ratio()) > WIDEST_FIELD:
+            return _TOO_COARSE
+        if length is not source.length and not self._grows_as(length, rate, source):
+            return passage.reason or self._why_no_length(length)
+        reason = passage.reason or self._to_inputs(node, passage, found, sources)
+        is_blocked = bool(reason) or any(
+            found[at].is_blocked if at in found else tensor in self.dependent
+            for at, tensor in enumerate(inputs)
+        )
+        for tensor in node.outputs if isinstance(node.op, ops.Split) else [node.output]:
+            if tensor:
+                track = Track(tensor, place, length, rate, node, sources, move, is_blocked)
+                self.tracks[tensor] = track
+        return reason
+
+    def _length(self, output: Tensor, passage: Passage, source: Track) -> Dim:
+        assert passage.place
+        if passage.length is not None:
+            return passage.length
+        if passage.place.inner is None:
+            dim = self._dim(output, passage.place.axis)
+            return dim if passage.place.block == 1 else dim * passage.place.block
+        move = passage.move
+        return source.length // move.stride if isinstance(move, Slide) else source.length
+
+    def _grows_as(self, length: Dim, rate: Fraction, source: Track) -> bool:
+        """Whether a dynamic length gains `rate` cells for each that the input gains."""
+        if not isinstance(self.length, Length):
+            return isinstance(length, int)
+        if not isinstance(length, Length) or length.variable is not self.length.variable:
+            return False
+        old, new = source.length, length.formula
+        if rate is source.rate and isinstance(old, Length):
+            return new.step * old.formula.period == old.formula.step * new.period
+        return slope(length) == rate * slope(self.length)
+
+    def _why_no_length(self, length: Dim) -> Reason:
+        is_known = isinstance(length, int) or self.uses.is_of_axis(length)
+        return tracks.ONE_LENGTH if is_known else tracks.NO_LENGTH
+
+    def _to_inputs(
+        self, node: Node, passage: Passage, found: Mapping[int, Track], sources: Sequence[Track]
+    ) -> Reason | None:
+        inputs = self.graph.inputs_of[node]
+        if len(sources) < len(found):
+            return tracks.AS_PARAMETER
+        if len(sources) > 1 and any(each.rate != sources[0].rate for each in sources):
+            return None if any(each.is_blocked for each in sources) else tracks.UNEQUAL_RATES
+        for at, axis in passage.beside:
+            if inputs[at] not in self.dependent and not self.uses.is_uniform(inputs[at], axis):
+                return tracks.BY_POSITION
+        return tracks.BY_LENGTH if self.uses.reads_length(node) else None
+
+    def _pick_up(self, node: Node, tensor: Tensor) -> None:
+        """A dynamic length shows where the axis is again, as when a mean is resized back."""
+        if not isinstance(self.length, Length):
+            return
+        for axis, dim in enumerate(self._values[tensor].shape or ()):
+            if isinstance(dim, Length) and dim.variable is self.length.variable and slope(dim) > 0:
+                rate = slope(dim) / slope(self.length)
+                self.tracks[tensor] = Track(tensor, Place(axis), dim, rate, node, is_blocked=True)
+                return
+
+
+def _spreads_one_cell(x: Operands, at: int, axis: int, values: Values) -> bool:
+    """Whether the node broadcasts an axis of length 1, or gives it up."""
+    before, after = x[at].shape or (), values[x.node.output].shape or ()
+    if isinstance(x.node.op, ops.Reshaping):
+        return len(after) < len(before)
+    if not isinstance(x.node.op, ops.Elementwise | ops.Expand | ops.Resize):
+        return False
+    length = after[axis - len(before)] if len(after) >= len(before) > axis else 1
+    # An upsampling by 2 belongs to the last level of a small U-Net.
+    return length not in ((1, 2) if isinstance(x.node.op, ops.Resize) else (1,))
+
+
+def _rate_behind(rate: Fraction, passage: Passage) -> Fraction:
+    """The same object if it stays, which is quick to tell."""
+    move: Move | None = passage.move
+    if passage.rate:
+        return rate * passage.rate
+    if move is None or (isinstance(move, Slide) and move.stride == 1):
+        return rate
+    return rate * move.rate

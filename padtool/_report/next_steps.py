@@ -1,0 +1,65 @@
+"""The commands that a report suggests, for the terminal and for a page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from padtool._analysis.axes.records import AxisDetails
+from padtool._core.geometry import size_text
+from padtool._core.parsing import Shapes
+from padtool._report.text import command, printable
+
+_TILE, _IMAGE = 512, 2048
+
+
+class NextStep(NamedTuple):
+    purpose: str
+    line: str
+
+
+def as_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def path_beside(path: str, label: str) -> str:
+    model = Path(path)
+    return as_argument(str(model.with_name(f"{model.stem}.{label}{model.suffix}")))
+
+
+def shape_words(shapes: Shapes) -> list[str]:
+    """The flags that give these shapes. N stands for an open length, since shells expand a ?."""
+    texts = ((name, size_text(size).replace("?", "N")) for name, size in shapes.items())
+    return [
+        word for name, text in texts for word in ("--shape", f"{name}={text}" if name else text)
+    ]
+
+
+def after_field(
+    path: str, axes: Sequence[AxisDetails], shapes: Shapes, fit: Shapes | None, is_tiled: bool
+) -> Iterator[NextStep]:
+    """`fit` has the shapes with which that command works, if it does and adds anything."""
+    if fit is not None:
+        words = "fit", as_argument(path), "-o", path_beside(path, "fit"), *shape_words(fit)
+        is_fixed = any(axis.is_fixed for axis in axes)
+        every = "To make it take smaller sizes" if is_fixed else "To make it take every size"
+        yield NextStep(
+            "To make it take another size, such as this" if fit else every, command(*words)
+        )
+    examples = [example for axis in axes if (example := _example(axis))]
+    if is_tiled and axes and len(examples) == len(axes):
+        size, tile = zip(*examples, strict=True)
+        given = f", {dict(shapes)!r}" if shapes else ""
+        line = f"padtool.field({path!r}{given}).tiles(size={size}, tile={tile})"
+        yield NextStep("To cut a large input into exact tiles, in Python", printable(line))
+
+
+def _example(axis: AxisDetails) -> tuple[int, int] | None:
+    """A size and a tile that work."""
+    if not (tiling := axis.tiling):
+        return None
+    least = tiling.least_tile(tiling.sizes.at_least(_IMAGE))
+    tile = tiling.fixed or max(_TILE, 2 * least)
+    size = tiling.sizes.at_least(max(_IMAGE, 4 * tile))
+    return (size, tile) if tile >= tiling.least_tile(size) else None

@@ -1,0 +1,52 @@
+"""The new model that `rewrite`, `fit` and `stream` give."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar, cast
+
+from padtool._io.files import Source
+from padtool._io.staging import staging
+
+ModelType = TypeVar("ModelType", covariant=True)
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    content: bytes | Callable[[], bytes]
+    """The new model, or what reads it from the disk."""
+    as_proto: bool
+    beside: Path | None
+    """The file beside which the external data lies."""
+    data_files: Mapping[str, int]
+
+    def read(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content()
+
+
+class WithModel(Generic[ModelType]):
+    """A result that holds a new model."""
+
+    _file: ModelFile
+
+    @cached_property
+    def model(self) -> ModelType:
+        """A ModelProto if one was given, else bytes."""
+        if not self._file.as_proto:
+            return cast(ModelType, self._file.read())
+        from onnx import ModelProto
+
+        return cast(ModelType, ModelProto.FromString(self._file.read()))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the new model whole or not at all, with its external data beside it."""
+        from padtool._formats.opening import text_for
+
+        content = self._file.read()
+        with staging(Path(path)) as stage:
+            stage.write([text_for(Path(path), Source(content), [content]) or content])
+            stage.bring_data(self._file.beside, self._file.data_files)
