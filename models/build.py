@@ -95,12 +95,62 @@ def tflite_stem(size: int) -> bytes:
     return model.pack()
 
 
+class _Layers:
+    """Collects the nodes and weights of an ONNX model with one input and one output."""
+
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(0)
+        self._nodes: list[NodeProto] = []
+        self._stored: list[TensorProto] = []
+
+    def add(self, op: str, name: str, *inputs: str, **attributes: object) -> str:
+        self._nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    def weighted(
+        self, op: str, name: str, x: str, shape: tuple[int, ...], **attributes: object
+    ) -> str:
+        channels = shape[op == "ConvTranspose"]
+        spread = np.sqrt(channels / np.prod(shape))
+        for role, size in (("weights", shape), ("bias", (channels,))):
+            values = self._rng.normal(0, spread, size).astype(np.float32)
+            self._stored.append(numpy_helper.from_array(values, f"{name}_{role}"))
+        return self.add(op, name, x, f"{name}_weights", f"{name}_bias", **attributes)
+
+    def content(self, name: str, ports: dict[str, list[int | str]]) -> bytes:
+        x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in ports.items())
+        graph = helper.make_graph(self._nodes, name, [x], [y], self._stored)
+        model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+        return bytes(model.SerializeToString())
+
+
+def unet() -> bytes:
+    """Three levels of four channels, for any height and width that 8 divides."""
+    net, x, skips = _Layers(), "image", []
+
+    def conv(name: str, x: str, channels: int) -> str:
+        y = net.weighted("Conv", name, x, (4, channels, 3, 3), pads=[1] * 4)
+        return net.add("Relu", f"{name}_relu", y)
+
+    for level in (1, 2, 3):
+        skips.append(conv(f"down_{level}", x, 3 if level == 1 else 4))
+        x = net.add("MaxPool", f"pool_{level}", skips[-1], kernel_shape=[2, 2], strides=[2, 2])
+    x = conv("bottom", x, 4)
+    for level in (3, 2, 1):
+        x = net.weighted("ConvTranspose", f"grow_{level}", x, (4, 4, 2, 2), strides=[2, 2])
+        x = conv(f"up_{level}", net.add("Concat", f"join_{level}", x, skips.pop(), axis=1), 8)
+    net.weighted("Conv", "mask", x, (1, 4, 1, 1))
+    size: list[int | str] = ["height", "width"]
+    return net.content("unet", {"image": [1, 3, *size], "mask": [1, 1, *size]})
+
+
 def main() -> None:
     examples = {
         "stem_same.onnx": onnx_stem(224, 224),
         "stem_dynamic.onnx": onnx_stem("height", "width"),
         "stem_pad_conv.onnx": onnx_stem(224, 224, separate_pads=True),
         "stem_same_int8.tflite": tflite_stem(96),
+        "unet.onnx": unet(),
     }
     for name, content in examples.items():
         Path(__file__).with_name(name).write_bytes(content)

@@ -117,6 +117,18 @@ def test_tflite_micro():
         run_micro(before, arena_after)
 
 
+def test_tiles():
+    printed = follow("Tiling a large image with no seam")
+    assert printed.endswith("True\n")
+
+
+def test_any_size():
+    follow("Making a U-Net take any size")
+    x = noise((1, 3, 250, 333))
+    (whole,) = run_onnx("models/unet.onnx", {"image": np.pad(x, [(0, 0), (0, 0), (0, 6), (0, 3)])})
+    assert_same(run_onnx("any_size.onnx", {"image": x}), [whole[..., :250, :333]])
+
+
 def test_ci_gate():
     follow("A CI gate")
     assert not implicit_operators(Path("fixed.onnx").read_bytes())
@@ -136,7 +148,7 @@ def test_pre_commit(tmp_path, monkeypatch):
         config.write("      - id: padtool-inspect\n")
     shown = shell("git add . && pre-commit run padtool-inspect")
     assert shown.returncode == 0, shown.stdout
-    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (3, 1)
+    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (4, 1)
     Path("broken.TFLITE").write_text("no model")
     refused = shell("git add . && pre-commit run padtool-inspect")
     assert refused.returncode == 1

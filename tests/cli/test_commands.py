@@ -29,6 +29,7 @@ def test_inspect_json(cli):
         "path": "stem_dynamic.onnx",
         "format": "onnx",
         "others": [],
+        "sizes": [],
         "resizes": [],
         "sites": {
             "name": "conv",

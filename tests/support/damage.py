@@ -368,7 +368,11 @@ def commands(content, sound, page, choice):
         "compare": partial(padtool.verify, *(sound, content)[:: 1 if choice % 3 else -1]),
     }
     drawn = list(calls)[choice // len(targets) % len(calls)]
-    return calls | {drawn: partial(calls[drawn], html=page)}
+    return calls | {
+        drawn: partial(calls[drawn], html=page),
+        "field": partial(padtool.field, content, html=page),
+        "fit": partial(padtool.fit, content),
+    }
 
 
 def outcome(call):
