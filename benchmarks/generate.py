@@ -1,13 +1,15 @@
 """Writes a benchmark model with seeded weights: `python -m benchmarks.generate PATH`.
 
 The file name says which: mobilenet.onnx, or chain-LAYERS-CHANNELS.onnx or .tflite for 3x3 SAME
-convolutions on 14x14, or external-LAYERS-CHANNELS.onnx for such a chain with external data.
+convolutions on 14x14, or external-LAYERS-CHANNELS.onnx for such a chain with external data, or
+open-LAYERS-CHANNELS.onnx for one of any size, or volume.onnx for a 3-D U-Net with a grid of 256.
 """
 
 from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
 _CHAIN_SIZE = 14
+Shape = Sequence[int | str]
 # Table 2 of Sandler et al., 2018: expansion, channels, repeats and first stride of each stage.
 _MOBILENET_STAGES = [
     (1, 16, 1, 1),
@@ -59,11 +62,11 @@ class _Graph:
             *bias,
             auto_pad="SAME_UPPER",
             kernel_shape=w.shape[2:],
-            strides=[stride, stride],
+            strides=[stride] * (w.ndim - 2),
             group=group,
         )
 
-    def save(self, path: Path, x_shape: list[int], y_shape: list[int]) -> None:
+    def save(self, path: Path, x_shape: Shape, y_shape: Shape) -> None:
         x = helper.make_tensor_value_info("x", TensorProto.FLOAT, x_shape)
         y = helper.make_tensor_value_info(self._nodes[-1].output[0], TensorProto.FLOAT, y_shape)
         graph = helper.make_graph(self._nodes, path.stem, [x], [y], self.stored)
@@ -98,13 +101,28 @@ def mobilenet(path: Path) -> None:
     graph.save(path, [1, 3, 224, 224], [1, 1000])
 
 
-def onnx_chain(path: Path, layers: int, channels: int, is_external: bool) -> None:
+def onnx_chain(path: Path, layers: int, channels: int, kind: str) -> None:
     graph, x = _Graph(), "x"
     for _ in range(layers):
         x = graph.conv(x, _weights(channels, channels, 3, 3))
-        if is_external:
+        if kind == "external":
             graph.stored[-1] = _moved_out(graph.stored[-1], path.with_suffix(".data"))
-    shape = [1, channels, _CHAIN_SIZE, _CHAIN_SIZE]
+    size: Shape = ("height", "width") if kind == "open" else (_CHAIN_SIZE, _CHAIN_SIZE)
+    graph.save(path, [1, channels, *size], [1, channels, *size])
+
+
+def volume(path: Path) -> None:
+    """Eight levels of strided SAME, whose pads differ at each remainder of each length."""
+    graph, x, skips = _Graph(), "x", []
+    for _ in range(8):
+        skips.append(graph.node("Relu", graph.conv(x, _weights(2, 2, 3, 3, 3))))
+        x = graph.conv(skips[-1], _weights(2, 2, 3, 3, 3), stride=2)
+    for skip in reversed(skips):
+        w = graph.constant(_weights(2, 2, 2, 2, 2))
+        x = graph.node("ConvTranspose", x, w, strides=[2] * 3)
+        x = graph.node("Slice", x, graph.constant(np.zeros(5, int)), graph.node("Shape", skip))
+        x = graph.conv(graph.node("Concat", x, skip, axis=1), _weights(2, 4, 3, 3, 3))
+    shape: Shape = [1, 2, "depth", "height", "width"]
     graph.save(path, shape, shape)
 
 
@@ -138,11 +156,13 @@ def main(path: Path) -> None:
     kind, *numbers = path.stem.split("-")
     if kind == "mobilenet":
         return mobilenet(path)
+    if kind == "volume":
+        return volume(path)
     layers, channels = map(int, numbers)
     if path.suffix == ".tflite":
         return tflite_chain(path, layers, channels)
     path.with_suffix(".data").unlink(missing_ok=True)
-    onnx_chain(path, layers, channels, is_external=kind == "external")
+    onnx_chain(path, layers, channels, kind)
 
 
 if __name__ == "__main__":

@@ -136,6 +136,18 @@ def small_tensors(bench: Bench) -> Iterator[Goal]:
     yield from map(partial(_memory, found), formats)
 
 
+def field(bench: Bench) -> Iterator[Goal]:
+    """field against inspect, on 20,000 convolutions and on a 3-D U-Net with a grid of 256"""
+    for name in ("open-20000-4.onnx", "volume.onnx"):
+        timed = partial(module, "benchmarks.in_process")
+        contenders = {
+            f"{work}, {name}": Contender(timed(work, bench.model(name)), bool, times_itself=True)
+            for work in ("inspect", "field")
+        }
+        inspecting, following = bench.compare(contenders).values()
+        yield Goal(f"time against inspect, {name}", following.seconds / inspecting.seconds, 2)
+
+
 def start_up(bench: Bench) -> Iterator[Goal]:
     """padtool --help and padtool calc"""
     contenders = {
@@ -172,7 +184,7 @@ def run(bench: Bench) -> Iterator[Goal]:
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
+        *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors, field),
         *(start_up, conv2d, run),
     )
 }
