@@ -15,12 +15,15 @@ from padtool._analysis.axes.records import (
 )
 from padtool._api import check, inspect, rewrite, run, verify
 from padtool._api.axes import field, fit
+from padtool._api.streams import stream
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
 from padtool._core.sizes import Sizes
+from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState
 from padtool._results import Checked, Report, Rewritten, Verdict
 from padtool._results.axes import FieldReport, Fitted
+from padtool._results.streams import Streamed
 from padtool._rewrite.fit.records import FittedAxis
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
@@ -52,6 +55,11 @@ __all__ = [
     "Rule",
     "SiteInfo",
     "Sizes",
+    "Stream",
+    "StreamInput",
+    "StreamOutput",
+    "StreamState",
+    "Streamed",
     "Target",
     "Tile",
     "Verdict",
@@ -63,6 +71,7 @@ __all__ = [
     "ops",
     "rewrite",
     "run",
+    "stream",
     "verify",
 ]
 

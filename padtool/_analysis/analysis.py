@@ -38,7 +38,7 @@ class Analysis:
         shapes: Mapping[Tensor, Shape] | None = None,
         assumed: Assumptions = NOTHING,
     ) -> None:
-        """`pinned` fixes inputs, and `shapes` gives their dynamic lengths too.
+        """`pinned` fixes inputs, and `shapes` sets those of any tensors.
 
         Nothing relies on the output size of an `unsettled` node.
         """
@@ -60,6 +60,11 @@ class Analysis:
         """The operators that pad and are no sites, since padtool does not know their geometry."""
         nodes = ((node, node.op) for node in self.graph.nodes)
         return {n: op for n, op in nodes if isinstance(op, ops.Opaque) and op.padding != "none"}
+
+    @property
+    def plain(self) -> Analysis:
+        """The analysis that holds for any input."""
+        return Analysis(self.graph, {}) if self.pinned or self.assumed != NOTHING else self
 
     @cached_property
     def calls(self) -> Calls:
@@ -89,8 +94,6 @@ class Analysis:
     def _declared(self, tensor: Tensor | None, is_given: bool) -> Value:
         if tensor is None:
             return Value()
-        if tensor in self._shapes:
-            return Value(shape=self._shapes[tensor])
         if self.assumed.defaults_hold and tensor in self._defaults and tensor not in self.pinned:
             return tensor.stored_value() or Value()
         size = self.pinned.get(tensor, tensor.declared_size)
@@ -139,6 +142,8 @@ class Analysis:
 
     def _define(self, tensor: Tensor, value: Value) -> None:
         """Each operator of a chain can double a rank, or square a length."""
+        if self._shapes and tensor in self._shapes:
+            value = Value(value.dtype, self._shapes[tensor])
         check_rank(shape := value.shape or ())
         for dim in shape:
             if isinstance(dim, int) and dim > LONGEST_AXIS:

@@ -79,7 +79,7 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
         case ops.Permute():
             return [data(0).transpose(shapes.permutation(op, x, len(shape)))]
         case ops.Slice():
-            return [np.asarray(data(0)[tuple(map(_as_index, index_of(op, x)))]).reshape(shape)]
+            return [np.asarray(data(0)[tuple(map(as_index, index_of(op, x)))]).reshape(shape)]
         case ops.Split():
             (axis,) = x.axes(op.axis, data(op.data).ndim)
             ends = np.cumsum([1 if op.drops_axis else part[axis] for part in sizes]).tolist()
@@ -112,7 +112,7 @@ def _entry(table: Array, at: Dim) -> Dim:
     return entry
 
 
-def _as_index(entry: Cut | SingleCell | None) -> slice | int | None:
+def as_index(entry: Cut | SingleCell | None) -> slice | int | None:
     if not isinstance(entry, Cut):
         return None if entry is None else fixed([entry.at])[0]
     start, length = fixed([entry.start, entry.length])

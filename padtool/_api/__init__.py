@@ -250,7 +250,9 @@ def report_of(path: str | None, model: Model) -> Report:
     sites = [site_info(site, drift.get(site)) for site in model.sites]
     others = [OtherOperator(n.name, n.graph.label, n.op_name) for n in model.analysis.other_padding]
     resizes = [resize_info(model.analysis, *each) for each in model.analysis.resizes.items()]
-    return Report(path, model.format, sites, others, resizes, restricted_axes(model.analysis))
+    return Report(
+        path, model.format, sites, others, resizes, restricted_axes(model.analysis), model.stream
+    )
 
 
 @contextmanager

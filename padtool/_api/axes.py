@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, overload
 from padtool._api import PathLike, model_file, reading
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
-from padtool._core.parsing import ShapesLike, as_shapes
+from padtool._core.parsing import ShapesLike, as_shapes, shape_words
 from padtool._core.words import listed
 from padtool._io.report_file import ReportFile
-from padtool._report.next_steps import NextStep, after_field, as_argument, shape_words
+from padtool._report.next_steps import NextStep, after_field, as_argument
 from padtool._report.text import command
 from padtool._results.axes import FieldReport, Fitted
 from padtool._rewrite.fit.records import FIT_MODES

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from padtool._cli import calc, check, field, fit, inspect, rewrite, targets, verify
+from padtool._cli import calc, check, field, fit, inspect, rewrite, stream, targets, verify
 from padtool._cli.output import (
     BAD_INPUT,
     abandon_stdout_if_broken,
@@ -63,6 +63,7 @@ class _Commands(click.Group):
         check.check,
         field.field,
         fit.fit,
+        stream.stream,
         targets.targets,
         calc.calc,
     ],

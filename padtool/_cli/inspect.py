@@ -13,6 +13,7 @@ from padtool import _api
 from padtool._cli.batch import Batch
 from padtool._cli.options import file_argument, html_option, json_option, shape_flags, shape_option
 from padtool._cli.output import BAD_INPUT, numbered_notes, show
+from padtool._cli.stream import how_to_drive
 from padtool._core.geometry import pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NeedsShape, Note
@@ -85,6 +86,8 @@ def _lines(
     terminal: Terminal, report: Report, hints: _Hints, flags: Sequence[str]
 ) -> Iterator[str]:
     yield from terminal.paragraph(f"{report.path} ({FORMATS[report.format]})")
+    if report.stream:
+        yield from ("", *how_to_drive(terminal, report.stream))
     if not report.sites:
         yield from _resizes(terminal, report)
         yield from _others(terminal, report)

@@ -24,6 +24,12 @@ WIDEST_FIELD = 1 << 40
 LARGEST_FIELD_TABLE = 1 << 22
 """The cells of one tensor whose fields differ, times the remainders that an input can have."""
 MOST_TILES = 1_000_000
+LARGEST_CHUNK = 1 << 22
+"""In cells along time, of any tensor of a streamed model."""
+LONGEST_DELAY = 1 << 29
+MOST_RUNTIME_RUNS = 10_000
+STREAM_RUNS, FREE_STREAM_STEPS = 16, 150_000
+"""The proof of a stream runs this many chunks, and more until it has run this many operators."""
 _FREE_NODES, _NODES_PER_BYTE, _PORTS_PER_NODE = 5_000, 4, 8
 
 

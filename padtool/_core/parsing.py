@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import PadDim, Size, integers
+from padtool._core.geometry import PadDim, Size, integers, size_text
 
 Shapes = Mapping[str, Size]
 """Input name to shape. The name is empty where the user left it out, and None keeps a length."""
 ShapeLike = Sequence[int | str | None] | str
 ShapesLike = Mapping[str, ShapeLike] | ShapeLike | None
 """Shapes by input name, or the shape of the only input."""
+Axes = Mapping[str, int]
+"""Input name to its axis of time. The name is empty for every input that has it."""
+AxesLike = Axes | Sequence[str] | int | str | None
 
 LARGEST_LENGTH = (1 << 31) - 1
 _SEPARATORS = re.compile(r"\s*[x\N{MULTIPLICATION SIGN},*]\s*|\s+", re.IGNORECASE)
@@ -71,6 +74,28 @@ def shape_options(texts: Iterable[str]) -> Shapes:
         if shapes.setdefault(name.strip(), shape) != shape:
             raise PadtoolError(f"--shape gives {name.strip() or 'the input'} two different shapes")
     return shapes
+
+
+def shape_words(shapes: Shapes, letter: str = "N") -> list[str]:
+    """The flags that give these shapes. A letter stands for an open length, as shells expand ?."""
+    texts = ((name, size_text(size).replace("?", letter)) for name, size in shapes.items())
+    return [
+        word for name, text in texts for word in ("--shape", f"{name}={text}" if name else text)
+    ]
+
+
+def as_axes(axes: AxesLike) -> Axes:
+    """Also from the values of --axis, each [NAME=]2."""
+    if axes is None or isinstance(axes, Mapping):
+        return {name: integers([axis], "an axis")[0] for name, axis in (axes or {}).items()}
+    found: dict[str, int] = {}
+    for text in map(str, axes if isinstance(axes, list | tuple) else [axes]):
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        if not re.fullmatch(r"-?\d{1,9}", number):
+            raise PadtoolError(f"--axis {text!r} must be a whole number, or INPUT=number")
+        if found.setdefault(name, int(number)) != int(number):
+            raise PadtoolError(f"--axis gives {name or 'the inputs'} two different axes")
+    return found
 
 
 def as_shapes(shapes: ShapesLike) -> Shapes:

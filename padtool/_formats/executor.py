@@ -19,6 +19,7 @@ from padtool._analysis.sites import WindowSite
 from padtool._analysis.windows import WindowReader
 from padtool._core.errors import PadtoolError
 from padtool._core.lengths import known
+from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace, place_of
 from padtool._graph import operators
@@ -52,6 +53,8 @@ class Executor(ABC):
         )
         """How many operators scale or offset data, as an optimiser might fold into weights."""
         self._windows, self._idle = WindowReader(), set[Graph]()
+        self._short: dict[Tensor, Array] = {}
+        """Stored shapes, bounds and biases, which take longer to decode than to use."""
 
     @abstractmethod
     def stored(self) -> Mapping[str, Callable[[], Array]]:
@@ -149,8 +152,13 @@ class Executor(ABC):
         """`reader` is the operator and the name to blame if it cannot be loaded."""
         if tensor is None or tensor in scope:
             return scope[tensor] if tensor else None
+        if tensor in self._short:
+            return self._short[tensor]
         with trace.running(*reader):
-            return self._load(tensor, trace)
+            content = self._load(tensor, trace)
+            if tensor.is_stored and content is not None and content.size <= MOST_CONSTANT_CELLS:
+                self._short[tensor] = content
+            return content
         return None
 
     def _step(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:

@@ -13,6 +13,7 @@ from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
+from padtool._core.streams import METADATA_KEY, Stream, parsed_stream
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
@@ -138,6 +139,12 @@ class Model(ABC):
     def metadata(self, key: str) -> bytes | None:
         """What the file notes under this name."""
 
+    @property
+    def stream(self) -> Stream | None:
+        """How to drive it, if `stream` has made it."""
+        text = self.metadata(METADATA_KEY)
+        return None if text is None else parsed_stream(text)
+
     @abstractmethod
     def faults(self) -> Iterator[str]:
         """Rules of its format that it breaks, so that its runtime would not load it. Not all."""
@@ -145,3 +152,7 @@ class Model(ABC):
     @abstractmethod
     def executor(self) -> Executor:
         """Loads the weights too."""
+
+    def executor_from_disk(self) -> Executor:
+        """One that holds no weights between the nodes that read them."""
+        return self.executor()

@@ -59,6 +59,11 @@ class Tensor(ABC):
         return None
 
     @property
+    def scale(self) -> float | None:
+        """In such a format, if it has one for all cells."""
+        return None
+
+    @property
     def encoding(self) -> Hashable:
         """Equal on two tensors if the same bytes mean the same numbers."""
         return None

@@ -56,6 +56,11 @@ class NewNode:
     outputs: tuple[Tensor | NewTensor | None, ...] = ()
     """In a `Rebuild`, the named tensors that it writes."""
 
+    @property
+    def is_as_before(self) -> bool:
+        """Whether it is its original's operator, with no option changed."""
+        return self.original is not None and self.op is self.original.op
+
 
 Data = Tensor | Stored | NewTensor | NewNode
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from padtool._analysis.axes.records import AxisDetails
-from padtool._core.geometry import size_text
-from padtool._core.parsing import Shapes
+from padtool._core.parsing import Shapes, shape_words
 from padtool._report.text import command, printable
 
 _TILE, _IMAGE = 512, 2048
@@ -26,14 +25,6 @@ def as_argument(path: str) -> str:
 def path_beside(path: str, label: str) -> str:
     model = Path(path)
     return as_argument(str(model.with_name(f"{model.stem}.{label}{model.suffix}")))
-
-
-def shape_words(shapes: Shapes) -> list[str]:
-    """The flags that give these shapes. N stands for an open length, since shells expand a ?."""
-    texts = ((name, size_text(size).replace("?", "N")) for name, size in shapes.items())
-    return [
-        word for name, text in texts for word in ("--shape", f"{name}={text}" if name else text)
-    ]
 
 
 def after_field(
@@ -63,3 +54,10 @@ def _example(axis: AxisDetails) -> tuple[int, int] | None:
     tile = tiling.fixed or max(_TILE, 2 * least)
     size = tiling.sizes.at_least(max(_IMAGE, 4 * tile))
     return (size, tile) if tile >= tiling.least_tile(size) else None
+
+
+def after_stream(path: str | None, output: str | None) -> list[NextStep]:
+    if not (path and output):
+        return []
+    line = command("verify", as_argument(path), as_argument(output), "--runtime")
+    return [NextStep("To compare the two in the real runtime as well", line)]

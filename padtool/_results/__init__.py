@@ -10,6 +10,7 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NOT_READ
+from padtool._core.streams import Stream
 from padtool._core.words import counted
 from padtool._report.drift import pixels_text
 from padtool._report.json import Json, json_report
@@ -33,6 +34,8 @@ class Report:
     resizes: list[ResizeInfo] = field(default_factory=list)
     sizes: list[InputSizes] = field(default_factory=list)
     """The input axes along which only some lengths work."""
+    stream: Stream | None = None
+    """How to drive the model, if `stream` has made it."""
 
     def to_dict(self) -> dict[str, Json]:
         return json_report(**vars(self))

@@ -17,6 +17,7 @@ from padtool._core.notes import UNKNOWN_TYPE, Note
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
+from padtool._graph.operands import Values
 from padtool._graph.patch import TO_THE_END, Data, NewNode, Stored
 from padtool._graph.values import PLAIN_TYPES, Array
 from padtool._rewrite.replacements import Stays
@@ -31,8 +32,16 @@ _MOST_SINGLE_SLICES = 16
 class Builder:
     """Its nodes stand where `beside` does. A tensor of unknown rank counts as having `rank`."""
 
-    def __init__(self, model: Model, beside: Node, rank: int, for_target: bool = False) -> None:
-        self.model, self._values, self._rank = model, model.analysis.values, rank
+    def __init__(
+        self,
+        model: Model,
+        beside: Node,
+        rank: int,
+        for_target: bool = False,
+        values: Values | None = None,
+    ) -> None:
+        self.model, self._rank = model, rank
+        self._values = model.analysis.values if values is None else values
         self.takes_fixed_shapes = not model.is_misinferred(beside.data)
         """If not, a runtime may refuse a constant that has the true size."""
         self._made: dict[Hashable, Data] = {}
@@ -53,7 +62,7 @@ class Builder:
         return data.content.shape if isinstance(data, Stored) else data.size
 
     def dtype(self, data: Data) -> str:
-        return self._values[like_of(data)].dtype
+        return (isinstance(data, NewNode) and data.dtype) or self._values[like_of(data)].dtype
 
     def zero(self, data: Data) -> float:
         """What stands for a real zero, in a format whose tensors carry their quantisation."""

@@ -26,10 +26,10 @@ Content = bytes | Callable[[], bytes]
 def destination(
     path: str | None,
     output: str | os.PathLike[str] | None,
-    in_place: bool,
+    in_place: bool | None,
     original: str | None = None,
 ) -> str | None:
-    """`original` is that of --like."""
+    """`in_place` is None for a command without that flag. `original` is that of --like."""
     if in_place:
         if output is not None or path is None:
             raise PadtoolError("in_place needs a model given as a path, and no output")
@@ -41,7 +41,8 @@ def destination(
     if os.fspath(output).endswith(("/", os.sep)):
         raise PadtoolError(f"cannot write {output}: it is a folder; name a file")
     if path and is_same_file(Path(path), Path(output)):
-        raise PadtoolError("the output is the input; use --in-place to replace it")
+        advice = "name another file" if in_place is None else "use --in-place to replace it"
+        raise PadtoolError(f"the output is the input; {advice}")
     if original and is_same_file(Path(original), Path(output)):
         raise PadtoolError("the output is the original that --like names; name another file")
     return os.fspath(output)

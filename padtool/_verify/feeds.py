@@ -156,7 +156,7 @@ def seeded(
         elif sizes not in tried:
             tried.append(sizes)
             rng = np.random.default_rng(0)
-            yield {p.name: _noise(p, size, rng) for p, size in zip(needed, sizes, strict=True)}
+            yield {p.name: noise(p, size, rng) for p, size in zip(needed, sizes, strict=True)}
 
 
 def _given_shape(port: Port, shapes: Shapes) -> Size | None:
@@ -189,7 +189,7 @@ def _is_index(port: Port) -> bool:
     return port.dtype is not None and port.dtype.kind in "iu" and port.dtype.itemsize > 2
 
 
-def _noise(port: Port, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def noise(port: Port, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     if port.dtype is None:
         raise NoFeeds(f"input {port.name!r} is not a tensor of numbers")
     if port.dtype.kind == "b" or _is_index(port):

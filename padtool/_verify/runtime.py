@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,9 @@ from padtool._formats.runs import Trace
 from padtool._io.staging import folder_without_links
 from padtool._verify import feeds as _feeds
 from padtool._verify.findings import Findings
-from padtool._verify.records import OutputError
+from padtool._verify.records import OutputError, Remark
 from padtool._verify.runtime_worker import Request
+from padtool._verify.streams import DoesNotRun, Runner
 from padtool._verify.subject import Subject
 from padtool._verify.tolerance import max_error, tolerance
 from padtool.ops._arguments import Array
@@ -49,7 +51,7 @@ def require(subject: Subject) -> None:
 
 def check(subject: Subject, inputs: _feeds.Inputs | None, found: Findings) -> list[OutputError]:
     """Reports the first site where the runtime departs, and returns each output's error."""
-    runtime = _RUNTIMES[subject.model.format][0]
+    runtime = name_of(subject)
     try:
         feeds, trace = subject.first_run(inputs, _feeds.Variation(), {})
         with subject.progress(f"Running {subject.label} in {runtime}", 1):
@@ -105,11 +107,53 @@ def _departure(own: Array, theirs: Array) -> str:
 
 def _ask(subject: Subject, feeds: _feeds.Feeds) -> tuple[dict[str, Array], list[Array | None]]:
     """The tensors around each site, and the outputs."""
+    executor = subject.executor
+    names = sorted({name for pair in executor.probes().values() for name in pair})
+    results = _results(subject, executor.for_runtime(), [feeds], {}, names)
+    probes = {n.removeprefix("probe "): x for n, x in results.items() if n.startswith("probe ")}
+    return probes, [results.get(f"output 0 {at}") for at in range(len(executor.outputs))]
+
+
+def name_of(subject: Subject) -> str:
+    return _RUNTIMES[subject.model.format][0]
+
+
+def runner(subject: Subject) -> Runner:
+    """Runs the file as it is."""
+
+    def run(feeds: Sequence[_feeds.Feeds], carried: Mapping[str, str]) -> list[_feeds.Feeds]:
+        try:
+            results = _results(subject, subject.source.data[:], feeds, carried, [])
+        except _Refused as error:
+            message = f"{name_of(subject)} does not run {subject.label}: {error}"
+            raise DoesNotRun(Remark("", message), is_unsure=False) from None
+        outputs = list(enumerate(subject.executor.outputs))
+        return [
+            {p.name: x for at, p in outputs if (x := results.get(f"output {n} {at}")) is not None}
+            for n in range(len(feeds))
+        ]
+
+    return run
+
+
+def _results(
+    subject: Subject,
+    model: bytes,
+    runs: Sequence[_feeds.Feeds],
+    carried: Mapping[str, str],
+    probes: list[str],
+) -> dict[str, Array]:
     executor, path = subject.executor, subject.source.path
+    inputs, outputs = (
+        {port.name: at for at, port in enumerate(ports)}
+        for ports in (executor.inputs, executor.outputs)
+    )
     request: Request = {
         "format": subject.model.format,
-        "inputs": [(port.name, port.name in feeds) for port in executor.inputs],
-        "probes": sorted({name for pair in executor.probes().values() for name in pair}),
+        "inputs": list(inputs),
+        "runs": [[(inputs[name], str(id(x))) for name, x in feeds.items()] for feeds in runs],
+        "carried": [(inputs[name], outputs[source]) for name, source in carried.items()],
+        "probes": probes,
         "outputs": len(executor.outputs),
         "data_folder": None,
     }
@@ -117,17 +161,13 @@ def _ask(subject: Subject, feeds: _feeds.Feeds) -> tuple[dict[str, Array], list[
         folder = Path(name)
         if path and (needed := subject.model.data_files):
             request["data_folder"] = str(folder_without_links(path, needed, folder / "data"))
-        (folder / "model").write_bytes(executor.for_runtime())
+        (folder / "model").write_bytes(model)
         (folder / "request.json").write_text(json.dumps(request))
-        np.savez(
-            folder / "inputs.npz", *(feeds[p.name] for p in executor.inputs if p.name in feeds)
-        )
+        arrays = {str(id(x)): x for feeds in runs for x in feeds.values()}
+        np.savez(folder / "inputs.npz", **arrays)  # type: ignore[arg-type]
         _run_worker(folder)
         with np.load(folder / "results.npz") as results:
-            probes = {
-                n.removeprefix("probe "): results[n] for n in results if n.startswith("probe ")
-            }
-            return probes, [results.get(f"output {at}") for at in range(len(executor.outputs))]
+            return dict(results)
 
 
 def _run_worker(folder: Path) -> None:

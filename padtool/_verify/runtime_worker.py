@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -11,6 +12,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+Inputs = dict[int, NDArray[np.generic]]
+"""By their place among the model's inputs."""
 Results = tuple[dict[str, object], list[object]]
 """The probed tensors by name, and the outputs. A runtime may give other things than arrays."""
 
@@ -19,14 +22,17 @@ class Request(TypedDict):
     """What to run and what to return, as it stands in request.json."""
 
     format: str
-    inputs: list[tuple[str, bool]]
-    """Each input's name, and whether inputs.npz holds an array for it."""
+    inputs: list[str]
+    runs: list[list[tuple[int, str]]]
+    """For each, the places of the inputs that it is fed, with their names in inputs.npz."""
+    carried: list[tuple[int, int]]
+    """An input that is not fed gets this output of the run before."""
     probes: list[str]
     outputs: int
     data_folder: str | None
 
 
-def in_onnxruntime(model: bytes, request: Request, inputs: list[NDArray[np.generic]]) -> Results:
+def in_onnxruntime(model: bytes, request: Request) -> Callable[[Inputs], Results]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -36,13 +42,17 @@ def in_onnxruntime(model: bytes, request: Request, inputs: list[NDArray[np.gener
             "session.model_external_initializers_file_folder_path", folder
         )
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = (name for name, is_fed in request["inputs"] if is_fed)
-    outputs = session.run(None, dict(zip(names, inputs, strict=True)))
-    found = dict(zip((port.name for port in session.get_outputs()), outputs, strict=True))
-    return {name: found.get(name) for name in request["probes"]}, outputs[: request["outputs"]]
+    names = [port.name for port in session.get_outputs()]
+
+    def run(inputs: Inputs) -> Results:
+        outputs = session.run(None, {request["inputs"][at]: x for at, x in inputs.items()})
+        found = dict(zip(names, outputs, strict=True))
+        return {name: found.get(name) for name in request["probes"]}, outputs[: request["outputs"]]
+
+    return run
 
 
-def in_litert(model: bytes, request: Request, inputs: list[NDArray[np.generic]]) -> Results:
+def in_litert(model: bytes, request: Request) -> Callable[[Inputs], Results]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     # A delegate would hide the tensors between its operators.
@@ -52,30 +62,45 @@ def in_litert(model: bytes, request: Request, inputs: list[NDArray[np.generic]])
         experimental_preserve_all_tensors=True,
     )
     ports = [port["index"] for port in interpreter.get_input_details()]
-    for index, x in zip(ports, inputs, strict=True):
-        interpreter.resize_tensor_input(index, x.shape)
-    interpreter.allocate_tensors()
-    for index, x in zip(ports, inputs, strict=True):
-        interpreter.set_tensor(index, x)
-    interpreter.invoke()
-    probes = {}
-    for name in request["probes"]:
-        with suppress(ValueError):
-            probes[name] = interpreter.get_tensor(int(name))
-    return probes, [interpreter.get_tensor(p["index"]) for p in interpreter.get_output_details()]
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def run(inputs: Inputs) -> Results:
+        for at, x in inputs.items():
+            interpreter.resize_tensor_input(ports[at], x.shape)
+        interpreter.allocate_tensors()
+        for at, x in inputs.items():
+            interpreter.set_tensor(ports[at], x)
+        interpreter.invoke()
+        probes = {}
+        for name in request["probes"]:
+            with suppress(ValueError):
+                probes[name] = interpreter.get_tensor(int(name))
+        return probes, list(map(interpreter.get_tensor, outputs))
+
+    return run
+
+
+def all_runs(folder: Path, request: Request) -> Iterator[tuple[str, object]]:
+    with np.load(folder / "inputs.npz") as file:
+        arrays = dict(file)
+    load = in_onnxruntime if request["format"] == "onnx" else in_litert
+    run = load((folder / "model").read_bytes(), request)
+    states: Inputs = {}
+    carried = {source for _, source in request["carried"]}
+    for number, fed in enumerate(request["runs"]):
+        probes, outputs = run(states | {at: arrays[name] for at, name in fed})
+        states = {at: np.asarray(outputs[source]) for at, source in request["carried"]}
+        yield from ((f"probe {name}", x) for name, x in probes.items())
+        yield from (
+            (f"output {number} {at}", x) for at, x in enumerate(outputs) if at not in carried
+        )
 
 
 def main(folder: Path) -> None:
-    request: Request = json.loads((folder / "request.json").read_text())
-    with np.load(folder / "inputs.npz") as arrays:
-        inputs = list(arrays.values())
-    run = in_onnxruntime if request["format"] == "onnx" else in_litert
     try:
-        probes, outputs = run((folder / "model").read_bytes(), request, inputs)
+        results = dict(all_runs(folder, json.loads((folder / "request.json").read_text())))
     except Exception as error:
         sys.exit(" ".join(str(error).split()))
-    results = {f"probe {name}": x for name, x in probes.items()}
-    results |= {f"output {at}": x for at, x in enumerate(outputs)}
     numbers = {k: x for k, x in results.items() if isinstance(x, np.ndarray) and x.dtype != object}
     np.savez(folder / "results.npz", **numbers)  # type: ignore[arg-type]
 

@@ -20,6 +20,7 @@ from padtool._verify.criteria import Criteria
 from padtool._verify.feeds import Inputs
 from padtool._verify.findings import VerifyOutcome
 from padtool._verify.judge import judged
+from padtool._verify.stream_verdict import streamed_pair, verify_stream
 from padtool._verify.subject import Progress, Subject
 
 if TYPE_CHECKING:
@@ -45,6 +46,11 @@ def verifying(
     with ExitStack() as stack, np.errstate(all="ignore"):
         stack.enter_context(_reporting_lack_of_memory())
         subjects = _subjects(stack, given, shapes, progress, inputs is not None)
+        paths = [path_of(model) for model in given.values()]
+        if pair := streamed_pair(subjects):
+            found = verify_stream(*pair, inputs, criteria, with_runtime)
+            yield VerifyOutcome(found, paths, subjects, {})
+            return
         if not shapes and b is not None:
             shapes = geometry.fixed_in_one(subjects[0].model, subjects[1].model)
             subjects = [_with_shapes(subject, shapes) for subject in subjects]
@@ -66,7 +72,6 @@ def verifying(
                 found.outputs = errors
             else:
                 runtime.check(subjects[1], None, found)
-        paths = [path_of(model) for model in given.values()]
         yield VerifyOutcome(found, paths, subjects, shapes)
 
 

@@ -36,7 +36,7 @@ def through_window(site: WindowSite, x: Operands, track: Track, shape: Shape) ->
     axis = layer.window.axes[place.axis - layer.axes.start]
     if not place.is_plain:
         return _on_merged_axis(axis, place)._replace(data=data)
-    begin = _begin(layer, place.axis, x[op.data].dims[place.axis], shape[place.axis])
+    begin = begin_of(layer, place.axis, x[op.data].dims[place.axis], shape[place.axis])
     if begin is None:
         return lost(tracks.NO_LENGTH)
     kind = Spread if axis.transposed else Slide
@@ -69,7 +69,7 @@ def forward_axis(axis: Axis) -> Axis:
     return replace(axis, transposed=False, wanted=None, output_padding=0)
 
 
-def _begin(layer: Layer, at: int, before: Dim, after: Dim) -> Dim | None:
+def begin_of(layer: Layer, at: int, before: Dim, after: Dim) -> Dim | None:
     axis = layer.window.axes[at - layer.axes.start]
     if pads := layer.pads[at - layer.axes.start]:
         return pads[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
@@ -44,8 +44,11 @@ class SlidAxis(NamedTuple):
 class Survey:
     """The axes of one model. A length that --shape gives is followed as if it were dynamic."""
 
-    def __init__(self, given: Analysis) -> None:
-        self.given = given
+    def __init__(
+        self, given: Analysis, pins_hold: bool = False, shared: Sequence[InputAxis] = ()
+    ) -> None:
+        """With `pins_hold`, such a length is fixed. `shared` axes count as one slid axis."""
+        self.given, self._pins_hold, self._shared = given, pins_hold, shared
         self.inputs: dict[Tensor, Size] = {
             tensor: size
             for tensor, _, has_default in given.graph.inputs
@@ -61,7 +64,9 @@ class Survey:
             dynamic = free + [each for each in pinned if not _holds_weights(each.tensor)]
             self.graph = self._with_lengths({each: _variable(each) for each in dynamic})
         self._quick_walks = {each: self._quick_walk(each) for each in self._axes()}
-        self._families = list(_families(self._quick_walks))
+        self._families = (
+            [dict.fromkeys(shared, Fraction(1))] if shared else list(_families(self._quick_walks))
+        )
         self._tie(free, pinned)
         self._solved: dict[InputAxis, Sizes | None] = {}
 
@@ -79,7 +84,7 @@ class Survey:
 
     def is_fixed(self, axis: InputAxis) -> bool:
         """Whether the file fixes it."""
-        declared = axis.tensor.declared_size
+        declared = self.inputs[axis.tensor] if self._pins_hold else axis.tensor.declared_size
         return declared is not None and declared[axis.axis] is not None
 
     def walk(self, axis: InputAxis) -> Walk:
@@ -203,7 +208,7 @@ class Survey:
     @cached_property
     def titles(self) -> dict[InputAxis, str]:
         """A word for each axis along which a window slides."""
-        titles = {}
+        titles = dict.fromkeys(self._shared, "length")
         slid = {each.tensor for each, walk in self._quick_walks.items() if walk.first_window}
         for each, walk in self._quick_walks.items():
             if walk.first_window:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from padtool._analysis.axes.flat import FlatGraph
@@ -16,13 +18,15 @@ _CELL_BY_CELL = ops.Elementwise | ops.Identity | ops.Cast | ops.Clip
 _SIZED_BY_OPERANDS = ops.Reshape | ops.Slice | ops.Split | ops.Resize | ops.Expand | ops.Tile
 
 
-def data_inputs(node: Node) -> range:
+def data_inputs(node: Node) -> Sequence[int]:
     """The inputs whose values get into the output. The others give its size."""
     op, count = node.op, len(node.inputs)
     if isinstance(op, ops.Full) or (isinstance(op, ops.Window) and op.data):
         return range(1, count)
     if isinstance(op, ops.Split):
         return range(op.data, op.data + 1)
+    if isinstance(op, ops.Recurrent):
+        return [at for at in range(count) if ops.Input(at) != op.lengths]
     if isinstance(op, ops.Pad):
         return range(0, count, 2)
     return range(1 if isinstance(op, _SIZED_BY_OPERANDS | ops.SpaceToBatch) else count)
@@ -64,8 +68,10 @@ class LengthUses:
     def is_uniform(self, tensor: Tensor | None, axis: int, depth: int = 0) -> bool:
         """Whether it is sure to hold the same values at each place along one of its axes."""
         value = self._values[tensor]
-        if value.shape is None or value.shape[axis] == 1:
-            return value.shape is not None
+        if value.shape is None or axis >= len(value.shape):
+            return False
+        if value.shape[axis] == 1:
+            return True
         if (tensor, axis) not in self._is_uniform:
             content, node = value.constant, tensor.producer if tensor else None
             if content is not None:

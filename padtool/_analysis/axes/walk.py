@@ -45,6 +45,8 @@ class Walk:
         """The first that slides along the axis, and which axis of its data that is."""
         self.joins: dict[tuple[Node, int], Fraction] = {}
         """Its rate at each node and axis where it meets data that does not come from it."""
+        self.beside: dict[Node, Sequence[tuple[int, int]]] = {}
+        """For those nodes, the other inputs that lie along it, each with its own axis."""
         self.outputs: dict[Tensor, Track] = {}
         """Those that keep the axis."""
         self.uses = LengthUses(graph, self.length)
@@ -167,6 +169,7 @@ class Walk:
         source, length = sources[0], self._length(node.output, passage, sources[0])
         rate = _rate_behind(source.rate, passage)
         if passage.beside:
+            self.beside[node] = passage.beside
             self.joins[node, place.axis] = rate
         if rate is not source.rate and max(rate.as_integer_ratio()) > WIDEST_FIELD:
             return _TOO_COARSE

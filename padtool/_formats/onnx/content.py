@@ -29,18 +29,23 @@ class Contents:
         self._initializers: dict[OnnxGraph, dict[Hashable, int]] = {}
 
     def of(self, tensor: Tensor) -> Array | None:
+        try:
+            whole = self.proto_of(tensor) if tensor.is_stored or tensor.producer else None
+            return None if whole is None else array_of(whole, self._path)
+        except (Unsupported, DecodeError, *RULE_FAILURES):
+            return None
+
+    def proto_of(self, tensor: Tensor) -> TensorProto | None:
         assert isinstance(tensor, OnnxTensor)
         if not (way := self._way_to(tensor)):
             return None
         content = b"".join(self._data[part.start : part.stop] for part in self._parts(way))
-        try:
-            return array_of(TensorProto.FromString(content), self._path)
-        except (Unsupported, DecodeError, *RULE_FAILURES):
-            return None
+        whole: TensorProto = TensorProto.FromString(content)
+        return whole
 
     def _way_to(self, tensor: OnnxTensor) -> _Way | None:
         graph, node = tensor.graph, tensor.producer
-        if tensor.is_stored and isinstance(tensor.stored, TensorProto):
+        if isinstance(tensor.stored, TensorProto):
             if graph not in self._initializers:
                 listed = enumerate(graph.body.initializer)
                 self._initializers[graph] = {each.name: at for at, each in listed}

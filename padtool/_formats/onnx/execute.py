@@ -12,12 +12,13 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.executor import Arrays, Executor
 from padtool._formats.onnx import kernels, quantized_kernels, random_kernels, site_kernels
+from padtool._formats.onnx.content import Contents
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.opset_rules import opset_faults
-from padtool._formats.onnx.read import Reader
 from padtool._formats.onnx.tensors import array_of, declared_size
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._graph import operators
@@ -31,8 +32,17 @@ _Body = Callable[[Arrays], list[Array]]
 class OnnxExecutor(Executor):
     harmless_obstacles = ("runtimes_disagree",)
 
-    def __init__(self, model: ModelProto, path: Path | None, size: int) -> None:
-        super().__init__(Analysis(Reader(model, path, size).graph(), {}), size)
+    def __init__(
+        self,
+        model: ModelProto,
+        analysis: Analysis,
+        path: Path | None,
+        size: int,
+        contents: Contents | None = None,
+    ) -> None:
+        """With `contents`, the model lacks its large tensors, which are read when needed."""
+        super().__init__(analysis, size)
+        self._contents = contents
         self._model, self._path, self._kernels = model, path, kernels.Kernels()
         self.inputs = [
             _port(info, optional=tensor.stored is not None)
@@ -92,10 +102,15 @@ class OnnxExecutor(Executor):
     def _stored(self, tensor: Tensor | None, trace: Trace) -> Array | None:
         if isinstance(tensor, OnnxTensor) and isinstance(tensor.stored, TensorProto):
             with trace.running("a stored tensor", tensor.name):
-                content = array_of(tensor.stored, self._path)
+                content = self._array(tensor, tensor.stored)
                 trace.budget.work += content.size
                 return content
         return None
+
+    def _array(self, tensor: Tensor | None, stored: TensorProto) -> Array:
+        if self._contents and tensor and cells_of(stored.dims) > MOST_CONSTANT_CELLS:
+            stored = self._contents.proto_of(tensor) or stored
+        return array_of(stored, self._path)
 
     def _parameters(self, node: Node, op: operators.Window, operands: Arrays) -> SiteRun:
         return site_kernels.parameters(node.op_name, op, operands)
@@ -109,7 +124,7 @@ class OnnxExecutor(Executor):
         node = onnx_node(x.node)
         given = node.attributes
         if node.type.name == "Constant" and "value" in given:
-            return [array_of(given["value"].t, self._path)]
+            return [self._array(node.output, given["value"].t)]
         if node.opset < 7 and "axis" in given and "broadcast" in given:
             raise Unsupported("broadcasting as it was before opset 7")
         cells = sum(cells_of(value.size or ()) for value in outputs)

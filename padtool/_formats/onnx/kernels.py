@@ -13,6 +13,7 @@ from padtool._formats.budget import PYTHON_STEP, Budget, Unsupported, cells_in
 from padtool._formats.executor import Arrays
 from padtool._formats.onnx.corrections import CORRECTIONS
 from padtool._formats.onnx.graph import OnnxNode
+from padtool._graph.operators import Resize
 from padtool._graph.values import Array
 
 Kernel = Callable[[Arrays], Arrays]
@@ -50,6 +51,15 @@ class Kernels:
         self._by_form: dict[Hashable, Kernel] = {}
 
     def run(self, node: OnnxNode, operands: Arrays) -> Arrays:
+        op, x = node.op, operands[0] if operands else None
+        is_nearest = isinstance(op, Resize) and op.mode == "nearest" and op.stays_in_range
+        if is_nearest and x is not None and x.dtype.kind == "f" and not np.isfinite(x).all():
+            # The reference weighs each cell's neighbours by 0, which lets their NaN through.
+            places = np.arange(x.size, dtype=np.float64).reshape(x.shape)
+            return [x.take(np.asarray(self._run(node, [places, *operands[1:]])[0], np.intp))]
+        return self._run(node, operands)
+
+    def _run(self, node: OnnxNode, operands: Arrays) -> Arrays:
         name = node.type.name
         # A correction reads only the inputs that its node is given.
         if name in CORRECTIONS and (

@@ -90,6 +90,8 @@ def refusal_to_replace(
 
 
 def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
+    if new.is_as_before:
+        return None
     is_float = values[new.like].dtype in FLOATS
     match op := new.op:
         case ops.Slice() if op.steps and opset < FIRST_OPSET_WITH_SLICE_INPUTS:
@@ -106,8 +108,6 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
                 return _needs_opset("A Max of integers", FIRST_OPSET_WITH_INTEGER_MAX)
         case ops.Elementwise(name="less" | "where") if opset < _FIRST_OPSET_WITH_MASKS:
             return _needs_opset("A mask", _FIRST_OPSET_WITH_MASKS)
-        case ops.Resize() if new.original and op is new.original.op:
-            return None
         case ops.Resize() if opset < _FIRST_OPSET_WITH_ALIGNMENTS:
             return _needs_opset("A Resize with another alignment", _FIRST_OPSET_WITH_ALIGNMENTS)
         case ops.Resize() if op.alignment not in ops.PLAIN_ALIGNMENTS and not _takes(op, opset):

@@ -131,6 +131,12 @@ class OnnxModel(Model):
         except wire.Malformed as error:
             raise PadtoolError(f"the weights are damaged ({error})") from None
 
+    def executor_from_disk(self) -> Executor:
+        from padtool._formats.onnx.execute import OnnxExecutor
+
+        size = len(self._data) + sum(self.data_files.values())
+        return OnnxExecutor(self._proto, self.analysis.plain, self._path, size, self._contents)
+
 
 def executor_of(data: Buffer, path: Path | None) -> Executor:
     from padtool._formats.onnx.execute import OnnxExecutor
@@ -140,7 +146,7 @@ def executor_of(data: Buffer, path: Path | None) -> Executor:
         # External data adds to a run's budget only if it is really there.
         check_data_files(path, external := data_files(model, anywhere=False))
         size += sum(external.values())
-    return OnnxExecutor(model, path, size)
+    return OnnxExecutor(model, Analysis(Reader(model, path, size).graph(), {}), path, size)
 
 
 def _parse(weightless: bytes) -> ModelProto:

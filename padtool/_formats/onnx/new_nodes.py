@@ -87,7 +87,7 @@ class NewNodes(NodeList):
         ]
 
     def _write(self, new: NewNode, role: str, output: str, further: list[str]) -> None:
-        if isinstance(op := new.op, ops.Pad):
+        if isinstance(op := new.op, ops.Pad) and not new.is_as_before:
             self._pad(new, op, role, output)
             return
         inputs = self._inputs(new, role)
@@ -165,6 +165,8 @@ class NewNodes(NodeList):
 
 def _changed_attributes(new: NewNode) -> tuple[tuple[str, ...], dict[str, Attribute]]:
     """The names of those that its original loses, and those that it gets."""
+    if new.is_as_before:
+        return (), {}
     if isinstance(op := new.op, ops.Window):
         return WINDOW_ATTRIBUTES, _window_attributes(op)
     if not isinstance(op, ops.Resize):

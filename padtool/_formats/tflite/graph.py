@@ -82,6 +82,10 @@ class TfliteTensor(Tensor):
         return self.entry.zero_point
 
     @property
+    def scale(self) -> float | None:
+        return self.entry.scales[0] if len(self.entry.scales) == 1 else None
+
+    @property
     def encoding(self) -> Hashable:
         return self.entry.encoding
 

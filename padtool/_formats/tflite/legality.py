@@ -81,6 +81,8 @@ def _neighbours(node: TfliteNode) -> list[TfliteNode]:
 
 
 def _to_new_node(new: NewNode) -> Note | None:
+    if new.is_as_before:
+        return None
     op = new.op
     if isinstance(op, ops.Pad) and op.mode in ("edge", "wrap"):
         return Note("pad_mode", f"TFLite has no Pad with the mode {op.mode}.")

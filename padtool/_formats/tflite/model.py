@@ -124,8 +124,7 @@ class TfliteModel(Model):
     def executor(self) -> Executor:
         from padtool._formats.tflite.execute import TfliteExecutor
 
-        unpinned = Analysis(self.analysis.graph, {}) if self.analysis.pinned else self.analysis
-        return TfliteExecutor(self._file, unpinned)
+        return TfliteExecutor(self._file, self.analysis.plain)
 
 
 @contextmanager

@@ -99,6 +99,8 @@ class NewOperators:
             return self._subgraph.operator(code, version, options, inputs, output, table)
 
         match op := new.op:
+            case _ if new.original and new.is_as_before:
+                return self._again(tflite_node(new.original), inputs, outputs, {})
             case ops.Pad():
                 pairs = pairs_from_onnx(ops.written(op.amounts))
                 inputs.insert(1, self._subgraph.constant(f"{name}/amounts", pairs))
@@ -109,13 +111,11 @@ class NewOperators:
                 return builtin("PAD", "PadOptions")
             case ops.Window():
                 return self._window(new, op, name, inputs, output)
-            case ops.Resize() if new.original and op is not new.original.op:
+            case ops.Resize():
                 return self._resize(new, op, inputs, output)
-            case ops.Reshape() if new.original is None:
+            case ops.Reshape():
                 shape = ops.written(op.shape)
                 return reshape(self._header, self._subgraph, name, inputs[0], shape, output)
-            case _ if new.original:
-                return self._again(tflite_node(new.original), inputs, outputs, {})
             case ops.Slice() if bounds := _as_plain_slice(op, new):
                 inputs += map(self._subgraph.constant, (f"{name}/begin", f"{name}/size"), bounds)
                 return builtin("SLICE", "SliceOptions")

@@ -25,6 +25,7 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Rebuild
+from padtool._graph.values import RULE_FAILURES
 from padtool._rewrite.building import with_length
 from padtool._rewrite.fit.goals import Goal, scaled
 from padtool._rewrite.fit.plan import real_zero
@@ -51,7 +52,10 @@ class FitProof:
         problems = (
             self._problem_at(dict(zip(range(len(each)), each, strict=True))) for each in samples
         )
-        return next(filter(None, problems), None) or self._problem_at_long_lengths()
+        try:
+            return next(filter(None, problems), None) or self._problem_at_long_lengths()
+        except RULE_FAILURES:
+            return "the sizes in the result cannot be worked out"
 
     def _outer(self, port: Tensor) -> Tensor:
         return self._new.roots[0].tensors[port.key]

@@ -1,0 +1,127 @@
+"""How a streamed model is driven, as its file notes it."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import integers
+from padtool._core.sizes import Sizes
+
+METADATA_KEY = "padtool.stream"
+
+
+@dataclass(frozen=True)
+class StreamInput:
+    """An input that is fed in chunks along this axis."""
+
+    name: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class StreamOutput:
+    """An output that comes in chunks. All numbers count its own cells."""
+
+    name: str
+    axis: int
+    chunk: int
+    delay: int
+    """The cells to drop from the start of the joined chunks."""
+    tail: tuple[int, ...]
+    """For each remainder of the total by the grid, the cells beyond those of its whole steps."""
+
+
+@dataclass(frozen=True)
+class StreamState:
+    """A tensor that each run hands to the next."""
+
+    input: str
+    output: str
+    shape: tuple[int, ...]
+    dtype: str
+    initial: float
+    """The stored number that fills it at the start."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """All that it takes to drive a streamed model."""
+
+    chunk: int
+    grid: int
+    multiple: int
+    """The stream is exact for totals that are multiples of this."""
+    sizes: Sizes
+    """The totals that the original takes."""
+    history: int
+    """The input cells that the longest state stands for."""
+    inputs: list[StreamInput]
+    valid: str | None
+    outputs: list[StreamOutput]
+    states: list[StreamState]
+
+    def output_length(self, output: StreamOutput, total: int) -> int:
+        steps, remainder = divmod(total, self.grid)
+        return steps * self.grid * output.chunk // self.chunk + output.tail[remainder]
+
+    def runs(self, total: int) -> int:
+        """How many chunks it takes to feed a signal of this length, and to flush its outputs."""
+        ends = ((each.delay + self.output_length(each, total), each.chunk) for each in self.outputs)
+        return max(-(-cells // chunk) for cells, chunk in [(total, self.chunk), *ends])
+
+
+def parsed_stream(text: bytes) -> Stream:
+    try:
+        return _checked(json.loads(text))
+    except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise PadtoolError(
+            f"the metadata {METADATA_KEY} is damaged ({error}); stream the original again"
+        ) from None
+
+
+def _checked(found: dict[str, Any]) -> Stream:
+    chunk, grid, multiple = _counts(found["chunk"], found["grid"], found["multiple"])
+    sizes, valid = found["sizes"], found["valid"]
+    least, period = _counts(sizes["min"], sizes["period"])
+    stream = Stream(
+        chunk=chunk,
+        grid=grid,
+        multiple=multiple,
+        sizes=Sizes(least, period, tuple(sorted(_counts(*sizes["residues"], least=0)))),
+        history=_counts(found["history"], least=0)[0],
+        inputs=[StreamInput(str(i["name"]), *_counts(i["axis"], least=0)) for i in found["inputs"]],
+        valid=None if valid is None else str(valid),
+        outputs=list(map(_output, found["outputs"])),
+        states=list(map(_state, found["states"])),
+    )
+    has_tails = all(len(output.tail) == grid for output in stream.outputs)
+    has_residues = stream.sizes.residues and stream.sizes.residues[-1] < period <= grid
+    if not (stream.inputs and stream.outputs and has_tails and has_residues) or grid % multiple:
+        raise ValueError("its numbers do not agree")
+    return stream
+
+
+def _output(found: dict[str, Any]) -> StreamOutput:
+    (chunk,), (axis, delay) = (
+        _counts(found["chunk"]),
+        _counts(found["axis"], found["delay"], least=0),
+    )
+    return StreamOutput(str(found["name"]), axis, chunk, delay, integers(found["tail"], "a tail"))
+
+
+def _state(found: dict[str, Any]) -> StreamState:
+    if not math.isfinite(found["initial"]):
+        raise ValueError("a state must start as a finite number")
+    names = str(found["input"]), str(found["output"])
+    return StreamState(*names, _counts(*found["shape"]), str(found["dtype"]), found["initial"])
+
+
+def _counts(*numbers: Any, least: int = 1) -> tuple[int, ...]:
+    found = integers(numbers, "its counts")
+    if min(found, default=least) < least:
+        raise ValueError(f"{found} must be at least {least}")
+    return found

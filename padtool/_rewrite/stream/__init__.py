@@ -1,0 +1,1 @@
+"""Turns the padding along one axis into state, so that a model runs chunk by chunk."""

@@ -1,0 +1,77 @@
+"""The steps of `stream`: find the axis, plan, write, and prove by streaming the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from padtool._analysis.pins import pinned_inputs
+from padtool._core.assumptions import LONG_INPUTS
+from padtool._core.errors import PadtoolError
+from padtool._core.notes import Note
+from padtool._core.parsing import Axes, Shapes
+from padtool._core.streams import METADATA_KEY, Stream
+from padtool._formats.model import Model
+from padtool._formats.opening import read
+from padtool._io.files import Piece, Source
+from padtool._rewrite.replacements import Stays
+from padtool._rewrite.stream.context import Context
+from padtool._rewrite.stream.plan import Planner
+from padtool._rewrite.stream.time_axis import TimeAxis, time_axis
+from padtool._rewrite.stream.timing import Timing
+from padtool._rewrite.writing import read_back
+from padtool._verify import streams
+
+
+class StreamOutcome(NamedTuple):
+    before: Model
+    pieces: list[Piece]
+    stream: Stream
+    notes: list[Note]
+
+
+def streaming(
+    source: Source, chunk: int, axes: Axes, shapes: Shapes, as_metadata: Callable[[Stream], str]
+) -> StreamOutcome:
+    model = read(source, {}, assumed=LONG_INPUTS)
+    if model.metadata(METADATA_KEY):
+        raise PadtoolError("this model is streamed already; give its original")
+    axis = time_axis(model.analysis, pinned_inputs(model.analysis.graph.inputs, shapes), axes)
+    timing = Timing(axis)
+    if rest := chunk % timing.grid:
+        nearest = filter(None, (chunk - rest, chunk - rest + timing.grid))
+        raise PadtoolError(
+            f"a chunk of {chunk} is off this model's grid of {timing.grid}; give a multiple of "
+            f"{timing.grid}, such as {' or '.join(map(str, nearest))}"
+        )
+    pieces, stream = _written(model, axis, timing, chunk, as_metadata)
+    proved, proved_stream, notes = read_back(source, pieces), stream, []
+    if longer := streams.chunk_within_budget(stream, proved):
+        other_pieces, proved_stream = _written(model, axis, timing, longer, as_metadata)
+        proved = read_back(source, other_pieces)
+        notes.append(
+            Note(
+                "proved_at_longer_chunk",
+                f"The delay spans too many chunks to run them all here, so the proof streamed the "
+                f"same model built for a chunk of {longer}. `verify --runtime` streams this file.",
+            )
+        )
+    if problem := streams.prove(model, proved, proved_stream):
+        raise PadtoolError(f"the proof failed, so nothing was written: {problem.message}")
+    return StreamOutcome(model, pieces, stream, notes)
+
+
+def _written(
+    model: Model, axis: TimeAxis, timing: Timing, chunk: int, as_metadata: Callable[[Stream], str]
+) -> tuple[list[Piece], Stream]:
+    main = model.analysis.graph.roots[0]
+    if not main.nodes:
+        raise PadtoolError("the model has no operator")
+    try:
+        rebuild, stream = Planner(Context(model, axis.walk, timing, chunk)).plan()
+    except Stays as error:
+        raise PadtoolError(error.note.message) from None
+    if why := model.refusal_to_replace(main.nodes[0], *rebuild.back):
+        raise PadtoolError(why.message)
+    return model.rebuild(replace(rebuild, metadata={METADATA_KEY: as_metadata(stream)})), stream

@@ -1,0 +1,146 @@
+"""Where each tensor starts and ends in a stream, and which of its ends a reader passes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from padtool._analysis.axes.measure import grid_of, period_of
+from padtool._analysis.axes.moves import Move, Resample, Slide, Spread
+from padtool._analysis.axes.samples import Numbers, at
+from padtool._analysis.axes.tracks import SAMPLES_BY_LENGTH, Track
+from padtool._core.errors import PadtoolError
+from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_DELAY
+from padtool._core.sizes import Sizes
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable
+
+
+class Ends(NamedTuple):
+    start: bool
+    end: bool
+
+
+class Timing:
+    """It holds for any chunk, and a total's remainder by the grid is all that it depends on."""
+
+    def __init__(self, axis: TimeAxis) -> None:
+        walk, self._is_fixed = axis.walk, isinstance(axis.sizes, int)
+        self.grid = math.lcm(grid_of(walk, next(iter(walk.inputs.values()))), period_of(walk))
+        if self.grid > LARGEST_FIELD_TABLE:
+            raise PadtoolError(f"the grid is more than {LARGEST_FIELD_TABLE:,}, padtool's limit")
+        if isinstance(axis.sizes, int):
+            self.sizes = Sizes(axis.sizes, self.grid, (axis.sizes % self.grid,))
+            self._totals = np.array([axis.sizes])
+        else:
+            self.sizes, self.grid = axis.sizes, math.lcm(self.grid, axis.sizes.period)
+            remainders = np.arange(self.grid)
+            self._totals = remainders[np.isin(remainders % self.sizes.period, self.sizes.residues)]
+        self._tracks = list(walk.tracks.values())
+        self.multiple = self._least_multiple()
+        self.overruns = self._overruns(list(walk.outputs.values()))
+        """For each track with a move, the ends of its source past which a needed cell reads."""
+
+    def begin(self, move: Slide | Spread) -> int:
+        return (
+            move.begin if isinstance(move.begin, int) else move.begin.formula(int(self._totals[0]))
+        )
+
+    def span(self, move: Move, cell: int) -> tuple[int, int]:
+        """The first and the last cell that it reads."""
+        if isinstance(move, Resample):
+            return move.span(cell)
+        if isinstance(move, Slide):
+            first = cell * move.stride - self.begin(move)
+            return first, first + move.extent - 1
+        place = cell + self.begin(move)
+        return min(
+            -((move.extent - 1 - place) // move.stride), place // move.stride
+        ), place // move.stride
+
+    def _least_multiple(self) -> int:
+        if self._is_fixed:
+            return 1 if self._totals[0] % self.grid else self.grid
+        is_alike = np.ones(len(self._totals), bool)
+        for track in self._tracks:
+            move, node = track.move, track.node
+            if isinstance(move, Resample):
+                if node and at(move.misfit, self._totals).any():
+                    raise Unstreamable(node, SAMPLES_BY_LENGTH.text)
+            elif move and node and not isinstance(move.begin, int):
+                is_alike &= at(move.begin, self._totals) == self.begin(move)
+                if self._totals[0] and not is_alike.all():
+                    raise Unstreamable(node, "Its first pad depends on the total length.")
+        divisors = (n for n in range(1, self.grid + 1) if self.grid % n == 0)
+        return next(n for n in divisors if is_alike[self._totals % n == 0].all())
+
+    def _overruns(self, outputs: list[Track]) -> dict[Track, Ends]:
+        """Goes back from the outputs, since a crop can make an earlier pad harmless."""
+        needed = {track: (0, self._lengths(track)) for track in outputs}
+        found = {}
+        for track in reversed(self._tracks):
+            if track not in needed:
+                continue
+            first, stops = needed[track]
+            if move := track.move:
+                first = self.span(move, first)[0]
+                stops = [self.span(move, stop - 1)[1] + 1 for stop in stops]
+                if track.node and _is_linear_resize(track.node):
+                    # Runtimes also read a neighbour whose weight is 0, and that must not be NaN.
+                    first, stops = first - 1, [stop + 1 for stop in stops]
+                lengths = self._lengths(track.sources[0])
+                found[track] = Ends(first < 0, any(map(int.__gt__, stops, lengths)))
+                first, stops = max(first, 0), list(map(min, stops, lengths))
+            if track.node and isinstance(track.node.op, ops.Recurrent):
+                first = 0
+            for source in track.sources:
+                earlier, others = needed.get(source, (first, stops))
+                needed[source] = min(first, earlier), list(map(max, stops, others))
+        return found
+
+    def _lengths(self, track: Track) -> list[int]:
+        length = track.length
+        return (
+            [length]
+            if self._is_fixed and isinstance(length, int)
+            else at(length, self._totals).tolist()
+        )
+
+    def known_stop(self, track: Track, chunk: int) -> int:
+        """Up to this cell, a full first chunk tells that the tensor has not ended."""
+        total = int(self._totals[0])
+        steps = -((total - chunk) // self.grid)
+        return self._lengths(track)[0] + int(steps * self.grid * track.rate)
+
+    def least_totals(self, track: Track, cells: range) -> Numbers:
+        """For each cell, the least total at which the tensor has it."""
+        gain = int(self.grid * track.rate)
+        some = np.array(cells[:gain])
+        steps = (some - np.array(self._lengths(track))[:, None]) // gain + 1
+        totals = (self._totals[:, None] + steps * self.grid).min(0)
+        periods, places = np.divmod(np.arange(len(cells)), gain)
+        return _checked(totals[places] + periods * self.grid)
+
+    def least_fed(self, track: Track, cells: range) -> Numbers:
+        """For each cell of a chunk, the input cells to be fed before the tensor starts there."""
+        count, step = track.rate.as_integer_ratio()
+        return _checked(-(np.array(cells) * step // count))
+
+    def tail(self, track: Track) -> tuple[int, ...]:
+        if not self._is_fixed:
+            return tuple(at(track.length, np.arange(self.grid)).tolist())
+        (length,), total = self._lengths(track), int(self._totals[0])
+        return tuple(length + math.floor((rest - total) * track.rate) for rest in range(self.grid))
+
+
+def _is_linear_resize(node: Node) -> bool:
+    return isinstance(node.op, ops.Resize) and node.op.mode == "linear"
+
+
+def _checked(cells: Numbers) -> Numbers:
+    if np.abs(cells).max() > LONGEST_DELAY:
+        raise PadtoolError(f"the delay is more than {LONGEST_DELAY:,} cells, padtool's limit")
+    return cells

@@ -1,0 +1,140 @@
+"""Streams convolutions, pools and Resizes: their earlier cells come from a state."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from padtool._analysis.axes.moves import Resample, Slide, Spread
+from padtool._analysis.axes.site_rules import begin_of
+from padtool._analysis.axes.tracks import Track
+from padtool._analysis.fill import NO_FILL, Fill, FixedFill
+from padtool._analysis.quantization import zero_of
+from padtool._analysis.sites import WindowSite
+from padtool._core import lengths
+from padtool._core.geometry import Pairs, Window, any_pad
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._graph.patch import Data, NewNode
+from padtool._graph.values import FLOATS, lowest
+from padtool._rewrite.stream.averages import Average, needs_divisor
+from padtool._rewrite.stream.context import Context
+from padtool._rewrite.stream.signals import Signal
+from padtool._rewrite.stream.time_axis import Unstreamable
+from padtool._rewrite.stream.timing import Ends
+
+
+def window(at: Context, site: WindowSite, track: Track, move: Slide | Spread) -> Signal:
+    signals, ends = at.signals, at.timing.overruns[track]
+    source, fill, dequantize = _source(at, site, track)
+    stop, begin = signals.usable_stop(source, ends), at.timing.begin(move)
+    if isinstance(move, Spread):
+        cells = signals.up_to(track, stop * move.stride - begin)
+    else:
+        cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1)
+    read = range(at.timing.span(move, cells[0])[0], at.timing.span(move, cells[-1])[1] + 1)
+    padded = signals.padded(source, read, fill, ends, site.node)
+    data = padded.data
+    if dequantize:
+        data = at.again(dequantize, {0: data}, at.build.size(data))
+    if isinstance(move, Spread):
+        first = cells.start + begin - read.start * move.stride
+        result = _transposed(at, site, data, track.place.axis, range(first, first + len(cells)))
+    elif needs_divisor(at, site, track):
+        return Signal(track, Average(at, site, track, read).of(data), cells)
+    else:
+        result = _unpadded(at, site, data, track.place.axis, fill)
+    return Signal(track, result, cells, padded.is_finite)
+
+
+def _source(at: Context, site: WindowSite, track: Track) -> tuple[Signal, float, Node | None]:
+    """The signal and its fill. In a QDQ model they are integers, so that runtimes still fuse."""
+    source, layer = track.sources[0], site.layer
+    fill: Fill = layer.zero if layer.fill == NO_FILL else layer.fill
+    dequantize, dtype = at.model.fused_dequantize(site), layer.dtype
+    if dequantize and isinstance(dequantize.op, ops.Quantize) and source.node is dequantize:
+        source = source.sources[0]
+        dtype, zero = (
+            at.values[source.tensor].dtype,
+            zero_of(dequantize, dequantize.op.source, at.values),
+        )
+        fill = FixedFill(lowest(dtype)) if site.kind == "max_pool" else zero
+    if not isinstance(fill, FixedFill):
+        raise Unstreamable(site.node, "Its zero point is no single stored number.")
+    return at.signal_of[source], finite(fill.value, dtype), dequantize
+
+
+def finite(number: float, dtype: str) -> float:
+    """JSON has no -inf, and a max pool takes the lowest finite number alike."""
+    return max(number, float(np.finfo(dtype).min)) if dtype in FLOATS else number
+
+
+def _unpadded(at: Context, site: WindowSite, data: Data, time: int, fill: float) -> NewNode:
+    """The operator with no pads along time, and its own along the other axes."""
+    axes = at.axes_without_time_pads(site, time)
+    if not at.model.abilities.pads_attribute:
+        pads: Pairs = ((0, 0), *(axis.pads for axis in axes), (0, 0))
+        if any_pad(pads):
+            is_usual = fill == at.build.zero(data)
+            data = at.build.pad(data, pads, "constant", None if is_usual else fill)
+        axes = [axis.with_pads((0, 0)) for axis in axes]
+    return at.window(site, data, Window(tuple(axes)))
+
+
+def _transposed(at: Context, site: WindowSite, data: Data, time: int, kept: range) -> Data:
+    """`kept` counts the cells of the output with no pads."""
+    layer, size = site.layer, at.build.size(data)
+    before, after = at.values[site.data].dims, at.values[site.output].dims
+    axes, cuts = [], {}
+    for axis, place in layer.window.over(layer.axes):
+        wanted = kept
+        if place != time:
+            begin = begin_of(layer, place, before[place], after[place]) or 0
+            wanted = range(*lengths.fixed([begin, begin + after[place]]))
+        spare = axis.covered(size[place] or 0) - wanted.stop
+        plain = replace(axis.with_pads((0, 0)), output_padding=max(-spare, 0))
+        if at.model.abilities.pads_attribute:
+            axes.append(plain.with_pads((wanted.start, max(spare, 0))))
+        else:
+            axes.append(plain)
+            cuts[place] = slice(wanted.start, wanted.stop)
+    return at.build.slice(at.window(site, data, Window(tuple(axes))), cuts)
+
+
+def resize(at: Context, node: Node, op: ops.Resize, track: Track, move: Resample) -> Signal:
+    signals, ends, source = at.signals, at.timing.overruns[track], at.signal_of[track.sources[0]]
+    count, step = move.rate.as_integer_ratio()
+    is_on_integers = at.values[node.output].dtype not in FLOATS and op.mode != "nearest"
+    if op.mode == "cubic":
+        raise Unstreamable(node, "padtool streams a nearest or linear Resize, and no cubic one.")
+    if is_on_integers and (count.bit_count() > 1 or step.bit_count() > 1):
+        raise Unstreamable(node, "On integers, its rounding changes along the axis.")
+    usable = signals.usable_stop(source, ends) // step * step
+    stop = next(
+        n for n in range(usable // step * count, -(1 << 62), -1) if move.span(n - 1)[1] < usable
+    )
+    cells = signals.up_to(track, stop)
+    first = min(move.span(cells.start)[0], math.floor(cells.start / move.rate)) // step * step
+    # An output of one cell is a special case in some alignments.
+    read = range(min(first, usable - step * (2 if count == 1 else 1)), usable)
+    part = signals.cut(source, read, node)
+    data = _with_edges(at, part, ends)
+    result = at.resized(node, op, data, at.operands.size(track, len(read) // step * count))
+    offset = cells.start - read.start // step * count
+    result_cells = at.build.slice(result, {track.place.axis: slice(offset, offset + len(cells))})
+    return Signal(track, result_cells, cells, part.is_finite)
+
+
+def _with_edges(at: Context, signal: Signal, ends: Ends) -> Data:
+    """A Resize repeats the first and the last cell, and reads at most one cell beyond either."""
+    data, axis, build = signal.data, signal.track.place.axis, at.build
+    rank, count = len(build.size(data)), len(signal.cells)
+    later, earlier = (slice(1, count), slice(count - 1, count)), (slice(0, 1), slice(0, count - 1))
+    for end, parts in ((Ends(ends.start, False), later), (Ends(False, ends.end), earlier)):
+        if any(end) and count > 1:
+            neighbours = build.concat([build.slice(data, {axis: part}) for part in parts], axis)
+            mask = at.signals.inside(signal.track, signal.cells, end, rank)
+            data = at.signals.chosen(mask, data, neighbours)
+    return data

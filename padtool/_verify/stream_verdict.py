@@ -1,0 +1,74 @@
+"""What `verify` finds of a streamed model and its original."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from padtool._core.errors import PadtoolError
+from padtool._core.limits import MOST_RUNTIME_RUNS
+from padtool._core.streams import METADATA_KEY
+from padtool._core.words import counted, listed
+from padtool._verify import feeds, runtime, streams
+from padtool._verify.criteria import Criteria
+from padtool._verify.findings import Findings
+from padtool._verify.records import OutputError
+from padtool._verify.subject import Subject
+
+_MOST_TOTALS_SHOWN = 8
+
+
+def streamed_pair(subjects: Sequence[Subject]) -> tuple[Subject, Subject] | None:
+    """The original and the streamed one, if exactly one of two is streamed."""
+    streamed = [each for each in subjects if each.model.metadata(METADATA_KEY)]
+    if len(subjects) != 2 or len(streamed) != 1:
+        return None
+    return next(each for each in subjects if each is not streamed[0]), streamed[0]
+
+
+def verify_stream(
+    original: Subject,
+    streamed: Subject,
+    inputs: feeds.Inputs | None,
+    criteria: Criteria,
+    with_runtime: bool,
+) -> Findings:
+    stream, found, pair = streamed.model.stream, Findings(), (original, streamed)
+    assert stream
+    if criteria.geometry_only:
+        raise PadtoolError(
+            "--geometry-only does not apply: a streamed model has no pads along time"
+        )
+    comparison = streams.StreamComparison(
+        original.executor, streamed.executor, stream, criteria.tolerance
+    )
+    if mismatch := comparison.mismatch():
+        found.differ("", mismatch)
+        return found
+    given = None if inputs is None else feeds.given(inputs, original.executor.inputs, {})
+    on_executor = [streams.on_executor(each.executor, each.label) for each in pair]
+    places = {"on the reference executor": (streams.most_runs(streamed.model), on_executor)}
+    if with_runtime:
+        runtime.require(original)
+        places[f"in {runtime.name_of(streamed)}"] = (
+            MOST_RUNTIME_RUNS,
+            list(map(runtime.runner, pair)),
+        )
+    for place, (most_runs, (whole, in_chunks)) in places.items():
+        result = streams.compared(comparison, comparison.totals(most_runs), whole, in_chunks, given)
+        if result.totals:
+            found.checked.append(
+                f"{streamed.label} in chunks of {stream.chunk} against {original.label} in one "
+                f"run, {place}, at {_totals_text(result.totals)}"
+            )
+            found.outputs = [OutputError(*entry) for entry in result.errors.items()]
+        if problem := result.problem:
+            found.differ(problem.name, f"{place}, {problem.message}")
+        if obstacle := result.obstacle:
+            found.skip(obstacle.name, f"not streamed {place}: {obstacle.message}")
+    return found
+
+
+def _totals_text(totals: list[int]) -> str:
+    if len(totals) > _MOST_TOTALS_SHOWN:
+        return f"{counted(len(totals), 'length')} from {min(totals)} to {max(totals)}"
+    return f"a length of {listed([str(total) for total in sorted(totals)])}"

@@ -1,0 +1,272 @@
+"""Compares a streamed model with its original, by driving it as its metadata says."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from padtool._analysis.sites import WindowSite
+from padtool._core.geometry import size_text
+from padtool._core.limits import FREE_STREAM_STEPS, STREAM_RUNS
+from padtool._core.streams import Stream
+from padtool._formats.executor import Executor
+from padtool._formats.model import Model
+from padtool._formats.runs import Port, Trace
+from padtool._graph.values import FLOATS
+from padtool._verify.feeds import MOST_INPUT_CELLS, Feeds, NoFeeds, noise
+from padtool._verify.records import Remark
+from padtool._verify.tolerance import largest, max_error, tolerance
+from padtool.ops._arguments import Array
+
+Runner = Callable[[Sequence[Feeds], Mapping[str, str]], list[Feeds]]
+"""Runs a model on each of the feeds in turn. An input that they lack gets the output of the run
+before which the mapping names for it."""
+
+
+class DoesNotRun(Exception):
+    def __init__(self, remark: Remark, is_unsure: bool) -> None:
+        """It `is_unsure` if the fault may be the executor's and not the model's."""
+        self.remark, self.is_unsure = remark, is_unsure
+
+
+@dataclass
+class StreamFindings:
+    totals: list[int] = field(default_factory=list)
+    errors: dict[str, float | None] = field(default_factory=dict)
+    """The largest of each output. None if its shape differs."""
+    problem: Remark | None = None
+    obstacle: Remark | None = None
+    """Why the two could not be compared."""
+
+
+def most_runs(streamed: Model) -> int:
+    """On the executor. It keeps the time in proportion to the graph."""
+    return STREAM_RUNS + FREE_STREAM_STEPS // max(len(streamed.analysis.graph.nodes), 1)
+
+
+def chunk_within_budget(stream: Stream, streamed: Model) -> int | None:
+    """A longer chunk, if the first two totals would take too many runs with this one."""
+    runs = sum(map(stream.runs, totals_for(stream, is_fixed=False)[:2]))
+    if runs <= most_runs(streamed):
+        return None
+    return stream.chunk * math.ceil(2 * runs / STREAM_RUNS)
+
+
+def totals_for(stream: Stream, is_fixed: bool) -> list[int]:
+    """One that fills every state, the shortest, and then one of each remainder by the grid."""
+    sizes, grid = stream.sizes, stream.grid
+    if is_fixed:
+        return [sizes.min]
+
+    def one_of_each(start: int) -> list[int]:
+        lengths = range(start := max(start, sizes.min), start + grid)
+        return [n for n in lengths if n in sizes and n % stream.multiple == 0]
+
+    long = one_of_each(2 * stream.chunk + 1 + stream.history)
+    # A total that ends with a chunk is a case of its own.
+    whole = [n for n in one_of_each(stream.chunk) if n % stream.chunk == 0]
+    found = *long[-1:], *one_of_each(1)[:1], *whole, *one_of_each(stream.chunk + 1)
+    return list(dict.fromkeys(found))
+
+
+def on_executor(
+    executor: Executor, label: str, jitter: np.random.Generator | None = None
+) -> Runner:
+    def run(feeds: Sequence[Feeds], carried: Mapping[str, str]) -> list[Feeds]:
+        results: list[Feeds] = []
+        for given in feeds:
+            trace = Trace(jitter=jitter)
+            states = {
+                name: results[-1][source] for name, source in carried.items() if name not in given
+            }
+            executor.run(given | states, trace)
+            if len(trace.outputs) < len({port.name for port in executor.outputs}):
+                stop = trace.stop
+                why = f"at {stop.name}, {stop.message}" if stop else "an output is missing"
+                remark = Remark(stop.name if stop else "", f"{label} does not run: {why}")
+                raise DoesNotRun(remark, is_unsure=not stop or stop.blame != "model")
+            if results:
+                # Only the last states are needed.
+                results[-1] = {k: x for k, x in results[-1].items() if k not in carried.values()}
+            results.append(trace.outputs)
+        return results
+
+    return run
+
+
+class StreamComparison:
+    def __init__(
+        self, original: Executor, streamed: Executor, stream: Stream, share: float | None = None
+    ) -> None:
+        """`share` of an output's largest number is allowed as an error, if it is given."""
+        self._share = share
+        self._stream, self._original, self._streamed = stream, original, streamed
+        self._axes = {each.name: each.axis for each in stream.inputs}
+        self._ports = {port.name: port for port in streamed.inputs}
+
+    def mismatch(self) -> str | None:
+        """Why the metadata does not suit the two models."""
+        stream, states = self._stream, self._stream.states
+        given = {port.name for port in self._original.inputs if not port.optional}
+        own = {*given, *filter(None, [stream.valid]), *(state.input for state in states)}
+        if own != {port.name for port in self._streamed.inputs if not port.optional}:
+            return "the two have different inputs"
+        outputs = {each.name for each in stream.outputs}
+        if outputs != {port.name for port in self._original.outputs}:
+            return "the two have different outputs"
+        sizes = {name: port.size or () for name, port in self._ports.items() if name in own}
+        has_shapes = all(
+            None not in size and self._ports[name].dtype for name, size in sizes.items()
+        )
+        fits = (
+            all(
+                sizes.get(name, ())[axis : axis + 1] == (stream.chunk,)
+                for name, axis in self._axes.items()
+            )
+            and all(sizes[state.input] == state.shape for state in states)
+            and {state.output for state in states} | outputs
+            <= {p.name for p in self._streamed.outputs}
+        )
+        return None if has_shapes and fits else "the metadata does not suit the streamed model"
+
+    def totals(self, most_runs: int) -> list[int]:
+        first = next(port for port in self._original.inputs if port.name in self._axes)
+        is_fixed = bool(first.size and (first.size[self._axes[first.name] :] or [None])[0])
+        found = []
+        for total in totals_for(self._stream, is_fixed):
+            if (most_runs := most_runs - self._stream.runs(total)) >= 0:
+                found.append(total)
+        return found
+
+    def signal(self, total: int) -> Feeds:
+        rng, feeds = np.random.default_rng(total), {}
+        for port in (port for port in self._original.inputs if not port.optional):
+            shape = [length or 0 for length in self._ports[port.name].size or ()]
+            if port.name in self._axes:
+                shape[self._axes[port.name]] = total
+            if math.prod(shape) > MOST_INPUT_CELLS:
+                raise NoFeeds(f"an input would have more than {MOST_INPUT_CELLS:,} cells")
+            feeds[port.name] = noise(port, tuple(shape), rng)
+        return feeds
+
+    def compare(
+        self, signals: Sequence[Feeds], original: Runner, streamed: Runner
+    ) -> StreamFindings:
+        stream, found = self._stream, StreamFindings()
+        chunks = [list(self._chunks(feeds)) for feeds in signals]
+        carried = {state.input: state.output for state in stream.states}
+        wholes = original(signals, {})
+        results = iter(streamed([each for some in chunks for each in some], carried))
+        for feeds, some, whole in zip(signals, chunks, wholes, strict=True):
+            total, parts = self._total(feeds), [next(results) for _ in some]
+            found.totals.append(total)
+            for output in stream.outputs:
+                cells = output.delay + np.arange(stream.output_length(output, total))
+                joined = np.concatenate([part[output.name] for part in parts], output.axis)
+                joined = joined.take(cells[cells < joined.shape[output.axis]], output.axis)
+                if problem := self._problem(output.name, feeds, whole[output.name], joined, found):
+                    found.problem = Remark(
+                        output.name, f"at a length of {total}, '{output.name}' {problem}"
+                    )
+                    return found
+        return found
+
+    def _problem(
+        self, name: str, feeds: Feeds, whole: Array, joined: Array, found: StreamFindings
+    ) -> str | None:
+        if whole.shape != joined.shape:
+            found.errors[name] = None
+            return (
+                f"is {size_text(whole.shape)} in one run, and {size_text(joined.shape)} in chunks"
+            )
+        error = max_error(whole, joined)
+        found.errors[name] = max(error, found.errors.get(name) or 0)
+        allowed = tolerance(whole, joined) if self._share is None else self._share * largest(whole)
+        if error <= allowed or error <= self._rounding(name, feeds):
+            return None
+        return f"differs by up to {error:.3g} when streamed"
+
+    def _rounding(self, name: str, feeds: Feeds) -> float:
+        """Floats that are summed in another order can quantise to the next step."""
+        analysis = self._original.analysis
+        sites = (site for site in analysis.sites if isinstance(site, WindowSite))
+        if not analysis.quantises or not any(site.layer.dtype in FLOATS for site in sites):
+            return 0
+        runs = (on_executor(self._original, "", rng) for rng in (None, np.random.default_rng(0)))
+        return max_error(*(run([feeds], {})[0][name] for run in runs))
+
+    def _total(self, feeds: Feeds) -> int:
+        name, axis = next(iter(self._axes.items()))
+        return int(feeds[name].shape[axis])
+
+    def _chunks(self, feeds: Feeds) -> Iterator[Feeds]:
+        stream, total, ports = self._stream, self._total(feeds), self._ports
+        runs = stream.runs(total)
+        padded = {
+            name: np.split(self._filled(ports[name], feeds[name], runs * stream.chunk), runs, axis)
+            for name, axis in self._axes.items()
+        }
+        for run in range(runs):
+            given = feeds | {name: parts[run] for name, parts in padded.items()}
+            if stream.valid:
+                real = min(max(total - run * stream.chunk, 0), stream.chunk)
+                given[stream.valid] = np.full(1, real, ports[stream.valid].dtype)
+            for state in () if run else stream.states:
+                given[state.input] = np.full(state.shape, state.initial).astype(
+                    ports[state.input].dtype
+                )
+            yield given
+
+    def _filled(self, port: Port, x: Array, length: int) -> Array:
+        """Cells past `valid` may hold anything, so they get what does most harm."""
+        fill: float = port.encoding.zero_point
+        if self._stream.valid:
+            fill = (
+                np.nan
+                if x.dtype.kind == "f"
+                else 1
+                if x.dtype.kind == "b"
+                else np.iinfo(x.dtype).max
+            )
+        amounts = [
+            (0, length - n if at == self._axes[port.name] else 0) for at, n in enumerate(x.shape)
+        ]
+        return np.pad(x, amounts, constant_values=fill)
+
+
+def compared(
+    comparison: StreamComparison,
+    totals: Sequence[int],
+    original: Runner,
+    streamed: Runner,
+    given: Feeds | None = None,
+) -> StreamFindings:
+    try:
+        signals = [given] if given else list(map(comparison.signal, totals))
+        if not signals:
+            raise NoFeeds("the delay spans more chunks than padtool runs")
+        return comparison.compare(signals, original, streamed)
+    except NoFeeds as error:
+        return StreamFindings(obstacle=Remark("", str(error)))
+    except DoesNotRun as error:
+        found = StreamFindings()
+        return (
+            replace(found, obstacle=error.remark)
+            if error.is_unsure
+            else replace(found, problem=error.remark)
+        )
+
+
+def prove(original: Model, streamed: Model, stream: Stream) -> Remark | None:
+    """Why the two differ on the executor, or cannot be compared there."""
+    before, after = original.executor_from_disk(), streamed.executor_from_disk()
+    comparison = StreamComparison(before, after, stream)
+    if mismatch := comparison.mismatch():
+        return Remark("", mismatch)
+    runners = on_executor(before, "the original"), on_executor(after, "the streamed model")
+    with np.errstate(all="ignore"):
+        found = compared(comparison, comparison.totals(most_runs(streamed)), *runners)
+    return found.problem or found.obstacle
