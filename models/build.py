@@ -144,6 +144,36 @@ def unet() -> bytes:
     return net.content("unet", {"image": [1, 3, *size], "mask": [1, 1, *size]})
 
 
+def vocoder() -> bytes:
+    """From 8 channels to 16 samples a frame, with centred and dilated convolutions."""
+    net = _Layers()
+    x = net.weighted("Conv", "pre", "frames", (8, 8, 7), pads=[3, 3])
+    for level in (1, 2):
+        x = net.add("LeakyRelu", f"before_{level}", x)
+        x = net.weighted("ConvTranspose", f"grow_{level}", x, (8, 8, 8), strides=[4], pads=[2, 2])
+        y = net.add("LeakyRelu", f"inside_{level}", x)
+        y = net.weighted("Conv", f"block_{level}", y, (8, 8, 3), dilations=[3], pads=[3, 3])
+        x = net.add("Add", f"join_{level}", x, y)
+    net.add("Tanh", "audio", net.weighted("Conv", "post", x, (1, 8, 7), pads=[3, 3]))
+    return net.content("vocoder", {"frames": [1, 8, "time"], "audio": [1, 1, "samples"]})
+
+
+def tflite_denoiser() -> bytes:
+    """Three dilated SAME convolutions along a dynamic width."""
+    rng = np.random.default_rng(0)
+    model = tflite_builder.Model()
+    graph, shape = model.subgraph(), [1, 1, None, 4]
+    noisy = x = graph.input("noisy", shape)
+    for name, dilation in (("near", 1), ("wide", 2), ("clean", 4)):
+        weights = graph.constant(f"{name}_weights", rng.normal(0, 0.3, (4, 1, 3, 4)), "float32")
+        bias = graph.constant(f"{name}_bias", rng.normal(0, 0.3, 4), "float32")
+        table = options("Conv2D", padding=SAME, strideH=1, strideW=1, dilationWFactor=dilation)
+        x = graph.operator("CONV_2D", [x, weights, bias], graph.tensor(name, shape), options=table)
+    graph.output(x)
+    model.signature("serving_default", {"noisy": noisy}, {"clean": x})
+    return model.pack()
+
+
 def main() -> None:
     examples = {
         "stem_same.onnx": onnx_stem(224, 224),
@@ -151,6 +181,8 @@ def main() -> None:
         "stem_pad_conv.onnx": onnx_stem(224, 224, separate_pads=True),
         "stem_same_int8.tflite": tflite_stem(96),
         "unet.onnx": unet(),
+        "vocoder.onnx": vocoder(),
+        "denoiser.tflite": tflite_denoiser(),
     }
     for name, content in examples.items():
         Path(__file__).with_name(name).write_bytes(content)

@@ -13,6 +13,7 @@ import pytest
 from support.judges import assert_same, interpreter, noise, run_onnx, run_tflite, session
 from support.paths import ROOT
 from support.stored import implicit_operators, tflite_operators
+from support.streaming import streamed
 
 _, *_PARTS = re.split(r"^##+ (.*)\n", (ROOT / "docs/recipes.md").read_text(), flags=re.M)
 RECIPES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
@@ -129,6 +130,20 @@ def test_any_size():
     assert_same(run_onnx("any_size.onnx", {"image": x}), [whole[..., :250, :333]])
 
 
+def test_streaming():
+    printed = follow("Driving a streamed model")
+    assert printed.count("equal to one run: True") == 2
+
+
+def test_cutting():
+    printed = follow("Streaming the back part of a model")
+    assert "can stream from the tensor 'plain'" in " ".join(printed.split())
+    x = noise((1, 8, 21))
+    (plain,) = run_onnx("front.onnx", {"x": x})
+    found = streamed(Path("streamed.onnx").read_bytes(), {"plain": plain})
+    assert_same(list(found.values()), run_onnx("speech.onnx", {"x": x}), 1e-5)
+
+
 def test_ci_gate():
     follow("A CI gate")
     assert not implicit_operators(Path("fixed.onnx").read_bytes())
@@ -148,7 +163,7 @@ def test_pre_commit(tmp_path, monkeypatch):
         config.write("      - id: padtool-inspect\n")
     shown = shell("git add . && pre-commit run padtool-inspect")
     assert shown.returncode == 0, shown.stdout
-    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (4, 1)
+    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (5, 2)
     Path("broken.TFLITE").write_text("no model")
     refused = shell("git add . && pre-commit run padtool-inspect")
     assert refused.returncode == 1

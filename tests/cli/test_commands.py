@@ -30,6 +30,7 @@ def test_inspect_json(cli):
         "format": "onnx",
         "others": [],
         "sizes": [],
+        "stream": None,
         "resizes": [],
         "sites": {
             "name": "conv",

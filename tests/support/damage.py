@@ -353,6 +353,19 @@ def damaged(seed):
     return f"{format} structure", sound, damage(sound, rng)
 
 
+def _stream(content, page):
+    """Along the first axis that `field` finds, with every other open length set."""
+    axes = padtool.field(content).axes
+    axis = {axes[0].input: axes[0].axis} if axes else None
+    grid = (axes and axes[0].grid) or 1
+    try:
+        return padtool.stream(content, grid, axis, html=page)
+    except padtool.PadtoolError as error:
+        if not (shapes := re.findall(r"--shape (\S+=\S+)", str(error))):
+            raise
+    return padtool.stream(content, grid, axis, dict(each.rsplit("=", 1) for each in shapes))
+
+
 def commands(content, sound, page, choice):
     """Every command by name. `choice` picks the target, and the one command that draws a page."""
     targets = TFLITE_TARGETS if is_tflite(content) else ONNX_TARGETS
@@ -372,6 +385,7 @@ def commands(content, sound, page, choice):
         drawn: partial(calls[drawn], html=page),
         "field": partial(padtool.field, content, html=page),
         "fit": partial(padtool.fit, content),
+        "stream": partial(_stream, content, page),
     }
 
 

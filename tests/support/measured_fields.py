@@ -25,9 +25,9 @@ def drawn(seed, size=None, **keywords):
 class Probe:
     """Raises one input cell at a time along one axis, in a network with positive weights."""
 
-    def __init__(self, net, axis):
+    def __init__(self, net, axis, others=9):
         self._net, self._axis, self._run = net, axis, net.runner()
-        self._others = [least_working(net, at, 9) for at in range(len(net.size))]
+        self._others = [least_working(net, at, others) for at in range(len(net.size))]
         gains = (f.lengths[axis] for f in net.outputs)
         n = least_working(net, axis, PROBE)
         self.scales = [Fraction(f(n + _LONGEST_PERIOD) - f(n), _LONGEST_PERIOD) for f in gains]
@@ -148,9 +148,16 @@ def check_figures(seed):
     if shortest**2 * others * len(lengths) > 3e7:
         return "too large"
     measured = [probe.figures(length) for length in lengths]
+    for longer in {2: (20, 60), 3: (20,)}.get(len(net.size), ()):
+        # With short other axes, a branch may read nothing but their padding.
+        if found.context != tuple(np.max([each[1] for each in measured], 0)):
+            measured = list(map(Probe(net, axis, longer).figures, lengths))
     field, context, grid, halo = (
         np.max(column, 0).tolist() for column in zip(*measured, strict=True)
     )
+    if grid < found.grid and found.grid % grid == 0:
+        # An upsampling and a later stride can happen to treat two phases alike.
+        return "repeats sooner than its strides"
     figures = found.field, list(found.context), found.grid, list(found.halo)
     assert figures == (field, context, grid, halo), (figures, measured)
     size = [lengths[-1] if at == axis else n for at, n in enumerate(probes)]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from tflite_builder import SAME, VALID, Model, options
@@ -42,6 +43,7 @@ class Flow:
 
 
 def _after(earlier, rule):
+    @cache
     def length(n):
         found = (before := earlier(n)) and rule(before)
         return found if found and found > 0 else None

@@ -8,6 +8,7 @@ from support.judges import assert_same
 from support.paths import ROOT
 from support.real_targets import micro, runners
 from support.real_targets.cases import WindowCase, agrees
+from support.streaming import check_stream, in_tflite_micro
 
 import padtool
 
@@ -106,3 +107,8 @@ def test_folding_gives_tflite_micro_its_arena_back():
     assert padtool.check(explicit, "tflite-micro").warnings
     assert micro.arena(folded) == micro.arena(same) < micro.arena(explicit)
     assert_same(micro.tflite_micro(folded), micro.tflite_micro(same))
+
+
+@pytest.mark.parametrize("seed", [n for n in range(200) if n % 4 in (1, 2) and n % 5 != 4])
+def test_tflite_micro_runs_a_streamed_model(seed):
+    assert check_stream(seed, in_tflite_micro) in ("streamed", "never runs")

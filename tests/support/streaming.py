@@ -1,0 +1,178 @@
+"""Drives streamed models in the real runtimes: `python -m support.streaming COUNT [FIRST_SEED]`."""
+
+import itertools
+import json
+import math
+import sys
+from collections import Counter
+
+import numpy as np
+import onnx
+from ai_edge_litert import schema_py_generated as schema
+
+import padtool
+from support import judges
+from support.nets import CHANNELS
+from support.random_nets import least_working, random_net, works
+from support.stored import operator_names
+
+
+def metadata(content):
+    """The report that the file carries, read by the format's own library."""
+    if content[4:8] != b"TFL3":
+        entries = {each.key: each.value for each in onnx.load_from_string(content).metadata_props}
+        return json.loads(entries["padtool.stream"])
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    (entry,) = (each for each in model.metadata if each.name == b"padtool.stream")
+    return json.loads(model.buffers[entry.buffer].data.tobytes())
+
+
+def by_name(content):
+    """A function from feeds to outputs, both by name."""
+    if content[4:8] != b"TFL3":
+        session = judges.session(content)
+        names = [port.name for port in session.get_outputs()]
+        return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+    def run(feeds, runtime=judges.interpreter(content)):  # noqa: B008
+        names = [port["name"] for port in runtime.get_output_details()]
+        return dict(zip(names, judges.invoke(runtime, feeds), strict=True))
+
+    return run
+
+
+def in_tflite_micro(content):
+    from tflite_micro.python.tflite_micro.runtime import Interpreter
+
+    lite, micro = judges.interpreter(content), Interpreter.from_bytes(content, arena_size=1 << 22)
+    ports = lite.get_input_details(), lite.get_output_details()
+    inputs, outputs = ([port["name"] for port in each] for each in ports)
+
+    def run(feeds):
+        for at, name in enumerate(inputs):
+            micro.set_input(feeds[name], at)
+        micro.invoke()
+        return {name: micro.get_output(at).copy() for at, name in enumerate(outputs)}
+
+    return run
+
+
+def streamed(content, feeds, run=None, zero=0):
+    """The outputs by name, as the design of `stream` says to get them."""
+    report, run = metadata(content), run or by_name(content)
+    chunk, first = report["chunk"], report["inputs"][0]
+    total = feeds[first["name"]].shape[first["axis"]]
+    steps, rest = divmod(total, report["grid"])
+    ends = [
+        o["delay"] + steps * report["grid"] * o["chunk"] // chunk + o["tail"][rest]
+        for o in report["outputs"]
+    ]
+    given = {s["input"]: np.full(s["shape"], s["initial"], s["dtype"]) for s in report["states"]}
+    results = []
+    for start in itertools.count(0, chunk):
+        if all(
+            len(results) * o["chunk"] >= n for o, n in zip(report["outputs"], ends, strict=True)
+        ):
+            break
+        real = min(max(total - start, 0), chunk)
+        given = feeds | given
+        for port in report["inputs"]:
+            x = np.moveaxis(feeds[port["name"]], port["axis"], 0)
+            junk = (np.nan if x.dtype.kind == "f" else 99) if report["valid"] else zero
+            part = np.full((chunk, *x.shape[1:]), junk, x.dtype)
+            part[:real] = x[start : start + real]
+            given[port["name"]] = np.ascontiguousarray(np.moveaxis(part, 0, port["axis"]))
+        if report["valid"]:
+            given[report["valid"]] = np.array(
+                [real], "int32" if content[4:8] == b"TFL3" else "int64"
+            )
+        results.append(run(given))
+        given = {state["input"]: results[-1][state["output"]] for state in report["states"]}
+    return {
+        o["name"]: np.concatenate([each[o["name"]] for each in results], o["axis"]).take(
+            range(o["delay"], end), o["axis"]
+        )
+        for o, end in zip(report["outputs"], ends, strict=True)
+    }
+
+
+def assert_streams(original, content, all_feeds, run=None):
+    whole, run = by_name(original), run or by_name(content)
+    for feeds in all_feeds:
+        expected, found = whole(feeds), streamed(content, feeds, run)
+        judges.assert_same([found[name] for name in expected], list(expected.values()), 1e-4)
+
+
+def drawn(seed):
+    """A network, which of its axes is time, and a length for each other."""
+    format, dtype = (("onnx", "float32"), ("tflite", "float32"), ("tflite", "int8"))[seed % 4 % 3]
+    rank = (1, 1, 2, 2, 1 if dtype == "int8" else 3)[seed % 5]
+    keywords = {"outputs": 1 + (seed % 7 == 0), "is_streamed": True, "dtype": dtype}
+    net, probes = random_net(seed, format, [None] * rank, **keywords)
+    if not probes:
+        return None
+    time = seed // 20 % rank
+    size = [None if at == time else least_working(net, at, 7) for at in range(rank)]
+    return random_net(seed, format, size, **keywords)[0], time, size
+
+
+def signal(net, size, total):
+    shape = (1, CHANNELS, *(length or total for length in size))
+    x = (
+        judges.noise(shape, "int8", seed=total)
+        if net.dtype == "int8"
+        else np.random.default_rng(total).normal(size=shape).astype("float32")
+    )
+    return {"x": net.to_file(x)}
+
+
+def check_stream(seed, runner=by_name):
+    if not (found := drawn(seed)):
+        return "never runs"
+    net, time, size = found
+    content = net.content()
+    try:
+        by_name(content)
+    except Exception:
+        # onnxruntime infers a wrong size behind some pools of a fixed size.
+        return "never runs"
+    axis = next(each for each in padtool.field(content).axes if each.axis == net.axis(time))
+    chunk = axis.grid * (1, 2, 5)[seed % 3]
+    result = padtool.stream(content, chunk)
+    assert result.grid == axis.grid
+    assert not {"If", "Loop", "Shape", "IF", "WHILE", "SHAPE"} & set(operator_names(result.model))
+    # Behind gaps that a later stride picks out, the delay is only an upper bound.
+    sites = padtool.inspect(content).sites
+    has_gaps = any(s.kind == "conv_transpose" and max(s.dilations) > 1 for s in sites)
+    for output, kept in [] if has_gaps else zip(result.outputs, axis.outputs, strict=True):
+        assert (
+            output.delay
+            <= max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
+            * kept.scale[0]
+            / kept.scale[1]
+        )
+    lengths = (
+        *range(axis.sizes.min, axis.sizes.min + 2 * axis.grid + 2),
+        *range(60, 60 + axis.grid),
+    )
+    totals = [n for n in lengths if works(net, time, n) and n % result.multiple == 0]
+    assert totals
+    signals = (signal(net, size, total) for total in totals)
+    assert_streams(content, result.model, signals, runner(result.model))
+    return "streamed"
+
+
+def main(count, first=0, runner=by_name):
+    outcomes = Counter()
+    for seed in range(first, first + count):
+        try:
+            outcomes[check_stream(seed, runner)] += 1
+        except Exception as error:
+            outcomes["FAILED"] += 1
+            print(seed, type(error).__name__, " ".join(str(error).split())[:300], flush=True)
+    print(*(f"{count:6} {what}" for what, count in sorted(outcomes.items())), sep="\n")
+    return bool(outcomes["FAILED"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))
