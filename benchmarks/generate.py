@@ -2,12 +2,14 @@
 
 The file name says which: mobilenet.onnx, or chain-LAYERS-CHANNELS.onnx or .tflite for 3x3 SAME
 convolutions on 14x14, or external-LAYERS-CHANNELS.onnx for such a chain with external data, or
-open-LAYERS-CHANNELS.onnx for one of any size, or volume.onnx for a 3-D U-Net with a grid of 256.
+open-LAYERS-CHANNELS.onnx for one of any size, or volume.onnx for a 3-D U-Net with a grid of 256,
+or vocoder.onnx for a HiFi-GAN decoder. piper.onnx is the decoder of a Piper voice, downloaded.
 """
 
 from __future__ import annotations
 
 import math
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +22,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import set_external_data
 
 _CHAIN_SIZE = 14
-Shape = Sequence[int | str]
+Shape = Sequence[int | str | None]
 # Table 2 of Sandler et al., 2018: expansion, channels, repeats and first stride of each stage.
 _MOBILENET_STAGES = [
     (1, 16, 1, 1),
@@ -126,6 +128,51 @@ def volume(path: Path) -> None:
     graph.save(path, shape, shape)
 
 
+def vocoder(path: Path) -> None:
+    """HiFi-GAN V3 (Kong et al., 2020): 80 channels in, and 256 samples for each frame."""
+    graph, width = _Graph(), 256
+
+    def conv(x: str, channels: int, inputs: int, kernel: int, dilation: int = 1) -> str:
+        stored = _weights(channels, inputs, kernel) / 2, _weights(channels) / 50
+        pads = [kernel // 2 * dilation] * 2
+        return graph.node("Conv", x, *map(graph.constant, stored), dilations=[dilation], pads=pads)
+
+    x = conv("x", width, 80, 7)
+    for stride in (8, 8, 4):
+        w, x = _weights(width, width // 2, 2 * stride), graph.node("LeakyRelu", x, alpha=0.1)
+        x = graph.node(
+            "ConvTranspose", x, graph.constant(w), strides=[stride], pads=[stride // 2] * 2
+        )
+        width, blocks = width // 2, []
+        for kernel, dilations in ((3, (1, 2)), (5, (2, 6)), (7, (3, 12))):
+            y = x
+            for dilation in dilations:
+                inner = conv(graph.node("LeakyRelu", y, alpha=0.1), width, width, kernel, dilation)
+                y = graph.node("Add", inner, y)
+            blocks.append(y)
+        total = graph.node("Add", graph.node("Add", *blocks[:2]), blocks[2])
+        x = graph.node("Div", total, graph.constant(np.array(3, np.float32)))
+    graph.node("Tanh", conv(graph.node("LeakyRelu", x), 1, width, 7))
+    graph.save(path, [1, 80, "frames"], [1, 1, None])
+
+
+def piper(path: Path) -> None:
+    """The decoder of the voice en_US-ljspeech-medium, from rhasspy/piper-voices."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    model = onnx.load(hf_hub_download("rhasspy/piper-voices", voice))
+    ends: dict[str, Shape] = {
+        "/Mul_7_output_0": [1, 192, "frames"],
+        "/dec/Tanh_output_0": [1, 1, None],
+    }
+    infos = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ends[name]) for name in ends)
+    model.graph.value_info.extend(infos)
+    first, last = ends
+    onnx.save(onnx.utils.Extractor(model).extract_model([first], [last]), path)
+
+
 def _moved_out(tensor: TensorProto, data: Path) -> TensorProto:
     with data.open("ab") as file:
         start = file.tell()
@@ -154,10 +201,9 @@ def tflite_chain(path: Path, layers: int, channels: int) -> None:
 
 def main(path: Path) -> None:
     kind, *numbers = path.stem.split("-")
-    if kind == "mobilenet":
-        return mobilenet(path)
-    if kind == "volume":
-        return volume(path)
+    for build in (mobilenet, volume, vocoder, piper):
+        if kind == build.__name__:
+            return build(path)
     layers, channels = map(int, numbers)
     if path.suffix == ".tflite":
         return tflite_chain(path, layers, channels)

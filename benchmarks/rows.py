@@ -148,6 +148,26 @@ def field(bench: Bench) -> Iterator[Goal]:
         yield Goal(f"time against inspect, {name}", following.seconds / inspecting.seconds, 2)
 
 
+def stream(bench: Bench) -> Iterator[Goal]:
+    """A vocoder over 256 frames in chunks of 8, in onnxruntime on one thread"""
+    for name in ("vocoder.onnx", "piper.onnx"):
+        try:
+            model = bench.model(name)
+        except subprocess.CalledProcessError:
+            print(f"{name} cannot be had here.")
+            continue
+        contenders = {
+            f"{way}, {name}": Contender(
+                module("benchmarks.streaming", way, model), bool, True, _ONE_THREAD
+            )
+            for way in ("offline", "padtool", "overlap", "tract")
+        }
+        offline, padtool, *peers = (each.seconds for each in bench.compare(contenders).values())
+        yield Goal(f"time against offline, {name}", padtool / offline, 1.6)
+        for peer, seconds in zip(("overlap", "tract"), peers, strict=True):
+            yield Goal(f"times faster than {peer}, {name}", seconds / padtool, 1, is_least=True)
+
+
 def start_up(bench: Bench) -> Iterator[Goal]:
     """padtool --help and padtool calc"""
     contenders = {
@@ -185,6 +205,7 @@ ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors, field),
+        stream,
         *(start_up, conv2d, run),
     )
 }
