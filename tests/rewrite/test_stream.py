@@ -116,9 +116,11 @@ def test_the_shared_samples(sample):
             onnx.checker.check_model(result.model, full_check=True)
 
 
-@pytest.mark.parametrize("seed", [*range(39), *range(40, 60), 315, 444, 588])
+@pytest.mark.parametrize(
+    "seed", [*range(39), *range(40, 60), 315, 444, 588, 2128, 2159, 2257, 2459]
+)
 def test_random_networks(seed):
-    assert check_stream(seed) == "streamed"
+    assert check_stream(seed).startswith("streamed")
 
 
 @pytest.mark.parametrize("conv", [CENTRED, CAUSAL])

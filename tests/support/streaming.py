@@ -126,6 +126,12 @@ def signal(net, size, total):
     return {"x": net.to_file(x)}
 
 
+def _leaves_gaps(site):
+    return site.kind == "conv_transpose" and (
+        max(site.dilations) > 1 or any(map(int.__gt__, site.strides, site.kernel))
+    )
+
+
 def check_stream(seed, runner=by_name):
     if not (found := drawn(seed)):
         return "never runs"
@@ -141,16 +147,13 @@ def check_stream(seed, runner=by_name):
     result = padtool.stream(content, chunk)
     assert result.grid == axis.grid
     assert not {"If", "Loop", "Shape", "IF", "WHILE", "SHAPE"} & set(operator_names(result.model))
+    ahead = max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
+    is_late = any(
+        output.delay > ahead * kept.scale[0] / kept.scale[1]
+        for output, kept in zip(result.outputs, axis.outputs, strict=True)
+    )
     # Behind gaps that a later stride picks out, the delay is only an upper bound.
-    sites = padtool.inspect(content).sites
-    has_gaps = any(s.kind == "conv_transpose" and max(s.dilations) > 1 for s in sites)
-    for output, kept in [] if has_gaps else zip(result.outputs, axis.outputs, strict=True):
-        assert (
-            output.delay
-            <= max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
-            * kept.scale[0]
-            / kept.scale[1]
-        )
+    assert not is_late or any(map(_leaves_gaps, padtool.inspect(content).sites))
     lengths = (
         *range(axis.sizes.min, axis.sizes.min + 2 * axis.grid + 2),
         *range(60, 60 + axis.grid),
@@ -159,7 +162,7 @@ def check_stream(seed, runner=by_name):
     assert totals
     signals = (signal(net, size, total) for total in totals)
     assert_streams(content, result.model, signals, runner(result.model))
-    return "streamed"
+    return "streamed, later than needed" if is_late else "streamed"
 
 
 def main(count, first=0, runner=by_name):

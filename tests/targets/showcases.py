@@ -111,4 +111,4 @@ def test_folding_gives_tflite_micro_its_arena_back():
 
 @pytest.mark.parametrize("seed", [n for n in range(200) if n % 4 in (1, 2) and n % 5 != 4])
 def test_tflite_micro_runs_a_streamed_model(seed):
-    assert check_stream(seed, in_tflite_micro) in ("streamed", "never runs")
+    assert check_stream(seed, in_tflite_micro).startswith(("streamed", "never runs"))

@@ -73,7 +73,10 @@ def _cell_by_cell(at: Context, node: Node, track: Track) -> Signal:
     if isinstance(op, ops.Reshaping):
         result = reshaped(given[0], size, track)
     elif isinstance(op, ops.Resize):
-        result = at.resized(node, op, given[0], size)
+        part = replace(sources[0], data=given[0], cells=read)
+        # Even at a scale of 1, runtimes read the neighbours in time, with a weight of 0.
+        data = part.data if op.mode == "nearest" else at.signals.without_nan(part)
+        result = at.resized(node, op, data, size)
     else:
         result = at.again(node, given | _sized_inputs(at, node, track, size), size, len(cells))
     is_safe = (

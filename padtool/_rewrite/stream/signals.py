@@ -106,6 +106,14 @@ class Signals:
         found = self.cut(signal, cells, reader, fill)
         return found if abs(fill) < _OVERFLOWING else replace(found, is_finite=False)
 
+    def without_nan(self, signal: Signal) -> Data:
+        """Its cells, and ordinary numbers beyond the tensor's ends."""
+        passed = self.timing.passed_ends
+        ends = Ends(passed.start and signal.cells.start < 0, passed.end)
+        if signal.is_finite or not any(ends) or self.build.dtype(signal.data) not in FLOATS:
+            return signal.data
+        return self._masked(signal, 0, ends).data
+
     def _masked(self, signal: Signal, fill: float, ends: Ends) -> Signal:
         data, size, like = signal.data, self.build.size(signal.data), like_of(signal.data)
         key = data, signal.cells, signal.track, fill, ends

@@ -43,6 +43,9 @@ class Timing:
         self.multiple = self._least_multiple()
         self.overruns = self._overruns(list(walk.outputs.values()))
         """For each track with a move, the ends of its source past which a needed cell reads."""
+        passed = self.overruns.values()
+        self.passed_ends = Ends(any(e.start for e in passed), any(e.end for e in passed))
+        """The ends that any of them passes. Beyond the others, no tensor holds a NaN."""
 
     def begin(self, move: Slide | Spread) -> int:
         return (
@@ -85,14 +88,12 @@ class Timing:
             if track not in needed:
                 continue
             first, stops = needed[track]
-            if move := track.move:
-                first = self.span(move, first)[0]
-                stops = [self.span(move, stop - 1)[1] + 1 for stop in stops]
-                if track.node and _is_linear_resize(track.node):
-                    # Runtimes also read a neighbour whose weight is 0, and that must not be NaN.
-                    first, stops = first - 1, [stop + 1 for stop in stops]
+            if track.move or _is_linear_resize(track.node):
+                first = self._cells_read(track, first)[0]
+                stops = [self._cells_read(track, stop - 1)[1] + 1 for stop in stops]
                 lengths = self._lengths(track.sources[0])
-                found[track] = Ends(first < 0, any(map(int.__gt__, stops, lengths)))
+                if track.move:
+                    found[track] = Ends(first < 0, any(map(int.__gt__, stops, lengths)))
                 first, stops = max(first, 0), list(map(min, stops, lengths))
             if track.node and isinstance(track.node.op, ops.Recurrent):
                 first = 0
@@ -100,6 +101,12 @@ class Timing:
                 earlier, others = needed.get(source, (first, stops))
                 needed[source] = min(first, earlier), list(map(max, stops, others))
         return found
+
+    def _cells_read(self, track: Track, cell: int) -> tuple[int, int]:
+        first, last = self.span(track.move, cell) if track.move else (cell, cell)
+        # Runtimes also read a neighbour whose weight is 0, and that must not be NaN.
+        spare = first == last and _is_linear_resize(track.node)
+        return first - spare, last + spare
 
     def _lengths(self, track: Track) -> list[int]:
         length = track.length
@@ -136,8 +143,8 @@ class Timing:
         return tuple(length + math.floor((rest - total) * track.rate) for rest in range(self.grid))
 
 
-def _is_linear_resize(node: Node) -> bool:
-    return isinstance(node.op, ops.Resize) and node.op.mode == "linear"
+def _is_linear_resize(node: Node | None) -> bool:
+    return node is not None and isinstance(node.op, ops.Resize) and node.op.mode == "linear"
 
 
 def _checked(cells: Numbers) -> Numbers:
