@@ -6,7 +6,8 @@ import math
 import os
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import tflite
 
@@ -37,8 +38,7 @@ _FREE_READS, _READS_PER_BYTE = 1 << 18, 8
 _TABLE_OF_DEFAULTS = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 
 
-@dataclass(frozen=True)
-class TensorEntry:
+class TensorEntry(NamedTuple):
     table: Table
     name: str
     type: int
@@ -80,8 +80,7 @@ class Code:
     version: int
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(NamedTuple):
     table: Table
     code: Code
     inputs: tuple[int, ...]
@@ -165,8 +164,8 @@ class File:
 
     def _outside(self, table: Table, offset_slot: int, size_slot: int) -> range:
         """Data that lies behind the flatbuffer. Offsets 0 and 1 mean none."""
-        at, offset = table.field(offset_slot), table.number(offset_slot, "Q")
-        if at is None or offset <= 1:
+        at = table.field(offset_slot)
+        if at is None or (offset := table.number(offset_slot, "Q")) <= 1:
             return range(0)
         span = check_span(self.data, offset, table.number(size_slot, "Q"))
         self.outside[Number(at, "Q", offset)] = span
@@ -179,23 +178,17 @@ class File:
         tensors = [self._tensor(entry) for entry in table.tables(SubgraphSlot.TENSORS)]
         operators = [self._operator(entry) for entry in table.tables(SubgraphSlot.OPERATORS)]
         inputs, outputs = table.numbers(SubgraphSlot.INPUTS), table.numbers(SubgraphSlot.OUTPUTS)
-        ports = [inputs, outputs, *(o.inputs + o.outputs for o in operators)]
-        _check_indices((at for port in ports for at in port if at != OMITTED), tensors, "tensor")
+        used = set(inputs).union(outputs, *(o.inputs + o.outputs for o in operators))
+        _check_indices(used - {OMITTED}, tensors, "tensor")
         name = as_text(table.string(SubgraphSlot.NAME))
         return Subgraph(table, name, tensors, inputs, outputs, operators)
 
     def _tensor(self, table: Table) -> TensorEntry:
         shape = table.numbers(TensorSlot.SHAPE)
-        check_rank(shape)
-        signature = table.numbers(TensorSlot.SIGNATURE)
-        if len(signature) != len(shape):
-            signature = shape
-        # LiteRT runs with `shape` wherever the signature does not say -1.
-        size = tuple(
-            None if min(pair) < 0 else pair[0] for pair in zip(shape, signature, strict=True)
-        )
+        size = _size(shape, table.numbers(TensorSlot.SIGNATURE))
         buffer = table.number(TensorSlot.BUFFER, "I")
-        _check_indices([buffer] if buffer else [], self.buffers, "buffer")
+        if buffer and buffer >= len(self.buffers):
+            raise _missing(buffer, self.buffers, "buffer")
         table.table(TensorSlot.SPARSITY)
         scales: tuple[float, ...] = ()
         zero_points: tuple[int, ...] = ()
@@ -217,7 +210,8 @@ class File:
 
     def _operator(self, table: Table) -> Operator:
         code = table.number(OperatorSlot.CODE, "I")
-        _check_indices([code], self.codes, "operator code")
+        if code >= len(self.codes):
+            raise _missing(code, self.codes, "operator code")
         custom_options = (
             table.span(OperatorSlot.CUSTOM_OPTIONS),
             self._outside(
@@ -248,6 +242,14 @@ class File:
             names.setdefault(tensor, []).append(as_text(port.string(SignatureSlot.PORT_NAME)))
 
 
+@lru_cache(maxsize=256)
+def _size(shape: tuple[int, ...], signature: tuple[int, ...]) -> Size:
+    """LiteRT runs with `shape` wherever the signature does not say -1."""
+    check_rank(shape)
+    pairs = zip(shape, signature if len(signature) == len(shape) else shape, strict=True)
+    return tuple(None if min(pair) < 0 else pair[0] for pair in pairs)
+
+
 def _code(table: Table) -> Code:
     # Old files set only the deprecated field, which saturates in new ones.
     code = max(table.number(CodeSlot.DEPRECATED, "b"), table.number(CodeSlot.BUILTIN, "i"))
@@ -260,4 +262,8 @@ def _code(table: Table) -> Code:
 def _check_indices(indices: Iterable[int], items: Sized, what: str) -> None:
     for index in indices:
         if not 0 <= index < len(items):
-            raise Damaged(f"it refers to {what} {index}, and has {len(items)}")
+            raise _missing(index, items, what)
+
+
+def _missing(index: int, items: Sized, what: str) -> Damaged:
+    return Damaged(f"it refers to {what} {index}, and has {len(items)}")

@@ -13,7 +13,7 @@ from tflite import TensorType
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSizes, Size, Window
-from padtool._core.lengths import with_unknowns
+from padtool._core.lengths import Shape, with_unknowns
 from padtool._core.notes import Cause, Note
 from padtool._formats.tflite import faults, inference, operators
 from padtool._formats.tflite.file import OMITTED, File, Operator, TensorEntry
@@ -91,7 +91,9 @@ class TfliteTensor(Tensor):
 
     def stored_value(self) -> Value:
         entry, table = self.entry, self.entry.table
-        shape = with_unknowns(entry.size, Cause(f"the size of '{entry.name}' is dynamic"))
+        shape: Shape = entry.shape
+        if entry.size != shape:
+            shape = with_unknowns(entry.size, Cause(f"the size of '{entry.name}' is dynamic"))
         unread, dtype = Value(self.declared_type, shape), DTYPES.get(entry.type)
         if dtype is None or not is_short(shape) or len(shape) > _MOST_AXES:
             return unread
@@ -101,7 +103,7 @@ class TfliteTensor(Tensor):
         )
         if not is_plain or len(entry.content) < size:
             return unread
-        raw = table.data[entry.content.start : entry.content.start + size]
+        raw = table.bytes_at(entry.content.start, size)
         return Value(unread.dtype, shape, np.frombuffer(raw, dtype).reshape(entry.shape))
 
 
@@ -142,8 +144,7 @@ class TfliteNode(Node):
         window, options = operators.WINDOWS.get(self.op_name), self.operator.options
         if not window or not options:
             return ()
-        slots = enumerate(OPTION_LAYOUTS[window.options])
-        return tuple([options.number(slot, letter, default=-999) for slot, letter in slots])
+        return options.all_numbers(OPTION_LAYOUTS[window.options], default=-999)
 
     @property
     def uses_newer_schema(self) -> bool:

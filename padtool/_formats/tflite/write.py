@@ -59,6 +59,8 @@ class SubgraphWriter:
     def __init__(self, draft: Draft, graph: TfliteGraph, analysis: Analysis, patch: Patch) -> None:
         self._header, self._subgraph = draft.header, draft.subgraph(graph.key)
         self._analysis, self._copies = analysis, dict[Copy, int]()
+        self._amounts: dict[Pairs, int] = {}
+        """New PADs with equal amounts share one tensor, as they do behind the converter."""
         self._free = {
             at
             for at, tensor in enumerate(graph.tensors.values())
@@ -163,7 +165,9 @@ class SubgraphWriter:
     ) -> Offset:
         subgraph, data, fill = self._subgraph, node.input_entry(0), site.layer.fill
         version = version_of("PAD", site.layer.dtype, len(pads))
-        inputs = [source, subgraph.constant(f"{node.name}_pad/amounts", pads)]
+        if pads not in self._amounts:
+            self._amounts[pads] = subgraph.constant(f"{node.name}_pad/amounts", pads)
+        inputs = [source, self._amounts[pads]]
         if site.kind != "max_pool" or not isinstance(fill, FixedFill):
             return subgraph.operator("PAD", version, "PadOptions", inputs, padded)
         inputs.append(subgraph.constant(f"{node.name}_pad/fill", fill.value, like=data))
