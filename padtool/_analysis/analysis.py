@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from padtool._analysis.calls import Calls
-from padtool._analysis.constants import output_values
+from padtool._analysis.constants import ShapeArithmetic
 from padtool._analysis.pads import read_pad
 from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import Site
@@ -46,6 +46,7 @@ class Analysis:
         self.pinned, self._shapes, self.assumed = pinned, shapes or {}, assumed
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
+        self._arithmetic = ShapeArithmetic()
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
         self._defaults = {entry.tensor for entry in graph.inputs if entry.has_default}
@@ -161,7 +162,7 @@ class Analysis:
             return values
         if node.subgraphs:
             return self._control_flow(node, [self.values[tensor] for tensor in node.inputs])
-        return output_values(self.values.operands(node))
+        return self._arithmetic.output_values(self.values.operands(node))
 
     def _control_flow(self, node: Node, given: list[Value]) -> list[Value]:
         shared = f"the callers of the subgraph in '{node.name}' give it different sizes"

@@ -178,7 +178,7 @@ class PadChain:
                 return places[tensor]
             if (constant := values[tensor].constant) is None:
                 return tensor
-            return constant.dtype.name, constant.shape, constant.tobytes()
+            return constant.dtype, constant.shape, constant.tobytes()
 
         recipe = tuple((node.op, *map(operand, node.inputs)) for node in nodes)
         return values[self.source].size, self.size, self.site.layer.axes, self.site.kind, recipe
@@ -279,12 +279,23 @@ def followed(chain: _Chain) -> _Chain:
 
 
 def chain_between(
-    analysis: Analysis, site: WindowSite, source: Hashable, sink: Hashable
+    analysis: Analysis,
+    site: WindowSite,
+    source: Hashable,
+    sink: Hashable,
+    followed: set[Hashable] | None = None,
 ) -> PadChain:
-    """From and to the tensors with these keys, or as near to them as it gets."""
+    """From and to the tensors with these keys, or as near to them as it gets.
+
+    It raises if the amounts cannot be worked out. `followed` collects the patterns whose can.
+    """
     links = links_before(analysis.values, site, source, link_of)
     chain = PadChain(analysis, site, links, crop_behind(site, analysis.values, sink))
-    chain.example_borders()
+    if followed is None:
+        chain.example_borders()
+    elif chain.pattern not in followed:
+        chain.example_borders()
+        followed.add(chain.pattern)
     return chain
 
 

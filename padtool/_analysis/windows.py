@@ -268,4 +268,4 @@ def _output_length(axis: Axis, dim: Dim) -> Dim:
     if axis.stride == 1:
         return lengths.at_least(length + (axis.span(1).length - 1), 1)
     stride = 1 if axis.transposed else axis.stride
-    return lengths.at_least(lengths.strided(lambda n: axis.span(n).length, length, stride), 1)
+    return lengths.at_least(lengths.strided(axis.output_length, length, stride=stride), 1)

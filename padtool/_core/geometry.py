@@ -327,6 +327,9 @@ class Axis:
         small = total // 2
         return (small, total - small) if self.mode == "same_upper" else (total - small, small)
 
+    def output_length(self, size: int) -> int:
+        return self.span(size).length
+
     def span(self, size: int) -> Span:
         """Pads and output length. A length below 1 means that the window does not fit."""
         if self.is_same or self.wanted is not None:

@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from padtool._core.geometry import AxisSize, Remainders, Size
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
@@ -19,6 +20,8 @@ from padtool._core.periodic import IDENTITY, Periodic
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
 _MOST_FACTORS = 8
+_remembered = lru_cache(maxsize=512)
+"""A deep model has few different formulas, and each use walks a whole period."""
 
 
 class Misfit(ValueError):
@@ -78,7 +81,7 @@ class Length:
     def __floordiv__(self, divisor: Dim) -> Dim:
         if isinstance(divisor, Length) or divisor < 1:
             return _new_variable(1, 0, self, divisor)
-        return self if divisor == 1 else strided(lambda n: n // divisor, self, divisor)
+        return self if divisor == 1 else strided(operator.floordiv, self, divisor, stride=divisor)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _new_variable(1, 0, other, self)
@@ -127,16 +130,11 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     lengths = [dim for dim in dims if isinstance(dim, Length)]
     if not lengths:
         return function(*dims)
-    variable, period = lengths[0].variable, math.lcm(*(dim.formula.period for dim in lengths))
-    steps = (dim.formula.step * period // dim.formula.period for dim in lengths)
-    period *= stride // math.gcd(stride, *steps)
-    if period > LONGEST_PERIOD or any(dim.variable is not variable for dim in lengths):
+    variable = lengths[0].variable
+    if any(dim.variable is not variable for dim in lengths):
         return None
-    columns = (
-        [dim] * (period + 1) if isinstance(dim, int) else dim.formula.values(period) for dim in dims
-    )
-    formula = Periodic.of_values(list(map(function, *columns)))
-    if max(abs(formula.step), abs(formula.offsets[0])) > LONGEST_AXIS:
+    operands = tuple([dim if isinstance(dim, int) else dim.formula for dim in dims])
+    if (formula := _formula_of(function, operands, stride)) is None:
         return None
     if formula.step == 0 and formula.period == 1:
         return formula.offsets[0]
@@ -144,11 +142,29 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     return Length(variable, formula, max(bounds, default=None))
 
 
-def strided(function: Callable[[int], int], length: Length, stride: int) -> Dim:
+@_remembered
+def _formula_of(
+    function: Callable[..., int], operands: tuple[int | Periodic, ...], stride: int
+) -> Periodic | None:
+    formulas = [each for each in operands if isinstance(each, Periodic)]
+    period = math.lcm(*(each.period for each in formulas))
+    steps = (each.step * period // each.period for each in formulas)
+    period *= stride // math.gcd(stride, *steps)
+    if period > LONGEST_PERIOD:
+        return None
+    columns = (
+        [each] * (period + 1) if isinstance(each, int) else each.values(period) for each in operands
+    )
+    formula = Periodic.of_values(list(map(function, *columns)))
+    return None if max(abs(formula.step), abs(formula.offsets[0])) > LONGEST_AXIS else formula
+
+
+def strided(function: Callable[..., int], length: Length, *others: int, stride: int) -> Dim:
     """As `pointwise`. Past the longest period, it starts again from a new variable."""
-    exact = pointwise(function, length, stride=stride)
+    exact = pointwise(function, length, *others, stride=stride)
     if exact is None:
-        exact = pointwise(function, _new_variable(*_congruence(length), length), stride=stride)
+        restarted = _new_variable(*_congruence(length), length)
+        exact = pointwise(function, restarted, *others, stride=stride)
     return _new_variable(1, 0, length) if exact is None else exact
 
 
@@ -159,11 +175,14 @@ def is_at_least(dim: Dim, bound: int) -> bool:
     formula, first = dim.formula, dim.least
     if dim.may_be_empty and bound <= 0:
         return True
-    if formula.step == 0:
-        return min(formula.offsets) >= bound
-    if formula.step < 0 or first is None:
+    if formula.step < 0 or (formula.step > 0 and first is None):
         return False
-    return all(formula(n) >= bound for n in range(first, first + formula.period))
+    return _least_from(formula, first or 0) >= bound
+
+
+@_remembered
+def _least_from(formula: Periodic, first: int) -> int:
+    return min(map(formula, range(first, first + formula.period)))
 
 
 def at_least(dim: Dim, bound: int) -> Dim:
@@ -173,11 +192,16 @@ def at_least(dim: Dim, bound: int) -> Dim:
     formula = dim.formula
     if dim.least is not None and formula(dim.least) >= bound:
         return dim
-    first = min(
+    first = _first_reaching(formula, bound)
+    return Length(dim.variable, formula, first if dim.least is None else max(first, dim.least))
+
+
+@_remembered
+def _first_reaching(formula: Periodic, bound: int) -> int:
+    return min(
         remainder - formula.period * ((offset - bound) // formula.step)
         for remainder, offset in enumerate(formula.offsets)
     )
-    return Length(dim.variable, formula, first if dim.least is None else max(first, dim.least))
 
 
 def or_empty(dim: Dim) -> Dim:
@@ -248,8 +272,13 @@ def axis_size(dim: Dim, stride: int) -> AxisSize:
         return dim
     if not 1 < stride <= LONGEST_PERIOD:
         return None
-    modulus = math.gcd(dim.formula.step, stride)
-    found = frozenset(offset % modulus for offset in dim.formula.offsets)
+    return _remainders(dim.formula, stride)
+
+
+@_remembered
+def _remainders(formula: Periodic, stride: int) -> Remainders | None:
+    modulus = math.gcd(formula.step, stride)
+    found = frozenset(offset % modulus for offset in formula.offsets)
     return None if len(found) == modulus else Remainders(modulus, found)
 
 
@@ -290,8 +319,7 @@ def _congruence(dim: Dim) -> tuple[int, int]:
     """A modulus, and the remainder by it that every value has. The modulus of a number is 0."""
     if isinstance(dim, int):
         return 0, dim
-    first, formula = dim.formula.offsets[0], dim.formula
-    modulus = math.gcd(formula.step, *(offset - first for offset in formula.offsets))
+    first, modulus = dim.formula.offsets[0], dim.formula.modulus
     return (math.gcd(modulus, first), 0) if dim.may_be_empty else (modulus, first)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Periodic:
     """For n = period * q + r, the value is step * q + offsets[r]. The period is the least one."""
 
@@ -48,6 +49,18 @@ class Periodic:
     @property
     def period(self) -> int:
         return len(self.offsets)
+
+    @cached_property
+    def modulus(self) -> int:
+        """The greatest number by which all values have the same remainder."""
+        return math.gcd(self.step, *(offset - self.offsets[0] for offset in self.offsets))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.step, self.offsets))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 IDENTITY = Periodic(1, (0,))

@@ -50,6 +50,7 @@ def _prove_edits(before: Model, after: Model, edits: Sequence[Edit]) -> None:
     is_rewired = any(edit.absorbs or before.dequantize_behind_pad(edit) for edit in edits)
     chains: list[tuple[PadChain, PadChain]] = []
     proved: set[Hashable] = set()
+    followed: set[Hashable] = set()
     for was, now in zip(old, new, strict=True):
         edit = edited.get(was)
         if isinstance(was, WindowSite) and isinstance(now, WindowSite) and not is_rewired:
@@ -61,7 +62,7 @@ def _prove_edits(before: Model, after: Model, edits: Sequence[Edit]) -> None:
                 proved.add(case)
         try:
             if edit:
-                chains.append(_chains(before, edit, after, now))
+                chains.append(_chains(before, edit, after, now, followed))
                 problem = _chain_problem(*chains[-1], comparer)
             else:
                 problem = None if _is_unchanged(was, now) else "a site changed that was to stay"
@@ -127,7 +128,7 @@ def _is_unchanged(was: WindowSite | UnreadSite, now: WindowSite | UnreadSite) ->
 
 
 def _chains(
-    before: Model, edit: Edit, after: Model, now: WindowSite | UnreadSite
+    before: Model, edit: Edit, after: Model, now: WindowSite | UnreadSite, followed: set[Hashable]
 ) -> tuple[PadChain, PadChain]:
     if isinstance(now, UnreadSite) or now.obstacle:
         raise NotComparable(now.obstacle.message if now.obstacle else "")
@@ -137,7 +138,7 @@ def _chains(
     source, sink = (absorbs.source, absorbs.sink) if absorbs else (site.data, site.output)
     if (dequantize := before.dequantize_behind_pad(edit)) and dequantize.data:
         source = dequantize.data
-    new = chain_between(after.analysis, now, source.key, sink.key)
+    new = chain_between(after.analysis, now, source.key, sink.key, followed)
     if after.abilities.relies_on_stored_shapes:
         cropped = [now.node, *new.crop.slices] if new.crop.slices else []
         for node in (*(link.node for link in new.links), *cropped):

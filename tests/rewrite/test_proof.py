@@ -132,7 +132,7 @@ def test_swapped_run_time_amounts(caught, opset):
 
 
 def test_constant_pads_that_hold_at_one_size_only(caught):
-    def constant(real, self):
+    def constant(real, self, shared):
         return self.constant_pad(((0, 1), (0, 1)))
 
     caught(conv(DYNAMIC), PaddingNodes, "run_time_pad", constant, "at input size")

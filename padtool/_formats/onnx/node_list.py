@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -16,6 +17,11 @@ _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
 Attribute = int | float | str | Sequence[int] | TensorProto
 Names = str | list[str]
 """Of a node's one output, or of each."""
+Constants = dict[Hashable, str]
+"""The names of those that are stored, by their content."""
+
+
+_simple_attribute = lru_cache(maxsize=64)(helper.make_attribute)
 
 
 class NodeList:
@@ -23,7 +29,7 @@ class NodeList:
 
     def __init__(self, graph: OnnxGraph, prefix: str) -> None:
         self._graph, self._prefix, self._opset = graph, prefix, graph.opsets.get("", 0)
-        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._constants: Constants = {}
         self.nodes: list[bytes] = []
         self.initializers: list[bytes] = []
 
@@ -42,7 +48,7 @@ class NodeList:
         return self._constant(role, np.array(list(values), np.int64))
 
     def _constant(self, role: str, array: Array) -> str:
-        key = array.dtype.name, array.shape, array.tobytes()
+        key = array.dtype, array.shape, array.tobytes()
         if key not in self._constants:
             self._constants[key] = self._store(role, array)
         return self._constants[key]
@@ -71,7 +77,7 @@ class NodeList:
         output: Names,
         given: Mapping[str, Attribute],
     ) -> None:
-        self._append(helper.make_node(op, [], [], f"{self._prefix}/{role}"), inputs, output, given)
+        self._append(NodeProto(op_type=op, name=f"{self._prefix}/{role}"), inputs, output, given)
 
     def _again(
         self,
@@ -95,7 +101,9 @@ class NodeList:
     def _append(
         self, rest: NodeProto, inputs: Sequence[str], output: Names, given: Mapping[str, Attribute]
     ) -> None:
-        rest.attribute.extend(helper.make_attribute(*item) for item in sorted(given.items()))
+        for name, value in sorted(given.items()):
+            make = _simple_attribute if isinstance(value, int | str) else helper.make_attribute
+            rest.attribute.append(make(name, value))
         # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
         ports = [encode(NodeProto.INPUT_FIELD_NUMBER, name) for name in inputs]
         outputs = output if isinstance(output, list) else [output]

@@ -11,7 +11,7 @@ from padtool._analysis.fill import ZERO, Fill, FixedFill
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import PadDim, Pairs
 from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, name_of, onnx_node
-from padtool._formats.onnx.node_list import NodeList
+from padtool._formats.onnx.node_list import Constants, NodeList
 from padtool._formats.onnx.tensors import TYPE_CODES
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Values
@@ -66,8 +66,13 @@ class PaddingNodes(NodeList):
         fill = float(self._fixed_fill())
         return self._add("Pad", "padded", self._data, mode="constant", pads=amounts, value=fill)
 
-    def run_time_pad(self) -> str:
-        """SAME for whatever size arrives. Returns the name of the padded tensor."""
+    def run_time_pad(self, shared: Constants) -> str:
+        """SAME for whatever size arrives. Returns the name of the padded tensor.
+
+        `shared` has the initializers of the graph's other such pads, which are mostly the same.
+        """
+        if self._graph.takes_initializers:
+            self._constants = shared
         shape = self._add("Shape", "shape", self._data)
         begin, end = self._same_amounts(shape)
         if self._opset < FIRST_OPSET_WITH_PAD_INPUTS:

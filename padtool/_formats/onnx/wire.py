@@ -267,6 +267,7 @@ def _varint(block: bytes, base: int, at: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)
 def _header(number: int, length: int) -> bytes:
     encoded = bytearray()
     for value in (number << 3 | _DELIMITED, length):

@@ -14,7 +14,7 @@ from padtool._core.geometry import PadDim
 from padtool._core.spelling import Spelling
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, name_of, onnx_node
 from padtool._formats.onnx.new_nodes import NewNodes
-from padtool._formats.onnx.node_list import NodeList
+from padtool._formats.onnx.node_list import Constants, NodeList
 from padtool._formats.onnx.padding_nodes import Filling, PaddingNodes
 from padtool._formats.onnx.stored_shapes import restate_shapes
 from padtool._formats.onnx.survey import all_names
@@ -30,6 +30,7 @@ class Writer:
         self._model, self._analysis, self._patch = model, analysis, patch
         self._prefixes: dict[Hashable, str] = {}
         self._shared: dict[Hashable, MessagePatch] = {}
+        self._pad_constants: dict[OnnxGraph, Constants] = {}
         self._names_given: set[OnnxNode] = set()
         """The nodes that go, and whose name a new node has taken."""
         self._numbers: dict[str, Iterator[int]] = {}
@@ -179,7 +180,8 @@ class Writer:
             source = name_of(dequantize.data) if dequantize else data
             added = PaddingNodes(site, values, source, self._prefix(node, "pad"), filling)
             if new.adds_pad:
-                data = added.constant_pad(new.border) if new.border else added.run_time_pad()
+                shared = self._pad_constants.setdefault(node.graph, {})
+                data = added.constant_pad(new.border) if new.border else added.run_time_pad(shared)
             if dequantize:
                 data = added.dequantized(dequantize, data)
             in_front = len(added.nodes)
