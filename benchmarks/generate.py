@@ -1,9 +1,18 @@
 """Writes a benchmark model with seeded weights: `python -m benchmarks.generate PATH`.
 
-The file name says which: mobilenet.onnx, or chain-LAYERS-CHANNELS.onnx or .tflite for 3x3 SAME
-convolutions on 14x14, or external-LAYERS-CHANNELS.onnx for such a chain with external data, or
-open-LAYERS-CHANNELS.onnx for one of any size, or volume.onnx for a 3-D U-Net with a grid of 256,
-or vocoder.onnx for a HiFi-GAN decoder. piper.onnx is the decoder of a Piper voice, downloaded.
+The file name says which. N is a number of layers, and C of channels.
+
+    chain-N-C.onnx, .tflite   3x3 SAME convolutions on 14x14
+    external-N-C.onnx         the same, with external data
+    open-N-C.onnx             the same, at any size
+    strided-N-C.onnx          the same, at any size and with a stride of 2
+    branches-N-C.onnx         those side by side
+    pools-N-C.onnx            max pools behind Pads of zeros
+    blocks-N-C.onnx           residual blocks of any height
+    mobilenet.onnx            MobileNetV2
+    volume.onnx               a 3-D U-Net with a grid of 256
+    vocoder.onnx              a HiFi-GAN decoder
+    piper.onnx                the decoder of a Piper voice, downloaded
 """
 
 from __future__ import annotations
@@ -106,11 +115,48 @@ def mobilenet(path: Path) -> None:
 def onnx_chain(path: Path, layers: int, channels: int, kind: str) -> None:
     graph, x = _Graph(), "x"
     for _ in range(layers):
-        x = graph.conv(x, _weights(channels, channels, 3, 3))
+        x = graph.conv(x, _weights(channels, channels, 3, 3), stride=2 if kind == "strided" else 1)
         if kind == "external":
             graph.stored[-1] = _moved_out(graph.stored[-1], path.with_suffix(".data"))
-    size: Shape = ("height", "width") if kind == "open" else (_CHAIN_SIZE, _CHAIN_SIZE)
+    size: Shape = (None, None) if kind in ("open", "strided") else (_CHAIN_SIZE, _CHAIN_SIZE)
     graph.save(path, [1, channels, *size], [1, channels, *size])
+
+
+def branches(path: Path, count: int, channels: int) -> None:
+    graph = _Graph()
+    convs = (graph.conv("x", _weights(channels, channels, 3, 3), stride=2) for _ in range(count))
+    graph.node("Sum", *convs)
+    graph.save(path, [1, channels, None, None], [1, channels, None, None])
+
+
+def pools(path: Path, layers: int, channels: int) -> None:
+    """Each Pad folds only because the Relu in front of them all leaves nothing below 0."""
+    graph = _Graph()
+    x, amounts = graph.node("Relu", "x"), np.array([0, 0, 1, 1] * 2)
+    for _ in range(layers):
+        x = graph.node("Pad", x, graph.constant(amounts))
+        x = graph.node("MaxPool", x, kernel_shape=[3, 3])
+    shape = 1, channels, _CHAIN_SIZE, _CHAIN_SIZE
+    graph.save(path, shape, shape)
+
+
+def blocks(path: Path, count: int, channels: int) -> None:
+    """A stride, then residual blocks with SAME, a Pad, uneven pads and a max pool in each."""
+    graph = _Graph()
+
+    def weights(*kernel: int) -> str:
+        return graph.constant(_weights(channels, channels, *kernel) / 4)
+
+    x = graph.node("Conv", "x", weights(2, 2), strides=[2, 2])
+    for _ in range(count):
+        y = graph.node("Relu", graph.conv(x, _weights(channels, channels, 3, 3)))
+        y = graph.node("Pad", y, graph.constant(np.array([0, 0, 1, 1] * 2)))
+        y = graph.node(
+            "Conv", graph.node("Conv", y, weights(3, 3)), weights(2, 2), pads=[1, 1, 0, 0]
+        )
+        y = graph.node("MaxPool", y, kernel_shape=[1, 3], pads=[0, 1, 0, 1])
+        x = graph.node("Tanh", graph.node("Add", x, y))
+    graph.save(path, [1, channels, "height", _CHAIN_SIZE], [1, channels, None, _CHAIN_SIZE // 2])
 
 
 def volume(path: Path) -> None:
@@ -207,6 +253,9 @@ def main(path: Path) -> None:
     layers, channels = map(int, numbers)
     if path.suffix == ".tflite":
         return tflite_chain(path, layers, channels)
+    for repeat in (branches, pools, blocks):
+        if kind == repeat.__name__:
+            return repeat(path, layers, channels)
     path.with_suffix(".data").unlink(missing_ok=True)
     onnx_chain(path, layers, channels, kind)
 

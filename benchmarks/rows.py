@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +14,8 @@ from pathlib import Path
 from benchmarks.measure import MB, ROOT, Command, Contender, Figures, module, succeeds
 
 _MOST_MB = 150
+_MOST_GROWTH = 14
+"""For ten times the graph."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _ONNX_PEERS = "load_save", "onnxsim", "onnxscript"
 
@@ -61,6 +65,15 @@ class Bench:
         files = [model, *self.folder.glob(f"{model.stem}.data")]
         return contenders | {"cp": doing("unchanged", ["cp", *files, self.outputs])}
 
+    def in_process(self, work: str, name: str) -> Contender:
+        command = module("benchmarks.in_process", work, self.model(name))
+        return Contender(command, bool, times_itself=True)
+
+    def ratio(self, **contenders: Contender) -> float:
+        """The time of the first, against that of the second."""
+        first, second = self.compare(contenders).values()
+        return first.seconds / second.seconds
+
     def executor(self, name: str) -> Contender:
         command = module("benchmarks.executors", name, self.model("mobilenet.onnx"))
         # It checks its own results, and fails if they are wrong.
@@ -84,7 +97,7 @@ def onnx_400mb(bench: Bench) -> Iterator[Goal]:
     """Rewrite a 396 MB ONNX model: 42 layers of 512 channels"""
     found = bench.compare(bench.rewriters("chain-42-512.onnx", *_ONNX_PEERS))
     yield _time_against(found, "load_save", 0.5)
-    yield _faster_than(found, "onnxsim", 4)
+    yield _time_against(found, "onnxsim", 0.25)
     yield _memory(found)
 
 
@@ -100,7 +113,7 @@ def many_nodes(bench: Bench) -> Iterator[Goal]:
     tenth = bench.rewriters("chain-2000-4.onnx")["padtool"]
     contenders = bench.rewriters("chain-20000-4.onnx", *_ONNX_PEERS)
     found = bench.compare(contenders | {"padtool on 2,000": tenth})
-    yield _faster_than(found, "onnxsim", 2)
+    yield _time_against(found, "onnxsim", 0.4)
     yield _time_against(found, "padtool on 2,000", 12)
 
 
@@ -136,16 +149,50 @@ def small_tensors(bench: Bench) -> Iterator[Goal]:
     yield from map(partial(_memory, found), formats)
 
 
+def tflite_nodes(bench: Bench) -> Iterator[Goal]:
+    """Rewrite 4,000 SAME convolutions in TFLite"""
+    padtool, repack = (bench.in_process(w, "chain-4000-4.tflite") for w in ("explicit", "repack"))
+    yield Goal("time, against repack", bench.ratio(padtool=padtool, repack=repack), 1)
+
+
+def run_time_pads(bench: Bench) -> Iterator[Goal]:
+    """Rewrite 4,000 convolutions that need run-time pads, side by side and in a chain"""
+    fixed = bench.in_process("explicit", "chain-4000-4.onnx")
+    for kind in ("branches", "strided"):
+        dynamic = bench.in_process("explicit", f"{kind}-4000-4.onnx")
+        yield Goal(f"time against fixed, {kind}", bench.ratio(**{kind: dynamic}, fixed=fixed), 6)
+
+
+def max_pools(bench: Bench) -> Iterator[Goal]:
+    """Fold 400 Pads into a chain of max pools, and 40"""
+    many, few = (bench.in_process("folded", f"pools-{count}-4.onnx") for count in (400, 40))
+    yield Goal("time, against 40", bench.ratio(many=many, few=few), _MOST_GROWTH)
+
+
+def scaling(bench: Bench) -> Iterator[Goal]:
+    """Every command and form on ten times the graph"""
+    for names in (
+        ("blocks-15-4.onnx", "blocks-150-4.onnx"),
+        ("chain-50-4.tflite", "chain-500-4.tflite"),
+    ):
+        command = module("benchmarks.scaling", *map(bench.model, names))
+        environment = {**os.environ, **_ONE_THREAD}
+        growth = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+        print(f"| {names[1]} | time | memory |\n| --- | --- | --- |")
+        for name, (time, memory) in growth.items():
+            print(f"| {name} | {time:.1f} | {memory:.1f} |")
+        print()
+        for what, ratios in zip(
+            ("time", "memory"), zip(*growth.values(), strict=True), strict=True
+        ):
+            yield Goal(f"greatest growth of {what}, {names[1]}", max(ratios), _MOST_GROWTH)
+
+
 def field(bench: Bench) -> Iterator[Goal]:
     """field against inspect, on 20,000 convolutions and on a 3-D U-Net with a grid of 256"""
     for name in ("open-20000-4.onnx", "volume.onnx"):
-        timed = partial(module, "benchmarks.in_process")
-        contenders = {
-            f"{work}, {name}": Contender(timed(work, bench.model(name)), bool, times_itself=True)
-            for work in ("inspect", "field")
-        }
-        inspecting, following = bench.compare(contenders).values()
-        yield Goal(f"time against inspect, {name}", following.seconds / inspecting.seconds, 2)
+        contenders = {work: bench.in_process(work, name) for work in ("field", "inspect")}
+        yield Goal(f"time against inspect, {name}", bench.ratio(**contenders), 2)
 
 
 def stream(bench: Bench) -> Iterator[Goal]:
@@ -204,8 +251,8 @@ def run(bench: Bench) -> Iterator[Goal]:
 ROWS = {
     row.__name__.replace("_", "-"): row
     for row in (
-        *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors, field),
-        stream,
+        *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
+        *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
         *(start_up, conv2d, run),
     )
 }
