@@ -37,8 +37,9 @@ def test_the_new_model_is_typed_by_what_was_given(tmp_path):
     code = """
 from pathlib import Path
 from typing import assert_type
-import onnx, padtool
+import onnx, onnx_ir, padtool
 assert_type(padtool.rewrite(onnx.ModelProto()).model, onnx.ModelProto)
+assert_type(padtool.rewrite(onnx_ir.load("a.onnx")).model, onnx.ModelProto)
 assert_type(padtool.rewrite("a.onnx", "same").model, bytes)
 assert_type(padtool.rewrite(Path("a.onnx"), dry_run=True).model, bytes)
 assert_type(padtool.rewrite(b""), padtool.Rewritten[bytes])
@@ -54,7 +55,7 @@ assert_type(padtool.rewrite(b""), padtool.Rewritten[bytes])
     [
         ("", ("numpy", "onnx", "padtool._rewrite.plan", "padtool._formats")),
         ("inspect(m); check(m, 'burn')", ("padtool._rewrite.plan", "padtool._report.html")),
-        ("rewrite(m); verify(m, m)", ("padtool._report.html",)),
+        ("rewrite(m); verify(m, m)", ("padtool._report.html", "onnx_ir", "torch")),
     ],
 )
 def test_a_call_loads_only_what_it_needs(calls, unneeded):

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
     from padtool._formats.model import Model
-    from padtool._formats.opening import ModelLike
+    from padtool._formats.opening import ModelLike, OnnxObject
     from padtool._io.files import Source
     from padtool._report.html.report import HtmlReport
     from padtool._verify.feeds import Inputs
@@ -40,8 +40,9 @@ PathLike = str | os.PathLike[str]
 def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | None = None) -> Report:
     """Lists every site of a model with its pads resolved.
 
-    `model` is a path, bytes or an `onnx.ModelProto`. `shapes` maps input names to shapes, for a
-    model with dynamic sizes. `html` names a file for a page that draws each site.
+    `model` is a path, bytes, an `onnx.ModelProto`, an `onnx_ir.Model`, or the `ONNXProgram` that
+    `torch.onnx.export` returns. `shapes` maps input names to shapes, for a model with dynamic
+    sizes. `html` names a file for a page that draws each site.
     """
     with html_report(html, model) as page, reading(model, shapes) as (path, _, parsed):
         report = report_of(path, parsed)
@@ -52,7 +53,7 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
 
 @overload
 def rewrite(
-    model: ModelProto,
+    model: OnnxObject,
     to: str | None = ...,
     shapes: ShapesLike = ...,
     *,
@@ -200,11 +201,11 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
 
 
 def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
-    from padtool._formats.opening import is_proto, path_of
+    from padtool._formats.opening import is_onnx_object, path_of
 
     path = path_of(model)
     beside = Path(path).absolute() if path else None
-    return ModelFile(content, is_proto(model), beside, before.data_files)
+    return ModelFile(content, is_onnx_object(model), beside, before.data_files)
 
 
 @contextmanager

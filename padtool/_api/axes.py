@@ -18,7 +18,7 @@ from padtool._rewrite.fit.records import FIT_MODES
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from padtool._formats.opening import ModelLike
+    from padtool._formats.opening import ModelLike, OnnxObject
 
 
 def field(
@@ -57,7 +57,7 @@ def field_with_steps(
 
 @overload
 def fit(
-    model: ModelProto,
+    model: OnnxObject,
     mode: str = ...,
     shapes: ShapesLike = ...,
     output: PathLike | None = ...,

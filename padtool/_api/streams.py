@@ -18,12 +18,12 @@ from padtool._results.streams import Streamed, stream_report
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from padtool._formats.opening import ModelLike
+    from padtool._formats.opening import ModelLike, OnnxObject
 
 
 @overload
 def stream(
-    model: ModelProto,
+    model: OnnxObject,
     chunk: int,
     axis: AxesLike = ...,
     shapes: ShapesLike = ...,

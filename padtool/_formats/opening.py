@@ -7,21 +7,24 @@ import re
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.names import ONNX_TEXT_FORMATS
 from padtool._formats import is_tflite, read_model
+from padtool._formats.exported import TOO_LARGE, ir_model, to_proto
 from padtool._io.files import Piece, Source, check_data_files, open_source
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from padtool._core.parsing import Shapes
+    from padtool._formats.exported import IrModel, OnnxProgram
     from padtool._formats.model import Model
 
-    ModelLike = str | os.PathLike[str] | bytes | ModelProto
+    OnnxObject = ModelProto | IrModel | OnnxProgram
+    ModelLike = str | os.PathLike[str] | bytes | OnnxObject
 
 _HEAD, _CONTROL_CHARACTER = 1024, rb"[\x00-\x08\x0e-\x1f]"
 
@@ -46,6 +49,10 @@ def is_proto(model: object) -> bool:
     return getattr(getattr(model, "DESCRIPTOR", None), "full_name", "") == "onnx.ModelProto"
 
 
+def is_onnx_object(model: object) -> bool:
+    return is_proto(model) or ir_model(model) is not None
+
+
 @contextmanager
 def opened(model: ModelLike | Source) -> Iterator[Source]:
     if isinstance(model, Source):
@@ -55,20 +62,19 @@ def opened(model: ModelLike | Source) -> Iterator[Source]:
             yield _decoded(source)
     elif isinstance(model, bytes | bytearray | memoryview):
         yield Source(bytes(model))
-    elif is_proto(model):
+    elif is_onnx_object(model):
         from google.protobuf.message import EncodeError
 
+        proto = cast("ModelProto", model) if is_proto(model) else to_proto(ir_model(model))
         try:
-            data = model.SerializeToString()
+            data = proto.SerializeToString()
         except (EncodeError, ValueError):
-            raise PadtoolError(
-                "the ModelProto is over protobuf's 2 GB limit; save it with external data "
-                "and pass the path"
-            ) from None
+            raise PadtoolError(TOO_LARGE) from None
         yield Source(data)
     else:
         raise PadtoolError(
-            f"a model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
+            "a model must be a path, bytes, an onnx.ModelProto, an onnx_ir.Model or an "
+            f"ONNXProgram, not {type(model).__name__}"
         )
 
 

@@ -35,7 +35,7 @@ class WithModel(Generic[ModelType]):
 
     @cached_property
     def model(self) -> ModelType:
-        """A ModelProto if one was given, else bytes."""
+        """Bytes if a path or bytes were given, else a ModelProto."""
         if not self._file.as_proto:
             return cast(ModelType, self._file.read())
         from onnx import ModelProto
