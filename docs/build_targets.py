@@ -29,18 +29,21 @@ padtool rewrite model.onnx --target opencv -o for_opencv.onnx
 **padtool checks padding alone.** A model that passes can still hold an operator, a type or an opset
 that the target lacks.
 
-A rule is broken by a site that the target refuses or miscomputes, on a dynamic size for some size.
-A warning holds only for old versions or costs only memory; it fails no check and causes no rewrite.
-The tables give the form that usually cures a rule, or `--target` where only
-[that rewrite](rewrites.md#--target) does. Where no rewrite helps, they say why. `check` tries the
-forms on your model, and names a fix only where `rewrite --to FIX` clears that rule at that site.
+A site breaks a rule if the target refuses it or computes it wrongly. At a dynamic size, one bad size
+is enough. A *warning* is about old versions of the target, or about memory; it fails no check and
+causes no rewrite.
 
-In every target, a site that breaks its format's own rules, as `auto_pad="SAME"` does, breaks the
-rule `illegal`. That has no cure, since the site has no defined meaning. Nor has a site for which
-[runtimes give different results](padding.md#where-runtimes-disagree).
+The column *cure* gives the `--to` form that usually fixes a rule, or `--target` if only
+[that rewrite](rewrites.md#--target) does, or the reason why no rewrite helps. `rewrite --target`
+picks the cure for you. `check` tries the forms on your model, and names a fix only if it clears that
+rule at that site.
 
-A target that was *run* had its rules [held against the real thing](#measured). One that was *read*
-has rules from the source or page beside each, and later releases may differ.
+Two kinds of site cannot be fixed for any target. One breaks its format's own rules, as
+`auto_pad="SAME"` does, and so has no defined meaning; every target reports it as `illegal`. The other
+is a site for which [runtimes give different results](padding.md#where-runtimes-disagree).
+
+*Run* means that the rules were [tested on the real target](#measured). *Read* means that they come
+from the source code or page named beside each. Later releases of a target may differ.
 
 {overview}
 
@@ -53,24 +56,30 @@ On x86-64 Linux, with the versions in `tests/support/real_targets/requirements.t
 
 ### Rules against the real targets
 
-Seeded one-operator models, most of them awkward on purpose: sizes up to 9 (TFLite: 16), kernels up
+Each target ran seeded random models of one operator, most of them awkward on purpose: sizes up to 9 (TFLite: 16), kernels up
 to 5 (9), strides up to 4 (5), with dilations, uneven pads, `ceil_mode` and `output_shape`. Operators
 and strides that a target lacks whatever the padding are left out. ONNX results are compared with
-loops written from the operator text, and TFLite results with LiteRT's reference kernels. For
+loops written from the ONNX specification, and TFLite results with LiteRT's reference kernels. For
 XNNPACK, the delegate must also take the whole model. For Vela, working means that every operator is
 placed on the NPU; for torch-mlir, that the model converts.
 
 {sweeps}
 
-*Missed* models pass the check and fail in the target. *Needless* ones fail the check but came out
-right: the wrong cells happened not to matter, or the rule covers an opset that the model does not
-have. *Cured* ones failed, and work after `rewrite --target`. *Not cured* ones pass the check after
-the rewrite and still fail. For the other failing models padtool finds no exact form, and says so.
+| column | counts the models that |
+| --- | --- |
+| fail | The target refuses or computes wrongly. |
+| missed | Pass `check`, but fail in the target. |
+| needless | Fail `check`, but work in the target. The wrong cells happened not to matter, or the rule is for another opset. |
+| cured | Failed, and work after `rewrite --target`. |
+| not cured | Pass `check` after the rewrite, but still fail. |
+
+For the remaining failures, padtool finds no rewrite that keeps the output, and says so.
 
 The rules were corrected against those models. The next sweep has another seed and larger numbers:
 sizes up to 16 (TFLite: 28), kernels up to 7 (10) and strides up to 5 (6). No rule was corrected
 against it, so it shows what to expect on other models. Its misses for `tflite-micro` and its failed
-cures for `xnnpack` are drawn MIRROR_PADs that exceed their axis, for which LiteRT gives no reference.
+cures for `xnnpack` are MIRROR_PADs that add more cells than their axis has, for which LiteRT gives no
+result to compare with.
 
 {held_out}
 
@@ -90,8 +99,10 @@ cures for `xnnpack` are drawn MIRROR_PADs that exceed their axis, for which Lite
 
 ### The TFLite Micro arena
 
-Bytes that its recording allocator reports, for a model as it is, after `--to explicit`, after
-`--to folded` on that result, and after `--to folded --grow-kernels`. All give equal outputs in TFLite Micro. The first model is in
+The arena is the memory that TFLite Micro needs for a model. The table gives the bytes that its
+recording allocator reports: for the original, after `--to explicit`, after `--to folded` on that
+result, and after `--to folded --grow-kernels`.
+All give equal outputs in TFLite Micro. The first model is in
 `models/`; the others are public models from `../shared/corpus`.
 
 {arenas}
@@ -116,15 +127,16 @@ padtool.rewrite("model.onnx", target=my_npu).save("for_my_npu.onnx")
 | field | meaning |
 | --- | --- |
 | `Rule.name`, `sentence` | The stable name and the message of a finding. |
-| `Rule.broken_by` | A function of a site. It is asked of every site, and of each spelling and new Pad that a rewrite considers. |
+| `Rule.broken_by` | A function that takes a site and returns true if it breaks the rule. A rewrite also calls it on each spelling and new Pad that it considers. |
 | `Rule.fix` | `explicit`, `same`, `folded`, `split`, `symmetric`, `constant`, `concat` or None. |
 | `Rule.source`, `warning` | Where the rule comes from, and whether it only warns. |
 | `Target.name`, `rules` | Its name in reports, and a list of rules. |
 | `Target.formats` | `onnx`, `tflite` or, by default, both. |
 | `Target.about`, `run` | What it is, and whether its rules were tried on it. |
 
-A site is what `padtool.inspect` lists. Any attribute from `input_size` down to `output_padding` is
-None where it does not apply or is unknown, as on an illegal site, and so is a single unknown number.
+A site is what `padtool.inspect` lists. The attributes from `input_size` down to `output_padding` are
+None if they do not apply or are unknown, as on an illegal site. A single number in them, such as a
+dynamic length, can be None too.
 
 | attribute | value |
 | --- | --- |
@@ -178,7 +190,7 @@ def section(target: Target) -> str:
     evidence = "Run." if target.run else "Read, not run."
     rows = table(("rule", "restriction", "cure", "source"), rules)
     if lacks := " or ".join(lack.value for lack in lacks_of(target)):
-        evidence += f" No cure for it adds {lacks}."
+        evidence += f" A rewrite for it never adds {lacks}."
     return f"## {target.name}\n\n{target.about} {evidence}\n\n{rows}"
 
 

@@ -73,5 +73,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Show how an ONNX or TFLite model pads, rewrite that padding, and prove the result.
 
-    Exit codes: 0 done, 1 a finding, 2 bad usage or bad input.
+    A site is one convolution, pool or Pad. A target is a runtime or converter.
+
+    Exit codes: 0 done, 1 a difference or a broken rule was found, 2 bad usage or bad input.
     """

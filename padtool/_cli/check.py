@@ -37,8 +37,8 @@ def check(
 ) -> None:
     """Tell whether a target takes a model's padding.
 
-    Exits 1 if a site breaks a rule; a warning does not count. A folder as MODEL means those of
-    its models that have a format which the target reads.
+    Exits 1 if a site breaks a rule; a warning does not count. In a folder, models
+    of a format that the target does not read are skipped.
 
     \b
     Examples:

@@ -41,7 +41,7 @@ def fit(
     """Make a model take every input size.
 
     The new model pads the end of each axis to the next length that works, and crops its outputs
-    back. With --shape it takes that one size, which is what TFLite needs.
+    back. With --shape it takes only that size. A TFLite model needs --shape.
 
     \b
     Examples:

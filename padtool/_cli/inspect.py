@@ -48,7 +48,7 @@ class _Hints(NamedTuple):
 def inspect(
     models: tuple[str, ...], shapes: tuple[str, ...], as_json: bool, html: str | None
 ) -> None:
-    """List every site with its pads resolved.
+    """List every convolution, pool and Pad with its pads.
 
     A folder as MODEL means the models in it.
 

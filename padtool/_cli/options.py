@@ -22,7 +22,7 @@ shape_option = click.option(
     "shapes",
     multiple=True,
     metavar="[NAME=]1x3x224x224",
-    help="The shape of an input with dynamic sizes; a letter or ? leaves a dimension as it is. "
+    help="Set the dynamic sizes of an input; a letter or ? leaves a dimension as it is. "
     "Repeat it for several inputs.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")

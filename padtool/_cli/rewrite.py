@@ -41,7 +41,7 @@ from padtool._results import Rewritten, SitesStay
 @file_option(
     "--like",
     metavar="ORIGINAL",
-    help="Instead of --to: repair a port, so that it pads as this does.",
+    help="Instead of --to: repair a port, so that it pads as ORIGINAL does.",
 )
 @click.option(
     "--grow-kernels",
@@ -49,11 +49,11 @@ from padtool._results import Rewritten, SitesStay
     help="With folded, same or a target: add zero weights where SAME can then replace a Pad.",
 )
 @shape_option
-@click.option("--only", multiple=True, metavar="GLOB", help="Rewrite only sites with such a name.")
 @click.option(
-    "--static", is_flag=True, help="Keep a site rather than compute its pads at run time."
+    "--only", multiple=True, metavar="GLOB", help="Rewrite only sites whose name matches."
 )
-@click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site stays.")
+@click.option("--static", is_flag=True, help="Add no nodes that compute pads at run time.")
+@click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site cannot change.")
 @json_option
 @html_option
 def rewrite(
@@ -74,8 +74,8 @@ def rewrite(
 ) -> None:
     """Rewrite the padding, and prove the result before writing it.
 
-    Every site that stays is listed with its reason. --shape also fixes that shape in the output.
-    Exits 1 if a --target is still unmet.
+    A site (a convolution, pool or Pad) that cannot be rewritten is listed with the reason. With
+    --shape, the new model takes only that shape. Exits 1 if it still breaks a rule of --target.
 
     \b
     Forms:

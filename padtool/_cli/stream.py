@@ -20,13 +20,19 @@ from padtool._results.streams import Streamed
 @click.command()
 @file_argument("model")
 @file_option("-o", "--output", metavar="OUT", required=True, help="Write the result to this file.")
-@click.option("--chunk", type=int, required=True, metavar="N", help="The input cells of one run.")
+@click.option(
+    "--chunk",
+    type=int,
+    required=True,
+    metavar="N",
+    help="How many frames or samples one run takes.",
+)
 @click.option(
     "--axis",
     "axes",
     multiple=True,
     metavar="[INPUT=]2",
-    help="The axis of time. Not needed if windows slide along one dynamic axis only.",
+    help="The axis of time. Needed unless padtool finds just one dynamic axis to stream.",
 )
 @shape_option
 @json_option

@@ -36,7 +36,7 @@ from padtool._verify.records import Remark, error_text
 @click.option(
     "--geometry-only",
     is_flag=True,
-    help="Judge pads, windows, fills and Resizes alone, as for a float16 or quantised copy.",
+    help="Compare only padding, windows and Resizes, as for a float16 or quantised copy.",
 )
 @click.option(
     "--tolerance",
@@ -59,8 +59,8 @@ def verify(
 ) -> None:
     """Tell whether two models are the same, and where they differ.
 
-    Compares geometry, weights and outputs; the formats may differ. With A alone, validates it for
-    export. Exits 1 on a finding.
+    Compares padding, weights and outputs; the formats may differ. With A alone, looks for
+    faults in its padding. Exits 1 on a difference or a fault.
 
     \b
     Examples:

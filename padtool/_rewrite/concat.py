@@ -20,13 +20,13 @@ from padtool._rewrite.replacements import Replacement, Stays
 
 _REPEATS, _MOST_GATHERED_PARTS = 8, 64
 _TOO_MANY_PARTS = Note(
-    "too_large", f"A cure would need more than {_MOST_GATHERED_PARTS} Slices along an axis."
+    "too_large", f"Rewriting it would need more than {_MOST_GATHERED_PARTS} Slices along an axis."
 )
 _TOO_LARGE = Note(
     "too_large",
-    f"It copies more than {LARGEST_WINDOW} cells to a side, the most that padtool joins.",
+    f"It copies more than {LARGEST_WINDOW} cells to a side, padtool's limit for Concat.",
 )
-_NOTHING_TO_COPY = Note("illegal", "It has no cells to join its padding to, or leaves none.")
+_NOTHING_TO_COPY = Note("illegal", "Its input is empty, or it crops all of its input away.")
 
 
 def as_concat(model: Model, pad: PadSite, for_target: bool = False) -> Replacement:

@@ -26,8 +26,8 @@ Outcome = Edit | Note | None
 """An edit, the reason why there is none, or None for a site that is in the form already."""
 _NO_EVEN_FORM = NeedsShape(
     "dynamic_size",
-    "Equal pads would give a number of surplus outputs that changes with the size, and a Pad "
-    "cannot take the difference. Give the input size with --shape.",
+    "Equal pads would give extra outputs, whose number changes with the size, and this operator "
+    "cannot use a Pad instead. Give the input size with --shape.",
 )
 
 

@@ -22,7 +22,7 @@ from padtool._rewrite.plan import Plan, plan_of, plan_replacements
 from padtool._rewrite.replacements import Replacement, Stays, check_provable
 from padtool._rewrite.selection import Only
 
-_NO_GROWTH = Note("not_same", "No kernel of up to twice the length gets these pads from SAME.")
+_NO_GROWTH = Note("not_same", "SAME gives other pads even with a kernel of up to twice the length.")
 _NOT_STORED = Note(
     "not_same",
     "Its kernel cannot grow: the weights are computed, can be replaced by a caller, or are packed.",

@@ -21,7 +21,9 @@ from padtool._rewrite.selection import Only, Selection, selects
 _Site = TypeVar("_Site", bound=Site)
 _SITES_TRIED_FOR_A_HINT = 200
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
-NO_FORM = Note("no_exact_form", "No exact spelling of this site satisfies the target.")
+NO_FORM = Note(
+    "no_exact_form", "The target refuses every way to write this site that keeps its output."
+)
 NO_WINDOW = Note(
     "no_window",
     "No convolution or pool reads it, directly or through operators that a fold can pass.",

@@ -46,7 +46,7 @@ from padtool._verify.subject import Subject
 
 _OPEN = Note("other_fill", "Its amounts or its fill in the original are not constant.")
 _INDICES = Note("indices_used", "padtool does not repair a MaxPool that gives Indices.")
-_NO_SPELLING = Note("no_exact_form", "This file cannot spell the original's padding here.")
+_NO_SPELLING = Note("no_exact_form", "This format cannot express the original's padding here.")
 _Twins = Sequence[int | None]
 """For each spatial axis in the port, the one in the original. None for an idle one."""
 

@@ -85,7 +85,7 @@ def _candidates(
 def _check_operators(replacement: Replacement, target: Target) -> None:
     for lack in map(_special_need, new_nodes(replacement.result)):
         if lack and lack in lacks_of(target):
-            problem = f"A cure would need {lack.value}, which {target.name} does not take."
+            problem = f"A rewrite would need {lack.value}, which {target.name} does not take."
             raise Stays(replace(NO_FORM, message=problem))
 
 

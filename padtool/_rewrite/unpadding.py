@@ -12,7 +12,7 @@ from padtool._graph.graph import Node
 
 _OPEN_SHAPE = NeedsShape(
     "dynamic_size",
-    "The reshape behind the Pad counts its cells, and no constant shape can stand for several "
+    "The reshape behind the Pad would need a new shape, and no constant one can stand for several "
     "dynamic lengths. Give the input size with --shape.",
 )
 

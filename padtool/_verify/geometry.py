@@ -138,7 +138,8 @@ class Geometry:
             self.unknown_pads.update(unknown)
             label = "A" if one.blocked and one.blocked.pad in unknown else "B"
             return Difference(
-                Kind.UNKNOWN_AMOUNTS, f"only a run gives the amounts of its Pad in {label}"
+                Kind.UNKNOWN_AMOUNTS,
+                f"the amounts of its Pad in {label} are known only at run time",
             )
         if difference.kind is Kind.CERTAIN:
             return Difference(

@@ -235,7 +235,7 @@ class _Judge:
                 found.checked.append("Neither model has a site or a Resize")
             elif seen.geometry and self._runs_agree(_CLOSE) and not found.differences:
                 found.checked.append(
-                    f"The outputs, to {_CLOSE:.0%}, for what could not be followed"
+                    f"The outputs, to {_CLOSE:.0%}, for padding that could not be traced"
                 )
             return
         within = "" if self._tolerance is None else f", to a tolerance of {self._tolerance:g}"

@@ -34,7 +34,7 @@ def refusal(edit: Edit, model_opset: int) -> Note | None:
     if (spelling.adds_pad or edit.absorbs) and edit.site.uses_indices:
         return Note(
             "indices_used",
-            "Its Indices output is used, and counts the cells of a Pad but not those of pads.",
+            "Its Indices output is used, and adding or removing a Pad would change the indices.",
         )
     if (spelling.adds_pad or spelling.crop) and (reason := _to_new_nodes(node, edit, model_opset)):
         return reason

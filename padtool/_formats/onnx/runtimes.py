@@ -160,7 +160,8 @@ def refusal(op: str, edit: Edit) -> Note | None:
         return None
     if _refused_pads(site.kind, window):
         return Note(
-            "pads_too_large", "onnxruntime refuses pads as large as the kernel in an attribute."
+            "pads_too_large",
+            "onnxruntime refuses a pool's own pads if they are as large as the kernel.",
         )
     size = edit.size
     if edit.keeps_operator and site.implicit and (reason := _at_new_size(edit)):

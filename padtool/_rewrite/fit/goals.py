@@ -86,8 +86,9 @@ def _goal(survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, 
     if sizes is None:
         doubt = survey.in_doubt(first)
         raise PadtoolError(
-            f"cannot tell which {title}s work: what {doubt.op_name} '{doubt.name}' needs is no "
-            "remainder of a length. Fix a size that works with `padtool rewrite --shape` first"
+            f"cannot tell which {title}s work: those that {doubt.op_name} '{doubt.name}' takes "
+            "follow no repeating pattern that padtool can find. Fix a size that works with "
+            "`padtool rewrite --shape` first"
             if doubt
             else f"the model runs at no {title} that padtool can find"
         )

@@ -67,7 +67,7 @@ class Planner:
         ]
         if front and (why := model.refusal_to_replace(main.nodes[0], *front, *back)):
             is_open = not self._shapes and why.code == "old_opset"
-            raise PadtoolError(why.message + " With --shape, an older one will do" * is_open)
+            raise PadtoolError(why.message + " With --shape, an older opset will do" * is_open)
         return Rebuild(
             front, back, self._stand_ins, sizes=self._sizes, own_lengths=self._own_lengths
         )

@@ -82,7 +82,7 @@ def _notes(goal: Goal, mode: FitMode) -> Iterator[Note]:
     if uncut := [p.name for p, t in outputs if t in walk.dependent and p not in walk.outputs]:
         yield Note(
             "not_cropped",
-            f"Not cropped, for lack of an axis that follows the input's: {listed(uncut)}.",
+            f"Not cropped, since no axis of theirs follows the input's: {listed(uncut)}.",
         )
     if is_open and isinstance(goal.sizes, int):
         yield Note("longest_input", f"A {goal.title} above {goal.sizes} fails, as it did before.")

@@ -163,7 +163,7 @@ def _blocks(at: Context, node: Node, op: ops.Concat, track: Track, move: Slide) 
     is_plain = op.activation == "none" and op.operands == ops.EVERY
     is_plain &= all(each and each.encoding == track.tensor.encoding for each in node.inputs)
     if not is_plain or len(fills) > 1 or (fill := fills.pop()) is None:
-        raise Unstreamable(node, "What it joins to the signal is not all one stored number.")
+        raise Unstreamable(node, "It appends cells to the signal that are not one constant.")
     return _shifted(at, node, source, track, move, fill)
 
 

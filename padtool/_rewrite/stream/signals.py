@@ -65,7 +65,7 @@ class Signals:
             return signal
         if not signal.track.place.is_plain:
             raise Unstreamable(
-                reader, "Its input must wait, and has time merged with another axis."
+                reader, "Its input needs a delay, but has time merged with another axis."
             )
         if cells.start < signal.cells.start:
             first_value = self.build.zero(signal.data) if initial is None else initial
