@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tflite_builder
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from tflite_builder import SAME, options
 
 # The first layers of MobileNetV1 at width 0.25: name, kernel, stride, channels, depthwise.
@@ -55,6 +55,14 @@ def onnx_stem(height: int | str, width: int | str, *, separate_pads: bool = Fals
         stored,
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return bytes(model.SerializeToString())
+
+
+def faulty_port() -> bytes:
+    """The usual mistake: the first layer pads (1,1), where SAME pads (0,1)."""
+    model = ModelProto.FromString(onnx_stem(224, 224))
+    padding = next(each for each in model.graph.node[0].attribute if each.name == "auto_pad")
+    padding.CopyFrom(helper.make_attribute("pads", [1, 1, 1, 1]))
     return bytes(model.SerializeToString())
 
 
@@ -180,6 +188,7 @@ def main() -> None:
         "stem_dynamic.onnx": onnx_stem("height", "width"),
         "stem_pad_conv.onnx": onnx_stem(224, 224, separate_pads=True),
         "stem_same_int8.tflite": tflite_stem(96),
+        "port.onnx": faulty_port(),
         "unet.onnx": unet(),
         "vocoder.onnx": vocoder(),
         "denoiser.tflite": tflite_denoiser(),

@@ -163,7 +163,7 @@ def test_pre_commit(tmp_path, monkeypatch):
         config.write("      - id: padtool-inspect\n")
     shown = shell("git add . && pre-commit run padtool-inspect")
     assert shown.returncode == 0, shown.stdout
-    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (5, 2)
+    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (6, 2)
     Path("broken.TFLITE").write_text("no model")
     refused = shell("git add . && pre-commit run padtool-inspect")
     assert refused.returncode == 1
