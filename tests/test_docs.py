@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 
 import onnx
 import pytest
@@ -17,6 +18,19 @@ def test_every_code_is_listed_and_no_other():
     source = "".join(path.read_text() for path in (ROOT / "padtool").rglob("*.py"))
     used = set(re.findall(r'(?:Note\(\s*|_CODE = )"(\w+)"', source))
     assert set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/codes.md").read_text(), re.M)) == used
+
+
+def test_every_code_says_what_to_do():
+    rows = re.findall(r"^\| `(\w+)` \|(.*)\|(.*)\|$", (ROOT / "docs/codes.md").read_text(), re.M)
+    assert len(rows) == (ROOT / "docs/codes.md").read_text().count("\n| `") > 0
+    assert [
+        code for code, meaning, advice in rows if not (meaning.strip() and advice.strip())
+    ] == []
+
+
+def test_the_changelog_starts_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.findall(r"^## (\d.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[0] == version
 
 
 def blocks(page, language):
@@ -36,7 +50,7 @@ def test_the_readme_shows_what_its_commands_print(checkout):
     for example in examples:
         line, _, shown = example.partition("\n")
         result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == shown.startswith("Fails"), line
+        assert result.exit_code == ("Not equal" in shown), line
         pattern = ".*".join(map(re.escape, shown.split("...\n")))
         assert re.fullmatch(pattern, result.stdout, re.S), result.stdout
 
