@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from padtool._io.files import Source
     from padtool._report.html.report import HtmlReport
     from padtool._verify.feeds import Inputs
+    from padtool._verify.findings import VerifyOutcome
     from padtool._verify.subject import Progress
     from padtool.ops._arguments import Array
 
@@ -46,7 +47,7 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
     with html_report(html, model) as page, reading(model, shapes) as (path, _, parsed):
         report = report_of(path, parsed)
         if page:
-            page.add_inspection(path, parsed)
+            page.add_inspection(path, parsed, as_shapes(shapes))
     return report
 
 
@@ -124,7 +125,24 @@ def rewrite(
         request = steps.Request(recipe, as_shapes(shapes), patterns, found, file, strict, dry_run)
         with steps.rewriting(model, request) as outcome:
             if page:
-                page.add_rewrite(path, outcome, found)
+                from padtool._report.html.commands import RewriteCall
+
+                call = RewriteCall(
+                    path=path,
+                    to=to,
+                    target=found,
+                    has_original=like is not None,
+                    original=None if like is None else path_of(like),
+                    shapes=request.shapes,
+                    only=patterns,
+                    grow_kernels=grow_kernels,
+                    static=static,
+                    strict=strict,
+                    output=file,
+                    in_place=in_place,
+                    dry_run=dry_run,
+                )
+                page.add_rewrite(call, outcome)
     result: Rewritten[object] = Rewritten(
         path,
         outcome.output,
@@ -223,11 +241,15 @@ def reading(
 
 @contextmanager
 def html_report(
-    html: PathLike | None, *protected: object, failures: Sequence[str] = ()
+    html: PathLike | None,
+    *protected: object,
+    failures: Sequence[str] = (),
+    names: Sequence[str] = (),
 ) -> Iterator[HtmlReport | None]:
     """Gives None if no page is wanted. The page is written if the block ends without error.
 
-    It must not replace a `protected` file. `failures` is read at the end.
+    It must not replace a `protected` file. `failures` is read at the end. `names` are the models
+    and folders as they were typed.
     """
     if html is None:
         yield None
@@ -235,7 +257,7 @@ def html_report(
     file = ReportFile(html, protected)
     from padtool._report.html.report import HtmlReport
 
-    page = HtmlReport(file)
+    page = HtmlReport(file, names)
     yield page
     page.write(failures)
 
@@ -260,13 +282,15 @@ def checking(
     model: ModelLike, target: Target, shapes: ShapesLike, page: HtmlReport | None
 ) -> Iterator[tuple[Checked, Callable[[], bool]]]:
     """Gives the result, and a way to ask inside the block whether a rewrite would help."""
-    from padtool._rewrite.advice import judged, target_helps
+    from padtool._rewrite.advice import judged, left_by_target, target_helps
 
     with reading(model, shapes) as (path, source, parsed):
         check_format(target, parsed.format)
         judgement = judged(source, as_shapes(shapes), parsed, target)
         if page:
-            page.add_check(path, parsed, target, judgement)
+            given = as_shapes(shapes)
+            left = left_by_target(source, given, parsed, target) if judgement.findings else {}
+            page.add_check(path, parsed, given, target, judgement, left)
         yield (
             Checked(path, target.name, judgement.findings, judgement.warnings),
             partial(target_helps, source, as_shapes(shapes), parsed, target),
@@ -291,7 +315,11 @@ def verdict_of(
         verifying(a, b, fixed, inputs, criteria, runtime, progress) as outcome,
     ):
         if page:
-            page.add_verification(outcome)
+            from padtool._report.html.commands import VerifyCall
+
+            file = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
+            call = VerifyCall(fixed, file, criteria, runtime)
+            page.add_verification(call, outcome, _is_repairable(outcome, fixed))
     found = outcome.findings
     return Verdict(
         found.differences,
@@ -302,3 +330,14 @@ def verdict_of(
         dict(outcome.shapes),
         [" ".join(each.flags) for each in found.suggestions],
     )
+
+
+def _is_repairable(outcome: VerifyOutcome, shapes: ShapesLike) -> bool:
+    """Tries `rewrite B --like A`, so that a page suggests it only where it works."""
+    original, port = (*outcome.paths, None)[:2]
+    if not (original and port and outcome.findings.differences) or outcome.findings.suggestions:
+        return False
+    try:
+        return bool(rewrite(port, shapes=shapes, like=original, dry_run=True).changed)
+    except PadtoolError:
+        return False

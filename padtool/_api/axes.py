@@ -10,7 +10,7 @@ from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes, shape_words
 from padtool._core.words import listed
 from padtool._io.report_file import ReportFile
-from padtool._report.next_steps import NextStep, after_field, as_argument
+from padtool._report.next_steps import IN_MEMORY, NextStep, after_field, after_fit, as_argument
 from padtool._report.text import command
 from padtool._results.axes import FieldReport, Fitted
 from padtool._rewrite.fit.records import FIT_MODES
@@ -51,7 +51,7 @@ def field_with_steps(
         from padtool._report.html.field_page import field_page
 
         ran = command("field", as_argument(path or "MODEL"), *shape_words(given))
-        page.write(field_page(ran, axes, steps))
+        page.write(field_page(ran, axes, steps if path else [IN_MEMORY]))
     return FieldReport(path, [axis.figures for axis in axes], axes, ports), steps
 
 
@@ -63,6 +63,7 @@ def fit(
     output: PathLike | None = ...,
     *,
     in_place: bool = ...,
+    html: PathLike | None = ...,
 ) -> Fitted[ModelProto]: ...
 @overload
 def fit(
@@ -72,6 +73,7 @@ def fit(
     output: PathLike | None = ...,
     *,
     in_place: bool = ...,
+    html: PathLike | None = ...,
 ) -> Fitted[bytes]: ...
 def fit(
     model: ModelLike,
@@ -80,6 +82,7 @@ def fit(
     output: PathLike | None = None,
     *,
     in_place: bool = False,
+    html: PathLike | None = None,
 ) -> Fitted[object]:
     """Makes a model run at every size: it pads each input's end, and crops the outputs back.
 
@@ -93,7 +96,18 @@ def fit(
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
     path = path_of(model)
+    page = None if html is None else ReportFile(html, [model, output])
     with naming(path), writing(model, destination(path, output, in_place)) as file:
         before, pieces, axes, notes = fitted(file.source, as_shapes(shapes), known)
         content = file.put(pieces, before)
+        if page:
+            page.protect(path, before.data_files)
+            page.protect(file.path, before.data_files)
+    if page:
+        from padtool._report.html.fit_page import fit_page
+
+        where = ["--in-place"] if in_place else ["-o", as_argument(file.path or "OUT")]
+        flags = *where, "--mode", known, *shape_words(as_shapes(shapes))
+        ran = command("fit", as_argument(path or "MODEL"), *flags)
+        page.write(fit_page(ran, axes, known, notes, after_fit(file.path)))
     return Fitted(path, file.path, known, axes, notes, model_file(model, content, before))

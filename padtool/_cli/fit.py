@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from padtool._api import axes
-from padtool._cli.options import file_argument, file_option, json_option, shape_option
+from padtool._cli.options import file_argument, file_option, html_option, json_option, shape_option
 from padtool._cli.output import show
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import shape_options
@@ -30,6 +30,7 @@ from padtool._rewrite.fit.records import FIT_MODES
 )
 @shape_option
 @json_option
+@html_option
 def fit(
     model: str,
     output: str | None,
@@ -37,6 +38,7 @@ def fit(
     mode: str,
     shapes: tuple[str, ...],
     as_json: bool,
+    html: str | None,
 ) -> None:
     """Make a model take every input size.
 
@@ -50,7 +52,7 @@ def fit(
     """
     if (output is not None) == in_place:
         raise PadtoolError("say where the result goes, with either -o OUT or --in-place")
-    result = axes.fit(model, mode, shape_options(shapes), output, in_place=in_place)
+    result = axes.fit(model, mode, shape_options(shapes), output, in_place=in_place, html=html)
     is_untouched = in_place and not (result.axes or shapes)
     outcome = "The file is untouched." if is_untouched else f"Wrote {result.output}"
     show(as_json, result.to_dict, _lines(Terminal.of_stdout(), result, outcome))

@@ -59,13 +59,13 @@ def inspect(
     """
     fixed, batch = shape_options(shapes), Batch(models)
 
-    with _api.html_report(html, *batch.paths, failures=batch.failures) as page:
+    with _api.html_report(html, *batch.paths, failures=batch.failures, names=models) as page:
 
         def inspect_one(path: str) -> tuple[Report, _Hints]:
             with _api.reading(path, fixed) as (_, _, model):
                 hints, report = _hints(model), _api.report_of(path, model)
                 if page:
-                    page.add_inspection(path, model)
+                    page.add_inspection(path, model, fixed)
             return report, hints
 
         for at, (report, hints) in enumerate(batch.results(inspect_one)):

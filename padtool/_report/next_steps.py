@@ -15,7 +15,11 @@ _TILE, _IMAGE = 512, 2048
 
 class NextStep(NamedTuple):
     purpose: str
-    line: str
+    line: str = ""
+    """A command, or a line of Python. Empty if the advice is in words alone."""
+
+
+IN_MEMORY = NextStep("Give padtool this model as a file, and the page suggests the next commands.")
 
 
 def as_argument(path: str) -> str:
@@ -61,3 +65,9 @@ def after_stream(path: str | None, output: str | None) -> list[NextStep]:
         return []
     line = command("verify", as_argument(path), as_argument(output), "--runtime")
     return [NextStep("To compare the two in the real runtime as well", line)]
+
+
+def after_fit(output: str | None) -> list[NextStep]:
+    if not output:
+        return [NextStep("To write the new model, call save(path) on the result in Python.")]
+    return [NextStep("To see the pads that were added", command("inspect", as_argument(output)))]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from padtool._rewrite.passes import Passes
     from padtool._rewrite.recipes import Recipe
 
-_StillBroken = Mapping[Node, set[str]]
+StillBroken = Mapping[Node, set[str]]
 """For each site of a model, the names of the rules that it breaks after a rewrite."""
 
 
@@ -57,6 +57,18 @@ def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -
     return _tried(source, shapes, model, partial(for_target, target=target)) is not None
 
 
+def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target) -> StillBroken:
+    """What `rewrite --target` would leave, without the warnings."""
+    from padtool._rewrite.recipes import for_target
+
+    passes = _tried(source, shapes, model, partial(for_target, target=target))
+    left = {node: set[str]() for node in (*model.analysis.site_of, *model.analysis.resizes)}
+    for node, rules in _broken(passes.model if passes else model, target):
+        names = left.setdefault(passes.origin(node) if passes else node, set())
+        names.update(rule.name for rule in rules if not rule.warning)
+    return left
+
+
 def _broken(model: Model, target: Target) -> Iterator[tuple[Node, list[Rule]]]:
     for site in model.sites:
         info = site_info(site)
@@ -69,7 +81,7 @@ def _broken(model: Model, target: Target) -> Iterator[tuple[Node, list[Rule]]]:
 
 def _broken_after(
     source: Source, shapes: Shapes, model: Model, target: Target, form: str
-) -> _StillBroken | None:
+) -> StillBroken | None:
     from padtool._rewrite.recipes import to_form
 
     if not (passes := _tried(source, shapes, model, partial(to_form, form=form))):

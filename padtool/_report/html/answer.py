@@ -7,16 +7,10 @@ from typing import NamedTuple
 
 from padtool._report.html.content import Status
 from padtool._report.html.render import template
-from padtool._report.html.svg import Picture
+from padtool._report.html.svg import Drawing
 from padtool._report.next_steps import NextStep
 
 MOST_ROWS = 2000
-
-
-class Drawing(NamedTuple):
-    title: str
-    picture: Picture
-    explanation: str
 
 
 class Card(NamedTuple):

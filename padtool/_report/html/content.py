@@ -9,6 +9,9 @@ from typing import Literal, NamedTuple
 
 from padtool._analysis.drift import Drift
 from padtool._analysis.sites import Site
+from padtool._graph.graph import Node
+from padtool._report.html.commands import Commands
+from padtool._report.html.resize_figure import Sampling, sampling_of
 from padtool._report.html.site_view import SiteView, SiteViewer
 
 Tone = Literal["bad", "warn", "info", "good", "plain"]
@@ -67,6 +70,12 @@ class Section:
     listings: dict[str, list[Message]] = field(default_factory=dict)
     groups: dict[Hashable, Group] = field(default_factory=dict)
     size: int = 0
+    commands: Commands = field(default=Commands())
+    target: str = ""
+    summary: Sequence[Message] = ()
+    """What a page of several models shows of this one before it is opened."""
+    resizes: dict[tuple[str, Sampling], list[str]] = field(default_factory=dict)
+    """The names of the Resizes to draw, by the label of their model and how they sample."""
 
     def add(self, sites: Sequence[Site | None], status: Status, notes: Sequence[Message]) -> None:
         """Adds a site, given as it is in each model. None stands where a model lacks it."""
@@ -87,6 +96,10 @@ class Section:
         )
         key = views, status, tuple(notes)
         self.groups.setdefault(key, Group(*key)).members.append(member)
+
+    def add_resize(self, side: int, node: Node) -> None:
+        sampling = sampling_of(self.viewers[side].model.analysis, node)
+        self.resizes.setdefault((self.labels[side], sampling), []).append(node.name)
 
     def counts(self) -> Counter[Status]:
         counts: Counter[Status] = Counter()

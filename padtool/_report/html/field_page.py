@@ -8,9 +8,9 @@ from padtool._analysis.axes.records import AxisDetails, LayerField
 from padtool._core.geometry import Pair
 from padtool._core.sizes import Sizes
 from padtool._report import fields
-from padtool._report.html.answer import Card, Drawing, answer_page
+from padtool._report.html.answer import Card, answer_page
 from padtool._report.html.content import Status
-from padtool._report.html.svg import Label, Picture
+from padtool._report.html.svg import Drawing, Label, Picture
 from padtool._report.next_steps import NextStep
 
 _WIDTH, _MOST_BARS, _COLUMNS, _ROWS = 320, 80, 8, 4
@@ -27,22 +27,29 @@ def field_page(ran: str, axes: Sequence[AxisDetails], steps: Sequence[NextStep])
         text = "How many input cells one cell of each layer's output depends on."
         cards.append(Card("The field at each layer", text, header=header, rows=rows))
     verdict = Status(fields.headline(axes), "warn" if is_blocked else "good")
-    return answer_page(ran, verdict, cards, steps)
+    if is_blocked:
+        text = "Run the model on the whole input, or replace the operators named above."
+        steps = [NextStep(f"{text} Tiles of it differ from the whole run at any overlap."), *steps]
+    return answer_page(ran, verdict, cards, steps or [NextStep("No change is needed.")])
 
 
 def _drawings(axis: AxisDetails) -> Iterator[Drawing]:
     figures = axis.figures
     if figures.layers:
-        text = "Each bar is a layer, and spans the input cells that one of its cells depends on."
+        text = (
+            "The field of a layer is how many input cells (pixels or samples) one of its cells "
+            "depends on. Each bar shows that for one layer, or for a few in a deep model."
+        )
         yield Drawing("The field grows layer by layer", _growth(figures.layers), text)
     if figures.halo and figures.context and figures.grid:
         yield Drawing(
             "A tile with its halo",
             _tile(figures.halo, figures.grid),
-            "A tile reads its block and the halo around it. Only the block's output is kept.",
+            "Cut a large input into blocks, and run each with the halo, an overlap with its "
+            "neighbours. Keep only the block's own output, and the result has no seams.",
         )
     if figures.sizes:
-        text = "The model runs at the green lengths, and the pattern goes on."
+        text = "The model runs at the green lengths and at none between them. The pattern goes on."
         yield Drawing(f"{axis.title.title()}s that work", _lengths(figures.sizes), text)
 
 
@@ -94,12 +101,14 @@ def _tile(halo: Pair, grid: int) -> Picture:
 
 def _lengths(sizes: Sizes) -> Picture:
     picture, pitch = Picture(_WIDTH, 28 * _ROWS), _WIDTH / _COLUMNS
-    first = max(sizes.min - _COLUMNS + 1, 1)
-    for at in range(_COLUMNS * _ROWS):
-        x, y = at % _COLUMNS * pitch + 1, at // _COLUMNS * 28 + 1
-        works = first + at in sizes
-        picture.box("under last" if works else "data unread", x, y, pitch - 4, 24)
-        picture.labels.append(
-            Label(x + pitch / 2 - 2, y + 12, str(first + at), "fill" if works else "")
-        )
+    stop = 1
+    for row in range(_ROWS):
+        # Each row skips ahead to a length that works, however far apart those lie.
+        start = max(sizes.at_least(stop) - _COLUMNS + 1, stop)
+        stop = start + _COLUMNS
+        for column, length in enumerate(range(start, stop)):
+            x, y, works = column * pitch + 1, row * 28 + 1, length in sizes
+            picture.box("under last" if works else "data unread", x, y, pitch - 4, 24)
+            style = "fill" if works else ""
+            picture.labels.append(Label(x + pitch / 2 - 2, y + 12, str(length), style))
     return picture

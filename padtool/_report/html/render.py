@@ -10,32 +10,19 @@ import jinja2
 from markupsafe import Markup
 
 from padtool._analysis.drift import Drift
-from padtool._core.geometry import size_text
+from padtool._core.geometry import pads_text, size_text
 from padtool._core.words import counted
 from padtool._report.drift import farthest, pixels_text
-from padtool._report.html import svg
+from padtool._report.html import legend, resize_figure, svg
 from padtool._report.html.content import TONES, Group, Member, Section, Status
 from padtool._report.html.figure import figures
 from padtool._report.html.site_view import SiteView
-from padtool._report.text import printable
+from padtool._report.text import command, printable
 
 MOST_DRAWINGS = 2000
 """Of different geometries. Each takes some kilobytes."""
 _ARROW = " \N{RIGHTWARDS ARROW} "
-_LEGEND = {
-    "data": "input cell",
-    "pad": "the operator's own pad",
-    "border": "added by a Pad",
-    "overhang": "overhang of ceil_mode",
-    "cropped": "cropped by the operator",
-    "sliced": "cut off by a Slice or Pad",
-    "unknown": "not known",
-    "data unread": "input that no window reads",
-    "pad unread": "pad that no window reads",
-    "border unread": "a Pad's cell that no window reads",
-    "mark": "differs between the sides",
-}
-_TRANSPOSED_LEGEND = _LEGEND | {"data": "output cell", "data unread": "output of the bias alone"}
+_MOST_RESIZES = 40
 
 
 @cache
@@ -55,7 +42,10 @@ def _as_text(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def page(sections: Sequence[Section], failures: Sequence[str]) -> str:
+def page(sections: Sequence[Section], failures: Sequence[str], names: Sequence[str]) -> str:
+    """`names` are the models and folders as they were typed, if there may be several."""
+    first = sections[0]
+    ran = command(first.command, *(names or first.commands.models), *first.commands.flags)
     sections = sorted(sections, key=lambda section: TONES.index(section.verdict.tone))
     groups = [
         (at, group) for at, section in enumerate(sections) for group in section.groups.values()
@@ -64,16 +54,23 @@ def page(sections: Sequence[Section], failures: Sequence[str]) -> str:
     drawn = list(dict.fromkeys(group.views for group in by_urgency))[:MOST_DRAWINGS]
     numbers = {views: number for number, views in enumerate(drawn)}
     counts = sum((section.counts() for section in sections), Counter[Status]())
+    # What fails comes first, so that it is seen however long the table is.
+    rows = sorted(enumerate(groups), key=lambda entry: entry[1][1].status.tone != "bad")
     return template("page.html").render(
+        ran=ran,
         sections=sections,
         failures=failures,
         verdict=_verdict(sections, failures),
         total=counts.total(),
         counts=sorted(counts.items(), key=lambda entry: TONES.index(entry[0].tone)),
         charts=[_chart(section) for section in sections],
-        rows=[_row(at, group) | {"drawing": numbers.get(group.views)} for at, group in groups],
+        resizes=[_resizes(section) for section in sections],
+        rows=[
+            _row(at, group) | {"order": order, "drawing": numbers.get(group.views)}
+            for order, (at, group) in rows
+        ],
         drawings=map(_drawing, drawn),
-        members=[[_member(member) for member in group.members] for _, group in groups],
+        members=[[_member(member) for member in group.members] for _, (_, group) in rows],
         most_drawings=MOST_DRAWINGS,
     )
 
@@ -84,7 +81,8 @@ def _verdict(sections: Sequence[Section], failures: Sequence[str]) -> Status:
     tone = "bad" if failures else min((s.verdict.tone for s in sections), key=TONES.index)
     if sections[0].command == "check":
         failing = sum(section.verdict.tone == "bad" for section in sections)
-        text = f"The target takes {len(sections) - failing} of {counted(len(sections), 'model')}"
+        models = counted(len(sections), "model")
+        text = f"{sections[0].target} takes the padding of {len(sections) - failing} of {models}"
     else:
         text = (
             f"{counted(len(sections), 'model')}, {counted(sum(s.size for s in sections), 'site')}"
@@ -105,6 +103,18 @@ def _chart(section: Section) -> dict[str, object] | None:
     return {"picture": picture, "labels": section.labels if series[1:] else ()} if picture else None
 
 
+def _resizes(section: Section) -> list[dict[str, object]]:
+    return [
+        {
+            "label": label,
+            "title": sampling.title,
+            "names": names,
+            "drawings": list(resize_figure.drawings(sampling)),
+        }
+        for (label, sampling), names in list(section.resizes.items())[:_MOST_RESIZES]
+    ]
+
+
 def _row(section: int, group: Group) -> dict[str, object]:
     views = [view for view in group.views if view]
     drifts = [
@@ -119,7 +129,7 @@ def _row(section: int, group: Group) -> dict[str, object]:
         "input": _either(size_text(view.size) for view in views),
         "window": _either(map(_window_text, views)),
         "spelling": _either(view.whole_spelling for view in views),
-        "pads": _either(view.whole_pads for view in views),
+        "pads": _either(pads_text(view.whole_pads) for view in views),
         "drift": _either(map(_range_text, drifts)),
         "farthest": max((abs(p) for column in drifts for p in column if p is not None), default=-1),
         "urgency": TONES.index(group.status.tone),
@@ -160,7 +170,6 @@ def _drift(drift: Drift | None) -> str:
 
 def _drawing(views: Sequence[SiteView | None]) -> dict[str, object]:
     drawn = figures(views)
-    shapes = {shape for figure in drawn for shape in figure.shapes()}
     facts = [view.facts() if view else {} for view in views]
     names = [
         name
@@ -168,12 +177,11 @@ def _drawing(views: Sequence[SiteView | None]) -> dict[str, object]:
         if any(found.get(name) for found in facts)
     ]
     differing = {name for name in names if len({f.get(name) for f in facts if f}) > 1}
-    is_transposed = any(view and view.kind == "conv_transpose" and view.examples for view in views)
-    legend = _TRANSPOSED_LEGEND if is_transposed else _LEGEND
     return {
         "views": [
             (figure, [(n, found.get(n) or "none", n in differing) for n in names if found])
             for figure, found in zip(drawn, facts, strict=True)
         ],
-        "legend": {shape: text for shape, text in legend.items() if shape in shapes},
+        "legend": legend.colours(views, drawn),
+        "explanation": list(legend.sentences(views, drawn)),
     }

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._io.report_file import ReportFile
-from padtool._report.html import sections
+from padtool._report.html import commands, sections
 from padtool._report.html.content import Section
 from padtool._report.html.render import page
+from padtool._report.next_steps import as_argument
+from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.steps import RewriteOutcome
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
@@ -18,31 +21,49 @@ from padtool._verify.findings import VerifyOutcome
 class HtmlReport:
     """A page in the making. Each section must be added while its models' files are open."""
 
-    def __init__(self, file: ReportFile) -> None:
-        self._file = file
+    def __init__(self, file: ReportFile, names: Sequence[str]) -> None:
+        """`names` are the models and folders as they were typed, if there may be several."""
+        self._file, self._names = file, list(map(as_argument, names))
         self._sections: list[Section] = []
 
-    def add_inspection(self, path: str | None, model: Model) -> None:
+    def add_inspection(self, path: str | None, model: Model, shapes: Shapes) -> None:
         self._file.protect(path, model.data_files)
-        self._sections.append(sections.inspection(path, model))
+        self._add(sections.inspection(path, model), commands.of_inspect(path, model, shapes))
 
     def add_check(
-        self, path: str | None, model: Model, target: Target, judgement: Judgement
+        self,
+        path: str | None,
+        model: Model,
+        shapes: Shapes,
+        target: Target,
+        judgement: Judgement,
+        left: StillBroken,
     ) -> None:
         self._file.protect(path, model.data_files)
-        self._sections.append(sections.checking(path, model, target, judgement))
+        counts = len(judgement.findings), sum(map(len, left.values()))
+        self._add(
+            sections.checking(path, model, target, judgement, left),
+            commands.of_check(path, target, shapes, *counts),
+        )
 
-    def add_rewrite(self, path: str | None, outcome: RewriteOutcome, target: Target | None) -> None:
-        for file in (path, outcome.output):
+    def add_rewrite(self, call: commands.RewriteCall, outcome: RewriteOutcome) -> None:
+        for file in (call.path, outcome.output):
             self._file.protect(file, outcome.before.data_files)
-        self._sections.append(sections.rewriting(path, outcome, target))
+        section = sections.rewriting(call.path, outcome, call.target)
+        self._add(section, commands.of_rewrite(call, outcome))
 
-    def add_verification(self, outcome: VerifyOutcome) -> None:
+    def add_verification(
+        self, call: commands.VerifyCall, outcome: VerifyOutcome, is_repairable: bool
+    ) -> None:
         for path, model in zip(outcome.paths, outcome.models, strict=True):
             self._file.protect(path, model.data_files)
-        self._sections.append(sections.verification(outcome))
+        self._add(sections.verification(outcome), commands.of_verify(call, outcome, is_repairable))
+
+    def _add(self, section: Section, its_commands: commands.Commands) -> None:
+        section.commands = its_commands
+        self._sections.append(section)
 
     def write(self, failures: Sequence[str]) -> None:
         """`failures` say why some models of several are missing. No section, no page."""
         if self._sections:
-            self._file.write(page(self._sections, failures))
+            self._file.write(page(self._sections, failures, self._names))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
@@ -10,13 +11,17 @@ from padtool._core.names import FORMATS
 from padtool._core.notes import NOT_READ
 from padtool._core.words import counted
 from padtool._formats.model import Model
+from padtool._formats.runs import Trace
+from padtool._graph.graph import Node
 from padtool._report.html.content import Message, Section, Status, Tone
-from padtool._report.html.site_view import SiteViewer
+from padtool._report.html.site_view import SiteView, SiteViewer
+from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.steps import RewriteOutcome
-from padtool._targets.records import ResizeInfo
+from padtool._targets.records import Finding, ResizeInfo
 from padtool._targets.resize_info import resize_info
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
+from padtool._verify import resizes
 from padtool._verify.findings import VerifyOutcome
 from padtool._verify.records import Remark, error_text
 
@@ -38,11 +43,14 @@ _BY_BROKEN_RULE = {
 
 
 def inspection(path: str | None, model: Model) -> Section:
-    section = Section("inspect", _title(path, model), ("",), [SiteViewer(model)])
+    viewer = SiteViewer(model)
+    section = Section("inspect", _title(path, model), ("",), [viewer])
     for site in model.sites:
-        section.add([site], _status(site), _notes(site))
-    resizes = (resize_info(model.analysis, *each) for each in model.analysis.resizes.items())
-    section.listings["Resizes"] = [Message(_resize_text(each), each.name) for each in resizes]
+        section.add([site], _status(site, viewer.of(site)), _notes(site))
+    infos = (resize_info(model.analysis, *each) for each in model.analysis.resizes.items())
+    section.listings["Resizes"] = [Message(_resize_text(each), each.name) for each in infos]
+    for node in model.analysis.resizes:
+        section.add_resize(0, node)
     if others := model.analysis.other_padding:
         section.listings["Not read"] = [
             Message(f"{node.op_name}. {NOT_READ.message}", node.name) for node in others
@@ -65,13 +73,16 @@ def _resize_text(resize: ResizeInfo) -> str:
     return " ".join([f"{resize.op}, {resize.mode} with {resize.alignment}, {sizes}.", *notes])
 
 
-def _status(site: Site) -> Status:
-    codes = {note.code for note in site.notes}
+def _status(site: Site, view: SiteView) -> Status:
+    """It goes by the pads that the row shows, which include those of a Pad in front."""
+    codes = {note.code for note in site.notes} - {"asymmetric"}
     if status := next((status for code, status in _BY_NOTE.items() if code in codes), None):
         return status
-    if isinstance(site, UnreadSite) or site.pads is None:
+    if isinstance(site, UnreadSite) or view.whole_pads is None:
         return _UNKNOWN
-    pairs = [pair for pair in site.pads if pair]
+    if None in view.whole_pads:
+        return _BY_NOTE["dynamic_size"]
+    pairs = [pair for pair in view.whole_pads if pair]
     if any(begin != end for begin, end in pairs):
         return _BY_NOTE["asymmetric"]
     if _overhangs(site):
@@ -84,16 +95,34 @@ def _overhangs(site: Site) -> bool:
     return any(length and axis.overhangs(length) for axis, length in axes)
 
 
-def checking(path: str | None, model: Model, target: Target, judgement: Judgement) -> Section:
+def checking(
+    path: str | None, model: Model, target: Target, judgement: Judgement, left: StillBroken
+) -> Section:
+    """`left` has the rules that each site still breaks after `rewrite --target`."""
     findings, warnings = judgement.findings, judgement.warnings
-    section = Section("check", _title(path, model), ("",), [SiteViewer(model)])
+    section = Section("check", _title(path, model), ("",), [SiteViewer(model)], target=target.name)
+
+    def broken_at(node: Node) -> list[Message]:
+        failed, warned = judgement.findings_at.get(node, ()), judgement.warnings_at.get(node, ())
+        return [
+            *(Message(_with_fix(f, f.rule not in left[node]), f.rule, "bad") for f in failed),
+            *(Message(f"{f.message} This is only a warning.", f.rule, "warn") for f in warned),
+        ]
+
     for site in model.sites:
-        broken = _broken_rules(judgement, [site])
+        broken = broken_at(site.node)
         section.add([site], _BY_BROKEN_RULE[broken[0].tone if broken else None], broken)
+    failing = [node for node in model.analysis.resizes if node in judgement.findings_at]
+    for node in failing:
+        section.add_resize(0, node)
+    nodes = judgement.findings_at | judgement.warnings_at
+    counts = Counter(message for node in nodes for message in broken_at(node))
+    section.summary = section.listings["Rules that it breaks"] = [
+        message._replace(text=f"at {counted(count, 'site')}: {message.text}")
+        for message, count in sorted(counts.items(), key=lambda entry: entry[0].tone != "bad")
+    ]
     section.listings["Resizes that fail"] = [
-        Message(finding.message, finding.name)
-        for node in model.analysis.resizes
-        for finding in judgement.findings_at.get(node, ())
+        Message(message.text, node.name) for node in failing for message in broken_at(node)
     ]
     if findings:
         count = counted(len(findings), "finding")
@@ -104,10 +133,15 @@ def checking(path: str | None, model: Model, target: Target, judgement: Judgemen
     return section.concluded(text, "good")
 
 
+def _with_fix(finding: Finding, is_fixed: bool) -> str:
+    fix = "rewrite --target fixes this." if is_fixed else "No rewrite helps."
+    return f"{finding.message} {fix}"
+
+
 def _broken_rules(judgement: Judgement, sites: Sequence[Site]) -> list[Message]:
     tones: tuple[Tone, Tone] = "bad", "warn"
     return [
-        Message(f"{f.message} Try --to {f.fix}." if f.fix else f.message, f.rule, tone)
+        Message(f.message, f.rule, tone)
         for at, tone in zip((judgement.findings_at, judgement.warnings_at), tones, strict=True)
         for site in sites
         for f in at.get(site.node, ())
@@ -135,6 +169,7 @@ def rewriting(path: str | None, outcome: RewriteOutcome, target: Target | None) 
         if any(message.tone == "bad" for message in broken):
             status = _BY_BROKEN_RULE["bad"]
         section.add([was, now], status, [*broken, *messages])
+    _add_differing_resizes(section, before, after)
     unmet = outcome.judgement.findings
     section.listings["Still unmet"] = [Message(f.message, f.name) for f in unmet]
     section.title += f", written to {outcome.output}" if outcome.output else ", nothing written"
@@ -180,6 +215,8 @@ def verification(outcome: VerifyOutcome) -> Section:
         earned = (status for status in statuses if any(m.tone == status.tone for m in messages))
         section.add(sites, next(earned, Status("valid" if is_alone else "equal", "good")), messages)
     section.listings = _listings(outcome, is_alone)
+    if not is_alone:
+        _add_differing_resizes(section, *models)
     if found.differences:
         first = found.differences[0].name
         if len(first) > _LONGEST_HEADLINE_NAME:
@@ -190,15 +227,23 @@ def verification(outcome: VerifyOutcome) -> Section:
     return section.concluded(("Valid" if is_alone else "Equal") + doubt, "good")
 
 
+def _add_differing_resizes(section: Section, *models: Model) -> None:
+    for a, b in resizes.paired(*(resizes.resizes(model.analysis, Trace()) for model in models)):
+        if a and b and resizes.difference(a, b):
+            section.add_resize(0, a.node)
+            section.add_resize(1, b.node)
+
+
 def _listings(outcome: VerifyOutcome, is_alone: bool) -> dict[str, list[Message]]:
+    """The page opens the first one that is not empty."""
     found = outcome.findings
     verb = "checked" if is_alone else "compared"
     return {
-        verb.title(): [Message(text) for text in found.checked],
         "Findings" if is_alone else "Different": [
             Message(remark.message, remark.name) for remark in found.differences
         ],
         f"Not {verb}": [Message(remark.message, remark.name) for remark in found.unchecked],
+        verb.title(): [Message(text) for text in found.checked],
         "Largest error of each output": [Message(error_text(o), o.name) for o in found.outputs],
         "They differ in precision alone, and are equal with": [
             Message(" ".join(each.flags)) for each in found.suggestions

@@ -63,14 +63,14 @@ class SiteView:
         return f"{text} + Slice" if any_pad(self.crop) else text
 
     @property
-    def whole_pads(self) -> str:
+    def whole_pads(self) -> tuple[Pair | None, ...] | None:
         """Its own pads together with those around it."""
         in_front = self._in_front() if self.has_borders else []
         around = self.crop if self.kind == "conv_transpose" else in_front
         if not self.pads or not around:
-            return pads_text(self.pads)
+            return self.pads
         both = zip(self.pads, around, strict=True)
-        return pads_text(summed_pads([own, more]) if own and more else None for own, more in both)
+        return tuple(summed_pads([own, more]) if own and more else None for own, more in both)
 
     def _in_front(self) -> list[Pair | None]:
         sums = [

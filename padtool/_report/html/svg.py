@@ -13,7 +13,7 @@ from padtool._report.strip import Cell, Role, Strip, width_of
 _PITCH, _CELL, _MARGIN = 26, 22, 6
 _STRIP_GAP = 52
 _OUTERMOST_FIRST: tuple[Role, ...] = ("unknown", "overhang", "pad", "cropped", "sliced", "border")
-_CHART_WIDTH, _CHART_HEIGHT, _CHART_LEFT, _MOST_BARS = 520, 92, 46, 120
+_CHART_WIDTH, _CHART_HEIGHT, _CHART_LEFT, _MOST_BARS = 320, 72, 46, 90
 
 
 class Label(NamedTuple):
@@ -52,6 +52,14 @@ class Picture:
             self.labels.append(Label(x + _CELL / 2, y + _CELL / 2, cell.fill, style))
         if cell.role in ("cropped", "sliced"):
             self.draw("cross", f"M{x + 7:g} {y + 7:g}l8 8m0 -8l-8 8")
+
+
+class Drawing(NamedTuple):
+    """A picture that stands alone, with its title and a sentence on how to read it."""
+
+    title: str
+    picture: Picture
+    explanation: str
 
 
 class Ruler(NamedTuple):

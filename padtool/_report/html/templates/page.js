@@ -3,7 +3,12 @@ const MOST_ROWS = 500, MOST_MEMBERS = 50;
 const byId = id => document.getElementById(id);
 const table = byId("sites"), members = JSON.parse(byId("members").textContent);
 const collator = new Intl.Collator("en", { numeric: true });
-let status = "", mostRows = MOST_ROWS;
+const counts = document.querySelectorAll(".counts button"), headers = [...table.tHead.rows[0].cells];
+// "even" must not find "uneven", nor "valid" find "not valid". The longest is tried first.
+const statuses = [...counts].slice(1)
+  .flatMap(({ dataset }) => [dataset.status, dataset.status.replace(/^(un|not )/, "")])
+  .sort((a, b) => b.length - a.length);
+let status = "", sorting = null, mostRows = MOST_ROWS;
 
 const groups = [...table.tBodies].map((body, at) => {
   const notes = body.querySelector("template").content, cells = [...body.rows[0].cells];
@@ -17,12 +22,19 @@ const groups = [...table.tBodies].map((body, at) => {
   };
 });
 
+function readFilter() {
+  const text = ` ${byId("filter").value.toLowerCase().split(/\s+/).join(" ")} `;
+  const named = statuses.find(word => text.includes(` ${word} `)) ?? "";
+  return { named, words: text.replace(` ${named} `, " ").split(" ") };
+}
+
 function refresh() {
-  const words = byId("filter").value.toLowerCase().split(/\s+/), sheet = byId("model").value;
+  const { named, words } = readFilter(), sheet = byId("model").value;
   let rows = 0, sites = 0, total = 0;
   for (const group of groups) {
     const { body } = group, open = words.filter(word => !group.text.includes(word));
-    const isWanted = [body.dataset.status, ""].includes(status) && [body.dataset.sheet, ""].includes(sheet);
+    const isWanted = [status, named].every(word => [body.dataset.status, ""].includes(word))
+      && [body.dataset.sheet, ""].includes(sheet);
     group.found = isWanted ? group.members.filter(m => open.every(word => m.text.includes(word))) : [];
     total += group.members.length;
     sites += group.found.length;
@@ -35,6 +47,16 @@ function refresh() {
   }
   byId("shown").textContent = `${sites} of ${total} sites, in ${rows} ${rows === 1 ? "row" : "rows"}`;
   byId("rest").hidden = rows <= mostRows;
+  for (const button of counts) button.setAttribute("aria-pressed", button.dataset.status === status);
+  fitTable();
+  // For the way back to this page.
+  history.replaceState({ filter: byId("filter").value, sheet, status, sorting }, "");
+}
+
+// How wide the columns are depends on the model, so no fixed page width can decide this.
+function fitTable() {
+  table.classList.toggle("stacked", innerWidth <= 800);
+  if (table.offsetWidth > table.parentNode.offsetWidth) table.classList.add("stacked");
 }
 
 function listMembers({ body, found }) {
@@ -55,7 +77,9 @@ function listMembers({ body, found }) {
 
 function toggle(group) {
   const { body } = group, detail = body.rows[1];
-  body.querySelector("button").setAttribute("aria-expanded", !detail);
+  const button = body.querySelector("button");
+  button.setAttribute("aria-expanded", !detail);
+  button.focus({ preventScroll: true });
   if (detail) return detail.remove();
   body.append(byId("detail").content.cloneNode(true));
   body.querySelector(".notes").append(group.notes.cloneNode(true));
@@ -63,27 +87,33 @@ function toggle(group) {
   listMembers(group);
 }
 
-function sortBy(header) {
-  const sign = header.getAttribute("aria-sort") === "ascending" ? -1 : 1, at = header.cellIndex;
-  for (const other of header.parentNode.cells) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+function sortBy(at, sign) {
+  sorting = [at, sign];
+  for (const header of headers) header.removeAttribute("aria-sort");
+  headers[at].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
   groups.sort(({ cells: { [at]: a } }, { cells: { [at]: b } }) => sign * (
     a.dataset.order ? a.dataset.order - b.dataset.order : collator.compare(a.textContent, b.textContent)
   ));
   for (const { body } of groups) table.append(body);
-  refresh();
 }
 
 for (const group of groups) {
-  // Selecting a name to copy it must not open its row.
-  group.body.rows[0].onclick = () => getSelection().type !== "Range" && toggle(group);
+  const row = group.body.rows[0];
+  row.onclick = event => {
+    // Selecting a name to copy it must not open its row. A key press has a detail of 0.
+    const selection = getSelection();
+    if (!event.detail || selection.isCollapsed || !row.contains(selection.anchorNode)) toggle(group);
+  };
 }
-for (const header of table.tHead.rows[0].cells) header.onclick = () => sortBy(header);
-const counts = document.querySelectorAll(".counts button");
+for (const header of headers) {
+  header.onclick = () => {
+    sortBy(header.cellIndex, header.getAttribute("aria-sort") === "ascending" ? -1 : 1);
+    refresh();
+  };
+}
 for (const button of counts) {
   button.onclick = () => {
     status = button.dataset.status === status ? "" : button.dataset.status;
-    for (const other of counts) other.setAttribute("aria-pressed", other.dataset.status === status);
     refresh();
   };
 }
@@ -91,12 +121,25 @@ for (const button of document.querySelectorAll(".only")) {
   button.onclick = () => {
     byId("model").value = button.dataset.sheet;
     refresh();
+    byId("model").focus();
     byId("model").scrollIntoView();
   };
 }
 byId("filter").oninput = byId("model").onchange = refresh;
 byId("rest").onclick = () => {
+  const next = groups.find(({ body, found }) => body.hidden && found.length);
   mostRows = Infinity;
   refresh();
+  // This button is gone now, and must not take the focus with it.
+  next.body.querySelector("button").focus();
 };
+addEventListener("resize", fitTable);
+if (history.state) {
+  const saved = history.state;
+  byId("filter").value = saved.filter;
+  // The file may have been written anew since, with other models and statuses.
+  if (saved.sheet < byId("model").length - 1) byId("model").value = saved.sheet;
+  if ([...counts].some(button => button.dataset.status === saved.status)) status = saved.status;
+  if (saved.sorting) sortBy(...saved.sorting);
+}
 refresh();
