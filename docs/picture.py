@@ -6,7 +6,7 @@ from contextlib import chdir
 from pathlib import Path
 
 import onnx
-from support.browser import chromium
+from support.browser import launched
 
 import padtool
 
@@ -25,14 +25,14 @@ def port(source: str, target: str) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), chromium() as browser:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), launched("chromium") as browser:
         shutil.copy(DOCS.parent / "models" / "stem_same.onnx", folder)
         port("stem_same.onnx", "ported.onnx")
         padtool.verify("stem_same.onnx", "ported.onnx", html="page.html")
-        page = browser.new_page(viewport={"width": 1080, "height": 1400})
+        page = browser.new_page(viewport={"width": 1080, "height": 1600})
         page.goto(Path("page.html").resolve().as_uri())
         page.click(".site")
-        legend = page.locator(".legend").bounding_box()
+        legend = page.locator(".explanation").bounding_box()
         assert legend
         clip = {"x": 0, "y": 0, "width": 1080, "height": legend["y"] + legend["height"] + 6}
         page.screenshot(path=DOCS / "picture.png", clip=clip)

@@ -1,6 +1,5 @@
-"""The page, in headless Chromium; how it is written; and the tables for notebooks."""
+"""The page, in Chromium and Firefox; how it is written; and the tables for notebooks."""
 
-import os
 import subprocess
 import sys
 from itertools import pairwise
@@ -10,8 +9,8 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from support.browser import CHROMIUM, chromium
 from support.onnx_models import conv, model, node, weights
+from support.pages import cells, chain, names, opened, single
 from support.tflite_models import window_model
 
 import padtool
@@ -32,65 +31,6 @@ NO_SAME = padtool.Target(
         ),
     ),
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM and not os.environ.get("CI"):
-        pytest.skip("chromium is not on PATH")
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens page.html, after calling a function with it. No error or request may follow."""
-    pages, problems, path = [], [], tmp_path / "page.html"
-
-    def show(function=None, *arguments, width=1280, scheme="light", **keywords):
-        if function:
-            function(*arguments, html=path, **keywords)
-        size = {"width": width, "height": 800}
-        page = browser.new_page(viewport=size, color_scheme=scheme, offline=True)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda r: r.url == path.as_uri() or problems.append(r.url))
-        page.goto(path.as_uri())
-        pages.append(page)
-        return page
-
-    yield show
-    for page in pages:
-        page.close()
-    assert problems == []
-
-
-def names(page):
-    return page.locator(".site:visible .name").all_inner_texts()
-
-
-def opened(page, name):
-    page.locator(".site", has=page.get_by_text(name, exact=True)).click()
-    return page.locator(".detail")
-
-
-def cells(part, style):
-    """The number of cells that the strips in this part of the page draw in a style."""
-    paths = part.locator(f'.strip path[class="{style}"]').all()
-    return sum(path.get_attribute("d").count("M") for path in paths)
-
-
-def chain(labels, size=8):
-    tensors = ["x", *(f"t{at}" for at in range(len(labels) - 1)), "y"]
-    nodes = [
-        node("Conv", [source, "w"], [target], label, auto_pad="SAME_UPPER")
-        for label, source, target in zip(labels, tensors, tensors[1:], strict=False)
-    ]
-    return model(nodes, [1, 1, size, size], {"w": weights(2, 2)})
-
-
-def single(op, shape, stored=None, **attributes):
-    return model([node(op, ["x", *(stored or {})], ["y"], "it", **attributes)], shape, stored)
 
 
 def test_filter_sort_and_open(cli, show):
@@ -215,9 +155,9 @@ def test_verify_marks_the_site_that_differs_among_namesakes(cli, show):
     cli("verify a.onnx b.onnx --html page.html", exit_code=1)
     page = show()
     assert page.inner_text("h1") == "Not equal, first at twin"
-    assert page.locator(".site .status").all_inner_texts() == ["equal", "different"]
-    assert page.locator(".site td:nth-child(8)").last.inner_text() == "+1 \N{RIGHTWARDS ARROW} 0"
-    for row, is_marked in zip(page.locator("#sites > tbody").all(), (False, True), strict=True):
+    assert page.locator(".site .status").all_inner_texts() == ["different", "equal"]
+    assert page.locator(".site td:nth-child(8)").first.inner_text() == "+1 \N{RIGHTWARDS ARROW} 0"
+    for row, is_marked in zip(page.locator("#sites > tbody").all(), (True, False), strict=True):
         row.locator(".site").click()
         assert bool(cells(row, "mark")) == is_marked
 
@@ -233,7 +173,7 @@ def test_an_output_is_not_taken_for_the_site_of_its_name(show):
 def test_check_shows_each_broken_rule(cli, show):
     page = show(padtool.check, "stem_same.onnx", NO_SAME)
     assert page.inner_text("h1") == "no-same does not take this padding: 6 findings"
-    assert "SAME is refused. Try --to explicit." in opened(page, "conv").inner_text()
+    assert "SAME is refused. rewrite --target fixes this." in opened(page, "conv").inner_text()
 
 
 def test_a_folder_is_one_page_that_names_what_is_broken(cli, show):
@@ -247,11 +187,14 @@ def test_a_folder_is_one_page_that_names_what_is_broken(cli, show):
     assert names(page) == ["conv_pad", "conv"]
 
 
-def test_dark_and_narrow(cli, show):
+def test_dark_and_narrow(cli, show, tab):
+    if tab.context.browser.browser_type.name == "firefox":
+        pytest.skip("Playwright cannot set Firefox's colour scheme")
     cli("verify stem_same.onnx stem_pad_conv.onnx --html page.html")
     backgrounds = []
     for scheme in ("light", "dark"):
-        page = show(width=360, scheme=scheme)
+        page = show(width=360)
+        page.emulate_media(color_scheme=scheme)
         a, b = (side.bounding_box() for side in opened(page, "conv").locator("section").all())
         assert a["y"] + a["height"] <= b["y"]
         assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -278,6 +221,8 @@ def test_a_refused_rewrite_still_writes_its_page(cli):
         "rewrite model -o out --html folder",
         "verify stem_same.onnx model --html ./model",
         "check model --target onnxruntime --html model",
+        "fit model -o out --html out",
+        "fit model --in-place --html missing/page.html",
         "inspect weights --html page.html",
     ],
 )
