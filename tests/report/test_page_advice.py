@@ -33,7 +33,7 @@ def test_a_check_page_foretells_what_its_rewrite_leaves(cli, name):
         left = len(padtool.rewrite("my model.onnx", target=target).findings)
         text = Path("page.html").read_text()
         assert ("To fix every finding" in text) == (not left)
-        assert ("No rewrite helps, so" in text) == (left >= len(checked.findings))
+        assert ("No rewrite helps. To see why" in text) == (left >= len(checked.findings))
         for line in next_lines():
             cli(line, exit_code=bool(left))
             followed += 1

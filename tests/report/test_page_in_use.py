@@ -100,8 +100,7 @@ def test_going_back_restores_filter_model_count_and_order(cli, show):
     page.click("th:has-text('Input')")
     assert names(page) == ["depthwise_2", "conv"]
     page.goto(Path("other.html").resolve().as_uri())
-    page.evaluate("history.back()")
-    page.wait_for_selector("#filter")
+    page.go_back()
     assert (page.input_value("#filter"), names(page)) == ("3x3 conv", ["depthwise_2", "conv"])
 
 

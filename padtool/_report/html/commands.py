@@ -79,7 +79,7 @@ def _after_check(
         )
         return
     if left >= findings:
-        purpose = "No rewrite helps, so change these layers in the source model. For the reasons"
+        purpose = "No rewrite helps. To see why, and whether --shape would change that"
     elif left:
         purpose = f"A rewrite leaves {counted(left, 'finding')} of {findings}, and says why"
     else:

@@ -54,9 +54,11 @@ def _time_line(stream: Stream, output: StreamOutput) -> Picture:
         x, width = round(_LEFT + start * pitch, 1), round((stop - start) * pitch, 1)
         if stop > start:
             picture.box(style, x, y, width, 24)
-        # The label stands in the band's first run, clear of the lines between runs.
-        if text and min(width, (math.floor(start) + 1 - start) * pitch) > 8 * len(text):
-            picture.labels.append(Label(x + 4 * len(text), y + 12, text, "fill"))
+        # The label stands in the band's first whole run, clear of the lines between runs.
+        left, right = math.ceil(start), min(math.ceil(start) + 1, stop)
+        if text and (right - left) * pitch > 8 * len(text):
+            middle = round(_LEFT + (left + right) / 2 * pitch, 1)
+            picture.labels.append(Label(middle, y + 12, text, "fill"))
 
     band("data", 22, 0, _FED, "signal")
     band("data unread", 22, _FED, runs)

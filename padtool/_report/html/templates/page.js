@@ -79,7 +79,8 @@ function toggle(group) {
   const { body } = group, detail = body.rows[1];
   const button = body.querySelector("button");
   button.setAttribute("aria-expanded", !detail);
-  button.focus({ preventScroll: true });
+  // After a click beside the name, the keyboard goes on from this row.
+  if (document.activeElement !== button) button.focus({ preventScroll: true, focusVisible: false });
   if (detail) return detail.remove();
   body.append(byId("detail").content.cloneNode(true));
   body.querySelector(".notes").append(group.notes.cloneNode(true));
