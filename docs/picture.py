@@ -29,12 +29,12 @@ def main() -> None:
         shutil.copy(DOCS.parent / "models" / "stem_same.onnx", folder)
         port("stem_same.onnx", "ported.onnx")
         padtool.verify("stem_same.onnx", "ported.onnx", html="page.html")
-        page = browser.new_page(viewport={"width": 1080, "height": 1600})
+        page = browser.new_page(viewport={"width": 1200, "height": 1600})
         page.goto(Path("page.html").resolve().as_uri())
         page.click(".site")
         legend = page.locator(".explanation").bounding_box()
         assert legend
-        clip = {"x": 0, "y": 0, "width": 1080, "height": legend["y"] + legend["height"] + 6}
+        clip = {"x": 0, "y": 0, "width": 1200, "height": legend["y"] + legend["height"] + 6}
         page.screenshot(path=DOCS / "picture.png", clip=clip)
 
 
