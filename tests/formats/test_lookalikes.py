@@ -1,6 +1,7 @@
 """A file that is no model is named, with a way to the model that works."""
 
 import bz2
+import gc
 import gzip
 import io
 import json
@@ -130,3 +131,14 @@ def test_following_the_advice_gets_the_model_out(name, tmp_path, monkeypatch):
 def test_external_data_is_not_taken_for_a_damaged_model(cli):
     Path("m.onnx_data").write_bytes(b"\x08" + bytes(99))
     assert "a model's external data" in cli("inspect m.onnx_data", exit_code=2).stderr
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_a_refusal_leaves_the_garbage_collector_as_it_was(switch):
+    switch()
+    try:
+        with pytest.raises(padtool.PadtoolError):
+            padtool.inspect(b"no model")
+        assert gc.isenabled() == (switch is gc.enable)
+    finally:
+        gc.enable()
