@@ -6,14 +6,14 @@ import graphlib
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from tflite import TensorType
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSizes, Size, Window
-from padtool._core.lengths import Shape, with_unknowns
+from padtool._core.lengths import with_unknowns
 from padtool._core.notes import Cause, Note
 from padtool._formats.tflite import faults, inference, operators
 from padtool._formats.tflite.file import OMITTED, File, Operator, TensorEntry
@@ -91,26 +91,34 @@ class TfliteTensor(Tensor):
 
     def stored_value(self) -> Value:
         entry, table = self.entry, self.entry.table
-        shape: Shape = entry.shape
-        if entry.size != shape:
-            shape = with_unknowns(entry.size, Cause(f"the size of '{entry.name}' is dynamic"))
-        unread, dtype = Value(self.declared_type, shape), DTYPES.get(entry.type)
-        if dtype is None or not is_short(shape) or len(shape) > _MOST_AXES:
-            return unread
-        size = math.prod(entry.shape) * dtype.itemsize
+        if entry.size != entry.shape:
+            cause = Cause(f"the size of '{entry.name}' is dynamic")
+            return Value(self.declared_type, with_unknowns(entry.size, cause))
+        unread, size = _unread(entry.type, entry.shape)
         is_plain = not table.number(TensorSlot.IS_VARIABLE, "B") and not table.field(
             TensorSlot.SPARSITY
         )
-        if not is_plain or len(entry.content) < size:
+        if size is None or not is_plain or len(entry.content) < size:
             return unread
         raw = table.bytes_at(entry.content.start, size)
-        return Value(unread.dtype, shape, np.frombuffer(raw, dtype).reshape(entry.shape))
+        return Value(unread.dtype, entry.shape, np.ndarray(entry.shape, DTYPES[entry.type], raw))
+
+
+@lru_cache(maxsize=256)
+def _unread(type_code: int, shape: tuple[int, ...]) -> tuple[Value, int | None]:
+    """With the bytes of its content, if that is worth reading."""
+    dtype = DTYPES.get(type_code)
+    is_read = is_short(shape) and len(shape) <= _MOST_AXES
+    size = math.prod(shape) * dtype.itemsize if dtype is not None and is_read else None
+    return Value(TYPE_NAMES.get(type_code, ""), shape), size
 
 
 class TfliteNode(Node):
-    __slots__ = ("operator",)
+    __slots__ = "operator", "window_options"
     graph: TfliteGraph
     operator: Operator
+    window_options: tuple[int, ...]
+    """The numbers in a window operator's options. Other operators have none."""
 
     @property
     def name(self) -> str:
@@ -132,19 +140,9 @@ class TfliteNode(Node):
         return self.output.entry
 
     def settings(self) -> Hashable:
-        window = operators.WINDOWS.get(self.op_name)
-        slots = GEOMETRY_SLOTS[window.options].values() if window else ()
-        geometry = {PADDING_SLOT}.union(*slots)
-        options = [n for slot, n in enumerate(self.window_options()) if slot not in geometry]
-        encodings = (tensor and tensor.encoding for tensor in (self.data, self.output))
-        return self.op_name, *options, *encodings
-
-    def window_options(self) -> tuple[int, ...]:
-        """The numbers in a window operator's options. Other operators give none."""
-        window, options = operators.WINDOWS.get(self.op_name), self.operator.options
-        if not window or not options:
-            return ()
-        return options.all_numbers(OPTION_LAYOUTS[window.options], default=-999)
+        data, output = self.data, self.output
+        options = _without_geometry(self.op_name, self.window_options)
+        return self.op_name, *options, data and data.encoding, output and output.encoding
 
     @property
     def uses_newer_schema(self) -> bool:
@@ -188,6 +186,21 @@ class TfliteNode(Node):
             raise PadtoolError(f"the amounts of a {name} must be one pair for each axis")
         if any(isinstance(cell, int) and cell < 0 for cell in amounts.ravel().tolist()):
             raise PadtoolError(f"the amounts of a {name} must not be negative")
+
+
+def _window_options(operator: Operator) -> tuple[int, ...]:
+    window = operators.WINDOWS.get(operator.code.name)
+    if not window or not operator.options:
+        return ()
+    return operator.options.all_numbers(OPTION_LAYOUTS[window.options], default=-999)
+
+
+@lru_cache(maxsize=256)
+def _without_geometry(op_name: str, options: tuple[int, ...]) -> tuple[int, ...]:
+    window = operators.WINDOWS.get(op_name)
+    slots = GEOMETRY_SLOTS[window.options].values() if window else ()
+    geometry = {PADDING_SLOT}.union(*slots)
+    return tuple(number for slot, number in enumerate(options) if slot not in geometry)
 
 
 def read_graph(file: File) -> ModelGraph:
@@ -241,7 +254,8 @@ def _read(
         if not all(0 <= callee < len(graphs) for callee in callees):
             raise Damaged(f"{node.op_name} '{node.name}' calls a subgraph that the file lacks")
         node.subgraphs = [graphs[callee] for callee in callees]
-        if numbers := node.window_options():
+        node.window_options = numbers = _window_options(operator)
+        if numbers:
             options_type = operator.table.number(OperatorSlot.OPTIONS_TYPE, "B")
             key = (
                 operator.code.name,
