@@ -26,6 +26,7 @@ class Staging:
         self._output = output
         self._renames: list[tuple[Path, Path]] = []
         self._new_folders: list[Path] = []
+        self._copies: set[Path] = set()
 
     def write(self, blocks: Iterable[bytes]) -> Path:
         """Stages the output itself, and says where it waits."""
@@ -66,9 +67,12 @@ class Staging:
             if not os.path.lexists(copy):
                 self._copy(origin, copy)
             elif not (origin.samefile(copy) or filecmp.cmp(origin, copy, shallow=False)):
-                raise self._refusal(
-                    f"its weights belong in {copy}, which holds other data; choose another folder"
-                )
+                raise self._taken(copy)
+
+    def _taken(self, copy: Path) -> PadtoolError:
+        return self._refusal(
+            f"its weights belong in {copy}, which holds other data; choose another folder"
+        )
 
     def _check_data_is_there(self, needed: Mapping[str, int]) -> None:
         """A model in memory has no folder to copy from."""
@@ -92,10 +96,11 @@ class Staging:
                 if is_out_of_reach(self._output, str(step)):
                     raise self._refusal(f"a link leads from {folder} out of the folder")
                 self._new_folders.append(folder)
-                folder.mkdir()
+                folder.mkdir(exist_ok=True)
 
     def _copy(self, origin: Path, copy: Path) -> None:
         with open_source(origin) as source:
+            self._copies.add(copy)
             self._stage(copy, source.blocks([range(len(source.data))]))
 
     def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
@@ -116,8 +121,24 @@ class Staging:
     def commit(self) -> None:
         # The model was staged first and appears last, when its data is in place.
         for temporary, target in reversed(self._renames):
-            temporary.replace(target)
+            if target in self._copies:
+                self._add_data(temporary, target)
+            else:
+                temporary.replace(target)
         self._renames, self._new_folders = [], []
+
+    def _add_data(self, temporary: Path, target: Path) -> None:
+        """Another process may have put its weights there since. A link never replaces a file."""
+        try:
+            os.link(temporary, target)
+        except OSError:
+            if not os.path.lexists(target):
+                # The file system has no hard links.
+                temporary.replace(target)
+                return
+            if not filecmp.cmp(temporary, target, shallow=False):
+                raise self._taken(target) from None
+        temporary.unlink()
 
     def discard(self) -> None:
         for temporary, _ in self._renames:

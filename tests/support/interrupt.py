@@ -15,7 +15,7 @@ import sys
 
 from padtool._cli import main
 
-CHANGES = {"chmod", "close", "flush", "mkdir", "open", "rename", "replace", "write"}
+CHANGES = {"chmod", "close", "flush", "link", "mkdir", "open", "rename", "replace", "write"}
 
 
 def run(arguments, step=None, number=None):
