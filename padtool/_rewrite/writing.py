@@ -96,6 +96,20 @@ def read_back(source: Source, pieces: Sequence[Piece]) -> Model:
         ) from None
 
 
+@contextmanager
+def blaming_a_fault(model: Model) -> Iterator[None]:
+    """The proof can fail on an invalid model, whose fault says more than the failure does."""
+    try:
+        yield
+    except PadtoolError:
+        if fault := next(model.faults(), None):
+            raise PadtoolError(
+                f"the model is invalid, so nothing was written: {fault}. "
+                "Correct it and export again"
+            ) from None
+        raise
+
+
 def _read_output(path: Path) -> bytes:
     with opened(path) as source:
         return source.data[:]

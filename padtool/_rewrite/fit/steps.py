@@ -19,7 +19,7 @@ from padtool._rewrite.fit.plan import Planner
 from padtool._rewrite.fit.proof import FitProof
 from padtool._rewrite.fit.records import FitMode, FittedAxis
 from padtool._rewrite.replacements import Stays
-from padtool._rewrite.writing import read_back
+from padtool._rewrite.writing import blaming_a_fault, read_back
 
 
 class FitOutcome(NamedTuple):
@@ -32,6 +32,9 @@ class FitOutcome(NamedTuple):
 def fitted(source: Source, shapes: Shapes, mode: FitMode) -> FitOutcome:
     model = read(source, {})
     given = pinned_inputs(model.analysis.graph.inputs, shapes, may_differ=True)
+    # A TFLite file's other signatures may have inputs of the same names. They stay as they are.
+    main = model.analysis.graph.roots[0]
+    given = {tensor: size for tensor, size in given.items() if tensor.graph is main} or given
     found = goals(survey_for(model.analysis.graph, given), given)
     if not found and all(size == tensor.declared_size for tensor, size in given.items()):
         return FitOutcome(model, [range(len(source.data))], [], [])
@@ -46,11 +49,12 @@ def fitted(source: Source, shapes: Shapes, mode: FitMode) -> FitOutcome:
             f"at this --shape, onnx infers a wrong size behind {site.op_name} '{site.name}', and "
             "onnxruntime may refuse the file. Leave out --shape to get a model for every size"
         )
-    if problem := FitProof(model, after, found, rebuild, mode).problem():
-        raise PadtoolError(
-            f"the proof failed, so nothing was written: {problem}. "
-            "The model is invalid there, or padtool is at fault"
-        )
+    with blaming_a_fault(model):
+        if problem := FitProof(model, after, found, rebuild, mode).problem():
+            raise PadtoolError(
+                f"the proof failed, so nothing was written: {problem}. "
+                "The model is invalid there, or padtool is at fault"
+            )
     notes = dict.fromkeys(note for goal in found for note in _notes(goal, mode))
     return FitOutcome(model, pieces, list(_axes(found)), list(notes))
 
