@@ -21,6 +21,7 @@ from padtool._core.geometry import Size, admits
 from padtool._core.lengths import Length, Shape, with_unknowns
 from padtool._core.limits import LONGEST_AXIS, NodeCounter, check_nesting, check_rank
 from padtool._core.notes import Cause
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
 from padtool._graph.operands import Values
@@ -145,6 +146,7 @@ class Analysis:
         if self._shapes and tensor in self._shapes:
             value = Value(value.dtype, self._shapes[tensor])
         check_rank(shape := value.shape or ())
+        spend(len(shape))
         for dim in shape:
             if isinstance(dim, int) and dim > LONGEST_AXIS:
                 value = Value(value.dtype, cause=Cause("a length does not fit in 64 bits"))

@@ -14,6 +14,7 @@ from padtool._analysis.slices import Cut, SingleCell, index_of
 from padtool._core import lengths
 from padtool._core.lengths import Dim, Length, Shape, fixed, is_at_least
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.operands import Operands
 from padtool._graph.values import (
@@ -209,6 +210,8 @@ def _elementwise(name: str, function: Callable[..., Array], values: Sequence[Val
 def _each_cell(
     name: str, dtype: str, *contents: Array, on_floats: Callable[..., Array] | None = None
 ) -> Array:
+    spend(10 + 2 * max(content.size for content in contents))
+
     def integer(*cells: Dim) -> Dim:
         result = _ON_INTEGERS[name](*cells)
         if isinstance(result, int) and abs(result) > LONGEST_AXIS:

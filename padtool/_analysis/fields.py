@@ -16,6 +16,7 @@ from padtool._core.geometry import Axis, AxisSize, Pair
 from padtool._core.lengths import Dim, Shape
 from padtool._core.limits import LONGEST_PERIOD
 from padtool._core.periodic import IDENTITY, Periodic
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
 from padtool._graph.operands import Operands
@@ -155,6 +156,7 @@ class Fields:
         origins = 0 if isinstance(node.op, ops.ShapeOf) else self._origins(node.inputs)
         if not origins:
             return _State()
+        spend(50 + 10 * len(node.inputs))
         columns: dict[int, list[Field | None]] = {}
         mixed, unfollowed = 0, {*node.inputs}
         for tensor, fields in self._followed_inputs(node):
@@ -315,6 +317,7 @@ def _through_window(field: Field, axis: Axis, size: AxisSize, begin: int) -> Fie
             surplus,
         )
     # On a dynamic axis the cells left over must be the same at every length.
+    spend(3 * min(len(samples), LONGEST_PERIOD))
     gains = {axis.span(n).length * stride - n for n in samples[: LONGEST_PERIOD + 1]}
     if len(gains) > 1:
         return None

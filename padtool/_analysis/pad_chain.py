@@ -20,6 +20,7 @@ from padtool._core.geometry import AxisSize, AxisSizes, Pairs, Remainders, any_p
 from padtool._core.lengths import Shape
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_CHAIN
 from padtool._core.notes import NeedsShape, Note
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Values
@@ -33,6 +34,16 @@ RUN_TIME_AMOUNTS = NeedsShape(
     "dynamic_size",
     "The amounts of the Pad in front are not constant: a caller can replace them, or they are "
     "computed at run time. If they follow from an input's size, give that with --shape.",
+)
+LONG_ARITHMETIC = NeedsShape(
+    "dynamic_size",
+    f"The amounts of the Pad in front are computed from more than {_MOST_ARITHMETIC} tensors, the "
+    "most that padtool follows. If they follow from an input's size, give that with --shape.",
+)
+_TOO_FAR = Note(
+    "too_large",
+    f"A Pad lies more than {LONGEST_CHAIN} operators in front, the most that padtool folds it "
+    "through.",
 )
 _OTHER_AXES = Note(
     "other_axes",
@@ -205,6 +216,9 @@ class PadChain:
                 depends[tensor] = False
                 node = tensor.producer if tensor else None
                 is_open = node and len(depends) < _MOST_ARITHMETIC and is_followed(node)
+                is_too_far = node and not is_open and is_followed(node)
+                if is_too_far and self.analysis.values[tensor].constant is None:
+                    raise NotPadding(LONG_ARITHMETIC)
                 if node and is_open and any([visit(operand) for operand in node.inputs]):  # noqa: C419
                     depends[tensor] = True
                     nodes.append(node)
@@ -229,6 +243,7 @@ class PadChain:
             # A dynamic batch and channel count become numbers too, different ones and neither 1.
             shape = [dim if isinstance(dim, int) else at + 2 for at, dim in enumerate(shape)]
         values, pads = Values(self.analysis.values), {}
+        spend(30 * len(self._arithmetic))
         values[self.source] = Value(source.dtype, tuple(shape))
         for node in self._arithmetic:
             if isinstance(node.op, ops.Pad):
@@ -239,6 +254,7 @@ class PadChain:
         return values, pads
 
     def _borders(self, values: Values, pads: dict[Node, PadSite]) -> tuple[Border, ...]:
+        spend(15 * len(self.links))
         layer, found = self.site.layer, []
         for link in self.padding:
             pad = pads.get(link.node)
@@ -259,7 +275,24 @@ class PadChain:
 def longest_chain(analysis: Analysis, site: WindowSite) -> PadChain:
     """As far as its amounts follow from the size of its source alone."""
     links = links_before(analysis.values, site, None, link_of)
-    return followed(PadChain(analysis, site, links, crop_behind(site, analysis.values)))
+    chain = followed(PadChain(analysis, site, links, crop_behind(site, analysis.values)))
+    is_at_limit = len(links) == LONGEST_CHAIN and not chain.blocked
+    if is_at_limit and (pad := _pad_further_on(analysis, site, links[0])):
+        return replace(chain, blocked=Blocked(pad, _TOO_FAR))
+    return chain
+
+
+def _pad_further_on(analysis: Analysis, site: WindowSite, link: Link | None) -> PadSite | None:
+    """The Pad that a longer chain would reach next."""
+    channels = len(site.layer.input_shape) - 1 if site.layer.op.channels_last else 1
+    seen = set[Node]()
+    while link and (node := link.data.producer) and node not in seen:
+        if isinstance(pad := analysis.site_of.get(node), PadSite):
+            return pad
+        spend(10)
+        seen.add(node)
+        link = link_of(node, link.order, channels, analysis.values)
+    return None
 
 
 def followed(chain: _Chain) -> _Chain:
@@ -323,6 +356,7 @@ def links_before(
             break
         links.append(link)
         tensor, order = link.data, link.order
+    spend(10 + 5 * len(links))
     return links[::-1]
 
 

@@ -21,8 +21,10 @@ _Bounds = Mapping[Tensor | None, Fill | None]
 
 
 class ValueRanges:
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, trusts_long_pools: bool = False) -> None:
+        """`trusts_long_pools` only serves to tell whether the limit on windows is in the way."""
         self._analysis, self._values = analysis, analysis.values
+        self._trusts_long_pools = trusts_long_pools
 
     def is_never_below(self, chain: PadChain, fill: Fill) -> bool:
         """Whether that holds of the data as the window gets it, the cells of the Pads aside."""
@@ -106,7 +108,8 @@ class ValueRanges:
             return node.data if is_above or isinstance(site.fill, CopiedFill) else None
         if isinstance(site, WindowSite) and site.kind == "max_pool" and not site.obstacle:
             pad = self._analysis.site_of.get(site.data.producer) if site.data.producer else None
-            if isinstance(pad, PadSite) and _always_reads_past(site, pad):
+            is_trusted = self._trusts_long_pools and site.window.longest > LARGEST_WINDOW
+            if isinstance(pad, PadSite) and (is_trusted or _always_reads_past(site, pad)):
                 return pad.node.data if pad.node.keeps_encoding else None
             # A dilated window can miss every cell, and then gives the lowest float.
             return site.data if max(site.window.dilations) == 1 else None

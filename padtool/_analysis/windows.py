@@ -13,6 +13,7 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Axis, AxisSizes, Size, Window, admits, size_text
 from padtool._core.lengths import Dim, Shape, cause_of, known, with_unknowns
 from padtool._core.notes import Cause, NeedsShape, Note, illegal
+from padtool._core.work import spend
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review
 from padtool._graph.operands import Operands, Values
@@ -42,6 +43,7 @@ class WindowReader:
         case = None if is_unsettled else _fixed_case(op, x)
         if data and output and (seen := self._at_fixed_shapes.get(case)):
             return WindowSite(node, seen[0], data, output, _FIXED), _outputs(x, *seen)
+        spend(30 + 15 * len(x[op.data].shape or ()))
         try:
             if site := self._site(op, x, values):
                 shape = _output_shape(site, x, is_unsettled)

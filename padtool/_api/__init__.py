@@ -5,6 +5,7 @@ Whatever needs numpy is imported on first use, so that `padtool --help` does not
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from padtool._core import work
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
@@ -188,7 +190,8 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
     from padtool._formats.runs import Trace
     from padtool._verify import feeds as _feeds
 
-    with naming(path_of(model)), opened(model) as source:
+    # The caller has asked for this one run, so only the limits of a run apply.
+    with naming(path_of(model)), work.counting(0, math.inf), opened(model) as source:
         executor, trace = read_executor(source.data, source.path), Trace()
         executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
         missing = [port.name for port in executor.outputs if port.name not in trace.outputs]

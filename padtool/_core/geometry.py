@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, SupportsIndex, TypeVar
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import LONGEST_PERIOD
+from padtool._core.work import spend
 
 Pair = tuple[int, int]
 Pairs = tuple[Pair, ...]
@@ -315,6 +316,7 @@ class Axis:
         """Windows repeat with the stride, so one length of each remainder speaks for all."""
         if isinstance(size, int):
             return (size,)
+        spend(0 if size is None else self.stride // 4)
         lengths = range(1, self.stride + 1)
         return lengths if size is None else [length for length in lengths if length in size]
 

@@ -16,6 +16,7 @@ from padtool._core.geometry import AxisSize, Remainders, Size
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._core.notes import Cause
 from padtool._core.periodic import IDENTITY, Periodic
+from padtool._core.work import spend
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
 _MOST_FACTORS = 8
@@ -56,6 +57,7 @@ class Length:
             return self
         if (exact := pointwise(operator.add, self, other)) is not None:
             return exact
+        spend(15)
         (m, r), (n, s) = _congruence(self), _congruence(other)
         return _new_variable(math.gcd(m, n), r + s, self, other)
 
@@ -132,6 +134,7 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     period *= stride // math.gcd(stride, *steps)
     if period > LONGEST_PERIOD or any(dim.variable is not variable for dim in lengths):
         return None
+    spend(12 + 2 * period)
     columns = (
         [dim] * (period + 1) if isinstance(dim, int) else dim.formula.values(period) for dim in dims
     )
@@ -163,6 +166,7 @@ def is_at_least(dim: Dim, bound: int) -> bool:
         return min(formula.offsets) >= bound
     if formula.step < 0 or first is None:
         return False
+    spend(formula.period // 4)
     return all(formula(n) >= bound for n in range(first, first + formula.period))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sized
 
 from padtool._core.errors import PadtoolError
+from padtool._core.work import spend
 
 DEEPEST_NESTING = 64
 MOST_AXES = 64
@@ -30,7 +31,10 @@ LONGEST_DELAY = 1 << 29
 MOST_RUNTIME_RUNS = 10_000
 STREAM_RUNS, FREE_STREAM_STEPS = 16, 150_000
 """The proof of a stream runs this many chunks, and more until it has run this many operators."""
+FEWEST_STREAM_RUNS = 8
+"""For a graph so large that more would use up the work of the command."""
 _FREE_NODES, _NODES_PER_BYTE, _PORTS_PER_NODE = 5_000, 4, 8
+_STEPS_PER_NODE, _STEPS_PER_PORT = 15, 2
 
 
 def check_rank(shape: Sized) -> None:
@@ -61,3 +65,4 @@ class NodeCounter:
                 f"with its calls and loops unfolded, the model has more than {self._most:,} "
                 "nodes, which is padtool's limit for a file of this size"
             )
+        spend(_STEPS_PER_NODE * nodes + _STEPS_PER_PORT * ports)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from padtool._core.work import spend
+
 
 @dataclass(frozen=True, slots=True)
 class Periodic:
@@ -18,6 +20,7 @@ class Periodic:
     @classmethod
     def of(cls, function: Callable[[int], int], period: int) -> Periodic:
         """`function` must gain the same amount wherever `period` is added to its argument."""
+        spend(10 + period)
         return cls.of_values([function(n) for n in range(period + 1)])
 
     @classmethod

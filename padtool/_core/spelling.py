@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from padtool._core.geometry import Axis, AxisSizes, Pair, Pairs, Window, any_pad, summed_pads
+from padtool._core.work import spend
 
 NO_PADS = 0, 0
 
@@ -30,6 +31,7 @@ class AxisSpelling(NamedTuple):
     crop: Pair = NO_PADS
 
     def placement(self, size: int, counts_pads: bool | None) -> Placement:
+        spend(8)
         axis, bordered = self.axis, size + sum(self.border)
         span = axis.span(bordered)
         length = span.length - sum(self.crop)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from padtool._analysis.sites import WindowSite
+from padtool._core import work as command
 from padtool._core.geometry import padded_size
 
 MOST_ITERATIONS = 10_000
@@ -18,6 +19,11 @@ _FREE_WORK, _WORK_PER_BYTE = 1 << 33, 1 << 16
 # Work counts multiply-adds of a matrix product. These take about as long as that many.
 PYTHON_STEP = 1 << 18
 _WINDOW_CELL = 32
+# What one step of the command's work pays for.
+_WORK_PER_STEP, _PRODUCTS_PER_STEP, _CELLS_PER_STEP = 1 << 11, 1 << 14, 1 << 7
+_WINDOW_CELLS_PER_STEP = 1 << 8
+_SHARE_FOR_RUNS = 0.7
+"""Runs leave the rest, so that `verify` can still compare the geometry."""
 
 Lengths = Iterable[int | None]
 
@@ -52,17 +58,22 @@ class Budget:
             raise Unsupported(_beyond(f"room for more than {self.most_cells:,} cells"))
 
     def hold(self, results: Iterable[object]) -> None:
-        self.cells += sum(map(cells_in, results))
+        for result in results:
+            self.cells += (cells := cells_in(result))
+            # Quantised and half-precision results are computed in wider types, and then rounded.
+            is_narrow = getattr(result, "itemsize", 4) < 4
+            count_work(cells * (4 if is_narrow else 1) // _CELLS_PER_STEP)
 
     def check_weights(self) -> None:
         """Many sites can share one tensor, and each gets a copy in real numbers."""
         if self.weight_cells > self.most_cells:
             raise Unsupported(_beyond(f"room for more than {self.most_cells:,} weights"))
 
-    def spend(self, work: int) -> None:
+    def spend(self, work: int, per_step: int = _WORK_PER_STEP) -> None:
         most = _FREE_WORK + _WORK_PER_BYTE * self.given_bytes
         if self.work + work > most:
             raise Unsupported(_beyond(f"time for more than {most:,} multiply-adds"))
+        count_work(work // per_step)
         self.work += work
 
     def step(self, operands: Iterable[object]) -> None:
@@ -80,16 +91,19 @@ class Budget:
         """For a site that was read at the size of a run. `outputs` is its output channels."""
         self.check_room(cells_of((images, channels, *padded_size(site.input_size, site.pads))))
         self.check_room(cells_of((images, outputs, *site.output_size)))
+        count_work(50 * len(site.output_size))
         taps, places = cells_of(site.window.kernel), site.output_size
         if site.kind == "conv_transpose":
             self.spend(taps * PYTHON_STEP // 4)
             channels, places = outputs, site.input_size
-        self.spend(taps * cells_of((images, channels, *places)) * _WINDOW_CELL)
-        self.spend(weights * cells_of((images, *places)))
+        cells = taps * cells_of((images, channels, *places))
+        self.spend(cells * _WINDOW_CELL, _WINDOW_CELL * _WINDOW_CELLS_PER_STEP)
+        self.spend(weights * cells_of((images, *places)), _PRODUCTS_PER_STEP)
 
     def admit_product(self, cells: int, operands: Iterable[object]) -> None:
         """The sizes of m x k, k x n and their product multiply to the square of m k n."""
-        self.spend(math.isqrt(cells * math.prod(sorted(map(cells_in, operands))[-2:])))
+        sizes = sorted(map(cells_in, operands))[-2:]
+        self.spend(math.isqrt(cells * math.prod(sizes)), _PRODUCTS_PER_STEP)
 
 
 def cells_in(value: object) -> int:
@@ -97,6 +111,15 @@ def cells_in(value: object) -> int:
     if isinstance(value, list):
         return sum(map(cells_in, value)) + len(value)
     return getattr(value, "size", 0)
+
+
+def count_work(steps: int) -> None:
+    """Counts toward the limit of the whole command, which may make many runs."""
+    if not command.is_within(_SHARE_FOR_RUNS, steps):
+        raise Unsupported(
+            f"time for more work in one command on a file of this size; {command.ADVICE}"
+        )
+    command.spend(steps)
 
 
 def _beyond(what: str) -> str:

@@ -17,6 +17,7 @@ from padtool._analysis.fill import FixedFill
 from padtool._analysis.pads import read_pad
 from padtool._analysis.sites import WindowSite
 from padtool._analysis.windows import WindowReader
+from padtool._core import work
 from padtool._core.errors import PadtoolError
 from padtool._core.lengths import known
 from padtool._core.limits import MOST_CONSTANT_CELLS
@@ -125,6 +126,7 @@ class Executor(ABC):
         reads = Counter[Tensor | None]()
         trace.entered.add(graph.key)
         _record_shapes(graph.inputs, scope, trace)
+        work.spend(10 * len(graph.order))
         for node in graph.order:
             reader, results = (self._title(node), node.name), list[Array | None]()
             operands = [self._get(tensor, scope, trace, reader) for tensor in node.inputs]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from padtool._core import work
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.names import ONNX_TEXT_FORMATS
@@ -35,6 +36,7 @@ def read(
     model = read_model(source.data, source.path, shapes, unsettled, assumed)
     if source.path:
         check_data_files(source.path, model.data_files)
+        work.allow_for(sum(model.data_files.values()))
     return model
 
 
@@ -48,6 +50,15 @@ def is_proto(model: object) -> bool:
 
 @contextmanager
 def opened(model: ModelLike | Source) -> Iterator[Source]:
+    """The work inside the block is limited by the size of the model."""
+    # A source is padtool's own product, such as a rewrite so far, and earns no more work.
+    is_given = not isinstance(model, Source)
+    with _source(model) as source, work.counting(len(source.data) if is_given else 0):
+        yield source
+
+
+@contextmanager
+def _source(model: ModelLike | Source) -> Iterator[Source]:
     if isinstance(model, Source):
         yield model
     elif isinstance(model, str | os.PathLike):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from padtool._core.geometry import Size
 from padtool._core.spelling import Spelling
+from padtool._core.work import spend
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operators import Operator
 from padtool._graph.values import Array, ElementType
@@ -55,6 +56,10 @@ class NewNode:
     """Of an output that is like no tensor and holds no lengths, such as a mask."""
     outputs: tuple[Tensor | NewTensor | None, ...] = ()
     """In a `Rebuild`, the named tensors that it writes."""
+
+    def __post_init__(self) -> None:
+        # Planning and writing it cost far more than making this record.
+        spend(40)
 
     @property
     def is_as_before(self) -> bool:

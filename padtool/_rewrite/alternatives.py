@@ -12,6 +12,7 @@ from padtool._core.geometry import AxisSizes
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.notes import Note
 from padtool._core.spelling import Geometry
+from padtool._core.work import spend
 from padtool._formats.model import Edit, Model
 from padtool._rewrite import candidates
 
@@ -104,6 +105,7 @@ def first_possible(model: Model, edits: Iterable[Edit]) -> Edit | Note | None:
     for edit in edits:
         if not can_spell(model, edit):
             continue
+        spend(100 if edit.spelling.adds_pad else 20)
         if not (refusal := model.refusal(edit)):
             return edit
         first_refusal = first_refusal or refusal

@@ -14,11 +14,17 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.value_range import ValueRanges
 from padtool._core.geometry import Pairs, any_pad, summed_pads
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
-from padtool._core.notes import Note
+from padtool._core.notes import NeedsShape, Note
 from padtool._core.spelling import AxisGeometry, Geometry, Spelling
 from padtool._formats.model import Model
 from padtool._rewrite.alternatives import CROPS_OUTPUT, TOO_LARGE, Alternatives, geometry_of
 from padtool._rewrite.unpadding import unpadded_steps
+
+_MANY_REMAINDERS = NeedsShape(
+    "dynamic_size",
+    "The amounts of the Pad in front follow from the input's size, and the strides multiply to "
+    f"more than {LONGEST_PERIOD}, the most sizes that padtool tries. Give the size with --shape.",
+)
 
 
 class Folds:
@@ -26,6 +32,7 @@ class Folds:
 
     def __init__(self, model: Model) -> None:
         self._model, self._ranges = model, ValueRanges(model.analysis)
+        self._ranges_without_limit = ValueRanges(model.analysis, trusts_long_pools=True)
         self._chains: dict[WindowSite, PadChain] = {}
 
     def chain(self, site: WindowSite) -> PadChain:
@@ -102,6 +109,13 @@ class Folds:
             problem += "pads with 0." if zero == ZERO else f"pads with its zero point{number}."
         elif fill != site.layer.fill and not self._ranges.is_never_below(chain, fill):
             below = "negative" if fill == zero else "lower"
+            if self._ranges_without_limit.is_never_below(chain, fill):
+                problem += (
+                    f"ignores its padding. padtool cannot tell whether the input can be {below}: "
+                    f"an earlier max pool spans more than {LARGEST_WINDOW} cells, the most that "
+                    "it follows."
+                )
+                raise NotPadding(Note("too_large", problem))
             problem += f"ignores its padding, and the input can be {below}."
         elif geometry.always_reads_input():
             return
@@ -120,7 +134,7 @@ def _geometry_by_remainder(chain: PadChain) -> tuple[Geometry, tuple[Border, ...
     site, written = chain.site, _written(chain)
     samples = [axis.sample_lengths(length) for axis, length in site.window.over(chain.size)]
     if prod(map(len, samples)) > LONGEST_PERIOD:
-        raise NotPadding
+        raise NotPadding(_MANY_REMAINDERS)
     found = {size: chain.borders(size, repeating=True) for size in product(*samples)}
     spellings = [
         zip(size, replace(written, border=_summed(site, borders)).by_axis, strict=True)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 
 from padtool._analysis.sites import Site
-from padtool._core.errors import PadtoolError
 from padtool._core.notes import NOT_READ, Note
 from padtool._core.parsing import Shapes
+from padtool._core.work import spend
 from padtool._formats import read_model
 from padtool._formats.model import Model
 from padtool._formats.opening import read
@@ -23,6 +22,7 @@ from padtool._rewrite.proof import prove
 from padtool._rewrite.records import Change
 from padtool._rewrite.selection import Only, selected_nodes
 from padtool._rewrite.settling import settled_plan
+from padtool._rewrite.writing import blaming_a_fault
 
 Planner = Callable[[Model, Only], Plan]
 _Origins = dict[Hashable, Node]
@@ -128,12 +128,13 @@ class Passes:
         self._reasons[planner] = {self.origin(node): why for node, why in kept}
 
     def _carry_out(self, before: Model, plan: Plan, proves: bool) -> None:
+        spend(sum(200 if edit.absorbs or edit.spelling.adds_pad else 20 for edit in plan.edits))
         first = self._first_source
         pieces = Spliced(first.data, self.pieces).resolved(before.write(plan.patch))
         self.pieces = first.with_short_ones_joined(pieces)
         self.source = Source(Spliced(first.data, self.pieces), first.path)
         if proves:
-            with _blaming_a_fault(before):
+            with blaming_a_fault(before):
                 self.model = prove(before, self.source.data, first.path, plan)
         else:
             self.model = read_model(self.source.data, first.path, {})
@@ -152,17 +153,3 @@ def _both(first: Note, second: Note) -> Note:
     if first in (NO_FORM, NO_WINDOW):
         return second
     return replace(first, message=f"{first.message} {second.message}")
-
-
-@contextmanager
-def _blaming_a_fault(model: Model) -> Iterator[None]:
-    """The proof can fail on an invalid model, whose fault says more than the failure does."""
-    try:
-        yield
-    except PadtoolError:
-        if fault := next(model.faults(), None):
-            raise PadtoolError(
-                f"the model is invalid, so nothing was written: {fault}. "
-                "Correct it and export again"
-            ) from None
-        raise

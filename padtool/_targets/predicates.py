@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from padtool._core.geometry import Axis, Mode, Pair, Span, Window, padded_size
+from padtool._core.work import spend
 from padtool._targets.records import SiteInfo
 
 # An absurd stride in a file must not make a check slow.
@@ -78,9 +79,11 @@ def on_some_axis(site: SiteInfo, holds: Callable[[Axis, int], bool]) -> bool:
     window = window_of(site)
     if not window or len(site.input_size or ()) != len(window.axes):
         return False
+    axes = window.over(site.input_size or ())
+    spend(sum(3 * len(_telling_sizes(axis)) if n is None else 6 for axis, n in axes))
     return any(
         holds(axis, size)
-        for axis, length in window.over(site.input_size or ())
+        for axis, length in axes
         for size in (_telling_sizes(axis) if length is None else [length])
     )
 

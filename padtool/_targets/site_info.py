@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from padtool._analysis.fill import NO_FILL, FixedFill
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
+from padtool._core.work import spend
 from padtool._graph.graph import Node
 from padtool._targets.records import Finding, SiteInfo, public_pads
 
@@ -13,6 +14,7 @@ from padtool._targets.records import Finding, SiteInfo, public_pads
 def site_info(site: Site, drift: tuple[float | None, ...] | None = None) -> SiteInfo:
     window = site.window if isinstance(site, WindowSite) else None
     axes = window.axes if window else ()
+    spend(30 + 10 * len(axes))
     fill, pads = (NO_FILL, None) if isinstance(site, UnreadSite) else (site.fill, site.pads)
     return SiteInfo(
         site.name,

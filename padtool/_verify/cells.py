@@ -17,6 +17,7 @@ import numpy as np
 
 from padtool._analysis.fill import Fill, FixedFill
 from padtool._core.geometry import Axis, Pair
+from padtool._core.work import spend
 from padtool._graph.values import Array
 from padtool._verify import reference
 from padtool._verify.comparer import NotComparable
@@ -42,6 +43,7 @@ class Line(NamedTuple):
 
     @classmethod
     def whole(cls, axis: int | None, length: int) -> Line:
+        spend(8 + length // 200)
         reads = np.arange(length, dtype=np.int32).reshape(1, length, 1)
         return cls(axis if length > 1 else None, reads, np.ones((1, length), np.int32))
 
@@ -68,6 +70,7 @@ class Line(NamedTuple):
         """`places` may hold FILL."""
         if not len(places) or not self.length:
             raise TooSmall("it leaves no cell")
+        spend(len(places) * self.phases * self.reads.shape[2] // 40)
         reads = np.where(places[:, None] == FILL, FILL, self.reads[:, places])
         return Line(self.axis, reads, self.divisors[:, places])
 
@@ -84,6 +87,7 @@ class Line(NamedTuple):
     def windowed(self, axis: Axis, counts_pads: bool | None) -> Line:
         """`counts_pads` is None for an operator without a divisor."""
         length, found = self.length, reference.placed(axis, self.length)
+        spend(60 + max(reference.output_length(axis, length), 0) * (4 + found.kernel) // 30)
         (begin, end), taps = found.pads, np.arange(found.kernel) * found.dilation
         if found.transposed:
             outputs = np.arange(begin, found.full_length(length) - end)
@@ -204,6 +208,7 @@ def difference(a: Cells, b: Cells) -> str | None:
         return f"the output's shape would be {b.shape}, not {a.shape}"
     if a.steps != b.steps or _combination(a) != _combination(b):
         return "something other than the padding changed"
+    spend(350 + sum(line.reads.size for line in a.lines) // 15)
     is_ordered = bool(a.combination and a.combination.is_ordered)
     for at, (one, other) in enumerate(zip(a.lines, b.lines, strict=True)):
         mine, theirs = (line.reads if is_ordered else _as_sets(line.reads) for line in (one, other))

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import islice, product
 
 from padtool._analysis.sites import PadSite, Site, WindowSite
+from padtool._core.work import spend
 from padtool._formats.budget import Unsupported
 from padtool._formats.runs import SiteRun, place_of
 from padtool._graph.graph import Node
@@ -99,6 +100,7 @@ class Comparison:
             self._seen.geometry.append(Observation(node, site, difference, is_paired=False))
 
     def _compare_pair(self, a: Site, b: Site) -> None:
+        spend(250)
         one, other = _runs_of(self._first, a, b)
         if difference := self._geometry.difference(a, b):
             if gaps.has_grown(one, other):
@@ -199,6 +201,7 @@ class Comparison:
 
     def _measured(self, trial: Trial) -> Measured:
         pairs = [(a, b) for a, b in self._seen.pairs if a and b and not trial.rounds_differently]
+        spend(80 * len(pairs))
         found = {a: gaps.site_gap(*_runs_of(trial, a, b), trial.slack) for a, b in pairs}
         ran = {
             node

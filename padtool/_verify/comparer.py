@@ -22,6 +22,7 @@ from padtool._core.geometry import Axis, AxisSizes, Pair, Remainders, Size, Wind
 from padtool._core.lengths import known
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.names import WindowKind
+from padtool._core.work import spend
 from padtool._graph.values import Array
 from padtool._verify import reference
 from padtool._verify.lower_bounds import LowerBounds
@@ -184,6 +185,7 @@ class Comparer:
             )
         lost = [max(pair) for pair in zip(a.lost_cells, b.lost_cells, strict=True)]
         for probe in _probes(first.axes, size, lost):
+            spend(50 * len(probe))
             runs = zip(_axis_runs(a, probe), _axis_runs(b, probe), probe, strict=True)
             for at, (one, other, length) in enumerate(runs):
                 if not _compute_alike(one, other, _shrunk(length, one, other)):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from padtool._core import work
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, admits, filled, size_text
 from padtool._core.parsing import Shapes
@@ -93,6 +94,7 @@ def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
     for port in needed:
         if port.name not in feeds:
             raise PadtoolError(f"input {port.name!r} is not given; the inputs are: {listing}")
+    work.allow_for(sum(x.nbytes for x in feeds.values()))
     return feeds
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from padtool._analysis.fill import CopiedFill, Fill, FixedFill
 from padtool._analysis.pad_chain import (
+    LONG_ARITHMETIC,
     RUN_TIME_AMOUNTS,
     PadChain,
     followed,
@@ -132,7 +133,9 @@ class Geometry:
         difference = found[-2 if has_open_fill else -1]
         assert difference
         unknown = [
-            c.blocked.pad for c in wide if c.blocked and c.blocked.reason is RUN_TIME_AMOUNTS
+            c.blocked.pad
+            for c in wide
+            if c.blocked and c.blocked.reason in (RUN_TIME_AMOUNTS, LONG_ARITHMETIC)
         ]
         if len(unknown) == 1 and _has_one_kernel(a, b):
             self.unknown_pads.update(unknown)

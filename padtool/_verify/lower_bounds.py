@@ -19,6 +19,7 @@ from padtool._analysis.pad_chain import PadChain
 from padtool._analysis.quantization import parameter
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.limits import LARGEST_WINDOW
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, INTEGERS
@@ -74,6 +75,7 @@ class LowerBounds:
         return self._judged[goal]
 
     def _grounds(self, claim: _Claim) -> _Grounds:
+        spend(25)
         tensor, bound = claim
         dtype = self._values[tensor].dtype
         if dtype in INTEGERS and _is_not_above(bound, FixedFill(np.iinfo(dtype).min)):

@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from padtool._core.geometry import Axis, Pair
 from padtool._core.names import WindowKind
+from padtool._core.work import spend
 from padtool._graph.values import Array
 
 
@@ -81,6 +82,7 @@ def noise(count: int, most: int) -> Array:
 
 def run(kind: WindowKind, axis: Placed, counts_pads: bool, x: Array) -> Array:
     """The operator on each row of `x`. It is empty if no window fits."""
+    spend(_steps(axis, x.shape[1]))
     weights = noise(axis.kernel, 9).astype(np.float64)
     if kind == "conv_transpose":
         y = np.zeros((len(x), max(axis.full_length(x.shape[1]), 0)))
@@ -98,6 +100,12 @@ def run(kind: WindowKind, axis: Placed, counts_pads: bool, x: Array) -> Array:
     # An L2 pool that leaves its pads out is a mean of squares: it reads cells as a mean does.
     divisors = _windows(axis, np.ones_like(x[:1]), float(counts_pads), 0).sum(-1)
     return np.asarray(_windows(axis, x, 0, 0).sum(-1) / divisors)
+
+
+def _steps(axis: Placed, length: int) -> int:
+    if axis.transposed:
+        return 60 + axis.kernel * (4 + length // 100) + max(axis.full_length(length), 0) // 100
+    return 80 + len(axis.starts(length)) * axis.kernel // 200 + length // 20
 
 
 def _windows(axis: Placed, x: Array, fill: float, overhang: float) -> Array:

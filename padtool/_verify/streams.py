@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from padtool._analysis.sites import WindowSite
+from padtool._core import work
 from padtool._core.geometry import size_text
-from padtool._core.limits import FREE_STREAM_STEPS, STREAM_RUNS
+from padtool._core.limits import FEWEST_STREAM_RUNS, FREE_STREAM_STEPS, STREAM_RUNS
 from padtool._core.streams import Stream
 from padtool._formats.executor import Executor
 from padtool._formats.model import Model
@@ -24,6 +25,9 @@ from padtool.ops._arguments import Array
 Runner = Callable[[Sequence[Feeds], Mapping[str, str]], list[Feeds]]
 """Runs a model on each of the feeds in turn. An input that they lack gets the output of the run
 before which the mapping names for it."""
+_STEPS_PER_OPERATOR = 150
+_SHARE_OF_WORK = 0.5
+"""Of the command's limit. Past it, no further total is started."""
 
 
 class DoesNotRun(Exception):
@@ -44,15 +48,18 @@ class StreamFindings:
 
 def most_runs(streamed: Model) -> int:
     """On the executor. It keeps the time in proportion to the graph."""
-    return STREAM_RUNS + FREE_STREAM_STEPS // max(len(streamed.analysis.graph.nodes), 1)
+    nodes = max(len(streamed.analysis.graph.nodes), 1)
+    affordable = _SHARE_OF_WORK * work.limit() / (_STEPS_PER_OPERATOR * nodes)
+    return max(int(min(STREAM_RUNS + FREE_STREAM_STEPS // nodes, affordable)), FEWEST_STREAM_RUNS)
 
 
 def chunk_within_budget(stream: Stream, streamed: Model) -> int | None:
     """A longer chunk, if the first two totals would take too many runs with this one."""
     runs = sum(map(stream.runs, totals_for(stream, is_fixed=False)[:2]))
-    if runs <= most_runs(streamed):
+    if runs <= (most := most_runs(streamed)):
         return None
-    return stream.chunk * math.ceil(2 * runs / STREAM_RUNS)
+    # Two totals take up to 6 runs however long the chunk is.
+    return stream.chunk * math.ceil(runs / min(most - 6, STREAM_RUNS // 2))
 
 
 def totals_for(stream: Stream, is_fixed: bool) -> list[int]:
@@ -62,6 +69,7 @@ def totals_for(stream: Stream, is_fixed: bool) -> list[int]:
         return [sizes.min]
 
     def one_of_each(start: int) -> list[int]:
+        work.spend(grid)
         lengths = range(start := max(start, sizes.min), start + grid)
         return [n for n in lengths if n in sizes and n % stream.multiple == 0]
 
@@ -149,13 +157,15 @@ class StreamComparison:
                 shape[self._axes[port.name]] = total
             if math.prod(shape) > MOST_INPUT_CELLS:
                 raise NoFeeds(f"an input would have more than {MOST_INPUT_CELLS:,} cells")
+            work.spend(20 + math.prod(shape) // 50)
             feeds[port.name] = noise(port, tuple(shape), rng)
         return feeds
 
     def compare(
-        self, signals: Sequence[Feeds], original: Runner, streamed: Runner
-    ) -> StreamFindings:
-        stream, found = self._stream, StreamFindings()
+        self, signals: Sequence[Feeds], original: Runner, streamed: Runner, found: StreamFindings
+    ) -> None:
+        """Adds to `found`."""
+        stream = self._stream
         chunks = [list(self._chunks(feeds)) for feeds in signals]
         carried = {state.input: state.output for state in stream.states}
         wholes = original(signals, {})
@@ -171,8 +181,7 @@ class StreamComparison:
                     found.problem = Remark(
                         output.name, f"at a length of {total}, '{output.name}' {problem}"
                     )
-                    return found
-        return found
+                    return
 
     def _problem(
         self, name: str, feeds: Feeds, whole: Array, joined: Array, found: StreamFindings
@@ -205,6 +214,9 @@ class StreamComparison:
     def _chunks(self, feeds: Feeds) -> Iterator[Feeds]:
         stream, total, ports = self._stream, self._total(feeds), self._ports
         runs = stream.runs(total)
+        if sum(math.prod(state.shape) for state in stream.states) > MOST_INPUT_CELLS:
+            raise NoFeeds(f"the states would have more than {MOST_INPUT_CELLS:,} cells")
+        work.spend(runs * (10 + 5 * len(ports)))
         padded = {
             name: np.split(self._filled(ports[name], feeds[name], runs * stream.chunk), runs, axis)
             for name, axis in self._axes.items()
@@ -243,12 +255,19 @@ def compared(
     original: Runner,
     streamed: Runner,
     given: Feeds | None = None,
+    in_turn: bool = True,
 ) -> StreamFindings:
+    """With `in_turn` it runs one total at a time, and after the second only while work is left."""
     try:
-        signals = [given] if given else list(map(comparison.signal, totals))
-        if not signals:
+        if not given and not totals:
             raise NoFeeds("the delay spans more chunks than padtool runs")
-        return comparison.compare(signals, original, streamed)
+        found = StreamFindings()
+        for some in [[each] for each in totals] if in_turn and not given else [totals]:
+            signals = [given] if given else list(map(comparison.signal, some))
+            comparison.compare(signals, original, streamed, found)
+            if found.problem or (found.totals[1:] and not work.is_within(_SHARE_OF_WORK)):
+                break
+        return found
     except NoFeeds as error:
         return StreamFindings(obstacle=Remark("", str(error)))
     except DoesNotRun as error:
@@ -260,13 +279,20 @@ def compared(
         )
 
 
-def prove(original: Model, streamed: Model, stream: Stream) -> Remark | None:
-    """Why the two differ on the executor, or cannot be compared there."""
+def prove(original: Model, streamed: Model, stream: Stream) -> StreamFindings:
+    """Compares the two on the executor."""
     before, after = original.executor_from_disk(), streamed.executor_from_disk()
     comparison = StreamComparison(before, after, stream)
     if mismatch := comparison.mismatch():
-        return Remark("", mismatch)
-    runners = on_executor(before, "the original"), on_executor(after, "the streamed model")
+        return StreamFindings(problem=Remark("", mismatch))
+
+    def whole(feeds: Sequence[Feeds], carried: Mapping[str, str]) -> list[Feeds]:
+        try:
+            return on_executor(before, "the original")(feeds, carried)
+        except DoesNotRun as error:
+            # That says nothing against the streamed model.
+            raise DoesNotRun(error.remark, is_unsure=True) from None
+
+    runners = whole, on_executor(after, "the streamed model")
     with np.errstate(all="ignore"):
-        found = compared(comparison, comparison.totals(most_runs(streamed)), *runners)
-    return found.problem or found.obstacle
+        return compared(comparison, comparison.totals(most_runs(streamed)), *runners)

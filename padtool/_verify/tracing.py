@@ -14,6 +14,7 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Cut, index_of
 from padtool._analysis.wide_chain import only_data
 from padtool._core.lengths import fixed
+from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -53,6 +54,7 @@ class Tracer:
         earlier = (each.producer for each in node.inputs if each and each.graph is node.graph)
         if any(each and each.position >= node.position for each in earlier):
             raise NotComparable(f"'{node.name}' would run before its input is there")
+        spend(100)
         try:
             self._cells[alias] = self._through(node)
         except RULE_FAILURES:

@@ -11,7 +11,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.damage import commands
-from support.extreme_models import GROWING, SMALL_FILES, function_tower, in_turn, packed, pool
+from support.extreme_models import (
+    GROWING,
+    SMALL_FILES,
+    answer,
+    function_tower,
+    in_turn,
+    packed,
+    pool,
+)
 from support.onnx_models import model, node
 from support.paths import ROOT
 
@@ -78,7 +86,9 @@ def test_every_small_file_is_answered_within_the_cap(answers):
     assert answers.keys() == {name for name, _ in cases(REFUSED) + cases(VERIFIED)}
     for name, found in answers.items():
         assert not any(
-            "more memory" in text or "proof failed" in text for text in found.values()
+            words in text
+            for words in ("more memory", "proof failed", "steps of work")
+            for text in found.values()
         ), name
 
 
@@ -139,7 +149,7 @@ def calls_made(content, page):
     counts = {}
     for title, command in (commands(content, content, page, 0) | {"only": only}).items():
         with cProfile.Profile(builtins=False) as profile:
-            command()
+            answer(command)
         counts |= {(title, entry.code): entry.callcount for entry in profile.getstats()}
     # The methods that dataclasses generate have no file.
     own = str(Path(padtool.__file__).parent), "<string>"

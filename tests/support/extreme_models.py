@@ -1,6 +1,7 @@
 """Small files that claim something huge, and models that grow in one way.
 
 As a script, it runs every command on the named small files, or on all, under a 2 GB cap.
+A name from COSTLY, or `costly` for all of them, stands for a file of just under 1 MB.
 """
 
 import json
@@ -20,7 +21,7 @@ from tflite_builder import VALID, Model, options
 import padtool
 from support.damage import MEMORY_CAP, commands
 from support.onnx_models import conv, graph, model, node, port, strided_conv, weights
-from support.tflite_models import add_strided_conv, add_window, window_model
+from support.tflite_models import ENCODINGS, add_strided_conv, add_window, window_model
 
 # The places of Model.subgraphs, SubGraph.tensors and SubGraph.operators in TFLite's schema.
 SUBGRAPHS, TENSORS, OPERATORS = 2, 0, 3
@@ -358,6 +359,124 @@ GROWING = {
 }
 
 
+def chain(step, shape=IMAGE, **stored):
+    """Builds `count` rounds of `step(source, target, number)`."""
+
+    def build(count):
+        numbers = iter(range(count))
+        nodes = in_turn(count, lambda x, y: step(x, y, next(numbers)), target="y")
+        return model(nodes, shape, stored)
+
+    return build
+
+
+def fan(op, shape, attributes, **stored):
+    """Builds `count` readers of the input, each with `attributes(number)`."""
+
+    def build(count):
+        names = ["y", *(f"y{at}" for at in range(1, count))]
+        nodes = [node(op, ["x", *stored], [y], **attributes(at)) for at, y in enumerate(names)]
+        return model(nodes, shape, stored, outputs=[port(y, None) for y in names[1:]])
+
+    return build
+
+
+def padded_pool(x, y, _):
+    return [
+        node("Pad", [x, "p"], [f"{y}p"]),
+        node("MaxPool", [f"{y}p"], [y], kernel_shape=[3, 3]),
+    ]
+
+
+def relu_before_pools(count):
+    pools = in_turn(count, lambda x, y: padded_pool(x, y, 0), "r", "y")
+    return model([node("Relu", ["x"], ["r"]), *pools], IMAGE, {"p": [0, 0, 1, 1] * 2})
+
+
+def joined_inputs(count):
+    names = [f"x{at}" for at in range(count)]
+    inputs = [port(name, OPEN) for name in names]
+    return before_conv([node("Sum", ["x", *names], ["a"])], OPEN, inputs=inputs)
+
+
+def unfolding(count):
+    """Some hundred calls of a long function, in a file that is large enough to allow them."""
+    body = in_turn(count, lambda x, y: [node("MaxPool", [x], [y], kernel_shape=[2, 2], **SAME)])
+    calls = in_turn(200, lambda x, y: [call("F", x, y)])
+    return before_conv(calls, functions=[function("F", body)], doc_string="." * 200 * count)
+
+
+def long_period(count):
+    first = node("MaxPool", ["x"], ["s"], kernel_shape=[1], strides=[1024])
+    up = node("ConvTranspose", ["s", "w"], ["u"], strides=[1024])
+    convs = in_turn(count, lambda x, y: [node("Conv", [x, "w"], [y], pads=[1, 2])], "u", "y")
+    return model([first, up, *convs], [1, 1, "t"], {"w": weights(3)})
+
+
+def large_runs(count):
+    steps = in_turn(count, lambda x, y: [node("Erf", [x], [y])], target="a")
+    return before_conv(steps, [1, 1, 1000, 1000])
+
+
+def tflite_chain(count, size=8, op="MAX_POOL_2D", dtype="float32"):
+    built, shape = Model(), [1, size, 8, 2]
+    main = built.subgraph()
+    x = main.input("x", shape, *ENCODINGS[dtype])
+    for at in range(count):
+        x = add_window(main, op, x, shape, (3, 3), (1, 1), dtype=dtype, name=f"t{at}")
+    main.output(x)
+    return built
+
+
+def convolution(**attributes):
+    return lambda x, y, _: [node("Conv", [x, "w"], [y], **attributes)]
+
+
+LINE = [1, 1, "t"]
+COSTLY = GROWING | {
+    "fixed convolutions": chain(convolution(**SAME), w=weights(3, 3)),
+    "run-time pads": fan("Conv", OPEN, lambda _: {"strides": [2, 2], **SAME}, w=weights(3, 3)),
+    "strided chain": chain(convolution(strides=[2, 2], **SAME), OPEN, w=weights(3, 3)),
+    "centred chain": chain(convolution(pads=[1, 1]), LINE, w=weights(3)),
+    "Pads before max pools": relu_before_pools,
+    "unlike strides": fan(
+        "MaxPool",
+        OPEN,
+        lambda at: {"kernel_shape": [2 + at // 500] * 2, "strides": [1024 - at % 500] * 2, **SAME},
+    ),
+    "unlike kernels": fan(
+        "AveragePool", [1, 1, 16000], lambda at: {"kernel_shape": [16000 - at % 15000], **SAME}
+    ),
+    "long axes": fan(
+        "MaxPool", [1, 1, 4_000_000], lambda at: {"kernel_shape": [3], "pads": [1, at % 3]}
+    ),
+    "high rank": chain(
+        lambda x, y, _: [node("MaxPool", [x], [y], kernel_shape=[2] * 30, **SAME)],
+        [1, 1, *(f"n{at}" for at in range(30))],
+    ),
+    "joined inputs": joined_inputs,
+    "unfolding": unfolding,
+    "long period": long_period,
+    "large runs": large_runs,
+    "large windows": fan(
+        "AveragePool", [1, 1, 300, 300], lambda _: {"kernel_shape": [9, 9], **SAME}
+    ),
+    "tflite chain": tflite_chain,
+    "tflite large runs": lambda count: tflite_chain(count, 4000, "CONV_2D", "int8"),
+}
+"""These cost much for each byte, in some command."""
+
+
+def grown(name, size=1_000_000):
+    """One of COSTLY, of just under this many bytes."""
+    count = 24
+    for share in (0.2, 0.96):
+        count = max(int(count * share * size / len(packed(COSTLY[name](count)))), 12)
+    while len(content := packed(COSTLY[name](count))) >= size:
+        count = int(count * 0.98 * size / len(content))
+    return content
+
+
 def packed(built):
     if isinstance(built, onnx.ModelProto):
         return built.SerializeToString()
@@ -374,8 +493,9 @@ def answer(command):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or SMALL_FILES:
-            content, answers, seconds = packed(SMALL_FILES[name]()), {}, {}
+        for name in COSTLY if sys.argv[1:] == ["costly"] else sys.argv[1:] or SMALL_FILES:
+            content = packed(SMALL_FILES[name]()) if name in SMALL_FILES else grown(name)
+            answers, seconds = {}, {}
             for title, command in commands(content, content, Path(folder, "page.html"), 0).items():
                 start = time.process_time()
                 answers[title] = answer(command)

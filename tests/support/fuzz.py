@@ -1,4 +1,4 @@
-"""Coverage-guided damage to one format's reader, and to the planner behind it. Needs atheris.
+"""Coverage-guided damage to one format's reader, and to the commands behind it. Needs atheris.
 
 python -m support.fuzz onnx|tflite [-max_total_time=300 and other libFuzzer flags]
 """
@@ -21,13 +21,16 @@ with atheris.instrument_imports(include=["padtool"], enable_loader_override=Fals
         if module.name != "padtool.__main__":
             importlib.import_module(module.name)
 
-from support.damage import FORMS, fixed_models, outcome, sound_model
+from support.damage import FORMS, commands, fixed_models, outcome, sound_model
 from support.stored import is_tflite
 
 
 def try_input(content):
     if outcome(lambda: padtool.inspect(content)) == "result":
-        outcome(lambda: padtool.rewrite(content, FORMS[zlib.crc32(content) % len(FORMS)]))
+        choice = zlib.crc32(content)
+        calls = commands(content, content, None, choice)
+        outcome(calls[FORMS[choice % len(FORMS)]])
+        outcome(calls[("field", "fit", "stream")[choice // len(FORMS) % 3]])
 
 
 if __name__ == "__main__":

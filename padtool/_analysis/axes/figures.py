@@ -18,6 +18,7 @@ from padtool._core.geometry import Pair
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
 from padtool._core.sizes import Sizes, with_least_period
 from padtool._core.tiling import Tiling
+from padtool._core.work import spend
 
 
 def details(survey: Survey) -> list[AxisDetails]:
@@ -45,9 +46,8 @@ class _Figures:
         layers = list(self._layers(measure))
         numbers = self._numbers(measure)
         field, context, grid, halo = numbers or (None, None, None, None)
-        order = {
-            node: place for place, node in enumerate(self._walk.graph.live) if self._blocked_by
-        }
+        live = self._walk.graph.behind(each.tensor for each in self._walk.inputs)
+        order = {node: place for place, node in enumerate(live)}
         figures = AxisField(
             tensor.name,
             axis,
@@ -87,8 +87,10 @@ class _Figures:
         return remainders[np.isin(remainders % self._sizes.period, self._sizes.residues)]
 
     def _layers(self, measure: Measure) -> Iterator[LayerField]:
-        tracks = self._walk.tracks
-        for site in self._walk.graph.analysis.sites:
+        tracks, graph = self._walk.tracks, self._walk.graph
+        spend(10 * len(tracks))
+        places = sorted(graph.site_places[t] for t in tracks if t in graph.site_places)
+        for site in map(graph.analysis.sites.__getitem__, places):
             track = tracks.get(site.node.output)
             if track in measure.reads:
                 try:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from padtool._analysis.analysis import Analysis
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
 from padtool._graph.operands import Operands
@@ -39,6 +42,45 @@ class FlatGraph:
                 live.append(node)
         self.live = live[::-1]
         """The nodes on which an output depends."""
+
+    @cached_property
+    def live_readers(self) -> dict[Tensor | None, list[int]]:
+        """For each tensor, the places in `live` of the nodes that read it."""
+        readers = defaultdict[Tensor | None, list[int]](list)
+        for place, node in enumerate(self.live):
+            for tensor in self.inputs_of[node]:
+                readers[tensor].append(place)
+        return readers
+
+    def outputs_in(self, tensors: Iterable[Tensor | None]) -> list[tuple[Tensor, Tensor | None]]:
+        """The entries of `outputs` that one of these tensors gives."""
+        places = sorted(at for tensor in tensors for at in self._output_places.get(tensor, ()))
+        spend(len(places))
+        return [self.outputs[at] for at in places]
+
+    @cached_property
+    def _output_places(self) -> dict[Tensor | None, list[int]]:
+        places = defaultdict[Tensor | None, list[int]](list)
+        for at, (_, origin) in enumerate(self.outputs):
+            places[origin].append(at)
+        return places
+
+    @cached_property
+    def site_places(self) -> dict[Tensor | None, int]:
+        """For the output of each site, the site's place in the analysis."""
+        return {site.node.output: at for at, site in enumerate(self.analysis.sites)}
+
+    def behind(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """The live nodes that these tensors lead to, in running order."""
+        pending, places = list[Tensor | None](tensors), set[int]()
+        while pending:
+            readers = self.live_readers.get(pending.pop(), ())
+            spend(5 * len(readers))
+            for place in set(readers) - places:
+                places.add(place)
+                pending += filter(None, self.live[place].outputs)
+        spend(sum(len(self.inputs_of[self.live[place]]) for place in places) // 4)
+        return [self.live[place] for place in sorted(places)]
 
     def operands(self, node: Node) -> Operands:
         """Each axis asks for them, so they are kept."""

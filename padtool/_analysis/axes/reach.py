@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from padtool._analysis.axes.moves import Resample, Slide, Spread
 from padtool._analysis.axes.samples import Numbers
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
+from padtool._core.work import spend
 
 Cells = NDArray[np.float64]
 """A row for each sample length, or one for all. A cell that reads nothing spans inf to -inf."""
@@ -42,6 +43,7 @@ class _Table:
         ) and bool(np.isfinite(self.first).all())
 
     def look_up(self, edge: Cells, cells: Numbers) -> Cells:
+        spend(15 + cells.shape[-1] * max(len(edge), len(cells) if cells.ndim > 1 else 1) // 30)
         periods, at = np.divmod(cells, edge.shape[1])
         if cells.ndim == 1 or len(edge) == 1:
             found = edge.take(at, 1) if cells.ndim == 1 else edge[0, at]

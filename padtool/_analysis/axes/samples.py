@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from padtool._core.lengths import Dim
+from padtool._core.work import spend
 
 Numbers = NDArray[np.int64]
 
 
 def at(dim: Dim, samples: Numbers) -> Numbers:
     """Its formula at these values of its variable, even where the model would not run."""
+    spend(4 + samples.size // 50 + (0 if isinstance(dim, int) else dim.formula.period // 20))
     if isinstance(dim, int):
         return np.full(samples.shape, dim)
     periods, remainders = np.divmod(samples, dim.formula.period)

@@ -16,6 +16,7 @@ from padtool._core import lengths
 from padtool._core.lengths import Dim, Length, Variable
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
 from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.values import RULE_FAILURES
@@ -31,6 +32,7 @@ class Conditions:
         """For each, a node that needs something of it which padtool cannot solve."""
         values, site_of = graph.analysis.values, graph.analysis.site_of
         for node in graph.inputs_of if variables else ():
+            spend(15 + 2 * len(node.inputs))
             x = graph.operands(node)
             if isinstance(node.op, ops.Opaque | ops.ControlFlow | ops.ListedWindow):
                 self._doubt(node, (dim for value in x.inputs for dim in value.shape or ()))
@@ -63,8 +65,9 @@ class Conditions:
         for length in lengths.factors_of(*dims)[1]:
             is_input = length.variable in self._variables
             # A length that padtool lost track of may come from any input.
-            for variable in [length.variable] if is_input else self._variables:
-                self._in_doubt.setdefault(variable, node)
+            if len(self._in_doubt) < len(self._variables):
+                for variable in [length.variable] if is_input else self._variables:
+                    self._in_doubt.setdefault(variable, node)
 
     def in_doubt(self, length: Length) -> Node | None:
         return self._in_doubt.get(length.variable)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -25,6 +25,7 @@ from padtool._core.geometry import Size
 from padtool._core.lengths import Dim, Length
 from padtool._core.notes import Cause
 from padtool._core.sizes import Sizes
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
@@ -96,9 +97,11 @@ class Survey:
         families = {next(iter(rates)): rates for rates in map(self.family, self.titles)}
         walks = {first: Walk(self.graph, rates).to_the_end() for first, rates in families.items()}
         # An output that has height and width along one of its axes keeps neither.
-        for port, origin in self.graph.outputs:
-            found = ((walk, walk.tracks.get(origin)) for walk in walks.values())
-            axes = {walk: track.place.axis for walk, track in found if track}
+        axes_of = defaultdict[Tensor, dict[Walk, int]](dict)
+        for walk in walks.values():
+            for port, origin in self.graph.outputs_in(walk.tracks):
+                axes_of[port][walk] = walk.tracks[origin].place.axis
+        for port, axes in axes_of.items():
             counts = Counter(axes.values())
             for walk in (walk for walk, axis in axes.items() if counts[axis] > 1):
                 walk.outputs.pop(port, None)
@@ -186,6 +189,7 @@ class Survey:
         return FlatGraph(Analysis(self.given.graph, {}, shapes=shapes, assumed=LONG_INPUTS))
 
     def _quick_walk(self, axis: InputAxis) -> Walk:
+        spend(30)
         walk = Walk(self.graph, {axis: Fraction(1)})
         if walk.length == 1:
             return walk
@@ -194,9 +198,9 @@ class Survey:
     def _tie(self, free: list[InputAxis], pinned: list[InputAxis]) -> None:
         """Follows the model again if lengths that were fixed or apart turn out not to be."""
         families = [rates for rates in self._families if not any(map(self.is_fixed, rates))]
-        shared = [rates for rates in families if not self.titles.keys().isdisjoint(rates)]
         freed = [each for each in pinned if each in self.titles]
-        tied = [rates for rates in families if rates in shared or set(rates) <= set(free)]
+        is_free = set(free).issuperset
+        tied = [r for r in families if is_free(r) or not self.titles.keys().isdisjoint(r)]
         if freed == pinned and not tied:
             return
         dims: dict[InputAxis, Dim] = {each: _variable(each) for each in (*free, *freed)}
@@ -260,6 +264,9 @@ def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
             other, others_rate = first_at.setdefault(join, (axis, rate))
             family, joining = family_of[other], family_of[axis]
             is_alike = isinstance(walk.length, int) == isinstance(walks[other].length, int)
+            if family is joining:
+                continue
+            spend(len(family) // 4 + len(joining))
             tensors = {each.tensor for each in family}
             if is_alike and tensors.isdisjoint(each.tensor for each in joining):
                 factor = family[other] * others_rate / rate / joining[axis]

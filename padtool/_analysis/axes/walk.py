@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
@@ -15,6 +16,7 @@ from padtool._analysis.axes.uniform import LengthUses
 from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
 from padtool._core.lengths import Dim, Length
 from padtool._core.limits import WIDEST_FIELD
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Operands, Values
@@ -53,7 +55,7 @@ class Walk:
         self._passages: dict[tuple[object, Place], Passage] = {}
 
     def to_the_end(self) -> Walk:
-        for node in self.graph.live:
+        for node in self.graph.behind(each.tensor for each in self.inputs):
             inputs = self.graph.inputs_of[node]
             if self.dependent.isdisjoint(inputs) or isinstance(node.op, ops.ShapeOf):
                 self.uses.follow(node)
@@ -63,25 +65,30 @@ class Walk:
                 self.dependent.add(tensor)
                 if tensor not in self.tracks:
                     self._pick_up(node, tensor)
-        found = ((port, self.tracks.get(origin)) for port, origin in self.graph.outputs)
-        self.outputs = {port: track for port, track in found if track and track.place.is_plain}
+        found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
+        self.outputs = {port: track for port, track in found if track.place.is_plain}
         return self
 
     def while_it_lasts(self, stops_at_window: bool) -> Walk:
         """A quick look at where the axis goes, which leaves out the nodes behind its end."""
-        known = self.tracks.keys()
-        for node in self.graph.live:
-            inputs = self.graph.inputs_of[node]
-            if not known.isdisjoint(inputs) and not isinstance(node.op, ops.ShapeOf):
-                self._follow(node, inputs)
-                if stops_at_window and self.first_window:
-                    break
+        readers = self.graph.live_readers
+        pending = sorted({place for tensor in self.tracks for place in readers.get(tensor, ())})
+        seen = set(pending)
+        while pending and not (stops_at_window and self.first_window):
+            node = self.graph.live[heapq.heappop(pending)]
+            if not isinstance(node.op, ops.ShapeOf):
+                self._follow(node, self.graph.inputs_of[node])
+            for tensor in filter(self.tracks.__contains__, node.outputs):
+                for place in set(readers.get(tensor, ())) - seen:
+                    seen.add(place)
+                    heapq.heappush(pending, place)
         return self
 
     def _dim(self, tensor: Tensor, axis: int) -> Dim:
         return self._values[tensor].dims[axis]
 
     def _follow(self, node: Node, inputs: Sequence[Tensor | None]) -> None:
+        spend(25 + len(inputs) + 2 * len(node.outputs))
         found = {at: track for at, t in enumerate(inputs) if (track := self.tracks.get(t))}
         if not isinstance(self.length, Length):
             self._drop_pooled(node, found)
@@ -165,6 +172,9 @@ class Walk:
         place, move = passage.place, passage.move
         if place is None or not node.output:
             return passage.reason
+        takes_length_from_shape = passage.length is None and place.inner is None
+        if takes_length_from_shape and place.axis >= len(self._values[node.output].shape or ()):
+            return passage.reason or tracks.NO_LENGTH
         sources = tuple([found[at] for at in passage.data if at in found])
         source, length = sources[0], self._length(node.output, passage, sources[0])
         rate = _rate_behind(source.rate, passage)

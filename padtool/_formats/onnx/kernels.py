@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable
 from typing import cast
 
@@ -9,7 +10,7 @@ import numpy as np
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from padtool._formats.budget import PYTHON_STEP, Budget, Unsupported, cells_in
+from padtool._formats.budget import PYTHON_STEP, Budget, Unsupported, cells_in, count_work
 from padtool._formats.executor import Arrays
 from padtool._formats.onnx.corrections import CORRECTIONS
 from padtool._formats.onnx.graph import OnnxNode
@@ -29,6 +30,9 @@ _PLAIN: dict[str, tuple[int, Callable[..., Array]]] = {
 _PRODUCTS = ("Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
 # The reference runs these cell by cell in Python.
 _CELL_BY_CELL = ("Col2Im", "DeformConv", "GridSample", "MaxUnpool", "RoiAlign", "ScatterElements")
+# Other slow ones, with the cells that they get through in one step of the command's work.
+_CELLS_PER_STEP = {"DFT": 4, "Erf": 8, "GatherND": 1, "Gelu": 8, "Resize": 16, "ScatterND": 1}
+_CELLS_PER_STEP |= {"Det": 16, "TopK": 16, "Unique": 8}
 
 
 def admit(node: OnnxNode, cells: int, operands: Arrays, budget: Budget) -> None:
@@ -37,10 +41,21 @@ def admit(node: OnnxNode, cells: int, operands: Arrays, budget: Budget) -> None:
         budget.admit_product(cells, operands)
     elif node.type.name in _CELL_BY_CELL:
         budget.spend(cells * (PYTHON_STEP // 16))
+    elif node.type.name in _CELLS_PER_STEP:
+        largest = max([cells, *map(cells_in, operands)])
+        count_work(largest // _CELLS_PER_STEP[node.type.name])
+    elif node.type.name in ("GRU", "LSTM", "RNN"):
+        count_work(_recurrent_steps(operands))
     elif node.type.name == "LRN":
         budget.spend(cells * max(node.attributes.integer("size"), 0))
     elif node.type.name == "NonMaxSuppression":
         budget.spend(cells_in(operands[1]) * PYTHON_STEP)
+
+
+def _recurrent_steps(operands: Arrays) -> int:
+    """The reference goes through the sequence in Python."""
+    *sequence, _ = getattr(operands[0], "shape", None) or (1,)
+    return max(sequence, default=1) * 40 + math.prod(sequence) * cells_in([*operands[1:3]]) // 4096
 
 
 class Kernels:

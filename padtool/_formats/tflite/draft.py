@@ -10,6 +10,7 @@ import tflite
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
+from padtool._core.work import spend
 from padtool._formats.tflite import versions
 from padtool._formats.tflite.file import File, Subgraph, TensorEntry
 from padtool._formats.tflite.header import Fields, Header, Offset, old, old_target
@@ -200,6 +201,7 @@ class SubgraphDraft:
     def _add(
         self, wish: str, code: int, like: TensorEntry | None, shape: Fields, content: bytes
     ) -> int:
+        spend(150)
         name, number = wish, len(self.tensors)
         while name in self._names:
             name, number = f"{wish}_{number}", number + 1

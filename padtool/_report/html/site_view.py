@@ -23,6 +23,7 @@ from padtool._core.geometry import (
 )
 from padtool._core.lengths import known
 from padtool._core.names import Kind
+from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._report.strip import example_lengths
 
@@ -124,6 +125,7 @@ class SiteViewer:
         self._chains: dict[Site, PadChain] = {
             site: longest_chain(model.analysis, site) for site in windows
         }
+        spend(sum(50 * len(site.input_size or ()) for site in model.sites))
         self._examples: dict[Hashable, tuple[Example, ...]] = {}
 
     @cached_property

@@ -63,11 +63,13 @@ class Average:
             mean = replace(self._mean(data), like=site.output, dtype="")
             return self._activated(mean)
         is_exact = site.kind == "average_pool" and site.data.scale and site.node.keeps_encoding
-        if (
-            not is_exact
-            or site.layer.dtype not in ("int8", "uint8")
-            or np.prod(site.window.kernel) > _MOST_INTEGER_TAPS
-        ):
+        if is_exact and np.prod(site.window.kernel) > _MOST_INTEGER_TAPS:
+            raise Unstreamable(
+                site.node,
+                f"Its window has more than {_MOST_INTEGER_TAPS:,} cells, padtool's limit for a "
+                "quantised average whose divisor changes near the ends.",
+            )
+        if not is_exact or site.layer.dtype not in ("int8", "uint8"):
             raise Unstreamable(
                 site.node,
                 "Its divisor changes near the ends, and a quantised model could then round "

@@ -12,6 +12,7 @@ from padtool._core import lengths
 from padtool._core.geometry import Size
 from padtool._core.lengths import Length
 from padtool._core.limits import LONGEST_CHAIN
+from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -56,7 +57,14 @@ class Operands:
             content = np.array(numbers, PLAIN_TYPES[value.dtype]).reshape(value.data.shape)
             return Stored(content, tensor)
         is_plain = node and not node.subgraphs and len(node.outputs) == 1
-        if not node or not is_plain or value.shape is None or depth > LONGEST_CHAIN:
+        if depth > LONGEST_CHAIN:
+            raise Unstreamable(
+                reader,
+                f"An operand is computed from the length by more than {LONGEST_CHAIN} operators "
+                "in a row, which is padtool's limit.",
+            )
+        spend(20)
+        if not node or not is_plain or value.shape is None:
             raise Unstreamable(reader, _FROM_LENGTH)
         inputs = tuple(self.of(reader, each, cells, depth + 1) for each in node.inputs)
         size = tuple(map(int, self._with_time(reader, value.shape, cells)))

@@ -122,6 +122,11 @@ class Planner:
     def _record(self, state: State) -> StreamState:
         like = state.input.like
         dtype = self._at.values[like].dtype if like else self._at.model.abilities.length_type
+        if like and not dtype:
+            raise PadtoolError(
+                f"the element type of '{like.name}' is not known, and its state needs one. "
+                "Export the model with the types of its inputs"
+            )
         initial = int(state.initial) if dtype in (*INTEGERS, "bool") else float(state.initial)
         shape = tuple(length or 0 for length in state.input.size)
         return StreamState(state.input.name, state.output.name, shape, dtype, initial)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
@@ -20,7 +21,7 @@ from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.plan import Planner
 from padtool._rewrite.stream.time_axis import TimeAxis, time_axis
 from padtool._rewrite.stream.timing import Timing
-from padtool._rewrite.writing import read_back
+from padtool._rewrite.writing import blaming_a_fault, read_back
 from padtool._verify import streams
 
 
@@ -37,6 +38,7 @@ def streaming(
     model = read(source, {}, assumed=LONG_INPUTS)
     if model.metadata(METADATA_KEY):
         raise PadtoolError("this model is streamed already; give its original")
+    _check_graph(model.analysis)
     axis = time_axis(model.analysis, pinned_inputs(model.analysis.graph.inputs, shapes), axes)
     timing = Timing(axis)
     if rest := chunk % timing.grid:
@@ -57,9 +59,30 @@ def streaming(
                 f"same model built for a chunk of {longer}. `verify --runtime` streams this file.",
             )
         )
-    if problem := streams.prove(model, proved, proved_stream):
-        raise PadtoolError(f"the proof failed, so nothing was written: {problem.message}")
+    with blaming_a_fault(model):
+        found = streams.prove(model, proved, proved_stream)
+        if found.problem:
+            raise PadtoolError(f"the proof failed, so nothing was written: {found.problem.message}")
+        if found.obstacle:
+            raise PadtoolError(
+                f"the result cannot be proved, so nothing was written: {found.obstacle.message}"
+            )
     return StreamOutcome(model, pieces, stream, notes)
+
+
+def _check_graph(analysis: Analysis) -> None:
+    """Refuses the invalid graphs that the planner could not follow."""
+    main = analysis.graph.roots[0]
+    if not any(main.outputs):
+        raise PadtoolError("the model has no output; export it again")
+    written = set(main.inputs)
+    for tensor in (tensor for node in main.nodes for tensor in node.outputs if tensor):
+        if tensor in written:
+            raise PadtoolError(
+                f"'{tensor.name}' gets a value twice, so its chunks have no one meaning. "
+                "Export the model with a tensor for each result"
+            )
+        written.add(tensor)
 
 
 def _written(

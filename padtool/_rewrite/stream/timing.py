@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from padtool._analysis.axes.tracks import SAMPLES_BY_LENGTH, Track
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_DELAY
 from padtool._core.sizes import Sizes
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable
@@ -102,6 +104,7 @@ class Timing:
         return found
 
     def _lengths(self, track: Track) -> list[int]:
+        spend(len(self._totals))
         length = track.length
         return (
             [length]
@@ -118,7 +121,9 @@ class Timing:
     def least_totals(self, track: Track, cells: range) -> Numbers:
         """For each cell, the least total at which the tensor has it."""
         gain = int(self.grid * track.rate)
+        _check_delay(len(cells) / track.rate / 2)
         some = np.array(cells[:gain])
+        spend(len(cells) // 20 + len(some) * len(self._totals) // 50)
         steps = (some - np.array(self._lengths(track))[:, None]) // gain + 1
         totals = (self._totals[:, None] + steps * self.grid).min(0)
         periods, places = np.divmod(np.arange(len(cells)), gain)
@@ -126,10 +131,13 @@ class Timing:
 
     def least_fed(self, track: Track, cells: range) -> Numbers:
         """For each cell of a chunk, the input cells to be fed before the tensor starts there."""
+        _check_delay(len(cells) / track.rate / 2)
+        spend(len(cells) // 10)
         count, step = track.rate.as_integer_ratio()
         return _checked(-(np.array(cells) * step // count))
 
     def tail(self, track: Track) -> tuple[int, ...]:
+        spend(3 * self.grid)
         if not self._is_fixed:
             return tuple(at(track.length, np.arange(self.grid)).tolist())
         (length,), total = self._lengths(track), int(self._totals[0])
@@ -141,6 +149,10 @@ def _is_linear_resize(node: Node) -> bool:
 
 
 def _checked(cells: Numbers) -> Numbers:
-    if np.abs(cells).max() > LONGEST_DELAY:
-        raise PadtoolError(f"the delay is more than {LONGEST_DELAY:,} cells, padtool's limit")
+    _check_delay(np.abs(cells).max())
     return cells
+
+
+def _check_delay(cells: Fraction | int) -> None:
+    if cells > LONGEST_DELAY:
+        raise PadtoolError(f"the delay is more than {LONGEST_DELAY:,} cells, padtool's limit")
