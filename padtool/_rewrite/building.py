@@ -72,8 +72,12 @@ class Builder:
         """With the type and quantisation of `like`."""
         if (dtype := self.dtype(like)) not in (*PLAIN_TYPES, "bfloat16"):
             raise Stays(_unsupported(dtype) if dtype else UNKNOWN_TYPE)
-        with np.errstate(over="ignore"):
-            return Stored(np.asarray(content, dtype), like_of(like))
+        try:
+            with np.errstate(over="ignore"):
+                return Stored(np.asarray(content, dtype), like_of(like))
+        except OverflowError:
+            problem = f"A fill or zero point of {content} does not fit in {dtype}."
+            raise Stays(Note("illegal", problem)) from None
 
     def slice(self, data: Data, cuts: Mapping[int, slice]) -> Data:
         """As Python slices these axes. It adds no node if they keep everything."""

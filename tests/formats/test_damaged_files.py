@@ -27,6 +27,17 @@ def test_damaged_models(first, tmp_path):
     assert tally["result"] > tally["refusal"]
 
 
+@pytest.mark.parametrize(
+    ("seed", "words"),
+    [(1390, "cannot stream Sum"), (3383, "does not fit in int8"), (3425, "size of its part")],
+)
+def test_damage_that_only_stream_and_field_trip_over(seed, words):
+    """Operands that do not broadcast, a zero point of -2^31, and a Split with too few sizes."""
+    _, sound, content = damaged(seed)
+    with pytest.raises(padtool.PadtoolError, match=words):
+        commands(content, sound, None, seed)["stream"]()
+
+
 def test_an_attribute_name_that_is_not_utf8_in_a_function(tmp_path):
     sound = fixed_models()[0]
     content = sound.replace(b"strides", b"stride\xff")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.damage import commands
 from support.extreme_models import COSTLY, IMAGE, OPEN, before_conv, in_turn, packed
-from support.onnx_models import conv, model, node, port, weights
+from support.onnx_models import conv, model, node, weights
 from support.tflite_models import window_model
 
 import padtool
@@ -198,10 +198,3 @@ def with_a_huge_state():
 def test_stream_names_what_is_wrong(build, words):
     with pytest.raises(padtool.PadtoolError, match=words):
         padtool.stream(build(), 2, axis=2)
-
-
-def test_an_operator_whose_operands_do_not_broadcast_blocks_the_field():
-    nodes = [node("Sum", ["other", "x", "short"], ["a"])]
-    stored = {"short": np.ones([1, 2, 2], np.float32)}
-    built = before_conv(nodes, [1, 2, 4, 4], stored, inputs=[port("other", [4])])
-    assert all(axis.field is None for axis in padtool.field(built).axes)

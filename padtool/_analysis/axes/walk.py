@@ -173,7 +173,8 @@ class Walk:
         if place is None or not node.output:
             return passage.reason
         takes_length_from_shape = passage.length is None and place.inner is None
-        if takes_length_from_shape and place.axis >= len(self._values[node.output].shape or ()):
+        rank = len(self._values[node.output].shape or ())
+        if takes_length_from_shape and not 0 <= place.axis < rank:
             return passage.reason or tracks.NO_LENGTH
         sources = tuple([found[at] for at in passage.data if at in found])
         source, length = sources[0], self._length(node.output, passage, sources[0])

@@ -20,6 +20,7 @@ from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.nodes import reshaped, streamed
 from padtool._rewrite.stream.signals import Signal
 from padtool._rewrite.stream.states import State
+from padtool._rewrite.stream.time_axis import Unstreamable
 
 
 class Planner:
@@ -102,6 +103,9 @@ class Planner:
         return replace(self._splits[node], track=track, data=self._parts[track.tensor])
 
     def _part(self, tensor: Tensor, first: Signal) -> NewTensor:
+        if self._at.values[tensor].shape is None:
+            assert tensor.producer
+            raise Unstreamable(tensor.producer, f"The size of its part '{tensor.name}' is unknown.")
         size = self._at.operands.size(self._walk.tracks[tensor], len(first.cells))
         return NewTensor(self._at.names.unused(f"{tensor.name}_chunk"), size, tensor)
 
