@@ -44,7 +44,14 @@ def test_an_attribute_name_that_is_not_utf8_in_a_function(tmp_path):
     calls = commands(content, sound, tmp_path / "page.html", 0)
     # Without their names the strides are 1, which no padding repairs.
     assert outcome(calls.pop("like")) == "refusal"
+    # Nor do these two follow an axis through a Loop.
+    assert outcome(calls.pop("fit")) == outcome(calls.pop("stream")) == "refusal"
     assert set(map(outcome, calls.values())) == {"result"}
+
+
+def test_a_branch_whose_name_is_not_utf8():
+    content = fixed_models()[0].replace(b"then_branch", b"then_branc\xff")
+    assert padtool.inspect(content).sites
 
 
 def test_a_padding_type_from_a_caller_that_is_not_there():

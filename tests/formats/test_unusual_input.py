@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import judges
 from support.damage import commands
-from support.onnx_models import conv, model, node
+from support.onnx_models import conv, model, node, weights
 from support.streaming import streamed
 from support.tflite_models import window_model
 from tflite_builder import SAME, VALID, Model, options
@@ -69,6 +69,13 @@ def test_fit_and_stream_leave_the_other_subgraphs_and_their_buffers_alone():
     padded = np.pad(X[:, :7, :6], [(0, 0), (0, 1), (0, 2), (0, 0)])
     (whole,) = judges.run_tflite(content, {"x": padded})
     judges.assert_same(judges.run_tflite(fitted, {"x": X[:, :7, :6]}), [whole[:, :7, :6]])
+
+
+def test_fit_takes_a_transposed_convolution_with_a_fixed_output_shape():
+    nodes = [node("ConvTranspose", ["x", "w"], ["y"], strides=[2], output_shape=[16])]
+    built, x = model(nodes, [1, 1, 8], {"w": weights(3)}), judges.noise([1, 1, 5])
+    (whole,) = judges.run_onnx(built, {"x": np.pad(x, [(0, 0), (0, 0), (0, 3)])})
+    judges.assert_same(judges.run_onnx(padtool.fit(built).model, {"x": x}), [whole[..., :10]])
 
 
 def spoilt(shape, number):

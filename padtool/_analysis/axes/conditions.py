@@ -125,7 +125,9 @@ def _of_window(site: WindowSite, before: Shape, after: Shape) -> Iterator[Condit
             )
             yield Equal(before[at], after[at] if fitting is None else fitting)
         elif axis.wanted is not None:
-            yield Equal(before[at], axis.wanted)
+            # With a fixed output, no remainder tells which dynamic lengths work.
+            if isinstance(before[at], Length):
+                yield Equal(before[at], axis.wanted)
         elif axis.transposed:
             yield AtLeast(after[at], 1)
         elif not axis.is_same and axis.extent > sum(axis.pads) + 1:

@@ -112,7 +112,7 @@ def constant(given: Attributes, model_path: Path | None) -> ops.Operator:
 def control_flow(name: str, given: Attributes, opset: int) -> ops.Operator:
     """For a node with subgraphs."""
     graphs = [key for key, attribute in given.items() if attribute.type == AttributeProto.GRAPH]
-    if name == "If" and sorted(graphs) == ["else_branch", "then_branch"]:
+    if name == "If" and set(graphs) == {"else_branch", "then_branch"}:
         return ops.If(graphs.index("then_branch"))
     if name == "Loop" and len(graphs) == 1:
         return ops.Loop()
