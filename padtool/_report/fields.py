@@ -10,6 +10,8 @@ from padtool._analysis.axes.records import AxisDetails, AxisField, InputSizes
 from padtool._core.words import counted, listed
 
 _MOST_BLOCKERS_SHOWN = 5
+MOST_AXES_SHOWN = 32
+"""As columns of the table of layers, and in drawings. The JSON has them all."""
 
 
 class Answer(NamedTuple):
@@ -96,6 +98,7 @@ def _blockers(figures: AxisField) -> Iterator[str]:
 
 def layer_table(axes: Sequence[AxisDetails]) -> tuple[list[str], list[list[str]]]:
     """The header, and a row for each site."""
+    axes = axes[:MOST_AXES_SHOWN]
     rows: dict[tuple[str, int], list[str]] = {}
     for column, axis in enumerate(axes):
         seen: dict[str, int] = {}

@@ -1,5 +1,7 @@
 """The limit on the work of one command, and the reasons that name a limit."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support.damage import commands
@@ -78,6 +80,13 @@ def test_inspect_does_not_follow_each_input_through_the_whole_graph():
         return steps_of(lambda: padtool.inspect(built, {"x0": (1, 1, 8, 8)}))
 
     assert steps(200) < 5 * steps(50)
+
+
+def test_the_table_of_layers_has_no_column_for_each_of_many_inputs(cli):
+    Path("many.onnx").write_bytes(packed(COSTLY["inputs and outputs"](20)))
+    text = cli("field many.onnx --html page.html", COLUMNS="1000").stdout
+    assert "axis 3 of x19" in text and "x14[3]" in text and "x15[2]" not in text
+    assert Path("page.html").read_text().count("The field grows layer by layer") <= 2 * 32
 
 
 def test_verify_still_compares_the_geometry_when_its_runs_are_over(monkeypatch):

@@ -88,7 +88,7 @@ class _Figures:
 
     def _layers(self, measure: Measure) -> Iterator[LayerField]:
         tracks, graph = self._walk.tracks, self._walk.graph
-        spend(10 * len(tracks))
+        spend(400 + 10 * len(tracks))
         places = sorted(graph.site_places[t] for t in tracks if t in graph.site_places)
         for site in map(graph.analysis.sites.__getitem__, places):
             track = tracks.get(site.node.output)

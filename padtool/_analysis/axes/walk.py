@@ -88,7 +88,7 @@ class Walk:
         return self._values[tensor].dims[axis]
 
     def _follow(self, node: Node, inputs: Sequence[Tensor | None]) -> None:
-        spend(25 + len(inputs) + 2 * len(node.outputs))
+        spend(25 + 3 * len(inputs) + 2 * len(node.outputs))
         found = {at: track for at, t in enumerate(inputs) if (track := self.tracks.get(t))}
         if not isinstance(self.length, Length):
             self._drop_pooled(node, found)

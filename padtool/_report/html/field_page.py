@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from padtool._analysis.axes.records import AxisDetails, LayerField
 from padtool._core.geometry import Pair
@@ -18,9 +19,10 @@ _WIDTH, _MOST_BARS, _COLUMNS, _ROWS = 320, 80, 8, 4
 
 def field_page(ran: str, axes: Sequence[AxisDetails], steps: Sequence[NextStep]) -> str:
     is_blocked = any(axis.figures.blocked_by for axis in axes)
+    drawings = [list(_drawings(axis)) for axis in axes[: fields.MOST_AXES_SHOWN]]
     cards = [
-        Card(answer.heading, answer.text, answer.blockers, list(_drawings(axis)))
-        for axis, answer in zip(axes, fields.answers(axes), strict=True)
+        Card(answer.heading, answer.text, answer.blockers, drawn or [])
+        for answer, drawn in zip_longest(fields.answers(axes), drawings)
     ]
     header, rows = fields.layer_table(axes)
     if rows:

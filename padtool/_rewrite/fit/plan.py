@@ -75,7 +75,7 @@ class Planner:
     def _restated(self) -> dict[Tensor, Size]:
         """Some runtimes rely on the shape of each tensor, and the others show those of outputs."""
         is_all = self._model.abilities.relies_on_stored_shapes
-        outputs = self._inner.graph.roots[0].outputs
+        outputs = set(self._inner.graph.roots[0].outputs)
         return {
             tensor: self._inner.true_size(tensor)
             for node in self._inner.graph.nodes
