@@ -17,6 +17,7 @@ from padtool._core.geometry import AxisSize, Remainders, Size
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._core.notes import Cause
 from padtool._core.periodic import IDENTITY, Periodic
+from padtool._core.work import spend
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
 _MOST_FACTORS = 8
@@ -59,6 +60,7 @@ class Length:
             return self
         if (exact := pointwise(operator.add, self, other)) is not None:
             return exact
+        spend(15)
         (m, r), (n, s) = _congruence(self), _congruence(other)
         return _new_variable(math.gcd(m, n), r + s, self, other)
 
@@ -136,6 +138,8 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     operands = tuple([dim if isinstance(dim, int) else dim.formula for dim in dims])
     if (formula := _formula_of(function, operands, stride)) is None:
         return None
+    # It counts even if it was remembered, so that earlier files have no bearing on the limit.
+    spend(12 + 2 * max([formula.period, *[dim.formula.period for dim in lengths]]))
     if formula.step == 0 and formula.period == 1:
         return formula.offsets[0]
     bounds = [dim.least for dim in lengths if dim.least is not None]
@@ -177,6 +181,7 @@ def is_at_least(dim: Dim, bound: int) -> bool:
         return True
     if formula.step < 0 or (formula.step > 0 and first is None):
         return False
+    spend(formula.period // 4)
     return _least_from(formula, first or 0) >= bound
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 
+from padtool._core.work import spend
+
 
 @dataclass(frozen=True)
 class Periodic:
@@ -19,6 +21,7 @@ class Periodic:
     @classmethod
     def of(cls, function: Callable[[int], int], period: int) -> Periodic:
         """`function` must gain the same amount wherever `period` is added to its argument."""
+        spend(10 + period)
         return cls.of_values([function(n) for n in range(period + 1)])
 
     @classmethod

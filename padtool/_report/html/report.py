@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from padtool._core.parsing import Shapes
+from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._io.report_file import ReportFile
 from padtool._report.html import commands, sections
 from padtool._report.html.content import Section
-from padtool._report.html.render import page
+from padtool._report.html.render import MOST_DRAWINGS, page
 from padtool._report.next_steps import as_argument
 from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.steps import RewriteOutcome
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
 from padtool._verify.findings import VerifyOutcome
+
+_STEPS_PER_DRAWING = 3000
 
 
 class HtmlReport:
@@ -60,6 +63,8 @@ class HtmlReport:
         self._add(sections.verification(outcome), commands.of_verify(call, outcome, is_repairable))
 
     def _add(self, section: Section, its_commands: commands.Commands) -> None:
+        # It is drawn later, when a rewrite has written its model and can no longer be refused.
+        spend(_STEPS_PER_DRAWING * min(len(section.groups), MOST_DRAWINGS))
         section.commands = its_commands
         self._sections.append(section)
 

@@ -20,6 +20,7 @@ from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.nodes import reshaped, streamed
 from padtool._rewrite.stream.signals import Signal
 from padtool._rewrite.stream.states import State
+from padtool._rewrite.stream.time_axis import Unstreamable
 
 
 class Planner:
@@ -102,6 +103,9 @@ class Planner:
         return replace(self._splits[node], track=track, data=self._parts[track.tensor])
 
     def _part(self, tensor: Tensor, first: Signal) -> NewTensor:
+        if self._at.values[tensor].shape is None:
+            assert tensor.producer
+            raise Unstreamable(tensor.producer, f"The size of its part '{tensor.name}' is unknown.")
         size = self._at.operands.size(self._walk.tracks[tensor], len(first.cells))
         return NewTensor(self._at.names.unused(f"{tensor.name}_chunk"), size, tensor)
 
@@ -122,6 +126,11 @@ class Planner:
     def _record(self, state: State) -> StreamState:
         like = state.input.like
         dtype = self._at.values[like].dtype if like else self._at.model.abilities.length_type
+        if like and not dtype:
+            raise PadtoolError(
+                f"the element type of '{like.name}' is not known, and its state needs one. "
+                "Export the model with the types of its inputs"
+            )
         initial = int(state.initial) if dtype in (*INTEGERS, "bool") else float(state.initial)
         shape = tuple(length or 0 for length in state.input.size)
         return StreamState(state.input.name, state.output.name, shape, dtype, initial)
