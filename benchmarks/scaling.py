@@ -20,7 +20,7 @@ import padtool
 from padtool._cli import main as command_line
 
 _FORMS = "explicit", "same", "folded", "split", "symmetric", "constant", "concat"
-_PASSES = 3
+_PASSES = 2
 
 
 def _commands(model: Path, folder: Path) -> Iterator[tuple[str, list[str]]]:
