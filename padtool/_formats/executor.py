@@ -137,6 +137,8 @@ class Executor(ABC):
                     self._record_idle(inner, scope, trace)
             for at, tensor in enumerate(node.outputs):
                 result = results[at] if at < len(results) else None
+                if tensor and tensor.is_output:
+                    result = _detached(result)
                 is_probed = tensor and graph is self.main and trace.forced
                 scope[tensor] = trace.settle(_probe(tensor), result) if is_probed else result
             _record_shapes(node.outputs, scope, trace)
@@ -280,6 +282,13 @@ class Executor(ABC):
 def by_position(operands: Arrays) -> dict[int, Array]:
     """Those that are there."""
     return {at: x for at, x in enumerate(operands) if x is not None}
+
+
+def _detached(result: Array | None) -> Array | None:
+    """A slice, such as a stream's state, would keep all that it is cut from in memory."""
+    if isinstance(result, np.ndarray) and getattr(result.base, "size", 0) > result.size:
+        return result.copy()
+    return result
 
 
 def _record_shapes(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> None:
