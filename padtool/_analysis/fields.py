@@ -318,7 +318,7 @@ def _through_window(field: Field, axis: Axis, size: AxisSize, begin: int) -> Fie
         )
     # On a dynamic axis the cells left over must be the same at every length.
     spend(3 * min(len(samples), LONGEST_PERIOD))
-    gains = {axis.span(n).length * stride - n for n in samples[: LONGEST_PERIOD + 1]}
+    gains = {axis.output_length(n) * stride - n for n in samples[: LONGEST_PERIOD + 1]}
     if len(gains) > 1:
         return None
     return field.moved(

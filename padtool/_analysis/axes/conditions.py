@@ -120,9 +120,7 @@ def _of_window(site: WindowSite, before: Shape, after: Shape) -> Iterator[Condit
         if isinstance(layer.op.output_shape, ops.Input):
             forward = forward_axis(axis)
             yield AtLeast(after[at], 1)
-            fitting = lengths.pointwise(
-                lambda n, a=forward: a.span(n).length, after[at], stride=axis.stride
-            )
+            fitting = lengths.pointwise(forward.output_length, after[at], stride=axis.stride)
             yield Equal(before[at], after[at] if fitting is None else fitting)
         elif axis.wanted is not None:
             # With a fixed output, no remainder tells which dynamic lengths work.
