@@ -17,6 +17,7 @@ from padtool._core.geometry import AxisSize, Remainders, Size
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._core.notes import Cause
 from padtool._core.periodic import IDENTITY, Periodic
+from padtool._core.records import value_record
 from padtool._core.work import spend
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
@@ -40,7 +41,7 @@ class Variable:
     """Those of which it is the first factor, so that equal products are one variable."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_record
 class Length:
     """A dynamic length, or a number computed from one. Equal lengths are equal in every run."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from padtool._analysis.analysis import Analysis
@@ -12,6 +11,7 @@ from padtool._analysis.pad_chain import PadChain
 from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
+from padtool._core.records import value_record
 from padtool._core.spelling import Spelling
 from padtool._core.streams import METADATA_KEY, Stream, parsed_stream
 from padtool._graph.graph import Node, Tensor
@@ -39,7 +39,7 @@ class Abilities(NamedTuple):
     """Up to this many cells are mirrored by one Slice each, and more by one that goes backwards."""
 
 
-@dataclass(frozen=True, slots=True)
+@value_record
 class Edit:
     """A proposal to give a window operator another spelling."""
 

@@ -14,6 +14,7 @@ from padtool._core.geometry import Size
 from padtool._core.lengths import Dim, Length, Shape, known, unknown
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._core.notes import Cause
+from padtool._core.records import record
 
 Array = NDArray[Any]
 ElementType = str
@@ -38,7 +39,7 @@ class RunTimeFloat:
     denominator: int = 1
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class Value:
     """The type, shape and short content of a tensor, as far as each is known."""
 
