@@ -9,9 +9,10 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
+from padtool._analysis.arithmetic import ShapeArithmetic
 from padtool._analysis.calls import Calls
-from padtool._analysis.constants import ShapeArithmetic
-from padtool._analysis.pads import read_pad
+from padtool._analysis.contents import Content, NumberedValues
+from padtool._analysis.pads import PadReader
 from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import Site
 from padtool._analysis.windows import WindowReader
@@ -24,8 +25,9 @@ from padtool._core.notes import Cause
 from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._graph.operands import Values
 from padtool._graph.values import Value
+
+_WINDOWS = ops.Window, ops.ListedWindow
 
 
 class Analysis:
@@ -43,11 +45,12 @@ class Analysis:
 
         Nothing relies on the output size of an `unsettled` node.
         """
-        self.graph, self.values = graph, Values()
+        self.graph, self.values = graph, NumberedValues()
         self.pinned, self._shapes, self.assumed = pinned, shapes or {}, assumed
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
-        self._arithmetic = ShapeArithmetic()
+        self._arithmetic, self._pads = ShapeArithmetic(self.values), PadReader(self.values)
+        self._last_checked = Value()
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
         self._defaults = {entry.tensor for entry in graph.inputs if entry.has_default}
@@ -133,38 +136,55 @@ class Analysis:
             if tensor:
                 self._define(tensor, value)
         for node in graph.order:
-            values = self._outputs(node)
-            if len(values) < len(node.outputs):
-                unknown = Value(cause=self.values.operands(node).cause())
-                values = values + [unknown] * (len(node.outputs) - len(values))
-            for tensor, value in zip(node.outputs, values, strict=False):
-                if tensor:
-                    self._define(tensor, value)
+            values, output = self._outputs(node), node.output
+            if isinstance(values, Content):
+                self._define_content(output, values)
+            elif output and len(values) == 1 == len(node.outputs):
+                self._define(output, values[0])
+            else:
+                self._define_all(node, values)
         self._depth -= 1
+
+    def _define_content(self, tensor: Tensor | None, content: Content) -> None:
+        if tensor:
+            self.values.set_content(tensor, content)
+            if self._shapes or not content.like.dtype:
+                self._define(tensor, self.values[tensor])
+
+    def _define_all(self, node: Node, values: list[Value]) -> None:
+        if len(values) < len(node.outputs):
+            unknown = Value(cause=self.values.operands(node).cause())
+            values = values + [unknown] * (len(node.outputs) - len(values))
+        for tensor, value in zip(node.outputs, values, strict=False):
+            if tensor:
+                self._define(tensor, value)
 
     def _define(self, tensor: Tensor, value: Value) -> None:
         """Each operator of a chain can double a rank, or square a length."""
         if self._shapes and tensor in self._shapes:
             value = Value(value.dtype, self._shapes[tensor])
-        check_rank(shape := value.shape or ())
-        spend(len(shape))
-        for dim in shape:
-            if isinstance(dim, int) and dim > LONGEST_AXIS:
-                value = Value(value.dtype, cause=Cause("a length does not fit in 64 bits"))
+        # One whose content is known is short.
+        if value.data is None and value is not self._last_checked:
+            check_rank(shape := value.shape or ())
+            spend(len(shape))
+            for dim in shape:
+                if isinstance(dim, int) and dim > LONGEST_AXIS:
+                    value = Value(value.dtype, cause=Cause("a length does not fit in 64 bits"))
+            self._last_checked = value
         self.values[tensor] = value if value.dtype else replace(value, dtype=tensor.declared_type)
 
-    def _outputs(self, node: Node) -> list[Value]:
+    def _outputs(self, node: Node) -> list[Value] | Content:
         op = node.op
-        if isinstance(op, ops.Window | ops.ListedWindow):
+        if isinstance(op, _WINDOWS):
             is_unsettled = bool(self._unsettled) and node.key in self._unsettled
             self.site_of[node], values = self._windows.read(node, self.values, is_unsettled)
             return values
         if isinstance(op, ops.Pad):
-            self.site_of[node], values = read_pad(node, op, self.values)
+            self.site_of[node], values = self._pads.read(node, op)
             return values
         if node.subgraphs:
             return self._control_flow(node, [self.values[tensor] for tensor in node.inputs])
-        return self._arithmetic.output_values(self.values.operands(node))
+        return self._arithmetic.outputs(node)
 
     def _control_flow(self, node: Node, given: list[Value]) -> list[Value]:
         shared = f"the callers of the subgraph in '{node.name}' give it different sizes"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial, reduce
 
@@ -34,37 +34,6 @@ _MOVING = (
     *(ops.Permute, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Slice, ops.Split),
     *(ops.Concat, ops.Stack, ops.Gather, ops.Tile, ops.Expand, ops.Full, ops.Identity),
 )
-
-
-class ShapeArithmetic:
-    """Works out equal arithmetic once. Exporters repeat it in front of each window."""
-
-    def __init__(self) -> None:
-        self._results: dict[Hashable, tuple[Sequence[Value], list[Value]]] = {}
-        """With the operands, so that no other value gets their `id`."""
-
-    def output_values(self, x: Operands) -> list[Value]:
-        if (key := _computation(x)) is None:
-            return output_values(x)
-        if seen := self._results.get(key):
-            return seen[1]
-        values = output_values(x)
-        if all(value.data is not None for value in values):
-            self._results[key] = x.inputs, values
-        return values
-
-
-def _computation(x: Operands) -> Hashable:
-    """Equal on nodes that give the same numbers in every run. None if an operand is not known."""
-    node, operands = x.node, list[Hashable]()
-    if isinstance(node.op, ops.ShapeOf) and x[0].shape is not None:
-        operands += [dim if isinstance(dim, int) else (dim, dim.least) for dim in x[0].shape]
-    elif all(value.data is not None for value in x.inputs) and is_computed(node.op):
-        operands += map(id, x.inputs)
-        operands += [tensor and tensor.zero_point for tensor in node.inputs]
-    else:
-        return None
-    return node.op, node.output_type(x.inputs), len(node.outputs), *operands
 
 
 def output_values(x: Operands) -> list[Value]:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from padtool._analysis.contents import NumberedValues
 from padtool._analysis.fill import NO_FILL, ZERO, CopiedFill, Fill, FixedFill, RunTimeFill
 from padtool._analysis.quantization import fill_in
-from padtool._analysis.sites import PadSite, traits
+from padtool._analysis.sites import Pads, PadSite, traits
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import NoOutputLeft, pairs_from_onnx
-from padtool._core.lengths import Dim, known
-from padtool._core.notes import Cause, illegal
+from padtool._core.geometry import NoOutputLeft, Size, pairs_from_onnx
+from padtool._core.lengths import Dim, Shape, known
+from padtool._core.notes import Cause, Note, illegal
+from padtool._core.templates import Result, template_of
 from padtool._graph import operators
 from padtool._graph.graph import Node
 from padtool._graph.operands import Operands, Values
@@ -22,33 +26,83 @@ from padtool._graph.values import INTEGERS, RULE_FAILURES, Array, Value, is_shor
 _Amounts = Sequence[tuple[Dim, Dim]]
 
 
-def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, list[Value]]:
-    x = values.operands(node)
-    source, fill = x[0], _fill(op, x, values)
-    found = _traits(op, x, fill)
-    cause = _not_constant(node)
-    try:
-        problem = node.check_pad(x.inputs)
-        amounts = amounts_of(op, x)
-    except PadtoolError as error:
-        return PadSite(node, source.size, None, None, fill, found, illegal(error)), []
-    obstacle = illegal(problem) if problem else None
-    if amounts is None:
-        site = PadSite(node, source.size, None, None, fill, found, obstacle)
-        return site, [Value(source.dtype, cause=cause)]
-    before = source.with_rank(len(amounts))
+class _Sizes(NamedTuple):
+    """What a Pad makes of its input's shape."""
+
+    input_size: Size
+    pads: Pads
+    output_size: Size
+    obstacle: Note | None
+
+
+_Sized = tuple[_Sizes, Shape] | None
+"""With the shape of the output. None if not even the rank is known."""
+
+
+def _sizes(op: operators.Pad, x: Operands) -> _Sized:
+    if (amounts := amounts_of(op, x)) is None:
+        return None
+    before, obstacle = x[0].with_rank(len(amounts)), None
     after = [length + (begin + end) for length, (begin, end) in zip(before, amounts, strict=True)]
     if any(isinstance(length, int) and length < 0 for length in after):
         obstacle = illegal(NoOutputLeft("the Pad crops more than its input has"))
+        cause = _not_constant(x.node)
         after = [lengths.unknown(cause) if isinstance(n, int) and n < 0 else n for n in after]
     pads = tuple(
         (begin, end) if isinstance(begin, int) and isinstance(end, int) else None
         for begin, end in amounts
     )
-    dtype = source.dtype or (node.output.declared_type if node.output else "")
-    site = PadSite(node, known(before), pads, known(after), fill, found, obstacle, dtype)
     shape = tuple(lengths.at_least(length, 0) for length in after)
-    return site, [Value(source.dtype, shape, _content(site, source) if is_short(shape) else None)]
+    return _Sizes(known(before), pads, known(after), obstacle), shape
+
+
+def read_pad(
+    node: Node,
+    op: operators.Pad,
+    values: Values,
+    sizes_of: Callable[[operators.Pad, Operands], _Sized] = _sizes,
+) -> tuple[PadSite, list[Value]]:
+    x = values.operands(node)
+    source, fill = x[0], _fill(op, x, values)
+    found = partial(_traits, op, x, fill)
+    try:
+        problem = node.check_pad(x.inputs)
+        sized = sizes_of(op, x)
+    except PadtoolError as error:
+        return PadSite(node, source.size, None, None, fill, found, illegal(error)), []
+    obstacle = illegal(problem) if problem else None
+    if not sized:
+        site = PadSite(node, source.size, None, None, fill, found, obstacle)
+        return site, [Value(source.dtype, cause=_not_constant(node))]
+    (before, pads, after, misfit), shape = sized
+    dtype = source.dtype or (node.output.declared_type if node.output else "")
+    site = PadSite(node, before, pads, after, fill, found, misfit or obstacle, dtype)
+    has_content = source.data is not None and is_short(shape)
+    return site, [Value(source.dtype, shape, _content(site, source) if has_content else None)]
+
+
+class PadReader:
+    """Models repeat their Pads, so it works out the sizes of each kind once."""
+
+    def __init__(self, values: NumberedValues) -> None:
+        self._values = values
+        self._seen: dict[Hashable, tuple[_Sizes, Result]] = {}
+
+    def read(self, node: Node, op: operators.Pad) -> tuple[PadSite, list[Value]]:
+        return read_pad(node, op, self._values, self._sizes)
+
+    def _sizes(self, op: operators.Pad, x: Operands) -> _Sized:
+        source, amounts = x[0], self._values.content(x.tensor(op.amounts))
+        if source.shape is None or not amounts or x.tensor(op.axes):
+            return _sizes(op, x)
+        shape, variables = template_of(source.shape, amounts.variables)
+        case = op, amounts.number, shape, len(variables)
+        if seen := self._seen.get(case):
+            return seen[0], seen[1].lengths(variables)
+        sized = _sizes(op, x)
+        if sized and (output := Result.of(sized[1], variables)):
+            self._seen[case] = sized[0], output
+        return sized
 
 
 def _fill(op: operators.Pad, x: Operands, values: Values) -> Fill:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -11,6 +12,7 @@ from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
 from padtool._core.geometry import AxisSizes, Pair, Size, Window, contradict, size_text
 from padtool._core.names import WindowKind
 from padtool._core.notes import Cause, Note, OnlyRefused, geometry_notes
+from padtool._core.records import record
 from padtool._core.spelling import Spelling
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review, Tensor
@@ -32,7 +34,7 @@ _SPACE_TO_BATCH = Note(
 )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class _Site:
     node: Node
 
@@ -69,7 +71,7 @@ class Layer:
         return Spelling(self.window, self.op.counts_pads if has_divisor else None)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class WindowSite(_Site):
     """A convolution, transposed convolution or pool whose geometry is known."""
 
@@ -173,7 +175,7 @@ class WindowSite(_Site):
         )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class UnreadSite(_Site):
     """A window operator whose geometry cannot be worked out."""
 
@@ -189,7 +191,7 @@ class UnreadSite(_Site):
         return (self.obstacle,)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@record
 class PadSite(_Site):
     """A Pad operator. Its sizes and pads list every axis, and are None if the rank is unknown."""
 
@@ -199,9 +201,14 @@ class PadSite(_Site):
     pads: Pads | None
     output_size: Size | None
     fill: Fill
-    traits: tuple[str, ...]
+    find_traits: Callable[[], tuple[str, ...]]
+    """Only targets ask for them."""
     obstacle: Note | None
     dtype: ElementType = ""
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return self.find_traits()
 
     @property
     def copied_bytes(self) -> int | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import replace
+from typing import NamedTuple
 
 from padtool._analysis.fill import NO_FILL, ZERO, Fill, FixedFill
 from padtool._analysis.quantization import fill_in
@@ -13,9 +14,10 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Axis, AxisSizes, Size, Window, admits, size_text
 from padtool._core.lengths import Dim, Shape, cause_of, known, with_unknowns
 from padtool._core.notes import Cause, NeedsShape, Note, illegal
+from padtool._core.templates import Result, Variables, template_of
 from padtool._core.work import spend
 from padtool._graph import operators
-from padtool._graph.graph import Node, Review
+from padtool._graph.graph import Node, Review, Tensor
 from padtool._graph.operands import Operands, Values
 from padtool._graph.values import RULE_FAILURES, Value, lowest
 
@@ -25,13 +27,30 @@ _UNKNOWN_KERNEL: Note = NeedsShape(
 )
 
 
+class _Seen(NamedTuple):
+    layer: Layer
+    output_shape: Result
+    outputs: list[Value]
+
+    def again(
+        self, x: Operands, data: Tensor, output: Tensor, variables: Variables
+    ) -> tuple[Site, list[Value]]:
+        """For another node of the same case."""
+        layer = self.layer
+        if not variables:
+            return WindowSite(x.node, layer, data, output, _FIXED), self.outputs
+        cause = cause_of(x[layer.op.data].dims[layer.axes.start : layer.axes.stop])
+        site = WindowSite(x.node, layer, data, output, cause or _FIXED)
+        shape = self.output_shape.lengths(variables)
+        return site, [Value(each.dtype, shape) for each in self.outputs]
+
+
 class WindowReader:
     """Models repeat their layers, so it works each out once."""
 
     def __init__(self) -> None:
         self._layers: dict[Hashable, Layer | None] = {}
-        self._at_fixed_shapes: dict[Hashable, tuple[Layer, Shape]] = {}
-        """With the shape of the output."""
+        self._seen: dict[Hashable, _Seen] = {}
 
     def read(self, node: Node, values: Values, is_unsettled: bool) -> tuple[Site, list[Value]]:
         """Nothing may rely on the output size of a site that `is_unsettled`."""
@@ -40,16 +59,19 @@ class WindowReader:
             return self._listed(op, x, values)
         assert isinstance(op, operators.Window)
         data, output = node.input(op.data), node.output
-        case = None if is_unsettled else _fixed_case(op, x)
-        if data and output and (seen := self._at_fixed_shapes.get(case)):
-            return WindowSite(node, seen[0], data, output, _FIXED), _outputs(x, *seen)
+        case, variables = None, Variables()
+        if data and output and not is_unsettled:
+            case, variables = _case(op, x, data)
+            if seen := self._seen.get(case):
+                return seen.again(x, data, output, variables)
         spend(30 + 15 * len(x[op.data].shape or ()))
         try:
             if site := self._site(op, x, values):
                 shape = _output_shape(site, x, is_unsettled)
-                if case and None not in known(shape):
-                    self._at_fixed_shapes[case] = site.layer, shape
-                return site, _outputs(x, site.layer, shape)
+                outputs = _outputs(x, site.layer, shape)
+                if case and (result := Result.of(shape, variables)):
+                    self._seen[case] = _Seen(site.layer, result, outputs)
+                return site, outputs
             implicit, obstacle = op.implicit, _UNKNOWN_KERNEL
         except PadtoolError as error:
             implicit, obstacle = True, illegal(error)
@@ -100,16 +122,17 @@ class WindowReader:
         return WindowSite(node, layer, data, output, cause or _FIXED)
 
 
-def _fixed_case(op: operators.Window, x: Operands) -> Hashable:
-    """All that the layer and its output depend on, if that is no more than fixed shapes."""
-    source, data = x[op.data], x.node.input(op.data)
-    if op.zero_point or isinstance(op.output_shape, operators.Input) or not data:
-        return None
-    shapes = source.shape, x[op.weights.at].shape if op.weights else ()
-    for shape in shapes:
-        if shape is None or not set(map(type, shape)) <= {int}:
-            return None
-    return (op, source.dtype, data.zero_point, shapes) if source.dtype else None
+def _case(op: operators.Window, x: Operands, data: Tensor) -> tuple[Hashable, Variables]:
+    """All that the layer and its output depend on, if that is no more than types and shapes."""
+    source, node = x.inputs[op.data], x.node
+    weights = x[op.weights.at].shape if op.weights else ()
+    if op.zero_point or isinstance(op.output_shape, operators.Input):
+        return None, ()
+    if source.shape is None or weights is None or not source.dtype:
+        return None, ()
+    shapes, variables = template_of(source.shape + weights)
+    types = source.dtype, data.zero_point, node.output_type(x.inputs), len(node.outputs)
+    return (op, types, len(weights), shapes), variables
 
 
 def _lost(node: Node) -> Value:

@@ -66,5 +66,5 @@ def _new_pad(model: Model, edit: Edit) -> SiteInfo:
         computed_fill=isinstance(fill, RunTimeFill),
         run_time_fill=isinstance(fill, RunTimeFill),
     )
-    pad = PadSite(site.node, shape, pads, padded_size(shape, pads), fill, new_traits, None)
+    pad = PadSite(site.node, shape, pads, padded_size(shape, pads), fill, lambda: new_traits, None)
     return replace(site_info(pad), name=f"{site.name}_pad", op=written.op_name)

@@ -1,0 +1,77 @@
+"""Works out equal shape arithmetic once. Exporters repeat it in front of each window."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from padtool._analysis.constants import is_computed, output_values
+from padtool._analysis.contents import Content, NumberedValues
+from padtool._core.templates import Variables, template_of
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._graph.values import Value
+
+_Computation = tuple[Hashable, list[Variables]]
+"""What a node does to which contents, and the variables of those that have some."""
+
+
+class ShapeArithmetic:
+    def __init__(self, values: NumberedValues) -> None:
+        self._values = values
+        self._for_any_variables: dict[Hashable, Content] = {}
+        self._for_these_variables: dict[Hashable, list[Value] | Content] = {}
+
+    def outputs(self, node: Node) -> list[Value] | Content:
+        """For a node that is neither a site nor control flow. A `Content` is its only output."""
+        if not (computation := self._computation(node)):
+            return output_values(self._values.operands(node))
+        what, lists = computation
+        key = what, *lists
+        if seen := self._for_these_variables.get(key):
+            return seen
+        variables = _serving_all(lists)
+        found = self._for_any_variables.get((what, len(variables)))
+        if not found:
+            values = output_values(self._values.operands(node))
+            if variables and len(node.outputs) == len(values) == 1:
+                found = self._values.for_any_variables(values[0], variables)
+            if not found:
+                if all(value.data is not None for value in values):
+                    self._for_these_variables[key] = values
+                return values
+            self._for_any_variables[what, len(variables)] = found
+        assert found.cells
+        content = Content(found.number, found.cells.with_new(variables), found.like, found.cells)
+        self._for_these_variables[key] = content
+        return content
+
+    def _computation(self, node: Node) -> _Computation | None:
+        """None if an operand is not known."""
+        if isinstance(node.op, ops.ShapeOf):
+            source = self._values[node.data]
+            if source.shape is None:
+                return None
+            template, variables = template_of(source.shape)
+            return (node.op, node.output_type([source]), template), [variables]
+        numbers, lists, inputs = [], [], []
+        for tensor in node.inputs:
+            content = self._values.content(tensor)
+            if not content or not tensor or tensor.zero_point is not None:
+                return None
+            numbers.append(content.number)
+            inputs.append(content.like)
+            if content.variables:
+                lists.append(content.variables)
+        if not is_computed(node.op):
+            return None
+        return (node.op, node.output_type(inputs), len(node.outputs), *numbers), lists
+
+
+def _serving_all(lists: list[Variables]) -> Variables:
+    """The list of which each of these is a start, or else an empty one."""
+    longest: Variables = ()
+    for each in lists:
+        shorter, longest = (each, longest) if len(each) < len(longest) else (longest, each)
+        if longest[: len(shorter)] != shorter:
+            return ()
+    return longest
