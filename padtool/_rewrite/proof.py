@@ -20,6 +20,7 @@ from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node
 from padtool._graph.operators import Input, Reshaping
 from padtool._io.files import Buffer
+from padtool._rewrite.cases import case_of
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.replacement_proof import replacement_problem
 from padtool._rewrite.wiring import is_wired_alike, parameters
@@ -54,12 +55,9 @@ def _prove_edits(before: Model, after: Model, edits: Sequence[Edit]) -> None:
     for was, now in zip(old, new, strict=True):
         edit = edited.get(was)
         if isinstance(was, WindowSite) and isinstance(now, WindowSite) and not is_rewired:
-            # With no new operator around it, what holds for one such site holds for all.
-            case = was.layer, now.layer, edit.spelling.window if edit else None
-            if _ports(was.node) == _ports(now.node):
-                if case in proved:
-                    continue
-                proved.add(case)
+            if (case := case_of(was, now, edit, after)) and case in proved:
+                continue
+            proved.add(case)
         try:
             if edit:
                 chains.append(_chains(before, edit, after, now, followed))
@@ -111,10 +109,6 @@ def _check_window_sizes(analysis: Analysis) -> None:
         ):
             if isinstance(size, int) and output not in (None, reference.output_length(axis, size)):
                 raise _failure(f"at {site.name}, an input of {size} does not give {output} cells")
-
-
-def _ports(node: Node) -> list[Hashable]:
-    return [tensor.key if tensor else None for tensor in (*node.inputs, None, *node.outputs)]
 
 
 def _is_unchanged(was: WindowSite | UnreadSite, now: WindowSite | UnreadSite) -> bool:
