@@ -1,6 +1,9 @@
 """One ONNX window operator of any geometry, rewritten and run in onnxruntime."""
 
+import itertools
+
 import numpy as np
+import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -12,6 +15,7 @@ from support.outcomes import outcome
 from support.stored import attributes, implicit_operators
 
 import padtool
+from padtool._formats.onnx.padding_nodes import PaddingNodes
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -214,3 +218,35 @@ def test_nothing_relies_on_the_size_of_a_dilated_pool_that_stays():
     result = padtool.rewrite(original, only="conv")
     assert [change.name for change in result.changed] == ["conv"]
     assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
+
+
+@pytest.mark.parametrize(
+    ("mode", "kernel", "strides", "new_nodes"),
+    [
+        ("SAME_UPPER", (3, 3), (2, 2), 7),
+        ("SAME_LOWER", (2, 2), (2, 2), 7),
+        ("SAME_UPPER", (7, 3), (2, 2), 8),
+        ("SAME_LOWER", (4, 6), (2, 2), 8),
+        ("SAME_UPPER", (3, 4), (2, 1), 8),
+        ("SAME_LOWER", (1, 4), (1, 2), 8),
+        ("SAME_UPPER", (3, 4), (2, 2), 11),
+        ("SAME_LOWER", (3, 3), (2, 3), 11),
+    ],
+)
+def test_run_time_pads_take_fewer_nodes_at_stride_two(mode, kernel, strides, new_nodes):
+    original = conv([1, 1, "h", "w"], kernel, strides=strides, auto_pad=mode)
+    rewritten = padtool.rewrite(original).model
+    assert len(rewritten.graph.node) == 1 + new_nodes
+    before, after = session(original), session(rewritten)
+    for size in itertools.product(range(1, 7), repeat=2):
+        feeds = {"x": noise((1, 1, *size))}
+        assert_same(after.run(None, feeds), before.run(None, feeds), tolerance=1e-6)
+
+
+def test_the_longer_run_time_pads_of_earlier_releases_still_become_same(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(PaddingNodes, "_halves_at_stride_two", lambda *_: None)
+        earlier = padtool.rewrite(conv([1, 1, "h", "w"])).model
+    assert len(earlier.graph.node) == 12
+    (back,) = padtool.rewrite(earlier, "same").model.graph.node
+    assert onnx.helper.get_node_attr_value(back, "auto_pad") == b"SAME_UPPER"

@@ -103,10 +103,14 @@ class PaddingNodes(NodeList):
 
     def _same_amounts(self, shape: str) -> tuple[str, str]:
         """`Axis.span` as a graph. It does without Mod and integer Max, which old opsets lack."""
+        size = self._add("Gather", "size", shape, self._integers("axes", self._axes))
+        small, large = self._halves_at_stride_two(size) or self._halves(size)
+        return (small, large) if self._window.mode == "same_upper" else (large, small)
+
+    def _halves(self, size: str) -> tuple[str, str]:
         window, count = self._window, len(self._axes)
         strides = self._integers("strides", window.strides)
         two = self._integers("two", [2] * count)
-        size = self._add("Gather", "size", shape, self._integers("axes", self._axes))
         last = self._add("Sub", "last_cell", size, self._integers("one", [1] * count))
         start = self._add("Mul", "last_start", self._add("Div", "steps", last, strides), strides)
         needed = self._add("Add", "needed", start, self._integers("extents", window.extents))
@@ -115,8 +119,29 @@ class PaddingNodes(NodeList):
             doubled = self._add("Add", "doubled", total, self._add("Abs", "magnitude", total))
             total = self._add("Div", "clamped", doubled, two)
         small = self._add("Div", "smaller_half", total, two)
-        large = self._add("Sub", "larger_half", total, small)
-        return (small, large) if window.mode == "same_upper" else (large, small)
+        return small, self._add("Sub", "larger_half", total, small)
+
+    def _halves_at_stride_two(self, size: str) -> tuple[str, str] | None:
+        """The usual case takes fewer nodes: an odd length adds one cell to one of the halves."""
+        axes = self._window.axes
+        if any(axis.stride > min(2, axis.extent) for axis in axes):
+            return None
+        totals = [axis.extent - axis.stride for axis in axes]
+        parities = {total % 2 for axis, total in zip(axes, totals, strict=True) if axis.stride == 2}
+        if len(parities) != 1:
+            return None
+        small, large = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+        if parities == {1}:
+            return self._plus_remainder(small, size), self._integers("larger_half", large)
+        return self._integers("smaller_half", small), self._plus_remainder(large, size)
+
+    def _plus_remainder(self, amounts: list[int], size: str) -> str:
+        strides = self._integers("strides", self._window.strides)
+        whole = self._add("Mul", "whole_steps", self._add("Div", "steps", size, strides), strides)
+        remainder = self._add("Sub", "remainder", size, whole)
+        if not any(amounts):
+            return remainder
+        return self._add("Add", "half", remainder, self._integers("least_half", amounts))
 
     def _pad(self, amounts: str) -> str:
         fill = [self._fill(rank=0)] if self._filling.needs_input(self._opset) else []
