@@ -134,10 +134,10 @@ def rewrite(
 def _lines(terminal: Terminal, result: Rewritten[object], outcome: str) -> Iterator[str]:
     if result.changed:
         changes = list(enumerate(result.changed, start=1))
-        rows = (
-            [str(at), c.name, c.from_, c.to, pads_text(c.pads).replace("?,?", "run time")]
-            for at, c in changes
-        )
+        texts = {
+            p: pads_text(p).replace("?,?", "run time") for p in {c.pads for c in result.changed}
+        }
+        rows = ([str(at), c.name, c.from_, c.to, texts[c.pads]] for at, c in changes)
         yield from terminal.table(["#", "name", "from", "to", "pads"], rows)
         if notes := [(at, note.message) for at, change in changes for note in change.notes]:
             yield from ("", "Notes")

@@ -57,6 +57,14 @@ class Spelling:
     pads_at_run_time: bool = False
     """Whether a Pad in front computes the site's SAME pads from the size that arrives."""
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """One spelling serves many sites, and keys their caches."""
+        return hash((self.window, self.counts_pads, self.border, self.crop, self.pads_at_run_time))
+
     @classmethod
     def of(cls, by_axis: Sequence[AxisSpelling], counts_pads: bool | None) -> Spelling:
         axes, border, crop = zip(*by_axis, strict=True)

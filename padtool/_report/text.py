@@ -70,7 +70,10 @@ class Terminal:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
         """Columns are a number, a name, a kind of thing and then its details."""
-        cells = [list(map(printable, row)) for row in (header, *rows)]
+        cells = [
+            row if "".join(row).isprintable() else list(map(printable, row))
+            for row in (header, *rows)
+        ]
         for gap in (_GAP, 1):
             lines = aligned(cells, gap)
             if self._fits(lines):
@@ -84,7 +87,7 @@ class Terminal:
             (len(line) if line.isascii() else cell_len(line)) <= self.width for line in lines
         )
 
-    def _two_lines_a_row(self, cells: list[list[str]]) -> Iterator[str]:
+    def _two_lines_a_row(self, cells: Sequence[Sequence[str]]) -> Iterator[str]:
         titles = aligned([[number, kind, name] for number, name, kind, *_ in cells], 1)
         details = [[" " * len(cells[-1][0]), *row[3:]] for row in cells]
         lines = aligned(details, _GAP)

@@ -39,6 +39,12 @@ def _with_pads(written: Spelling, pads: Pairs) -> Spelling:
     return Spelling(Window(tuple(axes)), written.counts_pads)
 
 
+@lru_cache(maxsize=4096)
+def _padded_at_run_time(written: Spelling) -> Spelling:
+    bare = _with_pads(written, (NO_PADS,) * len(written.window.axes))
+    return replace(bare, pads_at_run_time=True)
+
+
 def _refusal(model: Model, edit: Edit) -> Note | None:
     return model.refusal(edit) if edit.site.layer.op.counts_pads else NOT_COUNTED
 
@@ -57,8 +63,7 @@ def at_run_time(model: Model, site: WindowSite, static: bool) -> Edit | Note:
     if site.kind == "conv_transpose":
         return cause.with_remedy(f"Its pads follow from its sizes, and {cause}.")
     problem = f"No constant pads hold at every size, and {cause}."
-    bare = _with_pads(site.layer.written, (NO_PADS,) * len(site.window.axes))
-    edit = Edit(site, replace(bare, pads_at_run_time=True))
+    edit = Edit(site, _padded_at_run_time(site.layer.written))
     refusal = _refusal(model, edit)
     if refusal and not model.abilities.pads_attribute:
         return _with_way_out(site, refusal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.quantization import keeps_order
@@ -144,6 +145,7 @@ def fused_dequantize(site: WindowSite, values: Values) -> Node | None:
     return node if has_one_scale and keeps_order(node, node.op, values) else None
 
 
+@lru_cache(maxsize=32)
 def _versions(opset: int) -> list[int]:
     return [getattr(schema(name, opset), "since_version", 0) for name in _ADDED_OPERATORS]
 

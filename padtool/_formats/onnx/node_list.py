@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode
-from padtool._formats.onnx.wire import encode
+from padtool._formats.onnx.wire import encode, sized, tag
 from padtool._graph.values import Array
 
 FIRST_OPSET_WITH_SLICE_INPUTS = 10
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
+_INPUT, _OUTPUT, _NAME = map(
+    tag, (NodeProto.INPUT_FIELD_NUMBER, NodeProto.OUTPUT_FIELD_NUMBER, NodeProto.NAME_FIELD_NUMBER)
+)
 Attribute = int | float | str | Sequence[int] | TensorProto
 Names = str | list[str]
 """Of a node's one output, or of each."""
 Constants = dict[Hashable, str]
 """The names of those that are stored, by their content."""
-
-
-_simple_attribute = lru_cache(maxsize=64)(helper.make_attribute)
 
 
 class NodeList:
@@ -45,7 +45,10 @@ class NodeList:
             self._encode("Slice", role, [data, *inputs], output, {})
 
     def _integers(self, role: str, values: Iterable[int]) -> str:
-        return self._constant(role, np.array(list(values), np.int64))
+        key = tuple(values)
+        if key not in self._constants:
+            self._constants[key] = self._constant(role, np.array(key, np.int64))
+        return self._constants[key]
 
     def _constant(self, role: str, array: Array) -> str:
         key = array.dtype, array.shape, array.tobytes()
@@ -66,7 +69,8 @@ class NodeList:
     def _add(self, op: str, role: str, *inputs: str, **attributes: Attribute) -> str:
         """Returns the name of the node, which is that of its output too."""
         name = f"{self._prefix}/{role}"
-        self._encode(op, role, inputs, name, attributes)
+        own = sized(name)
+        self._append(inputs, _OUTPUT + own + _NAME + own + _operator(op, attributes))
         return name
 
     def _encode(
@@ -77,7 +81,8 @@ class NodeList:
         output: Names,
         given: Mapping[str, Attribute],
     ) -> None:
-        self._append(NodeProto(op_type=op, name=f"{self._prefix}/{role}"), inputs, output, given)
+        name = _NAME + sized(f"{self._prefix}/{role}")
+        self._append(inputs, _outputs(output) + name + _operator(op, given))
 
     def _again(
         self,
@@ -96,16 +101,37 @@ class NodeList:
         rest.attribute.extend(each for each in node.proto.attribute if each.name not in dropped)
         if name is not None:
             rest.name = name
-        self._append(rest, inputs, output, given or {})
+        rest.attribute.extend(
+            helper.make_attribute(*item) for item in sorted((given or {}).items())
+        )
+        self._append(inputs, _outputs(output) + rest.SerializeToString())
 
-    def _append(
-        self, rest: NodeProto, inputs: Sequence[str], output: Names, given: Mapping[str, Attribute]
-    ) -> None:
-        for name, value in sorted(given.items()):
-            make = _simple_attribute if isinstance(value, int | str) else helper.make_attribute
-            rest.attribute.append(make(name, value))
+    def _append(self, inputs: Sequence[str], rest: bytes) -> None:
         # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
-        ports = [encode(NodeProto.INPUT_FIELD_NUMBER, name) for name in inputs]
-        outputs = output if isinstance(output, list) else [output]
-        ports += (encode(NodeProto.OUTPUT_FIELD_NUMBER, name) for name in outputs)
-        self.nodes.append(b"".join([*ports, rest.SerializeToString()]))
+        self.nodes.append(_INPUT.join([b"", *map(sized, inputs)]) + rest)
+
+
+def _outputs(names: Names) -> bytes:
+    return _OUTPUT.join([b"", *map(sized, names if isinstance(names, list) else [names])])
+
+
+def _operator(op: str, given: Mapping[str, Attribute]) -> bytes:
+    """The encoded fields that say what a node does."""
+    fields = _op_type(op)
+    for name in sorted(given):
+        value = given[name]
+        fields += (_usual_attribute if isinstance(value, int | str) else _attribute)(name, value)
+    return fields
+
+
+@cache
+def _op_type(op: str) -> bytes:
+    return encode(NodeProto.OP_TYPE_FIELD_NUMBER, op)
+
+
+def _attribute(name: str, value: Attribute) -> bytes:
+    attribute = helper.make_attribute(name, value)
+    return encode(NodeProto.ATTRIBUTE_FIELD_NUMBER, attribute.SerializeToString())
+
+
+_usual_attribute = lru_cache(maxsize=64)(_attribute)

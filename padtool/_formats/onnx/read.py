@@ -21,6 +21,7 @@ from padtool._graph.operators import Call
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initializer that is also a graph input is only a default."""
 _LETTERS_PER_PORT = 128
+_NEVER_SHARED = frozenset({"Constant", "If", "Loop", "Scan"})
 _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
@@ -99,7 +100,7 @@ class Reader:
         is_in_order = True
         for at, proto in enumerate(protos):
             outputs = [tensors[name] if name else None for name in results[at]]
-            node = OnnxNode(graph, at, [find(name) for name in proto.input[:]], outputs)
+            node = OnnxNode(graph, at, list(map(find, proto.input[:])), outputs)
             graph.onnx_nodes.append(node)
             self._nodes.append(node)
             self._decode(node, proto, caller)
@@ -131,18 +132,16 @@ class Reader:
         return graph.tensors
 
     def _decode(self, node: OnnxNode, proto: NodeProto, caller: _Caller) -> None:
-        node.proto, domain = proto, proto.domain and _domain(proto.domain)
-        called = (
-            self._functions.get((domain, proto.op_type, proto.overload))
-            if self._functions
-            else None
-        )
+        node.proto, op_type, domain = proto, proto.op_type, proto.domain
+        domain = domain and _domain(domain)
+        called = self._functions.get((domain, op_type, proto.overload)) if self._functions else None
         key = None
-        if called is None and proto.op_type not in ("Constant", "If", "Loop", "Scan"):
-            key = _options(proto, caller), node.graph.opsets.get(domain), node.opset
-        if known := self._types.get(key):
-            node.type, node.op = known, known.op
-            return
+        if called is None and op_type not in _NEVER_SHARED:
+            opsets, options = node.graph.opsets, _options(proto, caller) if proto.attribute else b""
+            key = op_type, domain, options, opsets.get(domain), opsets.get("")
+            if known := self._types.get(key):
+                node.type, node.op = known, known.op
+                return
         given = Attributes(proto.attribute[:], caller.attributes)
         name = f"{as_text(domain)}.{node.op_name}" if domain else node.op_name
         subgraphs = list(self._subgraphs(node, caller))

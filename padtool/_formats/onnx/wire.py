@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from padtool._io.files import Buffer, Piece
@@ -50,6 +50,11 @@ class MessagePatch:
     def __bool__(self) -> bool:
         return bool(self.fields or self.appended)
 
+    @cached_property
+    def untouched_tags(self) -> frozenset[int]:
+        """The first bytes of the strings and messages that the finished patch does not name."""
+        return _SHORT_TAGS - {number << 3 | _DELIMITED for number, _ in self.fields}
+
     def inside(self, number: int, occurrence: int = 0) -> MessagePatch:
         """The patch of a nested message, made on first use."""
         inner = self.fields.setdefault((number, occurrence), [MessagePatch()])[-1]
@@ -63,9 +68,22 @@ def encode(number: int, payload: str | bytes) -> bytes:
     return _header(number, len(body)) + body
 
 
+def tag(number: int) -> bytes:
+    """What a string or message field starts with."""
+    return _as_varint(number << 3 | _DELIMITED)
+
+
+@lru_cache(maxsize=256)
+def sized(name: str | bytes) -> bytes:
+    """What follows the tag. New nodes use each name several times."""
+    body = name.encode() if isinstance(name, str) else name
+    return _as_varint(len(body)) + body
+
+
 def without_weights(data: Buffer) -> bytes:
     """The model with the content of every large tensor left out."""
-    return _strip(data, 0, len(data), "model", 0)
+    stripped = _strip(data, 0, len(data), "model", 0)
+    return data[:] if stripped is None else stripped
 
 
 def splice(data: Buffer, patch: MessagePatch, message: Descriptor) -> list[Piece]:
@@ -178,9 +196,9 @@ def _fields_of(message: Descriptor) -> dict[int, _Field]:
 
 def _spliced(content: bytes, patch: MessagePatch, message: Descriptor) -> bytes:
     """Nodes that share a patch mostly differ in their first fields only, and share the rest."""
-    numbers = {number for number, _ in patch.fields}
-    records = _records(content, 0, len(content))
-    start = next((begin for number, _, begin, _, _ in records if number in numbers), len(content))
+    start, last, untouched = 0, len(content) - 2, patch.untouched_tags
+    while start < last and content[start] in untouched and content[start + 1] < 0x80:
+        start += 2 + content[start + 1]
     rest = content[start:]
     if rest not in patch.results:
         pieces = splice(rest, patch, message)
@@ -189,23 +207,33 @@ def _spliced(content: bytes, patch: MessagePatch, message: Descriptor) -> bytes:
     return content[:start] + patch.results[rest]
 
 
-def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> bytes:
+def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> bytes | None:
+    """None if there is nothing to leave out."""
     if depth > _DEEPEST:
         raise Malformed(f"messages nest more than {_DEEPEST} deep")
     parts = []
     copied = start
-    for number, wire_type, begin, body, end in _records(data, start, stop):
+    for number, wire_type, begin, body, end in _records(data, start, stop, LARGEST_KEPT_PAYLOAD):
         is_large = end - body > LARGEST_KEPT_PAYLOAD and wire_type == _DELIMITED
-        if is_large and (inner := _WAYS_TO_TENSORS[message].get(number)):
+        if not is_large or not (inner := _WAYS_TO_TENSORS[message].get(number)):
+            continue
+        if inner == "payload":
             parts.append(data[copied:begin])
-            if inner != "payload":
-                parts.append(encode(number, _strip(data, body, end, inner, depth + 1)))
-            copied = end
-    return b"".join([*parts, data[copied:stop]])
+        elif (stripped := _strip(data, body, end, inner, depth + 1)) is not None:
+            parts += data[copied:begin], _header(number, len(stripped)), stripped
+        else:
+            continue
+        copied = end
+    return b"".join([*parts, data[copied:stop]]) if parts else None
 
 
-def _records(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, int, int]]:
-    """Each record's field number and wire type, and where its tag and body begin and it ends."""
+def _records(
+    data: Buffer, at: int, stop: int, least: int = 0
+) -> Iterator[tuple[int, int, int, int, int]]:
+    """Each record's field number and wire type, and where its tag and body begin and it ends.
+
+    It may leave out those whose body has fewer than `least` bytes.
+    """
     groups: list[tuple[int, int, int]] = []
     block, base, refill = b"", at, at
     while at < stop:
@@ -213,16 +241,16 @@ def _records(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int, 
             block, base = data[at : min(at + _READ_AHEAD, stop)], at
             refill = at + _READ_AHEAD - _LONGEST_HEADER
         # Nearly all fields are short strings or messages, and a model has hundreds of thousands.
-        if at + 2 < stop and (tag := block[at - base]) in _SHORT_TAGS:
+        if at + 2 < stop and (first := block[at - base]) in _SHORT_TAGS:
             low, high = block[at - base + 1], block[at - base + 2]
             body, length = (at + 2, low) if low < 0x80 else (at + 3, high << 7 | low & 0x7F)
             if (low < 0x80 or high < 0x80) and body + length <= stop:
-                if not groups:
-                    yield tag >> 3, _DELIMITED, at, body, body + length
+                if length >= least and not groups:
+                    yield first >> 3, _DELIMITED, at, body, body + length
                 at = body + length
                 continue
-        tag, body = _varint(block, base, at)
-        number, wire_type = tag >> 3, tag & 7
+        key, body = _varint(block, base, at)
+        number, wire_type = key >> 3, key & 7
         if wire_type == _DELIMITED:
             length, body = _varint(block, base, body)
             end = body + length
@@ -267,12 +295,15 @@ def _varint(block: bytes, base: int, at: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=1024)
-@lru_cache(maxsize=1024)
 def _header(number: int, length: int) -> bytes:
+    return tag(number) + _as_varint(length)
+
+
+@lru_cache(maxsize=1024)
+def _as_varint(value: int) -> bytes:
     encoded = bytearray()
-    for value in (number << 3 | _DELIMITED, length):
-        while value >= 0x80:
-            encoded.append(value & 0x7F | 0x80)
-            value >>= 7
-        encoded.append(value)
+    while value >= 0x80:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
     return bytes(encoded)
