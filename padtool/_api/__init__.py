@@ -204,20 +204,26 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
 
     `inputs` maps names to arrays, or is the path of an .npz file that does.
     """
-    from padtool._formats import read_executor
     from padtool._formats.opening import naming, opened, path_of
-    from padtool._formats.runs import Trace
-    from padtool._verify import feeds as _feeds
 
     # The caller has asked for this one run, so only the limits of a run apply.
     with naming(path_of(model)), work.counting(0, math.inf), opened(model) as source:
-        executor, trace = read_executor(source.data, source.path), Trace()
-        executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
-        missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
-        if missing and trace.stop:
-            raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")
-        if missing:
-            raise PadtoolError(f"nothing produces the output {missing[0]!r}")
+        return _outputs(source, inputs)
+
+
+def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
+    """A call of its own, so that the weights are garbage by the time the model is closed."""
+    from padtool._formats import read_executor
+    from padtool._formats.runs import Trace
+    from padtool._verify import feeds as _feeds
+
+    executor, trace = read_executor(source.data, source.path), Trace()
+    executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
+    missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
+    if missing and trace.stop:
+        raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")
+    if missing:
+        raise PadtoolError(f"nothing produces the output {missing[0]!r}")
     return trace.outputs
 
 

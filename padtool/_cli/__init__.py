@@ -19,6 +19,7 @@ from padtool._cli.output import (
     replace_closed_streams,
 )
 from padtool._core.errors import PadtoolError
+from padtool._core.garbage import NEW_OBJECTS_PER_COLLECTION
 
 _BY_SIGNAL = 128
 
@@ -39,9 +40,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        # A large graph is many small objects that all stay alive, so collecting often is wasted,
-        # and so is taking them apart at exit.
-        gc.set_threshold(2_000_000)
+        # The graph stays alive until the end, and taking it apart at exit would be wasted.
+        gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
         # Leaving by an exception removes the temporary files.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))

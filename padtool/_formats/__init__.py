@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,19 +25,6 @@ def is_tflite(data: Buffer) -> bool:
     return data[4:8] == b"TFL3"
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """All objects of a graph stay alive, and Python would look through them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def read_model(
     data: Buffer,
     path: Path | None,

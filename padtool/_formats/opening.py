@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 from padtool._core import work
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
+from padtool._core.garbage import collecting_rarely
 from padtool._core.names import ONNX_TEXT_FORMATS
 from padtool._formats import is_tflite, read_model
 from padtool._formats.exported import TOO_LARGE, ir_model, to_proto
@@ -60,7 +61,11 @@ def opened(model: ModelLike | Source) -> Iterator[Source]:
     """The work inside the block is limited by the size of the model."""
     # A source is padtool's own product, such as a rewrite so far, and earns no more work.
     is_given = not isinstance(model, Source)
-    with _source(model) as source, work.counting(len(source.data) if is_given else 0):
+    with (
+        collecting_rarely(),
+        _source(model) as source,
+        work.counting(len(source.data) if is_given else 0),
+    ):
         yield source
 
 

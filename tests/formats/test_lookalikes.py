@@ -133,12 +133,13 @@ def test_external_data_is_not_taken_for_a_damaged_model(cli):
     assert "a model's external data" in cli("inspect m.onnx_data", exit_code=2).stderr
 
 
-@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
-def test_a_refusal_leaves_the_garbage_collector_as_it_was(switch):
-    switch()
+@pytest.mark.parametrize("threshold", [0, 700, 10**7])
+def test_a_refusal_leaves_the_garbage_collector_as_it_was(threshold):
+    usual = gc.get_threshold()
+    gc.set_threshold(threshold)
     try:
         with pytest.raises(padtool.PadtoolError):
             padtool.inspect(b"no model")
-        assert gc.isenabled() == (switch is gc.enable)
+        assert gc.get_threshold() == (threshold, *usual[1:])
     finally:
-        gc.enable()
+        gc.set_threshold(*usual)
