@@ -181,3 +181,16 @@ def test_an_output_with_height_and_width_on_one_axis_keeps_neither():
     body = f"a = {CONV} (x, k)  t = Transpose <perm = [0, 2, 3, 1]> (a)  y = Flatten(t)"
     for axis in padtool.field(parsed(body, [1, 4, 8, 8])).axes:
         assert (axis.outputs, axis.field, axis.blocked_by) == ([], None, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("pads = [1, 1, 1, 1]", [(3, (1, 1)), (3, (1, 1))]),
+        ("pads = [1, 2, 1, 0]", [(3, (1, 1)), (3, (2, 0))]),
+        ("pads = [1, 2, 1, 2], dilations = [1, 2]", [(3, (1, 1)), (5, (2, 2))]),
+    ],
+)
+def test_the_width_shares_the_figures_of_the_height_only_if_it_is_alike(options, expected):
+    model = parsed(f"y = Conv <{options}> (x, k)", [1, 4, "h", "w"])
+    assert [(axis.field, axis.context) for axis in padtool.field(model).axes] == expected

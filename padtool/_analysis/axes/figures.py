@@ -22,7 +22,12 @@ from padtool._core.work import spend
 
 
 def details(survey: Survey) -> list[AxisDetails]:
-    return [_Figures(survey, axis).details() for axis in survey.slid]
+    found, measure = [], None
+    for axis in survey.slid:
+        figures = _Figures(survey, axis)
+        measure = figures.measure(measure)
+        found.append(figures.details(measure))
+    return found
 
 
 class _Figures:
@@ -38,10 +43,12 @@ class _Figures:
         if len(axis.walk.inputs) == 1 and self._grid <= LARGEST_FIELD_TABLE:
             self._period = math.lcm(self._period, self._grid)
 
-    def details(self) -> AxisDetails:
-        survey, (tensor, axis), source = self._survey, self._axis.input, self._source
+    def measure(self, earlier: Measure | None) -> Measure:
         samples = self._legal_remainders() if self._length is None else np.array([self._length])
-        measure = Measure(self._walk, source, samples)
+        return Measure(self._walk, self._source, samples, earlier)
+
+    def details(self, measure: Measure) -> AxisDetails:
+        survey, (tensor, axis), source = self._survey, self._axis.input, self._source
         self._blocked_by |= measure.blocked_by
         layers = list(self._layers(measure))
         numbers = self._numbers(measure)

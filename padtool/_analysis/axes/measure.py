@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from padtool._analysis.axes.samples import Numbers, at, common_period
 from padtool._analysis.axes.tracks import Reason, Track
 from padtool._analysis.axes.walk import Walk
 from padtool._core.geometry import Pair
-from padtool._core.lengths import Dim
+from padtool._core.lengths import Dim, Length
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
 from padtool._core.tiling import Margins
 from padtool._graph.graph import Node
@@ -57,9 +58,12 @@ def period_of(walk: Walk) -> int:
 class Measure:
     """For one input, at some lengths. Each row of a result is for one of them."""
 
-    def __init__(self, walk: Walk, source: Track, samples: Numbers) -> None:
-        """`samples` are values of the walk's length."""
+    def __init__(
+        self, walk: Walk, source: Track, samples: Numbers, earlier: Measure | None = None
+    ) -> None:
+        """`samples` are values of the walk's length. `earlier` is of another axis."""
         self._source, self._samples = source, samples
+        self._tracks = list(walk.tracks.values())
         self._lengths = self._column(source.length)
         self.reads = {source: Reach.of_cells()}
         """The input cells on which the cells of each track depend."""
@@ -68,7 +72,40 @@ class Measure:
         self.blocked_by: dict[Node, Reason] = {}
         self._lost = set[Track]()
         self._least_tile = np.zeros(len(samples))
-        for track in walk.tracks.values():
+        # Height and width mostly go through the same steps.
+        if earlier and not earlier.blocked_by and earlier._steps == self._steps:
+            self._take_over(earlier)
+        else:
+            self._follow_all()
+
+    @cached_property
+    def _steps(self) -> list[object]:
+        """All that the results depend on."""
+        places = {track: at for at, track in enumerate(self._tracks)}
+        steps: list[object] = [self._samples.tobytes(), places[self._source]]
+        for track in self._tracks:
+            numbers = [
+                n.formula if isinstance(n, Length) else n
+                for n in (track.length, *(track.move or ()))
+            ]
+            is_followed = bool(track.node) and not track.is_blocked
+            steps += (
+                type(track.move),
+                numbers,
+                track.rate,
+                is_followed,
+                [*map(places.get, track.sources)],
+            )
+        return steps
+
+    def _take_over(self, other: Measure) -> None:
+        for own, twin in zip(self._tracks, other._tracks, strict=True):
+            if twin in other.reads:
+                self.reads[own], self._needs[own] = other.reads[twin], other._needs[twin]
+        self._least_tile = other._least_tile
+
+    def _follow_all(self) -> None:
+        for track in self._tracks:
             if self._lost and not self._lost.isdisjoint(track.sources):
                 self._lost.add(track)
             elif track.node and not track.is_blocked and (reason := self._follow(track)):

@@ -32,15 +32,19 @@ class _Table:
     first: Cells
     last: Cells
     step: int
-    is_ordered: bool = field(init=False)
-    """Whether no cell reaches further back or less far ahead than the one before it."""
+    is_ordered: bool = False
+    """Whether no cell reaches further back or less far ahead than the one before it.
+
+    It is worked out unless it is given as true.
+    """
     widths: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.is_ordered = all(
-            (edge[:, 1:] >= edge[:, :-1]).all() and (edge[:, 0] + self.step >= edge[:, -1]).all()
-            for edge in (self.first, self.last)
-        ) and bool(np.isfinite(self.first).all())
+        self.is_ordered = self.is_ordered or (self._rises(self.first) and self._rises(self.last))
+
+    def _rises(self, edge: Cells) -> bool:
+        joins_next = np.isfinite(edge[:, 0]) & (edge[:, 0] + self.step >= edge[:, -1])
+        return bool(joins_next.all() and (edge[:, 1:] >= edge[:, :-1]).all())
 
     def look_up(self, edge: Cells, cells: Numbers) -> Cells:
         spend(15 + cells.shape[-1] * max(len(edge), len(cells) if cells.ndim > 1 else 1) // 30)
@@ -113,12 +117,14 @@ class Reach(NamedTuple):
         _check_size(len(taps) * starts.size)
         first = _least([self.first(starts + tap * move.dilation) for tap in taps])
         last = _most([self.last(starts + move.extent - 1 - tap * move.dilation) for tap in taps])
-        return _reach(first, last, self.table.step * move.stride // shared)
+        return _reach(first, last, self.table.step * move.stride // shared, self.table.is_ordered)
 
     def spread(self, move: Spread, begin: int | Numbers) -> Reach:
         cells = _period(self.period * move.stride, begin) + begin
         if move.dilation == 1 and self.table.is_ordered:
             low, high = -((move.kernel - 1 - cells) // move.stride), cells // move.stride
+            if move.kernel >= move.stride:
+                return _reach(self.first(low), self.last(high), self.table.step, is_ordered=True)
             first = np.where(low <= high, self.first(low), np.inf)
             return _reach(first, np.where(low <= high, self.last(high), -np.inf), self.table.step)
         _check_size(move.kernel * cells.size)
@@ -147,14 +153,15 @@ def joined(reaches: Sequence[Reach]) -> Reach:
     period = math.lcm(*(each.period for each in reaches))
     cells = _period(period)
     first, last = _least([e.first(cells) for e in reaches]), _most([e.last(cells) for e in reaches])
-    return _reach(first, last, table.step * period // reaches[0].period)
+    is_ordered = all(each.table.is_ordered for each in reaches)
+    return _reach(first, last, table.step * period // reaches[0].period, is_ordered)
 
 
-def _reach(first: Cells, last: Cells, step: int) -> Reach:
+def _reach(first: Cells, last: Cells, step: int, is_ordered: bool = False) -> Reach:
     _check_size(max(first.size, last.size))
     if step > WIDEST_FIELD:
         raise TooLarge
-    return Reach(_Table(first, last, step))
+    return Reach(_Table(first, last, step, is_ordered))
 
 
 def _period(cells: int, begin: int | Numbers = 0) -> Numbers:

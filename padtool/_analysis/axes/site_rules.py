@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from padtool._analysis import shapes
 from padtool._analysis.axes import tracks
@@ -77,7 +79,13 @@ def begin_of(layer: Layer, at: int, before: Dim, after: Dim) -> Dim | None:
         axis, before = forward_axis(axis), after
     if axis.wanted is not None:
         return None
-    return lengths.pointwise(lambda n: axis.span(n).begin, before, stride=axis.stride)
+    return lengths.pointwise(_begin_rule(axis), before, stride=axis.stride)
+
+
+@lru_cache(maxsize=256)
+def _begin_rule(axis: Axis) -> Callable[[int], int]:
+    """Equal axes share one function, so that `pointwise` remembers its results."""
+    return lambda n: axis.span(n).begin
 
 
 def through_pad(site: PadSite, op: ops.Pad, x: Operands, track: Track) -> Passage:
