@@ -28,8 +28,13 @@ class Figures:
     cpu_seconds: float
     peak_mb: float
     disk_read_mb: float
-    spread: float = 0
-    """The slowest run less the quickest, as a share of the median."""
+    runs: tuple[float, ...] = ()
+    """The seconds of each run, of which `seconds` is the median."""
+
+    @property
+    def spread(self) -> float:
+        """The slowest run less the quickest, as a share of the median."""
+        return (max(self.runs) - min(self.runs)) / self.seconds
 
 
 @dataclass(frozen=True)
@@ -99,5 +104,4 @@ def _summary(samples: Sequence[Figures]) -> Figures:
     """Median times, the highest peak, and the reads that every run made."""
     seconds, cpu_seconds, peaks, reads, _ = zip(*map(astuple, samples), strict=True)
     median = statistics.median(seconds)
-    spread = (max(seconds) - min(seconds)) / median
-    return Figures(median, statistics.median(cpu_seconds), max(peaks), min(reads), spread)
+    return Figures(median, statistics.median(cpu_seconds), max(peaks), min(reads), seconds)

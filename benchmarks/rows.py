@@ -96,8 +96,9 @@ def _memory(found: Mapping[str, Figures], name: str = "padtool") -> Goal:
 def onnx_400mb(bench: Bench) -> Iterator[Goal]:
     """Rewrite a 396 MB ONNX model: 42 layers of 512 channels"""
     found = bench.compare(bench.rewriters("chain-42-512.onnx", *_ONNX_PEERS))
-    yield _time_against(found, "load_save", 0.5)
-    yield _time_against(found, "onnxsim", 0.25)
+    for peer, most in (("load_save", 0.5), ("onnxsim", 0.25)):
+        runs = zip(found["padtool"].runs, found[peer].runs, strict=True)
+        yield Goal(f"time in the worst run, against {peer}", max(a / b for a, b in runs), most)
     yield _memory(found)
 
 
