@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from onnx import helper
 
 from padtool._analysis.fill import ZERO, Fill, FixedFill
 from padtool._analysis.sites import WindowSite
-from padtool._core.geometry import PadDim, Pairs
+from padtool._core.geometry import PadDim, Pairs, Window
 from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, name_of, onnx_node
 from padtool._formats.onnx.node_list import Constants, NodeList
 from padtool._formats.onnx.tensors import TYPE_CODES
@@ -41,6 +42,28 @@ class Filling(NamedTuple):
     def needs_input(self, opset: int) -> bool:
         is_zero = self.fill == ZERO and not self.zero_point
         return opset >= FIRST_OPSET_WITH_PAD_INPUTS and not is_zero
+
+
+class _Halves(NamedTuple):
+    """SAME's pads on each axis."""
+
+    small: tuple[int, ...]
+    large: tuple[int, ...]
+    smaller_grows: bool
+    """Which half gets one more cell at an odd length."""
+
+
+@lru_cache(maxsize=256)
+def _halves_at_even_lengths(window: Window) -> _Halves | None:
+    """None unless the strides are 1 or 2, no cell is skipped, and one half grows on every axis."""
+    if any(axis.stride > min(2, axis.extent) for axis in window.axes):
+        return None
+    totals = [axis.extent - axis.stride for axis in window.axes]
+    parities = {total % 2 for axis, total in window.over(totals) if axis.stride == 2}
+    if len(parities) != 1:
+        return None
+    small, large = tuple(n // 2 for n in totals), tuple((n + 1) // 2 for n in totals)
+    return _Halves(small, large, smaller_grows=parities == {1})
 
 
 class PaddingNodes(NodeList):
@@ -123,19 +146,17 @@ class PaddingNodes(NodeList):
 
     def _halves_at_stride_two(self, size: str) -> tuple[str, str] | None:
         """The usual case takes fewer nodes: an odd length adds one cell to one of the halves."""
-        axes = self._window.axes
-        if any(axis.stride > min(2, axis.extent) for axis in axes):
+        if not (halves := _halves_at_even_lengths(self._window)):
             return None
-        totals = [axis.extent - axis.stride for axis in axes]
-        parities = {total % 2 for axis, total in zip(axes, totals, strict=True) if axis.stride == 2}
-        if len(parities) != 1:
-            return None
-        small, large = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
-        if parities == {1}:
-            return self._plus_remainder(small, size), self._integers("larger_half", large)
-        return self._integers("smaller_half", small), self._plus_remainder(large, size)
+        if halves.smaller_grows:
+            return self._plus_remainder(halves.small, size), self._integers(
+                "larger_half", halves.large
+            )
+        return self._integers("smaller_half", halves.small), self._plus_remainder(
+            halves.large, size
+        )
 
-    def _plus_remainder(self, amounts: list[int], size: str) -> str:
+    def _plus_remainder(self, amounts: tuple[int, ...], size: str) -> str:
         strides = self._integers("strides", self._window.strides)
         whole = self._add("Mul", "whole_steps", self._add("Div", "steps", size, strides), strides)
         remainder = self._add("Sub", "remainder", size, whole)
