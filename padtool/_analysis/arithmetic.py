@@ -26,24 +26,32 @@ class ShapeArithmetic:
         if not (computation := self._computation(node)):
             return output_values(self._values.operands(node))
         what, lists = computation
-        key = what, *lists
-        if seen := self._for_these_variables.get(key):
-            return seen
         variables = _serving_all(lists)
         found = self._for_any_variables.get((what, len(variables)))
+        if found and found.cells and not found.cells.new_variables:
+            return Content(found.number, variables, found.like, found.cells)
+        # Equal nodes share their new variables, so that their results are known to be equal.
+        key = what, *lists
+        if not (seen := self._for_these_variables.get(key)):
+            seen = (
+                _with_variables(found, variables)
+                if found
+                else self._worked_out(node, what, variables)
+            )
+            if isinstance(seen, Content) or all(value.data is not None for value in seen):
+                self._for_these_variables[key] = seen
+        return seen
+
+    def _worked_out(
+        self, node: Node, what: Hashable, variables: Variables
+    ) -> list[Value] | Content:
+        values = output_values(self._values.operands(node))
+        is_single = len(node.outputs) == len(values) == 1
+        found = variables and is_single and self._values.for_any_variables(values[0], variables)
         if not found:
-            values = output_values(self._values.operands(node))
-            if variables and len(node.outputs) == len(values) == 1:
-                found = self._values.for_any_variables(values[0], variables)
-            if not found:
-                if all(value.data is not None for value in values):
-                    self._for_these_variables[key] = values
-                return values
-            self._for_any_variables[what, len(variables)] = found
-        assert found.cells
-        content = Content(found.number, found.cells.with_new(variables), found.like, found.cells)
-        self._for_these_variables[key] = content
-        return content
+            return values
+        self._for_any_variables[what, len(variables)] = found
+        return _with_variables(found, variables)
 
     def _computation(self, node: Node) -> _Computation | None:
         """None if an operand is not known."""
@@ -65,6 +73,11 @@ class ShapeArithmetic:
         if not is_computed(node.op):
             return None
         return (node.op, node.output_type(inputs), len(node.outputs), *numbers), lists
+
+
+def _with_variables(content: Content, variables: Variables) -> Content:
+    assert content.cells
+    return content._replace(variables=content.cells.with_new(variables))
 
 
 def _serving_all(lists: list[Variables]) -> Variables:
