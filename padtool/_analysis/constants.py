@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial, reduce
 
@@ -11,9 +13,11 @@ import numpy as np
 
 from padtool._analysis import shapes
 from padtool._analysis.slices import Cut, SingleCell, index_of
+from padtool._analysis.unread import LONG_CONSTANT, Unread, limit_on_all
 from padtool._core import lengths
-from padtool._core.lengths import Dim, Length, Shape, fixed, is_at_least
+from padtool._core.lengths import Dim, Length, Shape, Variable, fixed, is_at_least
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
+from padtool._core.notes import Cause, LimitCause
 from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.operands import Operands
@@ -29,6 +33,10 @@ from padtool._graph.values import (
 )
 
 _MOST_DYNAMIC_CELLS = 32
+_LONG_SHAPE = LimitCause(
+    f"a tensor that holds dynamic lengths has more than {_MOST_DYNAMIC_CELLS} cells, the most "
+    "that padtool follows"
+)
 _Float = float | RunTimeFloat
 _MOVING = (
     *(ops.Permute, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Slice, ops.Split),
@@ -47,16 +55,33 @@ def output_values(x: Operands) -> list[Value]:
     try:
         found = shapes.output_shapes(x)
     except RULE_FAILURES:
-        return node.infer(x.inputs) or [Value(dtype, cause=x.cause())]
-    values = [Value(dtype, shape) for shape in found]
-    if all(map(is_short, found)) and is_computed(node.op):
-        try:
-            values = [_typed(dtype, content) for content in _contents(x, found, dtype)]
-        except RULE_FAILURES:
-            values = [Value(dtype, shape) for shape in found]
+        return node.infer(x.inputs) or [Value(dtype, cause=_why_no_shape(x))]
+    if is_computed(node.op):
+        values = _computed(x, found, dtype)
+    else:
+        values = [Value(dtype, shape) for shape in found]
     return (
         values + node.infer(x.inputs)[len(values) :] if len(node.outputs) > len(values) else values
     )
+
+
+def _why_no_shape(x: Operands) -> Cause:
+    operands = (value for value in x.inputs[1:] if isinstance(value, Unread))
+    return next((value.cause for value in operands if is_short(value.dims)), None) or x.cause()
+
+
+def _computed(x: Operands, found: Sequence[Shape], dtype: str) -> list[Value]:
+    """With their content if that can be worked out, or else with the limit that prevents it."""
+    if all(map(is_short, found)):
+        try:
+            return [_typed(dtype, content) for content in _contents(x, found, dtype)]
+        except RULE_FAILURES:
+            limit = limit_on_all(x)
+    else:
+        limit = limit_on_all(x, otherwise=LONG_CONSTANT)
+    if limit and not any(map(lengths.cause_of, found)):
+        return [Unread(dtype, shape, cause=limit) for shape in found]
+    return [Value(dtype, shape) for shape in found]
 
 
 def is_computed(op: ops.Operator) -> bool:
@@ -126,7 +151,7 @@ def _typed(dtype: str, content: Array) -> Value:
         with np.errstate(all="raise"):
             return Value.holding(dtype, content.astype(PLAIN_TYPES[dtype]))
     if content.size > _MOST_DYNAMIC_CELLS:
-        raise ValueError("too long for a shape")
+        return Unread(dtype, content.shape, cause=_LONG_SHAPE)
     return Value.holding(dtype, content)
 
 
@@ -216,7 +241,7 @@ def _each_cell(
         result = _ON_INTEGERS[name](*cells)
         if isinstance(result, int) and abs(result) > LONGEST_AXIS:
             raise OverflowError
-        return result
+        return _with_long_period_named(result, *cells) if name in _DIVISIONS else result
 
     def real(*cells: _Float) -> _Float:
         if any(isinstance(cell, Length) for cell in cells):
@@ -231,6 +256,22 @@ def _each_cell(
         raise TypeError("only lengths and floats are computed")
     each = np.frompyfunc(integer if dtype in INDEX_TYPES else real, len(contents), 1)
     return np.asarray(each(*(content.astype(object) for content in contents)), object)
+
+
+def _with_long_period_named(result: Dim, dividend: Dim, divisor: Dim) -> Dim:
+    """A division that has too many remainders gives a new variable. Its cause then says so."""
+    if isinstance(result, int) or isinstance(dividend, int) or not isinstance(divisor, int):
+        return result
+    period = dividend.formula.period * divisor // math.gcd(divisor, dividend.formula.step)
+    if period <= LONGEST_PERIOD or result.variable is dividend.variable:
+        return result
+    cause = dividend.cause
+    text = (
+        f"{cause}, and a length is divided by more than {LONGEST_PERIOD:,} in all, the most that "
+        "padtool follows"
+    )
+    named = cause if isinstance(cause, LimitCause) else LimitCause(text, cause.is_dynamic_input)
+    return replace(result, variable=Variable(named))
 
 
 def _on_fractions(name: str, cells: Sequence[_Float]) -> _Float:
@@ -300,6 +341,7 @@ _ON_INTEGERS: dict[str, Callable[..., Dim]] = {
     "abs": lambda a: lengths.maximum(a, -a),
     "equal": _equal,
 }
+_DIVISIONS = "divide", "floor_divide", "modulo"
 _ON_FLOATS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _ON_CONSTANTS = (
     *("floor", "ceil", "round", "sign", "where", "not", "and", "or", "xor"),

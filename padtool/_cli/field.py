@@ -46,4 +46,5 @@ def _lines(terminal: Terminal, report: FieldReport, steps: Sequence[NextStep]) -
     yield from next_step_lines(terminal, steps)
     header, rows = fields.layer_table(axes)
     if rows:
-        yield from ("", "The field at each layer, in input cells", *terminal.table(header, rows))
+        title = fields.table_title(axes, "The field at each layer, in input cells")
+        yield from ("", title, *terminal.table(header, rows))

@@ -61,8 +61,11 @@ class NodeCounter:
         self._nodes += nodes
         self._ports += ports
         if max(self._nodes, self._ports // _PORTS_PER_NODE) > self._most:
+            many = f"{self._most:,} nodes"
+            if self._nodes <= self._most:
+                many = f"{_PORTS_PER_NODE * self._most:,} inputs and outputs of nodes"
             raise PadtoolError(
-                f"with its calls and loops unfolded, the model has more than {self._most:,} "
-                "nodes, which is padtool's limit for a file of this size"
+                f"with its calls and loops unfolded, the model has more than {many}, which is "
+                "padtool's limit for a file of this size"
             )
         spend(_STEPS_PER_NODE * nodes + _STEPS_PER_PORT * ports)

@@ -50,6 +50,10 @@ class Cause:
         return Note(code, f"{problem} {remedy}")
 
 
+class LimitCause(Cause):
+    """One of padtool's limits. The text gives its number."""
+
+
 NOT_READ = Note(
     "unsupported_operator",
     "This operator pads in a way that padtool does not know, so it neither checks nor changes it.",

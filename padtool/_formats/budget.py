@@ -117,7 +117,8 @@ def count_work(steps: int) -> None:
     """Counts toward the limit of the whole command, which may make many runs."""
     if not command.is_within(_SHARE_FOR_RUNS, steps):
         raise Unsupported(
-            f"time for more work in one command on a file of this size; {command.ADVICE}"
+            f"time for more than {_SHARE_FOR_RUNS * command.limit():,.0f} steps of work, padtool's "
+            f"limit for the runs of one command on a file of this size; {command.ADVICE}"
         )
     command.spend(steps)
 

@@ -96,6 +96,12 @@ def _blockers(figures: AxisField) -> Iterator[str]:
         yield f"{listed(shown)}: {reason}"
 
 
+def table_title(axes: Sequence[AxisDetails], title: str) -> str:
+    if len(axes) <= MOST_AXES_SHOWN:
+        return title
+    return f"{title}, for the first {MOST_AXES_SHOWN} axes (--json has all)"
+
+
 def layer_table(axes: Sequence[AxisDetails]) -> tuple[list[str], list[list[str]]]:
     """The header, and a row for each site."""
     axes = axes[:MOST_AXES_SHOWN]

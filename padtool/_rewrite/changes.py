@@ -7,16 +7,22 @@ from dataclasses import replace
 from functools import lru_cache
 
 from padtool._core.geometry import AxisSizes, summed_pads
+from padtool._core.limits import LONGEST_CHAIN
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
 from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node
+from padtool._graph.operators import Slice
 from padtool._rewrite.foresee import mode_name
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.records import Change
 from padtool._targets.records import Pads, public_pads
 
 _PAD_STAYS = Note("pad_still_read", "Its Pad stays in the model, since something else reads it.")
+_SLICES_STAY = Note(
+    "too_large",
+    f"One rewrite folds at most {LONGEST_CHAIN} Slices behind it. Rewrite the result for the rest.",
+)
 
 
 def changes(model: Model, plan: Plan) -> Iterator[tuple[Node, Change]]:
@@ -49,6 +55,9 @@ def change_of(model: Model, edit: Edit) -> Change:
         new = mode_name(edit, model.abilities)
     pads = public_pads(site.pads) if spelling.pads_at_run_time else _all_pads(spelling, edit.size)
     notes = [site.layer.review.caveat, *model.side_effects(edit)]
+    if absorbs and len(absorbs.crop.slices) == LONGEST_CHAIN * len(absorbs.crop.outputs):
+        is_sliced = any(isinstance(reader.op, Slice) for reader in absorbs.sink.readers)
+        notes.append(_SLICES_STAY if is_sliced else None)
     return Change(site.name, old, new, pads, tuple(filter(None, notes)))
 
 

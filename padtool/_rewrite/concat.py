@@ -30,7 +30,7 @@ _NOTHING_TO_COPY = Note("illegal", "Its input is empty, or it crops all of its i
 
 
 def as_concat(model: Model, pad: PadSite, for_target: bool = False) -> Replacement:
-    pads, node = constant_amounts(pad), pad.node
+    pads, node = constant_amounts(pad, model), pad.node
     check_bytes_pass(pad)
     assert node.data
     assert pad.mode

@@ -8,9 +8,10 @@ from functools import partial
 
 from padtool._analysis.pad_chain import NotPadding
 from padtool._analysis.sites import WindowSite
+from padtool._analysis.unread import unread_amounts
 from padtool._analysis.wide_chain import only_data
 from padtool._core.geometry import Pair, Pairs, Size, Window, any_pad
-from padtool._core.limits import LARGEST_WINDOW, LONGEST_CHAIN
+from padtool._core.limits import LARGEST_WINDOW
 from padtool._core.notes import NeedsShape, Note
 from padtool._core.spelling import NO_PADS
 from padtool._formats.model import Model
@@ -29,6 +30,12 @@ from padtool._rewrite.selection import Only
 from padtool._rewrite.unpadding import constant_shape, depends_on_size
 from padtool._targets.records import public_pads
 
+_MOST_BETWEEN = 3
+_TOO_FAR = Note(
+    "space_to_batch",
+    f"No BATCH_TO_SPACE_ND follows it within {_MOST_BETWEEN} operators, the most that padtool "
+    "looks past.",
+)
 _NO_DILATION = Note(
     "space_to_batch",
     "It does not stand between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND as a dilated convolution "
@@ -105,7 +112,7 @@ def _in_front(site: WindowSite) -> list[Node]:
 def _behind(site: WindowSite, values: Values) -> Iterator[Node]:
     """Up to the BATCH_TO_SPACE_ND. A bias, an activation or a reshape may come first."""
     tensor = site.output
-    for _ in range(LONGEST_CHAIN // 8):
+    for _ in range(_MOST_BETWEEN + 1):
         if len(tensor.readers) != 1 or tensor.is_output:
             break
         yield (node := tensor.readers[0])
@@ -127,6 +134,8 @@ def _behind(site: WindowSite, values: Values) -> Iterator[Node]:
         if not is_passed:
             break
         tensor = node.output
+    else:
+        raise Stays(_TOO_FAR)
     raise Stays(_NO_DILATION)
 
 
@@ -153,9 +162,9 @@ def _blocks_and_pads(
         amounts = zip(first.cells(ops.Input(2)), last.cells(ops.Input(2)), strict=True)
         left = [padding - crop for padding, crop in amounts]
     except RULE_FAILURES:
-        raise Stays(_RUN_TIME_AMOUNTS) from None
+        raise Stays(_why_no_amounts(split, join, values)) from None
     if len(fixed := [amount for amount in left if isinstance(amount, int)]) < len(left):
-        raise Stays(_RUN_TIME_AMOUNTS)
+        raise Stays(_why_no_amounts(split, join, values))
     outer = list(zip(fixed[::2], fixed[1::2], strict=False))
     if blocks != joined_blocks:
         raise Stays(_NO_DILATION)
@@ -167,6 +176,14 @@ def _blocks_and_pads(
         raise Stays(_NO_DILATION)
     rows = zip(outer, inner, blocks, strict=True)
     return blocks, tuple((a[0] + b[0] * block, a[1] + b[1] * block) for a, b, block in rows)
+
+
+def _why_no_amounts(split: Node, join: Node, values: Values) -> Note:
+    return (
+        unread_amounts(split, values, "the paddings of its SPACE_TO_BATCH_ND")
+        or unread_amounts(join, values, "the crops of its BATCH_TO_SPACE_ND")
+        or _RUN_TIME_AMOUNTS
+    )
 
 
 def _padded(

@@ -9,14 +9,25 @@ from itertools import product
 from math import prod
 
 from padtool._analysis.fill import ZERO, CopiedFill, Fill, FixedFill
-from padtool._analysis.pad_chain import Border, NotPadding, PadChain, chain_between, longest_chain
+from padtool._analysis.pad_chain import (
+    RUN_TIME_AMOUNTS,
+    Border,
+    NotPadding,
+    PadChain,
+    chain_between,
+    longest_chain,
+)
 from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.unread import unread_amounts
 from padtool._analysis.value_range import ValueRanges
 from padtool._core.geometry import Pairs, any_pad, summed_pads
-from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
+from padtool._core.limits import LARGEST_WINDOW, LONGEST_CHAIN, LONGEST_PERIOD
 from padtool._core.notes import NeedsShape, Note
 from padtool._core.spelling import AxisGeometry, Geometry, Spelling
+from padtool._core.work import spend
 from padtool._formats.model import Model
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
 from padtool._rewrite.alternatives import CROPS_OUTPUT, TOO_LARGE, Alternatives, geometry_of
 from padtool._rewrite.unpadding import unpadded_steps
 
@@ -24,6 +35,10 @@ _MANY_REMAINDERS = NeedsShape(
     "dynamic_size",
     "The amounts of the Pad in front follow from the input's size, and the strides multiply to "
     f"more than {LONGEST_PERIOD}, the most sizes that padtool tries. Give the size with --shape.",
+)
+_MANY_BLOCKS = Note(
+    "too_large",
+    f"The Concat in front has more than {LONGEST_CHAIN} inputs, the most that padtool folds.",
 )
 
 
@@ -54,7 +69,11 @@ class Folds:
             yield from self._without_crop(site, chain)
             return
         if chain.blocked:
-            yield chain.blocked.reason
+            pad, reason = chain.blocked
+            limit = unread_amounts(pad.node, analysis.values, "the amounts of the Pad in front")
+            yield limit if limit and reason == RUN_TIME_AMOUNTS else reason
+        elif _joins_too_many_blocks(chain.source.producer):
+            yield _MANY_BLOCKS
         for link in chain.padding:
             try:
                 yield self.absorbing(chain_between(analysis, site, link.data.key, site.output.key))
@@ -122,6 +141,15 @@ class Folds:
         else:
             problem += "ignores its padding, and a window can lie wholly in it."
         raise NotPadding(Note("other_fill", problem))
+
+
+def _joins_too_many_blocks(node: Node | None) -> bool:
+    if not node or len(node.inputs) <= LONGEST_CHAIN or not isinstance(node.op, ops.Concat):
+        return False
+    spend(len(node.inputs) // 2)
+    makers = (tensor.producer for tensor in node.inputs if tensor and tensor.producer)
+    blocks = sum(isinstance(maker.op, ops.Tile | ops.Expand | ops.Full) for maker in makers)
+    return blocks == len(node.inputs) - 1
 
 
 def _written(chain: PadChain) -> Spelling:

@@ -57,8 +57,11 @@ def repair(passes: Passes, original: ModelLike) -> None:
                 break
         passes.run(_restate_shapes, is_exact=False)
     first = found.differences[0]
+    problem = "no change of padding makes it equal to the original"
+    if not left:
+        problem = f"it still differs after {_MOST_ROUNDS} rounds of repairs, padtool's limit"
     raise PadtoolError(
-        "no change of padding makes it equal to the original, so nothing was written. "
+        f"{problem}, so nothing was written. "
         f"With the original as A and the port as B{f', at {first.name}' if first.name else ''}: "
         f"{' '.join([f'{first.message}.', *refusals[:1]])} "
         "`padtool verify ORIGINAL MODEL` lists every difference"

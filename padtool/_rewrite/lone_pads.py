@@ -5,6 +5,7 @@ from __future__ import annotations
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.quantization import wrapped_fill
 from padtool._analysis.sites import PadSite
+from padtool._analysis.unread import unread_amounts
 from padtool._core.geometry import Pairs
 from padtool._core.notes import NeedsShape, Note
 from padtool._formats.model import Model
@@ -31,12 +32,14 @@ _REQUANTISES = Note(
 )
 
 
-def constant_amounts(pad: PadSite) -> Pairs:
+def constant_amounts(pad: PadSite, model: Model | None = None) -> Pairs:
+    """With the model, a refusal names the limit that hides them, if one does."""
     if pad.obstacle:
         raise Stays(pad.obstacle)
     pads = tuple(pair for pair in pad.pads or () if pair)
     if not pads or len(pads) < len(pad.pads or ()) or not (pad.node.data and pad.node.output):
-        raise Stays(_RUN_TIME_AMOUNTS)
+        limit = unread_amounts(pad.node, model.analysis.values, "its amounts") if model else None
+        raise Stays(limit or _RUN_TIME_AMOUNTS)
     lengths = zip(pad.input_size or (), pads, strict=True)
     check_provable(tuple(n and n + abs(begin) + abs(end) for n, (begin, end) in lengths))
     check_provable(tuple(abs(begin) + abs(end) + 1 for begin, end in pads))
@@ -56,10 +59,10 @@ def replacing(pad: PadSite, result: Data, form: str) -> Replacement:
     return Replacement(pad.node, pad.node.data, result, change, [pad.node])
 
 
-def without_empty_pad(_: Model, pad: PadSite) -> Replacement | None:
+def without_empty_pad(model: Model, pad: PadSite) -> Replacement | None:
     if not pad.pads_nothing or not pad.node.data:
         return None
-    constant_amounts(pad)
+    constant_amounts(pad, model)
     check_bytes_pass(pad)
     return replacing(pad, pad.node.data, "removed")
 
@@ -78,7 +81,7 @@ def as_constant(model: Model, pad: PadSite) -> Replacement | None:
 
 def restated(model: Model, pad: PadSite) -> Replacement:
     """The Pad with stored amounts for every axis, in the format's usual type."""
-    pads, node = constant_amounts(pad), pad.node
+    pads, node = constant_amounts(pad, model), pad.node
     assert node.data
     assert pad.mode
     result = Builder(model, node, len(pads)).pad(node.data, pads, pad.mode, _fill(model, pad), node)

@@ -74,10 +74,16 @@ def full_border(site: WindowSite) -> Pairs | None:
 def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data | None:
     """Along each axis in turn, one strided Slice for each tap, and their maximum or sum."""
     is_max = site.kind == "max_pool"
-    if site.kind == "lp_pool" or sum(site.window.kernel) > _MOST_SLICES or _is_quantised(site):
+    if site.kind == "lp_pool" or _is_quantised(site):
         return None
     if not is_max and not _may_round(build, site):
         return None
+    if sum(site.window.kernel) > _MOST_SLICES:
+        # At a fixed size, `side_by_side` does it.
+        if None not in site.input_size:
+            return None
+        problem = f"It would need more than {_MOST_SLICES} Slices, padtool's limit"
+        raise Stays(site.size_cause.with_remedy(f"{problem}, and {site.size_cause}.", "too_large"))
     data = with_neutral_border(build, site, site.data, border, padder)
     for axis, at in site.window.over(site.layer.axes):
         starts = range(0, axis.extent, axis.dilation)

@@ -7,7 +7,8 @@ from dataclasses import replace
 from itertools import product
 from typing import get_args
 
-from padtool._core.lengths import known
+from padtool._core.lengths import factored, known
+from padtool._core.notes import Note
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
@@ -18,6 +19,11 @@ from padtool._rewrite.replacements import Replacement
 _USUAL: tuple[ops.Alignment, ...] = "asymmetric", "half_pixel", "align_corners"
 _LARGEST_FACTOR = 8
 """Up to it, no runtime's float error can move a place across the border between two cells."""
+_LARGE_FACTOR = Note(
+    "no_exact_form",
+    f"It enlarges an axis by more than {_LARGEST_FACTOR}, the most at which padtool restates a "
+    "Resize.",
+)
 
 
 def samplings(op: ops.Resize) -> Iterator[ops.Resize]:
@@ -54,6 +60,15 @@ def exact_samplings(model: Model, node: Node, op: ops.Resize) -> Iterator[ops.Re
             yield replace(op, alignment="half_pixel")
     elif all(_repeats_cells(op, factor) for factor in factors):
         yield from (new for new in samplings(op) if all(_repeats_cells(new, n) for n in factors))
+
+
+def beyond_limit(model: Model, node: Node) -> Note | None:
+    """For a Resize whose factor is too large for another sampling to count as exact."""
+    values = model.analysis.values
+    shapes = (values[tensor].shape or () for tensor in (node.data, node.output))
+    pairs = zip(*(map(factored, shape) for shape in shapes), strict=False)
+    is_large = any(a == b and new > _LARGEST_FACTOR * old for (old, a), (new, b) in pairs)
+    return _LARGE_FACTOR if is_large and isinstance(node.op, ops.Resize) else None
 
 
 def _whole_factors(model: Model, node: Node) -> set[int] | None:

@@ -17,6 +17,7 @@ from padtool._rewrite.passes import Passes
 from padtool._rewrite.plan import NO_FORM, NOT_SELECTED
 from padtool._rewrite.recipes import Recipe
 from padtool._rewrite.records import Change, Kept
+from padtool._rewrite.resampling import beyond_limit
 from padtool._rewrite.writing import Content, writing
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
@@ -101,7 +102,8 @@ def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
     reasons, kept = passes.reasons(), []
     for node, findings in judgement.findings_at.items():
         origin = passes.origin(node)
-        why = reasons.get(origin, NO_FORM if passes.is_selected(origin) else NOT_SELECTED)
+        no_form = beyond_limit(passes.model, node) or NO_FORM
+        why = reasons.get(origin, no_form if passes.is_selected(origin) else NOT_SELECTED)
         rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
         # A Pad that was added for an operator goes by its own name.
         name = origin.name if origin.op_name == node.op_name else node.name

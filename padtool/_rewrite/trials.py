@@ -66,7 +66,7 @@ def _resampled(model: Model, only: Only, target: Target) -> Iterator[Replacement
 def _candidates(
     model: Model, site: Site, target: Target, refusals: dict[Site, Note]
 ) -> Iterator[Replacement]:
-    """Notes the first reason for which the file could not take one."""
+    """Notes the first reason for which the file could not take one, unless a limit is another."""
     found: Iterator[cures.Cure] = iter(())
     if isinstance(site, PadSite) and not site.obstacle:
         found = cures.for_pad(model, site)
@@ -79,7 +79,8 @@ def _candidates(
                 _check_operators(replacement, target)
                 yield replacement
         except Stays as error:
-            refusals.setdefault(site, error.note)
+            if site not in refusals or error.note.code == "too_large":
+                refusals[site] = error.note
 
 
 def _check_operators(replacement: Replacement, target: Target) -> None:

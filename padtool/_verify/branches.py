@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import combinations, product
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from padtool._graph.graph import Graph, Node
 from padtool.ops._arguments import Array
 
 _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"
-_MOST_NUMBERS = 12
+MOST_SETTINGS, MOST_NUMBERS = 32, 12
 
 
 def reachable(analysis: Analysis) -> dict[Graph, Node | None]:
@@ -50,11 +50,23 @@ def thresholds(analysis: Analysis) -> list[float]:
     ]
 
 
+def _near(thresholds: list[float]) -> list[float]:
+    return [*dict.fromkeys([*(n + step for n in thresholds for step in (0, 1, -1)), 0, 2])]
+
+
+def is_cut_short(feeds: Mapping[str, Array], thresholds: list[float]) -> bool:
+    """Whether the limits leave some settings untried."""
+    takes_number = any(x.size == 1 and x.dtype.kind != "b" for x in feeds.values())
+    if takes_number and len(_near(thresholds)) > MOST_NUMBERS:
+        return True
+    return any(islice(settings(feeds, thresholds), MOST_SETTINGS, None))
+
+
 def settings(feeds: Mapping[str, Array], thresholds: list[float]) -> Iterator[dict[str, float]]:
     """Other values for the inputs that hold one number: every bool turned, then few at a time."""
-    numbers = [*dict.fromkeys([*(n + step for n in thresholds for step in (0, 1, -1)), 0, 2])]
+    numbers = _near(thresholds)
     choices = {
-        name: [float(not x.item())] if x.dtype.kind == "b" else numbers[:_MOST_NUMBERS]
+        name: [float(not x.item())] if x.dtype.kind == "b" else numbers[:MOST_NUMBERS]
         for name, x in feeds.items()
         if x.size == 1
     }

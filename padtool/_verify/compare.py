@@ -21,7 +21,10 @@ from padtool._verify.records import Remark
 from padtool._verify.subject import Subject
 from padtool._verify.trials import Runner, Shifts, Trial
 
-_MOST_SETTINGS = 32
+_FEW_SETTINGS = (
+    f"; padtool tries at most {branches.MOST_SETTINGS} settings of the inputs, with "
+    f"{branches.MOST_NUMBERS} numbers for each"
+)
 _FAR = 32.0
 """How many times the largest fill the data must lie from zero to stay beyond it for some layers."""
 _LARGEST_FILL = 32
@@ -35,6 +38,7 @@ class Comparison:
         self._geometry = Geometry(a, b)
         self._depths = [pairing.depths(each.model.analysis) for each in (a, b)]
         self._reachable = [branches.reachable(each.model.analysis) for each in (a, b)]
+        self._leaves_out_settings = False
         self._is_one_format = a.model.format == b.model.format
         self._seen = Evidence(
             cache(self._stored_gaps),
@@ -160,7 +164,8 @@ class Comparison:
             return
         feeds, wanted = self._first.feeds, self._graphs_not_entered()
         numbers = [n for each in self._subjects for n in branches.thresholds(each.model.analysis)]
-        settings = islice(branches.settings(feeds, numbers), _MOST_SETTINGS)
+        settings = islice(branches.settings(feeds, numbers), branches.MOST_SETTINGS)
+        self._leaves_out_settings = branches.is_cut_short(feeds, numbers)
         variations = [Variation(settings=setting) for setting in settings]
         variations += [Variation(level=level) for level in (-_FAR, _FAR)]
         if self._runner.is_guessed:
@@ -223,12 +228,13 @@ class Comparison:
         seen, remarks = self._seen, list[Remark]()
         ran = set[Node]().union(*(each.ran for each in seen.trials))
         whole = set[Hashable]().union(*(each.entered for each in seen.trials if each.is_whole))
+        limit = _FEW_SETTINGS if self._leaves_out_settings else ""
         for at, (subject, graphs) in enumerate(zip(self._subjects, self._reachable, strict=True)):
             seen.unreachable |= {
                 n for n in subject.model.analysis.graph.nodes if n.graph not in graphs
             }
             remarks += [
-                Remark(caller.name, f"no whole run went through {graph.label}")
+                Remark(caller.name, f"no whole run went through {graph.label}{limit}")
                 for graph, caller in graphs.items()
                 if caller and caller in ran and whole and (at, graph.key) not in whole
             ]

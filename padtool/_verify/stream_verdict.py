@@ -55,8 +55,8 @@ def verify_stream(
         )
     for place, (most_runs, (whole, in_chunks)) in places.items():
         # A runtime starts a process for each call, so it gets all totals at once.
-        totals, in_turn = comparison.totals(most_runs), whole in on_executor
-        result = streams.compared(comparison, totals, whole, in_chunks, given, in_turn)
+        in_turn = whole in on_executor
+        result = streams.compared(comparison, most_runs, whole, in_chunks, given, in_turn)
         if result.totals:
             found.checked.append(
                 f"{streamed.label} in chunks of {stream.chunk} against {original.label} in one "

@@ -251,16 +251,17 @@ class StreamComparison:
 
 def compared(
     comparison: StreamComparison,
-    totals: Sequence[int],
+    most_runs: int,
     original: Runner,
     streamed: Runner,
     given: Feeds | None = None,
     in_turn: bool = True,
 ) -> StreamFindings:
     """With `in_turn` it runs one total at a time, and after the second only while work is left."""
+    totals = comparison.totals(most_runs)
     try:
         if not given and not totals:
-            raise NoFeeds("the delay spans more chunks than padtool runs")
+            raise NoFeeds(f"the delay spans more than {most_runs:,} chunks, padtool's limit")
         found = StreamFindings()
         for some in [[each] for each in totals] if in_turn and not given else [totals]:
             signals = [given] if given else list(map(comparison.signal, some))
@@ -295,4 +296,4 @@ def prove(original: Model, streamed: Model, stream: Stream) -> StreamFindings:
 
     runners = whole, on_executor(after, "the streamed model")
     with np.errstate(all="ignore"):
-        return compared(comparison, comparison.totals(most_runs(streamed)), *runners)
+        return compared(comparison, most_runs(streamed), *runners)

@@ -54,10 +54,10 @@ def as_shape(shape: Sequence[int], what: str) -> tuple[int, ...]:
 def check_growth(shape: Sequence[int], given_cells: int) -> None:
     """Refuses an array out of all proportion to the operands: a slip in a pad can ask for one."""
     cells = math.prod(length or 1 for length in shape)
-    if cells > max(_CELLS_ALWAYS_GRANTED, _MOST_GROWTH * given_cells):
+    if cells > (most := max(_CELLS_ALWAYS_GRANTED, _MOST_GROWTH * given_cells)):
         raise PadtoolError(
-            f"these arguments need an array of shape {tuple(shape)}, which is too large; "
-            "check the pads, strides and sizes"
+            f"these arguments need an array of shape {tuple(shape)}, which is too large: the "
+            f"limit for these operands is {most:,} cells; check the pads, strides and sizes"
         )
 
 

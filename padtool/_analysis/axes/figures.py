@@ -14,6 +14,7 @@ from padtool._analysis.axes.reach import TooLarge
 from padtool._analysis.axes.records import AxisDetails, AxisField, AxisOutput, Blocker, LayerField
 from padtool._analysis.axes.samples import Numbers, at
 from padtool._analysis.axes.survey import SlidAxis, Survey
+from padtool._analysis.axes.tracks import LONG_PERIOD
 from padtool._core.geometry import Pair
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
 from padtool._core.sizes import Sizes, with_least_period
@@ -76,6 +77,8 @@ class _Figures:
             ],
         )
         values, doubt = self._walk.graph.analysis.values, survey.in_doubt(self._axis.input)
+        at_limit = (node for node, why in self._blocked_by.items() if why == LONG_PERIOD)
+        doubt = doubt or next(at_limit, None)
         output = next(iter(self._outputs), tensor)
         return AxisDetails(
             figures,

@@ -40,7 +40,7 @@ def through_window(site: WindowSite, x: Operands, track: Track, shape: Shape) ->
         return _on_merged_axis(axis, place)._replace(data=data)
     begin = begin_of(layer, place.axis, x[op.data].dims[place.axis], shape[place.axis])
     if begin is None:
-        return lost(tracks.NO_LENGTH)
+        return lost(tracks.LONG_STRIDES if axis.wanted is None else tracks.NO_LENGTH)
     kind = Spread if axis.transposed else Slide
     move = kind(begin, axis.stride, axis.kernel, axis.dilation)
     return Passage(place, move, _doubt(site, x), data)
@@ -151,6 +151,6 @@ def _to_sampling(op: ops.Resize, rate: Fraction, before: Dim, after: Dim) -> Rea
         return Reason("length", "padtool does not follow the filter of a Resize with antialias.")
     # A ratio that does not repeat within the axis comes from this one length alone.
     is_own_ratio = rate.denominator == before != 1 or after == 1
-    if is_own_ratio or max(rate.as_integer_ratio()) > LONGEST_PERIOD:
+    if is_own_ratio:
         return tracks.SAMPLES_BY_LENGTH
-    return None
+    return tracks.FINE_RATIO if max(rate.as_integer_ratio()) > LONGEST_PERIOD else None

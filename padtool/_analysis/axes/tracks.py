@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from padtool._analysis.axes.moves import Move
 from padtool._analysis.axes.places import Place
 from padtool._core.lengths import Dim
+from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_CHAIN, LONGEST_PERIOD
 from padtool._graph.graph import Node, Tensor
 
 
@@ -61,4 +62,23 @@ ALIGN_CORNERS = Reason(
 NOT_KNOWN = Reason("unknown", "padtool does not know which cells this operator reads.")
 NO_LENGTH = Reason("unknown", "padtool cannot tell how long its output is at each input length.")
 ONE_LENGTH = Reason("length", "The length of its output does not follow that of its input.")
+LONG_STRIDES = Reason(
+    "unknown",
+    f"The strides up to here multiply to more than {LONGEST_PERIOD:,}, the most that padtool "
+    "follows on a dynamic axis.",
+)
+LONG_PERIOD = Reason(
+    "unknown",
+    "With it, the lengths in the model repeat only after more than "
+    f"{LARGEST_FIELD_TABLE:,} input cells, which is padtool's limit.",
+)
+FINE_RATIO = Reason(
+    "length",
+    f"Its ratio is no fraction of numbers up to {LONGEST_PERIOD:,}, the most that padtool follows.",
+)
+FAR_OPERAND = Reason(
+    "length",
+    "padtool cannot tell whether another of its inputs is the same all along this axis: that is "
+    f"computed by more than {LONGEST_CHAIN} operators in a row, the most that it follows.",
+)
 INDICES = Reason("length", "Its Indices output counts cells from the start of the whole tensor.")

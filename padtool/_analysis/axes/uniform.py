@@ -10,12 +10,17 @@ from padtool._analysis.axes.flat import FlatGraph
 from padtool._core import lengths
 from padtool._core.lengths import Dim, Length
 from padtool._core.limits import LONGEST_CHAIN
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import RunTimeFloat
 
 _CELL_BY_CELL = ops.Elementwise | ops.Identity | ops.Cast | ops.Clip
 _SIZED_BY_OPERANDS = ops.Reshape | ops.Slice | ops.Split | ops.Resize | ops.Expand | ops.Tile
+
+
+class TooFar(Exception):
+    """An operand is computed by more operators in a row than are followed."""
 
 
 def data_inputs(node: Node) -> Sequence[int]:
@@ -66,7 +71,10 @@ class LengthUses:
         return any(inputs[at] in self._computed for at in data_inputs(node))
 
     def is_uniform(self, tensor: Tensor | None, axis: int, depth: int = 0) -> bool:
-        """Whether it is sure to hold the same values at each place along one of its axes."""
+        """Whether it is sure to hold the same values at each place along one of its axes.
+
+        Raises `TooFar` if the limit keeps it from telling.
+        """
         value = self._values[tensor]
         if value.shape is None or axis >= len(value.shape):
             return False
@@ -77,7 +85,7 @@ class LengthUses:
             if content is not None:
                 found = not content.size or bool(np.all(content == content.take([0], axis)))
             else:
-                is_followed = node in self._graph.inputs_of and depth < LONGEST_CHAIN
+                is_followed = node in self._graph.inputs_of
                 from_end = axis - len(value.shape)
                 found = bool(node and is_followed and self._makes_uniform(node, from_end, depth))
             self._is_uniform[tensor, axis] = found
@@ -86,6 +94,9 @@ class LengthUses:
     def _makes_uniform(self, node: Node, from_end: int, depth: int) -> bool:
         if not isinstance(node.op, _CELL_BY_CELL | ops.Expand | ops.Tile | ops.Full):
             return False
+        if depth >= LONGEST_CHAIN:
+            raise TooFar
+        spend(5)
         given = filter(None, (self._graph.inputs_of[node][at] for at in data_inputs(node)))
         shapes = ((tensor, self._values[tensor].shape) for tensor in given)
         return all(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
 from padtool._analysis.axes import rules, site_rules, tracks
@@ -11,11 +12,13 @@ from padtool._analysis.axes.flat import FlatGraph
 from padtool._analysis.axes.moves import Move, Slide
 from padtool._analysis.axes.places import Place, slope
 from padtool._analysis.axes.rules import Passage, lost
+from padtool._analysis.axes.samples import common_period
 from padtool._analysis.axes.tracks import InputAxis, Reason, Track
-from padtool._analysis.axes.uniform import LengthUses
+from padtool._analysis.axes.uniform import LengthUses, TooFar, data_inputs
 from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
+from padtool._analysis.unread import first_limit, limit_on_any
 from padtool._core.lengths import Dim, Length
-from padtool._core.limits import WIDEST_FIELD
+from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_PERIOD, WIDEST_FIELD
 from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -25,6 +28,11 @@ from padtool._graph.values import RULE_FAILURES
 _TOO_COARSE = Reason(
     "unknown", f"It scales the axis by more than {WIDEST_FIELD:,} in all, which is padtool's limit."
 )
+_FROM_UNKNOWN_SIZES = (
+    *(tracks.NO_LENGTH, tracks.ONE_LENGTH, tracks.REARRANGES),
+    *(tracks.FIXED_PLACES, tracks.SAMPLES_BY_LENGTH),
+)
+"""What the rules conclude where they lack the numbers in an operand."""
 
 
 class Walk:
@@ -65,6 +73,7 @@ class Walk:
                 self.dependent.add(tensor)
                 if tensor not in self.tracks:
                     self._pick_up(node, tensor)
+        self._check_period()
         found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
         self.outputs = {port: track for port, track in found if track.place.is_plain}
         return self
@@ -84,6 +93,16 @@ class Walk:
                     heapq.heappush(pending, place)
         return self
 
+    def _check_period(self) -> None:
+        """Branches with unlike strides can each be within the limit, and pass it together."""
+        period = 1
+        for track in self.tracks.values():
+            if track.node and isinstance(track.length, Length):
+                period = math.lcm(period, track.length.formula.period)
+                if period > LARGEST_FIELD_TABLE:
+                    self.blocked_by[track.node] = tracks.LONG_PERIOD
+                    return
+
     def _dim(self, tensor: Tensor, axis: int) -> Dim:
         return self._values[tensor].dims[axis]
 
@@ -95,9 +114,22 @@ class Walk:
         if found:
             passage = self._passage(node, found)
             if reason := self._make_tracks(node, passage, inputs, found):
-                self.blocked_by[node] = reason
+                self.blocked_by[node] = self._limit_behind(node, reason, found.values()) or reason
         elif isinstance(node.op, ops.Opaque | ops.ControlFlow) and self._have_length(inputs):
             self.blocked_by[node] = tracks.NOT_KNOWN
+
+    def _limit_behind(self, node: Node, reason: Reason, found: Iterable[Track]) -> Reason | None:
+        """The true reason, if a limit hides the numbers that give the output its size."""
+        if reason not in _FROM_UNKNOWN_SIZES:
+            return None
+        data = data_inputs(node)
+        operands = (tensor for at, tensor in enumerate(node.inputs) if at not in data)
+        # Behind a Reshape to unknown lengths, the axis counts as merged with others.
+        merged = (self._values[each.tensor].shape or () for each in found if each.place.inner)
+        causes = (dim.cause for dims in merged for dim in dims if isinstance(dim, Length))
+        if limit := limit_on_any(operands, self._values) or first_limit(causes):
+            return Reason("unknown", f"padtool cannot tell the size of its output: {limit}.")
+        return None
 
     def _drop_pooled(self, node: Node, found: dict[int, Track]) -> None:
         """A window that leaves one cell of a fixed axis is a global pool if that is spread."""
@@ -185,7 +217,7 @@ class Walk:
         if rate is not source.rate and max(rate.as_integer_ratio()) > WIDEST_FIELD:
             return _TOO_COARSE
         if length is not source.length and not self._grows_as(length, rate, source):
-            return passage.reason or self._why_no_length(length)
+            return passage.reason or self._why_no_length(length, rate, sources)
         reason = passage.reason or self._to_inputs(node, passage, found, sources)
         is_blocked = bool(reason) or any(
             found[at].is_blocked if at in found else tensor in self.dependent
@@ -218,9 +250,12 @@ class Walk:
             return new.step * old.formula.period == old.formula.step * new.period
         return slope(length) == rate * slope(self.length)
 
-    def _why_no_length(self, length: Dim) -> Reason:
-        is_known = isinstance(length, int) or self.uses.is_of_axis(length)
-        return tracks.ONE_LENGTH if is_known else tracks.NO_LENGTH
+    def _why_no_length(self, length: Dim, rate: Fraction, sources: Sequence[Track]) -> Reason:
+        if isinstance(length, int) or self.uses.is_of_axis(length):
+            return tracks.ONE_LENGTH
+        periods = common_period(each.length for each in sources)
+        is_long = math.lcm(periods, (rate * slope(self.length)).denominator) > LONGEST_PERIOD
+        return tracks.LONG_STRIDES if is_long else tracks.NO_LENGTH
 
     def _to_inputs(
         self, node: Node, passage: Passage, found: Mapping[int, Track], sources: Sequence[Track]
@@ -230,9 +265,12 @@ class Walk:
             return tracks.AS_PARAMETER
         if len(sources) > 1 and any(each.rate != sources[0].rate for each in sources):
             return None if any(each.is_blocked for each in sources) else tracks.UNEQUAL_RATES
-        for at, axis in passage.beside:
-            if inputs[at] not in self.dependent and not self.uses.is_uniform(inputs[at], axis):
-                return tracks.BY_POSITION
+        try:
+            for at, axis in passage.beside:
+                if inputs[at] not in self.dependent and not self.uses.is_uniform(inputs[at], axis):
+                    return tracks.BY_POSITION
+        except TooFar:
+            return tracks.FAR_OPERAND
         return tracks.BY_LENGTH if self.uses.reads_length(node) else None
 
     def _pick_up(self, node: Node, tensor: Tensor) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
+from padtool._analysis.unread import LONG_CONSTANT, Unread
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.limits import MOST_CONSTANT_CELLS, check_rank
-from padtool._core.notes import Cause
+from padtool._core.notes import Cause, LimitCause
 from padtool._formats.budget import Unsupported
 from padtool._graph.graph import as_text
 from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, RULE_FAILURES, Array, Value
@@ -21,7 +22,15 @@ _TYPE_NAMES = {
     code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()
 }
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
-_MOST_EXTERNAL_FLOATS = 8
+_MOST_EXTERNAL_FLOATS, _MOST_READ_AXES = 8, 2
+_EXTERNAL_FLOATS = LimitCause(
+    f"a size or an amount comes from external data of more than {_MOST_EXTERNAL_FLOATS} cells, "
+    "the most that padtool reads unless they are int32 or int64"
+)
+_MANY_AXES = LimitCause(
+    f"a size or an amount comes from a constant of more than {_MOST_READ_AXES} axes, the most "
+    "that padtool reads"
+)
 
 
 def type_name(code: int) -> str:
@@ -33,6 +42,11 @@ def unread_value(code: int, dims: tuple[int, ...]) -> Value:
     check_rank(dims)
     if min(dims, default=0) < 0:
         return Value(type_name(code), cause=Cause("a stored tensor has a negative dimension"))
+    cells = math.prod(dims)
+    if cells > MOST_CONSTANT_CELLS:
+        return Unread(type_name(code), dims, cause=LONG_CONSTANT)
+    if len(dims) > _MOST_READ_AXES and cells > 1:
+        return Unread(type_name(code), dims, cause=_MANY_AXES)
     return Value(type_name(code), dims)
 
 
@@ -40,13 +54,12 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
     """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
     shape = tuple(tensor.dims[:])
     unread, cells = unread_value(tensor.data_type, shape), math.prod(shape)
-    if unread.shape is None:
-        return unread
-    if cells > MOST_CONSTANT_CELLS or (len(shape) > 2 and cells > 1):
+    if unread.shape is None or isinstance(unread, Unread):
         return unread
     if tensor.data_location == TensorProto.EXTERNAL:
-        is_weight = unread.dtype not in INDEX_TYPES and cells > _MOST_EXTERNAL_FLOATS
-        if is_weight or model_path is None or unread.dtype not in PLAIN_TYPES:
+        if unread.dtype not in INDEX_TYPES and cells > _MOST_EXTERNAL_FLOATS:
+            return Unread(unread.dtype, shape, cause=_EXTERNAL_FLOATS)
+        if model_path is None or unread.dtype not in PLAIN_TYPES:
             return unread
         name, start, _ = external_span(tensor)
         raw = read_data(model_path, name, start, cells * PLAIN_TYPES[unread.dtype].itemsize)

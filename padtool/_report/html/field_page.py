@@ -27,7 +27,8 @@ def field_page(ran: str, axes: Sequence[AxisDetails], steps: Sequence[NextStep])
     header, rows = fields.layer_table(axes)
     if rows:
         text = "How many input cells one cell of each layer's output depends on."
-        cards.append(Card("The field at each layer", text, header=header, rows=rows))
+        title = fields.table_title(axes, "The field at each layer")
+        cards.append(Card(title, text, header=header, rows=rows))
     verdict = Status(fields.headline(axes), "warn" if is_blocked else "good")
     if is_blocked:
         text = "Run the model on the whole input, or replace the operators named above."

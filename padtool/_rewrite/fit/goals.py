@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.survey import Survey
-from padtool._analysis.axes.tracks import InputAxis
+from padtool._analysis.axes.tracks import FINE_RATIO, InputAxis
 from padtool._analysis.axes.walk import Walk
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
@@ -76,13 +76,13 @@ def goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
 
 def _goal(survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, Size]) -> Goal:
     walk = survey.walk(first)
+    sizes = survey.given_length(first) if survey.is_fixed(first) else survey.sizes(first)
     for node, reason in walk.blocked_by.items():
-        if reason.kind == "unknown":
+        if reason.kind == "unknown" or (reason == FINE_RATIO and sizes is None):
             raise PadtoolError(
                 f"cannot tell which sizes work, because of {node.op_name} '{node.name}'. "
                 f"{reason.text.rstrip('.')}"
             )
-    sizes = survey.given_length(first) if survey.is_fixed(first) else survey.sizes(first)
     if sizes is None:
         doubt = survey.in_doubt(first)
         raise PadtoolError(

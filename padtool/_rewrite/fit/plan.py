@@ -18,7 +18,7 @@ from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.lengths import Length
-from padtool._core.limits import LONGEST_CHAIN
+from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
@@ -230,10 +230,11 @@ def real_zero(analysis: Analysis, tensor: Tensor) -> float:
     """What stands for 0 in an input: the zero point that it has, or that it is first read with."""
     fill: Fill = ZERO if tensor.zero_point is None else FixedFill(tensor.zero_point)
     data: Tensor | None = tensor if tensor.zero_point is None else None
-    for _ in range(LONGEST_CHAIN):
-        readers = (
-            [each for each in data.readers if not isinstance(each.op, ops.ShapeOf)] if data else []
-        )
+    seen = set[Tensor]()
+    while data and data not in seen:
+        spend(5)
+        seen.add(data)
+        readers = [each for each in data.readers if not isinstance(each.op, ops.ShapeOf)]
         if not readers:
             break
         node, site = readers[0], analysis.site_of.get(readers[0])

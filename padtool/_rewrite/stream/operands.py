@@ -57,7 +57,7 @@ class Operands:
             content = np.array(numbers, PLAIN_TYPES[value.dtype]).reshape(value.data.shape)
             return Stored(content, tensor)
         is_plain = node and not node.subgraphs and len(node.outputs) == 1
-        if depth > LONGEST_CHAIN:
+        if depth >= LONGEST_CHAIN:
             raise Unstreamable(
                 reader,
                 f"An operand is computed from the length by more than {LONGEST_CHAIN} operators "
@@ -88,9 +88,10 @@ class Operands:
 
     def single_value(self, tensor: Tensor | None) -> float | None:
         """The number in each of its cells, if that is known and the same."""
-        for _ in range(LONGEST_CHAIN):
-            if tensor is None:
-                break
+        seen = set[Tensor]()
+        while tensor and tensor not in seen:
+            spend(10)
+            seen.add(tensor)
             content, node = self.values[tensor].constant, tensor.producer
             content = self._model.content(tensor) if content is None else content
             if content is not None:

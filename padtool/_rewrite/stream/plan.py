@@ -23,6 +23,10 @@ from padtool._rewrite.stream.states import State
 from padtool._rewrite.stream.time_axis import Unstreamable
 
 
+class LongChunk(PadtoolError):
+    """A tensor would pass the limit on a chunk."""
+
+
 class Planner:
     def __init__(self, at: Context) -> None:
         self._at, self._walk, self._main = at, at.walk, at.walk.graph.main
@@ -62,7 +66,7 @@ class Planner:
     def _signal(self, track: Track) -> Signal:
         at, node = self._at, track.node
         if at.signals.chunk_of(track) > LARGEST_CHUNK:
-            raise PadtoolError(
+            raise LongChunk(
                 f"'{track.tensor.name}' would have more than {LARGEST_CHUNK:,} cells in a chunk, "
                 "which is padtool's limit; give a smaller --chunk"
             )

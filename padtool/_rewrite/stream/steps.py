@@ -10,6 +10,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import LARGEST_CHUNK
 from padtool._core.notes import Note
 from padtool._core.parsing import Axes, Shapes
 from padtool._core.streams import METADATA_KEY, Stream
@@ -18,7 +19,7 @@ from padtool._formats.opening import read
 from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
 from padtool._rewrite.stream.context import Context
-from padtool._rewrite.stream.plan import Planner
+from padtool._rewrite.stream.plan import LongChunk, Planner
 from padtool._rewrite.stream.time_axis import TimeAxis, time_axis
 from padtool._rewrite.stream.timing import Timing
 from padtool._rewrite.writing import blaming_a_fault, read_back
@@ -50,7 +51,13 @@ def streaming(
     pieces, stream = _written(model, axis, timing, chunk, as_metadata)
     proved, proved_stream, notes = read_back(source, pieces), stream, []
     if longer := streams.chunk_within_budget(stream, proved):
-        other_pieces, proved_stream = _written(model, axis, timing, longer, as_metadata)
+        try:
+            other_pieces, proved_stream = _written(model, axis, timing, longer, as_metadata)
+        except LongChunk:
+            raise PadtoolError(
+                "the result cannot be proved, so nothing was written: to span the delay, the proof "
+                f"would need chunks of more than {LARGEST_CHUNK:,} cells, which is padtool's limit"
+            ) from None
         proved = read_back(source, other_pieces)
         notes.append(
             Note(
