@@ -17,6 +17,7 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Crop, Cut, crop_behind, index_of
 from padtool._core.geometry import Pairs, any_pad, summed_pads
 from padtool._core.limits import LONGEST_CHAIN
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Values
@@ -80,7 +81,14 @@ def only_data(node: Node, channel_axis: int | None, values: Values) -> Tensor | 
 
 def _operands(node: Node) -> list[Tensor]:
     which = node.op.operands if isinstance(node.op, ops.Elementwise) else slice(1)
+    spend(2 * len(node.inputs))
     return [tensor for tensor in node.inputs[which] if tensor]
+
+
+def _is_operand(tensor: Tensor, reader: Node) -> bool:
+    """Quick for a Sum, which may read thousands of windows."""
+    takes_all = isinstance(reader.op, ops.Elementwise) and reader.op.operands == ops.EVERY
+    return takes_all or tensor in _operands(reader)
 
 
 def _through(fill: Fill, node: Node, values: Values) -> Fill:
@@ -156,7 +164,7 @@ def _places_behind(node: Node, data: Tensor, places: AxisOrder, values: Values) 
         moved = [turn.index(axis) for axis in range(len(before))]
     elif isinstance(op, ops.Reshaping) and node.data is data:
         moved = shapes.places_in(before, after)
-    elif isinstance(op, _CELL_BY_CELL) and data in _operands(node) and before == after:
+    elif isinstance(op, _CELL_BY_CELL) and _is_operand(data, node) and before == after:
         moved = range(len(before))
     if moved is None:
         raise LookupError("it mixes the axes")

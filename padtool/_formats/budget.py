@@ -15,6 +15,8 @@ MOST_ITERATIONS = 10_000
 MOST_CELLS = 1 << 28
 """Of one tensor."""
 _FREE_CELLS, _CELLS_PER_BYTE = 1 << 25, 1 << 9
+_SMALL_FILE, _CELLS_OF_SMALL_FILE = 1_000_000, 1 << 27
+"""`verify` keeps what the sites of two runs give, and both must fit in 2 GB."""
 _FREE_WORK, _WORK_PER_BYTE = 1 << 33, 1 << 16
 # Work counts multiply-adds of a matrix product. These take about as long as that many.
 PYTHON_STEP = 1 << 18
@@ -49,7 +51,9 @@ class Budget:
 
     @property
     def most_cells(self) -> int:
-        return _FREE_CELLS + _CELLS_PER_BYTE * self.given_bytes
+        by_bytes = _FREE_CELLS + _CELLS_PER_BYTE * self.given_bytes
+        beyond_small = max(self.given_bytes - _SMALL_FILE, 0)
+        return min(by_bytes, _CELLS_OF_SMALL_FILE + _CELLS_PER_BYTE * beyond_small)
 
     def check_room(self, cells: int) -> None:
         if cells > MOST_CELLS:

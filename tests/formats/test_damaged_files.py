@@ -4,11 +4,13 @@ import contextlib
 from collections import Counter
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.damage import commands, damaged, fixed_models, outcome
 from support.extreme_models import tflite_before_conv
+from support.judges import noise, run_onnx
 from support.onnx_models import conv, model, node, strided_conv, weights
 from support.paths import ROOT
 
@@ -99,3 +101,28 @@ def test_a_dynamic_length_in_arithmetic_on_floats():
     nodes = [node("Shape", ["x"], ["s"]), node("Mul", ["factors", "s"], ["z"]), strided_conv("x")]
     built = model(nodes, [1, 1, "h", "w"], {"w": weights(3, 3), "factors": np.ones(4, "float32")})
     assert len(padtool.inspect(built).sites) == 1
+
+
+@pytest.mark.parametrize(
+    ("seed", "command", "words"),
+    [
+        (8, "fit", "DepthToSpace 'a' cannot run"),
+        (8, "stream", "DepthToSpace 'a' cannot run"),
+        (163, "fit", "Pad 'n2' cannot run"),
+        (1344, "fit", "Conv 'n9' cannot run"),
+        (406, "stream", "MaxPool 'n3' has a pad as large as its window"),
+        (1194, "explicit", "opset 2147483648, which does not exist"),
+        (1194, "fit", "opset 2147483648, which does not exist"),
+    ],
+)
+def test_a_proof_that_fails_on_an_invalid_model_names_its_fault(seed, command, words):
+    _, sound, content = damaged(seed)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run_onnx(content, {"x": noise([n or 8 for n in input_size(content)])})
+    with pytest.raises(padtool.PadtoolError, match=f"the model is invalid.*{words}"):
+        commands(content, sound, None, seed)[command]()
+
+
+def input_size(content):
+    (port,) = onnx.ModelProto.FromString(content).graph.input
+    return [dim.dim_value for dim in port.type.tensor_type.shape.dim]

@@ -15,6 +15,8 @@ from support.extreme_models import (
     GROWING,
     SMALL_FILES,
     answer,
+    beside_conv,
+    filled,
     function_tower,
     in_turn,
     packed,
@@ -162,3 +164,9 @@ def test_no_function_is_called_once_for_each_pair_of_sites(name, tmp_path):
     contents = [packed(GROWING[name](count)) for count in (12, 36)]
     small, large = (calls_made(content, tmp_path / "page.html") for content in contents)
     assert [key for key, count in small.items() if large.get(key, 0) > max(6 * count, 600)] == []
+
+
+def test_a_file_under_a_megabyte_gets_room_for_half_a_gigabyte():
+    built = beside_conv(filled("z", 2**27 + 1), {})
+    built.doc_string = "." * 900_000
+    assert "room for more than 134,217,728 cells" in padtool.verify(built).unchecked[0].message

@@ -18,6 +18,7 @@ from padtool._analysis.pads import amounts_of
 from padtool._analysis.sites import PadSite, Site, WindowSite
 from padtool._analysis.slices import Cut, SingleCell, index_of
 from padtool._core import lengths
+from padtool._core.errors import PadtoolError
 from padtool._core.lengths import Dim, Length, Shape, Variable
 from padtool._core.notes import InputTooSmall
 from padtool._graph import operators as ops
@@ -52,6 +53,15 @@ def failing_node(graph: FlatGraph) -> Node | None:
             if any(map(_fails, conditions(x, site, analysis.values))):
                 return node
     return None
+
+
+def check_runs(graph: FlatGraph) -> None:
+    """For a proof that has failed: the fault is the model's if a node runs at no size."""
+    if node := failing_node(graph):
+        raise PadtoolError(
+            f"the model is invalid, so nothing was written: {node.op_name} '{node.name}' cannot "
+            "run on the sizes that it gets. Correct it and export again"
+        )
 
 
 def _fails(condition: Condition) -> bool:

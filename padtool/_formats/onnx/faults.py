@@ -11,10 +11,14 @@ from collections.abc import Iterator
 from onnx import TensorProto, defs
 
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.sites import WindowSite
 from padtool._core.limits import LONGEST_AXIS
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.tensors import TYPE_CODES
 from padtool._graph.graph import as_text
+
+_HIGHEST_OPSET = 2**31 - 1
+"""onnx holds an opset in 32 bits."""
 
 
 def faults(analysis: Analysis) -> Iterator[str]:
@@ -35,6 +39,12 @@ def _problems(node: OnnxNode, analysis: Analysis) -> Iterator[str]:
         is_given = isinstance(tensor, OnnxTensor) and (tensor.is_input or tensor.is_stored)
         if tensor and (is_given or tensor.producer is not node):
             yield f"defines '{tensor.name}', which is defined twice"
+    if node.opset > _HIGHEST_OPSET:
+        yield f"is of opset {node.opset}, which does not exist"
+    site = analysis.site_of.get(node)
+    axes = site.window.axes if isinstance(site, WindowSite) and site.kind == "max_pool" else ()
+    if any(max(axis.pads) >= axis.extent for axis in axes):
+        yield "has a pad as large as its window, so a window can lie wholly in the padding"
     if schema := node.type.schema:
         yield from _against_schema(node, schema)
         yield from _wrong_types(node, schema, analysis)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from padtool._analysis.axes.conditions import check_runs
 from padtool._analysis.pins import pinned_inputs
 from padtool._analysis.sites import Site
 from padtool._core.errors import PadtoolError
@@ -35,7 +36,8 @@ def fitted(source: Source, shapes: Shapes, mode: FitMode) -> FitOutcome:
     # A TFLite file's other signatures may have inputs of the same names. They stay as they are.
     main = model.analysis.graph.roots[0]
     given = {tensor: size for tensor, size in given.items() if tensor.graph is main} or given
-    found = goals(survey_for(model.analysis.graph, given), given)
+    survey = survey_for(model.analysis.graph, given)
+    found = goals(survey, given)
     if not found and all(size == tensor.declared_size for tensor, size in given.items()):
         return FitOutcome(model, [range(len(source.data))], [], [])
     try:
@@ -51,6 +53,7 @@ def fitted(source: Source, shapes: Shapes, mode: FitMode) -> FitOutcome:
         )
     with blaming_a_fault(model):
         if problem := FitProof(model, after, found, rebuild, mode).problem():
+            check_runs(survey.graph)
             raise PadtoolError(
                 f"the proof failed, so nothing was written: {problem}. "
                 "The model is invalid there, or padtool is at fault"

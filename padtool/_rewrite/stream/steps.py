@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.axes.conditions import check_runs
 from padtool._analysis.pins import pinned_inputs
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
@@ -69,6 +70,7 @@ def streaming(
     with blaming_a_fault(model):
         found = streams.prove(model, proved, proved_stream)
         if found.problem:
+            check_runs(axis.walk.graph)
             raise PadtoolError(f"the proof failed, so nothing was written: {found.problem.message}")
         if found.obstacle:
             raise PadtoolError(
