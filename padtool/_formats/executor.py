@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.constants import output_values
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.pads import read_pad
-from padtool._analysis.sites import WindowSite
+from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.windows import WindowReader
 from padtool._core import work
 from padtool._core.errors import PadtoolError
-from padtool._core.lengths import known
+from padtool._core.lengths import Shape, known
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace, place_of
@@ -32,6 +32,14 @@ Arrays = Sequence[Array | None]
 """None stands for one that is left out, or could not be computed."""
 _Scope = ChainMap[Tensor | None, Array | None]
 _FOLDABLE = ("add", "batch_normalization", "divide", "multiply", "subtract")
+
+
+class _Foreseen(NamedTuple):
+    """What the analysis knows of a node whose outputs have fixed sizes."""
+
+    input_shapes: list[Shape | None]
+    operands: Operands
+    outputs: list[Value]
 
 
 class Executor(ABC):
@@ -56,6 +64,7 @@ class Executor(ABC):
         self._windows, self._idle = WindowReader(), set[Graph]()
         self._short: dict[Tensor, Array] = {}
         """Stored shapes, bounds and biases, which take longer to decode than to use."""
+        self._known: dict[Node, _Foreseen | None] = {}
 
     @abstractmethod
     def stored(self) -> Mapping[str, Callable[[], Array]]:
@@ -187,13 +196,20 @@ class Executor(ABC):
             return [trace.rounded(results[0]), *results[1:]]
         return results
 
-    def _is_as_foreseen(self, node: Node, operands: Arrays) -> bool:
-        values = self.analysis.values
-        sizes = [values[tensor].size for tensor in node.outputs if tensor]
-        pairs = zip(node.inputs, operands, strict=True)
-        return all(size is not None and None not in size for size in sizes) and all(
-            values[tensor].shape == getattr(x, "shape", None) for tensor, x in pairs if tensor
-        )
+    def _foreseen(self, node: Node, operands: Arrays) -> _Foreseen | None:
+        """None unless the operands have the shapes that the analysis expects."""
+        if node not in self._known:
+            values = self.analysis.values
+            outputs = [values[tensor] for tensor in node.outputs if tensor]
+            is_fixed = all(each.size is not None and None not in each.size for each in outputs)
+            shapes = [values[tensor].shape if tensor else None for tensor in node.inputs]
+            # A stream runs each node many times.
+            self._known[node] = (
+                _Foreseen(shapes, values.operands(node), outputs) if is_fixed else None
+            )
+        found = self._known[node]
+        is_alike = found and found.input_shapes == [getattr(x, "shape", None) for x in operands]
+        return found if is_alike else None
 
     def _values(self, node: Node, operands: Arrays, is_typed: bool) -> Values:
         """With the shapes and short contents of this run."""
@@ -204,9 +220,8 @@ class Executor(ABC):
         return values
 
     def _other(self, node: Node, operands: Arrays, trace: Trace) -> Arrays:
-        if self._is_as_foreseen(node, operands):
-            x = self.analysis.values.operands(node)
-            outputs = [self.analysis.values[tensor] for tensor in node.outputs if tensor]
+        if foreseen := self._foreseen(node, operands):
+            _, x, outputs = foreseen
         else:
             x = self._values(node, operands, is_typed=True).operands(node)
             outputs = output_values(x)
@@ -214,7 +229,12 @@ class Executor(ABC):
         return self._run_other(x, outputs, operands, trace)
 
     def _pad(self, node: Node, op: operators.Pad, operands: Arrays, trace: Trace) -> Array:
-        site, _ = read_pad(node, op, self._values(node, operands, is_typed=False))
+        site = self.analysis.site_of.get(node)
+        is_stored = all(tensor.is_stored for tensor in node.inputs[1:] if tensor)
+        is_read = isinstance(site, PadSite) and site.is_constant and not site.obstacle
+        if not (is_stored and is_read and self._foreseen(node, operands)):
+            site, _ = read_pad(node, op, self._values(node, operands, is_typed=False))
+        assert isinstance(site, PadSite)
         if site.obstacle:
             raise PadtoolError(site.obstacle.message)
         x, widths = np.asarray(operands[0]), np.array(site.pads, np.int64).reshape(-1, 2)
@@ -232,7 +252,7 @@ class Executor(ABC):
 
     def _window(self, node: Node, operands: Arrays, trace: Trace) -> Arrays:
         site, outputs = self.analysis.site_of[node], [self.analysis.values[node.output]]
-        if not self._is_as_foreseen(node, operands):
+        if not self._foreseen(node, operands):
             site, outputs = self._windows.read(node, self._values(node, operands, False), False)
         if site.obstacle and site.obstacle.code in ("unsupported_operator", "custom_operator"):
             raise Unsupported

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -52,6 +53,9 @@ def streaming(
     pieces, stream = _written(model, axis, timing, chunk, as_metadata)
     proved, proved_stream, notes = read_back(source, pieces), stream, []
     if longer := streams.chunk_within_budget(stream, proved):
+        # A graph is full of cycles, so only a collection makes room for the next one.
+        del proved
+        gc.collect()
         try:
             other_pieces, proved_stream = _written(model, axis, timing, longer, as_metadata)
         except LongChunk:
