@@ -13,7 +13,7 @@ from padtool._core.work import spend
 from padtool._formats.budget import Unsupported
 from padtool._formats.runs import SiteRun, place_of
 from padtool._graph.graph import Node
-from padtool._verify import branches, fills, gaps, pairing, resizes
+from padtool._verify import branches, fills, gaps, growth, pairing, resizes
 from padtool._verify.evidence import Difference, Evidence, Kind, Measured, Observation
 from padtool._verify.feeds import Inputs, Variation
 from padtool._verify.geometry import Geometry, really_pads
@@ -106,11 +106,15 @@ class Comparison:
     def _compare_pair(self, a: Site, b: Site) -> None:
         spend(250)
         one, other = _runs_of(self._first, a, b)
-        if difference := self._geometry.difference(a, b):
-            if gaps.has_grown(one, other):
-                difference = Difference(
-                    Kind.UNFOLLOWED, f"{difference.message}, with rows of zeros"
-                )
+        difference = self._geometry.difference(a, b)
+        if difference and gaps.has_grown(one, other):
+            difference = Difference(Kind.UNFOLLOWED, f"{difference.message}, with rows of zeros")
+            # No run enters a TFLite file's other signatures, so none can show that they agree.
+            analyses = [each.model.analysis for each in self._subjects]
+            is_run = a.node.graph in self._reachable[0]
+            if not is_run and growth.read_same_cells(analyses, (a, b), (one, other)):
+                difference = None
+        if difference:
             self._seen.geometry.append(Observation(a.node, a, difference))
         if one.weights is not None and other.weights is not None:
             self._seen.weights[a] = gaps.weight_gaps(one, other)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support.judges import assert_same, noise, run_onnx, run_tflite
+from support.judges import assert_same, interpreter, noise, run_onnx, run_tflite
 from support.onnx_models import check, conv, model, node, port
 from support.outcomes import reasons
 from support.stored import attributes, operator_names, unused_parts
@@ -126,3 +126,39 @@ def test_verify_still_tells_a_kernel_that_grew_on_the_wrong_side():
     for mode, is_equal in (("SAME_UPPER", True), ("SAME_LOWER", False)):
         grown = model([node("Conv", ["x", "w"], ["y"], auto_pad=mode)], [1, 1, 8, 8], {"w": w})
         assert padtool.verify(original, grown).equal == is_equal
+
+
+def with_second_signature(size, pads, op, dtype, stride=2):
+    built, encoding = Model(), ENCODINGS[dtype]
+    main, graph = built.subgraph(), built.subgraph("second")
+    x = main.input("a", [1, 4])
+    main.output(y := main.operator("RELU", [x], main.tensor("b", [1, 4])))
+    built.signature("first", {"a": x}, {"b": y})
+    wide = size + sum(pads)
+    x = graph.input("x", [1, size, size, 2], *encoding)
+    inputs = x, graph.constant("p", [(0, 0), pads, pads, (0, 0)])
+    padded = graph.operator("PAD", inputs, graph.tensor("pad", [1, wide, wide, 2], *encoding))
+    window = [1, *[(wide - 3) // stride + 1] * 2, 2], (3, 3), (stride, stride)
+    graph.output(y := add_window(graph, op, padded, *window, dtype=dtype, padding=VALID))
+    built.signature("second", {"x": x}, {"y": y}, 1)
+    return built.pack()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("op", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+@pytest.mark.parametrize(
+    ("size", "stride", "pads"), [(8, 2, (1, 1)), (9, 2, (2, 0)), (8, 1, (2, 0))]
+)
+def test_verify_agrees_with_litert_on_a_second_signature(size, stride, pads, op, dtype):
+    def run(content):
+        runner = interpreter(content).get_signature_runner("second")
+        return runner(x=noise((1, size, size, 2), dtype))["y"]
+
+    original = with_second_signature(size, pads, op, dtype, stride)
+    result = padtool.rewrite(original, "folded", grow_kernels=True)
+    assert result.changed and np.array_equal(run(original), run(result.model))
+    for other_pads in [(0, 2), (1, 1), (2, 0)]:
+        other = with_second_signature(size, other_pads, op, dtype, stride)
+        is_equal = np.array_equal(run(other), run(result.model))
+        assert padtool.verify(other, result.model).equal == is_equal
+        assert padtool.verify(result.model, other).equal == is_equal
