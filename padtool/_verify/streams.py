@@ -13,6 +13,7 @@ from padtool._core import work
 from padtool._core.geometry import size_text
 from padtool._core.limits import FEWEST_STREAM_RUNS, FREE_STREAM_STEPS, STREAM_RUNS
 from padtool._core.streams import Stream
+from padtool._formats.budget import cells_of
 from padtool._formats.executor import Executor
 from padtool._formats.model import Model
 from padtool._formats.runs import Port, Trace
@@ -25,6 +26,8 @@ from padtool.ops._arguments import Array
 Runner = Callable[[Sequence[Feeds], Mapping[str, str]], list[Feeds]]
 """Runs a model on each of the feeds in turn. An input that they lack gets the output of the run
 before which the mapping names for it."""
+_MOST_OUTPUT_CELLS = 1 << 27
+"""For a made-up signal. They are held twice: from one run, and in chunks."""
 _STEPS_PER_OPERATOR = 150
 _SHARE_OF_WORK = 0.5
 """Of the command's limit. Past it, no further total is started."""
@@ -149,7 +152,15 @@ class StreamComparison:
                 found.append(total)
         return found
 
+    def check_states(self) -> None:
+        if sum(math.prod(state.shape) for state in self._stream.states) > MOST_INPUT_CELLS:
+            raise NoFeeds(f"the states would have more than {MOST_INPUT_CELLS:,} cells")
+
     def signal(self, total: int) -> Feeds:
+        names = {each.name for each in self._stream.outputs}
+        per_run = sum(cells_of(p.size or ()) for p in self._streamed.outputs if p.name in names)
+        if per_run * self._stream.runs(total) > _MOST_OUTPUT_CELLS:
+            raise NoFeeds(f"the outputs would have more than {_MOST_OUTPUT_CELLS:,} cells")
         rng, feeds = np.random.default_rng(total), {}
         for port in (port for port in self._original.inputs if not port.optional):
             shape = [length or 0 for length in self._ports[port.name].size or ()]
@@ -214,8 +225,6 @@ class StreamComparison:
     def _chunks(self, feeds: Feeds) -> Iterator[Feeds]:
         stream, total, ports = self._stream, self._total(feeds), self._ports
         runs = stream.runs(total)
-        if sum(math.prod(state.shape) for state in stream.states) > MOST_INPUT_CELLS:
-            raise NoFeeds(f"the states would have more than {MOST_INPUT_CELLS:,} cells")
         work.spend(runs * (10 + 5 * len(ports)))
         padded = {
             name: np.split(self._filled(ports[name], feeds[name], runs * stream.chunk), runs, axis)
@@ -262,6 +271,7 @@ def compared(
     try:
         if not given and not totals:
             raise NoFeeds(f"the delay spans more than {most_runs:,} chunks, padtool's limit")
+        comparison.check_states()
         found = StreamFindings()
         for some in [[each] for each in totals] if in_turn and not given else [totals]:
             signals = [given] if given else list(map(comparison.signal, some))

@@ -316,6 +316,11 @@ PAST = {
         [f"{STREAM} 1"],
         "67,108,864",
     ),
+    "outputs": (
+        lambda: line("a = Conv(x, w) y = Tile(a, n)", n=[1, 2**25, 1]),
+        [f"{STREAM} 1"],
+        "outputs would have more than 134,217,728",
+    ),
     "operand": (lambda: behind_sines(33), [f"{STREAM} 1"], "more than 32 operators in a row"),
     "quantised average": (
         lambda: window_model("AVERAGE_POOL_2D", (None, 1), (1025, 1), (1, 1), dtype="int8"),

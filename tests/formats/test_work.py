@@ -47,6 +47,7 @@ def test_the_limit_inside_a_proof_is_no_failed_proof(monkeypatch, tmp_path):
     ("name", "count", "command"),
     [
         ("unlike kernels", 400, "explicit"),
+        ("unlike kernels", 30, "stream"),
         ("unlike strides", 400, "inspect"),
         ("unfolding", 3000, "inspect"),
         ("inputs and outputs", 3000, "field"),

@@ -11,6 +11,7 @@ import numpy as np
 from padtool._analysis.axes.samples import Numbers
 from padtool._core.geometry import Size
 from padtool._core.limits import LONGEST_DELAY
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Stored
@@ -72,7 +73,11 @@ class States:
         # Counted from the first cell, most masks have the same numbers, which are stored once.
         offset = int(least[0]) - 1
         relative = (least - least[0]).reshape([length or 1 for length in size])
-        stored = self._thresholds.setdefault((relative.tobytes(), size), Stored(relative))
+        if (key := (relative.tobytes(), size)) not in self._thresholds:
+            # This pays for its memory, which is more than its time.
+            spend(relative.size // 2)
+            self._thresholds[key] = Stored(relative)
+        stored = self._thresholds[key]
         shifted = as_data(computed("subtract", counter, offset))
         return NewNode(ops.Elementwise("less"), (stored, shifted), size, None, dtype="bool")
 
