@@ -293,6 +293,9 @@ def compared(
 def prove(original: Model, streamed: Model, stream: Stream) -> StreamFindings:
     """Compares the two on the executor."""
     before, after = original.executor_from_disk(), streamed.executor_from_disk()
+    if port := next((p for p in before.inputs if p.dtype is None and not p.optional), None):
+        why = f"padtool cannot run the element type of the input '{port.name}'"
+        return StreamFindings(obstacle=Remark(port.name, why))
     comparison = StreamComparison(before, after, stream)
     if mismatch := comparison.mismatch():
         return StreamFindings(problem=Remark("", mismatch))

@@ -31,10 +31,15 @@ def test_damaged_models(first, tmp_path):
 
 @pytest.mark.parametrize(
     ("seed", "words"),
-    [(1390, "cannot stream Sum"), (3383, "does not fit in int8"), (3425, "size of its part")],
+    [
+        (1390, "cannot stream Sum"),
+        (3383, "does not fit in int8"),
+        (3425, "size of its part"),
+        (2595, "element type of the input"),
+    ],
 )
 def test_damage_that_only_stream_and_field_trip_over(seed, words):
-    """Operands that do not broadcast, a zero point of -2^31, and a Split with too few sizes."""
+    """Operands that do not broadcast, a zero point of -2^31, a Split with too few sizes, uint16."""
     _, sound, content = damaged(seed)
     with pytest.raises(padtool.PadtoolError, match=words):
         commands(content, sound, None, seed)["stream"]()
@@ -126,3 +131,17 @@ def test_a_proof_that_fails_on_an_invalid_model_names_its_fault(seed, command, w
 def input_size(content):
     (port,) = onnx.ModelProto.FromString(content).graph.input
     return [dim.dim_value for dim in port.type.tensor_type.shape.dim]
+
+
+def test_stream_names_a_fill_of_minus_infinity_that_reaches_the_output():
+    def built(fill):
+        nodes = [
+            node("Pad", ["x", "p", "f"], ["a"]),
+            node("MaxPool", ["a"], ["y"], kernel_shape=[2]),
+        ]
+        return model(nodes, [1, 1, "t"], {"p": [0, 0, 0, 0, 0, 2], "f": np.float32(fill)})
+
+    assert run_onnx(built(-np.inf), {"x": noise((1, 1, 4))})[0].min() < -1e38
+    with pytest.raises(padtool.PadtoolError, match=r"Pad 'a'\. Its fill of -inf.*finite fill"):
+        padtool.stream(built(-np.inf), 2)
+    assert padtool.stream(built(-1e30), 2).states

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.conditions import check_runs
+from padtool._analysis.fill import FixedFill
 from padtool._analysis.pins import pinned_inputs
+from padtool._analysis.sites import PadSite
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import LARGEST_CHUNK
@@ -22,7 +25,7 @@ from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
 from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.plan import LongChunk, Planner
-from padtool._rewrite.stream.time_axis import TimeAxis, time_axis
+from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable, time_axis
 from padtool._rewrite.stream.timing import Timing
 from padtool._rewrite.writing import blaming_a_fault, read_back
 from padtool._verify import streams
@@ -75,6 +78,8 @@ def streaming(
         found = streams.prove(model, proved, proved_stream)
         if found.problem:
             check_runs(axis.walk.graph)
+            if math.inf in found.errors.values():
+                _check_fills(axis)
             raise PadtoolError(f"the proof failed, so nothing was written: {found.problem.message}")
         if found.obstacle:
             raise PadtoolError(
@@ -96,6 +101,18 @@ def _check_graph(analysis: Analysis) -> None:
                 "Export the model with a tensor for each result"
             )
         written.add(tensor)
+
+
+def _check_fills(axis: TimeAxis) -> None:
+    """A stream pads with the lowest finite number for -inf, which a maximum usually hides."""
+    for track in axis.walk.tracks.values():
+        site = axis.walk.graph.analysis.site_of.get(track.node) if track.node else None
+        if track.move and isinstance(site, PadSite) and site.fill == FixedFill(-math.inf):
+            raise Unstreamable(
+                site.node,
+                "Its fill of -inf reaches an output, and a stream pads with finite numbers only. "
+                "Give it a finite fill",
+            )
 
 
 def _written(
