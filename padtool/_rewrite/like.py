@@ -58,7 +58,7 @@ def repair(passes: Passes, original: ModelLike) -> None:
         passes.run(_restate_shapes, is_exact=False)
     first = found.differences[0]
     problem = "no change of padding makes it equal to the original"
-    if not left:
+    if not left and not refusals:
         problem = f"it still differs after {_MOST_ROUNDS} rounds of repairs, padtool's limit"
     raise PadtoolError(
         f"{problem}, so nothing was written. "
