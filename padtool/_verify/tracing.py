@@ -216,18 +216,21 @@ class Tracer:
         if not constants.is_computed(op) or any(set(cells.differs_on(p)) - {axis} for p in data):
             raise NotComparable(f"'{node.name}' joins parts that do not fit")
         shapes.output_shapes(Operands(node, [Value("", part.shape) for part in parts]))
+        # This pays for the memory of the new line, which is more than its time.
+        spend(sum(part.shape[axis] for part in parts) // 5)
         reads = []
         for part in parts:
             cells = cells.with_fill(part.fill) if part.fill else cells
             if isinstance(part, _Block):
-                reads.append(np.full((1, part.shape[axis], 1), FILL))
+                reads.append(np.full((1, part.shape[axis], 1), FILL, np.int32))
             else:
                 reads.append(_reads(part, axis))
         sources = {part.lines[axis].axis for part in data}
         if len(sources) > 1 or any(part.combination or part.factors.ndim for part in data):
             raise NotComparable(f"'{node.name}' joins parts of different kinds")
         joined = np.concatenate(reads, axis=1)
-        return cells.with_line(axis, Line(sources.pop(), joined, np.ones(joined.shape[:2], int)))
+        divisors = np.ones(joined.shape[:2], np.int32)
+        return cells.with_line(axis, Line(sources.pop(), joined, divisors))
 
     def _converted(self, node: Node) -> Cells:
         cells = self.cells(node.data)

@@ -75,6 +75,12 @@ def test_a_fortieth_of_an_ordinary_graph_takes_less_than_its_share(name, count, 
     assert 0 < 40 * steps_of(lambda: padtool.rewrite(content, form)) < 20e6
 
 
+def test_the_cells_that_a_concat_joins_count_in_the_proof():
+    """Without that, one long block takes gigabytes before the limit is reached."""
+    built = model([node("Pad", ["x", "p"], ["y"])], [1, 1, 8], {"p": [0, 0, 10**6, 0, 0, 0]})
+    assert steps_of(lambda: padtool.rewrite(built, "concat")) > 10**6 // 5
+
+
 def test_inspect_does_not_follow_each_input_through_the_whole_graph():
     def steps(count):
         built = COSTLY["inputs and outputs"](count)
