@@ -12,6 +12,7 @@ from padtool._analysis.contents import NumberedValues
 from padtool._analysis.fill import NO_FILL, ZERO, CopiedFill, Fill, FixedFill, RunTimeFill
 from padtool._analysis.quantization import fill_in
 from padtool._analysis.sites import Pads, PadSite, traits
+from padtool._analysis.unread import limit_on
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import NoOutputLeft, Size, pairs_from_onnx
@@ -46,7 +47,7 @@ def _sizes(op: operators.Pad, x: Operands) -> _Sized:
     after = [length + (begin + end) for length, (begin, end) in zip(before, amounts, strict=True)]
     if any(isinstance(length, int) and length < 0 for length in after):
         obstacle = illegal(NoOutputLeft("the Pad crops more than its input has"))
-        cause = _not_constant(x.node)
+        cause = _not_constant(x)
         after = [lengths.unknown(cause) if isinstance(n, int) and n < 0 else n for n in after]
     pads = tuple(
         (begin, end) if isinstance(begin, int) and isinstance(end, int) else None
@@ -73,7 +74,7 @@ def read_pad(
     obstacle = illegal(problem) if problem else None
     if not sized:
         site = PadSite(node, source.size, None, None, fill, found, obstacle)
-        return site, [Value(source.dtype, cause=_not_constant(node))]
+        return site, [Value(source.dtype, cause=_not_constant(x))]
     (before, pads, after, misfit), shape = sized
     dtype = source.dtype or (node.output.declared_type if node.output else "")
     site = PadSite(node, before, pads, after, fill, found, misfit or obstacle, dtype)
@@ -138,13 +139,15 @@ def _traits(op: operators.Pad, x: Operands, fill: Fill) -> tuple[str, ...]:
     )
 
 
-def _not_constant(node: Node) -> Cause:
-    return Cause(f"the amounts of {node.op_name} '{node.name}' are not constant")
+def _not_constant(x: Operands) -> Cause:
+    node = x.node
+    limit = limit_on(node.input(1), x[1])
+    return limit or Cause(f"the amounts of {node.op_name} '{node.name}' are not constant")
 
 
 def amounts_of(op: operators.Pad, x: Operands) -> _Amounts | None:
     """One pair for each axis of the input, or None if not even their number is known."""
-    shape, cause = x[0].shape, _not_constant(x.node)
+    shape, cause = x[0].shape, _not_constant(x)
     try:
         cells, axes = _cells(op, x, cause), x.integers(op.axes) if x.tensor(op.axes) else None
     except RULE_FAILURES:

@@ -15,7 +15,7 @@ from functools import lru_cache
 
 from padtool._core.geometry import AxisSize, Remainders, Size
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
-from padtool._core.notes import Cause
+from padtool._core.notes import Cause, LimitCause
 from padtool._core.periodic import IDENTITY, Periodic
 from padtool._core.records import value_record
 from padtool._core.work import spend
@@ -311,6 +311,10 @@ def factors_of(*dims: Dim) -> tuple[int, list[Length]]:
 def _product(a: Length, b: Dim) -> Dim:
     whole, found = factors_of(a, b)
     is_followed = len(found) <= _MOST_FACTORS and all(is_at_least(each, 1) for each in found)
+    if len(found) > _MOST_FACTORS and isinstance(b, Length) and not isinstance(b.cause, LimitCause):
+        text = f"{b.cause}, and more than {_MOST_FACTORS} dynamic lengths are multiplied"
+        cause = LimitCause(f"{text}, the most that padtool follows", b.cause.is_dynamic_input)
+        b = replace(b, variable=Variable(cause))
     if isinstance(b, int) or not is_followed or whole > LONGEST_AXIS:
         (m, r), (n, s) = _congruence(a), _congruence(b)
         return _new_variable(math.gcd(m * n, m * s, n * r), r * s, a, b)

@@ -268,7 +268,9 @@ def _shrunk(length: int, one: _AxisRun, other: _AxisRun) -> int:
     room = max(one.room, other.room)
     amounts = abs(one.axis.output_padding) + abs(other.axis.output_padding)
     if room + amounts > 8 * LARGEST_WINDOW:
-        raise NotComparable("its pads are too large to run")
+        raise NotComparable(
+            f"its pads are too large to run: the limit is {8 * LARGEST_WINDOW} cells"
+        )
     if one.axis.transposed:
         return min(length, room)
     return min(length, room + (length - room) % one.axis.stride)

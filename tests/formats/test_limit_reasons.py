@@ -77,6 +77,17 @@ def shape_among_others(cells):
     return line(f"{body} {STRIDED}", more=[1] * (cells - 3))
 
 
+def merged_and_parted(count):
+    """The last length is even, which would fix the pads."""
+    ones = [1] * (count - 3)
+    body = (
+        "d = Concat<axis=-1>(x, x) s = Shape<end=-1>(d) f = Reshape(d, minus) "
+        "t = Concat<axis=0>(s, minus) b = Reshape(f, t) "
+        f'y = MaxPool<auto_pad="SAME_UPPER", kernel_shape={[*ones, 3]}, strides={[*ones, 2]}>(b)'
+    )
+    return line(body, [f"n{at}" for at in range(count)])
+
+
 def strides(*each):
     steps = (f"t{at + 1} = Conv<strides=[{n}]>(t{at}, w1)" for at, n in enumerate(each))
     return line(f"t0 = Relu(x) {' '.join(steps)} y = Relu(t{len(each)})")
@@ -190,11 +201,18 @@ def dilated_pool(kernel):
 EXPLICIT, FOLDED = "rewrite --to explicit --static -o out", "rewrite --to folded -o out"
 CONCAT, FIT, STREAM = "rewrite --to concat -o out", "fit -o out", "stream --axis 2 -o out --chunk"
 PAST = {
+    "factors": (lambda: merged_and_parted(9), [EXPLICIT], "8 dynamic lengths"),
+    "pads in verify": (lambda: line("y = Conv<pads=[140000, 0]>(x, w)"), ["verify"], "131072"),
+    "behind a Pad": (
+        lambda: line(f"s = Slice(t, i0, six) a = Pad(x, s) {STRIDED}", t=[0] * 257, six=[6]),
+        [EXPLICIT],
+        "256 cells",
+    ),
     "nesting": (lambda: function_tower(65, 1), ["inspect"], "64 deep"),
     "nodes": (lambda: function_tower(13, 2), ["inspect"], "nodes, which is padtool's limit"),
     "ports": (lambda: many_ports(1000), ["inspect"], "inputs and outputs"),
     "axes": (lambda: pool([1] * 65, [1] * 63), ["inspect"], "limit is 64"),
-    "table reads": (SMALL_FILES["tflite shared tensors"], ["inspect"], "over and over"),
+    "table reads": (SMALL_FILES["tflite shared tensors"], ["inspect"], "8 reads for each byte"),
     "--shape": (lambda: conv(OPEN), [f"inspect --shape 1x1x8x{2**31}"], "to 2147483647"),
     "length": (
         lambda: line(f"a = Tile(x, n) {STRIDED}", [1, 1, 2], n=[1, 1, 2**62]),

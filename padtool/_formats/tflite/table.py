@@ -80,7 +80,10 @@ class Reading:
     def count(self, size: int) -> None:
         self.bytes_left -= size
         if self.bytes_left < 0:
-            raise Damaged("it refers to the same tables and vectors over and over")
+            raise Damaged(
+                "it refers to the same tables and vectors over and over, past padtool's limit of "
+                "8 reads for each byte"
+            )
 
     def read(self, data: Buffer, start: int, size: int) -> bytes:
         """Fewer bytes where the file ends."""
