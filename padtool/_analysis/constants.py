@@ -238,6 +238,8 @@ def _each_cell(
     spend(10 + 2 * max(content.size for content in contents))
 
     def integer(*cells: Dim) -> Dim:
+        if not all(isinstance(cell, int | Length) for cell in cells):
+            raise TypeError("the operands are not all integers")
         result = _ON_INTEGERS[name](*cells)
         if isinstance(result, int) and abs(result) > LONGEST_AXIS:
             raise OverflowError

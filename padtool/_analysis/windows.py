@@ -114,6 +114,7 @@ class WindowReader:
             _sizes(op, wanted),
         )
         if (op, facts) not in self._layers:
+            spend(50)
             self._layers[op, facts] = _layer(node, op, *facts)
         if not (layer := self._layers[op, facts]):
             return None

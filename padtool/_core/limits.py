@@ -27,6 +27,8 @@ LARGEST_FIELD_TABLE = 1 << 22
 MOST_TILES = 1_000_000
 LARGEST_CHUNK = 1 << 22
 """In cells along time, of any tensor of a streamed model."""
+LONGEST_MASK = 1 << 24
+"""In cells along time: a chunk, with the padding and the earlier cells that go with it."""
 LONGEST_DELAY = 1 << 29
 MOST_RUNTIME_RUNS = 10_000
 STREAM_RUNS, FREE_STREAM_STEPS = 16, 150_000

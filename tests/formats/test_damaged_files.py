@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.damage import commands, damaged, fixed_models, outcome
 from support.extreme_models import tflite_before_conv
 from support.judges import noise, run_onnx
-from support.onnx_models import conv, model, node, strided_conv, weights
+from support.onnx_models import conv, model, node, port, strided_conv, weights
 from support.paths import ROOT
 
 import padtool
@@ -145,3 +145,49 @@ def test_stream_names_a_fill_of_minus_infinity_that_reaches_the_output():
     with pytest.raises(padtool.PadtoolError, match=r"Pad 'a'\. Its fill of -inf.*finite fill"):
         padtool.stream(built(-np.inf), 2)
     assert padtool.stream(built(-1e30), 2).states
+
+
+def test_a_length_is_not_computed_with_a_float():
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("Mod", ["shape", "floats"], ["half"]),
+        node("Concat", ["half", "half"], ["amounts"], axis=0),
+        node("Pad", ["x", "amounts"], ["y"]),
+    ]
+    (site,) = padtool.inspect(
+        model(nodes, [1, 1, 8, 8], {"floats": np.float32([np.inf] * 4)})
+    ).sites
+    assert site.pads == ((None, None),) * 4
+
+
+def test_stream_refuses_a_max_pool_of_bools():
+    nodes = [node("Less", ["x", "x"], ["a"]), node("MaxPool", ["a"], ["y"], kernel_shape=[3])]
+    with pytest.raises(padtool.PadtoolError, match=r"cannot stream MaxPool.*bool"):
+        padtool.stream(model(nodes, [1, 1, "t"], out="bool"), 4)
+
+
+def test_stream_asks_for_constant_bounds_on_the_other_axes():
+    nodes = [node("Slice", ["x", "zero", "end"], ["a"]), node("Conv", ["a", "w"], ["y"])]
+    stored = {"zero": [0], "w": weights(3)}
+    given_end = model(nodes, [2, 1, 8], stored, inputs=[port("end", [1], "int64")])
+    with pytest.raises(padtool.PadtoolError, match=r"cannot stream Slice.*Make them constants"):
+        padtool.stream(given_end, 4, axis=2)
+    assert padtool.stream(model(nodes, [2, 1, 8], stored | {"end": [1]}), 4, axis=2).states
+
+
+@pytest.mark.parametrize("seed", [5310, 5979])
+def test_stream_names_a_pad_that_changes_the_quantisation(seed):
+    _, sound, content = damaged(seed)
+    with pytest.raises(padtool.PadtoolError, match=r"cannot stream PAD.*scale or zero point"):
+        commands(content, sound, None, seed)["stream"]()
+
+
+def test_stream_refuses_a_very_long_pad_before_it_builds_masks():
+    nodes = [
+        node("Pad", ["x", "long"], ["a"]),
+        node("Pad", ["a", "short", "one"], ["b"]),
+        node("Conv", ["b", "w"], ["y"]),
+    ]
+    stored = {"long": [0, 0, 1 << 28, 0, 0, 0], "short": [0, 0, 0, 0, 0, 1], "one": np.float32(1)}
+    with pytest.raises(padtool.PadtoolError, match="more than 16,777,216 cells of 'a'"):
+        padtool.stream(model(nodes, [1, 1, "t"], stored | {"w": weights(3)}), 4)

@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetI
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import NodeCounter, check_nesting
+from padtool._core.work import spend
 from padtool._formats.onnx import operators
 from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor
@@ -142,6 +143,7 @@ class Reader:
             if known := self._types.get(key):
                 node.type, node.op = known, known.op
                 return
+        spend(20)
         given = Attributes(proto.attribute[:], caller.attributes)
         name = f"{as_text(domain)}.{node.op_name}" if domain else node.op_name
         subgraphs = list(self._subgraphs(node, caller))

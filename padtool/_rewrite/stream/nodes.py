@@ -124,7 +124,12 @@ def _slice(at: Context, node: Node, op: ops.Slice, track: Track) -> Signal:
             read = range(cells.start * step - begin, cells[-1] * step - begin + 1)
             source = at.signals.cut(source, read, node)
     entries = [entry for entry in index_of(op, at.values.operands(node)) if entry is not None]
-    cuts = {axis: _as_slice(entry) for axis, entry in enumerate(entries) if axis != time}
+    try:
+        cuts = {axis: _as_slice(entry) for axis, entry in enumerate(entries) if axis != time}
+    except LookupError:
+        raise Unstreamable(
+            node, "Its bounds on another axis are known only at run time. Make them constants."
+        ) from None
     data = at.build.slice(source.data, cuts | {time: slice(0, None, step)})
     if (size := at.operands.size(track, len(cells))) != at.build.size(data):
         data = reshaped(data, size, track)

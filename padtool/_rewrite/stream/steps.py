@@ -21,6 +21,7 @@ from padtool._core.parsing import Axes, Shapes
 from padtool._core.streams import METADATA_KEY, Stream
 from padtool._formats.model import Model
 from padtool._formats.opening import read
+from padtool._graph.operators import Pad
 from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
 from padtool._rewrite.stream.context import Context
@@ -78,6 +79,7 @@ def streaming(
         found = streams.prove(model, proved, proved_stream)
         if found.problem:
             check_runs(axis.walk.graph)
+            _check_encodings(axis)
             if math.inf in found.errors.values():
                 _check_fills(axis)
             raise PadtoolError(f"the proof failed, so nothing was written: {found.problem.message}")
@@ -101,6 +103,16 @@ def _check_graph(analysis: Analysis) -> None:
                 "Export the model with a tensor for each result"
             )
         written.add(tensor)
+
+
+def _check_encodings(axis: TimeAxis) -> None:
+    """LiteRT lets a PAD copy bytes into a tensor in which they mean other numbers."""
+    for track in axis.walk.tracks.values():
+        if (node := track.node) and isinstance(node.op, Pad) and not node.keeps_encoding:
+            raise Unstreamable(
+                node,
+                "Its input and output differ in scale or zero point. Convert the model again.",
+            )
 
 
 def _check_fills(axis: TimeAxis) -> None:

@@ -13,7 +13,7 @@ from padtool._analysis.axes.moves import Move, Resample, Slide, Spread
 from padtool._analysis.axes.samples import Numbers, at
 from padtool._analysis.axes.tracks import SAMPLES_BY_LENGTH, Track
 from padtool._core.errors import PadtoolError
-from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_DELAY
+from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_DELAY, LONGEST_MASK
 from padtool._core.sizes import Sizes
 from padtool._core.work import spend
 from padtool._graph import operators as ops
@@ -128,7 +128,7 @@ class Timing:
     def least_totals(self, track: Track, cells: range) -> Numbers:
         """For each cell, the least total at which the tensor has it."""
         gain = int(self.grid * track.rate)
-        _check_delay(len(cells) / track.rate / 2)
+        _check_mask(track, cells)
         some = np.array(cells[:gain])
         spend(len(cells) // 20 + len(some) * len(self._totals) // 50)
         steps = (some - np.array(self._lengths(track))[:, None]) // gain + 1
@@ -138,7 +138,7 @@ class Timing:
 
     def least_fed(self, track: Track, cells: range) -> Numbers:
         """For each cell of a chunk, the input cells to be fed before the tensor starts there."""
-        _check_delay(len(cells) / track.rate / 2)
+        _check_mask(track, cells)
         spend(len(cells) // 10)
         count, step = track.rate.as_integer_ratio()
         return _checked(-(np.array(cells) * step // count))
@@ -158,6 +158,16 @@ def _is_linear_resize(node: Node | None) -> bool:
 def _checked(cells: Numbers) -> Numbers:
     _check_delay(np.abs(cells).max())
     return cells
+
+
+def _check_mask(track: Track, cells: range) -> None:
+    """It takes a number for each cell, and one long Pad makes a run start with that many."""
+    _check_delay(len(cells) / track.rate / 2)
+    if len(cells) > LONGEST_MASK:
+        raise PadtoolError(
+            f"one run would hold more than {LONGEST_MASK:,} cells of '{track.tensor.name}' along "
+            "time, which is padtool's limit"
+        )
 
 
 def _check_delay(cells: Fraction | int) -> None:

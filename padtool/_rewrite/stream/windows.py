@@ -61,6 +61,8 @@ def _source(at: Context, site: WindowSite, track: Track) -> tuple[Signal, float,
             zero_of(dequantize, dequantize.op.source, at.values),
         )
         fill = FixedFill(lowest(dtype)) if site.kind == "max_pool" else zero
+    if dtype == "bool":
+        raise Unstreamable(site.node, "Its input is of type bool, which no window takes.")
     if not isinstance(fill, FixedFill):
         raise Unstreamable(site.node, "Its zero point is no single stored number.")
     return at.signal_of[source], finite(fill.value, dtype), dequantize
