@@ -23,6 +23,7 @@ from padtool._verify import reference
 from padtool._verify.comparer import NotComparable
 
 LONGEST_LINE = 1 << 24
+_SHORT_LINE = 1 << 20
 FILL, NOTHING = -1, -2
 """In the place of a cell's number: padding, and padding that adds nothing to the result."""
 
@@ -70,7 +71,9 @@ class Line(NamedTuple):
         """`places` may hold FILL."""
         if not len(places) or not self.length:
             raise TooSmall("it leaves no cell")
-        spend(len(places) * self.phases * self.reads.shape[2] // 40)
+        cells = len(places) * self.phases * self.reads.shape[2]
+        # A long line also pays for its memory, which is kept until its site is proved.
+        spend(cells // 40 + max(cells - _SHORT_LINE, 0) // 5)
         reads = np.where(places[:, None] == FILL, FILL, self.reads[:, places])
         return Line(self.axis, reads, self.divisors[:, places])
 
