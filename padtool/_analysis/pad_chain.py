@@ -254,7 +254,7 @@ class PadChain:
         return values, pads
 
     def _borders(self, values: Values, pads: dict[Node, PadSite]) -> tuple[Border, ...]:
-        spend(15 * len(self.links))
+        spend(20 * len(self.links))
         layer, found = self.site.layer, []
         for link in self.padding:
             pad = pads.get(link.node)
@@ -367,7 +367,7 @@ def links_before(
             break
         links.append(link)
         tensor, order = link.data, link.order
-    spend(10 + 5 * len(links))
+    spend(10 + 7 * len(links))
     return links[::-1]
 
 

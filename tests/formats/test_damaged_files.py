@@ -116,6 +116,7 @@ def test_a_dynamic_length_in_arithmetic_on_floats():
         (163, "fit", "Pad 'n2' cannot run"),
         (1344, "fit", "Conv 'n9' cannot run"),
         (406, "stream", "MaxPool 'n3' has a pad as large as its window"),
+        (7233, "stream", "AveragePool 'n1' has a pad as large as its window"),
         (1194, "explicit", "opset 2147483648, which does not exist"),
         (1194, "fit", "opset 2147483648, which does not exist"),
     ],
@@ -191,3 +192,10 @@ def test_stream_refuses_a_very_long_pad_before_it_builds_masks():
     stored = {"long": [0, 0, 1 << 28, 0, 0, 0], "short": [0, 0, 0, 0, 0, 1], "one": np.float32(1)}
     with pytest.raises(padtool.PadtoolError, match="more than 16,777,216 cells of 'a'"):
         padtool.stream(model(nodes, [1, 1, "t"], stored | {"w": weights(3)}), 4)
+
+
+def test_a_context_past_the_limit_blocks_the_axis():
+    far = node("Conv", ["x", "w"], ["y"], "far", pads=[1 << 50, 0], strides=[2])
+    (axis,) = padtool.field(model([far], [1, 1, "t"], {"w": weights(3)})).axes
+    assert axis.context is None
+    assert [each.name for each in axis.blocked_by if "limit" in each.reason] == ["far"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from padtool._analysis.axes.measure import TOO_LARGE, Measure, grid_of, period_of
 from padtool._analysis.axes.moves import Resample
-from padtool._analysis.axes.reach import TooLarge
+from padtool._analysis.axes.reach import Cells, TooLarge
 from padtool._analysis.axes.records import AxisDetails, AxisField, AxisOutput, Blocker, LayerField
 from padtool._analysis.axes.samples import Numbers, at
 from padtool._analysis.axes.survey import SlidAxis, Survey
@@ -118,14 +118,16 @@ class _Figures:
             field = max(measure.reads[track].width for track in outputs)
         except TooLarge:
             field = WIDEST_FIELD + 1
-        if max(field, self._grid) > WIDEST_FIELD:
-            self._blocked_by |= {track.node: TOO_LARGE for track in outputs if track.node}
-            return None
-        context, halo = (
-            np.concatenate([figure(track, self._grid) for track in outputs]).max(0).astype(int)
-            for figure in (measure.context, measure.halo)
-        )
-        return field, tuple(context.tolist()), self._grid, tuple(halo.tolist())
+        if max(field, self._grid) <= WIDEST_FIELD:
+            context, halo = (
+                np.concatenate([figure(track, self._grid) for track in outputs]).max(0)
+                for figure in (measure.context, measure.halo)
+            )
+            # A long pad moves a narrow field far away from its cell.
+            if max(*context, *halo) <= WIDEST_FIELD:
+                return field, _as_pair(context), self._grid, _as_pair(halo)
+        self._blocked_by |= {track.node: TOO_LARGE for track in outputs if track.node}
+        return None
 
     def _tiling(self, measure: Measure) -> Tiling | None:
         (output,) = self._outputs.values()
@@ -154,3 +156,7 @@ class _Figures:
             if isinstance(track.move, Resample):
                 samples = samples[at(track.move.misfit, samples) == 0]
         return samples
+
+
+def _as_pair(cells: Cells) -> Pair:
+    return int(cells[0]), int(cells[1])

@@ -42,7 +42,7 @@ def _problems(node: OnnxNode, analysis: Analysis) -> Iterator[str]:
     if node.opset > _HIGHEST_OPSET:
         yield f"is of opset {node.opset}, which does not exist"
     site = analysis.site_of.get(node)
-    axes = site.window.axes if isinstance(site, WindowSite) and site.kind == "max_pool" else ()
+    axes = site.window.axes if isinstance(site, WindowSite) and site.kind.endswith("pool") else ()
     if any(max(axis.pads) >= axis.extent for axis in axes):
         yield "has a pad as large as its window, so a window can lie wholly in the padding"
     if schema := node.type.schema:

@@ -143,7 +143,7 @@ class Reader:
             if known := self._types.get(key):
                 node.type, node.op = known, known.op
                 return
-        spend(20)
+        spend(45)
         given = Attributes(proto.attribute[:], caller.attributes)
         name = f"{as_text(domain)}.{node.op_name}" if domain else node.op_name
         subgraphs = list(self._subgraphs(node, caller))
