@@ -217,7 +217,7 @@ def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
     from padtool._formats.runs import Trace
     from padtool._verify import feeds as _feeds
 
-    executor, trace = read_executor(source.data, source.path), Trace()
+    executor, trace = read_executor(source.data, source.path), Trace(has_users_input=True)
     executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
     missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
     if missing and trace.stop:

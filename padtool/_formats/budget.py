@@ -44,6 +44,7 @@ class Budget:
     """Grows with the bytes of the model and of the user's input, so real models stay within it."""
 
     given_bytes: int = 0
+    has_users_input: bool = False
     cells: int = 0
     weight_cells: int = 0
     work: int = 0
@@ -52,6 +53,8 @@ class Budget:
     @property
     def most_cells(self) -> int:
         by_bytes = _FREE_CELLS + _CELLS_PER_BYTE * self.given_bytes
+        if self.has_users_input:
+            return by_bytes
         beyond_small = max(self.given_bytes - _SMALL_FILE, 0)
         return min(by_bytes, _CELLS_OF_SMALL_FILE + _CELLS_PER_BYTE * beyond_small)
 

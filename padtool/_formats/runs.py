@@ -85,6 +85,7 @@ class Trace:
     """The executor's result for each forced tensor."""
     stop: Stop | None = None
     budget: Budget = field(default_factory=Budget)
+    has_users_input: bool = False
     is_made_up: bool = False
     """Whether the size of the input is only the model's word, and so earns no budget."""
     draws: Draws = field(default_factory=Draws)
@@ -101,7 +102,7 @@ class Trace:
 
     def start(self, model_bytes: int, feeds: Mapping[str, Array]) -> None:
         given = 0 if self.is_made_up else sum(x.nbytes for x in feeds.values())
-        self.budget = Budget(model_bytes + given)
+        self.budget = Budget(model_bytes + given, self.has_users_input)
 
     @contextmanager
     def running(self, op: str, name: str) -> Iterator[None]:

@@ -53,6 +53,7 @@ class Subject:
         trace = trace or Trace(records=True)
         with self.progress(f"Running {self.label}", self.executor.steps) as trace.tick:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
+            trace.has_users_input = self.is_fed
             self.executor.run(feeds, trace)
         return trace
 

@@ -170,3 +170,11 @@ def test_a_file_under_a_megabyte_gets_room_for_half_a_gigabyte():
     built = beside_conv(filled("z", 2**27 + 1), {})
     built.doc_string = "." * 900_000
     assert "room for more than 134,217,728 cells" in padtool.verify(built).unchecked[0].message
+
+
+def test_an_input_from_the_user_lifts_that():
+    built = beside_conv(filled("z", 2**27 + 1), {})
+    built.doc_string = "." * 900_000
+    (given,) = built.graph.input
+    x = np.zeros([dim.dim_value for dim in given.type.tensor_type.shape.dim], np.float32)
+    assert padtool.run(built, {given.name: x})
