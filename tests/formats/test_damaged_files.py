@@ -199,3 +199,16 @@ def test_a_context_past_the_limit_blocks_the_axis():
     (axis,) = padtool.field(model([far], [1, 1, "t"], {"w": weights(3)})).axes
     assert axis.context is None
     assert [each.name for each in axis.blocked_by if "limit" in each.reason] == ["far"]
+
+
+def test_stream_refuses_a_slice_that_leaves_nothing():
+    nodes = [node("Conv", ["x", "w"], ["a"]), node("Slice", ["a", "far", "end", "time"], ["y"])]
+    stored = {"w": weights(3), "far": [63], "end": [-1], "time": [2]}
+    with pytest.raises(padtool.PadtoolError, match=r"cannot stream Slice.*no cell"):
+        padtool.stream(model(nodes, [1, 1, 9], stored), 4, axis=2)
+
+
+def test_stream_refuses_an_average_with_too_many_divisors():
+    pool = node("AveragePool", ["x"], ["y"], kernel_shape=[3, 3], pads=[1, 1, 1, 1])
+    with pytest.raises(padtool.PadtoolError, match="more than 4,194,304 divisors"):
+        padtool.stream(model([pool], [1, 1, "t", 1 << 27]), 4)

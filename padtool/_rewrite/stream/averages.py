@@ -20,6 +20,7 @@ from padtool._rewrite.stream.timing import Ends
 _AWAY_FROM_ZERO = 1 + 2.0**-20
 """Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
 _MOST_INTEGER_TAPS = 1024
+_MOST_DIVISORS = 1 << 22
 
 
 def _uncounted_ends(at: Context, site: WindowSite, track: Track) -> Ends:
@@ -142,7 +143,13 @@ class Average:
         layer, share = self._site.layer, np.ones((1,) * len(self._site.layer.input_shape))
         for place, (axis, at) in enumerate(zip(self._axes, layer.axes, strict=True)):
             if place != self._place and (length := layer.input_shape[at]):
-                starts = np.arange(axis.span(length).length) * axis.stride - axis.pads[0]
+                if share.size * (outputs := axis.span(length).length) > _MOST_DIVISORS:
+                    raise Unstreamable(
+                        self._site.node,
+                        f"Its other axes need more than {_MOST_DIVISORS:,} divisors, "
+                        "which is padtool's limit.",
+                    )
+                starts = np.arange(outputs) * axis.stride - axis.pads[0]
                 cells = np.minimum(starts + axis.kernel, length) - np.maximum(starts, 0)
                 share = share * (cells / axis.kernel).reshape(-1, *[1] * (share.ndim - 1 - at))
         return np.sqrt(share) if self._site.kind == "lp_pool" else share

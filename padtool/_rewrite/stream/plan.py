@@ -12,6 +12,7 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.limits import LARGEST_CHUNK
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState
+from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Rebuild, new_nodes
@@ -72,6 +73,9 @@ class Planner:
             )
         if node is None:
             return self._named(Signal(track, track.tensor, range(at.chunk)))
+        if track.length == 0:
+            raise Unstreamable(node, "It leaves no cell along time.")
+        spend(40 * len(at.values[track.tensor].dims))
         if isinstance(node.op, ops.Split):
             return self._part_of_split(node, track)
         signal = streamed(at, node, track)
