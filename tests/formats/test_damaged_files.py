@@ -13,6 +13,7 @@ from support.extreme_models import tflite_before_conv
 from support.judges import noise, run_onnx
 from support.onnx_models import conv, model, node, port, strided_conv, weights
 from support.paths import ROOT
+from support.tflite_models import window_model
 
 import padtool
 
@@ -209,6 +210,6 @@ def test_stream_refuses_a_slice_that_leaves_nothing():
 
 
 def test_stream_refuses_an_average_with_too_many_divisors():
-    pool = node("AveragePool", ["x"], ["y"], kernel_shape=[3, 3], pads=[1, 1, 1, 1])
+    pool = window_model("AVERAGE_POOL_2D", [None, 1 << 27], strides=(1, 1)).pack()
     with pytest.raises(padtool.PadtoolError, match="more than 4,194,304 divisors"):
-        padtool.stream(model([pool], [1, 1, "t", 1 << 27]), 4)
+        padtool.stream(pool, 4)
