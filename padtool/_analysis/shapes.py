@@ -11,6 +11,7 @@ from functools import reduce
 import numpy as np
 
 from padtool._analysis.slices import Cut, SingleCell, as_length, index_of
+from padtool._analysis.unread import limit_on
 from padtool._core import lengths
 from padtool._core.lengths import Dim, Length, Misfit, Shape, cause_of
 from padtool._core.limits import LONGEST_PERIOD
@@ -220,7 +221,8 @@ def _resize(op: ops.Resize, x: Operands) -> list[Dim]:
     if op.keeps_aspect_ratio if sizes else op.alignment == "tf_crop_and_resize":
         sizes = [lengths.unknown(undecided) for _ in axes]
     elif not sizes and isinstance(op.scales, ops.Input) and x[op.scales.at].data is None:
-        sizes = [lengths.unknown(RUN_TIME_VALUE) for _ in axes]
+        cause = limit_on(x.tensor(op.scales), x[op.scales.at]) or RUN_TIME_VALUE
+        sizes = [lengths.unknown(cause) for _ in axes]
     elif not sizes:
         scales = zip(
             axes, op.scales if isinstance(op.scales, tuple) else x.cells(op.scales), strict=True

@@ -1,6 +1,7 @@
 """Just past each limit in docs/limits.md, the command's message gives that limit's number."""
 
 import shlex
+import struct
 from itertools import pairwise
 from pathlib import Path
 
@@ -427,3 +428,31 @@ def test_a_zero_point_is_found_behind_any_number_of_operators():
     x = np.uint8([[[1, 2, 3, 4, 5]]])
     whole = run_onnx(built, {"x": np.pad(x, [(0, 0), (0, 0), (0, 3)], constant_values=100)})
     assert_same(run_onnx(padtool.fit(built).model, {"x": x}), [whole[0][..., :5]])
+
+
+def test_scales_that_are_cut_from_a_long_constant_name_the_limit():
+    body = f"s = Slice(table, i0, i3) a = Resize(x, , s) {STRIDED}"
+    built = line(body, [1, 1, 8], table=np.resize(np.float32([1, 1, 2]), 257))
+    assert "256 cells" in padtool.rewrite(built, static=True).kept[0].reason
+
+
+def test_a_tflite_constant_of_nine_axes_names_the_limit():
+    file = Model()
+    graph = file.subgraph()
+    deep = graph.constant("deep", np.reshape([1, 8, 8, 2], (4, *[1] * 8)))
+    shape = graph.operator(
+        "RESHAPE", [deep, graph.constant("flat", [4])], graph.tensor("s", [4], "int32")
+    )
+    a = graph.operator(
+        "RESHAPE", [graph.input("x", [1, 64, 2]), shape], graph.tensor("a", [1, 8, 8, 2])
+    )
+    graph.output(add_window(graph, "CONV_2D", a, [1, 4, 4, 2], (3, 3), (2, 2)))
+    assert "8 axes" in padtool.rewrite(file.pack()).kept[0].reason
+
+
+def test_a_long_list_of_tflite_fields_names_the_limit():
+    content = bytearray(window_model("CONV_2D", [8, 8]).pack())
+    (root,) = struct.unpack_from("<I", content)
+    struct.pack_into("<H", content, root - struct.unpack_from("<i", content, root)[0], 514)
+    with pytest.raises(padtool.PadtoolError, match="512 bytes"):
+        padtool.inspect(bytes(content))

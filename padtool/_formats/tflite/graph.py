@@ -11,10 +11,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 from tflite import TensorType
 
+from padtool._analysis.unread import Unread
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSizes, Size, Window
 from padtool._core.lengths import with_unknowns
-from padtool._core.notes import Cause, Note
+from padtool._core.notes import Cause, LimitCause, Note
 from padtool._formats.tflite import faults, inference, operators
 from padtool._formats.tflite.file import OMITTED, File, Operator, TensorEntry
 from padtool._formats.tflite.schema import (
@@ -40,6 +41,10 @@ NEWER_SCHEMA = Note(
 )
 _CALLEE_SLOTS = {"IF": (0, 1), "WHILE": (0, 1), "CALL_ONCE": (0,), "STABLEHLO_COMPOSITE": (1,)}
 _MOST_AXES = 8
+_MANY_AXES = LimitCause(
+    f"a size or an amount comes from a constant of more than {_MOST_AXES} axes, "
+    "the most that padtool reads"
+)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -108,8 +113,9 @@ class TfliteTensor(Tensor):
 def _unread(type_code: int, shape: tuple[int, ...]) -> tuple[Value, int | None]:
     """With the bytes of its content, if that is worth reading."""
     dtype = DTYPES.get(type_code)
-    is_read = is_short(shape) and len(shape) <= _MOST_AXES
-    size = math.prod(shape) * dtype.itemsize if dtype is not None and is_read else None
+    if len(shape) > _MOST_AXES:
+        return Unread(TYPE_NAMES.get(type_code, ""), shape, cause=_MANY_AXES), None
+    size = math.prod(shape) * dtype.itemsize if dtype is not None and is_short(shape) else None
     return Value(TYPE_NAMES.get(type_code, ""), shape), size
 
 

@@ -122,7 +122,11 @@ class Table:
 
     def _read_vtable(self, at: int) -> tuple[tuple[int, ...], int]:
         vtable_size, size = unpack(self.data, "H", at, 2)
-        if not 4 <= vtable_size <= _LONGEST_VTABLE or vtable_size % 2:
+        if vtable_size > _LONGEST_VTABLE:
+            raise Damaged(
+                f"a list of fields has more than {_LONGEST_VTABLE} bytes, padtool's limit"
+            )
+        if vtable_size < 4 or vtable_size % 2:
             raise Damaged(f"the table at byte {self.position} has no usable list of fields")
         offsets = unpack(self.data, "H", at + 4, vtable_size // 2 - 2)
         self._reading.count(vtable_size)
