@@ -54,13 +54,15 @@ class ShapeArithmetic:
         return _with_variables(found, variables)
 
     def _computation(self, node: Node) -> _Computation | None:
-        """None if an operand is not known."""
+        """None if the operator is not computed, or an operand is not known."""
         if isinstance(node.op, ops.ShapeOf):
             source = self._values[node.data]
             if source.shape is None:
                 return None
             template, variables = template_of(source.shape)
             return (node.op, node.output_type([source]), template), [variables]
+        if not is_computed(node.op):
+            return None
         numbers, lists, inputs = [], [], []
         for tensor in node.inputs:
             content = self._values.content(tensor)
@@ -70,8 +72,6 @@ class ShapeArithmetic:
             inputs.append(content.like)
             if content.variables:
                 lists.append(content.variables)
-        if not is_computed(node.op):
-            return None
         return (node.op, node.output_type(inputs), len(node.outputs), *numbers), lists
 
 
