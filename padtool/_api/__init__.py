@@ -18,7 +18,7 @@ from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.report_file import ReportFile
-from padtool._results import Checked, Report, Rewritten, SitesStay, Verdict
+from padtool._results import Checked, Report, Rewritten, SitesStay
 from padtool._results.model_file import ModelFile
 from padtool._targets.checking import check_format, find_target
 from padtool._targets.records import OtherOperator
@@ -176,57 +176,6 @@ def check(
         return checked
 
 
-def verify(
-    a: ModelLike,
-    b: ModelLike | None = None,
-    shapes: ShapesLike = None,
-    inputs: Inputs | None = None,
-    *,
-    runtime: bool = False,
-    geometry_only: bool = False,
-    tolerance: float | None = None,
-    html: PathLike | None = None,
-) -> Verdict:
-    """Compares two models, in geometry, weights and outputs; or validates one.
-
-    Both run on the reference executor, on `inputs` or else on seeded noise. With `runtime`, each
-    site is also checked against onnxruntime or LiteRT. `geometry_only` judges pads, windows, fills
-    and Resizes alone. `tolerance` is a share of a tensor's largest number, for weights and outputs.
-    """
-    from padtool._verify.subject import no_progress
-
-    criteria = Criteria(geometry_only, tolerance)
-    return verdict_of(a, b, shapes, inputs, criteria, runtime, html, no_progress)
-
-
-def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
-    """Runs a whole model on the reference executor, and returns its outputs by name.
-
-    `inputs` maps names to arrays, or is the path of an .npz file that does.
-    """
-    from padtool._formats.opening import naming, opened, path_of
-
-    # The caller has asked for this one run, so only the limits of a run apply.
-    with naming(path_of(model)), work.counting(0, math.inf), opened(model) as source:
-        return _outputs(source, inputs)
-
-
-def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
-    """A call of its own, so that the weights are garbage by the time the model is closed."""
-    from padtool._formats import read_executor
-    from padtool._formats.runs import Trace
-    from padtool._verify import feeds as _feeds
-
-    executor, trace = read_executor(source.data, source.path), Trace(has_users_input=True)
-    executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
-    missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
-    if missing and trace.stop:
-        raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")
-    if missing:
-        raise PadtoolError(f"nothing produces the output {missing[0]!r}")
-    return trace.outputs
-
-
 def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
     from padtool._formats.opening import is_onnx_object, path_of
 
@@ -305,49 +254,3 @@ def checking(
             Checked(path, target.name, judgement.findings, judgement.warnings),
             partial(target_helps, source, as_shapes(shapes), parsed, target),
         )
-
-
-def verdict_of(
-    a: ModelLike,
-    b: ModelLike | None,
-    shapes: ShapesLike,
-    inputs: Inputs | None,
-    criteria: Criteria,
-    runtime: bool,
-    html: PathLike | None,
-    progress: Progress,
-) -> Verdict:
-    from padtool._verify.steps import verifying
-
-    fixed = as_shapes(shapes)
-    with (
-        html_report(html, a, b, inputs) as page,
-        verifying(a, b, fixed, inputs, criteria, runtime, progress) as outcome,
-    ):
-        if page:
-            from padtool._report.html.commands import VerifyCall
-
-            file = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
-            call = VerifyCall(fixed, file, criteria, runtime)
-            page.add_verification(call, outcome, _is_repairable(outcome, fixed))
-    found = outcome.findings
-    return Verdict(
-        found.differences,
-        found.unchecked,
-        found.checked,
-        found.outputs,
-        found.compared,
-        dict(outcome.shapes),
-        [" ".join(each.flags) for each in found.suggestions],
-    )
-
-
-def _is_repairable(outcome: VerifyOutcome, shapes: ShapesLike) -> bool:
-    """Tries `rewrite B --like A`, so that a page suggests it only where it works."""
-    original, port = (*outcome.paths, None)[:2]
-    if not (original and port and outcome.findings.differences) or outcome.findings.suggestions:
-        return False
-    try:
-        return bool(rewrite(port, shapes=shapes, like=original, dry_run=True).changed)
-    except PadtoolError:
-        return False

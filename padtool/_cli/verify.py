@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from padtool import _api
+from padtool._api.verdicts import verdict_of
 from padtool._cli.options import (
     file_argument,
     file_option,
@@ -22,7 +22,7 @@ from padtool._core.parsing import shape_options
 from padtool._core.words import counted
 from padtool._report.next_steps import as_argument
 from padtool._report.text import Terminal, command, progress_bar
-from padtool._results import Verdict
+from padtool._results.verdict import Verdict
 from padtool._verify.criteria import Criteria
 from padtool._verify.records import Remark, error_text
 
@@ -69,7 +69,7 @@ def verify(
       padtool verify model.onnx model_int8.onnx --geometry-only
     """
     criteria, fixed = Criteria(geometry_only, tolerance), shape_options(shapes)
-    verdict = _api.verdict_of(a, b, fixed, inputs, criteria, runtime, html, progress_bar)
+    verdict = verdict_of(a, b, fixed, inputs, criteria, runtime, html, progress_bar)
     words = ["verify", *map(as_argument, filter(None, [a, b])), *shape_flags(shapes)]
     words += ["--input", as_argument(inputs)] if inputs else []
     lines = _lines(Terminal.of_stdout(), verdict, words, is_alone=b is None)

@@ -130,42 +130,6 @@ class SitesStay(PadtoolError):
         self.result = result
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The result of `verify`: what differs, what could not be compared, and what was."""
-
-    differences: list[Remark]
-    unchecked: list[Remark]
-    checked: list[str]
-    outputs: list[OutputError]
-    compared: int
-    """The number of sites."""
-    shapes: dict[str, tuple[int | None, ...]]
-    """The input shapes for which alone the verdict holds."""
-    suggestions: list[str] = field(default_factory=list)
-    """If the two differ in precision alone, flags with each of which they are equal."""
-
-    @property
-    def equal(self) -> bool:
-        return not self.differences
-
-    def __bool__(self) -> bool:
-        return self.equal
-
-    def to_dict(self) -> dict[str, Json]:
-        return json_report(equal=self.equal, **vars(self))
-
-    def _repr_html_(self) -> str:
-        title = "No difference" if self.equal else counted(len(self.differences), "difference")
-        return tables_html(
-            f"{title}, as far as it could be checked" if self.equal and self.unchecked else title,
-            table("different message", self.differences, lambda r: [r.name, r.message]),
-            table("unchecked message", self.unchecked, lambda r: [r.name, r.message]),
-            table("checked", self.checked, lambda text: [text]),
-            table("output max_abs_error", self.outputs, lambda o: [o.name, error_text(o)]),
-        )
-
-
 def _site_row(site: SiteInfo) -> list[str]:
     return [
         site.name,
