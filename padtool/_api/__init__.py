@@ -5,7 +5,6 @@ Whatever needs numpy is imported on first use, so that `padtool --help` does not
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,9 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from padtool._core import work
 from padtool._core.assumptions import NOTHING, Assumptions
-from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay
@@ -23,7 +20,6 @@ from padtool._results.model_file import ModelFile
 from padtool._targets.checking import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
-from padtool._verify.criteria import Criteria
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -32,10 +28,6 @@ if TYPE_CHECKING:
     from padtool._formats.opening import ModelLike, OnnxObject
     from padtool._io.files import Source
     from padtool._report.html.report import HtmlReport
-    from padtool._verify.feeds import Inputs
-    from padtool._verify.findings import VerifyOutcome
-    from padtool._verify.subject import Progress
-    from padtool.ops._arguments import Array
 
 PathLike = str | os.PathLike[str]
 

@@ -18,7 +18,6 @@ from padtool._report.notebook import Table, table, tables_html
 from padtool._results.model_file import ModelFile, ModelType, WithModel
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
-from padtool._verify.records import OutputError, Remark, error_text
 
 RESIZE_COLUMNS = "name operator mode alignment input output"
 
