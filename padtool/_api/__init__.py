@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, overload
 
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.parsing import ShapesLike, as_shapes
+from padtool._io.files import data_path, fingerprint
+from padtool._io.ledger import current, guarded, note_input
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay
 from padtool._results.model_file import ModelFile
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@guarded()
 def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | None = None) -> Report:
     """Lists every site of a model with its pads resolved.
 
@@ -39,7 +42,7 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
     `torch.onnx.export` returns. `shapes` maps input names to shapes, for a model with dynamic
     sizes. `html` names a file for a page that draws each site.
     """
-    with html_report(html, model) as page, reading(model, shapes) as (path, _, parsed):
+    with html_report(html) as page, reading(model, shapes) as (path, _, parsed):
         report = report_of(path, parsed)
         if page:
             page.add_inspection(path, parsed, as_shapes(shapes))
@@ -80,6 +83,7 @@ def rewrite(
     grow_kernels: bool = ...,
     like: ModelLike | None = ...,
 ) -> Rewritten[bytes]: ...
+@guarded()
 def rewrite(
     model: ModelLike,
     to: str | None = None,
@@ -115,8 +119,8 @@ def rewrite(
     patterns = [only] if isinstance(only, str) else list(only or ())
     found = None if target is None else find_target(target)
     recipe = recipe_for(to, found, like, static, grow_kernels)
-    with html_report(html, model, output, like) as page, naming(path):
-        file = destination(path, output, in_place, None if like is None else path_of(like))
+    with html_report(html) as page, naming(path):
+        file = destination(path, output, in_place)
         request = steps.Request(recipe, as_shapes(shapes), patterns, found, file, strict, dry_run)
         with steps.rewriting(model, request) as outcome:
             if page:
@@ -155,6 +159,7 @@ def rewrite(
     return result
 
 
+@guarded()
 def check(
     model: ModelLike,
     target: str | Target,
@@ -164,7 +169,7 @@ def check(
 ) -> Checked:
     """Tells whether a target takes the model's padding. Nothing else about the model is checked."""
     found = find_target(target)
-    with html_report(html, model) as page, checking(model, found, shapes, page) as (checked, _):
+    with html_report(html) as page, checking(model, found, shapes, page) as (checked, _):
         return checked
 
 
@@ -173,7 +178,9 @@ def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: M
 
     path = path_of(model)
     beside = Path(path).absolute() if path else None
-    return ModelFile(content, is_onnx_object(model), beside, before.data_files)
+    data = [data_path(beside, name) for name in before.data_files] if beside else []
+    proved = {file: fingerprint(file) for file in data}
+    return ModelFile(content, is_onnx_object(model), beside, before.data_files, proved, current())
 
 
 @contextmanager
@@ -199,18 +206,20 @@ def html_report(
 ) -> Iterator[HtmlReport | None]:
     """Gives None if no page is wanted. The page is written if the block ends without error.
 
-    It must not replace a `protected` file. `failures` is read at the end. `names` are the models
-    and folders as they were typed.
+    `failures` is read at the end. `names` are the models and folders as they were typed.
     """
     if html is None:
         yield None
         return
-    file = ReportFile(html, protected)
     from padtool._report.html.report import HtmlReport
 
-    page = HtmlReport(file, names)
-    yield page
-    page.write(failures)
+    with guarded():
+        for each in protected:
+            if isinstance(each, str | os.PathLike):
+                note_input(each)
+        page = HtmlReport(ReportFile(html), names)
+        yield page
+        page.write(failures)
 
 
 def report_of(path: str | None, model: Model) -> Report:

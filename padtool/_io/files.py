@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -13,10 +14,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from padtool._core.errors import PadtoolError
+from padtool._io.ledger import note_input, note_references
 
 Piece = bytes | range
 """Part of an output file: new bytes, or the positions of bytes to copy from the input."""
-_BLOCK, _SHORT = 1 << 20, 1 << 12
+_BLOCK, _SHORT, _BLOCKS_IN_CHECKSUM = 1 << 20, 1 << 12, 16
 
 
 class FileBytes:
@@ -115,6 +117,7 @@ class Source:
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
+    note_input(path)
     if os.path.isdir(path):
         raise PadtoolError("this is a folder; name one model file in it")
     if os.path.exists(path) and not os.path.isfile(path):
@@ -133,8 +136,26 @@ def _unreadable(name: str, error: OSError) -> PadtoolError:
     return PadtoolError(f"cannot read {name}: {error.strerror}")
 
 
+def fingerprint(path: Path) -> Hashable:
+    """Changes when the file's content does. It is None for a file that cannot be read.
+
+    A file's time is too coarse to tell two quick writes apart, so it stands only for what a
+    checksum would take too long to read.
+    """
+    try:
+        with path.open("rb") as file:
+            status, checksum = os.fstat(file.fileno()), 0
+            for _ in range(_BLOCKS_IN_CHECKSUM):
+                checksum = zlib.crc32(file.read(_BLOCK), checksum)
+            rest = (status.st_ino, status.st_mtime_ns) if file.read(1) else None
+    except OSError:
+        return None
+    return status.st_size, checksum, rest
+
+
 def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
     """Each external data file must lie beside the model and be long enough."""
+    note_references(model, needed)
     for name, size in needed.items():
         if _leaves_folder(name):
             raise PadtoolError(f"external data {name!r} lies outside the model's folder")

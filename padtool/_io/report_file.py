@@ -8,26 +8,25 @@ from pathlib import Path
 
 from padtool._core.errors import PadtoolError
 from padtool._core.names import ONNX_TEXT_FORMATS
-from padtool._io.files import data_path
-from padtool._io.staging import Staging, staging
+from padtool._io.files import data_path, real_path
+from padtool._io.ledger import current
+from padtool._io.staging import Staging, output_path, staging
 
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".lite", *ONNX_TEXT_FORMATS)
 
 
 class ReportFile:
-    """A path that can be written, and that replaces none of the files that a command works on."""
+    """A path that can be written."""
 
-    def __init__(self, name: str | os.PathLike[str], protected: Iterable[object]) -> None:
-        if not isinstance(name, str | os.PathLike) or not os.fspath(name) or "\0" in str(name):
-            raise PadtoolError(f"--html needs a file name, not {name!r}")
-        if os.fspath(name).endswith(("/", os.sep)):
-            raise PadtoolError(f"cannot write {name}: it is a folder; name a file")
-        self._path = Path(name)
-        for file in protected:
-            self.protect(file)
+    def __init__(self, name: str | os.PathLike[str], protected: Iterable[object] = ()) -> None:
+        self._path = output_path(name, "--html")
+        self._kept = [Path(each) for each in protected if isinstance(each, str | os.PathLike)]
+        current().claim(self._path)
         # `inspect --html *.onnx` would otherwise cost the first model.
-        if Path(os.path.realpath(name)).suffix.lower() in _MODEL_SUFFIXES:
+        if real_path(self._path).suffix.lower() in _MODEL_SUFFIXES:
             raise PadtoolError(f"{name} is a model's name; give --html a name such as page.html")
+        for each in self._kept:
+            self.protect(each)
         self._try_writing()
 
     def protect(self, model: object, data_files: Iterable[str] = ()) -> None:

@@ -6,6 +6,7 @@ import filecmp
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from padtool._core.errors import PadtoolError
@@ -17,21 +18,31 @@ from padtool._io.files import (
     open_source,
     real_path,
 )
+from padtool._io.ledger import current, note_references
+
+
+def output_path(name: object, what: str) -> Path:
+    if not isinstance(name, str | os.PathLike) or not os.fspath(name):
+        raise PadtoolError(f"{what} must be a file name, not {name!r}")
+    if os.fspath(name).endswith(("/", os.sep)):
+        raise PadtoolError(f"cannot write {name}: it is a folder; name a file")
+    return Path(name)
 
 
 class Staging:
     """Temporary files that all take their real names at the end, or are all removed."""
 
     def __init__(self, output: Path) -> None:
-        self._output = output
+        self._output, self._ledger = output, current()
         self._renames: list[tuple[Path, Path]] = []
         self._new_folders: list[Path] = []
         self._copies: set[Path] = set()
 
     def write(self, blocks: Iterable[bytes]) -> Path:
         """Stages the output itself, and says where it waits."""
-        if "\0" in str(self._output):
-            raise self._refusal("a file name cannot hold a null byte")
+        if self._output.absolute() not in self._ledger.outputs:
+            self._ledger.claim(self._output)
+        self._ledger.check()
         # Write through a link, as an ordinary open() would.
         target = real_path(self._output)
         if target.exists() and not target.is_file():
@@ -47,14 +58,14 @@ class Staging:
 
     def bring_data(self, model: Path | None, needed: Mapping[str, int]) -> None:
         """Stages a copy of each external data file that the output's folder lacks."""
+        note_references(self._output, needed)
+        self._ledger.check()
         if model is None:
             self._check_data_is_there(needed)
             return
         brought = set()
         for name in needed:
             origin, copy = data_path(model, name), data_path(self._output, name)
-            if real_path(self._output) in (real_path(origin), real_path(copy)):
-                raise self._refusal("the weights go by that name")
             if is_out_of_reach(self._output, name):
                 raise self._refusal(
                     f"its weights belong in {copy}, and a link leads from there out of the "
@@ -82,8 +93,6 @@ class Staging:
             raise self._refusal(
                 f"{error}, or give padtool the model's path, so that it can copy the data"
             ) from None
-        if any(real_path(data_path(self._output, n)) == real_path(self._output) for n in needed):
-            raise self._refusal("the weights go by that name")
 
     def _refusal(self, reason: str) -> PadtoolError:
         return PadtoolError(f"cannot write {self._output}: {reason}")
@@ -106,11 +115,11 @@ class Staging:
     def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
         temporary = target.with_name(f".padtool-{os.urandom(6).hex()}.tmp")
         self._renames.append((temporary, target))
-        with temporary.open("xb") as file:
-            # Before any content, since the file that it replaces may be private.
-            if target.exists():
-                temporary.chmod(target.stat().st_mode)
+        usual = target.stat() if target.exists() else _status_of_a_new_file(temporary)
+        # Private from the start, since whoever opens a file keeps that access.
+        with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.writelines(blocks)
+            self._share(temporary, usual)
             # The disk takes longer than all the rest, so wait only where a power cut could
             # cost an old file.
             if self._output.exists():
@@ -118,7 +127,20 @@ class Staging:
                 os.fsync(file.fileno())
         return temporary
 
+    def _share(self, path: Path, usual: os.stat_result) -> None:
+        """Gives a file the usual owners and permissions, as far as those of the inputs allow."""
+        if hasattr(os, "chown"):
+            owner = usual.st_uid if self._ledger.may_own(usual.st_uid) else -1
+            # Anyone may choose among their own groups, and only root may give a file away.
+            with suppress(OSError):
+                os.chown(path, -1, usual.st_gid)
+                os.chown(path, owner, -1)
+        # Some file systems have no permissions.
+        with suppress(OSError):
+            path.chmod(usual.st_mode & self._ledger.allowed_mode(path.stat().st_gid))
+
     def commit(self) -> None:
+        self._ledger.check()
         # The model was staged first and appears last, when its data is in place.
         for temporary, target in reversed(self._renames):
             if target in self._copies:
@@ -148,6 +170,14 @@ class Staging:
             with suppress(OSError):
                 folder.rmdir()
         self._renames, self._new_folders = [], []
+
+
+def _status_of_a_new_file(path: Path) -> os.stat_result:
+    """The umask and the folder decide its permissions and its group."""
+    path.touch(exist_ok=False)
+    status = path.stat()
+    path.unlink()
+    return status
 
 
 @contextmanager

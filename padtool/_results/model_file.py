@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
-from padtool._io.files import Source
-from padtool._io.staging import staging
+from padtool._io.files import Source, fingerprint
+from padtool._io.ledger import Ledger, guarded
+from padtool._io.staging import output_path, staging
 
 ModelType = TypeVar("ModelType", covariant=True)
 
@@ -23,6 +24,10 @@ class ModelFile:
     beside: Path | None
     """The file beside which the external data lies."""
     data_files: Mapping[str, int]
+    fingerprints: Mapping[Path, Hashable]
+    """Of the external data that was proved."""
+    ledger: Ledger
+    """What the command read, which `save` must not harm either."""
 
     def read(self) -> bytes:
         return self.content if isinstance(self.content, bytes) else self.content()
@@ -45,8 +50,13 @@ class WithModel(Generic[ModelType]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the new model whole or not at all, with its external data beside it."""
         from padtool._formats.opening import text_for
+        from padtool._rewrite.writing import changed_since
 
-        content = self._file.read()
-        with staging(Path(path)) as stage:
-            stage.write([text_for(Path(path), Source(content), [content]) or content])
-            stage.bring_data(self._file.beside, self._file.data_files)
+        file, output = self._file, output_path(path, "the output")
+        content = file.read()
+        with guarded(file.ledger.for_saving()), staging(output) as stage:
+            for data, proved in file.fingerprints.items():
+                if fingerprint(data) != proved:
+                    raise changed_since(data)
+            stage.write([text_for(output, Source(content), [content]) or content])
+            stage.bring_data(file.beside, file.data_files)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from padtool._core.errors import PadtoolError
 from padtool._formats import read_model
 from padtool._formats.model import Model
 from padtool._formats.opening import opened, path_of, text_for
-from padtool._io.files import Piece, Source, Spliced, is_same_file
-from padtool._io.staging import Staging, staging
+from padtool._io.files import Piece, Source, Spliced, fingerprint
+from padtool._io.ledger import current, guarded, note_input
+from padtool._io.staging import Staging, output_path, staging
 
 if TYPE_CHECKING:
     from padtool._formats.opening import ModelLike
@@ -23,28 +24,24 @@ Content = bytes | Callable[[], bytes]
 """A new model, or what reads it from the disk."""
 
 
+@guarded()
 def destination(
-    path: str | None,
-    output: str | os.PathLike[str] | None,
-    in_place: bool | None,
-    original: str | None = None,
+    path: str | None, output: str | os.PathLike[str] | None, in_place: bool | None
 ) -> str | None:
-    """`in_place` is None for a command without that flag. `original` is that of --like."""
+    """The file that is to get the new model. `in_place` is None for a command without that flag."""
+    ledger = current()
+    if path:
+        note_input(path)
+        ledger.check()
+    if path and in_place is not None:
+        ledger.replaceable, ledger.in_place = Path(path).absolute(), in_place
     if in_place:
         if output is not None or path is None:
             raise PadtoolError("in_place needs a model given as a path, and no output")
-        return path
+        output = path
     if output is None:
         return None
-    if not isinstance(output, str | os.PathLike) or not os.fspath(output):
-        raise PadtoolError(f"the output must be a file name, not {output!r}")
-    if os.fspath(output).endswith(("/", os.sep)):
-        raise PadtoolError(f"cannot write {output}: it is a folder; name a file")
-    if path and is_same_file(Path(path), Path(output)):
-        advice = "name another file" if in_place is None else "use --in-place to replace it"
-        raise PadtoolError(f"the output is the input; {advice}")
-    if original and is_same_file(Path(original), Path(output)):
-        raise PadtoolError("the output is the original that --like names; name another file")
+    ledger.claim(output_path(output, "the output"))
     return os.fspath(output)
 
 
@@ -55,24 +52,35 @@ class Output:
         self, source: Source, path: str | None, stage: Staging | None, is_input: bool
     ) -> None:
         self.source, self.path, self._stage, self._is_input = source, path, stage, is_input
+        self._fingerprint = source.path and fingerprint(source.path)
 
     def put(self, pieces: Sequence[Piece], before: Model) -> Content:
         """The pieces are of `source`. Without a file, the new model is kept in memory."""
         source = self.source
         if not (self._stage and self.path):
-            return source.joined(pieces)
-        if not (self._is_input and pieces == [range(len(source.data))]):
+            content: Content = source.joined(pieces)
+        elif self._is_input and pieces == [range(len(source.data))]:
+            content = self.withhold(pieces)
+        else:
             # Text is known to read back as the model that was proved.
             text = text_for(Path(self.path), source, pieces)
-            self._stage.write([text] if text else source.blocks(pieces))
+            staged = self._stage.write([text] if text else source.blocks(pieces))
             self._stage.bring_data(source.path, before.data_files)
-        return partial(_read_output, Path(self.path).absolute())
+            written = _OnDisk(Path(self.path).absolute(), fingerprint(staged), None)
+            content = partial(_read_first_intact, [written, *self._in_input(pieces)])
+        if source.path and fingerprint(source.path) != self._fingerprint:
+            raise PadtoolError("it changed while it was being read, so nothing was written")
+        return content
 
     def withhold(self, pieces: Sequence[Piece]) -> Content:
         """Writes nothing. The new model costs no memory until someone asks for it."""
-        if not (path := self.source.path):
+        if not self.source.path:
             return self.source.joined(pieces)
-        return partial(_join_from_input, path.absolute(), pieces, _stamp(path))
+        return partial(_read_first_intact, self._in_input(pieces))
+
+    def _in_input(self, pieces: Sequence[Piece]) -> list[_OnDisk]:
+        path = self.source.path
+        return [_OnDisk(path.absolute(), self._fingerprint, pieces)] if path else []
 
 
 @contextmanager
@@ -110,18 +118,24 @@ def blaming_a_fault(model: Model) -> Iterator[None]:
         raise
 
 
-def _read_output(path: Path) -> bytes:
-    with opened(path) as source:
-        return source.data[:]
+class _OnDisk(NamedTuple):
+    """A file that gives the new model, for as long as it keeps this fingerprint."""
+
+    path: Path
+    fingerprint: Hashable
+    pieces: Sequence[Piece] | None
+    """None for the whole file."""
 
 
-def _join_from_input(path: Path, pieces: Sequence[Piece], stamp: Hashable) -> bytes:
-    with opened(path) as source:
-        if _stamp(path) != stamp:
-            raise PadtoolError(f"{path} has changed since the dry run; rewrite it again")
-        return source.joined(pieces)
+def _read_first_intact(files: Sequence[_OnDisk]) -> bytes:
+    for file in files:
+        with suppress(PadtoolError), opened(file.path) as source:
+            content = source.joined(file.pieces) if file.pieces else source.data[:]
+            # After the reading, so that a change in the meantime shows too.
+            if fingerprint(file.path) == file.fingerprint:
+                return content
+    raise changed_since(files[0].path)
 
 
-def _stamp(path: Path) -> Hashable:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def changed_since(path: Path) -> PadtoolError:
+    return PadtoolError(f"{path} has changed or is gone since the proof; make the model again")

@@ -65,7 +65,7 @@ def cached(tmp_path):
     (blobs / "2").write_bytes(save_external(blobs / "1", "m.onnx_data"))
     snapshot.mkdir(parents=True)
     for name, blob in (("m.onnx", "1"), ("m.onnx_data", "2")):
-        (blobs / blob).chmod(0o400)
+        (blobs / blob).chmod(0o444)
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     return snapshot / "m.onnx"
 

@@ -30,7 +30,6 @@ class HtmlReport:
         self._sections: list[Section] = []
 
     def add_inspection(self, path: str | None, model: Model, shapes: Shapes) -> None:
-        self._file.protect(path, model.data_files)
         self._add(sections.inspection(path, model), commands.of_inspect(path, model, shapes))
 
     def add_check(
@@ -42,7 +41,6 @@ class HtmlReport:
         judgement: Judgement,
         left: StillBroken,
     ) -> None:
-        self._file.protect(path, model.data_files)
         counts = len(judgement.findings), sum(map(len, left.values()))
         self._add(
             sections.checking(path, model, target, judgement, left),
@@ -50,16 +48,12 @@ class HtmlReport:
         )
 
     def add_rewrite(self, call: commands.RewriteCall, outcome: RewriteOutcome) -> None:
-        for file in (call.path, outcome.output):
-            self._file.protect(file, outcome.before.data_files)
         section = sections.rewriting(call.path, outcome, call.target)
         self._add(section, commands.of_rewrite(call, outcome))
 
     def add_verification(
         self, call: commands.VerifyCall, outcome: VerifyOutcome, is_repairable: bool
     ) -> None:
-        for path, model in zip(outcome.paths, outcome.models, strict=True):
-            self._file.protect(path, model.data_files)
         self._add(sections.verification(outcome), commands.of_verify(call, outcome, is_repairable))
 
     def _add(self, section: Section, its_commands: commands.Commands) -> None:
