@@ -12,7 +12,7 @@ from padtool._analysis.pad_chain import PadChain
 from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import PadDim, Pair, Pairs, Size, Window, padded_size
-from padtool._core.lengths import known
+from padtool._core.lengths import is_at_least, known
 from padtool._core.notes import UNKNOWN_TYPE, Note
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
@@ -98,6 +98,27 @@ class Builder:
     def crop(self, data: Data, axes: Iterable[int], amounts: Iterable[Pair]) -> Data:
         pairs = zip(axes, amounts, strict=True)
         return self.slice(data, {axis: slice(begin, -end or None) for axis, (begin, end) in pairs})
+
+    def first_cells(self, data: Data, axis: int, count: int) -> Data:
+        """Exactly this many cells of a dynamic axis. The run fails if it has fewer."""
+        size = with_length(self.size(data), axis, count)
+        op = ops.Slice((0,), (count,), (), (axis,))
+        if self.model.format == "tflite":
+            return NewNode(op, (data,), size, like_of(data))
+        # An ONNX Slice gives whatever cells there are, so a Reshape has to count them.
+        shape = tuple(count if at == axis else 0 for at in range(len(size)))
+        return self.reshape(self.slice(data, {axis: slice(count)}), shape, size)
+
+    def failing_below(self, data: Data, least: Mapping[int, int]) -> Data:
+        """`data` as it is. The run fails if one of these axes is shorter than its number."""
+        size = self.size(data)
+        dims = self._values[data].with_rank(len(size)) if isinstance(data, Tensor) else None
+        for axis, count in least.items():
+            if size[axis] is None and count > 0 and not (dims and is_at_least(dims[axis], count)):
+                # Runtimes drop a node that nothing reads, so the counted cells are joined on.
+                longer = self.concat([self.first_cells(data, axis, count), data], axis)
+                data = self.slice(longer, {axis: slice(count, None)})
+        return data
 
     def concat(self, parts: Sequence[Data], axis: int) -> Data:
         most = self.model.abilities.concat_inputs

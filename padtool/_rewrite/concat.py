@@ -40,7 +40,8 @@ def as_concat(model: Model, pad: PadSite, for_target: bool = False) -> Replaceme
 
 
 def joined(build: Builder, data: Data, pads: Pairs, mode: PadMode, fill: Filler) -> Data:
-    """`data` as a Pad would give it."""
+    """`data` as a Pad would give it. Like a Pad, it fails on an axis that is too short."""
+    data = build.failing_below(data, _least_to_crop(pads, mode))
     crops = {
         axis: slice(max(-begin, 0), min(end, 0) or None) for axis, (begin, end) in enumerate(pads)
     }
@@ -57,6 +58,13 @@ def joined(build: Builder, data: Data, pads: Pairs, mode: PadMode, fill: Filler)
                 before, after = ([build.concat(s, axis)] if s else [] for s in (before, after))
             data = build.concat([*before, data, *after], axis)
     return build.slice(data, crops) if mode == "constant" else data
+
+
+def _least_to_crop(pads: Pairs, mode: PadMode) -> dict[int, int]:
+    """The shortest length of each axis that a Pad crops. `_sides` checks those that it copies."""
+    if mode == "constant":
+        return {axis: -sum(pair) for axis, pair in enumerate(pads)}
+    return {axis: 1 - sum(pair) for axis, pair in enumerate(pads) if max(pair) <= 0 < -min(pair)}
 
 
 def gathered_by_slices(build: Builder, data: Data, axis: int, cells: Array) -> Data:
@@ -77,20 +85,34 @@ def _sides(
         raise Stays(_TOO_LARGE)
     if length == 0:
         raise Stays(_NOTHING_TO_COPY)
-    if mode == "wrap" and length is None:
+    if length is None:
+        return _dynamic_sides(build, data, axis, amounts, mode)
+    places = range(-begin, 0), range(length, length + end)
+    return [_copies(build, data, axis, [_copied(at, length, mode) for at in s]) for s in places]
+
+
+def _dynamic_sides(
+    build: Builder, data: Data, axis: int, amounts: Pair, mode: PadMode
+) -> list[list[Data]]:
+    """The longer side is made from a fixed number of cells, so a shorter input fails."""
+    begin, end = amounts
+    if mode == "wrap":
         cuts = (slice(-begin, None), begin), (slice(end), end)
         return [[_wrapped(build, data, axis, *each)] if each[1] else [] for each in cuts]
-    if length is None:
-        # Counted from the end, the cells behind it are the mirror image of those in front.
-        cells_before = [_copied(at, 2 * begin + 1, mode) for at in range(-begin, 0)]
-        cells_after = [~_copied(~at, 2 * end + 1, mode) for at in range(end)]
+    # Counted from the end, the cells behind it are the mirror image of those in front.
+    before = [_copied(at, 2 * begin + 1, mode) for at in range(-begin, 0)]
+    after = [~_copied(~at, 2 * end + 1, mode) for at in range(end)]
+    head = tail = data
+    if begin >= end:
+        head = build.first_cells(data, axis, max(before) + 1)
     else:
-        cells_before = [_copied(at, length, mode) for at in range(-begin, 0)]
-        cells_after = [_copied(at, length, mode) for at in range(length, length + end)]
-    return [
-        [build.slice(data, {axis: cut}) for cut in _cuts(cells, build.most_single_slices)]
-        for cells in (cells_before, cells_after)
-    ]
+        tail = build.slice(data, {axis: slice(min(after), None)})
+        tail = build.first_cells(tail, axis, -min(after))
+    return [_copies(build, head, axis, before), _copies(build, tail, axis, after)]
+
+
+def _copies(build: Builder, data: Data, axis: int, cells: Sequence[int]) -> list[Data]:
+    return [build.slice(data, {axis: cut}) for cut in _cuts(cells, build.most_single_slices)]
 
 
 def _copied(at: int, length: int, mode: PadMode) -> int:
@@ -128,4 +150,4 @@ def _wrapped(build: Builder, data: Data, axis: int, cut: slice, amount: int) -> 
         repeats = min(-(-amount // least), _REPEATS)
         part = build.slice(build.concat([part] * repeats, axis), {axis: cut})
         least *= repeats
-    return part
+    return build.first_cells(part, axis, amount)

@@ -156,3 +156,43 @@ def test_verify_makes_up_no_length_that_is_too_short_to_mirror():
     original = onnx_pad(["n", "m"], [(1, 1), (1, 1)], "reflect")
     joined = padtool.rewrite(original, "concat").model
     assert padtool.verify(original, joined) and padtool.verify(joined, original)
+
+
+def outputs_by_length(run, content, lengths):
+    """None where the runtime fails."""
+    found = []
+    for length in lengths:
+        try:
+            found.append(run(content, {"x": noise((2, length))})[0].tolist())
+        except Exception:
+            found.append(None)
+    return found
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("pair", [(3, 3), (1, 4), (3, 0), (0, 1), (-2, -1), (-2, 1), (2, -3)])
+def test_an_onnx_input_that_is_too_short_still_fails(mode, pair):
+    original = onnx_pad([2, "n"], [(0, 0), pair], mode)
+    # onnxruntime lets some Pads that crop an empty input pass.
+    lengths = range(min(pair) < 0, 8)
+    expected = outputs_by_length(run_onnx, original, lengths)
+    result = padtool.rewrite(original, "concat")
+    assert "Pad" not in operator_names(result.model)
+    assert outputs_by_length(run_onnx, result.model, lengths) == expected
+    assert expected[-1]
+
+
+@pytest.mark.parametrize("goal", [{"to": "concat"}, {"target": "xnnpack"}])
+@pytest.mark.parametrize("symmetric", [0, 1])
+@pytest.mark.parametrize("pair", [(3, 3), (1, 4), (2, 0), (0, 10)])
+def test_a_tflite_input_that_is_too_short_still_fails(goal, symmetric, pair):
+    built = Model()
+    graph = built.subgraph()
+    inputs = [graph.input("x", [2, None]), graph.constant("amounts", [(0, 0), pair])]
+    y, mirror = graph.tensor("y", [2, None]), options("MirrorPad", mode=symmetric)
+    graph.output(graph.operator("MIRROR_PAD", inputs, y, options=mirror))
+    expected = outputs_by_length(run_tflite, built.pack(), range(1, 13))
+    result = padtool.rewrite(built.pack(), **goal)
+    assert "MIRROR_PAD" not in operator_names(result.model)
+    assert outputs_by_length(run_tflite, result.model, range(1, 13)) == expected
+    assert (expected[0], bool(expected[-1])) == (None, True)

@@ -20,7 +20,7 @@ from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode, new_nodes
 
 _PADDED_TYPES = (TensorType.FLOAT32, TensorType.UINT8, TensorType.INT8, TensorType.INT16)
-_ARENA_PLAN_RESET = Note(
+ARENA_PLAN_RESET = Note(
     "arena_plan_reset",
     "The file's offline arena plan no longer holds, so TFLite Micro now plans at run time.",
 )
@@ -142,5 +142,5 @@ def side_effects(edit: Edit) -> tuple[Note, ...]:
     node = tflite_node(edit.site.node)
     notes = [_PADV2] if edit.spelling.adds_pad and edit.site.kind == "max_pool" else []
     if edit.absorbs and has_arena_plan(node.graph.file):
-        notes.append(_ARENA_PLAN_RESET)
+        notes.append(ARENA_PLAN_RESET)
     return tuple(notes)
