@@ -9,6 +9,7 @@ from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes, shape_words
 from padtool._core.words import listed
+from padtool._io.ledger import guarded
 from padtool._io.report_file import ReportFile
 from padtool._report.next_steps import IN_MEMORY, NextStep, after_field, after_fit, as_argument
 from padtool._report.text import command
@@ -31,6 +32,7 @@ def field(
     return field_with_steps(model, shapes, html)[0]
 
 
+@guarded()
 def field_with_steps(
     model: ModelLike, shapes: ShapesLike, html: PathLike | None
 ) -> tuple[FieldReport, list[NextStep]]:
@@ -38,14 +40,12 @@ def field_with_steps(
     from padtool._analysis.axes.survey import Survey
     from padtool._rewrite.fit.advice import shapes_for_fit
 
-    page, given = None if html is None else ReportFile(html, [model]), as_shapes(shapes)
+    page, given = None if html is None else ReportFile(html), as_shapes(shapes)
     with reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
         survey = Survey(parsed.analysis)
         survey.check_ranks()
         axes, fit = details(survey), shapes_for_fit(parsed, survey)
         ports = len(survey.inputs), len(survey.graph.outputs)
-        if page:
-            page.protect(path, parsed.data_files)
     steps = list(after_field(path, axes, given, fit, ports == (1, 1))) if path else []
     if page:
         from padtool._report.html.field_page import field_page
@@ -75,6 +75,7 @@ def fit(
     in_place: bool = ...,
     html: PathLike | None = ...,
 ) -> Fitted[bytes]: ...
+@guarded()
 def fit(
     model: ModelLike,
     mode: str = "constant",
@@ -96,13 +97,10 @@ def fit(
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
     path = path_of(model)
-    page = None if html is None else ReportFile(html, [model, output])
+    page = None if html is None else ReportFile(html)
     with naming(path), writing(model, destination(path, output, in_place)) as file:
         before, pieces, axes, notes = fitted(file.source, as_shapes(shapes), known)
         content = file.put(pieces, before)
-        if page:
-            page.protect(path, before.data_files)
-            page.protect(file.path, before.data_files)
     if page:
         from padtool._report.html.fit_page import fit_page
 
