@@ -19,6 +19,7 @@ from padtool._verify.feeds import Inputs, Variation
 from padtool._verify.geometry import Geometry, really_pads
 from padtool._verify.records import Remark
 from padtool._verify.subject import Subject
+from padtool._verify.tolerance import Gap
 from padtool._verify.trials import Runner, Shifts, Trial
 
 _FEW_SETTINGS = (
@@ -244,7 +245,7 @@ class Comparison:
             ]
         seen.not_run = list(dict.fromkeys(remarks))
 
-    def _stored_gaps(self) -> dict[str, gaps.Gap]:
+    def _stored_gaps(self) -> dict[str, Gap]:
         """Of other weights, such as a classifier's, whose change the outputs need not show."""
         a, b = (each.executor.stored() if self._is_one_format else {} for each in self._subjects)
         found = {}

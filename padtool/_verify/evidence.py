@@ -10,8 +10,9 @@ from typing import NamedTuple
 from padtool._analysis.sites import Site
 from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
-from padtool._verify.gaps import Gap, OtherShapes, WeightGaps
+from padtool._verify.gaps import OtherShapes, WeightGaps
 from padtool._verify.records import Remark
+from padtool._verify.tolerance import Gap
 from padtool._verify.trials import Trial
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,9 +26,36 @@ from padtool.ops._fixed_point import saturated
 Feeds = dict[str, Array]
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
 MOST_INPUT_CELLS = 1 << 26
+# What zipfile, zlib and numpy's parser of headers raise.
+_DAMAGE = (
+    *(EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
+    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
 # For the first axis, an even axis and an odd one. Some models need a multiple of their stride, a
 # long signal, or time on the first axis.
 _GUESSES = ((1, 64, 65), (1, 64, 64), (1, 224, 224), (1, 16384, 16384), (64, 64, 64))
+
+Data = Literal["signed", "positive", "pixel-sized", "large", "small", "negative", "fractional"]
+"""A kind of noise."""
+USUAL_DATA: tuple[Data, ...] = "signed", "positive", "pixel-sized"
+"""Every comparison by runs tries these. A Log needs the second, and a Relu6 shows on the third."""
+MORE_DATA: tuple[Data, ...] = "fractional", "small", "negative", "large"
+"""To try while no run has shown that a result depends on the input."""
+_RANGES: dict[Data, tuple[float, float]] = {
+    "positive": (0.01, 1),
+    "pixel-sized": (0.01, 255),
+    "large": (-4000, 4000),
+    "small": (-0.2, 0.2),
+    "negative": (-100, -0.01),
+    "fractional": (0.25, 0.75),
+}
+_INTEGER_RANGES: dict[Data, tuple[float, float]] = {
+    "positive": (0.5, 1),
+    "small": (0.45, 0.55),
+    "negative": (0, 0.5),
+    "fractional": (0, 0.1),
+}
+"""As parts of all that a quantised type can hold, which the other kinds fill."""
 
 
 class NoFeeds(Exception):
@@ -104,10 +134,10 @@ def _read(path: str | os.PathLike[str]) -> Feeds:
             arrays = np.load(file)
             return {"arr_0": arrays} if isinstance(arrays, np.ndarray) else dict(arrays)
     except OSError as error:
-        raise PadtoolError(f"cannot read {path}: {error.strerror}") from None
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile):
+        raise PadtoolError(f"cannot read {path}: {error.strerror or error}") from None
+    except _DAMAGE:
         raise PadtoolError(
-            f"{path} is not an .npz file of arrays; numpy.savez writes one"
+            f"{path} is damaged, or not an .npz file of arrays; numpy.savez writes one"
         ) from None
 
 
@@ -191,15 +221,24 @@ def _is_index(port: Port) -> bool:
     return port.dtype is not None and port.dtype.kind in "iu" and port.dtype.itemsize > 2
 
 
-def noise(port: Port, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def noise(
+    port: Port, shape: tuple[int, ...], rng: np.random.Generator, data: Data = "signed"
+) -> Array:
     if port.dtype is None:
         raise NoFeeds(f"input {port.name!r} is not a tensor of numbers")
     if port.dtype.kind == "b" or _is_index(port):
         return np.asarray(rng.integers(0, 2, shape) if shape else 1).astype(port.dtype)
     if port.dtype.kind in "iu":
         limits = np.iinfo(port.dtype.name)
-        return np.asarray(rng.integers(limits.min, limits.max, shape, endpoint=True), port.dtype)
-    return np.asarray(rng.standard_normal(shape, np.float32)).astype(port.dtype)
+        low, high = (
+            limits.min + round(part * (limits.max - limits.min))
+            for part in _INTEGER_RANGES.get(data, (0, 1))
+        )
+        return np.asarray(rng.integers(low, high, shape, endpoint=True), port.dtype)
+    if data == "signed":
+        return np.asarray(rng.standard_normal(shape, np.float32)).astype(port.dtype)
+    least, most = _RANGES[data]
+    return np.asarray(least + (most - least) * rng.random(shape, np.float32)).astype(port.dtype)
 
 
 def layouts(x: Array) -> list[Array]:

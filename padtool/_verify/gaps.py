@@ -2,41 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from padtool._core.geometry import size_text
 from padtool._formats.runs import Port, SiteRun
 from padtool._verify.feeds import layouts
-from padtool._verify.tolerance import largest, max_error, tolerance
+from padtool._verify.tolerance import Gap, gap_between, result_gap
 from padtool.ops._arguments import Array
 
 _WEIGHT_ROUNDING = 1e-6
 """Of each weight by itself: what dequantising in another order can explain."""
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Between two arrays of one shape."""
-
-    error: float
-    largest: float
-    is_rounding: bool
-    """Whether computing the same thing in another way explains it."""
-
-    @property
-    def share(self) -> float:
-        if not self.error:
-            return 0
-        return self.error / self.largest if self.largest else math.inf
-
-    def is_within(self, share: float | None) -> bool:
-        return self.is_rounding if share is None else self.share <= share
-
-    def __str__(self) -> str:
-        return f"differs by up to {self.error:.3g}, where it reaches {self.largest:.3g}"
 
 
 @dataclass(frozen=True)
@@ -54,14 +31,8 @@ class OtherShapes:
     message: str
 
 
-def result_gap(x: Array, y: Array, slack: float = 1) -> Gap:
-    error = max_error(x, y)
-    return Gap(error, largest(x), error <= slack * tolerance(x, y))
-
-
 def stored_gap(x: Array, y: Array, rounding: float = _WEIGHT_ROUNDING) -> Gap:
-    is_rounding = np.allclose(x, y, rtol=rounding, atol=0, equal_nan=True)
-    return Gap(max_error(x, y), largest(x), is_rounding)
+    return gap_between(x, y, rounding, 0)
 
 
 def is_evidence(x: object) -> bool:
@@ -82,7 +53,9 @@ def comparable(one: Port, x: Array, other: Port, y: Array) -> tuple[Array, Array
 def in_layout_of(x: Array, y: Array) -> Array | None:
     """`y` with its channels where they suit `x` best, or None if its shape suits nowhere."""
     forms = [form for form in layouts(y) if form.squeeze().shape == x.squeeze().shape]
-    return min((f.reshape(x.shape) for f in forms), key=lambda f: max_error(x, f), default=None)
+    return min(
+        (f.reshape(x.shape) for f in forms), key=lambda f: result_gap(x, f).error, default=None
+    )
 
 
 def site_gap(a: SiteRun, b: SiteRun, slack: float) -> Gap | None:
@@ -113,7 +86,7 @@ def weight_gaps(a: SiteRun, b: SiteRun) -> WeightGaps | OtherShapes:
         unscaled = min((_unscaled_gap(x, y, axis) for axis in (0, 1)), key=lambda gap: gap.share)
     m, n = np.broadcast_arrays(m.ravel(), n.ravel())
     bias = stored_gap(m, n)
-    return WeightGaps(weights, replace(bias, largest=bias.largest or largest(n)), unscaled)
+    return WeightGaps(weights, bias, unscaled)
 
 
 def has_grown(a: SiteRun, b: SiteRun) -> bool:

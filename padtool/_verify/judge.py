@@ -15,8 +15,9 @@ from padtool._verify.criteria import Criteria
 from padtool._verify.evidence import Evidence, Kind, Measured, Observation
 from padtool._verify.feeds import input_text
 from padtool._verify.findings import Findings
-from padtool._verify.gaps import Gap, OtherShapes, WeightGaps
+from padtool._verify.gaps import OtherShapes, WeightGaps
 from padtool._verify.records import OutputError, Remark
+from padtool._verify.tolerance import Gap
 
 _CLOSE = 0.05
 """Of a tensor's largest number. Other pads before a convolution move its output much further."""

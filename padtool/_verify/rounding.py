@@ -15,7 +15,7 @@ import numpy as np
 from padtool._formats.runs import Port, Trace
 from padtool._verify.feeds import Feeds
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import max_error
+from padtool._verify.tolerance import result_gap
 from padtool.ops._arguments import Array
 
 _RUNS = 3
@@ -30,7 +30,7 @@ class _Spread(NamedTuple):
     @classmethod
     def between(cls, x: Array, y: Array) -> _Spread:
         gaps = np.nan_to_num(x.astype(np.float64) - y)
-        return cls(max_error(x, y), float(np.sqrt(np.mean(gaps**2))))
+        return cls(result_gap(x, y).error, float(np.sqrt(np.mean(gaps**2))))
 
 
 class Rounding:

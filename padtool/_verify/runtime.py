@@ -26,7 +26,7 @@ from padtool._verify.records import OutputError, Remark
 from padtool._verify.runtime_worker import Request
 from padtool._verify.streams import DoesNotRun, Runner
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import max_error, tolerance
+from padtool._verify.tolerance import result_gap
 from padtool.ops._arguments import Array
 
 _RUNTIMES = {"onnx": ("onnxruntime", "onnxruntime"), "tflite": ("LiteRT", "ai_edge_litert")}
@@ -69,7 +69,7 @@ def check(subject: Subject, inputs: _feeds.Inputs | None, found: Findings) -> li
         report(named.name if named else "", f"{runtime} does not run {subject.label}: {error}")
         return []
     errors = [
-        OutputError(port.name, max_error(own, theirs) if own.shape == theirs.shape else None)
+        OutputError(port.name, result_gap(own, theirs).error if own.shape == theirs.shape else None)
         for port, theirs in zip(subject.executor.outputs, outputs, strict=False)
         if isinstance(own := trace.outputs.get(port.name), np.ndarray) and theirs is not None
     ]
@@ -100,9 +100,9 @@ def _departure(own: Array, theirs: Array) -> str:
         return f"it gives {size_text(theirs.shape)} for {size_text(own.shape)}"
     # A window of nothing but padding has no defined maximum.
     theirs = np.where(np.isneginf(own), own, theirs) if own.dtype.kind == "f" else theirs
-    gap = max_error(own, theirs)
-    allowed = 1 if own.dtype.kind in "iu" else _KERNEL_SLACK * tolerance(own, theirs)
-    return f"it is off by up to {gap:.3g}" if gap > allowed else ""
+    gap = result_gap(own, theirs, _KERNEL_SLACK)
+    is_near = gap.error <= 1 if own.dtype.kind in "iu" else gap.is_rounding
+    return "" if is_near else f"it is off by up to {gap.error:.3g}"
 
 
 def _ask(subject: Subject, feeds: _feeds.Feeds) -> tuple[dict[str, Array], list[Array | None]]:

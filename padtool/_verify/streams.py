@@ -20,7 +20,7 @@ from padtool._formats.runs import Port, Trace
 from padtool._graph.values import FLOATS
 from padtool._verify.feeds import MOST_INPUT_CELLS, Feeds, NoFeeds, noise
 from padtool._verify.records import Remark
-from padtool._verify.tolerance import largest, max_error, tolerance
+from padtool._verify.tolerance import result_gap
 from padtool.ops._arguments import Array
 
 Runner = Callable[[Sequence[Feeds], Mapping[str, str]], list[Feeds]]
@@ -202,10 +202,10 @@ class StreamComparison:
             return (
                 f"is {size_text(whole.shape)} in one run, and {size_text(joined.shape)} in chunks"
             )
-        error = max_error(whole, joined)
+        gap = result_gap(whole, joined)
+        error = gap.error
         found.errors[name] = max(error, found.errors.get(name) or 0)
-        allowed = tolerance(whole, joined) if self._share is None else self._share * largest(whole)
-        if error <= allowed or error <= self._rounding(name, feeds):
+        if gap.is_within(self._share) or error <= self._rounding(name, feeds):
             return None
         return f"differs by up to {error:.3g} when streamed"
 
@@ -216,7 +216,7 @@ class StreamComparison:
         if not analysis.quantises or not any(site.layer.dtype in FLOATS for site in sites):
             return 0
         runs = (on_executor(self._original, "", rng) for rng in (None, np.random.default_rng(0)))
-        return max_error(*(run([feeds], {})[0][name] for run in runs))
+        return result_gap(*(run([feeds], {})[0][name] for run in runs)).error
 
     def _total(self, feeds: Feeds) -> int:
         name, axis = next(iter(self._axes.items()))
@@ -245,13 +245,9 @@ class StreamComparison:
         """Cells past `valid` may hold anything, so they get what does most harm."""
         fill: float = port.encoding.zero_point
         if self._stream.valid:
-            fill = (
-                np.nan
-                if x.dtype.kind == "f"
-                else 1
-                if x.dtype.kind == "b"
-                else np.iinfo(x.dtype).max
-            )
+            fill = 1 if x.dtype.kind == "b" else np.nan
+            if x.dtype.kind in "iu":
+                fill = np.iinfo(x.dtype).max
         amounts = [
             (0, length - n if at == self._axes[port.name] else 0) for at, n in enumerate(x.shape)
         ]

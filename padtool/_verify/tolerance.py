@@ -1,31 +1,143 @@
-"""Measures how far two arrays lie apart, and how far rounding may move them."""
+"""Measures how far two results lie apart, and whether their agreement is evidence."""
 
 from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 
 from padtool.ops._arguments import Array
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-4}
-"""By the size of a float, as a share of a tensor's largest number."""
+"""By the bytes of a float: what another order of summation can explain."""
 _NEGLIGIBLE = 1e-7
+_SAMPLE, _HUGE = 4096, 1000
+_CLEARLY = 10
+"""How many times the tolerance a result must move for its input to count as the cause."""
+_RUNS_KEPT = 4
 
 
-def largest(x: Array) -> float:
-    x = x.astype(np.result_type(x, np.float32), copy=False)
-    return float(np.abs(x).max(initial=0, where=np.isfinite(x)))
+@dataclass(frozen=True)
+class Gap:
+    """Between two arrays of one shape."""
+
+    error: float = 0
+    """The largest. Infinite if a NaN or an infinity stands on one side only."""
+    largest: float = 0
+    """The size against which that error is measured."""
+    share: float = 0
+    """The worst cell's error, as a share of the array's scale, or of that cell if it is larger."""
+    mean_share: float = 0
+    """The root mean square of the shares of all cells."""
+    is_rounding: bool = True
+    """Whether computing the same thing in another way explains it."""
+
+    def is_within(self, share: float | None) -> bool:
+        return self.is_rounding if share is None else self.share <= share
+
+    def is_near(self, share: float | None) -> bool:
+        return self.is_rounding or self.share <= (share or 0)
+
+    def __str__(self) -> str:
+        return f"differs by up to {self.error:.3g}, where it reaches {self.largest:.3g}"
 
 
-def max_error(a: Array, b: Array) -> float:
-    """Infinite if a NaN or an infinity stands on one side only."""
-    unlike = (a != b) & ((a == a) | (b == b))
-    gaps = np.abs(np.subtract(a[unlike], b[unlike], dtype=np.float64))
-    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+def result_gap(x: Array, y: Array, slack: float = 1) -> Gap:
+    """Integers must be equal. `slack` widens the tolerance of floats."""
+    share = slack * _tolerance(x, y)
+    return gap_between(x, y, share, slack * _NEGLIGIBLE if share else 0)
 
 
-def tolerance(a: Array, b: Array) -> float:
-    """What another order of summation can explain. Integers have none."""
-    sizes = [x.dtype.itemsize for x in (a, b) if x.dtype.kind not in "biu"]
-    if not sizes:
+def gap_between(x: Array, y: Array, share: float, floor: float, scale: float | None = None) -> Gap:
+    """Rounding explains errors up to `share`, or up to `floor`. `scale` is that of `x`."""
+    x, y = _numbers(x), _numbers(y)
+    unlike = (x != y) & ((x == x) | (y == y))
+    if not unlike.any():
+        return Gap()
+    a, b = x[unlike].astype(np.float64), y[unlike].astype(np.float64)
+    with np.errstate(all="ignore"):
+        errors = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+        if x.dtype.kind in "iu" and y.dtype.kind in "iu":
+            # Floats cannot tell the largest integers apart.
+            errors = np.maximum(errors, 1)
+        own = np.nan_to_num(np.abs(a), posinf=0)
+        sizes = np.maximum(own, scale_of(x, own) if scale is None else scale)
+        shares = errors / sizes
+        mean_share = math.sqrt(np.square(shares).sum() / x.size)
+    worst, is_rounding = errors.argmax(), np.all(errors <= np.maximum(share * sizes, floor))
+    found = map(float, (errors[worst], sizes[worst], shares.max(), mean_share))
+    return Gap(*found, is_rounding=bool(is_rounding))  # type: ignore[misc]
+
+
+def scale_of(x: Array, differing: Array | None = None) -> float:
+    """Its largest number, leaving out those that dwarf the rest, such as a mask of -1e9.
+
+    Numbers up to 1 always count, so that small probabilities are not held to their own digits.
+    """
+    sizes = np.abs(_numbers(x).astype(np.result_type(_numbers(x), np.float32), copy=False))
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    if not sizes.size:
         return 0
-    return max(_TOLERANCES.get(min(sizes), 1e-1) * largest(a), _NEGLIGIBLE)
+    # A mask may fill nearly all cells, so each value counts once, and those that differ count too.
+    parts = [sizes] if differing is None else [sizes, differing[differing > 0]]
+    sample = np.unique(np.concatenate([part[:: part.size // _SAMPLE + 1] for part in parts]))
+    limit = max(_HUGE * float(sample[sample.size // 10]), 1)
+    return float(sizes.max(initial=0, where=sizes <= np.float64(limit)))
+
+
+def holds_numbers(x: object) -> bool:
+    """Outputs may also be strings or sequences."""
+    return isinstance(x, np.ndarray) and x.dtype.kind not in "OSU"
+
+
+def _numbers(x: Array) -> Array:
+    if x.dtype.kind == "c":
+        return np.stack([x.real, x.imag], -1)
+    # numpy does not know bfloat16 and the smaller types as numbers.
+    return x.astype(np.float32) if x.dtype.kind == "V" else x
+
+
+def _tolerance(*arrays: Array) -> float:
+    sizes = [x.dtype.itemsize for x in arrays if x.dtype.kind not in "biu"]
+    return _TOLERANCES.get(min(min(sizes), 8), 1e-1) if sizes else 0
+
+
+class Dependence:
+    """Tells whether runs have shown a result to depend on the input.
+
+    Two models also agree where both give NaN, or where no input passes a threshold. That says
+    nothing of them, so their results must be finite, and move further than they lie apart.
+    """
+
+    def __init__(self) -> None:
+        self.is_shown = False
+        self.was_finite = False
+        """Whether any run gave it a finite cell."""
+        self._earlier = deque[tuple[Hashable, Array, float]](maxlen=_RUNS_KEPT)
+
+    def add(self, sizes: Hashable, x: Array, error: float = 0) -> None:
+        """Takes a run on inputs of these `sizes`. `error` is the share by which the models part."""
+        if self.is_shown or not np.isfinite(_numbers(x)).any():
+            return
+        self.was_finite = True
+        self.is_shown = any(
+            other_sizes == sizes and _has_moved(other, x, max(error, other_error))
+            for other_sizes, other, other_error in self._earlier
+        )
+        self._earlier.append((sizes, x, error))
+        if self.is_shown:
+            self._earlier.clear()
+
+
+def _has_moved(x: Array, y: Array, error: float) -> bool:
+    if x.shape != y.shape:
+        return True
+    slack = _CLEARLY if _tolerance(x) < 0.1 else 1
+    is_finite = np.isfinite(_numbers(x)) & np.isfinite(_numbers(y))
+    if x.dtype.kind == "c":
+        is_finite = is_finite.all(-1)
+    gap = result_gap(x[is_finite], y[is_finite], slack)
+    return not gap.is_rounding and gap.share > 2 * error

@@ -12,10 +12,11 @@ from padtool._formats.runs import Port, Trace
 from padtool._verify import feeds as _feeds
 from padtool._verify import gaps
 from padtool._verify.feeds import Variation
-from padtool._verify.gaps import Gap, OtherShapes
+from padtool._verify.gaps import OtherShapes
 from padtool._verify.records import Remark
 from padtool._verify.rounding import Rounding
 from padtool._verify.subject import Subject
+from padtool._verify.tolerance import Gap, result_gap
 from padtool.ops._arguments import Array
 
 _OFFSET_SLACK = 30
@@ -129,7 +130,7 @@ class Runner:
         if y is None or x.shape != y.shape:
             sizes = size_text(x.shape), size_text(real.shape)
             return OtherShapes("this output is {} in A; {} in B".format(*sizes))
-        gap = gaps.result_gap(x, y, trial.slack)
+        gap = result_gap(x, y, trial.slack)
         if gap.is_rounding or not trial.rounds_differently:
             return gap
         is_rounding = all(
