@@ -10,6 +10,7 @@ from padtool._api import PathLike, html_report, rewrite
 from padtool._core import work
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
+from padtool._io.ledger import guarded
 from padtool._results.verdict import Verdict
 from padtool._verify.criteria import Criteria
 
@@ -73,6 +74,7 @@ def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
     return trace.outputs
 
 
+@guarded()
 def verdict_of(
     a: ModelLike,
     b: ModelLike | None,
@@ -87,7 +89,7 @@ def verdict_of(
 
     fixed = as_shapes(shapes)
     with (
-        html_report(html, a, b, inputs) as page,
+        html_report(html) as page,
         verifying(a, b, fixed, inputs, criteria, runtime, progress) as outcome,
     ):
         if page:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -121,6 +122,18 @@ class Executor(ABC):
                 self._record_idle(graph, ChainMap(), trace)
         pairs = zip(self.outputs, results, strict=False)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
+
+    def run_part(
+        self,
+        nodes: Sequence[Node],
+        given: Mapping[Tensor, Array],
+        wanted: Sequence[Tensor],
+        trace: Trace,
+    ) -> Arrays:
+        """Runs only these nodes of the main graph, in this order."""
+        trace.start(self.size, {tensor.name: x for tensor, x in given.items()})
+        part = replace(self.main, order=list(nodes), inputs=list(given), outputs=list(wanted))
+        return self._graph(part, list(given.values()), ChainMap(), trace)
 
     def _record_idle(self, graph: Graph, outer: _Scope, trace: Trace) -> None:
         """A subgraph that this run does not enter has weights too."""

@@ -135,6 +135,10 @@ class Model(ABC):
     def rebuild(self, rebuild: Rebuild) -> list[Piece]:
         """The file with these changes. It must have been read with no shapes given."""
 
+    def rebuild_effects(self) -> list[Note]:
+        """What else a rebuild changes that a user must hear of."""
+        return []
+
     @abstractmethod
     def metadata(self, key: str) -> bytes | None:
         """What the file notes under this name."""

@@ -20,6 +20,7 @@ from padtool._core.geometry import Size, admits, filled, size_text
 from padtool._core.parsing import Shapes
 from padtool._formats.budget import cells_of
 from padtool._formats.runs import Port, beyond
+from padtool._io.ledger import note_input
 from padtool.ops._arguments import Array, as_array
 from padtool.ops._fixed_point import saturated
 
@@ -129,6 +130,7 @@ def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
 
 
 def _read(path: str | os.PathLike[str]) -> Feeds:
+    note_input(path)
     try:
         with open(path, "rb") as file:
             arrays = np.load(file)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class OtherShapes:
 
 
 def stored_gap(x: Array, y: Array, rounding: float = _WEIGHT_ROUNDING) -> Gap:
-    return gap_between(x, y, rounding, 0)
+    return replace(gap_between(x, y, 0, 0), is_rounding=np.allclose(x, y, rounding, 0, True))
 
 
 def is_evidence(x: object) -> bool:

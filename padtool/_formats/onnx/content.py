@@ -50,14 +50,14 @@ class Contents:
                 listed = enumerate(graph.body.initializer)
                 self._initializers[graph] = {each.name: at for at, each in listed}
             at = self._initializers[graph][tensor.key]
-            return *_way_to_graph(graph), (GraphProto.INITIALIZER_FIELD_NUMBER, at)
+            return *way_to_graph(graph), (GraphProto.INITIALIZER_FIELD_NUMBER, at)
         if not isinstance(node, OnnxNode) or not isinstance(node.op, Constant):
             return None
         places = [at for at, each in enumerate(node.proto.attribute) if each.HasField("t")]
         if not places:
             return None
         return (
-            *_way_to_graph(graph),
+            *way_to_graph(graph),
             (graph.body.NODE_FIELD_NUMBER, node.index),
             (NodeProto.ATTRIBUTE_FIELD_NUMBER, places[0]),
             (AttributeProto.T_FIELD_NUMBER, None),
@@ -73,12 +73,12 @@ class Contents:
         return found if at is None else [found[at]]
 
 
-def _way_to_graph(graph: OnnxGraph) -> _Way:
+def way_to_graph(graph: OnnxGraph) -> _Way:
     if isinstance(outer := graph.outer, OnnxGraph):
         node, attribute, place = map(int, graph.home[-3:])
         single, listed = AttributeProto.G_FIELD_NUMBER, AttributeProto.GRAPHS_FIELD_NUMBER
         return (
-            *_way_to_graph(outer),
+            *way_to_graph(outer),
             (outer.body.NODE_FIELD_NUMBER, node),
             (NodeProto.ATTRIBUTE_FIELD_NUMBER, attribute),
             (single, None) if place < 0 else (listed, place),

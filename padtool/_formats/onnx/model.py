@@ -34,6 +34,7 @@ from padtool._graph.operators import Constant
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, check_data_files, is_beside
+from padtool._io.ledger import note_references
 
 if TYPE_CHECKING:
     from padtool._formats.executor import Executor
@@ -65,10 +66,11 @@ class OnnxModel(Model):
         self._data, self._path = data, path
         self._proto, self._contents = _parse(weightless), Contents(data, path)
         self.data_files = data_files(self._proto, anywhere=b"location" in weightless)
-        if path and b"EPContext" in weightless:
-            # An application may supply such a file itself, so one that is not there is no fault.
-            compiled = {name: 0 for name in compiled_files(self._proto) if is_beside(path, name)}
-            self.data_files = {**compiled, **self.data_files}
+        compiled = list(compiled_files(self._proto)) if b"EPContext" in weightless else []
+        note_references(path, [*self.data_files, *compiled])
+        # An application may supply such a file itself, so one that is not there is no fault.
+        present = {name: 0 for name in compiled if path and is_beside(path, name)}
+        self.data_files = {**present, **self.data_files}
         reader = Reader(self._proto, path, len(weightless))
         self._roots, graph = reader.roots, reader.graph()
         self.analysis = Analysis(

@@ -17,7 +17,7 @@ from padtool._core.parsing import Shapes
 from padtool._formats.model import Abilities, Edit, Model, NewPad
 from padtool._formats.tflite import legality, write
 from padtool._formats.tflite.arrays import plain_content
-from padtool._formats.tflite.draft import Draft
+from padtool._formats.tflite.draft import Draft, has_arena_plan
 from padtool._formats.tflite.faults import faults
 from padtool._formats.tflite.file import File
 from padtool._formats.tflite.graph import TfliteTensor, read_graph, tflite_node
@@ -27,6 +27,7 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside, is_same_file
+from padtool._io.ledger import note_references
 
 if TYPE_CHECKING:
     from padtool._formats.executor import Executor
@@ -55,6 +56,7 @@ class TfliteModel(Model):
     ) -> None:
         with _reporting_damage():
             self._file = File(data)
+            note_references(path, self._file.external_groups)
             graph = read_graph(self._file)
             self.analysis = Analysis(
                 graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
@@ -97,6 +99,9 @@ class TfliteModel(Model):
             draft = Draft(self._file)
             carry_out(draft, self.analysis, rebuild)
             return self._pieces(draft)
+
+    def rebuild_effects(self) -> list[Note]:
+        return [legality.ARENA_PLAN_RESET] if has_arena_plan(self._file) else []
 
     def metadata(self, key: str) -> bytes | None:
         spans = (
