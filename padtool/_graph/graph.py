@@ -216,6 +216,8 @@ class ModelGraph:
     inputs: Sequence[ModelInput]
     size: int
     """In bytes, for the limits that grow with the file."""
+    output_aliases: Sequence[str] = ()
+    """The names that signatures give to outputs."""
 
     def running_order(self) -> Iterator[Node]:
         """Each node once, after the nodes of its subgraphs."""

@@ -12,6 +12,7 @@ class Names:
         graphs = {*model.roots, *(node.graph for node in model.nodes)}
         self._taken = {tensor.name for graph in graphs for tensor in graph.tensors.values()}
         self._taken.update(alias for each in model.inputs for alias in each.aliases)
+        self._taken.update(model.output_aliases)
 
     def unused(self, wish: str) -> str:
         numbered = (f"{wish}_{number}" for number in itertools.count(2))

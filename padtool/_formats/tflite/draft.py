@@ -11,7 +11,7 @@ import tflite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.work import spend
-from padtool._formats.tflite import versions
+from padtool._formats.tflite import descriptions, versions
 from padtool._formats.tflite.file import File, Subgraph, TensorEntry
 from padtool._formats.tflite.header import Fields, Header, Offset, old, old_target
 from padtool._formats.tflite.schema import (
@@ -86,7 +86,11 @@ class Draft:
             self.subgraphs[at].finish() if at in self.subgraphs else old(subgraph.table)
             for at, subgraph in enumerate(file.subgraphs)
         ]
-        updates = {_ARENA_PLAN: self._arena_plan, versions.METADATA_NAME: self._runtime_version}
+        updates = {
+            _ARENA_PLAN: self._arena_plan,
+            versions.METADATA_NAME: self._runtime_version,
+            descriptions.METADATA_NAME: self._descriptions,
+        }
         kept = [entry for entry in file.metadata if entry[1] not in self.new_metadata]
         metadata = [updates.get(name, old)(table) for table, name in kept]
         metadata += (self._metadata(*entry) for entry in self.new_metadata.items())
@@ -134,7 +138,18 @@ class Draft:
         stored = self.file.data[span.start : span.stop]
         if (raised := versions.raised(stored, self._runtimes_needed)) == stored:
             return old(entry)
-        changes = {MetadataSlot.BUFFER: self.buffer(raised)}
+        return self._with_content(entry, raised)
+
+    def _descriptions(self, entry: Table) -> Offset:
+        if not (main := self.subgraphs.get(0)) or not (main.new_inputs or main.new_outputs):
+            return old(entry)
+        span, ports = self.file.metadata_span(entry), (main.new_inputs, main.new_outputs)
+        stored = self.file.data[span.start : span.stop]
+        content = descriptions.with_new_ports(stored, self.file.subgraphs[0], *ports)
+        return self._with_content(entry, content)
+
+    def _with_content(self, entry: Table, content: bytes) -> Offset:
+        changes = {MetadataSlot.BUFFER: self.buffer(content)}
         return self.header.copy(entry, MetadataSlot.LAYOUT, changes)
 
     def _arena_plan(self, entry: Table) -> Offset:
@@ -154,8 +169,7 @@ class Draft:
         numbers = np.array([*lead[:2], len(offsets), *offsets], "<i4")
         if np.array_equal(numbers, plan) or lead[2] != sum(counts):
             return old(entry)
-        changes = {MetadataSlot.BUFFER: self.buffer(numbers.tobytes())}
-        return self.header.copy(entry, MetadataSlot.LAYOUT, changes)
+        return self._with_content(entry, numbers.tobytes())
 
 
 def _type_code(like: TensorEntry | None, dtype: str) -> int:

@@ -144,8 +144,8 @@ class File:
         )
         self.aliases: dict[int, dict[int, list[str]]] = {0: {}}
         """For each subgraph that a user can call, the names that signatures give its inputs."""
-        self.returned: dict[int, list[int]] = {}
-        """For each such subgraph, the tensors that signatures give back."""
+        self.returned: dict[int, list[tuple[int, str]]] = {}
+        """For each such subgraph, the tensors that signatures give back, and by which names."""
         for signature in root.tables(ModelSlot.SIGNATURES):
             self._signature(signature)
         self.external_groups = [
@@ -232,10 +232,9 @@ class File:
         _check_indices([subgraph], self.subgraphs, "subgraph")
         table.string(SignatureSlot.KEY)
         for port in table.tables(SignatureSlot.OUTPUTS):
-            port.string(SignatureSlot.PORT_NAME)
-            self.returned.setdefault(subgraph, []).append(
-                port.number(SignatureSlot.PORT_TENSOR, "I")
-            )
+            name = as_text(port.string(SignatureSlot.PORT_NAME))
+            tensor = port.number(SignatureSlot.PORT_TENSOR, "I")
+            self.returned.setdefault(subgraph, []).append((tensor, name))
         names = self.aliases.setdefault(subgraph, {})
         for port in table.tables(SignatureSlot.INPUTS):
             tensor = port.number(SignatureSlot.PORT_TENSOR, "I")

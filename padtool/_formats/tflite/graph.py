@@ -238,7 +238,8 @@ def read_graph(file: File) -> ModelGraph:
     ]
     roots = [graph for graph in graphs if graph.key in file.aliases or graph not in called]
     nodes = [node for graph in graphs for node in graph.nodes]
-    return ModelGraph(roots, nodes, inputs, len(file.data))
+    output_aliases = [name for ports in file.returned.values() for _, name in ports]
+    return ModelGraph(roots, nodes, inputs, len(file.data), output_aliases)
 
 
 def _read(
@@ -275,9 +276,8 @@ def _read(
             node.op = operators.decode(operator, stored.tensors)
         graph.nodes.append(node)
     # A signature may return a tensor that is no output of its subgraph.
-    for tensor in filter(
-        None, (*graph.outputs, *map(find, graph.file.returned.get(graph.key, ())))
-    ):
+    returned = (find(at) for at, _ in graph.file.returned.get(graph.key, ()))
+    for tensor in filter(None, (*graph.outputs, *returned)):
         tensor.is_output = True
 
 

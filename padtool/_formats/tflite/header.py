@@ -103,11 +103,11 @@ class Header:
         self._align(len(body), _DATA_ALIGNMENT)
         return self._prepend(struct.pack("<I", len(content)) + body)
 
-    def finish(self, root: Offset, alignment: int) -> bytes:
+    def finish(self, root: Offset, alignment: int, identifier: bytes = b"TFL3") -> bytes:
         """The header, in a length that is a multiple of `alignment`."""
         start = struct.Struct("<I4s")
         self._align(start.size, alignment)
-        self._prepend(start.pack(self._size + start.size - root, b"TFL3"))
+        self._prepend(start.pack(self._size + start.size - root, identifier))
         return b"".join(reversed(self._parts))
 
     def _align(self, size: int, alignment: int) -> None:
