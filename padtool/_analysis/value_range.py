@@ -35,6 +35,11 @@ class ValueRanges:
                 bound = self._of(link.node.output, {link.node.output: bound})
         return bound is not None and is_at_most(fill, bound)
 
+    def least(self, tensor: Tensor) -> float | None:
+        """A stored number that none of its cells is below, if one is known."""
+        bound = self._of(tensor, self._bounds)
+        return bound.value if isinstance(bound, FixedFill) else None
+
     @cached_property
     def _bounds(self) -> _Bounds:
         bounds: dict[Tensor | None, Fill | None] = {}

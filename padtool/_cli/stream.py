@@ -34,6 +34,12 @@ from padtool._results.streams import Streamed
     metavar="[INPUT=]2",
     help="The axis of time. Needed unless padtool finds just one dynamic axis to stream.",
 )
+@click.option(
+    "--multiple",
+    type=int,
+    metavar="N",
+    help="Promise that every total length is a multiple of N. Some strided models need that.",
+)
 @shape_option
 @json_option
 @html_option
@@ -42,6 +48,7 @@ def stream(
     output: str,
     chunk: int,
     axes: tuple[str, ...],
+    multiple: int | None,
     shapes: tuple[str, ...],
     as_json: bool,
     html: str | None,
@@ -55,8 +62,11 @@ def stream(
     Examples:
       padtool stream vocoder.onnx --chunk 8 -o streamed.onnx
       padtool stream denoiser.onnx --chunk 1 --axis 2 --shape 1x2xTx96 -o streamed.onnx
+      padtool stream encoder.tflite --chunk 16 --multiple 4 -o streamed.tflite
     """
-    result = api.stream(model, chunk, axes, shape_options(shapes), output, html=html)
+    result = api.stream(
+        model, chunk, axes, shape_options(shapes), output, multiple=multiple, html=html
+    )
     show(as_json, result.to_dict, _lines(Terminal.of_stdout(), result))
 
 

@@ -56,7 +56,7 @@ class Stream:
     multiple: int
     """The stream is exact for totals that are multiples of this."""
     sizes: Sizes
-    """The totals that the original takes."""
+    """The totals that the original takes, from the least at which the stream is exact."""
     history: int
     """The input cells that the longest state stands for."""
     inputs: list[StreamInput]
@@ -100,7 +100,9 @@ def _checked(found: dict[str, Any]) -> Stream:
     )
     has_tails = all(len(output.tail) == grid for output in stream.outputs)
     has_residues = stream.sizes.residues and stream.sizes.residues[-1] < period <= grid
-    if not (stream.inputs and stream.outputs and has_tails and has_residues) or grid % multiple:
+    step = math.gcd(multiple, period)
+    has_totals = grid % multiple == 0 and any(n % step == 0 for n in stream.sizes.residues)
+    if not (stream.inputs and stream.outputs and has_tails and has_residues and has_totals):
         raise ValueError("its numbers do not agree")
     return stream
 

@@ -82,7 +82,11 @@ def signals_of(totals, shape=(1, 4, None), dtype="float32"):
 
 def flags_of(sample):
     flags = dict(zip(sample["flags"][::2], sample["flags"][1::2], strict=True))
-    return {"axis": flags.get("--axis"), "shapes": flags.get("--shape")}
+    return {
+        "axis": flags.get("--axis"),
+        "shapes": flags.get("--shape"),
+        "multiple": sample.get("multiple"),
+    }
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["model"])

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import sys
 from collections import Counter
 
@@ -132,6 +133,16 @@ def _leaves_gaps(site):
     )
 
 
+def promising(content, chunk, **keywords):
+    """The stream, with the --multiple that a refusal asks for, and that promise or else 1."""
+    try:
+        return padtool.stream(content, chunk, **keywords), 1
+    except padtool.PadtoolError as error:
+        if not (advice := re.search(r"--multiple (\d+)$", str(error))):
+            raise
+    return padtool.stream(content, chunk, multiple=int(advice[1]), **keywords), int(advice[1])
+
+
 def check_stream(seed, runner=by_name):
     if not (found := drawn(seed)):
         return "never runs"
@@ -144,7 +155,7 @@ def check_stream(seed, runner=by_name):
         return "never runs"
     axis = next(each for each in padtool.field(content).axes if each.axis == net.axis(time))
     chunk = axis.grid * (1, 2, 5)[seed % 3]
-    result = padtool.stream(content, chunk)
+    result, promise = promising(content, chunk)
     assert result.grid == axis.grid
     assert not {"If", "Loop", "Shape", "IF", "WHILE", "SHAPE"} & set(operator_names(result.model))
     ahead = max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
@@ -158,11 +169,13 @@ def check_stream(seed, runner=by_name):
         *range(axis.sizes.min, axis.sizes.min + 2 * axis.grid + 2),
         *range(60, 60 + axis.grid),
     )
-    totals = [n for n in lengths if works(net, time, n) and n % result.multiple == 0]
+    totals = [n for n in lengths if works(net, time, n) and n % promise == 0]
     assert totals
     signals = (signal(net, size, total) for total in totals)
     assert_streams(content, result.model, signals, runner(result.model))
-    return "streamed, later than needed" if is_late else "streamed"
+    if is_late:
+        return "streamed, later than needed"
+    return "streamed, with --multiple" if promise > 1 else "streamed"
 
 
 def main(count, first=0, runner=by_name):

@@ -7,28 +7,39 @@ from collections.abc import Sequence
 
 from padtool._core.notes import Note
 from padtool._core.streams import Stream, StreamOutput, StreamState
+from padtool._core.words import counted
 from padtool._report import streams
 from padtool._report.html.answer import Card, answer_page
 from padtool._report.html.content import Status
 from padtool._report.html.svg import Drawing, Label, Picture
 from padtool._report.next_steps import NextStep
 
-_WIDTH, _LEFT, _FED, _MOST_RUNS, _MOST_STATES, _MOST_OUTPUTS = 320, 50, 2.5, 24, 40, 6
+_WIDTH, _LEFT, _MOST_RUNS, _MOST_STATES, _MOST_OUTPUTS = 320, 50, 24, 40, 6
+_EXAMPLE_CHUNKS, _LONGEST_TAIL = 2.5, 1024
 
 
 def stream_page(ran: str, stream: Stream, notes: Sequence[Note], steps: Sequence[NextStep]) -> str:
+    total = streams.total_from(stream, math.ceil(_EXAMPLE_CHUNKS * stream.chunk))
     lines = [
         Drawing(
             f"The chunks of {output.name}",
-            _time_line(stream, output),
-            "Each column is one run, here for a signal of two and a half chunks. Yellow is the "
-            "delay: the first output cells, which you drop. Dashed cells only fill up a chunk."
-            + (" At each arrow, one run hands all states to the next." if stream.states else ""),
+            _time_line(stream, output, total),
+            _explanation(stream, output, total),
         )
         for output in stream.outputs[:_MOST_OUTPUTS]
     ]
     steps_in_words = [*streams.instructions(stream), *(note.message for note in notes)]
-    cards = [Card("How to run it", streams.exactness(stream), steps_in_words, lines)]
+    cards = [
+        Card("How to run it", streams.exactness(stream), steps_in_words, lines),
+        Card(
+            "The outputs",
+            "All numbers count the output's own cells. Its tail is what it has beyond the cells "
+            f"for whole steps of the grid, {counted(stream.grid, 'input cell')}: one number for "
+            "each remainder of the total, from 0 up.",
+            header=["output", "axis", "chunk", "delay", "tail"],
+            rows=list(map(_output_row, stream.outputs)),
+        ),
+    ]
     if stream.states:
         text = "Each bar is one state of the table below, with how many numbers it holds."
         cards.append(
@@ -45,9 +56,31 @@ def stream_page(ran: str, stream: Stream, notes: Sequence[Note], steps: Sequence
     return answer_page(ran, Status(streams.headline(stream), "good"), cards, [run, *steps])
 
 
-def _time_line(stream: Stream, output: StreamOutput) -> Picture:
-    delay = output.delay / output.chunk
-    runs = math.ceil(_FED + delay)
+def _output_row(output: StreamOutput) -> list[str]:
+    numbers = output.axis, output.chunk, output.delay
+    return [output.name, *map(str, numbers), streams.tail_text(output, _LONGEST_TAIL)]
+
+
+def _explanation(stream: Stream, output: StreamOutput, total: int) -> str:
+    kept = counted(stream.output_length(output, total), "cell")
+    sentences = [
+        f"Each column is one run. A signal of {counted(total, 'cell')} takes "
+        f"{counted(stream.runs(total), 'run')}, and gives {kept} to keep."
+    ]
+    if flushes := stream.runs(total) - math.ceil(total / stream.chunk):
+        last = "run is" if flushes == 1 else f"{flushes:,} runs are"
+        sentences.append(f"The last {last} the flush: no signal goes in, and late cells come out.")
+    if output.delay:
+        sentences.append("Yellow is the delay: the first output cells, which you drop.")
+    sentences.append("Dashed cells only fill up a chunk.")
+    if stream.states:
+        sentences.append("At each arrow, one run hands all states to the next.")
+    return " ".join(sentences)
+
+
+def _time_line(stream: Stream, output: StreamOutput, total: int) -> Picture:
+    kept, runs, fed = stream.output_length(output, total), stream.runs(total), total / stream.chunk
+    delay, end = output.delay / output.chunk, (output.delay + kept) / output.chunk
     picture, pitch = Picture(_WIDTH, 128), (_WIDTH - _LEFT - 2) / runs
 
     def band(style: str, y: int, start: float, stop: float, text: str = "") -> None:
@@ -60,11 +93,12 @@ def _time_line(stream: Stream, output: StreamOutput) -> Picture:
             middle = round(_LEFT + (left + right) / 2 * pitch, 1)
             picture.labels.append(Label(middle, y + 12, text, "fill"))
 
-    band("data", 22, 0, _FED, "signal")
-    band("data unread", 22, _FED, runs)
+    band("data", 22, 0, fed, "signal")
+    band("data unread", 22, fed, math.ceil(fed))
+    band("data unread", 22, math.ceil(fed), runs, "flush")
     band("pad", 78, 0, delay, "drop")
-    band("under last", 78, delay, delay + _FED, "keep")
-    band("data unread", 78, delay + _FED, runs)
+    band("under last", 78, delay, end, "keep")
+    band("data unread", 78, end, runs)
     for run in range(0, runs, math.ceil(runs / _MOST_RUNS)):
         x = round(_LEFT + run * pitch, 1)
         picture.draw("zero", f"M{x:g} 16V50M{x:g} 74V106")
@@ -75,7 +109,7 @@ def _time_line(stream: Stream, output: StreamOutput) -> Picture:
             picture.draw("arrow", f"M{x - reach:g} 62h{2 * reach:g}m-4 -4l4 4l-4 4")
     names = {9: "run", 34: "input", 90: "output"} | ({62: "states"} if stream.states else {})
     picture.labels += [Label(_LEFT - 5, y, text, "scale") for y, text in names.items()]
-    caption = f"{stream.chunk:,} cells in, {output.chunk:,} out; drop the first {output.delay:,}"
+    caption = f"{total:,} cells in; drop {output.delay:,}, keep {kept:,}"
     picture.labels.append(Label(_WIDTH / 2, 119, caption, "fill"))
     return picture
 

@@ -114,7 +114,10 @@ class Average:
         if any(ends := _uncounted_ends(at, self._site, self._track)):
             lone = [Axis(1).with_pads((0, 0), axis.ceil_mode) for axis in axes]
             lone[self._place] = axes[self._place]
-            mean = self._with("divide", mean, self._pooled(self._mask(ends), lone))
+            # A window outside the signal would give 0/0, which spoils a quantiser's calibration.
+            least = 0.5 / axes[self._place].kernel
+            counted = self._with("max", self._pooled(self._mask(ends), lone), least)
+            mean = self._with("divide", mean, counted)
         return mean if share is None else self._with("divide", mean, share)
 
     def _pooled(self, data: Data, axes: list[Axis]) -> NewNode:

@@ -11,6 +11,7 @@ from padtool._analysis import shapes
 from padtool._analysis.axes.tracks import Track
 from padtool._analysis.axes.walk import Walk
 from padtool._analysis.sites import WindowSite
+from padtool._analysis.value_range import ValueRanges
 from padtool._core.geometry import Axis, Size, Window
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
@@ -34,6 +35,9 @@ class Context:
         self.signals = Signals(self.build, timing, self.states, chunk)
         self.operands = Operands(model, walk)
         self.signal_of: dict[Track, Signal] = {}
+        self.ranges = ValueRanges(self.analysis)
+        self.unfilled = set[Track]()
+        """The outputs of Pads that leave it to the max pools behind them to fill their cells."""
 
     def again(
         self, node: Node, given: Mapping[int, Data | None], size: Size, cells: int = 0

@@ -19,7 +19,7 @@ from padtool._core.geometry import Size, any_pad
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode, Stored
-from padtool._rewrite.stream import windows
+from padtool._rewrite.stream import maxima, windows
 from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.recurrent import RecurrentLayer
 from padtool._rewrite.stream.signals import Signal
@@ -67,7 +67,13 @@ def _cell_by_cell(at: Context, node: Node, track: Track) -> Signal:
     cells = at.signals.up_to(track, math.floor(min(each.cells.stop for each in sources) * rate))
     read = range(math.floor(cells.start / rate), math.ceil(cells.stop / rate))
     cells = range(int(read.start * rate), cells.stop)
-    parts = {each.track.tensor: at.signals.cut(each, read, node).data for each in sources}
+    # A divisor that waits starts as 1, since one infinity would spoil a quantiser's calibration.
+    is_division = isinstance(node.op, ops.Elementwise) and node.op.name == "divide"
+    starts = {node.input(1): 1} if is_division and not track.tensor.scale else {}
+    parts = {
+        each.track.tensor: at.signals.cut(each, read, node, starts.get(each.track.tensor)).data
+        for each in sources
+    }
     given: dict[int, Data] = {place: parts[t] for place, t in enumerate(node.inputs) if t in parts}
     size, op = at.operands.size(track, len(cells)), node.op
     if isinstance(op, ops.Reshaping):
@@ -84,13 +90,8 @@ def _cell_by_cell(at: Context, node: Node, track: Track) -> Signal:
         if isinstance(op, ops.Elementwise)
         else not isinstance(op, ops.Normalize | ops.Reduce | ops.Pad)
     )
-    is_safe = is_safe or _divides_by_constant(at, node)
+    is_safe = is_safe or (is_division and abs(at.operands.single_value(node.input(1)) or 0) >= 1)
     return Signal(track, result, cells, is_safe and all(each.is_finite for each in sources))
-
-
-def _divides_by_constant(at: Context, node: Node) -> bool:
-    is_division = isinstance(node.op, ops.Elementwise) and node.op.name == "divide"
-    return is_division and abs(at.operands.single_value(node.input(1)) or 0) >= 1
 
 
 def _sized_inputs(at: Context, node: Node, track: Track, size: Size) -> dict[int, Data]:
@@ -187,7 +188,9 @@ def _shifted(
             raise Unstreamable(node, f"A state cannot start as {fill}.")
     cells = signals.up_to(track, signals.usable_stop(source, ends) + begin)
     read = range(cells.start - begin, cells.stop - begin)
-    padded = signals.padded(
-        source, read, windows.finite(fill, at.build.dtype(source.data)), ends, node
-    )
+    lowest = maxima.lowest_finite(at.build.dtype(source.data))
+    if fill <= lowest and maxima.leaves_to_pools(at, track):
+        padded = signals.cut(source, read, node)
+    else:
+        padded = signals.padded(source, read, max(fill, lowest), ends, node)
     return Signal(track, padded.data, cells, padded.is_finite)

@@ -76,8 +76,10 @@ class Planner:
         if track.length == 0:
             raise Unstreamable(node, "It leaves no cell along time.")
         spend(40 * len(at.values[track.tensor].dims))
-        if isinstance(node.op, ops.Split):
-            return self._part_of_split(node, track)
+        if not track.sources:
+            raise Unstreamable(node, f"padtool cannot follow time into '{track.tensor.name}'.")
+        if isinstance(node.op, ops.Split) or any(t in self._walk.tracks for t in node.outputs[1:]):
+            return self._one_of_several(node, track)
         signal = streamed(at, node, track)
         data = signal.data
         if not isinstance(data, NewNode):
@@ -99,14 +101,15 @@ class Planner:
         self._at.build.assume(tensor, self._sizes[tensor])
         return replace(signal, data=tensor)
 
-    def _part_of_split(self, node: Node, track: Track) -> Signal:
-        """One new node writes all parts."""
+    def _one_of_several(self, node: Node, track: Track) -> Signal:
+        """For a node with time in several outputs, such as a Split. One new node writes all."""
         at = self._at
         if node not in self._splits:
             self._splits[node] = first = streamed(at, node, track)
             assert isinstance(first.data, NewNode)
-            self._parts |= {each: self._part(each, first) for each in node.outputs if each}
-            parts = tuple(each and self._parts[each] for each in node.outputs)
+            timed = (each for each in node.outputs if each and each in self._walk.tracks)
+            self._parts |= {each: self._part(each, first) for each in timed}
+            parts = tuple(each and self._parts.get(each) for each in node.outputs)
             at.states.nodes.append(replace(first.data, outputs=parts))
         return replace(self._splits[node], track=track, data=self._parts[track.tensor])
 
@@ -149,7 +152,8 @@ class Planner:
         written = {tensor for node in nodes for tensor in node.outputs}
         kept = set[Node]()
         for node in reversed(main.order):
-            if any(each in read and each not in written for each in filter(None, node.outputs)):
+            is_read = any(t in read and t not in written for t in filter(None, node.outputs))
+            if is_read or is_set_up(node):
                 kept.add(node)
                 read.update(tensor for each in node.with_inner_nodes() for tensor in each.inputs)
         given = {each.tensor for each in at.analysis.graph.inputs if not each.has_default}
@@ -169,6 +173,11 @@ class Planner:
             outputs=[state.output for state in states],
             sizes=sizes | {tensor: size for tensor, size in self._sizes.items() if tensor in stays},
         )
+
+
+def is_set_up(node: Node) -> bool:
+    """Whether it is TFLite's CALL_ONCE, which gives the variables their values."""
+    return bool(node.subgraphs) and not node.inputs and not node.outputs
 
 
 def _used(

@@ -21,8 +21,6 @@ from padtool._rewrite.stream.time_axis import Unstreamable
 class RecurrentLayer:
     def __init__(self, at: Context, node: Node, op: ops.Recurrent, track: Track) -> None:
         self._at, self._node, self._op, self._track = at, node, op, track
-        if not op.states:
-            raise Unstreamable(node, "It keeps its state inside the interpreter, out of reach.")
         if op.lengths and node.input(op.lengths.at):
             given = at.values[node.input(op.lengths.at)].data
             if given is None or set(given.flat) != {track.length}:

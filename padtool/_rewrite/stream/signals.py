@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from padtool._analysis.axes.tracks import Track
-from padtool._core.geometry import Size
+from padtool._core.geometry import Pair, Size
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
@@ -105,6 +105,20 @@ class Signals:
             signal = self._masked(signal, fill, masked)
         found = self.cut(signal, cells, reader, fill)
         return found if abs(fill) < _OVERFLOWING else replace(found, is_finite=False)
+
+    def with_edges(self, data: Data, track: Track, cells: range, taps: Pair, step: int = 1) -> Data:
+        """That many taps beyond each end repeat the nearest tap inside. They are `step` apart."""
+        axis, count, rank = track.place.axis, len(cells), len(self.build.size(data))
+        for end, needed in zip((Ends(True, False), Ends(False, True)), taps, strict=True):
+            # Each round reaches twice as far, since it copies what the earlier ones have filled.
+            shifts = (step << power for power in range(needed.bit_length()))
+            for shift in (shift for shift in shifts if shift < count):
+                later = slice(shift, count), slice(count - shift, count)
+                earlier = slice(0, shift), slice(0, count - shift)
+                parts = [self.build.slice(data, {axis: p}) for p in (earlier if end.end else later)]
+                mask = self.inside(track, cells, end, rank, (shift - step, shift - step))
+                data = self.chosen(mask, data, self.build.concat(parts, axis))
+        return data
 
     def without_nan(self, signal: Signal) -> Data:
         """Its cells, and ordinary numbers beyond the tensor's ends."""

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.conditions import check_runs
+from padtool._analysis.axes.flat import FlatGraph
+from padtool._analysis.axes.moves import Slide
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.pins import pinned_inputs
 from padtool._analysis.sites import PadSite
@@ -19,17 +21,24 @@ from padtool._core.limits import LARGEST_CHUNK
 from padtool._core.notes import Note
 from padtool._core.parsing import Axes, Shapes
 from padtool._core.streams import METADATA_KEY, Stream
+from padtool._core.words import listed
 from padtool._formats.model import Model
 from padtool._formats.opening import read
-from padtool._graph.operators import Pad
+from padtool._graph.graph import Node
+from padtool._graph.operators import Pad, Recurrent
 from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
 from padtool._rewrite.stream.context import Context
-from padtool._rewrite.stream.plan import LongChunk, Planner
+from padtool._rewrite.stream.plan import LongChunk, Planner, is_set_up
 from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable, time_axis
 from padtool._rewrite.stream.timing import Timing
 from padtool._rewrite.writing import blaming_a_fault, read_back
 from padtool._verify import streams
+
+_RANDOM = (
+    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
+    *("RandomUniformLike", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
+)
 
 
 class StreamOutcome(NamedTuple):
@@ -40,14 +49,20 @@ class StreamOutcome(NamedTuple):
 
 
 def streaming(
-    source: Source, chunk: int, axes: Axes, shapes: Shapes, as_metadata: Callable[[Stream], str]
+    source: Source,
+    chunk: int,
+    multiple: int,
+    axes: Axes,
+    shapes: Shapes,
+    as_metadata: Callable[[Stream], str],
 ) -> StreamOutcome:
     model = read(source, {}, assumed=LONG_INPUTS)
     if model.metadata(METADATA_KEY):
         raise PadtoolError("this model is streamed already; give its original")
     _check_graph(model.analysis)
     axis = time_axis(model.analysis, pinned_inputs(model.analysis.graph.inputs, shapes), axes)
-    timing = Timing(axis)
+    _check_runs_alike(axis.walk.graph)
+    timing = Timing(axis, multiple)
     if rest := chunk % timing.grid:
         nearest = filter(None, (chunk - rest, chunk - rest + timing.grid))
         raise PadtoolError(
@@ -55,7 +70,7 @@ def streaming(
             f"{timing.grid}, such as {' or '.join(map(str, nearest))}"
         )
     pieces, stream = _written(model, axis, timing, chunk, as_metadata)
-    proved, proved_stream, notes = read_back(source, pieces), stream, []
+    proved, proved_stream, notes = read_back(source, pieces), stream, _notes(model)
     if longer := streams.chunk_within_budget(stream, proved):
         # A graph is full of cycles, so only a collection makes room for the next one.
         del proved
@@ -103,6 +118,44 @@ def _check_graph(analysis: Analysis) -> None:
                 "Export the model with a tensor for each result"
             )
         written.add(tensor)
+    for tensor in main.tensors.values():
+        if tensor.is_output and tensor not in main.outputs:
+            raise PadtoolError(
+                f"a signature returns '{tensor.name}', which is no output of its subgraph and so "
+                "would get no chunks. Convert the model with that tensor as an output"
+            )
+    if caller := next((node for node in analysis.graph.nodes if main in node.subgraphs), None):
+        raise Unstreamable(caller, "It calls the subgraph that is to take chunks and states.")
+
+
+def _check_runs_alike(graph: FlatGraph) -> None:
+    """What the original computes once, beside the signal, must be the same in every chunk."""
+    writers = (node for node in graph.main.nodes if not node.outputs and not is_set_up(node))
+    for node in (inner for each in (*graph.live, *writers) for inner in each.with_inner_nodes()):
+        if not node.outputs or (isinstance(node.op, Recurrent) and not node.op.states):
+            raise Unstreamable(node, "It keeps its state inside the interpreter, out of reach.")
+        if _is_random(node, graph.analysis):
+            raise Unstreamable(
+                node,
+                "It would draw other random numbers for each chunk. Make its result an input of "
+                "the model.",
+            )
+
+
+def _is_random(node: Node, analysis: Analysis) -> bool:
+    if node.op_name == "Dropout" and node.input(2):
+        is_training = analysis.values[node.input(2)].constant
+        return is_training is None or bool(is_training.any())
+    return node.op_name in _RANDOM
+
+
+def _notes(model: Model) -> list[Note]:
+    notes, graph = [], model.analysis.graph
+    if others := {each.tensor.graph for each in graph.inputs} - {graph.roots[0]}:
+        names = listed(sorted(f"'{each.label}'" for each in others))
+        message = f"Only the first subgraph streams. The signatures of {names} are unchanged."
+        notes.append(Note("other_signatures", message))
+    return notes
 
 
 def _check_encodings(axis: TimeAxis) -> None:
@@ -124,6 +177,11 @@ def _check_fills(axis: TimeAxis) -> None:
                 site.node,
                 "Its fill of -inf reaches an output, and a stream pads with finite numbers only. "
                 "Give it a finite fill",
+            )
+        is_dilated = isinstance(track.move, Slide) and track.move.dilation > 1
+        if is_dilated and site and site.kind == "max_pool":
+            raise Unstreamable(
+                site.node, "A short signal can lie between its taps, and then has no maximum."
             )
 
 

@@ -35,7 +35,8 @@ class Unstreamable(PadtoolError):
 
 def time_axis(unpinned: Analysis, pinned: Mapping[Tensor, Size], axes: Axes) -> TimeAxis:
     """`pinned` has the shapes that the user gives."""
-    pinned = {tensor: _with_open_time(tensor, size, axes) for tensor, size in pinned.items()}
+    names = {each.tensor: (each.tensor.name, *each.aliases) for each in unpinned.graph.inputs}
+    pinned = {t: _with_open_time(t, names[t], size, axes) for t, size in pinned.items()}
     given = Analysis(unpinned.graph, pinned, assumed=LONG_INPUTS) if pinned else unpinned
     survey = Survey(given, pins_hold=True)
     survey.check_ranks()
@@ -61,9 +62,9 @@ def time_axis(unpinned: Analysis, pinned: Mapping[Tensor, Size], axes: Axes) -> 
     raise PadtoolError("the model runs at no length that padtool can find")
 
 
-def _with_open_time(tensor: Tensor, size: Size, axes: Axes) -> Size:
+def _with_open_time(tensor: Tensor, names: Sequence[str], size: Size, axes: Axes) -> Size:
     """A number that --shape gives for time does not count."""
-    axis = axes.get(tensor.name, axes.get(""))
+    axis = next((axes[name] for name in (*names, "") if name in axes), None)
     if axis is None or not -len(size) <= axis < len(size):
         return size
     at = axis % len(size)

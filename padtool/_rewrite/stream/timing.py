@@ -11,14 +11,16 @@ import numpy as np
 from padtool._analysis.axes.measure import grid_of, period_of
 from padtool._analysis.axes.moves import Move, Resample, Slide, Spread
 from padtool._analysis.axes.samples import Numbers, at
-from padtool._analysis.axes.tracks import SAMPLES_BY_LENGTH, Track
+from padtool._analysis.axes.tracks import Track
 from padtool._core.errors import PadtoolError
+from padtool._core.geometry import Pair
 from padtool._core.limits import LARGEST_FIELD_TABLE, LONGEST_DELAY, LONGEST_MASK
 from padtool._core.sizes import Sizes
 from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
-from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable
+from padtool._rewrite.stream.time_axis import TimeAxis
+from padtool._rewrite.stream.totals import exact_totals, promised_remainders
 
 
 class Ends(NamedTuple):
@@ -29,20 +31,22 @@ class Ends(NamedTuple):
 class Timing:
     """It holds for any chunk, and a total's remainder by the grid is all that it depends on."""
 
-    def __init__(self, axis: TimeAxis) -> None:
+    def __init__(self, axis: TimeAxis, promise: int) -> None:
+        """Every total is a multiple of `promise`."""
         walk, self._is_fixed = axis.walk, isinstance(axis.sizes, int)
         self.grid = math.lcm(grid_of(walk, next(iter(walk.inputs.values()))), period_of(walk))
         if self.grid > LARGEST_FIELD_TABLE:
             raise PadtoolError(f"the grid is more than {LARGEST_FIELD_TABLE:,}, padtool's limit")
         if isinstance(axis.sizes, int):
             self.sizes = Sizes(axis.sizes, self.grid, (axis.sizes % self.grid,))
+            promised_remainders(self.sizes, self.grid, promise)
+            self.multiple = 1 if axis.sizes % self.grid else self.grid
             self._totals = np.array([axis.sizes])
         else:
-            self.sizes, self.grid = axis.sizes, math.lcm(self.grid, axis.sizes.period)
-            remainders = np.arange(self.grid)
-            self._totals = remainders[np.isin(remainders % self.sizes.period, self.sizes.residues)]
+            self.grid = math.lcm(self.grid, axis.sizes.period)
+            self.sizes, self.multiple = exact_totals(walk, axis.sizes, self.grid, promise)
+            self._totals = promised_remainders(self.sizes, self.grid, self.multiple)
         self._tracks = list(walk.tracks.values())
-        self.multiple = self._least_multiple()
         self.overruns = self._overruns(list(walk.outputs.values()))
         """For each track with a move, the ends of its source past which a needed cell reads."""
         passed = self.overruns.values()
@@ -66,21 +70,29 @@ class Timing:
             -((move.extent - 1 - place) // move.stride), place // move.stride
         ), place // move.stride
 
-    def _least_multiple(self) -> int:
-        if self._is_fixed:
-            return 1 if self._totals[0] % self.grid else self.grid
-        is_alike = np.ones(len(self._totals), bool)
-        for track in self._tracks:
-            move, node = track.move, track.node
-            if isinstance(move, Resample):
-                if node and at(move.misfit, self._totals).any():
-                    raise Unstreamable(node, SAMPLES_BY_LENGTH.text)
-            elif move and node and not isinstance(move.begin, int):
-                is_alike &= at(move.begin, self._totals) == self.begin(move)
-                if self._totals[0] and not is_alike.all():
-                    raise Unstreamable(node, "Its first pad depends on the total length.")
-        divisors = (n for n in range(1, self.grid + 1) if self.grid % n == 0)
-        return next(n for n in divisors if is_alike[self._totals % n == 0].all())
+    def taps_outside(self, pool: Track, data: Track, shift: int) -> Pair | None:
+        """The most taps of one window in front of `data`, and behind it.
+
+        None if a window can miss the data. A Pad between the two puts `shift` cells in front.
+        """
+        move = pool.move
+        assert isinstance(move, Slide)
+        begin, step = self.begin(move) + shift, move.dilation
+        last_starts = (np.array(self._lengths(pool)) - 1) * move.stride - begin
+        room = np.array(self._lengths(data)) - last_starts
+        if begin >= move.extent or room.min() < 1:
+            return None
+        if step > 1 and begin > 0:
+            # A short signal can lie between two taps.
+            _check_delay(count := self.grid + math.ceil(move.extent / data.rate))
+            spend(count // 5)
+            totals = self.sizes.min + np.arange(count)
+            totals = totals[np.isin(totals % self.grid, self._totals % self.grid)]
+            first_taps = np.maximum.accumulate(np.arange(-begin, 0, move.stride) % step)
+            windows = at(pool.length, totals).clip(1, len(first_taps))
+            if (first_taps[windows - 1] >= at(data.length, totals)).any():
+                return None
+        return math.ceil(max(begin, 0) / step), math.ceil(max(move.extent - room.min(), 0) / step)
 
     def _overruns(self, outputs: list[Track]) -> dict[Track, Ends]:
         """Goes back from the outputs, since a crop can make an earlier pad harmless."""

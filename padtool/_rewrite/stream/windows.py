@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-import numpy as np
-
 from padtool._analysis.axes.moves import Resample, Slide, Spread
 from padtool._analysis.axes.site_rules import begin_of
 from padtool._analysis.axes.tracks import Track
@@ -19,11 +17,11 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import FLOATS, lowest
+from padtool._rewrite.stream import maxima
 from padtool._rewrite.stream.averages import Average, needs_divisor
 from padtool._rewrite.stream.context import Context
 from padtool._rewrite.stream.signals import Signal
 from padtool._rewrite.stream.time_axis import Unstreamable
-from padtool._rewrite.stream.timing import Ends
 
 
 def window(at: Context, site: WindowSite, track: Track, move: Slide | Spread) -> Signal:
@@ -35,7 +33,10 @@ def window(at: Context, site: WindowSite, track: Track, move: Slide | Spread) ->
     else:
         cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1)
     read = range(at.timing.span(move, cells[0])[0], at.timing.span(move, cells[-1])[1] + 1)
-    padded = signals.padded(source, read, fill, ends, site.node)
+    if fill == -math.inf:
+        padded, fill = maxima.padded(at, site.node, track, source, read)
+    else:
+        padded = signals.padded(source, read, fill, ends, site.node)
     data = padded.data
     if dequantize:
         data = at.again(dequantize, {0: data}, at.build.size(data))
@@ -65,12 +66,7 @@ def _source(at: Context, site: WindowSite, track: Track) -> tuple[Signal, float,
         raise Unstreamable(site.node, "Its input is of type bool, which no window takes.")
     if not isinstance(fill, FixedFill):
         raise Unstreamable(site.node, "Its zero point is no single stored number.")
-    return at.signal_of[source], finite(fill.value, dtype), dequantize
-
-
-def finite(number: float, dtype: str) -> float:
-    """JSON has no -inf, and a max pool takes the lowest finite number alike."""
-    return max(number, float(np.finfo(dtype).min)) if dtype in FLOATS else number
+    return at.signal_of[source], fill.value, dequantize
 
 
 def _unpadded(at: Context, site: WindowSite, data: Data, time: int, fill: float) -> NewNode:
@@ -78,7 +74,9 @@ def _unpadded(at: Context, site: WindowSite, data: Data, time: int, fill: float)
     axes = at.axes_without_time_pads(site, time)
     if not at.model.abilities.pads_attribute:
         pads: Pairs = ((0, 0), *(axis.pads for axis in axes), (0, 0))
-        if any_pad(pads):
+        if fill == -math.inf:
+            data = maxima.with_edges(at, data, pads)
+        elif any_pad(pads):
             is_usual = fill == at.build.zero(data)
             data = at.build.pad(data, pads, "constant", None if is_usual else fill)
         axes = [axis.with_pads((0, 0)) for axis in axes]
@@ -122,21 +120,9 @@ def resize(at: Context, node: Node, op: ops.Resize, track: Track, move: Resample
     # An output of one cell is a special case in some alignments.
     read = range(min(first, usable - step * (2 if count == 1 else 1)), usable)
     part = signals.cut(source, read, node)
-    data = _with_edges(at, part, ends)
+    # A Resize repeats the first and the last cell, and reads at most one cell beyond either.
+    data = signals.with_edges(part.data, part.track, read, (int(ends.start), int(ends.end)))
     result = at.resized(node, op, data, at.operands.size(track, len(read) // step * count))
     offset = cells.start - read.start // step * count
     result_cells = at.build.slice(result, {track.place.axis: slice(offset, offset + len(cells))})
     return Signal(track, result_cells, cells, part.is_finite)
-
-
-def _with_edges(at: Context, signal: Signal, ends: Ends) -> Data:
-    """A Resize repeats the first and the last cell, and reads at most one cell beyond either."""
-    data, axis, build = signal.data, signal.track.place.axis, at.build
-    rank, count = len(build.size(data)), len(signal.cells)
-    later, earlier = (slice(1, count), slice(count - 1, count)), (slice(0, 1), slice(0, count - 1))
-    for end, parts in ((Ends(ends.start, False), later), (Ends(False, ends.end), earlier)):
-        if any(end) and count > 1:
-            neighbours = build.concat([build.slice(data, {axis: part}) for part in parts], axis)
-            mask = at.signals.inside(signal.track, signal.cells, end, rank)
-            data = at.signals.chosen(mask, data, neighbours)
-    return data
