@@ -17,6 +17,7 @@ from padtool._core.parsing import (
     as_shapes,
     shape_words,
 )
+from padtool._io.ledger import guarded
 from padtool._io.report_file import ReportFile
 from padtool._report.next_steps import after_stream, as_argument
 from padtool._report.text import command
@@ -50,6 +51,7 @@ def stream(
     multiple: int | None = ...,
     html: PathLike | None = ...,
 ) -> Streamed[bytes]: ...
+@guarded()
 def stream(
     model: ModelLike,
     chunk: int,
@@ -77,7 +79,7 @@ def stream(
     if not 1 <= multiple <= LARGEST_LENGTH:
         raise PadtoolError(f"--multiple must be from 1 to {LARGEST_LENGTH:,}, not {multiple}")
     path, axes, given = path_of(model), as_axes(axis), as_shapes(shapes)
-    page = None if html is None else ReportFile(html, [model, output])
+    page = None if html is None else ReportFile(html)
     with naming(path), writing(model, destination(path, output, None)) as file:
         # The file names no path, so that it is the same wherever it is made.
         before, pieces, found, notes = streaming(
@@ -89,9 +91,6 @@ def stream(
             lambda each: json.dumps(stream_report(None, None, each)),
         )
         content = file.put(pieces, before)
-        if page:
-            page.protect(path, before.data_files)
-            page.protect(file.path, before.data_files)
     if page:
         from padtool._report.html.stream_page import stream_page
 

@@ -20,7 +20,7 @@ MIDDLES = {
     "max pool of signed numbers": f"b = {POOL} (a)",
     "causal max pool": "b = MaxPool <kernel_shape = [6], pads = [5, 0]> (a)",
     "dilated max pool": "b = MaxPool <kernel_shape = [5], dilations = [2], pads = [4, 4]> (a)",
-    "ceil mode": "b = MaxPool <kernel_shape = [3], strides = [2], ceil_mode = 1, pads = [1, 0]> (a)",
+    "ceil": "b = MaxPool <kernel_shape = [3], strides = [2], ceil_mode = 1, pads = [1, 0]> (a)",
     "Pad of -inf": "p = Pad(a, sides, bottom)  b = MaxPool <kernel_shape = [4]> (p)",
     "Pad of the lowest float": "p = Pad(a, sides, lowest)  b = MaxPool <kernel_shape = [4]> (p)",
     "average of the real cells": "b = AveragePool <kernel_shape = [3], pads = [1, 1]> (a)",

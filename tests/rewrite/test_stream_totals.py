@@ -50,7 +50,7 @@ NEED_A_PROMISE = {
         2,
     ),
     "Resize to the size of a skip": (
-        f"""s = Shape(x)  a = Conv <pads = [1, 1], strides = [2]> (x, k1)
+        """s = Shape(x)  a = Conv <pads = [1, 1], strides = [2]> (x, k1)
         [it] b = Resize <mode = "linear"> (a, , , s)  y = Add(b, x)""",
         2,
     ),
