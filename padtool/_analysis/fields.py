@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 from padtool._analysis import shapes
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.axes.moves import sampled
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Cut, SingleCell, index_of
 from padtool._core import lengths
@@ -356,17 +358,7 @@ def _resized(
     ):
         return None
     pitch = 1 / scale
-    offset = (pitch - 1) / 2 if op.alignment.endswith("half_pixel") else 0
-
-    def cells(n: int) -> tuple[int, int]:
-        place = n * pitch + offset
-        if op.mode != "nearest":
-            reach = 1 if op.mode == "cubic" and place.denominator > 1 else 0
-            return math.floor(place) - reach, math.ceil(place) + reach
-        nearest = _ROUNDINGS[op.rounding or ("floor" if pitch < 1 else "ceil")](place)
-        return nearest, nearest
-
-    surplus = Fraction(gain, scale.numerator)
+    cells, surplus = partial(sampled, op, pitch), Fraction(gain, scale.numerator)
     return field.moved(lambda n: cells(n)[0], lambda n: cells(n)[1], pitch, surplus)
 
 
@@ -374,11 +366,3 @@ def _ratio(a: Dim, b: Dim) -> Fraction | None:
     """None if it changes with the size."""
     (above, rest), (below, other) = lengths.factored(a), lengths.factored(b)
     return Fraction(above, below) if rest == other and above > 0 and below > 0 else None
-
-
-_ROUNDINGS: dict[ops.Rounding, Callable[[Fraction], int]] = {
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "round_prefer_floor": lambda place: math.ceil(place - Fraction(1, 2)),
-    "round_prefer_ceil": lambda place: math.floor(place + Fraction(1, 2)),
-}

@@ -99,6 +99,27 @@ def broadcast(a: Shape, b: Shape) -> Shape:
     return tuple(map(lengths.broadcast, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
 
 
+def first_axes(x: Operands, rank: int) -> dict[int, int]:
+    """For an operator that leaves each cell in its place, the axis on which each input starts.
+
+    Inputs that only set it up, such as the bounds of a Clip or a list of axes, are left out.
+    """
+    given = [at for at, tensor in enumerate(x.node.inputs) if tensor]
+    data, start = range(1), None
+    match op := x.node.op:
+        case ops.Elementwise():
+            data, start = range(len(x.inputs))[op.operands], op.parameter_axis
+        case ops.Normalize() if not isinstance(op.axes, ops.Input):
+            start = op.parameter_axis
+        case ops.Quantize():
+            side = op.source or op.target
+            start = side.axis % rank if side and side.axis is not None and rank else None
+        case _:
+            given = [0]
+    latest = {at: rank - len(x[at].dims) for at in given}
+    return {at: n if start is None or at in data else min(start, n) for at, n in latest.items()}
+
+
 def permutation(op: ops.Permute, x: Operands, rank: int) -> list[int]:
     """For each axis of the output, the input's axis that becomes it."""
     order = x.axes(op.order, rank) or list(reversed(range(rank)))

@@ -22,7 +22,7 @@ class Margins(NamedTuple):
     surplus: int
     """The output's length, less the input's times the scale, rounded down."""
     least: int
-    """A shorter tile would mirror cells that its other end has spoilt."""
+    """A shorter tile would mirror cells that its other end has spoilt, or be treated otherwise."""
 
 
 class Cut(NamedTuple):

@@ -1,7 +1,7 @@
 """The elementwise operators of every format. One row teaches padtool one of them.
 
 A row gives it the operator's output shape, lets drift pass it, says whether a zero Pad behind it
-may fold into a max pool, and runs it in TFLite.
+may fold into a max pool, and runs it in TFLite. It needs a case in tests/support/field_cases.py.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import reduce
 
 import numpy as np
 
-from padtool._graph.operators import Elementwise, Sign
+from padtool._graph.operators import Elementwise, Input, Sign
 from padtool._graph.values import Array
 
 _NEVER_NEGATIVE, _KEPT = Sign.NEVER_NEGATIVE, Sign.KEPT
@@ -35,11 +35,15 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Abs", "ABS", Elementwise("abs", np.abs, _NEVER_NEGATIVE, overflows=True)),
     ("Add Sum", "ADD ADD_N", Elementwise("add", _of_all(np.add), _KEPT, overflows=True)),
     ("And", "LOGICAL_AND", Elementwise("and", np.logical_and)),
-    ("BatchNormalization", "", Elementwise("batch_normalization", operands=_FIRST)),
+    (
+        "BatchNormalization",
+        "",
+        Elementwise("batch_normalization", operands=_FIRST, parameter_axis=1),
+    ),
     ("Ceil", "CEIL", Elementwise("ceil", np.ceil)),
     ("Cos", "COS", Elementwise("cos", np.cos)),
     ("Div", "DIV", Elementwise("divide", np.divide)),
-    ("Dropout", "", Elementwise("dropout", np.asarray, _KEPT, _FIRST)),
+    ("Dropout", "", Elementwise("dropout", np.asarray, _KEPT, _FIRST, trains=Input(2))),
     ("DynamicQuantizeLinear", "", Elementwise("dynamic_quantize", operands=_FIRST)),
     ("Elu", "ELU", Elementwise("elu", lambda x: _where(x < 0, np.expm1(x), x))),
     ("Equal", "EQUAL", Elementwise("equal", np.equal)),
@@ -96,7 +100,7 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     # Of the rest, padtool knows only which inputs are data.
     (
         """Acos Acosh Affine Asin Asinh Atan Atanh BitwiseNot Celu Cosh Erf
-        Gelu ImageScaler IsInf IsNaN Mish ParametricSoftplus Reciprocal ScaledTanh Selu Shrink Sinh
+        Gelu IsInf IsNaN Mish ParametricSoftplus Reciprocal ScaledTanh Selu Shrink Sinh
         Softsign Swish Tan ThresholdedRelu com.microsoft.BiasGelu com.microsoft.FastGelu
         com.microsoft.Gelu com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid
         com.microsoft.QuickGelu""",

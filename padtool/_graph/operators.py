@@ -84,6 +84,8 @@ class Window:
     weights: Weights | None = None
     zero_point: Input | None = None
     activation: Activation = "none"
+    addend: Input | None = None
+    """A tensor of the output's shape that is added to it."""
 
 
 @_operator
@@ -133,6 +135,10 @@ class Elementwise:
     overflows: bool = False
     """Whether plain integers can wrap around, and so change their sign."""
     activation: Activation = "none"
+    parameter_axis: int | None = None
+    """The axis of the data on which its parameters start. None if they end on the last."""
+    trains: Operand = ()
+    """A Dropout's switch. While it is on, cells are dropped at random."""
 
 
 @_operator
@@ -176,6 +182,8 @@ class Normalize:
 
     axes: Axes
     never_negative: bool = False
+    parameter_axis: int | None = None
+    """The axis of the data on which its scale and bias start. None if they end on the last."""
 
 
 @_operator
@@ -192,10 +200,12 @@ class Product:
     """Multiplies and sums, as MatMul, Gemm and Einsum do. The format gives its output's shape."""
 
     subscripts: tuple[str, ...]
-    """For each input in Einsum's notation. An empty one stands for a parameter, such as a scale."""
+    """For each input in Einsum's notation."""
     result: str
     flattens: bool = False
     """Whether input 0 is first reshaped to a matrix that suits input 1."""
+    vectors: str = ""
+    """For each input of a MatMul, its one letter if it is a vector. The factors have a "j"."""
 
 
 @_operator
@@ -208,7 +218,10 @@ class Recurrent:
     output_axes: tuple[int, int]
     """Those of time and of the batch in its first output."""
     states: tuple[int, ...] = ()
-    """The inputs that give the first states. Outputs 1 and 2 give the last."""
+    """The inputs that give the first states. Outputs 1 and 2 give the last.
+
+    Without any, it keeps its state from one run to the next.
+    """
     lengths: Input | None = None
     """How many cells of each sequence count."""
 
@@ -357,6 +370,8 @@ class Resize:
     rank: int = 0
     """Of its data, if the operator fixes that."""
     antialias: bool = False
+    multiplies: bool = False
+    """Whether runtimes find a cell by multiplying by 1 / scale, and not by dividing by scale."""
 
     @property
     def stays_in_range(self) -> bool:
@@ -423,6 +438,8 @@ class Opaque:
     """Whether it must run even if nothing reads its outputs."""
     padding: Literal["none", "explicit", "implicit"] = "none"
     """What its name or its attributes say. Implicit pads are left for the runtime to work out."""
+    state: Literal["none", "draws", "loads", "stores"] = "none"
+    """Whether it draws random numbers, or reads or writes a variable that outlives the run."""
 
 
 Reshaping = Reshape | Flatten | Squeeze | Unsqueeze

@@ -86,6 +86,9 @@ def conditions(x: Operands, site: Site | None, values: Values) -> Iterator[Condi
             operands = [value.dims[::-1] for value in x.given(op.operands)]
             for at in range(len(shape)):
                 yield from _all_equal(d[at] for d in operands if at < len(d) and d[at] != 1)
+            yield from _of_parameters(x, shape, op.operands)
+        case ops.Normalize() | ops.Quantize():
+            yield from _of_parameters(x, shape, slice(1))
         case ops.Concat() | ops.Stack():
             is_concat = isinstance(op, ops.Concat)
             parts = x.given(op.operands) if isinstance(op, ops.Concat) else x.given()
@@ -119,6 +122,14 @@ def _all_equal(dims: Iterable[Dim]) -> Iterator[Equal]:
     return (Equal(distinct[0], other) for other in distinct[1:])
 
 
+def _of_parameters(x: Operands, shape: Shape, data: slice) -> Iterator[Equal]:
+    """A scale for each cell of an axis leaves that only one length."""
+    for at, start in shapes.first_axes(x, len(shape)).items():
+        if at not in range(len(x.inputs))[data]:
+            pairs = zip(shape[start:], x[at].dims, strict=False)
+            yield from (Equal(a, b) for a, b in pairs if isinstance(a, Length) and b != 1)
+
+
 def _not_empty(dims: Iterable[Dim]) -> Iterator[AtLeast]:
     """A length that only repeats is that of a block of padding, which may be empty."""
     return (AtLeast(dim, 1) for dim in dims if isinstance(dim, int) or dim.formula.step)
@@ -144,12 +155,12 @@ def _of_window(site: WindowSite, before: Shape, after: Shape) -> Iterator[Condit
 
 def _of_product(op: ops.Product, x: Operands, shape: Shape) -> Iterator[Condition]:
     by_label = defaultdict[str, list[Dim]](list)
-    for at, subscripts in enumerate(op.subscripts):
-        if subscripts and x.node.input(at) and len(dims := x[at].dims) > 1:
+    for at in range(len(op.subscripts)):
+        if x.node.input(at) and (dims := x[at].dims):
             if op.flattens and at == 0:
                 yield from _same_cells(dims, (shape[0], x[1].dims[-1]))
                 continue
-            for label, dim in zip(labels_of(subscripts, len(dims)), dims, strict=True):
+            for label, dim in zip(labels_of(op, at, len(dims)), dims, strict=True):
                 by_label[label].append(dim)
     for found in by_label.values():
         yield from _all_equal(dim for dim in found if dim != 1)

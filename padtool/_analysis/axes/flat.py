@@ -11,6 +11,7 @@ from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
 from padtool._graph.operands import Operands
+from padtool._graph.values import RULE_FAILURES
 
 
 def entered(analysis: Analysis, node: Node) -> Graph | None:
@@ -22,6 +23,19 @@ def entered(analysis: Analysis, node: Node) -> Graph | None:
         if condition is not None and condition.size == 1:
             return node.subgraphs[node.op.then if condition.item() else 1 - node.op.then]
     return None
+
+
+def draws(x: Operands) -> bool:
+    """Whether the node gives random numbers. A Dropout may, unless the file switches that off."""
+    op = x.node.op
+    if isinstance(op, ops.Opaque):
+        return op.state == "draws"
+    if not isinstance(op, ops.Elementwise) or not op.trains:
+        return False
+    try:
+        return any(x.numbers(op.trains)) and list(x.numbers(ops.Input(1))) != [0]
+    except RULE_FAILURES:
+        return True
 
 
 class FlatGraph:
@@ -51,6 +65,31 @@ class FlatGraph:
             for tensor in self.inputs_of[node]:
                 readers[tensor].append(place)
         return readers
+
+    def is_read(self, tensor: Tensor | None) -> bool:
+        """Whether a live node reads its values."""
+        readers = map(self.live.__getitem__, self.live_readers.get(tensor, ()))
+        return bool(tensor) and any(not isinstance(node.op, ops.ShapeOf) for node in readers)
+
+    @cached_property
+    def unsteady(self) -> dict[Tensor | None, Node]:
+        """The tensors that differ between two runs on one input, each with the node to blame."""
+        # A call without outputs only gives the variables their first values.
+        run = (node for node in self.inputs_of if node.outputs or not node.subgraphs)
+        stores = any(_state(each) == "stores" for node in run for each in node.with_inner_nodes())
+        found: dict[Tensor | None, Node] = {}
+        for node in self.live:
+            if isinstance(node.op, ops.ShapeOf):
+                continue
+            causes = [found[tensor] for tensor in self.inputs_of[node] if tensor in found]
+            causes += (
+                each
+                for each in node.with_inner_nodes()
+                if draws(self.operands(each)) or (stores and _state(each) == "loads")
+            )
+            if causes:
+                found |= dict.fromkeys(filter(None, node.outputs), causes[0])
+        return found
 
     def outputs_in(self, tensors: Iterable[Tensor | None]) -> list[tuple[Tensor, Tensor | None]]:
         """The entries of `outputs` that one of these tensors gives."""
@@ -113,3 +152,7 @@ class FlatGraph:
             inputs = [tensor for each in inner for tensor in each.inputs]
             inputs += (t for each in inner for graph in each.subgraphs for t in graph.outputs)
         return list(map(self.origin, inputs)) if self._origins else inputs
+
+
+def _state(node: Node) -> str:
+    return node.op.state if isinstance(node.op, ops.Opaque) else "none"

@@ -62,7 +62,7 @@ class Measure:
         self, walk: Walk, source: Track, samples: Numbers, earlier: Measure | None = None
     ) -> None:
         """`samples` are values of the walk's length. `earlier` is of another axis."""
-        self._source, self._samples = source, samples
+        self._source, self._samples, self._least = source, samples, walk.least
         self._tracks = list(walk.tracks.values())
         self._lengths = self._column(source.length)
         self.reads = {source: Reach.of_cells()}
@@ -71,7 +71,7 @@ class Measure:
         """The input cells that a tile must have, for each to be as in the whole run."""
         self.blocked_by: dict[Node, Reason] = {}
         self._lost = set[Track]()
-        self._least_tile = np.zeros(len(samples))
+        self._least_tile = np.full(len(samples), float(walk.least))
         # Height and width mostly go through the same steps.
         if earlier and not earlier.blocked_by and earlier._steps == self._steps:
             self._take_over(earlier)
@@ -82,7 +82,7 @@ class Measure:
     def _steps(self) -> list[object]:
         """All that the results depend on."""
         places = {track: at for at, track in enumerate(self._tracks)}
-        steps: list[object] = [self._samples.tobytes(), places[self._source]]
+        steps: list[object] = [self._samples.tobytes(), places[self._source], self._least]
         for track in self._tracks:
             numbers = [
                 n.formula if isinstance(n, Length) else n

@@ -83,19 +83,19 @@ def gather_blocks(block: int) -> Slide:
     return Slide(0, block, block)
 
 
-def resampled(op: ops.Resize, rate: Fraction) -> Resample:
-    pitch = 1 / rate
+def sampled(op: ops.Resize, pitch: Fraction, cell: int) -> Pair:
+    """The first and the last cell that one cell of a Resize reads. `pitch` is 1 / scale."""
     if op.alignment == "tf_half_pixel_for_nn":
         offset = pitch / 2
     else:
         offset = (pitch - 1) / 2 if "half_pixel" in op.alignment else Fraction(0)
+    place = cell * pitch + offset
+    if op.mode != "nearest":
+        reach = 1 if op.mode == "cubic" and place.denominator > 1 else 0
+        return math.floor(place) - reach, math.ceil(place) + reach
+    nearest = _ROUNDINGS[op.rounding or ("floor" if pitch < 1 else "ceil")](place)
+    return nearest, nearest
 
-    def span(cell: int) -> Pair:
-        place = cell * pitch + offset
-        if op.mode != "nearest":
-            reach = 1 if op.mode == "cubic" and place.denominator > 1 else 0
-            return math.floor(place) - reach, math.ceil(place) + reach
-        nearest = _ROUNDINGS[op.rounding or ("floor" if pitch < 1 else "ceil")](place)
-        return nearest, nearest
 
-    return Resample(rate, tuple(map(span, range(rate.numerator))))
+def resampled(op: ops.Resize, rate: Fraction) -> Resample:
+    return Resample(rate, tuple(sampled(op, 1 / rate, cell) for cell in range(rate.numerator)))

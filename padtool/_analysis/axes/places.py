@@ -59,6 +59,8 @@ class Place(NamedTuple):
     """If a reshape has merged it with other axes, the cells from one of its own to the next."""
     block: int = 1
     """Behind SPACE_TO_BATCH_ND, the number of cells from one that is left here to the next."""
+    blocks_in_front: int = 1
+    """The product of the blocks of the earlier axes, which says where in the batch the rest is."""
 
     def on(self, axis: int) -> Place:
         return self if axis == self.axis else self._replace(axis=axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from padtool._analysis.axes import tracks
 from padtool._analysis.axes.moves import Move, Slide, gather_blocks, repeat
 from padtool._analysis.axes.places import Place, reshaped
 from padtool._analysis.axes.tracks import Reason, Track
+from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.slices import Cut, SingleCell, index_of
 from padtool._core import lengths
 from padtool._core.lengths import Dim, Length, Shape
@@ -33,6 +35,12 @@ class Passage(NamedTuple):
     """Unless the output's shape or the move tells it."""
     rate: Fraction | None = None
     """For an operator that scales the axis and has no move."""
+    further: Place | None = None
+    """In the outputs behind the first, if they have the axis."""
+    offsets: Sequence[Dim] = ()
+    """By how many cells it shifts the other axes."""
+    shortest: int = 0
+    """The move holds only where the output has at least this many cells."""
 
 
 def lost(reason: Reason) -> Passage:
@@ -42,8 +50,8 @@ def lost(reason: Reason) -> Passage:
 def passage(x: Operands, found: Mapping[int, Track], shape: Shape) -> Passage:
     """`found` has the inputs with the axis. Raises one of `RULE_FAILURES` for what is not known."""
     match op := x.node.op:
-        case ops.Elementwise():
-            return _elementwise(op, x, found, len(shape))
+        case ops.Elementwise() | ops.Normalize() | ops.Quantize():
+            return _in_place(op, x, found, len(shape))
         case ops.Concat():
             return _concat(op, x, found, len(shape))
         case ops.Stack():
@@ -64,11 +72,6 @@ def _of_data(op: ops.Operator, x: Operands, track: Track, shape: Shape) -> Passa
     match op:
         case ops.Identity() | ops.Clip() | ops.Cast():
             return Passage(place)
-        case ops.Quantize():
-            return Passage(place, beside=_scales_along(op, x, axis))
-        case ops.Normalize():
-            is_mixed = axis in x.axes(op.axes, len(shape))
-            return Passage(place, reason=tracks.WHOLE_AXIS if is_mixed else None)
         case ops.Reduce():
             if axis in (reduced := shapes.reduced_axes(op, x)):
                 return lost(tracks.WHOLE_AXIS)
@@ -85,7 +88,8 @@ def _of_data(op: ops.Operator, x: Operands, track: Track, shape: Shape) -> Passa
             (split,) = x.axes(op.axis, len(x[op.data].dims))
             if split == axis:
                 return lost(tracks.FIXED_PLACES)
-            return Passage(place.on(axis - (op.drops_axis and split < axis)))
+            place = place.on(axis - (op.drops_axis and split < axis))
+            return Passage(place, further=place)
         case ops.Gather() if not op.batch_axes:
             if (taken := range(len(x[0].dims))[op.axis]) == axis:
                 return lost(tracks.FIXED_PLACES)
@@ -102,24 +106,26 @@ def _of_data(op: ops.Operator, x: Operands, track: Track, shape: Shape) -> Passa
                 return lost(tracks.REARRANGES)
             return Passage(place, gather_blocks(op.block) if op.is_inverse else repeat(op.block))
         case ops.SpaceToBatch():
-            return _space_to_batch(op, x, place, shape)
+            return _space_to_batch(op, x, place)
         case ops.Recurrent() if axis == op.time_axis:
             reason = tracks.RECURRENT if op.is_forward else tracks.BACKWARDS
             return Passage(place.on(op.output_axes[0]), reason=reason)
         case ops.Recurrent():
-            is_batch = axis == op.batch_axis
-            return Passage(place.on(op.output_axes[1])) if is_batch else lost(tracks.WHOLE_AXIS)
+            return _along_batch(op, x, place) if axis == op.batch_axis else lost(tracks.WHOLE_AXIS)
     return lost(tracks.NOT_KNOWN)
 
 
-def _scales_along(op: ops.Quantize, x: Operands, axis: int) -> list[tuple[int, int]]:
-    rank = len(x[0].dims)
-    return [
-        (side.scale.at, 0 if side.axis is not None else axis)
-        for side in (op.source, op.target)
-        if side and isinstance(side.scale, ops.Input) and x[side.scale.at].dims
-        if side.axis is None or range(rank)[side.axis] == axis
-    ]
+def _along_batch(op: ops.Recurrent, x: Operands, place: Place) -> Passage:
+    """Each cell of the axis is a sequence of its own, with its own first state and length."""
+    beside = [(at, op.batch_axis) for at in op.states]
+    if op.lengths:
+        beside.append((op.lengths.at, 0))
+    return Passage(
+        place.on(op.output_axes[1]),
+        reason=None if op.states else tracks.KEEPS_STATE,
+        beside=[(at, axis) for at, axis in beside if x.node.input(at)],
+        further=place,
+    )
 
 
 def _joined(
@@ -134,27 +140,45 @@ def _joined(
     return Passage(places[first], data=list(found), beside=beside)
 
 
-def _elementwise(
-    op: ops.Elementwise, x: Operands, found: Mapping[int, Track], rank: int
+def _in_place(
+    op: ops.Elementwise | ops.Normalize | ops.Quantize,
+    x: Operands,
+    found: Mapping[int, Track],
+    rank: int,
 ) -> Passage:
-    if len(x.inputs) == 1 and op.name != "dynamic_quantize":
-        return Passage(found[0].place)
-    operands = range(len(x.inputs))[op.operands]
-    if not (data := [at for at in found if at in operands]):
+    """For an operator whose inputs are broadcast against each other."""
+    starts = shapes.first_axes(x, rank)
+    operands = range(len(x.inputs))[op.operands] if isinstance(op, ops.Elementwise) else [0]
+    if found.keys().isdisjoint(operands):
         return lost(tracks.AS_PARAMETER)
-    places = [found[at].place.on(found[at].place.axis + rank - len(x[at].dims)) for at in data]
+    data = [at for at in found if at in starts]
+    places = [found[at].place.on(found[at].place.axis + starts[at]) for at in data]
     place = places[0]
-    if op.name == "dynamic_quantize":
-        return Passage(place, reason=tracks.ONE_RANGE)
     if places.count(place) < len(places):
         return Passage(place, reason=tracks.ATTENTION, data=data[:1])
-    others = [at for at, tensor in enumerate(x.node.inputs) if tensor and at not in found]
-    if op.name == "batch_normalization":
-        # Its parameters start at the channels, and are not broadcast from the end.
-        beside = [(at, place.axis - 1) for at in others if 0 < place.axis <= len(x[at].dims)]
-    else:
-        beside = [(at, place.axis - rank + len(x[at].dims)) for at in others]
-    return Passage(place, data=data, beside=[each for each in beside if each[1] >= 0])
+    if is_dynamic(x.node):
+        return Passage(place, reason=tracks.ONE_RANGE)
+    if isinstance(op, ops.Normalize) and place.axis in x.axes(op.axes, rank):
+        return Passage(place, reason=tracks.WHOLE_AXIS, data=data)
+    reason = tracks.BY_POSITION if has_scales_along(op, place.axis) else None
+    beside = [each for each in lying_along(x, starts, place.axis) if each[0] not in found]
+    return Passage(place, reason=reason, data=data, beside=beside, further=place)
+
+
+def lying_along(x: Operands, starts: Mapping[int, int], axis: int) -> list[tuple[int, int]]:
+    """The inputs that have this axis of the output, each with its own number for it."""
+    return [(at, axis - n) for at, n in starts.items() if 0 <= axis - n < len(x[at].dims)]
+
+
+def has_scales_along(op: ops.Operator, axis: int) -> bool:
+    """Whether scales or zero points that are no inputs differ along the axis."""
+    sides = filter(None, (op.source, op.target)) if isinstance(op, ops.Quantize) else ()
+    return any(
+        isinstance(numbers, tuple) and len(set(numbers)) > 1
+        for side in sides
+        if side.axis == axis
+        for numbers in (side.scale, side.zero_point)
+    )
 
 
 def _concat(op: ops.Concat, x: Operands, found: Mapping[int, Track], rank: int) -> Passage:
@@ -183,31 +207,43 @@ def _slice(index: Sequence[Cut | SingleCell | None], track: Track, dim: Dim) -> 
     if not isinstance(cut, Cut):
         return lost(tracks.FIXED_PLACES)
     place = track.place.on(sum(not isinstance(entry, SingleCell) for entry in index[:at]))
+    others = filter(None, (*index[:at], *index[at + 1 :]))
+    offsets = [each.start if isinstance(each, Cut) else each.at for each in others]
     if (cut.start, cut.length, cut.step) == (0, dim, 1):
-        return Passage(place)
+        return Passage(place, offsets=offsets)
     if cut.step < 0 or not place.is_plain:
         return lost(tracks.REARRANGES)
     is_fixed_part = isinstance(dim, Length) and lengths.is_bounded(cut.length)
     if is_fixed_part or not lengths.is_bounded(cut.start) or (cut.length == 1 and dim != 1):
         return lost(tracks.FIXED_PLACES)
-    return Passage(place, Slide(-cut.start, cut.step, crops=True))
+    return Passage(place, Slide(-cut.start, cut.step, crops=True), offsets=offsets)
 
 
-def _space_to_batch(op: ops.SpaceToBatch, x: Operands, place: Place, shape: Shape) -> Passage:
+def _space_to_batch(op: ops.SpaceToBatch, x: Operands, place: Place) -> Passage:
     """The two stand around a convolution to dilate it."""
-    blocks = x.integers(ops.Input(1))
-    if not 1 <= place.axis <= len(blocks) or place.inner:
-        return Passage(place) if place.axis > len(blocks) else lost(tracks.REARRANGES)
-    block, (begin, _) = blocks[place.axis - 1], x[2].content().tolist()[place.axis - 1]
-    if place.block != (block if op.is_inverse else 1):
+    blocks, begins = x.integers(ops.Input(1)), [begin for begin, _ in x[2].content().tolist()]
+    if place.axis > len(blocks):
+        return Passage(place, offsets=begins)
+    if place.axis == 0 or place.inner:
         return lost(tracks.REARRANGES)
+    at = place.axis - 1
+    begin, plain = begins.pop(at), Place(place.axis)
+    in_batch = Place(place.axis, None, blocks[at], math.prod(blocks[:at]))
+    before, after = plain, in_batch if blocks[at] > 1 else plain
     if op.is_inverse:
-        return Passage(Place(place.axis), Slide(-begin, crops=True))
-    return Passage(Place(place.axis, block=block), Slide(begin))
+        before, after, begin = after, before, -begin
+    if place != before:
+        return lost(tracks.REARRANGES)
+    return Passage(after, Slide(begin, crops=op.is_inverse), offsets=begins)
 
 
-def labels_of(subscripts: str, rank: int) -> list[str]:
-    """One for each axis. They count from the end, as a vector or a bias does in a product."""
+def labels_of(op: ops.Product, at: int, rank: int) -> list[str]:
+    """A letter for each axis of one input."""
+    return [op.vectors[at]] if rank == 1 and op.vectors else _labels(op.subscripts[at], rank)
+
+
+def _labels(subscripts: str, rank: int) -> list[str]:
+    """They count from the end, as a bias does."""
     head, dots, tail = subscripts.partition("...")
     between = [f"...{n}" for n in range(rank - len(head) - len(tail), 0, -1)] if dots else []
     labels = [*head, *between, *tail]
@@ -215,7 +251,7 @@ def labels_of(subscripts: str, rank: int) -> list[str]:
 
 
 def _product(op: ops.Product, x: Operands, found: Mapping[int, Track], shape: Shape) -> Passage:
-    dims = {at: x[at].dims for at, each in enumerate(op.subscripts) if each and x.node.input(at)}
+    dims = {at: x[at].dims for at in range(len(op.subscripts)) if x.node.input(at)}
     if not found.keys() <= dims.keys():
         return lost(tracks.AS_PARAMETER)
     places, move = {at: track.place for at, track in found.items()}, None
@@ -224,17 +260,20 @@ def _product(op: ops.Product, x: Operands, found: Mapping[int, Track], shape: Sh
         if not (rows := reshaped(places[0], found[0].length, dims[0], matrix)):
             return lost(tracks.WHOLE_AXIS)
         dims[0], (places[0], move) = matrix, rows
-    labels = {at: labels_of(op.subscripts[at], len(each)) for at, each in dims.items()}
-    result = op.result
-    if op.subscripts[-1] == "...jk" and len(dims[max(dims)]) == 1:
-        labels[max(dims)], result = ["j"], "...i"
-    kept = labels_of(result, len(shape))
+    labels = {at: labels_of(op, at, len(each)) for at, each in dims.items()}
+    # A vector on the left of a MatMul leaves the result no rows, and one on the right no columns.
+    vectors = [op.subscripts[at] for at, each in labels.items() if op.vectors and each == ["j"]]
+    absent = {letter for each in vectors for letter in each if letter.isalpha()}
+    kept = _labels("".join(each for each in op.result if each not in absent), len(shape))
     along = [labels[at][place.axis] for at, place in places.items()]
     if not (label := next((each for each in along if each in kept), None)):
         return lost(tracks.WHOLE_AXIS)
     first = list(places)[along.index(label)]
     place = places[first].on(kept.index(label))
-    if len({(each, p.inner, p.block) for each, p in zip(along, places.values(), strict=True)}) > 1:
+    if len({(each, p.on(0)) for each, p in zip(along, places.values(), strict=True)}) > 1:
         return Passage(place, move, tracks.ATTENTION, (first,))
-    beside = [(at, each.index(label)) for at, each in labels.items() if label in each]
-    return Passage(place, move, None, list(found), [b for b in beside if b[0] not in found])
+    if any(labels[at].count(label) > 1 for at in found):
+        return lost(tracks.DIAGONAL)
+    others = ((at, each) for at, each in labels.items() if at not in found)
+    beside = [(at, axis) for at, each in others for axis, own in enumerate(each) if own == label]
+    return Passage(place, move, None, list(found), beside)

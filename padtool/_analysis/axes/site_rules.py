@@ -7,9 +7,11 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 
+import numpy as np
+
 from padtool._analysis import shapes
 from padtool._analysis.axes import tracks
-from padtool._analysis.axes.moves import Slide, Spread, resampled
+from padtool._analysis.axes.moves import Slide, Spread, resampled, sampled
 from padtool._analysis.axes.places import Place, slope
 from padtool._analysis.axes.rules import Passage, lost
 from padtool._analysis.axes.tracks import Reason, Track
@@ -27,6 +29,8 @@ _FOLLOWED_ALIGNMENTS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
     *("tf_half_pixel_for_nn", "asymmetric"),
 )
+_ROUNDED_AWAY = Fraction(1, 1 << 25)
+"""A relative error up to this is less than half a step of any float32."""
 
 
 def through_window(site: WindowSite, x: Operands, track: Track, shape: Shape) -> Passage:
@@ -37,7 +41,8 @@ def through_window(site: WindowSite, x: Operands, track: Track, shape: Shape) ->
         return Passage(place, data=data) if is_kept else lost(tracks.WHOLE_AXIS)
     axis = layer.window.axes[place.axis - layer.axes.start]
     if not place.is_plain:
-        return _on_merged_axis(axis, place)._replace(data=data)
+        merged = _on_merged_axis(axis, place)
+        return merged._replace(reason=merged.reason or _doubt(site, x), data=data)
     begin = begin_of(layer, place.axis, x[op.data].dims[place.axis], shape[place.axis])
     if begin is None:
         return lost(tracks.LONG_STRIDES if axis.wanted is None else tracks.NO_LENGTH)
@@ -57,8 +62,11 @@ def _on_merged_axis(axis: Axis, place: Place) -> Passage:
 
 def _doubt(site: WindowSite, x: Operands) -> Reason | None:
     op, review = site.layer.op, site.layer.review
-    if op.weights and site.layer.dtype in FLOATS and x[op.weights.at].dtype in INTEGERS:
-        return tracks.ONE_RANGE
+    if op.weights and site.layer.dtype in FLOATS:
+        dtype, weights = x[op.weights.at].dtype, x.node.input(op.weights.at)
+        # Integers of under a byte have no name here.
+        if dtype in INTEGERS or (not dtype and weights and weights.is_stored):
+            return tracks.ONE_RANGE
     if review.output_size != "agreed" and (note := review.obstacle or review.caveat):
         return Reason("unknown", note.message)
     if site.obstacle and site.obstacle.code != "newer_schema" and not site.has_one_meaning:
@@ -91,10 +99,11 @@ def _begin_rule(axis: Axis) -> Callable[[int], int]:
 def through_pad(site: PadSite, op: ops.Pad, x: Operands, track: Track) -> Passage:
     if site.obstacle:
         return lost(Reason("unknown", site.obstacle.message))
-    place = track.place
-    begin, end = (amounts_of(op, x) or [])[place.axis]
+    place, amounts = track.place, list(amounts_of(op, x) or ())
+    begin, end = amounts.pop(place.axis)
+    offsets = [other for other, _ in amounts]
     if (begin, end) == (0, 0):
-        return Passage(place)
+        return Passage(place, offsets=offsets)
     if not place.is_plain:
         return lost(tracks.REARRANGES)
     if not (lengths.is_bounded(begin) and lengths.is_bounded(end)):
@@ -107,7 +116,7 @@ def through_pad(site: PadSite, op: ops.Pad, x: Operands, track: Track) -> Passag
     }.get(site.mode or "")
     move = Slide(begin, crops=min(least_begin, least_end) < 0, mirrors=mirrors)
     wraps = site.mode == "wrap" and max(most_begin, most_end) > 0
-    return Passage(place, move, tracks.WRAPS if wraps else None)
+    return Passage(place, move, tracks.WRAPS if wraps else None, offsets=offsets)
 
 
 def _range(dim: Dim) -> tuple[int, int]:
@@ -130,11 +139,13 @@ def through_resize(op: ops.Resize, x: Operands, track: Track, shape: Shape) -> P
         return lost(tracks.REARRANGES)
     if not (rate := scale or _ratio(after, before)):
         return lost(tracks.SAMPLES_BY_LENGTH)
-    if reason := _to_sampling(op, rate, before, after):
+    if reason := _to_sampling(op, rate, before, after) or _to_rounding(op, rate, x[0].dtype):
         return Passage(place, reason=reason, rate=rate.limit_denominator(LONGEST_PERIOD))
     misfit = after * rate.denominator - before * rate.numerator
     depends_on_length = is_by_size or op.alignment == "half_pixel_symmetric"
-    return Passage(place, resampled(op, rate)._replace(misfit=misfit if depends_on_length else 0))
+    move = resampled(op, rate)._replace(misfit=misfit if depends_on_length else 0)
+    # With this alignment, an output of one cell samples the first cell and not the middle.
+    return Passage(place, move, shortest=2 if op.alignment == "pytorch_half_pixel" else 0)
 
 
 def _ratio(after: Dim, before: Dim) -> Fraction | None:
@@ -154,3 +165,17 @@ def _to_sampling(op: ops.Resize, rate: Fraction, before: Dim, after: Dim) -> Rea
     if is_own_ratio:
         return tracks.SAMPLES_BY_LENGTH
     return tracks.FINE_RATIO if max(rate.as_integer_ratio()) > LONGEST_PERIOD else None
+
+
+def _to_rounding(op: ops.Resize, rate: Fraction, dtype: str) -> Reason | None:
+    """Runtimes round the ratio, and the error grows from the start of the axis."""
+    if op.mode != "nearest":
+        is_exact = rate.numerator.bit_count() == 1
+        return tracks.ROUNDS_UNEVENLY if dtype in INTEGERS and not is_exact else None
+    held = Fraction(np.float32(1 / rate if op.multiplies else rate).item())
+    pitch = held if op.multiplies else 1 / held
+    if abs(pitch * rate - 1) <= _ROUNDED_AWAY:
+        return None
+    cells = range(1, rate.numerator + 1)
+    tips_over = any(sampled(op, pitch, n) != sampled(op, 1 / rate, n) for n in cells)
+    return tracks.PICKS_UNEVENLY if tips_over else None

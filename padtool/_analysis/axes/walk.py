@@ -5,16 +5,17 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from padtool._analysis.axes import rules, site_rules, tracks
-from padtool._analysis.axes.flat import FlatGraph
-from padtool._analysis.axes.moves import Move, Slide
+from padtool._analysis.axes.flat import FlatGraph, draws
+from padtool._analysis.axes.moves import Move, Slide, Spread
 from padtool._analysis.axes.places import Place, slope
 from padtool._analysis.axes.rules import Passage, lost
 from padtool._analysis.axes.samples import common_period
 from padtool._analysis.axes.tracks import InputAxis, Reason, Track
-from padtool._analysis.axes.uniform import LengthUses, TooFar, data_inputs
+from padtool._analysis.axes.uniform import LengthUses, TooFar, data_inputs, least_for
 from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
 from padtool._analysis.unread import first_limit, limit_on_any
 from padtool._core.lengths import Dim, Length
@@ -59,7 +60,9 @@ class Walk:
         """For those nodes, the other inputs that lie along it, each with its own axis."""
         self.outputs: dict[Tensor, Track] = {}
         """Those that keep the axis."""
-        self.uses = LengthUses(graph, self.length)
+        self.uses = LengthUses(graph, self.length, self.tracks)
+        self.least = 0
+        """At a shorter length, a node may do otherwise than its track says."""
         self._passages: dict[tuple[object, Place], Passage] = {}
 
     def to_the_end(self) -> Walk:
@@ -74,6 +77,7 @@ class Walk:
                 if tensor not in self.tracks:
                     self._pick_up(node, tensor)
         self._check_period()
+        self.least = max(self.least, self.uses.least)
         found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
         self.outputs = {port: track for port, track in found if track.place.is_plain}
         return self
@@ -113,10 +117,37 @@ class Walk:
             self._drop_pooled(node, found)
         if found:
             passage = self._passage(node, found)
-            if reason := self._make_tracks(node, passage, inputs, found):
+            if passage.place and passage.place.block > 1:
+                passage = self._with_batch(node, passage, found)
+            reason = self._make_tracks(node, passage, inputs, found)
+            if reason := self._to_further_outputs(node, reason) or reason:
                 self.blocked_by[node] = self._limit_behind(node, reason, found.values()) or reason
         elif isinstance(node.op, ops.Opaque | ops.ControlFlow) and self._have_length(inputs):
             self.blocked_by[node] = tracks.NOT_KNOWN
+
+    def _with_batch(self, node: Node, passage: Passage, found: Mapping[int, Track]) -> Passage:
+        """Behind SPACE_TO_BATCH_ND, the batch holds cells of the axis, and must stay as it is."""
+        batch = {
+            at: replace(track, place=Place(0), length=self._dim(track.tensor, 0))
+            for at, track in found.items()
+            if track.place.block > 1
+        }
+        if not batch or passage.reason:
+            return passage
+        along = self._passage(node, batch)
+        if along.reason or along.move or along.place != Place(0):
+            return passage._replace(reason=tracks.ACROSS_PHASES)
+        return passage._replace(beside=[*passage.beside, *along.beside])
+
+    def _to_further_outputs(self, node: Node, reason: Reason | None) -> Reason | None:
+        """One that counts must have a track, or else the node must block."""
+        lacking = [tensor for tensor in node.outputs[1:] if tensor and tensor not in self.tracks]
+        if reason == tracks.RECURRENT and any(map(self.graph.is_read, lacking)):
+            return tracks.LAST_STATE
+        return tracks.FURTHER_OUTPUT if not reason and any(map(self._counts, lacking)) else None
+
+    def _counts(self, tensor: Tensor) -> bool:
+        return self.graph.is_read(tensor) or bool(self.graph.outputs_in([tensor]))
 
     def _limit_behind(self, node: Node, reason: Reason, found: Iterable[Track]) -> Reason | None:
         """The true reason, if a limit hides the numbers that give the output its size."""
@@ -163,7 +194,9 @@ class Walk:
                 return lost(Reason("unknown", site.obstacle.message))
             if isinstance(op, ops.Opaque) or node.subgraphs:
                 return lost(tracks.NOT_KNOWN)
-            x, shape = self.graph.operands(node), self._values[node.output].dims
+            # Only a recurrent layer may leave out its first output.
+            x = self.graph.operands(node)
+            shape = () if isinstance(op, ops.Recurrent) else self._values[node.output].dims
             if isinstance(site, PadSite) and isinstance(op, ops.Pad):
                 return site_rules.through_pad(site, op, x, found[0])
             if isinstance(op, ops.Resize):
@@ -178,9 +211,12 @@ class Walk:
             return lost(tracks.AS_PARAMETER)
         if not self.first_window and track.place.axis in layer.axes and not track.place.inner:
             self.first_window = site, track.place.axis
+        passage = self._window_passage(site, track)
         if len(site.node.outputs) > 1 and site.uses_indices:
-            return self._window_passage(site, track)._replace(reason=tracks.INDICES)
-        return self._window_passage(site, track)
+            return passage._replace(reason=tracks.INDICES)
+        if (addend := layer.op.addend) and site.node.input(addend.at):
+            return passage._replace(beside=[(addend.at, track.place.axis)])
+        return passage
 
     def _window_passage(self, site: WindowSite, track: Track) -> Passage:
         layer = site.layer
@@ -201,15 +237,16 @@ class Walk:
         found: Mapping[int, Track],
     ) -> Reason | None:
         """Gives the node's outputs their tracks, and returns why it blocks the axis, if it does."""
-        place, move = passage.place, passage.move
-        if place is None or not node.output:
+        places, move = self._places(node, passage), passage.move
+        if not places:
             return passage.reason
+        output, place = next(iter(places.items()))
         takes_length_from_shape = passage.length is None and place.inner is None
-        rank = len(self._values[node.output].shape or ())
+        rank = len(self._values[output].shape or ())
         if takes_length_from_shape and not 0 <= place.axis < rank:
             return passage.reason or tracks.NO_LENGTH
         sources = tuple([found[at] for at in passage.data if at in found])
-        source, length = sources[0], self._length(node.output, passage, sources[0])
+        source, length = sources[0], self._length(output, place, passage, sources[0])
         rate = _rate_behind(source.rate, passage)
         if passage.beside:
             self.beside[node] = passage.beside
@@ -218,24 +255,36 @@ class Walk:
             return _TOO_COARSE
         if length is not source.length and not self._grows_as(length, rate, source):
             return passage.reason or self._why_no_length(length, rate, sources)
-        reason = passage.reason or self._to_inputs(node, passage, found, sources)
+        if passage.shortest:
+            self.least = max(self.least, least_for(length, passage.shortest))
+        reason = passage.reason
+        # `stream` goes on through a recurrent layer, so it must hear of anything worse.
+        if not reason or reason == tracks.RECURRENT:
+            reason = self._to_runs(node) or reason
+        reason = reason or self._to_inputs(node, passage, found, sources, places)
         is_blocked = bool(reason) or any(
             found[at].is_blocked if at in found else tensor in self.dependent
             for at, tensor in enumerate(inputs)
         )
-        for tensor in node.outputs if isinstance(node.op, ops.Split) else [node.output]:
-            if tensor:
-                track = Track(tensor, place, length, rate, node, sources, move, is_blocked)
-                self.tracks[tensor] = track
+        for tensor, own in places.items():
+            self.tracks[tensor] = Track(tensor, own, length, rate, node, sources, move, is_blocked)
         return reason
 
-    def _length(self, output: Tensor, passage: Passage, source: Track) -> Dim:
-        assert passage.place
+    def _places(self, node: Node, passage: Passage) -> dict[Tensor, Place]:
+        """Where the outputs have the axis. A mask or a statistic that nothing uses is left out."""
+        places = {node.output: passage.place} if node.output and passage.place else {}
+        for tensor in filter(None, node.outputs[1:]):
+            is_followed = self._values[tensor].shape and self._counts(tensor)
+            if passage.further and (is_followed or isinstance(node.op, ops.Split)):
+                places[tensor] = passage.further
+        return places
+
+    def _length(self, output: Tensor, place: Place, passage: Passage, source: Track) -> Dim:
         if passage.length is not None:
             return passage.length
-        if passage.place.inner is None:
-            dim = self._dim(output, passage.place.axis)
-            return dim if passage.place.block == 1 else dim * passage.place.block
+        if place.inner is None:
+            dim = self._dim(output, place.axis)
+            return dim if place.block == 1 else dim * place.block
         move = passage.move
         return source.length // move.stride if isinstance(move, Slide) else source.length
 
@@ -257,8 +306,25 @@ class Walk:
         is_long = math.lcm(periods, (rate * slope(self.length)).denominator) > LONGEST_PERIOD
         return tracks.LONG_STRIDES if is_long else tracks.NO_LENGTH
 
+    def _to_runs(self, node: Node) -> Reason | None:
+        """Why two runs of it on the same cells differ, as those of two tiles then do."""
+        if not (unsteady := self.graph.unsteady):
+            return None
+        if draws(self.graph.operands(node)):
+            return tracks.RANDOM
+        for tensor in self.graph.inputs_of[node]:
+            if tensor not in self.dependent and (cause := unsteady.get(tensor)):
+                text = f"It reads from {cause.op_name} '{cause.name}', which differs in each run."
+                return Reason("run", text)
+        return None
+
     def _to_inputs(
-        self, node: Node, passage: Passage, found: Mapping[int, Track], sources: Sequence[Track]
+        self,
+        node: Node,
+        passage: Passage,
+        found: Mapping[int, Track],
+        sources: Sequence[Track],
+        places: Mapping[Tensor, Place],
     ) -> Reason | None:
         inputs = self.graph.inputs_of[node]
         if len(sources) < len(found):
@@ -271,7 +337,35 @@ class Walk:
                     return tracks.BY_POSITION
         except TooFar:
             return tracks.FAR_OPERAND
-        return tracks.BY_LENGTH if self.uses.reads_length(node) else None
+        if self.uses.reads_length(node):
+            return tracks.BY_LENGTH
+        move = passage.move
+        begin = move.begin if isinstance(move, Slide | Spread) else 0
+        if isinstance(begin, Length) and not self.uses.is_of_axis(begin):
+            return tracks.SHIFTED_BY_OTHER
+        if self.uses.reaches(node) and self._changes_other_axes(node, passage, sources, places):
+            return tracks.OTHER_AXIS
+        return None
+
+    def _changes_other_axes(
+        self, node: Node, passage: Passage, sources: Sequence[Track], places: Mapping[Tensor, Place]
+    ) -> bool:
+        """Whether the length of the axis gives another axis its length, or shifts it."""
+
+        def across(tensor: Tensor | None, *along: int) -> list[Dim]:
+            dims = enumerate(self._values[tensor].shape or ())
+            return [dim for axis, dim in dims if axis not in along]
+
+        dims = [dim for tensor, place in places.items() for dim in across(tensor, place.axis)]
+        # The output of any other operator shows the lengths of all its inputs.
+        if isinstance(node.op, ops.Product):
+            for at, tensor in enumerate(self.graph.inputs_of[node]):
+                if tensor not in self.dependent:
+                    dims += across(tensor, *(axis for each, axis in passage.beside if each == at))
+        given = {dim for each in sources for dim in across(each.tensor, each.place.axis)}
+        # A reshape keeps the number of cells, so a length that it leaves open cannot grow too.
+        changes = self.uses.is_of_axis if isinstance(node.op, ops.Reshape) else self.uses.may_change
+        return any(map(changes, {*dims, *passage.offsets} - given))
 
     def _pick_up(self, node: Node, tensor: Tensor) -> None:
         """A dynamic length shows where the axis is again, as when a mean is resized back."""

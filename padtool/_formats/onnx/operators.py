@@ -50,6 +50,7 @@ _ONLY_LISTED: dict[str, WindowKind] = {
 }
 _OTHER_PADS = ("CenterCropPad", "CausalConvWithState", "com.microsoft.CausalConvWithState")
 """They pad without an attribute that says so."""
+_RANDOM = ("RandomNormal", "RandomUniform", "Bernoulli", "Multinomial")
 _OPTIMISED = Note(
     "unsupported_operator",
     "padtool only lists this operator. Rewrite the model before onnxruntime optimises it.",
@@ -83,8 +84,8 @@ def schema(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema |
         return None
 
 
-def decode(name: str, given: Attributes, opset: int) -> ops.Operator:
-    """`name` has its domain in front, unless that is the default one."""
+def decode(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operator:
+    """`name` has its domain in front, unless that is the default one. `outputs` counts them."""
     if name in _WINDOWS or name in _ONLY_LISTED:
         return _window(name, given, opset)
     if name == "Pad":
@@ -93,8 +94,14 @@ def decode(name: str, given: Attributes, opset: int) -> ops.Operator:
         return ops.Opaque(padding="implicit")
     if {"auto_pad", "pads"} & given.keys() or name in _OTHER_PADS or name.endswith(".Pad"):
         return ops.Opaque(padding="explicit")
+    if name.startswith(_RANDOM):
+        return ops.Opaque(state="draws")
     try:
-        return ops.Opaque() if given.is_unbound else _other(name, given, opset)
+        if given.is_unbound:
+            return ops.Opaque()
+        if name in elementwise.ONNX:
+            return _elementwise(name, given, opset, outputs)
+        return _other(name, given, opset)
     except RULE_FAILURES:
         return ops.Opaque()
 
@@ -163,6 +170,7 @@ def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.Listed
             else None,
             zero_point=Input(zero_point) if zero_point else None,
             activation="relu" if is_clamped else "other" if "activation" in given else "none",
+            addend=Input(3) if name.endswith("FusedConv") else None,
         )
     except PadtoolError as error:
         return ops.ListedWindow(kind, spelling, True, illegal(error), is_last)
@@ -192,19 +200,29 @@ def _pad(given: Attributes) -> ops.Pad:
     return ops.Pad(mode, amounts, fill=fill, axes=Input(3))
 
 
+def _elementwise(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operator:
+    op = elementwise.ONNX[name]
+    # Before opset 7, a node is in training mode unless it says otherwise.
+    trains = opset < 7 and not given.integer("is_test")
+    if name == "BatchNormalization":
+        # From opset 7 to 13, only the statistics among its outputs show that it trains.
+        if trains or given.integer("training_mode") or (7 <= opset < 14 and outputs > 1):
+            return ops.Normalize(slice(None), parameter_axis=1)
+    elif name == "Dropout" and trains:
+        return replace(op, trains=(1,))
+    elif name == "PRelu" and opset < 7:
+        return replace(op, parameter_axis=1)
+    elif given.integer("broadcast") and (axis := given.integer("axis", -1)) >= 0:
+        # Before opset 7 the second operand could be broadcast from any axis.
+        return ops.Elementwise(op.name, operands=slice(1), parameter_axis=axis)
+    return replace(op, function=None) if given.integer("fmod") else op
+
+
 def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
     def operand(key: str, at: int) -> Operand:
         """It is an attribute in older opsets, and an input in newer ones."""
         return given.integers(key) if key in given else Input(at)
 
-    if name == "BatchNormalization" and given.integer("training_mode"):
-        return ops.Normalize(slice(None))
-    if name in elementwise.ONNX:
-        op = elementwise.ONNX[name]
-        # Before opset 7 the second operand could be broadcast from any axis.
-        if "axis" in given and given.integer("broadcast"):
-            return ops.Elementwise(op.name, operands=slice(1))
-        return replace(op, function=None) if given.integer("fmod") else op
     if name in _REDUCTIONS:
         keeps, is_idle = given.integer("keepdims", 1), given.integer("noop_with_empty_axes")
         return ops.Reduce(operand("axes", 1), bool(keeps), _REDUCTIONS[name], bool(is_idle))
@@ -230,9 +248,9 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "LayerNormalization" | "RMSNormalization":
             return ops.Normalize(slice(given.integer("axis", -1), None))
         case "InstanceNormalization":
-            return ops.Normalize(slice(2, None))
+            return ops.Normalize(slice(2, None), parameter_axis=1)
         case "GroupNormalization":
-            return ops.Normalize(slice(1, None))
+            return ops.Normalize(slice(1, None), parameter_axis=1)
         case "LpNormalization":
             return ops.Normalize((given.integer("axis", -1),))
         case "CumSum":
@@ -240,10 +258,12 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "ArgMax" | "ArgMin":
             keeps_axis = bool(given.integer("keepdims", 1))
             return ops.Reduce((given.integer("axis"),), keeps_axis, "other")
+        # A scale or a zero point may be one for each row on the left, or column on the right.
         case "MatMul" | "MatMulInteger":
-            return ops.Product(("...ij", "...jk"), "...ik")
+            return ops.Product(("...ij", "...jk") * 2, "...ik", vectors="jjik")
         case "QLinearMatMul":
-            return ops.Product(("...ij", "", "", "...jk"), "...ik")
+            subscripts = ("...ij",) * 3 + ("...jk",) * 3 + ("...ik",) * 2
+            return ops.Product(subscripts, "...ik", vectors="jiijkkii")
         case "Gemm":
             a, b = "ji" if given.integer("transA") else "ij", given.integer("transB")
             return ops.Product((a, "kj" if b else "jk", "ik"), "ik")
@@ -253,7 +273,7 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             is_forward = given.string("direction", "forward") == "forward"
             axes = (1, 0, (1, 0)) if given.integer("layout") else (0, 1, (0, 2))
             return ops.Recurrent(is_forward, *axes, (5, 6) if name == "LSTM" else (5,), Input(4))
-        case "LRN":
+        case "LRN" | "ImageScaler":
             return ops.Normalize((1,))
         case "MeanVarianceNormalization" | "com.microsoft.QLinearSoftmax":
             return ops.Normalize(slice(None))

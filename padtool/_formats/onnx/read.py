@@ -136,10 +136,10 @@ class Reader:
         node.proto, op_type, domain = proto, proto.op_type, proto.domain
         domain = domain and _domain(domain)
         called = self._functions.get((domain, op_type, proto.overload)) if self._functions else None
-        key = None
+        key, outputs = None, len(node.outputs)
         if called is None and op_type not in _NEVER_SHARED:
             opsets, options = node.graph.opsets, _options(proto, caller) if proto.attribute else b""
-            key = op_type, domain, options, opsets.get(domain), opsets.get("")
+            key = op_type, domain, options, opsets.get(domain), opsets.get(""), outputs
             if known := self._types.get(key):
                 node.type, node.op = known, known.op
                 return
@@ -155,7 +155,7 @@ class Reader:
         elif name == "Constant":
             node.op = operators.constant(given, self._path)
         else:
-            node.op = operators.decode(name, given, node.opset)
+            node.op = operators.decode(name, given, node.opset, outputs)
         schema = operators.schema(proto.op_type, node.graph.opsets.get(domain, 0), domain)
         is_from_pytorch = self._model.producer_name == "pytorch"
         node.type = NodeType(name, proto.op_type, domain, schema, given, node.op, is_from_pytorch)

@@ -14,7 +14,7 @@ from padtool._core.names import WindowKind
 from padtool._core.notes import Note, illegal
 from padtool._formats import elementwise
 from padtool._formats.tflite.file import Operator, TensorEntry
-from padtool._formats.tflite.schema import OperatorSlot
+from padtool._formats.tflite.schema import OperatorSlot, QuantisationSlot, TensorSlot
 from padtool._formats.tflite.table import unpack
 from padtool._graph import operators as ops
 from padtool._graph.operators import Input
@@ -62,6 +62,8 @@ _FLEX_PADDING = tuple(
     )
 )
 """How the names of TensorFlow's own operators start, if they pad."""
+_RANDOM = ("RANDOM", "MULTINOMIAL", "TRUNCATEDNORMAL")
+"""In the names of the operators that draw numbers, be they built in, custom or TensorFlow's."""
 _ACTIVATIONS: dict[int, ops.Activation] = {0: "none", 1: "relu", 3: "relu"}
 ROUNDINGS: dict[ops.Alignment, ops.Rounding] = {
     "asymmetric": "floor",
@@ -86,7 +88,7 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "PAD": ops.Pad("constant", Input(1), is_matrix=True),
     "PADV2": ops.Pad("constant", Input(1), is_matrix=True),
     "CAST": ops.Cast(),
-    "SELECT": ops.Elementwise("other", operands=slice(1, 3)),
+    "SELECT": ops.Elementwise("other", operands=slice(1, 3), parameter_axis=0),
     "SOFTMAX": ops.Normalize((-1,), never_negative=True),
     "LOG_SOFTMAX": ops.Normalize((-1,)),
     "L2_NORMALIZATION": ops.Normalize((-1,)),
@@ -110,6 +112,8 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "WHILE": ops.While(),
     "CALL_ONCE": ops.Call(),
     "STABLEHLO_COMPOSITE": ops.Call(),
+    "READ_VARIABLE": ops.Opaque(state="loads"),
+    "ASSIGN_VARIABLE": ops.Opaque(state="stores"),
 }
 
 
@@ -234,13 +238,18 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
                 operator.accessor("SpaceToDepthOptions").BlockSize(), True, True
             )
     pads = name in _OTHER_PADDING or name.startswith(_FLEX_PADDING)
-    return ops.Opaque(name.startswith("CUSTOM"), "explicit" if pads else "none")
+    draws = any(word in name.upper() for word in _RANDOM)
+    return ops.Opaque(
+        name.startswith("CUSTOM"), "explicit" if pads else "none", "draws" if draws else "none"
+    )
 
 
 def _quantization(tensor: TensorEntry) -> ops.Quantization | None:
-    if tensor.zero_point is None:
+    table = tensor.table.table(TensorSlot.QUANTISATION)
+    if tensor.zero_point is None or not table:
         return None
-    return ops.Quantization(tensor.scales, tensor.zero_points)
+    axis = table.number(QuantisationSlot.AXIS, "i") if len(tensor.scales) > 1 else None
+    return ops.Quantization(tensor.scales, tensor.zero_points, axis)
 
 
 def _resize(operator: Operator, is_linear: bool) -> ops.Resize:
@@ -255,4 +264,4 @@ def _resize(operator: Operator, is_linear: bool) -> ops.Resize:
     alignment = alignments.get((options.AlignCorners(), options.HalfPixelCenters()), "other")
     rounding = ROUNDINGS.get(alignment, "round_prefer_ceil")
     mode: ops.ResizeMode = "linear" if is_linear else "nearest"
-    return ops.Resize(mode, alignment, rounding, Input(1), axes=(1, 2), rank=4)
+    return ops.Resize(mode, alignment, rounding, Input(1), axes=(1, 2), rank=4, multiplies=True)
