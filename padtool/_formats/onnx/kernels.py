@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import cast
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
+from onnx.defs import OpSchema
 from onnx.reference import ReferenceEvaluator
 
 from padtool._formats.budget import PYTHON_STEP, Budget, Unsupported, cells_in, count_work
 from padtool._formats.executor import Arrays
+from padtool._formats.onnx import coverage
 from padtool._formats.onnx.corrections import CORRECTIONS
 from padtool._formats.onnx.graph import OnnxNode
-from padtool._graph.operators import Resize
 from padtool._graph.values import Array
 
 Kernel = Callable[[Arrays], Arrays]
@@ -27,16 +29,18 @@ _PLAIN: dict[str, tuple[int, Callable[..., Array]]] = {
     "Mul": (2, np.multiply),
     "Relu": (1, lambda x: np.maximum(x, 0)),
 }
+_HALF_PRECISION = np.dtype("float16"), helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 _PRODUCTS = ("Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
 # The reference runs these cell by cell in Python.
-_CELL_BY_CELL = ("Col2Im", "DeformConv", "GridSample", "MaxUnpool", "RoiAlign", "ScatterElements")
+_CELL_BY_CELL = ("Col2Im", "DeformConv", "MaxUnpool", "RoiAlign", "ScatterElements")
 # Other slow ones, with the cells that they get through in one step of the command's work.
 _CELLS_PER_STEP = {"DFT": 4, "Erf": 8, "GatherND": 1, "Gelu": 8, "Resize": 16, "ScatterND": 1}
-_CELLS_PER_STEP |= {"Det": 16, "TopK": 16, "Unique": 8}
+_CELLS_PER_STEP |= {"Det": 16, "GridSample": 4, "TopK": 16, "Unique": 8}
 
 
 def admit(node: OnnxNode, cells: int, operands: Arrays, budget: Budget) -> None:
-    """Charges the operators that take far longer than their `cells` of output."""
+    """Refuses what is not covered, and charges what takes far longer than its `cells` of output."""
+    coverage.check(node)
     if node.type.name in _PRODUCTS:
         budget.admit_product(cells, operands)
     elif node.type.name in _CELL_BY_CELL:
@@ -53,7 +57,7 @@ def admit(node: OnnxNode, cells: int, operands: Arrays, budget: Budget) -> None:
 
 
 def _recurrent_steps(operands: Arrays) -> int:
-    """The reference goes through the sequence in Python."""
+    """The kernel goes through the sequence in Python."""
     *sequence, _ = getattr(operands[0], "shape", None) or (1,)
     return max(sequence, default=1) * 40 + math.prod(sequence) * cells_in([*operands[1:3]]) // 4096
 
@@ -62,19 +66,28 @@ class Kernels:
     """Nodes that are alike share one evaluator, which costs more to build than to run."""
 
     def __init__(self) -> None:
-        self._by_node: dict[OnnxNode, Kernel] = {}
         self._by_form: dict[Hashable, Kernel] = {}
 
     def run(self, node: OnnxNode, operands: Arrays) -> Arrays:
-        op, x = node.op, operands[0] if operands else None
-        is_nearest = isinstance(op, Resize) and op.mode == "nearest" and op.stays_in_range
-        if is_nearest and x is not None and x.dtype.kind == "f" and not np.isfinite(x).all():
-            # The reference weighs each cell's neighbours by 0, which lets their NaN through.
-            places = np.arange(x.size, dtype=np.float64).reshape(x.shape)
-            return [x.take(np.asarray(self._run(node, [places, *operands[1:]])[0], np.intp))]
-        return self._run(node, operands)
+        """Half precision is computed in float32 and rounded once, so that no sum overflows."""
+        inputs, outputs = _type_variables(node.type.schema, len(operands), len(node.outputs))
+        types: dict[str, np.dtype[np.generic]] = {}
+        for variable, x in zip(inputs, operands, strict=True):
+            if not isinstance(x, np.ndarray) or x.dtype.kind in "OSU":
+                continue
+            if types.setdefault(variable, x.dtype) != x.dtype:
+                raise TypeError(f"it mixes {types[variable]} with {x.dtype}")
+        if all(each in types and types[each] in _HALF_PRECISION for each in outputs):
+            operands = [
+                x.astype(np.float32) if x is not None and x.dtype in _HALF_PRECISION else x
+                for x in operands
+            ]
+        return [
+            np.asarray(y, types.get(variable)) if isinstance(y, np.ndarray | np.generic) else y
+            for variable, y in zip(outputs, self._run(node, list(operands)), strict=False)
+        ]
 
-    def _run(self, node: OnnxNode, operands: Arrays) -> Arrays:
+    def _run(self, node: OnnxNode, operands: list[Array | None]) -> Arrays:
         name = node.type.name
         # A correction reads only the inputs that its node is given.
         if name in CORRECTIONS and (
@@ -82,18 +95,24 @@ class Kernels:
         ):
             return outputs
         if name in _PLAIN and _are_floats(operands, _PLAIN[name][0]) and not node.attributes:
-            return [np.asarray(_PLAIN[name][1](*operands))]
-        if node not in self._by_node:
-            form = (
-                node.type,
-                tuple(getattr(x, "dtype", None) for x in operands),
-                tuple(map(bool, node.inputs)),
-                tuple(map(bool, node.outputs)),
-            )
-            if form not in self._by_form:
-                self._by_form[form] = _standard(node, operands)
-            self._by_node[node] = self._by_form[form]
-        return self._by_node[node](operands)
+            return [_PLAIN[name][1](*operands)]
+        form = (
+            node.type,
+            tuple(x if x is None else getattr(x, "dtype", "") for x in operands),
+            tuple(map(bool, node.outputs)),
+        )
+        if form not in self._by_form:
+            self._by_form[form] = _standard(node, operands)
+        return self._by_form[form](operands)
+
+
+@cache
+def _type_variables(schema: OpSchema, *counts: int) -> list[list[str]]:
+    """For each input, and for each output. Those with the same variable have the same type."""
+    return [
+        [ports[min(at, len(ports) - 1)].type_str for at in range(count)]
+        for ports, count in zip((schema.inputs, schema.outputs), counts, strict=True)
+    ]
 
 
 def _are_floats(operands: Arrays, count: int) -> bool:
@@ -102,6 +121,12 @@ def _are_floats(operands: Arrays, count: int) -> bool:
 
 def _standard(node: OnnxNode, operands: Arrays) -> Kernel:
     proto = node.type.standalone(node)
+    proto.input[:] = ["" if x is None else f"in{at}" for at, x in enumerate(operands)]
+    # The reference takes its defaults from the newest opset.
+    if node.type.name == "RoiAlign" and node.opset < 16:
+        proto.attribute.append(
+            helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
+        )
     ports = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
         if isinstance(x, np.ndarray)

@@ -40,10 +40,11 @@ _OUTPUT_SCALES = {
 def run(node: OnnxNode, operands: Arrays, budget: Budget) -> Array:
     given = by_position(operands)
     _admit(node, given, budget)
-    y = KERNELS[node.type.name](node, given)
+    halves = {at: x.astype(np.float32) for at, x in given.items() if x.dtype == np.float16}
+    y = KERNELS[node.type.name](node, given | halves)
     at = _OUTPUT_SCALES.get(node.op_name)
     if at is None or at not in given:
-        return np.asarray(y, np.float32)
+        return np.asarray(y, next(x.dtype for x in given.values() if x.dtype.kind == "f"))
     zero_point = given.get(at + 1, np.zeros((), given[0].dtype))
     return saturated(np.rint(y / given[at]) + zero_point, zero_point.dtype)
 
@@ -80,11 +81,6 @@ def _softmax(node: OnnxNode, given: _Given) -> Array:
 def _global_average(node: OnnxNode, given: _Given) -> Array:
     x, first = _real(given, 0), 1 if node.attributes.integer("channels_last") else 2
     return np.asarray(x.mean(tuple(range(first, first + x.ndim - 2)), keepdims=True))
-
-
-def _mean(node: OnnxNode, given: _Given) -> Array:
-    axes, keeps_axes = node.attributes.integers("axes"), node.attributes.integer("keepdims", 1)
-    return np.asarray(_real(given, 0).mean(axes or None, keepdims=bool(keeps_axes)))
 
 
 def _concat(node: OnnxNode, given: _Given) -> Array:
@@ -126,7 +122,6 @@ _BY_NAME: dict[str, _Kernel] = {
     "QLinearGlobalAveragePool": _global_average,
     "QLinearLeakyRelu": _leaky_relu,
     "QLinearMul": lambda _, given: _real(given, 0) * _real(given, 3),
-    "QLinearReduceMean": _mean,
     "QLinearSigmoid": lambda _, given: 1 / (1 + np.exp(-_real(given, 0))),
     "QLinearSoftmax": _softmax,
     "QLinearWhere": lambda _, given: np.where(given[0], _real(given, 1), _real(given, 4)),

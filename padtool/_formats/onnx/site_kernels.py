@@ -10,8 +10,10 @@ from onnx import helper
 
 from padtool import ops
 from padtool._analysis.sites import WindowSite
+from padtool._core.geometry import PadDim
 from padtool._formats.budget import Unsupported
 from padtool._formats.executor import Arrays, by_position
+from padtool._formats.onnx import coverage
 from padtool._formats.onnx.graph import OnnxNode, onnx_node
 from padtool._formats.runs import Encoding, SiteRun, Trace
 from padtool._graph import operators
@@ -48,7 +50,9 @@ def _centred(w: Array, zero_point: Array | None) -> Array:
 
 def run(site: WindowSite, x: Array, operands: Arrays, trace: Trace) -> Arrays:
     node, given, dtype = onnx_node(site.node), by_position(operands), x.dtype
-    if dtype.kind == "V":
+    coverage.check(node, is_site=True)
+    # Half precision is computed in float32 and rounded once, so that no sum overflows.
+    if dtype.kind == "V" or dtype == np.float16:
         x = x.astype(np.float32)
     y, *more = _pool(site, x, given) if site.kind.endswith("pool") else [_conv(site, x, given)]
     y = trace.record_output(node.key, y, lambda: _encoding(node.op_name, given))
@@ -92,6 +96,12 @@ def _pool(site: WindowSite, x: Array, given: _Given) -> list[Array]:
         if site.layer.op.zero_point:
             zero_points = given.get(2, _NO_ZERO_POINT), given.get(4, _NO_ZERO_POINT)
             scales = given[1], given[3]
+            # onnxruntime's own pool also counts what `ceil_mode` adds behind the end pad.
+            if window.pop("ceil_mode", None):
+                axes = site.window.resolved(x.shape[2:]).over(x.shape[2:])
+                window["padding"] = PadDim.from_pairs(
+                    (a.span(n).begin, a.reach(n)) for a, n in axes
+                )
             average = partial(ops.quantized_average_pool, scales=scales, zero_points=zero_points)
         return [average(x, kernel, count_include_pad=site.layer.op.counts_pads, **window)]
     if not any(node.outputs[1:]):
