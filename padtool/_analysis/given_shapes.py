@@ -1,34 +1,47 @@
-"""Finds the operator that cannot run at the input size which --shape gives."""
+"""Finds the operator that cannot run at the input size which --shape gives, and sizes that work."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.flat import entered
-from padtool._analysis.axes.legal import advice_on_shapes
+from padtool._analysis.axes.sizes import Conditions
+from padtool._analysis.axes.survey import Survey
+from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.misfits import is_misfit
+from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import size_text
+from padtool._core.geometry import Size, size_text
+from padtool._core.lengths import Dim, Length
 from padtool._core.notes import InputTooSmall
+from padtool._core.parsing import shape_words
+from padtool._core.sizes import ANY_SIZE, Sizes, nearest
 from padtool._graph import operators as ops
-from padtool._graph.graph import Graph, Node
+from padtool._graph.graph import Graph, Node, Tensor
 
 _MOST_SIZES_SHOWN = 4
+_MOST_TRIES, _MOST_NODES_TRIED = 256, 50_000
 _IN_A_BRANCH = (
     "Runtimes check that when they load the model, even in a branch that does not run. "
     "Write ? for that dimension to leave it open"
 )
+_Lengths = Mapping[InputAxis, int]
 
 
 def check_operands_fit(analysis: Analysis) -> None:
-    """Raises if the inputs of an operator that always runs do not suit it or each other."""
-    if not analysis.pinned:
+    """Raises if an operator that always runs cannot do so at the given input sizes."""
+    if not analysis.pinned or not any(_failures(analysis)):
         return
-    for node in _always_run(analysis):
-        x = analysis.values.operands(node)
-        if node not in analysis.site_of and (is_misfit(x) or node.is_refused(x.inputs)):
-            raise _error(analysis, node, "cannot take")
+    at_any_size = dict(_failures(analysis.plain))
+    for node, problem in _failures(analysis):
+        if node not in at_any_size:
+            raise _error(analysis, node, problem, _Advice(analysis).text())
+        # A site has a note that says so.
+        if node not in analysis.site_of:
+            raise _error(analysis, node, problem, "It fails at every size; export the model again")
 
 
 def check_can_be_fixed(analysis: Analysis) -> None:
@@ -36,13 +49,22 @@ def check_can_be_fixed(analysis: Analysis) -> None:
     if not analysis.pinned:
         return
     check_operands_fit(analysis)
-    always = dict.fromkeys(_always_run(analysis))
+    checked = {*_always_run(analysis), *analysis.site_of}
     for node in analysis.graph.running_order():
-        if site := analysis.site_of.get(node):
-            if node in always and isinstance(site.obstacle, InputTooSmall):
-                raise _error(analysis, node, "has no output left from")
-        elif node not in always and node.is_refused(analysis.values.operands(node).inputs):
+        if node not in checked and node.is_refused(analysis.values.operands(node).inputs):
             raise _error(analysis, node, "cannot take", _IN_A_BRANCH)
+
+
+def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
+    """Each operator that is sure to fail, with the words that stand before its input's size."""
+    for node in _always_run(analysis):
+        x, site = analysis.values.operands(node), analysis.site_of.get(node)
+        if site and isinstance(site.obstacle, InputTooSmall):
+            yield node, "has no output left from"
+        elif isinstance(site, PadSite) and site.is_too_short_to_mirror:
+            yield node, "has too few cells to mirror in"
+        elif not site and (is_misfit(x) or node.is_refused(x.inputs)):
+            yield node, "cannot take"
 
 
 def _always_run(analysis: Analysis) -> Iterator[Node]:
@@ -55,18 +77,107 @@ def _always_run(analysis: Analysis) -> Iterator[Node]:
                 yield from nodes_of(inner)
             yield node
 
-    for graph in dict.fromkeys(tensor.graph for tensor in analysis.pinned):
+    pinned = dict.fromkeys(tensor.graph for tensor in analysis.pinned)
+    for graph in pinned or analysis.graph.roots:
         yield from nodes_of(graph)
 
 
-def _error(analysis: Analysis, node: Node, problem: str, advice: str = "") -> PadtoolError:
+def _error(analysis: Analysis, node: Node, problem: str, advice: str) -> PadtoolError:
     given = ", ".join(map(size_text, analysis.pinned.values()))
     x = analysis.values.operands(node)
     is_unary = node in analysis.site_of or isinstance(node.op, ops.Rearrange | ops.SpaceToBatch)
     operands = [analysis.values[node.data]] if is_unary else x.given()
     sizes = list(dict.fromkeys(size_text(value.size) for value in operands if value.size))
-    advice = advice or advice_on_shapes(analysis) or "Give another size"
     return PadtoolError(
         f"the model does not work at --shape {given}: {node.op_name} '{node.name}' {problem} "
         f"{' and '.join(sizes[:_MOST_SIZES_SHOWN]) or 'its input'}. {advice}"
     )
+
+
+class _KnownConditions(Conditions):
+    """Leaves out those that padtool cannot solve, so some of its sizes may not work."""
+
+    def _doubt(self, node: Node, dims: Iterable[Dim]) -> None:
+        pass
+
+
+class _Advice:
+    """Looks for shapes near the given ones. It names only those at which no operator fails."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        survey = Survey(analysis)
+        # Without a window, any axis but the batch may be at fault.
+        axes = list(survey.titles) or [
+            InputAxis(tensor, at)
+            for tensor, size in survey.inputs.items()
+            for at in range(len(size) > 1, len(size))
+            if not survey.is_fixed(InputAxis(tensor, at))
+        ]
+        if len(axes) == 1 and not survey.titles:
+            survey = Survey(analysis, shared=axes)
+        self._analysis, self._survey, values = analysis, survey, survey.graph.analysis.values
+        # Of the inputs that share an axis, the longest stands for all.
+        firsts = dict.fromkeys(next(iter(survey.family(axis))) for axis in axes)
+        self._given = {
+            axis: length
+            for axis in firsts
+            if (length := survey.given_length(axis)) and not survey.is_fixed(axis)
+        }
+        dims = {axis: values[axis.tensor].dims[axis.axis] for axis in self._given}
+        free = {axis: dim for axis, dim in dims.items() if isinstance(dim, Length)}
+        known = _KnownConditions(survey.graph, {dim.variable for dim in free.values()})
+        self._sizes: dict[InputAxis, Sizes] = dict.fromkeys(self._given, ANY_SIZE)
+        for axis, dim in free.items():
+            self._sizes[axis] = survey.sizes(axis) or known.sizes(dim) or ANY_SIZE
+
+    def text(self) -> str:
+        sizes, given, sentences = self._sizes, self._given, []
+        for axis, length in given.items():
+            title = self._survey.titles.get(axis, "length")
+            if length not in sizes[axis] and self._survey.sizes(axis):
+                sentences.append(f"Sizes that work for the {title}: {sizes[axis]}")
+            elif length < sizes[axis].min:
+                sentences.append(f"The {title} must be {sizes[axis].min} or more")
+        below = {a: n if n in sizes[a] else nearest(sizes[a], n)[0] for a, n in given.items()}
+        above = {axis: sizes[axis].at_least(length) for axis, length in given.items()}
+        if found := [self._flags(each) for each in (below, above) if self._works(each)]:
+            sentences.append(f"The nearest size that works is {' or '.join(dict.fromkeys(found))}")
+        elif larger := next(filter(self._works, self._larger(above)), None):
+            sentences = [f"The next larger size that works is {self._flags(larger)}"]
+        else:
+            return "Give another size, such as the one at which the model was exported"
+        if above != given and all(map(self._survey.sizes, given)):
+            sentences.append("`padtool fit` makes the model take every size")
+        return ". ".join(sentences)
+
+    def _larger(self, start: _Lengths) -> Iterator[_Lengths]:
+        """In each round every axis grows by itself, and then all together."""
+
+        def rounds() -> Iterator[_Lengths]:
+            grown = start
+            for _ in count() if start else ():
+                grown = {axis: self._sizes[axis].at_least(n + 1) for axis, n in grown.items()}
+                if len(start) > 1:
+                    yield from ({**start, axis: length} for axis, length in grown.items())
+                yield grown
+
+        nodes = len(self._analysis.graph.nodes)
+        return islice(rounds(), min(_MOST_TRIES, _MOST_NODES_TRIED // nodes))
+
+    def _shapes(self, lengths: _Lengths) -> dict[Tensor, Size]:
+        shapes = {tensor: list(size) for tensor, size in self._analysis.pinned.items()}
+        for first, length in lengths.items():
+            for axis, rate in self._survey.family(first).items():
+                if axis.tensor in shapes and not self._survey.is_fixed(axis):
+                    shapes[axis.tensor][axis.axis] = math.ceil(length * rate)
+        return {tensor: tuple(size) for tensor, size in shapes.items()}
+
+    def _works(self, lengths: _Lengths) -> bool:
+        old = self._analysis
+        return not any(_failures(Analysis(old.graph, self._shapes(lengths), assumed=old.assumed)))
+
+    def _flags(self, lengths: _Lengths) -> str:
+        needs_names = sum(not each.has_default for each in self._analysis.graph.inputs) > 1
+        shapes = self._shapes(lengths)
+        named = {t.name if needs_names or len(shapes) > 1 else "": s for t, s in shapes.items()}
+        return " ".join(shape_words(named))

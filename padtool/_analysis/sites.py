@@ -234,6 +234,16 @@ class PadSite(_Site):
         return set(self.pads or ()) == {(0, 0)}
 
     @property
+    def is_too_short_to_mirror(self) -> bool:
+        """Whether a fixed axis would be mirrored more than once, which runtimes refuse."""
+        spare = {"reflect": 1, "symmetric": 0}.get(self.mode or "")
+        return spare is not None and any(
+            0 < max(pair) > length + min(*pair, 0) - spare
+            for length, pair in zip(self.input_size or (), self.pads or (), strict=False)
+            if length is not None and pair
+        )
+
+    @property
     def is_computed(self) -> bool:
         """Whether nodes compute its amounts, its axes or its fill."""
         return any(tensor and tensor.producer for tensor in self.node.inputs[1:])

@@ -17,7 +17,7 @@ from padtool._cli.stream import how_to_drive
 from padtool._core.geometry import pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NeedsShape, Note
-from padtool._core.parsing import shape_options
+from padtool._core.parsing import Shapes, shape_options
 from padtool._core.words import counted
 from padtool._report import drift
 from padtool._report.fields import sizes_note
@@ -28,6 +28,7 @@ from padtool._targets.records import SiteInfo
 
 if TYPE_CHECKING:
     from padtool._formats.model import Model
+    from padtool._io.files import Source
 
 _SITE_COLUMNS = "# name operator input kernel stride dil. spelling pads output"
 
@@ -59,11 +60,11 @@ def inspect(
     """
     fixed, batch = shape_options(shapes), Batch(models)
 
-    with _api.html_report(html, *batch.paths, failures=batch.failures, names=models) as page:
+    with _api.html_report(html, failures=batch.failures, names=models) as page:
 
         def inspect_one(path: str) -> tuple[Report, _Hints]:
-            with _api.reading(path, fixed) as (_, _, model):
-                hints, report = _hints(model), _api.report_of(path, model)
+            with _api.reading(path, fixed) as (_, source, model):
+                hints, report = _hints(source, fixed, model), _api.report_of(path, model)
                 if page:
                     page.add_inspection(path, model, fixed)
             return report, hints
@@ -75,10 +76,11 @@ def inspect(
         sys.exit(BAD_INPUT)
 
 
-def _hints(model: Model) -> _Hints:
+def _hints(source: Source, shapes: Shapes, model: Model) -> _Hints:
     from padtool._rewrite.plan import plan_form, shows_a_fold
+    from padtool._rewrite.settling import settled_plan
 
-    plan = plan_form(model, None, "explicit")
+    _, plan = settled_plan(source, shapes, lambda each: plan_form(each, None, "explicit"), model)
     return _Hints(len(plan.edits), [reason for _, reason in plan.kept], shows_a_fold(model))
 
 
@@ -92,7 +94,7 @@ def _lines(
         yield from _resizes(terminal, report)
         yield from _others(terminal, report)
         if not report.others:
-            yield "No convolution, pool or Pad: this model does not pad."
+            yield "The model has no convolution, pool or Pad."
         return
     yield ""
     numbered = list(enumerate(report.sites, start=1))

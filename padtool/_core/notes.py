@@ -66,10 +66,11 @@ UNKNOWN_TYPE = Note(
 
 
 def illegal(problem: object) -> Note:
-    message = f"The file breaks its format's rules: {problem}. Correct it and export again."
     if isinstance(problem, NoOutputLeft):
-        return InputTooSmall("illegal", message)
-    return Note("illegal", message)
+        return InputTooSmall("illegal", f"It cannot run: {problem}. It needs a larger input.")
+    return Note(
+        "illegal", f"The file breaks its format's rules: {problem}. Correct it and export again."
+    )
 
 
 def geometry_notes(pads: Sequence[Pair | None], size_cause: Cause) -> Iterator[Note]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
+from padtool._analysis.given_shapes import check_can_be_fixed
 from padtool._analysis.sites import Site
 from padtool._core.notes import NOT_READ, Note
 from padtool._core.parsing import Shapes
@@ -60,9 +61,7 @@ class Passes:
         only: Only = None
         if self._selected is not None:
             only = {key for key, node in self._origins().items() if node in self._selected}
-        before, plan = settled_plan(
-            self.source, self._unwritten_shapes, lambda model: planner(model, only), self.model
-        )
+        before, plan = self._planned(lambda model: planner(model, only))
         self._record(planner, before, plan)
         if plan.changes_anything or plan.patch.restates_shapes:
             self._carry_out(before, plan, self._proves and is_exact)
@@ -71,10 +70,7 @@ class Passes:
     def write_shapes(self) -> None:
         """Unless a pass has done so, fixes the given input shapes in the file."""
         if self._unwritten_shapes:
-            nothing = plan_of([])
-            shapes = self._unwritten_shapes
-            before, _ = settled_plan(self.source, shapes, lambda _: nothing, self.model)
-            self._carry_out(before, nothing, self._proves)
+            self._carry_out(*self._planned(lambda _: plan_of([])), self._proves)
 
     def note_on_changes(self, note: Note) -> None:
         self._changes = {n: replace(c, notes=(*c.notes, note)) for n, c in self._changes.items()}
@@ -102,6 +98,10 @@ class Passes:
             for node, why in reasons.items():
                 found[node] = _both(found[node], why) if node in found else why
         return {node: found[node] for node in self._in_order(list(found))}
+
+    def _planned(self, planner: Callable[[Model], Plan]) -> tuple[Model, Plan]:
+        check_can_be_fixed(self.model.analysis)
+        return settled_plan(self.source, self._unwritten_shapes, planner, self.model)
 
     def _in_order(self, nodes: list[Node]) -> list[Node]:
         places = {node: at for at, node in enumerate(self.original.analysis.graph.nodes)}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 
-from padtool._analysis.given_shapes import check_can_be_fixed
 from padtool._analysis.sites import WindowSite
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
@@ -23,7 +22,6 @@ def settled_plan(
     unsettled: frozenset[Hashable] = frozenset()
     model = model or read(source, shapes)
     while True:
-        check_can_be_fixed(model.analysis)
         plan = planner(model)
         edited = {edit.site for edit in plan.edits if not edit.spelling.window.axes[0].is_same}
         replaced = plan.patch.replaced

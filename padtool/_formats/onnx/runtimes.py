@@ -42,9 +42,10 @@ def review(node: NodeType, op: operators.Window, window: Window, size: AxisSizes
     written = pairs_from_onnx(attribute) if attribute else None
     hides_pads = wanted is not None and window.pads_at(size) != (written or ((0, 0),) * len(size))
     on_size = _disagreement_on_size(window, size, written) if op.implicit else None
-    on_values = (
-        _disagreement_on_values(op.kind, window, size) if op.implicit or hides_pads else None
-    )
+    by_columns = bool(node.attributes.integer("storage_order"))
+    on_values = None
+    if op.implicit or hides_pads:
+        on_values = _disagreement_on_values(op.kind, window, size, by_columns)
     review = Review(
         on_size or on_values or _rounding_by_size(node.name, window, size),
         _dilated_same(op.kind, window),
@@ -95,7 +96,9 @@ def _outgrows_its_input(axis: Axis, length: AxisSize) -> bool:
     return axis.transposed and axis.is_same and axis.least_same_total(length) < 0
 
 
-def _disagreement_on_values(kind: WindowKind, window: Window, size: AxisSizes) -> Note | None:
+def _disagreement_on_values(
+    kind: WindowKind, window: Window, size: AxisSizes, by_columns: bool = False
+) -> Note | None:
     """Implicit pads whose total is below zero, so that cells are left over."""
     if kind == "conv_transpose":
         return _OUTGROWN if any(_outgrows_its_input(*axis) for axis in window.over(size)) else None
@@ -104,8 +107,11 @@ def _disagreement_on_values(kind: WindowKind, window: Window, size: AxisSizes) -
     total = min(axis.least_same_total(length) for axis, length in window.over(size))
     if total > _FIRST_SHIFT.get((kind, window.mode), -1):
         return None
-    effect = "refuses the node" if kind == "max_pool" else "shifts the windows"
-    return (OnlyRefused if kind == "max_pool" else Note)(
+    # Only the plain kernel of a MaxPool refuses. The other shifts as an average's does.
+    is_plain = max(window.dilations) == 1 and not by_columns
+    shifts = kind != "max_pool" or not (is_plain or total > _FIRST_SHIFT["lp_pool", window.mode])
+    effect = "shifts the windows" if shifts else "refuses the node or shifts the windows"
+    return (Note if shifts else OnlyRefused)(
         _CODE,
         f"The stride is longer than the window, so SAME can ask for {total} cells: onnxruntime "
         f"then {effect}, and other runtimes pad by 0. If 0 is meant, remove auto_pad.",
@@ -141,7 +147,7 @@ def _dilated_same(kind: WindowKind, window: Window) -> Note | None:
     return Note(
         "dilated_same_pool",
         "onnxruntime leaves the dilation out of a SAME pool's pads. padtool follows the operator "
-        "text, so after a rewrite onnxruntime gives other values and sizes than it does today.",
+        "text, so with these pads onnxruntime can give other values and sizes than with SAME.",
     )
 
 
