@@ -12,7 +12,7 @@ from padtool._analysis.axes.sizes import Conditions
 from padtool._analysis.axes.survey import Survey
 from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.misfits import is_misfit
-from padtool._analysis.sites import PadSite
+from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, size_text
 from padtool._core.lengths import Dim, Length
@@ -21,6 +21,7 @@ from padtool._core.parsing import shape_words
 from padtool._core.sizes import ANY_SIZE, Sizes, nearest
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
+from padtool._graph.operands import Operands
 
 _MOST_SIZES_SHOWN = 4
 _MOST_TRIES, _MOST_NODES_TRIED = 256, 50_000
@@ -63,8 +64,22 @@ def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
             yield node, "has no output left from"
         elif isinstance(site, PadSite) and site.is_too_short_to_mirror:
             yield node, "has too few cells to mirror in"
+        elif isinstance(site, WindowSite) and (depth := _unmet_depth(site, x)):
+            yield node, f"needs a multiple of {depth} channels, and cannot take"
         elif not site and (is_misfit(x) or node.is_refused(x.inputs)):
             yield node, "cannot take"
+
+
+def _unmet_depth(site: WindowSite, x: Operands) -> int | None:
+    """The input channels of one filter, if the input's do not divide by them."""
+    op = site.layer.op
+    if not op.weights or not (filters := x[op.weights.at].size):
+        return None
+    first = op.weights.first_kernel_axis
+    taken = {op.weights.output_axis, *range(first, first + len(site.window.axes))}
+    depth = next((length for at, length in enumerate(filters) if at not in taken), None)
+    channels = site.layer.input_shape[-1 if op.channels_last else 1]
+    return depth if depth and channels and channels % depth else None
 
 
 def _always_run(analysis: Analysis) -> Iterator[Node]:

@@ -67,7 +67,7 @@ UNKNOWN_TYPE = Note(
 
 def illegal(problem: object) -> Note:
     if isinstance(problem, NoOutputLeft):
-        return InputTooSmall("illegal", f"It cannot run: {problem}. It needs a larger input.")
+        return InputTooSmall("illegal", f"It fails at this size: {problem}.")
     return Note(
         "illegal", f"The file breaks its format's rules: {problem}. Correct it and export again."
     )

@@ -1,10 +1,13 @@
 """--shape: dimensions that stay open, and sizes at which a model cannot work."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import onnx_text
 from support.judges import assert_same, interpreter, noise, run_onnx
 from support.twins import Twin
 
@@ -76,10 +79,9 @@ def test_a_mistyped_length_is_no_name(shape):
 
 def runs(twin, height, width):
     try:
-        twin.run(noise((1, 4, height, width)))
+        return twin.run(noise((1, 4, height, width))).size > 0
     except Exception:
         return False
-    return True
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -157,3 +159,61 @@ def test_a_branch_that_loads_and_never_runs_is_no_reason_to_refuse():
     written = padtool.rewrite(if_width_is_one("Reshape(x, last)"), shapes="1x1x4x4").model
     x = noise((1, 1, 4, 4))
     np.testing.assert_array_equal(run_onnx(written, {"x": x})[0], x)
+
+
+def advised(error):
+    """The shapes that the message names as working."""
+    found = re.findall(r"--shape (?:\w+=)?([\dx]+)", str(error).partition("that works is")[2])
+    return [tuple(map(int, text.split("x"))) for text in found]
+
+
+COMMANDS = {
+    "inspect": padtool.inspect,
+    "field": padtool.field,
+    "rewrite": padtool.rewrite,
+    "check": lambda content, shapes: padtool.check(
+        content, "xnnpack" if content[4:8] == b"TFL3" else "qnn", shapes
+    ),
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_size_that_is_too_short_gets_the_least_that_works(format, command):
+    twin = Twin(format, (None, None)).conv(3, 2, is_same=False).conv(3, is_same=False)
+    least = next(n for n in range(1, 20) if runs(twin, n, 9))
+    with pytest.raises(padtool.PadtoolError, match=f"height: {least} or more") as error:
+        COMMANDS[command](twin.content(), shapes=shape_of(twin, 1, 4, 9))
+    assert advised(error.value) == [shape_of(twin, 1, least, 9)]
+    assert "export" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "stored"),
+    [
+        ('y = Pad<mode = "reflect">(x, p)', "int64[8] p = {0, 0, 6, 0, 0, 0, 2, 0}"),
+        # No rule tells which sizes Trilu takes.
+        ("t = Trilu(x) y = MaxPool<kernel_shape = [7, 1]>(t)", ""),
+    ],
+)
+def test_the_advice_on_a_mirror_and_behind_an_unknown_operator(body, stored):
+    original = parsed(body, stored)
+    with pytest.raises(padtool.PadtoolError) as error:
+        padtool.inspect(original, "1x1x3x3")
+    assert advised(error.value) == [(1, 1, 7, 3)]
+    assert run_onnx(original, {"x": noise((1, 1, 7, 3))})[0].size
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run_onnx(original, {"x": noise((1, 1, 3, 3))})
+
+
+def test_a_window_that_fits_at_no_size_is_not_blamed_on_the_shape():
+    twin = Twin("onnx", (2, None)).conv(3, is_same=False)
+    (site,) = padtool.inspect(twin.content(), "1x4x2x9").sites
+    assert [note.code for note in site.notes] == ["illegal"]
+
+
+def test_channels_that_the_weights_do_not_take_are_refused():
+    original = onnx_text.parsed("y = Conv(x, k)", [1, "C", 8, 8])
+    assert run_onnx(padtool.rewrite(original, shapes="1x4x8x8").model, {"x": noise((1, 4, 8, 8))})
+    with pytest.raises(padtool.PadtoolError, match="needs a multiple of 4 channels"):
+        padtool.rewrite(original, shapes="1x3x8x8")
