@@ -30,13 +30,14 @@ padtool rewrite model.onnx --target opencv -o for_opencv.onnx
 that the target lacks.
 
 A site breaks a rule if the target refuses it or computes it wrongly. At a dynamic size, one bad size
-is enough. A *warning* is about old versions of the target, or about memory; it fails no check and
-causes no rewrite.
+is enough. The exception is a Pad that copies cells: a dynamic axis is taken to be longer than what
+the Pad adds, unless that amount grows with the axis. A *warning* is about old versions of the target,
+or about memory; it fails no check and causes no rewrite.
 
-The column *cure* gives the `--to` form that usually fixes a rule, or `--target` if only
-[that rewrite](rewrites.md#--target) does, or the reason why no rewrite helps. `rewrite --target`
-picks the cure for you. `check` tries the forms on your model, and names a fix only if it clears that
-rule at that site.
+The column *cure* gives the `--to` form that usually fixes a rule, or `--target` if it usually takes
+[that rewrite](rewrites.md#--target), or the reason why no rewrite helps. `rewrite --target`
+picks the cure for you. `check` tries every form on your model, and names one wherever it clears that
+rule or warning at that site. It prefers a form after which no site fails in a new way.
 
 Two kinds of site cannot be fixed for any target. One breaks its format's own rules, as
 `auto_pad="SAME"` does, and so has no defined meaning; every target reports it as `illegal`. The other
@@ -46,6 +47,21 @@ is a site for which [runtimes give different results](padding.md#where-runtimes-
 from the source code or page named beside each. Later releases of a target may differ.
 
 {overview}
+
+## Sites that cannot be judged
+
+`check` passes only what it judged. If a rule needs something that is not known of a site, the site
+gets a finding with the rule `unjudged`, and `check` and `rewrite --target` exit 1. Its message names
+the open rules and what would decide them. A site passes if no rule needs the unknown value.
+
+| unknown | what decides it |
+| --- | --- |
+| A kernel, a size or a Pad's amounts that follow from an input's size | `--shape` |
+| A stride above 4,096 on a dynamic axis, where not every size is tried | `--shape` |
+| A Pad's amounts, axes or fill that only a run gives | Make them constant in the source model. |
+| The element type of a Pad | Add it to `value_info`. |
+| An operator that onnxruntime's optimiser wrote | Check the model from before that step. |
+| An operator that pads and is no site, such as DeformConv | Nothing in padtool. Try it on the target. |
 
 {sections}
 
@@ -96,6 +112,7 @@ result to compare with.
 | tvm | SAME_LOWER MaxPool with stride 3 on 8 cells | Wrong output. |
 | vela | SAME MAX_POOL_2D with stride 4, or TRANSPOSE_CONV to an odd size | Left on the CPU. |
 | tflite-micro | PAD with int64 amounts before a convolution | Refused. |
+| tflite-micro | Convolution behind SPACE_TO_BATCH_ND, in int8 or with a dynamic batch | Wrong output. |
 
 ### The TFLite Micro arena
 
@@ -115,7 +132,7 @@ import padtool
 small_pads = padtool.Rule(
     "pads_above_one",
     "A convolution can pad by at most 1.",
-    lambda site: site.kind == "conv" and any(None in p or max(p) > 1 for p in site.pads or ()),
+    lambda site: site.kind == "conv" and any(max(pair) > 1 for pair in site.pads),
     fix="split",
 )
 my_npu = padtool.Target("my-npu", [small_pads], formats=["onnx"])
@@ -136,7 +153,11 @@ padtool.rewrite("model.onnx", target=my_npu).save("for_my_npu.onnx")
 
 A site is what `padtool.inspect` lists. The attributes from `input_size` down to `output_padding` are
 None if they do not apply or are unknown, as on an illegal site. A single number in them, such as a
-dynamic length, can be None too.
+dynamic length, can be None too. `drift` is always None for a rule.
+
+A rule need not handle what is unknown. If it reads such a None and then returns false, or raises a
+`TypeError`, the site is [unjudged](#sites-that-cannot-be-judged). So test `kind` first, and read only
+the axes that matter. To fail such a site outright, return true.
 
 | attribute | value |
 | --- | --- |
@@ -167,6 +188,14 @@ dynamic length, can be None too.
 | `computed_amounts`, `computed_fill`, `computed_axes` | That input is not a stored constant, even if padtool can work it out. |
 | `run_time_fill` | The fill is unknown until the model runs. |
 | `int64_amounts` | The amounts of a TFLite Pad are int64. |
+
+Rules see four more traits of a Pad, which `inspect` does not list:
+
+| trait | holds if |
+| --- | --- |
+| `float16`, `unknown_type` | Its data is float16, or of a type that the file does not give. |
+| `never_crops` | Its amounts vary, and are never negative. |
+| `short_amounts` | Its amounts vary with the input's size, and padtool does not see them grow with it. |
 """
 
 

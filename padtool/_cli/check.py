@@ -24,6 +24,7 @@ from padtool._report.next_steps import as_argument, path_beside
 from padtool._report.text import Terminal, command
 from padtool._results import Checked
 from padtool._targets.checking import find_target
+from padtool._targets.records import UNJUDGED, Finding, verdict_text
 
 
 @click.command()
@@ -37,8 +38,8 @@ def check(
 ) -> None:
     """Tell whether a target takes a model's padding.
 
-    Exits 1 if a site breaks a rule; a warning does not count. In a folder, models
-    of a format that the target does not read are skipped.
+    Exits 1 if a site breaks a rule, or cannot be judged; a warning does not count.
+    In a folder, models of a format that the target does not read are skipped.
 
     \b
     Examples:
@@ -62,24 +63,27 @@ def check(
         sys.exit(BAD_INPUT if batch.failures else FINDING)
 
 
+def _text(finding: Finding) -> str:
+    if finding.rule == UNJUDGED and not finding.fix:
+        return f"{finding.message} [{finding.rule}]"
+    return f"{finding.message} [{finding.rule}; {fix_text(finding.fix)}]"
+
+
 def _lines(
     terminal: Terminal, checked: Checked, is_fixable: bool, flags: Sequence[str]
 ) -> Iterator[str]:
     assert checked.path
-    for title, findings in (("Fails at", checked.findings), ("Warning for", checked.warnings)):
-        yield from named_notes(
-            terminal,
-            title,
-            ((f.name, f"{f.message} [{f.rule}; {fix_text(f.fix)}]") for f in findings),
-        )
-    verdict = "takes" if checked.ok else "does not take"
+    failures = [finding for finding in checked.findings if finding.rule != UNJUDGED]
+    unjudged = [finding for finding in checked.findings if finding.rule == UNJUDGED]
+    lists = {"Fails at": failures, "Cannot judge": unjudged, "Warning for": checked.warnings}
+    for title, findings in lists.items():
+        yield from named_notes(terminal, title, ((f.name, _text(f)) for f in findings))
     warnings = f", with {counted(len(checked.warnings), 'warning')}" if checked.warnings else ""
-    yield from terminal.paragraph(
-        f"{checked.path}: {checked.target} {verdict} this padding{warnings}."
-    )
+    verdict = verdict_text(checked.target, checked.findings)
+    yield from terminal.paragraph(f"{checked.path}: {verdict}{warnings}.")
     if not checked.ok:
         words = ["rewrite", as_argument(checked.path), "--target", checked.target, *flags]
         if is_fixable:
             yield f"Next: {command(*words, '-o', path_beside(checked.path, checked.target))}"
-        else:
+        elif failures:
             yield f"No rewrite helps. For the reasons: {command(*words, '--dry-run')}"

@@ -69,10 +69,13 @@ def _overview(terminal: Terminal) -> Iterator[str]:
 def _rules(terminal: Terminal, target: Target) -> Iterator[str]:
     yield from terminal.paragraph(f"{target.name}: {target.about}")
     yield "It was run to try these rules." if target.run else "It was only read, not run."
+    yield "`padtool check` tries every form on your model, and names one that helps."
     for rule in target.rules:
         yield ""
-        fix = fix_text(rule.fix)
-        yield f"{rule.name} (warning; {fix})" if rule.warning else f"{rule.name} ({fix})"
+        # Without a usual form, one may still help a given model, and `check` finds it.
+        remarks = ["warning"] if rule.warning else []
+        remarks += [fix_text(rule.fix)] if rule.fix else []
+        yield f"{rule.name} ({'; '.join(remarks)})" if remarks else rule.name
         yield from terminal.paragraph(rule.sentence, indent=2)
         if why := None if rule.warning else WHY_NO_CURE.get(rule.name):
             yield from terminal.paragraph(f"Where no rewrite helps: {why}", indent=2)

@@ -17,7 +17,7 @@ from padtool._report.json import Json, json_report
 from padtool._report.notebook import Table, table, tables_html
 from padtool._results.model_file import ModelFile, ModelType, WithModel
 from padtool._rewrite.records import Change, Kept
-from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
+from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo, verdict_text
 
 RESIZE_COLUMNS = "name operator mode alignment input output"
 
@@ -77,7 +77,7 @@ class Checked:
 
     def _repr_html_(self) -> str:
         return tables_html(
-            f"{self.target} {'takes' if self.ok else 'does not take'} this padding",
+            verdict_text(self.target, self.findings),
             _findings_table("fails", self.findings),
             _findings_table("warning", self.warnings),
         )

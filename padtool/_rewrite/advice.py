@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from padtool._core.errors import PadtoolError
@@ -12,10 +14,10 @@ from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._io.files import Source
-from padtool._targets.records import Finding
-from padtool._targets.resize_rules import broken_by_resize
+from padtool._targets.judging import broken_in
+from padtool._targets.records import UNJUDGED, Finding
 from padtool._targets.rules import Rule, Target
-from padtool._targets.site_info import Judgement, site_info
+from padtool._targets.site_info import Judgement
 
 if TYPE_CHECKING:
     # A check that finds nothing need not load the planner.
@@ -28,18 +30,37 @@ StillBroken = Mapping[Node, set[str]]
 
 def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judgement:
     """`model` is `source` as read under `shapes`. A finding names a fix only if that clears it."""
-    broken = dict(_broken(model, target))
-    after = cache(partial(_broken_after, source, shapes, model, target))
+    broken = broken_in(model.analysis, target)
+    warnings = {rule.name for rule in target.rules if rule.warning}
+
+    def tolerated(node: Node) -> set[str]:
+        """A site that fails may have been hard to judge all along."""
+        failed = {rule.name for rule in broken.get(node, ())} - warnings
+        return failed | {UNJUDGED} if failed else failed
+
+    @cache
+    def after(form: str) -> tuple[StillBroken, set[Node]] | None:
+        """What each site then breaks, and the sites that fail in a new way."""
+        from padtool._rewrite.recipes import to_form
+
+        if not (passes := _tried(source, shapes, model, partial(to_form, form=form))):
+            return None
+        left = _by_origin(passes, broken_in(passes.model.analysis, target))
+        return left, {node for node, names in left.items() if names - warnings - tolerated(node)}
 
     def fix(node: Node, rule: Rule) -> str | None:
-        if rule.fix and (left := after(rule.fix)) and rule.name not in left[node]:
-            return rule.fix
-        if rule.warning:
-            return None
-        # Another form is no cure if it trades this rule for a new one.
-        tolerated = {each.name for each in target.rules if each.warning or each in broken[node]}
-        tolerated.remove(rule.name)
-        return next((f for f in FORMS if (left := after(f)) and left[node] <= tolerated), None)
+        """Best is a form that harms no site, and next one that does not harm this site."""
+        forms = dict.fromkeys(filter(None, (rule.fix, *FORMS)))
+        in_part = []
+        for form in forms:
+            if (tried := after(form)) and rule.name not in tried[0][node]:
+                if not tried[1]:
+                    return form
+                in_part.append((node in tried[1], form))
+        # Only a rule's own form may be a first step, after which another rule fails.
+        first_step = None if rule.warning else rule.fix
+        ranked = sorted(in_part, key=itemgetter(0))
+        return next((form for harms, form in ranked if not harms or form == first_step), None)
 
     judgement = Judgement({}, {})
     for node, rules in broken.items():
@@ -62,33 +83,15 @@ def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target)
     from padtool._rewrite.recipes import for_target
 
     passes = _tried(source, shapes, model, partial(for_target, target=target))
-    left = {node: set[str]() for node in (*model.analysis.site_of, *model.analysis.resizes)}
-    for node, rules in _broken(passes.model if passes else model, target):
-        names = left.setdefault(passes.origin(node) if passes else node, set())
-        names.update(rule.name for rule in rules if not rule.warning)
-    return left
+    broken = broken_in((passes.model if passes else model).analysis, target)
+    failing = {node: [r for r in rules if not r.warning] for node, rules in broken.items()}
+    return _by_origin(passes, failing)
 
 
-def _broken(model: Model, target: Target) -> Iterator[tuple[Node, list[Rule]]]:
-    for site in model.sites:
-        info = site_info(site)
-        if rules := [rule for rule in target.rules if rule.broken_by(info)]:
-            yield site.node, rules
-    for node, op in model.analysis.resizes.items():
-        if rules := broken_by_resize(target, op):
-            yield node, rules
-
-
-def _broken_after(
-    source: Source, shapes: Shapes, model: Model, target: Target, form: str
-) -> StillBroken | None:
-    from padtool._rewrite.recipes import to_form
-
-    if not (passes := _tried(source, shapes, model, partial(to_form, form=form))):
-        return None
-    left = {node: set[str]() for node in (*model.analysis.site_of, *model.analysis.resizes)}
-    for node, rules in _broken(passes.model, target):
-        left.setdefault(passes.origin(node), set()).update(rule.name for rule in rules)
+def _by_origin(passes: Passes | None, broken: Mapping[Node, list[Rule]]) -> StillBroken:
+    left = defaultdict[Node, set[str]](set)
+    for node, rules in broken.items():
+        left[passes.origin(node) if passes else node].update(rule.name for rule in rules)
     return left
 
 

@@ -28,7 +28,9 @@ from padtool._rewrite.records import Change
 from padtool._rewrite.replacements import Replacement, Stays, check_provable
 from padtool._rewrite.selection import Only
 from padtool._rewrite.unpadding import constant_shape, depends_on_size
+from padtool._targets.judging import broken_at_blocks
 from padtool._targets.records import public_pads
+from padtool._targets.rules import Target
 
 _MOST_BETWEEN = 3
 _TOO_FAR = Note(
@@ -53,9 +55,14 @@ _RUN_TIME_AMOUNTS = NeedsShape(
 )
 
 
-def plan_dilations(model: Model, only: Only) -> Plan:
+def plan_dilations(model: Model, only: Only, target: Target | None = None) -> Plan:
+    """With a target, only where that refuses the SPACE_TO_BATCH_ND."""
     windows = (site for site in model.sites if isinstance(site, WindowSite))
-    blocked = (site for site in windows if site.is_behind_space_to_batch)
+    blocked = [site for site in windows if site.is_behind_space_to_batch]
+    if target:
+        found = broken_at_blocks(model.analysis, target)
+        refused = {node for node, rules in found if not all(rule.warning for rule in rules)}
+        blocked = [site for site in blocked if site.node in refused]
     return plan_replacements(model, blocked, only, partial(_dilated, model))
 
 

@@ -58,13 +58,16 @@ def _new_pad(model: Model, edit: Edit) -> SiteInfo:
         *(spelling.border or [None] * len(layer.axes)),
         *[NO_PADS] * behind,
     )
-    shape = (*[None] * before, *known(edit.size), *[None] * behind)
+    shape = (*layer.input_shape[:before], *known(edit.size), *layer.input_shape[layer.axes.stop :])
     fill = layer.fill if site.kind == "max_pool" else layer.zero
     new_traits = traits(
         fill_input=written.has_fill_input,
         computed_amounts=spelling.pads_at_run_time,
         computed_fill=isinstance(fill, RunTimeFill),
         run_time_fill=isinstance(fill, RunTimeFill),
+        float16=layer.dtype == "float16",
+        never_crops=spelling.pads_at_run_time,
     )
-    pad = PadSite(site.node, shape, pads, padded_size(shape, pads), fill, lambda: new_traits, None)
+    size = padded_size(shape, pads)
+    pad = PadSite(site.node, shape, pads, size, fill, lambda: new_traits, None, layer.dtype)
     return replace(site_info(pad), name=f"{site.name}_pad", op=written.op_name)

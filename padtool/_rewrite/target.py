@@ -18,9 +18,9 @@ from padtool._rewrite.forms import Forms
 from padtool._rewrite.plan import NO_FORM, NOT_SELECTED, Plan, plan_windows
 from padtool._rewrite.selection import Only, Selection
 from padtool._targets.checking import check_format
-from padtool._targets.records import SiteInfo
+from padtool._targets.judging import answers, for_rules
+from padtool._targets.records import UNJUDGED
 from padtool._targets.rules import Rule, Target
-from padtool._targets.site_info import site_info
 
 _FREE_STYLES = candidates.own, candidates.even, candidates.own_without_output_padding
 _STYLES_WITH_A_NODE = (
@@ -29,20 +29,15 @@ _STYLES_WITH_A_NODE = (
     candidates.even_with_crop,
     candidates.apart_without_output_padding,
 )
-
-
-def broken_rules(target: Target, site: SiteInfo) -> list[Rule]:
-    """The rules that a site breaks, warnings aside."""
-    return [rule for rule in target.rules if not rule.warning and rule.broken_by(site)]
+_STAYS_UNJUDGED = Note(UNJUDGED, "No rewrite makes it a site that is sure to pass.")
 
 
 def plan_target(model: Model, only: Only, target: Target, static: bool = False) -> Plan:
     check_format(target, model.format)
     forms = Forms(model, static)
     selection = Selection(forms.folds, only)
-    faults = {
-        site: rules for site in model.sites if (rules := broken_rules(target, site_info(site)))
-    }
+    said = ((site, answers(target, for_rules(model.analysis, site))) for site in model.sites)
+    faults = {site: found for site, found in said if found.against}
     unwanted = {site.node for site in faults if isinstance(site, PadSite)}
     while True:
         chooser = _Chooser(forms, target, faults.keys(), unwanted)
@@ -54,14 +49,17 @@ def plan_target(model: Model, only: Only, target: Target, static: bool = False) 
         unwanted -= surviving
     edited, passed_over = {edit.site for edit in plan.edits}, {site for site, _ in plan.kept}
     kept = []
-    for site, rules in faults.items():
+    for site, found in faults.items():
         if site in edited or site.node in plan.patch.removed_nodes:
             continue
         if site in passed_over or not selection.names(site):
             kept.append((site, NOT_SELECTED))
             continue
-        kept.append((site, chooser.refusals.get(site) or _why_not(forms, site, rules)))
-    return replace(plan, kept=kept)
+        if found.against == found.unanswered:
+            kept.append((site, _STAYS_UNJUDGED))
+        else:
+            kept.append((site, chooser.refusals.get(site) or _why_not(forms, site, found.against)))
+    return replace(plan, kept=kept, unread=list(model.analysis.other_padding))
 
 
 def _why_not(forms: Forms, site: Site, rules: Sequence[Rule]) -> Note:
@@ -130,4 +128,4 @@ class _Chooser:
         model = self._model
         if not can_spell(model, edit) or model.refusal(edit):
             return False
-        return not any(broken_rules(self._target, site) for site in foreseen(model, edit))
+        return not any(answers(self._target, site).against for site in foreseen(model, edit))

@@ -18,16 +18,16 @@ from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._io.files import Source, Spliced
 from padtool._rewrite import cures
 from padtool._rewrite.alternatives import beyond_limits
+from padtool._rewrite.dilations import plan_dilations
 from padtool._rewrite.lineage import new_sites
 from padtool._rewrite.plan import NO_FORM, Plan, plan_of
 from padtool._rewrite.replacements import Replacement, Stays
 from padtool._rewrite.resampling import exact_samplings, resampled
 from padtool._rewrite.selection import Only, selects
-from padtool._rewrite.target import broken_rules
+from padtool._targets.judging import answers, for_rules
 from padtool._targets.lacks import Lack, lacks_of
-from padtool._targets.resize_rules import broken_by_resize
+from padtool._targets.operator_rules import broken_by_resize
 from padtool._targets.rules import Target
-from padtool._targets.site_info import site_info
 from padtool._verify.counterparts import Counterparts
 
 
@@ -37,7 +37,7 @@ def plan_cures(model: Model, only: Only, source: Source, target: Target) -> Plan
     waiting = {
         site: _candidates(model, site, target, refusals)
         for site in model.sites
-        if selects(only, site.node) and broken_rules(target, site_info(site))
+        if selects(only, site.node) and _fails(model, site, target)
     }
     chosen: list[Replacement] = []
     while tried := {site: each for site, left in waiting.items() if (each := next(left, None))}:
@@ -47,11 +47,17 @@ def plan_cures(model: Model, only: Only, source: Source, target: Target) -> Plan
         counterparts = Counterparts(model.analysis.graph, after.analysis.graph, patch.merged)
         for site, replacement in tried.items():
             added = new_sites(replacement, counterparts, after)
-            if not any(each.obstacle or broken_rules(target, site_info(each)) for each in added):
+            if not any(each.obstacle or _fails(after, each, target) for each in added):
                 chosen.append(replacement)
                 del waiting[site]
                 refusals.pop(site, None)
-    return plan_of([*chosen, *_resampled(model, only, target)], refusals.items())
+    dilated = plan_dilations(model, only, target)
+    chosen += [*dilated.replacements, *_resampled(model, only, target)]
+    return plan_of(chosen, [*refusals.items(), *dilated.kept])
+
+
+def _fails(model: Model, site: Site, target: Target) -> bool:
+    return bool(answers(target, for_rules(model.analysis, site)).against)
 
 
 def _resampled(model: Model, only: Only, target: Target) -> Iterator[Replacement]:

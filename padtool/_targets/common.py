@@ -171,7 +171,7 @@ pad_batch = _awaiting_source(
     Rule(
         "pad_batch",
         "A Pad cannot touch the batch axis.",
-        lambda site: len(site.pads or ()) >= 4 and ask.pads_axes(site, slice(1)),
+        lambda site: ask.pads_axes(site, slice(1)) and len(site.pads or ()) >= 4,
         "concat",
     )
 )

@@ -81,7 +81,7 @@ ONNX2TORCH = common.target(
     Rule(
         "pad_value_attribute",
         "Before opset 11, a Pad fills with 0 whatever its value attribute says.",
-        lambda site: site.kind == "pad" and bool(site.fill) and "fill_input" not in site.traits,
+        lambda site: site.kind == "pad" and "fill_input" not in site.traits and bool(site.fill),
         "folded",
         f"{_TORCH_RUN}; onnx2torch/node_converters/pad.py",
     ),

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from padtool._core.geometry import Axis, Window
-from padtool._targets import common
+from padtool._targets import common, space_to_batch
 from padtool._targets import predicates as ask
+from padtool._targets.operator_rules import OperatorRule
 from padtool._targets.records import SiteInfo
 from padtool._targets.rules import Rule
 
 _MICRO_RUN = "Run on the build of 23 October 2026"
 _MICRO_PAD = f"{_MICRO_RUN}; tensorflow/lite/micro/kernels/pad_common.cc"
+_MICRO_BLOCKS = f"{_MICRO_RUN}; tensorflow/lite/micro/kernels/space_to_batch_nd.cc"
 
 TFLITE_MICRO = common.target(
     "tflite-micro",
@@ -27,6 +29,30 @@ TFLITE_MICRO = common.target(
         lambda site: site.mode == "constant" and "int64_amounts" in site.traits,
         "folded",
         _MICRO_PAD,
+    ),
+    OperatorRule(
+        "space_to_batch_fill",
+        "SPACE_TO_BATCH_ND pads with whatever the arena held before, and not with 0 or the zero "
+        "point, which gives wrong values.",
+        space_to_batch=space_to_batch.padding_counts,
+        fix="folded",
+        source=f"{_MICRO_BLOCKS}; https://github.com/tensorflow/tflite-micro/issues/1646",
+    ),
+    OperatorRule(
+        "space_to_batch_shape",
+        "SPACE_TO_BATCH_ND keeps its stored shape, and gives wrong values at a dynamic batch.",
+        space_to_batch=space_to_batch.has_stale_output,
+        fix="folded",
+        source=f"{_MICRO_BLOCKS}; https://github.com/tensorflow/tflite-micro/issues/3185",
+    ),
+    OperatorRule(
+        "space_to_batch_type",
+        "SPACE_TO_BATCH_ND takes float32 and int8 only.",
+        space_to_batch=lambda node: (
+            node.data is not None and node.data.declared_type not in ("float32", "int8")
+        ),
+        fix="folded",
+        source=_MICRO_BLOCKS,
     ),
     Rule(
         "pad_costs_arena",
@@ -70,7 +96,11 @@ _EVERY_ETHOS = (
         "transpose_output_size",
         "TRANSPOSE_CONV must give input x stride, and with VALID also what the kernel exceeds the "
         "stride by.",
-        lambda site: ask.is_transposed(site) and ask.on_some_axis(site, _has_odd_output),
+        lambda site: (
+            ask.is_transposed(site)
+            and None not in (site.output_size or ())
+            and ask.on_some_axis(site, _has_odd_output)
+        ),
         "explicit",
         _VELA_REPORT,
     ),
@@ -130,6 +160,15 @@ EDGETPU = common.target(
     "The Coral Edge TPU, going by the table that Axis publishes for its cameras.",
     common.pad_batch(
         "https://developer.axis.com/computer-vision/on-device/system-on-chip/artpec-7/supported-ops/"
+    ),
+    OperatorRule(
+        "resize_version",
+        "A Resize cannot have half_pixel_centers, nor a nearest one align_corners: they need "
+        "version 3 of the operator, which compilers 14 and 15 leave on the CPU.",
+        resize=lambda op: (
+            op.alignment != "asymmetric" and (op.mode, op.alignment) != ("linear", "align_corners")
+        ),
+        source="https://github.com/google-coral/edgetpu/issues/187, /206 and /420",
     ),
     Rule(
         "pad_before_add",

@@ -43,7 +43,8 @@ TENSORRT = common.target(
         "old_pad_crops",
         "Only early releases of 10, and older ones, refuse a Pad with negative amounts.",
         ask.crops,
-        source=f"{_IMPORTERS} and importerUtils.cpp",
+        "concat",
+        f"{_IMPORTERS} and importerUtils.cpp",
         warning=True,
     ),
     Rule(
@@ -59,7 +60,8 @@ TENSORRT = common.target(
         "old_pad_wrap",
         "Only early releases of 10, and older ones, lack the wrap mode of Pad.",
         lambda site: site.mode == "wrap",
-        source=_IMPORTERS,
+        "concat",
+        _IMPORTERS,
         warning=True,
     ),
     Rule(

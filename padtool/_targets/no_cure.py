@@ -4,6 +4,7 @@ _DISPUTED = "Runtimes disagree on what such a site computes, so no rewrite can e
 _TOO_SHORT = f"{_DISPUTED} Write what is meant with pads and output_padding."
 _BEFORE_THE_RUN = "A value that only a run gives cannot be stored"
 _ZERO_TAPS = "An undilated ConvTranspose would need zero weights between its taps"
+_BLOCKS = "Only a convolution can take over the dilation, and not if its weights alone are int8."
 _ROUNDS = "A Mul corrects the divisor of floats, but would round a quantised average differently."
 
 WHY_NO_CURE = {
@@ -27,6 +28,13 @@ WHY_NO_CURE = {
     "average_kernel": _ROUNDS,
     "average_tall_kernel": _ROUNDS,
     "long_stride": "Cured but for an average, which a Mul would round differently.",
+    **dict.fromkeys(
+        ("space_to_batch_fill", "space_to_batch_shape", "space_to_batch_type"), _BLOCKS
+    ),
+    "resize_version": (
+        "A nearest Resize with half_pixel_centers is cured at whole factors up to 8. Any other "
+        "would take other cells without its flag."
+    ),
     "pool_stride": (
         "At a fixed size, up to 64 windows on an axis are cured with a Slice each. More would need "
         "a Slice with steps, which the delegate refuses too."

@@ -37,14 +37,17 @@ def _misreads_same_lower(site: SiteInfo) -> bool:
 
 def _skips_divisor(site: SiteInfo) -> bool:
     """TensorFlow's SAME never counts pads and a Pad always does. It corrects that with a Mul."""
-    window, size = ask.window_of(site), [n for n in site.input_size or () if n is not None]
-    if site.kind != "average_pool" or not window or len(size) != len(window.axes):
+    if site.kind != "average_pool" or not (window := ask.window_of(site)):
+        return False
+    if "behind_pad" not in site.traits and not (
+        site.spelling == "explicit" and ask.is_padded(site)
+    ):
+        return False
+    if len(size := [n for n in site.input_size or () if n is not None]) != len(window.axes):
         return False
     if "behind_pad" in site.traits:
         # onnxsim folds the Pad in, and what it added is not known here.
         return all(length < 2 * axis.kernel for axis, length in window.over(size))
-    if site.spelling != "explicit" or not ask.is_padded(site):
-        return False
     covered, is_same = set(), True
     for axis, length in window.over(size):
         begin, _, count = axis.span(length)
@@ -57,7 +60,9 @@ def _skips_divisor(site: SiteInfo) -> bool:
 def _is_shorter_than_kernel(site: SiteInfo) -> bool:
     # onnxsim folds a Pad in front into the pool, and that may have added a kernel to each side.
     kernels = 3 if "behind_pad" in site.traits else 1
-    return ask.on_some_axis(site, lambda axis, size: size < kernels * axis.kernel)
+    is_short = ask.on_some_axis(site, lambda axis, size: size < kernels * axis.kernel)
+    # It sizes the pool as it converts, which was measured at fixed sizes only.
+    return is_short and None not in (site.input_size or ())
 
 
 def _drops_whole_window(axis: Axis, size: int) -> bool:
@@ -99,7 +104,6 @@ ONNX2TF = common.target(
         lambda site: (
             site.kind == "average_pool"
             and len(site.kernel or ()) == 1
-            and not ask.is_dynamic(site)
             and _is_shorter_than_kernel(site)
         ),
         source=_source("AveragePool"),

@@ -8,8 +8,9 @@ from dataclasses import replace
 from padtool._core.geometry import Axis, Span
 from padtool._targets import common
 from padtool._targets import predicates as ask
+from padtool._targets.doubts import cannot_tell
+from padtool._targets.operator_rules import OperatorRule
 from padtool._targets.records import SiteInfo
-from padtool._targets.resize_rules import resize_rule
 from padtool._targets.rules import Rule
 
 _RUN = "Run on 1.32.0"
@@ -54,11 +55,14 @@ def _clips_average(site: SiteInfo) -> bool:
 
 
 def _leaves_cells_over(site: SiteInfo) -> bool:
+    if not ask.is_same(site) or ask.is_transposed(site):
+        return False
     # The optimised kernels refuse outright. AveragePool leaves them in opset 19.
-    is_float_max = site.fill == -math.inf and "indices" not in site.traits
+    is_float_max = site.kind == "max_pool" and site.fill == -math.inf
+    is_float_max &= "indices" not in site.traits
     is_plain_average = site.op == "AveragePool" and not (site.ceil_mode and site.count_include_pad)
     is_optimised = (is_float_max or is_plain_average) and not ask.has_dilation(site)
-    if is_optimised and ask.is_same(site):
+    if is_optimised:
         return ask.on_some_axis(site, lambda axis, size: axis.same_total(size) < 0)
     return not ask.has_gaps(site) and _misreads_same(site)
 
@@ -217,28 +221,40 @@ NNAPI = common.target(
     common.pad_crops(_NNAPI_TABLE),
     common.pad_attributes(_NNAPI_PAD),
     common.pad_axes(_NNAPI_PAD),
-    resize_rule(
+    OperatorRule(
         "resize_nearest",
         "A nearest Resize must be asymmetric, and round with floor.",
-        lambda op: (
+        resize=lambda op: (
             op.mode == "nearest"
             and (op.alignment != "asymmetric" or op.rounding not in ("floor", None))
         ),
-        _NNAPI_RESIZE,
+        source=_NNAPI_RESIZE,
     ),
-    resize_rule(
+    OperatorRule(
         "resize_linear",
         "A linear Resize must be half_pixel, asymmetric or align_corners.",
-        lambda op: (
+        resize=lambda op: (
             op.mode == "linear"
             and op.alignment not in ("half_pixel", "asymmetric", "align_corners")
         ),
-        _NNAPI_RESIZE,
+        source=_NNAPI_RESIZE,
     ),
 )
 
 _QNN = "onnxruntime/core/providers/qnn/builder/opbuilder/"
 _QNN_PAD = _source(f"{_QNN}pad_op_builder.cc", "03fde6c")
+_QNN_PLUGIN = "onnxruntime/onnxruntime-qnn"
+
+
+def _has_float16_fill(site: SiteInfo) -> bool:
+    if site.mode != "constant" or {"float16", "unknown_type"}.isdisjoint(site.traits):
+        return False
+    return site.fill != 0 and ("float16" in site.traits or cannot_tell(site, "type"))
+
+
+def _is_missized(axis: Axis, size: int) -> bool:
+    return axis.with_pads(axis.pads).span(size).length != axis.span(size).length
+
 
 QNN = common.target(
     "qnn",
@@ -249,7 +265,24 @@ QNN = common.target(
     common.pad_axes(_QNN_PAD),
     common.pad_wrap(_QNN_PAD),
     common.pad_reflects_twice(_QNN_PAD),
-    common.pad_attributes(_QNN_PAD),
+    Rule(
+        "pad_float16_fill",
+        "A float16 Pad can fill with 0 only.",
+        _has_float16_fill,
+        "concat",
+        f"https://github.com/{_QNN_PLUGIN}/pull/52. That separate package lifts it in pull/546",
+    ),
+    Rule(
+        "pool_1d_size",
+        "A 1-D pool is sized by its pads attribute alone, without ceil_mode and SAME.",
+        lambda site: (
+            ask.is_pool(site)
+            and len(site.kernel or ()) == 1
+            and ask.on_some_axis(site, _is_missized)
+        ),
+        "explicit",
+        f"{_QNN_PLUGIN} at d052aad, {_QNN}pool_op_builder.cc",
+    ),
     Rule(
         "pad_reflect_crops",
         "A reflect Pad cannot have negative amounts.",
@@ -262,7 +295,14 @@ QNN = common.target(
         "old_pad_crops",
         "Only older builds refuse negative amounts in every mode of a Pad.",
         lambda site: site.mode != "reflect" and ask.crops(site),
-        source=_QNN_PAD,
+        "concat",
+        _QNN_PAD,
+        warning=True,
+    ),
+    replace(
+        common.pad_attributes(f"{_PULL}26248"),
+        name="old_pad_attributes",
+        sentence="Only builds from before January 2026 refuse a Pad of an opset below 11.",
         warning=True,
     ),
     Rule(

@@ -43,9 +43,9 @@ def _misjudges_last_window(site: SiteInfo) -> bool:
 
 
 def _divides_wrongly(site: SiteInfo) -> bool:
-    counts_pads = "from_pytorch" in site.traits
     if site.count_include_pad is None or not ask.is_padded(site):
         return False
+    counts_pads = "from_pytorch" in site.traits
     # With SAME it takes the end pads to be the begin pads.
     is_uneven = counts_pads and ask.is_same(site) and ask.is_asymmetric(site)
     return site.count_include_pad != counts_pads or is_uneven

@@ -38,7 +38,8 @@ OPENVINO = common.target(
             site.count_include_pad is False
             and ask.on_some_axis(site, lambda axis, _: max(axis.pads) >= axis.extent)
         ),
-        source=_RUN,
+        "same",
+        _RUN,
     ),
     Rule(
         "average_overhang",
@@ -62,7 +63,7 @@ OPENVINO = common.target(
         "pad_infinite_fill",
         "Before opset 11, the fill of a Pad must be finite.",
         lambda site: (
-            site.kind == "pad" and math.isinf(site.fill or 0) and "fill_input" not in site.traits
+            site.kind == "pad" and "fill_input" not in site.traits and math.isinf(site.fill or 0)
         ),
         "concat",
         _RUN,

@@ -1,4 +1,7 @@
-"""Questions that rules ask of a site. Each answers False where it does not apply or cannot tell."""
+"""Questions that rules ask of a site. Each answers False where it does not apply.
+
+One that reads an unknown value leaves the site unjudged, so a rule first asks whether it applies.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import cast
 
-from padtool._core.geometry import Axis, Mode, Pair, Span, Window, padded_size
+from padtool._core.geometry import Axis, Mode, Pair, Span, Window
 from padtool._core.work import spend
+from padtool._targets.doubts import cannot_tell, unwatched
 from padtool._targets.records import SiteInfo
 
-# An absurd stride in a file must not make a check slow.
-_MOST_RESIDUES = 64
+LONGEST_STRIDE = 1 << 12
+"""Up to it, every remainder of a dynamic length is tried. An absurd one must not slow a check."""
 
 
 def is_pool(site: SiteInfo) -> bool:
@@ -31,7 +35,7 @@ def has_auto_pad(site: SiteInfo) -> bool:
 
 
 def is_dynamic(site: SiteInfo) -> bool:
-    return site.input_size is None or None in site.input_size
+    return None in (unwatched(site).input_size or (None,))
 
 
 def has_dilation(site: SiteInfo) -> bool:
@@ -51,8 +55,10 @@ def known_pads(site: SiteInfo) -> Iterator[tuple[int, Pair]]:
 
 
 def window_of(site: SiteInfo) -> Window | None:
+    """It has SAME where the file does, and so holds at every size."""
     if not (site.kernel and site.strides and site.dilations and site.pads):
         return None
+    site = unwatched(site)
     pads, nothing = dict(known_pads(site)), (None,) * len(site.kernel)
     is_told = "output_shape" in site.traits or (is_transposed(site) and site.op.isupper())
     wanted = site.output_size if is_told and site.output_size else nothing
@@ -76,22 +82,27 @@ def window_of(site: SiteInfo) -> Window | None:
 
 def on_some_axis(site: SiteInfo, holds: Callable[[Axis, int], bool]) -> bool:
     """Whether it holds of an axis at its size, or at some size if that is dynamic."""
-    window = window_of(site)
-    if not window or len(site.input_size or ()) != len(window.axes):
+    window, size = window_of(site), unwatched(site).input_size or ()
+    if not window or len(size) != len(window.axes):
         return False
-    axes = window.over(site.input_size or ())
-    spend(sum(3 * len(_telling_sizes(axis)) if n is None else 6 for axis, n in axes))
-    return any(
-        holds(axis, size)
-        for axis, length in axes
-        for size in (_telling_sizes(axis) if length is None else [length])
-    )
+    axes = window.over(size)
+    tried = [(axis, n) for axis, length in axes for n in _telling_sizes(axis, length)]
+    spend(6 * len(tried))
+    if any(holds(axis, length) for axis, length in tried):
+        return True
+    is_partial = any(length is None and axis.stride > LONGEST_STRIDE for axis, length in axes)
+    return is_partial and cannot_tell(site, "stride")
 
 
-def _telling_sizes(axis: Axis) -> range:
-    """Sizes that the window fits, on both sides of a multiple of the stride."""
-    middle, reach = (axis.extent + 1) * axis.stride, min(axis.stride, _MOST_RESIDUES)
-    return range(middle - reach, middle + reach)
+def _telling_sizes(axis: Axis, length: int | None) -> list[int]:
+    """Of a dynamic axis, the shortest that gives an output and a long one of each remainder."""
+    if length is not None:
+        return [length]
+    spend(20)
+    first = (axis.extent + 1) * axis.stride
+    long = range(first, first + min(axis.stride, LONGEST_STRIDE))
+    short = 1, max(axis.extent - sum(axis.pads), 1)
+    return [*(n for n in short if axis.span(n).length > 0), *long]
 
 
 def misread(site: SiteInfo, reading: Callable[[Axis, int], Span]) -> bool:
@@ -121,7 +132,7 @@ def is_asymmetric(site: SiteInfo) -> bool:
 
 def overhangs(site: SiteInfo) -> bool:
     """Whether `ceil_mode` lets a window reach past the end pad."""
-    return on_some_axis(site, Axis.overhangs)
+    return is_pool(site) and on_some_axis(site, Axis.overhangs)
 
 
 def valid_rounds_up(site: SiteInfo) -> bool:
@@ -165,7 +176,7 @@ def needs_output_shape(site: SiteInfo) -> bool:
 
 
 def _has_unknown_pads(site: SiteInfo) -> bool:
-    return site.pads is None or any(None in pair for pair in site.pads)
+    return any(None in pair for pair in site.pads or [(None, None)])
 
 
 def has_run_time_amounts(site: SiteInfo) -> bool:
@@ -177,22 +188,29 @@ def has_run_time_axes(site: SiteInfo) -> bool:
 
 
 def crops(site: SiteInfo) -> bool:
-    return site.kind == "pad" and any(min(pair) < 0 for _, pair in known_pads(site))
+    if site.kind != "pad" or "never_crops" in site.traits:
+        return False
+    return any(min(pair) < 0 for _, pair in known_pads(site))
 
 
 def pads_axes(site: SiteInfo, axes: slice) -> bool:
-    """Whether a Pad is known to touch one of these axes."""
-    chosen = range(len(site.pads or ()))[axes]
-    return site.kind == "pad" and any(at in chosen and any(pair) for at, pair in known_pads(site))
+    """Whether a Pad touches one of these axes."""
+    return site.kind == "pad" and any(any(pair) for pair in (site.pads or ())[axes])
 
 
 def outreaches_input(site: SiteInfo, spare: int) -> bool:
-    """Whether a Pad adds more to a side than the axis has after cropping, less `spare` cells."""
-    size = site.input_size or ()
-    for at, (begin, end) in known_pads(site):
-        (kept,) = padded_size(size[at : at + 1] or (None,), [(min(begin, 0), min(end, 0))])
-        if kept is not None and max(begin, end) > max(kept - spare, 0):
-            return True
+    """Whether a Pad adds more to a side than the axis has after cropping, less `spare` cells.
+
+    A dynamic axis is taken to be longer than an amount that does not grow with it.
+    """
+    for pair, length in zip(site.pads or (), unwatched(site).input_size or (), strict=False):
+        if length is None and "short_amounts" in site.traits:
+            continue
+        begin, end = pair
+        if length is not None and begin is not None and end is not None:
+            kept = length + min(begin, 0) + min(end, 0)
+            if max(begin, end) > max(kept - spare, 0):
+                return True
     return False
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from padtool._core.geometry import Pair, Size
@@ -11,6 +11,8 @@ from padtool._core.notes import Note
 
 Pads = tuple[tuple[int | None, int | None], ...]
 """Begin and end of each axis. Both are None where they depend on a size that is not fixed."""
+UNJUDGED = "unjudged"
+"""The rule of a finding at which padtool cannot tell whether the target takes the site."""
 
 
 def public_pads(pads: Iterable[Pair | None]) -> Pads:
@@ -77,3 +79,10 @@ class Finding:
     rule: str
     message: str
     fix: str | None
+
+
+def verdict_text(target: str, findings: Sequence[Finding], fails: str = "does not take") -> str:
+    """A sentence without its full stop."""
+    if findings and all(finding.rule == UNJUDGED for finding in findings):
+        return f"padtool cannot tell whether {target} takes this padding"
+    return f"{target} {fails if findings else 'takes'} this padding"

@@ -19,8 +19,8 @@ def _pads_over(site: SiteInfo, most: int) -> bool:
 RKNN = common.target(
     "rknn",
     "Rockchip's RKNN-Toolkit2, going by the table of release 1.3, the last to list such limits "
-    "as text. Later releases may take more. A node that breaks a rule can run on the CPU, or stop "
-    "the model from loading.",
+    "as text. Later releases may take more, as 2.3 takes a reflect Pad. A node that breaks a rule "
+    "can run on the CPU, or stop the model from loading.",
     Rule(
         "pool_auto_pad",
         "A pool takes no auto_pad.",
@@ -50,10 +50,13 @@ RKNN = common.target(
     ),
     Rule(
         "pad_mode",
-        "Pad has constant mode only.",
-        lambda site: site.mode not in (None, "constant"),
+        "A Pad is constant, or reflects without cropping and leaves the batch axis alone.",
+        lambda site: (
+            site.mode not in (None, "constant")
+            and (site.mode != "reflect" or ask.pads_axes(site, slice(1)) or ask.crops(site))
+        ),
         "concat",
-        _TABLE,
+        f"{_TABLE}; for reflect, the messages of the compiler in rknn-toolkit2 2.3.2",
     ),
     Rule(
         "pad_on_cpu",

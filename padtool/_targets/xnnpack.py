@@ -5,6 +5,7 @@ from __future__ import annotations
 from padtool._core.geometry import Axis
 from padtool._targets import common
 from padtool._targets import predicates as ask
+from padtool._targets.doubts import unwatched
 from padtool._targets.lacks import Lack
 from padtool._targets.records import SiteInfo
 from padtool._targets.rules import Rule
@@ -17,13 +18,12 @@ def _skips_cells(axis: Axis, _size: int) -> bool:
 
 
 def _misreads_average(site: SiteInfo) -> bool:
-    window, height = ask.window_of(site), (site.input_size or (None,))[0]
-    if site.kind != "average_pool" or not window or height is None:
+    if site.kind != "average_pool" or not ask.is_same(site) or not (window := ask.window_of(site)):
         return False
     rows = window.axes[0]
-    return (
-        rows.is_same and 1 < rows.stride < height / 2 and height + 1 < rows.kernel < 2 * height - 1
-    )
+    # If any height of a dynamic axis is bad, then so is the tallest that the kernel exceeds by 2.
+    height = (unwatched(site).input_size or (None,))[0] or rows.kernel - 2
+    return 1 < rows.stride < height / 2 and height + 1 < rows.kernel < 2 * height - 1
 
 
 XNNPACK = common.target(

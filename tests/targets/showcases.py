@@ -3,7 +3,9 @@
 pytest collects this file only when it is named.
 """
 
+import numpy as np
 import pytest
+from support.atrous import Axis, atrous
 from support.judges import assert_same
 from support.paths import ROOT
 from support.real_targets import micro, runners
@@ -96,6 +98,14 @@ def test_tflite_micro_runs_a_model_once_its_int64_pad_is_folded():
     source = micro.pad_then_conv(amounts_type="int64")
     with pytest.raises(RuntimeError, match="failed to allocate"):
         micro.tflite_micro(source)
+    rewritten = padtool.rewrite(source, target="tflite-micro").model
+    assert_same(micro.tflite_micro(rewritten), micro.litert(source))
+
+
+@pytest.mark.parametrize(("dtype", "batch"), [("int8", 1), ("float32", None)])
+def test_tflite_micro_is_right_once_a_space_to_batch_is_folded(dtype, batch):
+    source = atrous([Axis(8, 3, 2, (2, 2))] * 2, dtype=dtype, batch=batch)
+    assert not np.allclose(micro.tflite_micro(source), micro.litert(source))
     rewritten = padtool.rewrite(source, target="tflite-micro").model
     assert_same(micro.tflite_micro(rewritten), micro.litert(source))
 

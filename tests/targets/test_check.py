@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import onnx
 import pytest
 from support.onnx_models import model, node, weights
 from support.target_names import ONNX_TARGETS, TFLITE_TARGETS
@@ -73,3 +74,24 @@ def test_a_fix_is_given_only_where_it_works(mode, fix):
     assert ([f.fix for f in checked.findings], bool(checked)) == ([fix], False)
     assert padtool.check(padtool.rewrite(built, fix).model, "caffe")
     assert bool(padtool.check(padtool.rewrite(built, "folded").model, "caffe")) == (fix == "folded")
+
+
+@pytest.mark.parametrize(
+    ("target", "mode", "first", "form"),
+    [
+        ("coreml", "reflect", [0, 0, 1, 1], "concat"),
+        ("tensorrt", "constant", [0, 0, -1, 1], "concat"),
+        ("tensorrt", "constant", None, "constant"),
+    ],
+)
+def test_a_warning_names_the_form_that_clears_it(cli, target, mode, first, form):
+    nodes, stored = [node("Pad", ["x", "all"], ["y"], mode=mode)], {"half": [0, 0, 1, 1]}
+    if first:
+        stored = {"all": first + stored["half"]}
+    else:
+        nodes.insert(0, node("Concat", ["half", "half"], ["all"], axis=0))
+    onnx.save(model(nodes, [1, 1, 8, 8], stored), "m.onnx")
+    assert f"fix: {form}]" in " ".join(cli(f"check m.onnx --target {target}").stdout.split())
+    cli(f"rewrite m.onnx --to {form} -o out.onnx")
+    assert not json.loads(cli(f"check out.onnx --target {target} --json").stdout)["warnings"]
+    assert "no form" not in cli(f"targets {target}").stdout

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from support.atrous import Axis, atrous
 from support.judges import noise, run_onnx
 from support.onnx_models import conv, model, node, port, resize
 from support.paths import ROOT
@@ -17,6 +18,7 @@ from support.tflite_models import window_model
 from tflite_builder import Model
 
 import padtool
+from padtool._core.names import FORMS
 from padtool._targets.catalogue import TARGETS
 from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.records import SiteInfo
@@ -73,6 +75,15 @@ def pad_then(op):
     padded = graph.operator("PAD", inputs, graph.tensor("padded", [1, 4, 4, 2]))
     graph.output(graph.operator(op, [padded, padded], graph.tensor("y", [1, 4, 4, 2])))
     return built.pack()
+
+
+def half_pad(fill):
+    stored = {"amounts": np.array([0, 0, 1, 1] * 2), "fill": np.float16(fill)}
+    return model([node("Pad", ["x", *stored], ["y"])], [1, 1, 4, 4], stored, dtype="float16")
+
+
+def dilated(dtype="float32", pads=(2, 2), batch=1):
+    return atrous([Axis(9, 3, 2, pads)] * 2, dtype=dtype, batch=batch)
 
 
 def without_kernel_shape(op):
@@ -158,6 +169,12 @@ OWN = {
     },
     "qnn": {
         "pad_reflect_crops": (pad("reflect", (1, -1)), pad("edge", (1, -1))),
+        "pad_float16_fill": (half_pad(1.5), half_pad(0)),
+        "pool_1d_size": (
+            window(MAX, s=2, rank=1, ceil_mode=True),
+            window(MAX, n=9, s=2, rank=1, ceil_mode=True),
+        ),
+        "old_pad_attributes": SHARED["pad_attributes"],
         "old_valid_max_pool": (window(MAX, "VALID"), window(MAX)),
         "old_valid_conv": (window(CONV, "VALID"), window(CONV)),
     },
@@ -209,7 +226,7 @@ OWN = {
         "ceil_mode": _CEIL_MODE,
         "average_divisor": _COUNTS_PADS[::-1],
         "large_pads": (window(MAX, k=9, pads=(8, 0)), window(CONV, k=9, pads=(8, 0))),
-        "pad_mode": (pad("reflect"), pad()),
+        "pad_mode": (pad("reflect", batch=1), pad("reflect")),
         "pad_on_cpu": (pad(), window(CONV, pads=(1, 1))),
     },
     "xnnpack": {
@@ -306,13 +323,19 @@ OWN = {
         "pad_operator": (pad(), window(CONV, pads=(1, 1))),
         "old_pool_rounding": (window(MAX, s=2), window(MAX, s=2, ceil_mode=True)),
     },
-    "tflite-micro": {"pad_costs_arena": (micro.pad_then_conv(), lite("CONV_2D"))},
+    "tflite-micro": {
+        "pad_costs_arena": (micro.pad_then_conv(), lite("CONV_2D")),
+        "space_to_batch_fill": (dilated("int8"), dilated("int8", pads=(0, 0))),
+        "space_to_batch_shape": (dilated(batch=None), dilated(batch=2)),
+        "space_to_batch_type": (dilated("int16"), dilated("int8")),
+    },
     "vela": {
         "long_stride": (lite("CONV_2D", k=5, s=4), lite("CONV_2D", k=4, s=4)),
         "long_stride_behind_pad": (micro.pad_then_conv(4), micro.pad_then_conv(3)),
     },
     "edgetpu": {
         "pad_batch": (lite_pad(batch=1), lite_pad()),
+        "resize_version": (micro.resize(halfPixelCenters=True), micro.resize()),
         "pad_before_add": (pad_then("ADD"), pad_then("MUL")),
     },
 }
@@ -343,6 +366,24 @@ def test_a_rule_is_cured_or_says_why_not(target, rule):
     bad = examples(target, rule)[0]
     if rule in {finding.rule for finding in padtool.rewrite(bad, target=target).findings}:
         assert rule in WHY_NO_CURE
+
+
+@pytest.mark.parametrize(("target", "rule"), RULES)
+def test_a_form_is_named_wherever_one_clears_a_rule(target, rule):
+    def failures(source):
+        return {finding.rule for finding in padtool.check(source, target).findings}
+
+    bad = examples(target, rule)[0]
+    checked = padtool.check(bad, target)
+    (fix,) = {found.fix for found in checked.findings + checked.warnings if found.rule == rule}
+    rewritten = {form: padtool.rewrite(bad, form).model for form in FORMS}
+    clearing = [form for form in FORMS if rule not in broken(rewritten[form], target)]
+    curing = [form for form in clearing if failures(rewritten[form]) <= failures(bad)]
+    assert fix in (curing or [None, *clearing])
+    if curing:
+        (usual,) = (each.fix for each in TARGETS[target].rules if each.name == rule)
+        assert usual, f"name {curing[0]} in the rule"
+        assert rule not in failures(padtool.rewrite(bad, target=target).model)
 
 
 def test_every_reason_is_for_a_rule():

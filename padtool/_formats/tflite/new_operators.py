@@ -176,8 +176,8 @@ class NewOperators:
         else:
             code, options = "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions"
             table = self._header.table("bb", {0: corners, 1: half_pixel})
-        assert new.original
-        version = tflite_node(new.original).operator.code.version
+        # The old version may be higher for a flag that is now gone.
+        version = version_of(code, new.like.declared_type if new.like else "", len(new.size))
         if half_pixel or (corners and op.mode == "nearest"):
             version = max(version, _FIRST_HALF_PIXEL_RESIZE)
         return self._subgraph.operator(code, version, options, inputs, output, table)

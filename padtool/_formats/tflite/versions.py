@@ -73,6 +73,7 @@ _BY_TYPE = {
     "DEQUANTIZE": {"int8": 2, "int16": 3},
     "GATHER": {"int8": 2, "int16": 4},
     "MAXIMUM": {"int8": 2, "int16": 4},
+    **{name: {"int8": 2, "int16": 4} for name in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")},
     **{name: {"int8": 2, "int16": 3} for name in ("CONCATENATION", "MIRROR_PAD", "PAD", "PADV2")},
 }
 _IN_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4}

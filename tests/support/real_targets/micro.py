@@ -87,6 +87,20 @@ def pad_then_conv(stride: int = 1, amounts_type: str = "int32") -> bytes:
     return model.pack()
 
 
+def resize(factor: int = 2, length: int = 4, linear: bool = False, **flags: bool) -> bytes:
+    """Of int8 data. Its operator has the version that the converter would give it."""
+    model, encoding = Model(), ENCODINGS["int8"]
+    graph, size = model.subgraph(), [2 * factor, length * factor]
+    inputs = graph.input("x", [1, 2, length, 1], *encoding), graph.constant("size", size)
+    y = graph.tensor("y", [1, *size, 1], *encoding)
+    op = "RESIZE_BILINEAR" if linear else "RESIZE_NEAREST_NEIGHBOR"
+    table = options("ResizeBilinear" if linear else "ResizeNearestNeighbor", **flags)
+    is_new = flags.get("halfPixelCenters") or (flags.get("alignCorners") and not linear)
+    graph.output(graph.operator(op, inputs, y, options=table))
+    model.table.operatorCodes[0].version = 3 if is_new else 2
+    return model.pack()
+
+
 class Ranges(NamedTuple):
     """The numbers that a sweep draws from."""
 
