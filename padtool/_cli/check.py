@@ -49,7 +49,7 @@ def check(
     found, fixed, is_ok = find_target(target), shape_options(shapes), True
     batch = Batch(models, found.formats)
 
-    with _api.html_report(html, *batch.paths, failures=batch.failures, names=models) as page:
+    with _api.html_report(html, failures=batch.failures, names=models) as page:
 
         def check_one(path: str) -> tuple[Checked, bool]:
             with _api.checking(path, found, fixed, page) as (checked, rewrite_helps):

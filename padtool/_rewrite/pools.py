@@ -84,7 +84,9 @@ def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -
             return None
         problem = f"It would need more than {_MOST_SLICES} Slices, padtool's limit"
         raise Stays(site.size_cause.with_remedy(f"{problem}, and {site.size_cause}.", "too_large"))
-    data = with_neutral_border(build, site, site.data, border, padder)
+    axes = site.window.over([*zip(site.layer.axes, border, strict=True)])
+    data = build.failing_below(site.data, {at: a.extent - sum(pair) for a, (at, pair) in axes})
+    data = with_neutral_border(build, site, data, border, padder)
     for axis, at in site.window.over(site.layer.axes):
         starts = range(0, axis.extent, axis.dilation)
         cuts = (slice(start, start + 1 - axis.extent or None, axis.stride) for start in starts)

@@ -38,8 +38,7 @@ OPENVINO = common.target(
             site.count_include_pad is False
             and ask.on_some_axis(site, lambda axis, _: max(axis.pads) >= axis.extent)
         ),
-        "same",
-        _RUN,
+        source=_RUN,
     ),
     Rule(
         "average_overhang",

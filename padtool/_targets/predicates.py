@@ -58,10 +58,9 @@ def window_of(site: SiteInfo) -> Window | None:
     """It has SAME where the file does, and so holds at every size."""
     if not (site.kernel and site.strides and site.dilations and site.pads):
         return None
-    site = unwatched(site)
-    pads, nothing = dict(known_pads(site)), (None,) * len(site.kernel)
+    pads, nothing = dict(known_pads(unwatched(site))), (None,) * len(site.kernel)
     is_told = "output_shape" in site.traits or (is_transposed(site) and site.op.isupper())
-    wanted = site.output_size if is_told and site.output_size else nothing
+    wanted = (is_told and unwatched(site).output_size) or nothing
     return Window(
         tuple(
             Axis(

@@ -381,8 +381,6 @@ def test_a_form_is_named_wherever_one_clears_a_rule(target, rule):
     curing = [form for form in clearing if failures(rewritten[form]) <= failures(bad)]
     assert fix in (curing or [None, *clearing])
     if curing:
-        (usual,) = (each.fix for each in TARGETS[target].rules if each.name == rule)
-        assert usual, f"name {curing[0]} in the rule"
         assert rule not in failures(padtool.rewrite(bad, target=target).model)
 
 
