@@ -124,13 +124,33 @@ def drawn(model, graph):
 @pytest.mark.parametrize(
     ("beside", "reason"),
     [
-        (drawn, "RANDOM_UNIFORM 'drawn'.*random"),
-        (lambda model, graph: variable(model, graph, True), "ASSIGN_VARIABLE.*state"),
+        (drawn, "RANDOM_UNIFORM 'drawn', which differs"),
+        (lambda model, graph: variable(model, graph, True), "READ_VARIABLE 'v', which differs"),
     ],
 )
 def test_what_would_change_from_chunk_to_chunk_is_refused(beside, reason):
     with pytest.raises(padtool.PadtoolError, match=reason):
         padtool.stream(two_convs(beside)[0].pack(), 4, 1)
+
+
+def test_a_write_that_no_output_needs_is_not_dropped():
+    def written(model, graph):
+        variable(model, graph, is_written=True)
+
+    with pytest.raises(padtool.PadtoolError, match=r"ASSIGN_VARIABLE.*state"):
+        padtool.stream(two_convs(written)[0].pack(), 4, 1)
+
+
+def test_an_arena_plan_is_reset_with_a_note():
+    model, *_ = two_convs()
+    assert padtool.stream(model.pack(), 4, 1).notes == []
+    name, offsets = "OfflineMemoryAllocation", [0, -1, -1, 64, -1, -1, 0]
+    model.metadata(name, np.int32([1, 0, len(offsets), *offsets]).tobytes())
+    result = padtool.stream(model.pack(), 4, 1)
+    assert [note.code for note in result.notes] == ["arena_plan_reset"]
+    plan = np.frombuffer(stored_metadata(result.model, name.encode()), "int32").tolist()
+    count = len(schema.ModelT.InitFromPackedBuf(result.model, 0).subgraphs[0].tensors)
+    assert plan == [1, 0, count, *[-1] * count]
 
 
 def descriptions():

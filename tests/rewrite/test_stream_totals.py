@@ -22,8 +22,6 @@ STORED = {
     "halved": np.float32([1, 1, 0.5]),
     "quarter_more": np.float32([1, 1, 1.25]),
     "k4": np.random.default_rng(0).random((4, 4, 4), "float32"),
-    "low": np.float32([0.5]),
-    "high": np.float32([2]),
     "yes": np.array(True),
     "no": np.array(False),
 }
@@ -70,6 +68,11 @@ NEED_A_PROMISE = {
         y = {CENTRED} (a, k1)""",
         12,
     ),
+    "pad at one length alone": (
+        f"""{LENGTH}  e = Equal(n, ten)  r = Where(e, i1, i0)  p = Concat <axis = 0> (five_zeros, r)
+        [it] a = Pad(x, p)  y = {CENTRED} (a, k1)""",
+        11,
+    ),
     "Resize to a single cell": (
         f"""a = {CENTRED} (x, k1)  [it] y = Resize <mode = "linear",
         coordinate_transformation_mode = "pytorch_half_pixel"> (a, , halved)""",
@@ -80,6 +83,14 @@ NEED_A_PROMISE = {
         4,
     ),
 }
+FIRST_METADATA = """
+{"schema": 1, "path": null, "output": null, "chunk": 2, "grid": 2, "multiple": 2, "sizes": {"min":
+1, "period": 1, "residues": [0]}, "history": 2, "inputs": [{"name": "x", "axis": 2}], "valid":
+"valid", "outputs": [{"name": "y", "axis": 2, "chunk": 1, "delay": 1, "tail": [0, 1]}], "states":
+[{"input": "state_0", "output": "next_state_0", "shape": [1], "dtype": "int64", "initial": 0},
+{"input": "state_1", "output": "next_state_1", "shape": [1, 4, 2], "dtype": "float32", "initial":
+0.0}]}
+"""
 
 
 def model_of(body, length="n", **keywords):
@@ -170,7 +181,7 @@ def test_two_outputs_with_crops_and_remainders_at_every_total(body):
 )
 def test_numbers_that_the_original_draws_once_are_refused(draw):
     model = model_of(f"[it] r = {draw}  a = Add(x, r)  y = {CENTRED} (a, k1)")
-    with pytest.raises(padtool.PadtoolError, match=r"'it'.*random"):
+    with pytest.raises(padtool.PadtoolError, match="'it', which differs in each run"):
         padtool.stream(model, 4)
 
 
@@ -191,8 +202,45 @@ def test_stored_shapes_of_the_whole_signal_do_not_stay():
 def test_the_last_state_of_a_layer_that_has_time_as_its_batch(outputs):
     body = f"""a = {CENTRED} (x, k1)  t = Transpose <perm = [0, 2, 1]> (a)
         [it] w, y = GRU <hidden_size = 4> (t, cell3, cell3)"""
-    with pytest.raises(padtool.PadtoolError, match="cannot stream GRU 'it'"):
-        padtool.stream(model_of(body, outputs=outputs), 4)
+    model = model_of(body, outputs=outputs)
+    assert_streams(model, padtool.stream(model, 4).model, signals(range(1, 10)))
+
+
+def test_a_clamp_that_changes_nothing_needs_no_promise():
+    model = model_of(f"""{LENGTH}  a = {CENTRED} (x, k1)  m = Max(n, ten)  e = Min(m, n)
+        b = Slice(a, i0, e, i2)  y = {CENTRED} (b, k1)""")
+    assert_streams(model, padtool.stream(model, 4).model, signals(range(1, 14)))
+
+
+def test_bfloat16_streams():
+    body = f"a = {CENTRED} (x, k1)  y = MaxPool <kernel_shape = [3], pads = [1, 1]> (a)"
+    bfloat16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+    stored = {"k1": noise((4, 4, 3)).astype(bfloat16)}
+    model = parsed(body, [1, 4, "n"], stored=stored, dtype="bfloat16", opset=22)
+    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
+    result = padtool.stream(model, 4).model
+    onnx.checker.check_model(result, full_check=True)
+    # onnxruntime has no such kernels, and float32 holds each bfloat16 exactly.
+    for each in (model, result):
+        for port in (*each.graph.input, *each.graph.output):
+            if port.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
+                port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        for tensor in each.graph.initializer:
+            if tensor.data_type == onnx.TensorProto.BFLOAT16:
+                floats = onnx.numpy_helper.to_array(tensor).astype("float32")
+                tensor.CopyFrom(onnx.numpy_helper.from_array(floats, tensor.name))
+        for entry in each.metadata_props:
+            entry.value = entry.value.replace("bfloat16", "float32")
+    assert_streams(model.SerializeToString(), result.SerializeToString(), signals(range(1, 10)))
+
+
+def test_a_stream_that_was_written_without_a_promise_still_verifies():
+    """Its metadata is spelt out as the first version with `stream` wrote it."""
+    model = model_of(f"y = {SAME} (x, k1)")
+    old = onnx.load_from_string(padtool.stream(model, 2, multiple=2).model)
+    old.metadata_props[0].value = FIRST_METADATA
+    assert padtool.inspect(old).stream.multiple == 2
+    assert padtool.verify(model, old).equal
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def _explanation(stream: Stream, output: StreamOutput, total: int) -> str:
 def _time_line(stream: Stream, output: StreamOutput, total: int) -> Picture:
     kept, runs, fed = stream.output_length(output, total), stream.runs(total), total / stream.chunk
     delay, end = output.delay / output.chunk, (output.delay + kept) / output.chunk
-    picture, pitch = Picture(_WIDTH, 128), (_WIDTH - _LEFT - 2) / runs
+    picture, pitch = Picture(_WIDTH, 144), (_WIDTH - _LEFT - 2) / runs
 
     def band(style: str, y: int, start: float, stop: float, text: str = "") -> None:
         x, width = round(_LEFT + start * pitch, 1), round((stop - start) * pitch, 1)
@@ -109,8 +109,11 @@ def _time_line(stream: Stream, output: StreamOutput, total: int) -> Picture:
             picture.draw("arrow", f"M{x - reach:g} 62h{2 * reach:g}m-4 -4l4 4l-4 4")
     names = {9: "run", 34: "input", 90: "output"} | ({62: "states"} if stream.states else {})
     picture.labels += [Label(_LEFT - 5, y, text, "scale") for y, text in names.items()]
-    caption = f"{total:,} cells in; drop {output.delay:,}, keep {kept:,}"
-    picture.labels.append(Label(_WIDTH / 2, 119, caption, "fill"))
+    captions = {
+        119: f"{stream.chunk:,} cells in, {output.chunk:,} out; drop the first {output.delay:,}",
+        135: f"keep {kept:,} for a signal of {total:,}",
+    }
+    picture.labels += [Label(_WIDTH / 2, y, text, "fill") for y, text in captions.items()]
     return picture
 
 

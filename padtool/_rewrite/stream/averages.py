@@ -63,6 +63,12 @@ class Average:
         if site.layer.dtype in FLOATS and not self._at.analysis.quantises:
             mean = replace(self._mean(data), like=site.output, dtype="")
             return self._activated(mean)
+        if site.layer.dtype == "bfloat16":
+            raise Unstreamable(
+                site.node,
+                "Its divisor changes near the ends, which padtool does not compute in bfloat16. "
+                "Let it count its padding.",
+            )
         is_exact = site.kind == "average_pool" and site.data.scale and site.node.keeps_encoding
         if is_exact and np.prod(site.window.kernel) > _MOST_INTEGER_TAPS:
             raise Unstreamable(

@@ -24,7 +24,6 @@ from padtool._core.streams import METADATA_KEY, Stream
 from padtool._core.words import listed
 from padtool._formats.model import Model
 from padtool._formats.opening import read
-from padtool._graph.graph import Node
 from padtool._graph.operators import Pad, Recurrent
 from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
@@ -34,11 +33,6 @@ from padtool._rewrite.stream.time_axis import TimeAxis, Unstreamable, time_axis
 from padtool._rewrite.stream.timing import Timing
 from padtool._rewrite.writing import blaming_a_fault, read_back
 from padtool._verify import streams
-
-_RANDOM = (
-    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
-    *("RandomUniformLike", "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"),
-)
 
 
 class StreamOutcome(NamedTuple):
@@ -61,7 +55,7 @@ def streaming(
         raise PadtoolError("this model is streamed already; give its original")
     _check_graph(model.analysis)
     axis = time_axis(model.analysis, pinned_inputs(model.analysis.graph.inputs, shapes), axes)
-    _check_runs_alike(axis.walk.graph)
+    _check_own_states(axis.walk.graph)
     timing = Timing(axis, multiple)
     if rest := chunk % timing.grid:
         nearest = filter(None, (chunk - rest, chunk - rest + timing.grid))
@@ -128,29 +122,16 @@ def _check_graph(analysis: Analysis) -> None:
         raise Unstreamable(caller, "It calls the subgraph that is to take chunks and states.")
 
 
-def _check_runs_alike(graph: FlatGraph) -> None:
-    """What the original computes once, beside the signal, must be the same in every chunk."""
+def _check_own_states(graph: FlatGraph) -> None:
+    """One would change with each chunk, where the original changes it once for each signal."""
     writers = (node for node in graph.main.nodes if not node.outputs and not is_set_up(node))
     for node in (inner for each in (*graph.live, *writers) for inner in each.with_inner_nodes()):
         if not node.outputs or (isinstance(node.op, Recurrent) and not node.op.states):
             raise Unstreamable(node, "It keeps its state inside the interpreter, out of reach.")
-        if _is_random(node, graph.analysis):
-            raise Unstreamable(
-                node,
-                "It would draw other random numbers for each chunk. Make its result an input of "
-                "the model.",
-            )
-
-
-def _is_random(node: Node, analysis: Analysis) -> bool:
-    if node.op_name == "Dropout" and node.input(2):
-        is_training = analysis.values[node.input(2)].constant
-        return is_training is None or bool(is_training.any())
-    return node.op_name in _RANDOM
 
 
 def _notes(model: Model) -> list[Note]:
-    notes, graph = [], model.analysis.graph
+    notes, graph = model.rebuild_effects(), model.analysis.graph
     if others := {each.tensor.graph for each in graph.inputs} - {graph.roots[0]}:
         names = listed(sorted(f"'{each.label}'" for each in others))
         message = f"Only the first subgraph streams. The signatures of {names} are unchanged."

@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,9 @@ def exact_totals(walk: Walk, sizes: Sizes, grid: int, promise: int) -> tuple[Siz
     if short := _too_short(walk, sizes, grid, multiple):
         node, needed = short
         if shortest_promised < needed and not obstacle:
-            reason = f"It computes something else for totals below {needed} than for longer ones."
+            reason = (
+                f"At some totals below {needed}, it computes something else than at longer ones."
+            )
             obstacle = _Obstacle(node, reason)
         sizes = replace(sizes, min=needed)
     if obstacle:
@@ -114,7 +117,12 @@ def _too_short(walk: Walk, sizes: Sizes, grid: int, multiple: int) -> tuple[Node
     def is_long(start: int) -> bool:
         return not _exception(walk, total_from(start))
 
-    if not (node := _exception(walk, short := total_from(1))):
+    # Many clamps change nothing that counts, so the totals at both ends of their range are tried.
+    below = range((walk.least - 1) // multiple * multiple, sizes.min, -multiple)
+    for short in (*islice((n for n in below if n in sizes), 1), total_from(1)):
+        if node := _exception(walk, short):
+            break
+    else:
         return None
     while short < LARGEST_LENGTH:
         if is_long(2 * short):

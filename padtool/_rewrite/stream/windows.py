@@ -16,7 +16,7 @@ from padtool._core.geometry import Pairs, Window, any_pad
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
-from padtool._graph.values import FLOATS, lowest
+from padtool._graph.values import lowest
 from padtool._rewrite.stream import maxima
 from padtool._rewrite.stream.averages import Average, needs_divisor
 from padtool._rewrite.stream.context import Context
@@ -106,11 +106,8 @@ def _transposed(at: Context, site: WindowSite, data: Data, time: int, kept: rang
 def resize(at: Context, node: Node, op: ops.Resize, track: Track, move: Resample) -> Signal:
     signals, ends, source = at.signals, at.timing.overruns[track], at.signal_of[track.sources[0]]
     count, step = move.rate.as_integer_ratio()
-    is_on_integers = at.values[node.output].dtype not in FLOATS and op.mode != "nearest"
     if op.mode == "cubic":
         raise Unstreamable(node, "padtool streams a nearest or linear Resize, and no cubic one.")
-    if is_on_integers and (count.bit_count() > 1 or step.bit_count() > 1):
-        raise Unstreamable(node, "On integers, its rounding changes along the axis.")
     usable = signals.usable_stop(source, ends) // step * step
     stop = next(
         n for n in range(usable // step * count, -(1 << 62), -1) if move.span(n - 1)[1] < usable
