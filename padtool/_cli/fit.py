@@ -43,7 +43,7 @@ def fit(
     """Make a model take every input size.
 
     The new model pads the end of each axis to the next length that works, and crops its outputs
-    back. With --shape it takes only that size. A TFLite model needs --shape.
+    to match the input. With --shape it takes only that size. A TFLite model needs --shape.
 
     \b
     Examples:
@@ -53,7 +53,8 @@ def fit(
     if (output is not None) == in_place:
         raise PadtoolError("say where the result goes, with either -o OUT or --in-place")
     result = axes.fit(model, mode, shape_options(shapes), output, in_place=in_place, html=html)
-    is_untouched = in_place and not (result.axes or shapes)
+    is_corrected = any(note.code == "stale_shapes" for note in result.notes)
+    is_untouched = in_place and not (result.axes or shapes or is_corrected)
     outcome = "The file is untouched." if is_untouched else f"Wrote {result.output}"
     show(as_json, result.to_dict, _lines(Terminal.of_stdout(), result, outcome))
 
@@ -63,5 +64,5 @@ def _lines(terminal: Terminal, result: Fitted[bytes], outcome: str) -> Iterator[
         yield from terminal.paragraph(fits.change(axis))
     for note in result.notes:
         yield from terminal.paragraph(f"{note.message} [{note.code}]")
-    yield from [""] if result.axes else []
+    yield from [""] if result.axes or result.notes else []
     yield from terminal.paragraph(f"{fits.headline(result.axes)}. {outcome}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from padtool._core.sizes import ANY_SIZE
 from padtool._core.words import listed
 from padtool._rewrite.fit.records import FittedAxis
 
@@ -15,14 +16,19 @@ def headline(axes: Sequence[FittedAxis]) -> str:
 
 
 def change(axis: FittedAxis) -> str:
-    if axis.length and axis.padded:
-        goal = f"from {axis.length} to {axis.padded}"
-    elif axis.sizes:
-        goal = f"to the next length that works ({axis.sizes})"
-    else:
-        goal = f"to {axis.padded or 'suit the other inputs'}"
-    text = f"Axis {axis.axis} of {axis.input} is padded at its end {goal}"
+    padding = f"is padded at its end {goal}" if (goal := _goal(axis)) else "needs no padding"
+    text = f"Axis {axis.axis} of {axis.input} {padding}"
+    if not axis.cropped:
+        return f"{text}."
     verb = "is" if len(axis.cropped) == 1 else "are"
-    return (
-        f"{text}, and {listed(axis.cropped)} {verb} cropped back." if axis.cropped else f"{text}."
-    )
+    return f"{text}, and {listed(axis.cropped)} {verb} cropped {'back' if goal else 'to match it'}."
+
+
+def _goal(axis: FittedAxis) -> str | None:
+    if axis.length and axis.padded:
+        return f"from {axis.length} to {axis.padded}" if axis.length < axis.padded else None
+    if not axis.padded_to:
+        return f"to {axis.padded or 'suit the other inputs'}"
+    if axis.padded_to != axis.sizes:
+        return f"to the next length at which no output falls short ({axis.padded_to})"
+    return None if axis.sizes == ANY_SIZE else f"to the next length that works ({axis.sizes})"

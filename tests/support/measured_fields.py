@@ -215,14 +215,39 @@ def fitted_by_hand(net, run, x, mode, scales):
         + 1
         for at in range(len(size))
     ]
-    padded = [least_working(net, at, max(n, least[at])) for at, n in enumerate(size)]
+    exact = [
+        [works(net, at, n) and flow.lengths[at](n) == n * scale for at, scale in enumerate(by_axis)]
+        for flow, by_axis in zip(net.outputs, scales, strict=True)
+        for n in [2 * _LONGEST_PERIOD]
+    ]
+
+    def is_long_enough(at, length):
+        """An exact output that ever lacks a whole cell must have all its cells."""
+        for flow, by_axis, is_exact in zip(net.outputs, scales, exact, strict=True):
+            cells, scale = flow.lengths[at], by_axis[at]
+            if is_exact[at] and cells(length) < length * scale:
+                legal = (n for n in range(720, 720 + _LONGEST_PERIOD) if works(net, at, n))
+                if any(cells(n) < math.floor(n * scale) for n in legal):
+                    return False
+        return True
+
+    padded = [
+        next(
+            n
+            for n in itertools.count(max(length, least[at]))
+            if works(net, at, n) and is_long_enough(at, n)
+        )
+        for at, length in enumerate(size)
+    ]
     amounts = [(0, wanted - n) for wanted, n in zip(padded, size, strict=True)]
     outputs = run(x=np.pad(x, net.layout([(0, 0), (0, 0), *amounts], (0, 0)), mode))
     found = []
-    for y, by_axis in zip(outputs, scales, strict=True):
+    for y, by_axis, by_exactness in zip(outputs, scales, exact, strict=True):
         stops = [
-            math.ceil(n * scale) if extra else None
-            for n, scale, (_, extra) in zip(size, by_axis, amounts, strict=True)
+            math.ceil(n * scale) if extra or is_exact else None
+            for n, scale, (_, extra), is_exact in zip(
+                size, by_axis, amounts, by_exactness, strict=True
+            )
         ]
         found.append(y[tuple(map(slice, net.layout([None, None, *stops], None)))])
     return found, all(extra < n for n, (_, extra) in zip(size, amounts, strict=True))

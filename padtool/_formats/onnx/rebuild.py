@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto, StringStringEntryProto, TensorShapeProto, TypeProto, helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    StringStringEntryProto,
+    TensorShapeProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+)
 
 from padtool._analysis.analysis import Analysis
-from padtool._formats.onnx.graph import OnnxGraph, OnnxTensor
+from padtool._core.geometry import Size
+from padtool._formats.onnx.content import way_to_graph
+from padtool._formats.onnx.graph import OnnxGraph, OnnxTensor, onnx_node
 from padtool._formats.onnx.new_nodes import NewNodes
 from padtool._formats.onnx.stored_shapes import set_shape, with_lengths
 from padtool._formats.onnx.tensors import TYPE_CODES
@@ -18,7 +29,7 @@ from padtool._graph.graph import Tensor
 from padtool._graph.patch import Patch, Rebuild
 
 _NODE, _INPUT = GraphProto.NODE_FIELD_NUMBER, GraphProto.INPUT_FIELD_NUMBER
-_OUTPUT, _INFO = GraphProto.OUTPUT_FIELD_NUMBER, GraphProto.VALUE_INFO_FIELD_NUMBER
+_OUTPUT = GraphProto.OUTPUT_FIELD_NUMBER
 
 
 def rebuilt(
@@ -45,48 +56,69 @@ def rebuilt(
             info = helper.make_tensor_value_info(port.name, code, port.size)
             records.append((number, info.SerializeToString()))
     graph.appended += b"".join(encode(*record) for record in records)
-    _restate_shapes(graph, model.graph, main, rebuild)
+    _restate_shapes(patch, analysis, main, rebuild)
     _set_metadata(patch, model, rebuild)
     return patch
 
 
 def _restate_shapes(
-    patch: MessagePatch, body: GraphProto, main: OnnxGraph, rebuild: Rebuild
+    patch: MessagePatch, analysis: Analysis, main: OnnxGraph, rebuild: Rebuild
 ) -> None:
-    """Runtimes take lengths of one name to be equal, so an inner tensor loses a port's name."""
+    """Runtimes take lengths of one name to be equal, so all else loses the names of the ports."""
     taken = {dim.dim_param for each in main.declared.values() for dim in each.tensor_type.shape.dim}
     outer = {
         dim.dim_param
         for tensor, axis in rebuild.own_lengths
         if tensor.key in main.declared
         for dim in main.declared[tensor.key].tensor_type.shape.dim[axis : axis + 1]
-    }
-    for number, infos in ((_INPUT, body.input), (_OUTPUT, body.output), (_INFO, body.value_info)):
-        for at, info in enumerate(infos):
-            tensor, old = main.find(info.name), info.type.tensor_type.shape
-            if not tensor or patch.fields.get((number, at)) == []:
+    } - {""}
+    calls = defaultdict[Hashable, list[OnnxGraph]](list)
+    for graph in (main, *(g for node in analysis.graph.nodes for g in onnx_node(node).subgraphs)):
+        calls[graph.home].append(graph)
+    for graph, *others in calls.values():
+        for number, at, info in _infos(graph):
+            tensor, old = graph.find(info.name), info.type.tensor_type.shape
+            if not tensor or (graph is main and _place(patch, main).fields.get((number, at)) == []):
                 continue
-            if (size := rebuild.sizes.get(tensor)) is not None:
-                declared = info.type if len(old.dim) == len(size) else TypeProto()
-                shape = with_lengths(declared, size)
-                for axis, dim in enumerate(shape.dim):
-                    name = rebuild.own_lengths.get((tensor, axis))
-                    if name and name not in taken and size[axis] is None and not dim.dim_param:
-                        dim.dim_param = name
-            elif number == _INFO:
-                shape = _without_names(old, outer - {""})
-            else:
-                continue
+            tensors = filter(None, (each.find(info.name) for each in (graph, *others)))
+            size = _common([rebuild.sizes[each] for each in tensors if each in rebuild.sizes])
+            declared = info.type if size is None or len(old.dim) == len(size) else TypeProto()
+            shape = with_lengths(declared, size) if size is not None else _copy(old)
+            for axis, dim in enumerate(shape.dim):
+                name = rebuild.own_lengths.get((tensor, axis))
+                if name and name not in taken and not dim.dim_value and not dim.dim_param:
+                    dim.dim_param = name
+                elif name is None and dim.dim_param in outer and tensor not in main.inputs:
+                    dim.ClearField("dim_param")
             if shape != old:
-                set_shape(patch, number, at, shape)
+                set_shape(_place(patch, graph), number, at, shape)
 
 
-def _without_names(old: TensorShapeProto, names: set[str]) -> TensorShapeProto:
+def _common(sizes: Sequence[Size]) -> Size | None:
+    """What holds for all calls of a function, which share its stored shapes."""
+    if not sizes:
+        return None
+    return tuple(n[0] if len(set(n)) == 1 else None for n in zip(*sizes, strict=False))
+
+
+def _infos(graph: OnnxGraph) -> Iterator[tuple[int, int, ValueInfoProto]]:
+    """Each type that a graph stores, with the number of its field and its place there."""
+    body = graph.body
+    ports = {_INPUT: body.input, _OUTPUT: body.output} if isinstance(body, GraphProto) else {}
+    for number, infos in (*ports.items(), (body.VALUE_INFO_FIELD_NUMBER, body.value_info)):
+        yield from ((number, at, info) for at, info in enumerate(infos))
+
+
+def _place(patch: MessagePatch, graph: OnnxGraph) -> MessagePatch:
+    """The part of a model's patch that is for this graph."""
+    for number, at in way_to_graph(graph):
+        patch = patch.inside(number, at or 0)
+    return patch
+
+
+def _copy(old: TensorShapeProto) -> TensorShapeProto:
     shape = TensorShapeProto()
     shape.CopyFrom(old)
-    for dim in shape.dim:
-        if dim.dim_param in names:
-            dim.ClearField("dim_param")
     return shape
 
 

@@ -33,32 +33,33 @@ def fit_page(
 
 
 def _drawings(axis: FittedAxis, mode: str) -> list[Drawing]:
-    if not (lengths := _lengths(axis)):
+    """The input, and each output that loses cells at the length of the example."""
+    if not axis._example:
         return []
-    length, padded = lengths
-    picture, room = Picture(_WIDTH, 72 if axis.cropped else 30), _WIDTH - _LEFT - 2
-    # Both parts stay wide enough for their labels.
-    added = min(max(round(room * (padded - length) / padded), 72), room - 72)
-    rows = [("input", 2, "data", f"{length:,}", "pad", f"+{padded - length:,}")]
-    if axis.cropped:
-        rows.append(("output", 44, "under last", "kept", "data unread", "cropped"))
-    for name, y, style, text, end_style, end_text in rows:
-        picture.labels.append(Label(_LEFT - 6, y + 13, name, "scale"))
-        picture.box(style, _LEFT, y, room - added, 26)
-        picture.box(end_style, _LEFT + room - added, y, added, 26)
-        picture.labels.append(Label(_LEFT + (room - added) / 2, y + 13, text, "fill"))
-        picture.labels.append(Label(_LEFT + room - added / 2, y + 13, end_text, "fill"))
+    length, padded, outputs = axis._example
     title = f"At a length of {length:,}" if axis.length else f"For example at {length:,}"
-    text = f"The yellow cells hold {_FILLS[mode]}, so the original model runs on {padded:,} cells."
-    return [Drawing(title, picture, text)]
+    drawings = []
+    if length < padded:
+        picture = _bar("input", length, padded, ("data", "pad"), f"+{padded - length:,}")
+        fill = f"the zero point, {axis.fill:g}" if axis.fill else _FILLS[mode]
+        text = f"The yellow cells hold {fill}, so the original model runs on {padded:,} cells."
+        if axis.cropped and not outputs:
+            text += " At this length no output is long enough to be cropped."
+        drawings.append(Drawing(title, picture, text))
+    for name, whole, kept in outputs:
+        picture = _bar("output", kept, whole, ("under last", "data unread"), "cropped")
+        text = f"The original model gives {whole:,} cells, and the first {kept:,} are kept."
+        drawings.append(Drawing(f"{name}, for an input of {length:,}", picture, text))
+    return drawings
 
 
-def _lengths(axis: FittedAxis) -> tuple[int, int] | None:
-    """A length that is padded, and the length that it is padded to."""
-    if axis.sizes and not axis.length:
-        lengths = range(axis.sizes.at_least(100), axis.sizes.at_least(100) + axis.sizes.period)
-        length = next((n for n in lengths if n not in axis.sizes), axis.sizes.min - 1)
-        padded: int | None = axis.sizes.at_least(length)
-    else:
-        length, padded = axis.length or (axis.padded or 0) * 3 // 4, axis.padded
-    return (length, padded) if padded and 0 < length < padded else None
+def _bar(name: str, cells: int, whole: int, styles: tuple[str, str], end_text: str) -> Picture:
+    picture, room = Picture(_WIDTH, 30), _WIDTH - _LEFT - 2
+    # Both parts stay wide enough for their labels.
+    end = min(max(round(room * (whole - cells) / whole), 72), room - 72)
+    picture.labels.append(Label(_LEFT - 6, 15, name, "scale"))
+    picture.box(styles[0], _LEFT, 2, room - end, 26)
+    picture.box(styles[1], _LEFT + room - end, 2, end, 26)
+    picture.labels.append(Label(_LEFT + (room - end) / 2, 15, f"{cells:,}", "fill"))
+    picture.labels.append(Label(_LEFT + room - end / 2, 15, end_text, "fill"))
+    return picture

@@ -5,19 +5,22 @@ from __future__ import annotations
 from padtool._analysis.axes.survey import Survey
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import Shapes
+from padtool._core.streams import METADATA_KEY
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.patch import NewNode
 from padtool._rewrite.building import with_length
-from padtool._rewrite.fit.goals import Goal, goals
+from padtool._rewrite.fit.goals import goals
 
 _EXAMPLE = 250
 
 
 def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:
     """None if it would add nothing or fail. Empty if it needs no shape, and else an example."""
+    if model.metadata(METADATA_KEY) is not None:
+        return None
     try:
-        found = goals(survey, {})
+        found = [goal for goal in goals(survey, {}) if goal.pads or goal.crops]
     except PadtoolError:
         return None
     if not found:
@@ -33,13 +36,6 @@ def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:
     sizes = dict(survey.inputs)
     for goal in found:
         for axis in goal.given:
-            length = goal.share(axis, _length_to_pad(goal))
+            length = goal.share(axis, goal.example(_EXAMPLE))
             sizes[axis.tensor] = with_length(sizes[axis.tensor], axis.axis, length)
     return {tensor.name if len(sizes) > 1 else "": size for tensor, size in sizes.items()}
-
-
-def _length_to_pad(goal: Goal) -> int:
-    if isinstance(goal.sizes, int):
-        return goal.sizes - 1
-    lengths = (*range(_EXAMPLE, _EXAMPLE + goal.sizes.period), goal.sizes.min - 1)
-    return next(length for length in lengths if length not in goal.sizes)

@@ -6,28 +6,35 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.axes.tracks import InputAxis, Track
+from padtool._analysis.axes.flat import FlatGraph
+from padtool._analysis.axes.samples import common_period
+from padtool._analysis.axes.survey import Survey
+from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.fill import ZERO, Fill, FixedFill
-from padtool._analysis.quantization import zero_of
+from padtool._analysis.quantization import parameter, zero_of
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._core.lengths import Length
-from padtool._core.work import spend
+from padtool._core.lengths import Dim, Length
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Rebuild, Stored
 from padtool._rewrite.arithmetic import Number, by_remainder, computed, length_of, vector
 from padtool._rewrite.building import Builder, with_length
-from padtool._rewrite.fit.goals import Goal, scaled
+from padtool._rewrite.fit.goals import Goal, Output, scaled
 from padtool._rewrite.fit.records import FitMode
 from padtool._rewrite.names import Names
+
+_COPIES = ops.Rearrange | ops.Gather | ops.Resize | ops.Expand | ops.Tile
+_ZERO_POINT_OF_FACTOR = {0: 2, 1: 3, 3: 5}
+"""By their places among the inputs of a MatMulInteger or a QLinearMatMul."""
 
 
 class _End(NamedTuple):
@@ -40,8 +47,16 @@ class _End(NamedTuple):
 
 class Planner:
     def __init__(
-        self, model: Model, goals: Sequence[Goal], shapes: Mapping[Tensor, Size], mode: FitMode
+        self,
+        model: Model,
+        survey: Survey,
+        goals: Sequence[Goal],
+        shapes: Mapping[Tensor, Size],
+        mode: FitMode,
     ) -> None:
+        self._survey = survey
+        self.fills: dict[Tensor, float] = {}
+        """What each input is padded with, in the mode "constant"."""
         self._model, self._mode, self._shapes = model, mode, shapes
         self._names, self._stand_ins = Names(model.analysis.graph), dict[Tensor, NewTensor]()
         self._sizes = dict(shapes)
@@ -60,14 +75,15 @@ class Planner:
     def rebuild(self) -> Rebuild:
         model, main = self._model, self._model.analysis.graph.roots[0]
         if self._shapes:
-            self._sizes = self._restated() | self._sizes
+            self._sizes = _without_stale_lengths(self._inner) | self._restated() | self._sizes
+        elif not model.abilities.relies_on_stored_shapes:
+            self._sizes = _without_stale_lengths(self._inner, self._survey.given) | self._sizes
         front = [self._padded(tensor, ends) for tensor, ends in self._ends.items()]
-        back = [
-            self._cropped(tensor, stops) for tensor, stops in self._stops.items() if tensor.producer
-        ]
-        if front and (why := model.refusal_to_replace(main.nodes[0], *front, *back)):
+        back = [self._cropped(tensor, stops) for tensor, stops in self._stops.items()]
+        if (front or back) and (why := model.refusal_to_replace(main.nodes[0], *front, *back)):
             is_open = not self._shapes and why.code == "old_opset"
-            raise PadtoolError(why.message + " With --shape, an older opset will do" * is_open)
+            advice = " With --shape, an older opset will do" if is_open else ""
+            raise PadtoolError(why.message + advice)
         return Rebuild(
             front, back, self._stand_ins, sizes=self._sizes, own_lengths=self._own_lengths
         )
@@ -79,30 +95,32 @@ class Planner:
         return {
             tensor: self._inner.true_size(tensor)
             for node in self._inner.graph.nodes
-            for tensor in node.outputs
+            for tensor in chain(node.outputs, *(graph.inputs for graph in node.subgraphs))
             if tensor and (is_all or (tensor in outputs and self._inner.values[tensor].shape))
         }
 
     def _add(self, goal: Goal) -> Iterator[tuple[InputAxis, int | None]]:
         """Notes what the axis needs. Gives the length that each input then has, if it is fixed."""
-        lengths = {axis: self._length(goal, axis) for axis in goal.given}
-        length = lengths[goal.first]
+        length = self._length(goal, goal.first)
         extra = _extra(goal, length)
+        for port, output in goal.crops.items():
+            self._own_lengths[port, output.track.place.axis] = ""
+            self._stops[port][output.track.place.axis] = _stop(goal, output, length, extra)
+        if not goal.pads:
+            self._own_lengths |= dict.fromkeys(goal.given, "")
+            return
         padded = goal.sizes if isinstance(goal.sizes, int) else computed("add", length, extra)
         name = f"{goal.first.tensor.name}_{goal.title}"
-        for axis, own in lengths.items():
+        for axis in goal.given:
             rate = goal.rate(axis)
             wanted = goal.share(axis, padded) if isinstance(padded, int) else _scaled(padded, rate)
             fixed = wanted if isinstance(wanted, int) else None
-            own_extra = extra if axis == goal.first else _missing(wanted, own)
+            own_extra = extra if axis == goal.first else _missing(wanted, self._length(goal, axis))
             self._ends[axis.tensor][axis.axis] = _End(own_extra, fixed)
             self._own_lengths[axis] = name if rate == 1 else ""
             size = self._sizes.get(axis.tensor) or self._model.analysis.true_size(axis.tensor)
             self._sizes[axis.tensor] = with_length(size, axis.axis, goal.given[axis])
             yield axis, fixed
-        for port, track in goal.walk.outputs.items():
-            self._own_lengths[port, track.place.axis] = ""
-            self._stops[port][track.place.axis] = _stop(goal, track, length, extra)
 
     def _length(self, goal: Goal, axis: InputAxis) -> Number:
         if length := goal.given[axis]:
@@ -130,7 +148,9 @@ class Planner:
         extras = [ends[at].extra if at in ends else 0 for at in range(rank)]
         fixed = [extra for extra in extras if isinstance(extra, int)]
         self._check_mirror(tensor, extras)
-        fill = real_zero(self._model.analysis, tensor) if self._mode == "constant" else None
+        if self._mode == "constant":
+            self.fills[tensor] = real_zero(self._survey.graph, tensor)
+        fill = self.fills.get(tensor)
         if fill == (tensor.zero_point or 0):
             fill = None
         if len(fixed) < rank:
@@ -172,9 +192,29 @@ class Planner:
         return NewNode(op, inputs, tuple(size), tensor, outputs=(tensor,))
 
 
+def stale_lengths(analysis: Analysis) -> Iterator[tuple[Tensor, int, Dim]]:
+    """Each tensor and axis for which the file stores a length that need not hold, and the true."""
+    for node in analysis.graph.nodes:
+        for tensor in filter(None, chain(node.outputs, *(g.inputs for g in node.subgraphs))):
+            stored, true = tensor.declared_size or (), analysis.values[tensor].shape or ()
+            pairs = zip(stored, true, strict=True) if len(stored) == len(true) else ()
+            for axis, (length, dim) in enumerate(pairs):
+                is_known = isinstance(dim, int) or dim.cause.is_dynamic_input
+                if is_known and length not in (None, dim):
+                    yield tensor, axis, dim
+
+
+def _without_stale_lengths(*analyses: Analysis) -> dict[Tensor, Size]:
+    """onnxruntime's optimiser builds on stored shapes, and the model then takes that size alone."""
+    sizes: dict[Tensor, Size] = {}
+    for tensor, axis, _ in chain.from_iterable(map(stale_lengths, analyses)):
+        sizes[tensor] = with_length(sizes.get(tensor) or tensor.declared_size or (), axis, None)
+    return sizes
+
+
 def _extra(goal: Goal, length: Number) -> Number:
     """The cells that are added to the first input."""
-    sizes = goal.sizes
+    sizes = goal.targets
     if isinstance(sizes, int):
         return _missing(sizes, length)
     unbounded = replace(sizes, min=0)
@@ -197,15 +237,14 @@ def _scaled(length: Number, rate: Fraction) -> Number:
     return computed("divide", computed("add", cells, rate.denominator - 1), rate.denominator)
 
 
-def _stop(goal: Goal, track: Track, length: Number, extra: Number) -> Number:
-    """At a length that works, an output may be longer than that length times the scale."""
-    stop, output = _scaled(length, track.rate), track.length
-    if isinstance(output, Length):
-        lengths = range(output.formula.period * track.rate.denominator)
-        surplus = max(output.formula(n) - scaled(n, track.rate) for n in lengths)
-    else:
-        surplus = output - scaled(goal.padded(1), track.rate)
-    if surplus <= 0:
+def _stop(goal: Goal, output: Output, length: Number, extra: Number) -> Number:
+    """An output that is not exact keeps all its cells at a length that needs no padding."""
+    rate, whole = output.track.rate, output.track.length
+    stop = _scaled(length, rate)
+    is_dynamic = isinstance(whole, Length)
+    lengths = range(common_period([whole]) * rate.denominator) if is_dynamic else [goal.padded(1)]
+    surplus = max(output.whole(n) - scaled(n, rate) for n in lengths)
+    if output.is_exact or surplus <= 0:
         return stop
     is_unpadded = computed("max", computed("subtract", 1, extra), 0)
     return computed("add", stop, computed("multiply", is_unpadded, surplus))
@@ -226,25 +265,33 @@ def _gathered(build: Builder, tensor: Tensor, extras: Sequence[int]) -> NewNode 
     return data if isinstance(data, NewNode) else None
 
 
-def real_zero(analysis: Analysis, tensor: Tensor) -> float:
-    """What stands for 0 in an input: the zero point that it has, or that it is first read with."""
-    fill: Fill = ZERO if tensor.zero_point is None else FixedFill(tensor.zero_point)
-    data: Tensor | None = tensor if tensor.zero_point is None else None
-    seen = set[Tensor]()
-    while data and data not in seen:
-        spend(5)
-        seen.add(data)
-        readers = [each for each in data.readers if not isinstance(each.op, ops.ShapeOf)]
-        if not readers:
-            break
-        node, site = readers[0], analysis.site_of.get(readers[0])
-        if isinstance(node.op, ops.Quantize):
-            fill = zero_of(node, node.op.source, analysis.values)
-        elif isinstance(site, WindowSite):
-            fill = site.layer.zero
-        is_pool = isinstance(site, WindowSite) and site.kind == "max_pool"
-        data = node.output if is_pool or isinstance(node.op, ops.Rearrange | ops.Pad) else None
-    if not isinstance(fill, FixedFill):
+def real_zero(graph: FlatGraph, tensor: Tensor) -> float:
+    """What stands for 0 in an input: the zero point that it has, or that it is read with."""
+    if tensor.zero_point is not None:
+        return tensor.zero_point
+    values, fills, copies = graph.analysis.values, set[Fill](), {tensor}
+    for node in graph.behind([tensor]):
+        site = graph.analysis.site_of.get(node)
+        places = [at for at, each in enumerate(graph.inputs_of[node]) if each in copies]
+        if not places:
+            continue
+        if isinstance(node.op, ops.Quantize) and node.op.source:
+            fills.add(zero_of(node, node.op.source, values))
+        elif isinstance(node.op, ops.Product) and values[tensor].dtype in ("int8", "uint8"):
+            zero_points = (
+                _ZERO_POINT_OF_FACTOR[at] for at in places if at in _ZERO_POINT_OF_FACTOR
+            )
+            fills.update(parameter(node, ops.Input(at), values) for at in zero_points)
+        elif isinstance(site, WindowSite) and site.kind != "max_pool":
+            fills.add(site.layer.zero)
+        elif (
+            site
+            or isinstance(node.op, ops.Concat)
+            or (0 in places and isinstance(node.op, _COPIES))
+        ):
+            copies.update(filter(None, node.outputs))
+    fill = fills.pop() if fills else ZERO
+    if fills or not isinstance(fill, FixedFill):
         raise PadtoolError(
             f"the input '{tensor.name}' has no single stored zero point to pad with; "
             "use --mode edge or --mode reflect"

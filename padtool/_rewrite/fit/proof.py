@@ -1,12 +1,16 @@
-"""Proves a fit: the new file, read back, must be the original between a Pad and a crop.
+"""Proves a fit by running the new file, read back, against numpy's pad, the original and a crop.
 
-The planner works with formulas for all lengths. This follows the file at single lengths instead.
+The planner works with formulas for all lengths. This works at single lengths, and takes nothing
+from the planner but the names of the tensors between the new nodes and the old.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,24 +19,84 @@ from padtool._analysis.axes.conditions import failing_node
 from padtool._analysis.axes.flat import FlatGraph
 from padtool._analysis.axes.survey import Survey
 from padtool._analysis.axes.tracks import InputAxis
-from padtool._analysis.fill import CopiedFill, FixedFill
-from padtool._analysis.sites import PadSite
-from padtool._analysis.slices import Cut, index_of
 from padtool._core.assumptions import LONG_INPUTS
-from padtool._core.geometry import Size, size_text
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import Size, contradict, size_text
 from padtool._core.sizes import Sizes
+from padtool._formats.budget import PYTHON_STEP, cells_of
+from padtool._formats.executor import Executor
 from padtool._formats.model import Model
+from padtool._formats.runs import Port, Stop, Trace
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Rebuild
-from padtool._graph.values import RULE_FAILURES
+from padtool._graph.values import FLOATS, RULE_FAILURES, Array
 from padtool._rewrite.building import with_length
 from padtool._rewrite.fit.goals import Goal, scaled
-from padtool._rewrite.fit.plan import real_zero
 from padtool._rewrite.fit.records import FitMode
 from padtool._rewrite.numbering import numbered_outputs
+from padtool._verify.feeds import USUAL_DATA, Data, noise
+from padtool._verify.tolerance import holds_numbers, result_gap
 
-_Lengths = Mapping[InputAxis, int]
+_MOST_WORK = 1 << 30
+"""In multiply-adds, of a model that is run whole."""
+_WORK_PER_CELL = 64
+_MOST_CELLS = 1 << 20
+"""Of a tensor whose Pad or crop is run at its true size. A larger one is run on a corner."""
+_CORNER = 3
+_SHORT = 8
+"""A length that shows more than a single cell does, and costs little."""
+_MOVES_CELLS = (
+    ops.Rearrange | ops.Concat | ops.Gather | ops.Resize | ops.Expand | ops.Tile | ops.Pad
+)
+_ZERO_POINTS = {
+    **dict.fromkeys(("DequantizeLinear", "ConvInteger", "QLinearConv", "QLinearAveragePool"), (2,)),
+    "MatMulInteger": (2, 3),
+    "QLinearMatMul": (2, None, None, 5),
+}
+"""For each input of an ONNX operator, the input that holds its zero point."""
+
+
+class _Sample(NamedTuple):
+    """What the new model must do at one size. The keys are inputs and outputs of the original."""
+
+    analysis: Analysis
+    """Of the new model."""
+    sizes: Mapping[Tensor, Size]
+    """Of the inputs that have an axis to fit."""
+    padded: Mapping[Tensor, Mapping[int, int]]
+    kept: Mapping[Tensor, Mapping[int, int]]
+    """The lengths along those axes behind each Pad, and behind each crop."""
+    is_large: bool
+    """Whether the Pads and crops run on a corner of the data alone."""
+
+    def located(self, problems: Iterator[str]) -> Iterator[str]:
+        where = ", ".join(map(size_text, self.sizes.values()))
+        return (f"at {where}, {problem}" for problem in problems)
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        """With 1 for a length that is still open, such as the batch."""
+        return tuple(1 if n is None else n for n in self.analysis.true_size(tensor))
+
+    def extras(self, port: Tensor) -> list[int]:
+        """The cells that each axis of an input gains."""
+        lengths = self.padded[port]
+        return [
+            lengths[at] - n if n and at in lengths else 0 for at, n in enumerate(self.sizes[port])
+        ]
+
+    def outlines(self) -> dict[Tensor, Array]:
+        """Inputs that take no memory, for the nodes that only read their shapes."""
+        return {t: np.broadcast_to(np.float32(0), self.shape(t)) for t in self.analysis.pinned}
+
+    def cut_short(self, node: Node) -> dict[Tensor, Array]:
+        """A Pad's amounts or a Slice's ends, for a run on a corner. Empty if they are no input."""
+        assert isinstance(node.op, ops.Pad | ops.Slice)
+        operand = node.op.amounts if isinstance(node.op, ops.Pad) else node.op.ends
+        x = self.analysis.values.operands(node)
+        if not isinstance(operand, ops.Input) or not (tensor := node.input(operand.at)):
+            return {}
+        return {tensor: np.minimum(x[operand.at].content(), _CORNER)}
 
 
 class FitProof:
@@ -42,132 +106,275 @@ class FitProof:
         self._before, self._after, self._goals, self._mode = before, after, goals, mode
         self._old, self._new = before.analysis.graph, after.analysis.graph
         by_name = {tensor.name: tensor for tensor in self._new.roots[0].tensors.values()}
-        self._inner = {port: by_name[new.name] for port, new in rebuild.stand_ins.items()}
-        """What the original's nodes now have in place of each of its ports."""
+        self._stand_ins = {port: by_name[new.name] for port, new in rebuild.stand_ins.items()}
+        self._added = self._added_nodes()
+        self._executor, self._random = after.executor_from_disk(), np.random.default_rng(0)
+        self._ports = _ports(self._executor)
 
     def problem(self) -> str | None:
-        if numbered_outputs(self._old, [], set()) != numbered_outputs(self._new, [], self._added()):
+        if numbered_outputs(self._old, [], set()) != numbered_outputs(
+            self._new, [], {*self._added}
+        ):
             return "an operator of the original would read another tensor"
-        samples = zip_longest(*(self._samples(goal) for goal in self._goals))
-        problems = (
-            self._problem_at(dict(zip(range(len(each)), each, strict=True))) for each in samples
-        )
         try:
-            return next(filter(None, problems), None) or self._problem_at_long_lengths()
+            return next(self._problems(), None)
         except RULE_FAILURES:
             return "the sizes in the result cannot be worked out"
+
+    def _problems(self) -> Iterator[str]:
+        choices = [self._lengths(goal) for goal in self._goals]
+        samples = [
+            self._sample([n or own[0] for n, own in zip(row, choices, strict=True)])
+            for row in zip_longest(*choices)
+        ]
+        for sample in samples:
+            yield from sample.located(self._check_sizes(sample))
+            for data in USUAL_DATA if sample is samples[0] else USUAL_DATA[:1]:
+                yield from sample.located(self._run_pads(sample, data))
+                yield from sample.located(self._run_crops(sample, data))
+        yield from self._check_long_lengths()
+        if samples and _work(samples[0]) <= _MOST_WORK:
+            yield from samples[0].located(self._run_whole(samples[0]))
 
     def _outer(self, port: Tensor) -> Tensor:
         return self._new.roots[0].tensors[port.key]
 
-    def _added(self) -> set[Node]:
-        old, inner = self._old.roots[0].tensors, set(self._inner.values())
-        crops = {self._outer(port).producer for port in self._inner if port.producer}
-        moved = {each.producer for port, each in self._inner.items() if port.producer}
-        return {
+    def _inner(self, port: Tensor) -> Tensor:
+        """What the original's nodes now have in its place."""
+        return self._stand_ins.get(port) or self._outer(port)
+
+    def _added_nodes(self) -> list[Node]:
+        old, inner = self._old.roots[0].tensors, set(self._stand_ins.values())
+        crops = {self._outer(port).producer for port in self._stand_ins if port.producer}
+        moved = {each.producer for port, each in self._stand_ins.items() if port.producer}
+        return [
             node
-            for node in self._new.roots[0].nodes
+            for node in self._new.roots[0].order
             if node in crops
             or (node not in moved and node.output and node.output.key not in old)
             or (node not in moved and node.output in inner)
-        }
+        ]
 
-    def _samples(self, goal: Goal) -> list[int]:
-        """The shortest, and those on both sides of a length that works."""
+    def _lengths(self, goal: Goal) -> list[int]:
+        """One that is padded and cropped, the shortest, and those around lengths that work."""
         if length := goal.given[goal.first]:
             return [length]
         legal = goal.padded(1)
-        later = goal.padded(2 * legal + 1)
-        found = {1, legal - 1, legal, *([] if isinstance(goal.sizes, int) else [later, later + 1])}
-        least = (n for n in sorted(found) if n > 0)
-        return [n for n in least if self._mode != "reflect" or self._can_mirror(goal, n)]
+        if isinstance(goal.sizes, int):
+            found = [goal.example(1), 1, legal - 1, legal]
+        else:
+            later = goal.padded(max(2 * legal + 1, _SHORT))
+            found = [goal.example(max(legal, _SHORT)), 1, legal - 1, legal, later, later + 1]
+        usable = (n for n in found if n > 0)
+        return [n for n in dict.fromkeys(usable) if self._mode != "reflect" or _can_mirror(goal, n)]
 
-    def _can_mirror(self, goal: Goal, length: int) -> bool:
-        padded = goal.padded(length)
-        return all(
-            goal.share(each, padded) < 2 * scaled(length, goal.rate(each)) for each in goal.given
-        )
+    def _sample(self, lengths: Sequence[int]) -> _Sample:
+        sizes: dict[Tensor, Size] = {}
+        padded: dict[Tensor, dict[int, int]] = {}
+        for goal, length in zip(self._goals, lengths, strict=True):
+            for each, given in goal.given.items():
+                port, axis = each
+                size = sizes.get(port) or self._after.analysis.true_size(self._outer(port))
+                sizes[port] = with_length(size, axis, given or goal.share(each, length))
+                wanted = goal.share(each, goal.padded(length))
+                padded.setdefault(port, {})[axis] = wanted if goal.pads else given or wanted
+        pinned = {self._outer(port): size for port, size in sizes.items()}
+        analysis = Analysis(self._new, pinned, assumed=LONG_INPUTS)
+        kept: dict[Tensor, dict[int, int]] = {}
+        for goal, length in zip(self._goals, lengths, strict=True):
+            for port in goal.crops:
+                track, is_exact = goal.outputs[port]
+                whole = analysis.true_size(self._inner(port))[track.place.axis] or 0
+                is_cut = is_exact or goal.padded(length) > length
+                cells = min(whole, scaled(length, track.rate)) if is_cut else whole
+                kept.setdefault(port, {})[track.place.axis] = cells
+        counts = (cells_of(analysis.true_size(self._inner(port))) for port in (*padded, *kept))
+        return _Sample(analysis, sizes, padded, kept, max(counts, default=0) > _MOST_CELLS)
 
-    def _problem_at(self, sample: Mapping[int, int | None]) -> str | None:
-        chosen = [sample[at] or self._samples(goal)[-1] for at, goal in enumerate(self._goals)]
-        lengths = {
-            axis: given or goal.share(axis, length)
-            for goal, length in zip(self._goals, chosen, strict=True)
-            for axis, given in goal.given.items()
-        }
-        sizes = {
-            self._outer(a.tensor): self._after.analysis.true_size(self._outer(a.tensor))
-            for a in lengths
-        }
-        for axis, length in lengths.items():
-            port = self._outer(axis.tensor)
-            sizes[port] = with_length(sizes[port], axis.axis, length)
-        analysis = Analysis(self._new, sizes, assumed=LONG_INPUTS)
-        where = f"at {', '.join(map(size_text, sizes.values()))}"
-        if node := failing_node(FlatGraph(analysis)):
-            return f"{where}, {node.op_name} '{node.name}' cannot run"
-        problems = (
-            problem
-            for goal, length in zip(self._goals, chosen, strict=True)
-            for problem in self._problems_of(analysis, goal, length)
-        )
-        return next((f"{where}, {problem}" for problem in problems), None)
+    def _check_sizes(self, sample: _Sample) -> Iterator[str]:
+        """With the code of `field`, so that it covers a model that is not run whole."""
+        analysis, graph = sample.analysis, FlatGraph(sample.analysis)
+        if node := failing_node(graph):
+            yield f"{node.op_name} '{node.name}' cannot run"
+        for tensor in (each for node in graph.inputs_of for each in node.outputs if each):
+            stored, true = tensor.declared_size or (), analysis.values[tensor].size or ()
+            if len(stored) == len(true) and contradict(stored, true):
+                yield f"the file stores a wrong shape for '{tensor.name}'"
+        for ports, side in ((sample.padded, self._inner), (sample.kept, self._outer)):
+            for port, lengths in ports.items():
+                size = analysis.true_size(side(port))
+                if any(size[axis] != length for axis, length in lengths.items()):
+                    yield f"'{side(port).name}' has a wrong size, {size_text(size)}"
+                if self._inner(port).encoding != self._outer(port).encoding:
+                    yield f"the quantisation of '{port.name}' changes"
 
-    def _problems_of(self, analysis: Analysis, goal: Goal, length: int) -> Iterator[str]:
-        padded = goal.padded(length)
-        for axis in goal.given:
-            inner = self._inner[axis.tensor]
-            if analysis.true_size(inner)[axis.axis] != goal.share(axis, padded):
-                yield f"'{axis.tensor.name}' is padded to another {goal.title}"
-            if not self._only_pads(analysis, axis.tensor):
-                yield f"'{axis.tensor.name}' is not padded at its end with {self._mode} cells"
-        for port, track in goal.walk.outputs.items():
-            if not port.producer:
-                continue
-            crop, at = self._outer(port).producer, track.place.axis
-            assert crop and isinstance(crop.op, ops.Slice)
-            whole = analysis.true_size(self._inner[port])[at] or 0
-            kept = whole if padded == length else min(whole, scaled(length, track.rate))
-            index = index_of(crop.op, analysis.values.operands(crop))
-            cuts = [
-                cut for cut in index if isinstance(cut, Cut) and (cut.start, cut.step) == (0, 1)
-            ]
-            if len(cuts) < len(index) or cuts[at].length != kept:
-                yield f"'{port.name}' is not cropped to {kept} cells"
-
-    def _only_pads(self, analysis: Analysis, port: Tensor) -> bool:
-        tensor = self._inner[port]
-        while (node := tensor.producer) and node.data:
-            before, after = analysis.true_size(node.data), analysis.true_size(tensor)
-            if not self._is_padding(analysis, node, port, before, after):
-                return False
-            tensor = node.data
-        return tensor is self._outer(port)
-
-    def _is_padding(
-        self, analysis: Analysis, node: Node, port: Tensor, before: Size, after: Size
-    ) -> bool:
-        if isinstance(site := analysis.site_of.get(node), PadSite):
-            if self._mode == "constant":
-                is_filled = site.fill == FixedFill(real_zero(self._before.analysis, port))
-            else:
-                is_filled = site.fill == CopiedFill(self._mode)
-            pads = site.pads or [None]
-            return is_filled and all(pair and pair[0] == 0 <= pair[1] for pair in pads)
-        if isinstance(node.op, ops.Gather) and (indices := node.input(1)):
-            old, new = before[node.op.axis] or 0, after[node.op.axis] or 0
-            edge = np.pad(np.arange(old), (0, new - old), "edge")
-            cells = self._after.content(indices)
-            return self._mode == "edge" and cells is not None and np.array_equal(cells, edge)
-        return isinstance(node.op, ops.Reshape) and before == after
-
-    def _problem_at_long_lengths(self) -> str | None:
+    def _check_long_lengths(self) -> Iterator[str]:
+        """The samples leave out most remainders of a long period."""
         open_goals = [g for g in self._goals if isinstance(g.sizes, Sizes) and not g.given[g.first]]
         if any(isinstance(goal.sizes, int) for goal in self._goals) or not open_goals:
-            return None
+            return
         survey = Survey(self._after.analysis)
         for goal in open_goals:
             sizes = survey.sizes(InputAxis(self._outer(goal.first.tensor), goal.first.axis))
             if sizes and sizes.period > 1:
-                return f"the {goal.title}s that work would still be {sizes}"
-        return None
+                yield f"the {goal.title}s that work would still be {sizes}"
+
+    def _run_pads(self, sample: _Sample, data: Data) -> Iterator[str]:
+        """The new nodes in front, by themselves."""
+        for port in filter(self._stand_ins.__contains__, sample.padded):
+            source, sink, extras = self._outer(port), self._inner(port), sample.extras(port)
+            shape, nodes, given = sample.shape(source), self._nodes_for(sink), sample.outlines()
+            if sample.is_large:
+                pads = [node for node in nodes if isinstance(node.op, ops.Pad)]
+                if pads and (given := sample.cut_short(pads[0])):
+                    extras = [min(extra, _CORNER) for extra in extras]
+                # Without a Pad, a Gather repeats the last cells, and finds them by their numbers.
+                pairs = zip(shape, extras, strict=True)
+                shape = tuple(n if extra and not pads else min(n, extra + 2) for n, extra in pairs)
+                nodes, sink = (pads, pads[0].output or sink) if pads else (nodes, sink)
+            x = self._noise(source, shape, data)
+            found = self._run_part(nodes, given | {source: x}, sink)
+            if not _is_same(found, self._padded(sample, port, x, extras)):
+                yield f"'{port.name}' is not padded at its end with {self._mode} cells"
+
+    def _run_crops(self, sample: _Sample, data: Data) -> Iterator[str]:
+        """The new nodes behind, by themselves."""
+        for port, lengths in sample.kept.items():
+            source, sink = self._inner(port), self._outer(port)
+            shape, nodes, given = sample.shape(source), self._nodes_for(sink), sample.outlines()
+            shown = tuple(map(slice, shape))
+            if sample.is_large:
+                nodes, given = nodes[-1:], sample.cut_short(nodes[-1])
+                shape, shown = (
+                    tuple(min(n, 2 * _CORNER) for n in shape),
+                    (slice(_CORNER),) * len(shape),
+                )
+            y = self._noise(sink, shape, data)
+            found = self._run_part(nodes, given | {source: y}, sink)
+            if not _is_same(found[shown], _cropped(y, lengths)[shown]):
+                yield f"'{port.name}' is not cropped to its first cells"
+
+    def _run_whole(self, sample: _Sample) -> Iterator[str]:
+        """It can only refute. Agreement may be on NaN, so the evidence is that of the parts."""
+        original, old = self._before.executor_from_disk(), self._old.roots[0]
+        given = {t: self._outer(t) for t in old.inputs if t}
+        given = {
+            t: new for t, new in given.items() if t in sample.sizes or not self._ports[new].optional
+        }
+        if any(self._ports[new].dtype is None for new in given.values()):
+            return
+        for data in USUAL_DATA:
+            feeds = {t: self._noise(new, sample.shape(new), data) for t, new in given.items()}
+            padded = {
+                t: self._padded(sample, t, x, sample.extras(t)) if t in sample.padded else x
+                for t, x in feeds.items()
+            }
+            expected, _ = _outputs(original, padded)
+            found, stop = _outputs(self._executor, {given[t]: x for t, x in feeds.items()})
+            for port, y in expected.items():
+                # An input that is also an output stays as it is given.
+                y = _cropped(y, sample.kept.get(port, {})) if port not in feeds else feeds[port]
+                if (own := found.get(self._outer(port))) is None:
+                    if stop and stop.blame != "executor":
+                        yield stop.message
+                elif own.shape != y.shape:
+                    yield f"'{port.name}' is {size_text(own.shape)}, not {size_text(y.shape)}"
+                elif not (gap := result_gap(y, own)).is_rounding:
+                    yield f"on {data} data, '{port.name}' {gap}"
+            if not expected:
+                return
+
+    def _nodes_for(self, sink: Tensor) -> list[Node]:
+        """The new nodes that it takes to compute a tensor, in running order."""
+        needed, nodes = {sink}, []
+        for node in reversed(self._added):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(filter(None, node.inputs))
+        return nodes[::-1]
+
+    def _run_part(
+        self, nodes: Sequence[Node], given: Mapping[Tensor, Array], sink: Tensor
+    ) -> Array:
+        trace = Trace(has_users_input=True)
+        (found,) = self._executor.run_part(nodes, given, [sink], trace)
+        if found is None:
+            why = trace.stop.message if trace.stop else "it lacks an input"
+            raise PadtoolError(
+                f"the proof failed, so nothing was written: '{sink.name}' is not computed: {why}"
+            )
+        return found
+
+    def _noise(self, port: Tensor, shape: tuple[int, ...], data: Data) -> Array:
+        """A crop takes any type, so floats serve for an output of strings."""
+        own = self._ports[port]
+        typed = replace(own, dtype=np.dtype("float32")) if own.dtype is None else own
+        return noise(typed, shape, self._random, data)
+
+    def _padded(self, sample: _Sample, port: Tensor, x: Array, extras: Sequence[int]) -> Array:
+        widths = [(0, extra) for extra in extras]
+        if not any(extras):
+            return x
+        if self._mode != "constant":
+            return np.pad(x, widths, self._mode)
+        return np.pad(x, widths, constant_values=_zero(sample.analysis, self._inner(port)))
+
+
+def _zero(analysis: Analysis, data: Tensor) -> float:
+    """What stands for 0, read off the file anew, so that a fault in the planner's answer shows."""
+    if data.zero_point is not None or analysis.values[data].dtype in FLOATS:
+        return data.zero_point or 0
+    graph, copies = FlatGraph(analysis), {data}
+    for node in graph.behind([data]):
+        operands = graph.inputs_of[node]
+        for tensor, at in zip(operands, _ZERO_POINTS.get(node.op_name, ()), strict=False):
+            if tensor in copies and at and (zero_point := node.input(at)):
+                return float(analysis.values[zero_point].content().flat[0])
+        if isinstance(node.op, _MOVES_CELLS) or node.op_name == "MaxPool":
+            moved = operands if isinstance(node.op, ops.Concat) else operands[:1]
+            if not copies.isdisjoint(moved):
+                copies.update(filter(None, node.outputs))
+    return 0
+
+
+def _ports(executor: Executor) -> dict[Tensor, Port]:
+    main = executor.main
+    tensors = filter(None, (*main.outputs, *main.inputs))
+    return dict(zip(tensors, (*executor.outputs, *executor.inputs), strict=True))
+
+
+def _outputs(
+    executor: Executor, feeds: Mapping[Tensor, Array]
+) -> tuple[dict[Tensor, Array], Stop | None]:
+    """Those that it can compute, and why it cannot compute the others."""
+    ports, trace = _ports(executor), Trace()
+    executor.run({ports[tensor].name: x for tensor, x in feeds.items()}, trace)
+    found = {t: trace.outputs.get(ports[t].name) for t in executor.main.outputs if t}
+    return {t: y for t, y in found.items() if y is not None and holds_numbers(y)}, trace.stop
+
+
+def _work(sample: _Sample) -> int:
+    """Roughly, the multiply-adds that take as long as one run."""
+    work = 0
+    for node in sample.analysis.graph.nodes:
+        cells = [cells_of(sample.shape(t)) for t in (*node.inputs, *node.outputs) if t]
+        work += PYTHON_STEP + _WORK_PER_CELL * sum(cells)
+        if isinstance(node.op, ops.Window | ops.Product | ops.Recurrent):
+            work += math.isqrt(math.prod(sorted(cells)[-3:]))
+    return work
+
+
+def _can_mirror(goal: Goal, length: int) -> bool:
+    padded = goal.padded(length)
+    return all(
+        goal.share(each, padded) < 2 * scaled(length, goal.rate(each)) for each in goal.given
+    )
+
+
+def _cropped(y: Array, lengths: Mapping[int, int]) -> Array:
+    return y[tuple(slice(lengths.get(axis)) for axis in range(y.ndim))]
+
+
+def _is_same(found: Array, expected: Array) -> bool:
+    """A Pad and a crop only copy, so there is no tolerance."""
+    return found.dtype == expected.dtype and np.array_equal(found, expected)
