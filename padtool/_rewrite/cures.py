@@ -43,7 +43,8 @@ def for_pad(model: Model, pad: PadSite) -> Iterator[Cure]:
 
 def for_window(model: Model, site: WindowSite) -> Iterator[Cure]:
     """Cheapest first."""
-    if any(site.node.outputs[1:]):
+    # An output_shape on a dynamic input crops by another amount at each size.
+    if any(site.node.outputs[1:]) or (site.kind == "conv_transpose" and None in site.pads):
         return
     for name, build in _builders(model, site):
         yield partial(_replacement, model, site, name, build)

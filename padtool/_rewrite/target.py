@@ -19,7 +19,6 @@ from padtool._rewrite.plan import NO_FORM, NOT_SELECTED, Plan, plan_windows
 from padtool._rewrite.selection import Only, Selection
 from padtool._targets.checking import check_format
 from padtool._targets.judging import answers, for_rules
-from padtool._targets.records import UNJUDGED
 from padtool._targets.rules import Rule, Target
 
 _FREE_STYLES = candidates.own, candidates.even, candidates.own_without_output_padding
@@ -29,7 +28,7 @@ _STYLES_WITH_A_NODE = (
     candidates.even_with_crop,
     candidates.apart_without_output_padding,
 )
-_STAYS_UNJUDGED = Note(UNJUDGED, "No rewrite makes it a site that is sure to pass.")
+_STAYS_UNJUDGED = Note("unjudged", "No rewrite makes it a site that is sure to pass.")
 
 
 def plan_target(model: Model, only: Only, target: Target, static: bool = False) -> Plan:

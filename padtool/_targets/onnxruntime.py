@@ -82,6 +82,7 @@ CPU = common.target(
         "A dilated SAME pool is padded as if it were not dilated, with no error.",
         lambda site: (
             ask.is_pool(site)
+            and ask.is_same(site)
             and ask.has_gaps(site)
             and (_misreads_same(site) or _clips_average(site))
         ),

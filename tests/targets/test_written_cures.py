@@ -61,3 +61,12 @@ def test_a_bilinear_resize_keeps_its_flag_and_fails():
     result = padtool.rewrite(source, target="edgetpu")
     assert result.model == source and [f.rule for f in result.findings] == ["resize_version"]
     assert padtool.check(micro.resize(linear=True, alignCorners=True), "edgetpu").ok
+
+
+def test_an_output_shape_on_a_dynamic_input_is_kept_until_a_shape_is_given():
+    attributes = {"auto_pad": "SAME_UPPER", "dilations": [2], "output_shape": [6]}
+    nodes = [node("ConvTranspose", ["x", "w"], ["y"], **attributes)]
+    source = model(nodes, [1, 1, "T"], {"w": noise((1, 1, 2))})
+    (kept,) = padtool.rewrite(source, target="coreml").kept
+    assert "--shape" in kept.reason
+    assert not padtool.rewrite(source, target="coreml", shapes={"x": (1, 1, 6)}).findings
