@@ -86,6 +86,19 @@ def test_a_stream_can_be_quantised(name, tmp_path):
     judges.assert_same([found["y"]], [by_name(model)(whole)["y"]], 0.05)
 
 
+@pytest.mark.parametrize(("across", "is_mild"), [((1, 2), True), ((3, 0), False), ((0, 3), False)])
+def test_a_pad_of_the_lowest_float_along_both_axes(across, is_mild):
+    """It must stay where a window lies wholly in it."""
+    stored = STORED | {"both": [0, 0, 1, across[0], 0, 0, 1, across[1]]}
+    body = "p = Pad(x, both, lowest)  y = MaxPool <kernel_shape = [3, 3]> (p)"
+    model = parsed(body, [1, 4, "n", 5], stored=stored).SerializeToString()
+    result, whole = padtool.stream(model, 2), by_name(model)
+    for feeds in (signal(total, (1, 4, None, 5)) for total in range(1, 7)):
+        assert np.array_equal(streamed(result.model, feeds)["y"], whole(feeds)["y"])
+    runs = feeds_of_each_run(result.model, feeds)
+    assert all(np.abs(x).max() < 100 for each in runs for x in each.values()) == is_mild
+
+
 def test_a_causal_pool_behind_a_relu_needs_no_mask():
     body = "r = Relu(x)  y = MaxPool <kernel_shape = [3], pads = [2, 0]> (r)"
     result = padtool.stream(parsed(body, [1, 4, "n"]), 4)

@@ -12,6 +12,7 @@ import numpy as np
 
 from padtool._analysis.axes.moves import Slide
 from padtool._analysis.axes.tracks import Track
+from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import Pairs
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
@@ -54,9 +55,11 @@ def padded(
     return replace(part, data=filled), -math.inf
 
 
-def leaves_to_pools(at: Context, pad: Track) -> bool:
-    """For a Pad of the lowest number. If only max pools read it, they can fill it as their own."""
-    if pad.tensor.is_output or not isinstance(pad.move, Slide) or pad.move.crops:
+def is_hidden(at: Context, pad: Track, fill: float) -> bool:
+    """Whether no maximum shows a Pad's fill along time, and only max pools read the Pad."""
+    if fill > lowest_finite(at.values[pad.tensor].dtype) or pad.tensor.is_output:
+        return False
+    if not isinstance(pad.move, Slide) or pad.move.crops:
         return False
     for node in pad.tensor.readers:
         site, pool = at.analysis.site_of.get(node), at.walk.tracks.get(node.output)
@@ -65,7 +68,23 @@ def leaves_to_pools(at: Context, pad: Track) -> bool:
         taps = at.timing.taps_outside(pool, pad.sources[0], _begin(at, pad))
         if not taps or not _has_masks(at, node):
             return False
-    at.unfilled.add(pad)
+    return True
+
+
+def hides_pads(at: Context, pad: Track, pads: Pairs) -> bool:
+    """Whether those pools also take a real cell wherever they read its pads on the other axes."""
+    for node in pad.tensor.readers:
+        site = at.analysis.site_of[node]
+        assert isinstance(site, WindowSite)
+        axes = dict(zip(site.layer.axes, site.window.axes, strict=True))
+        for place, (begin, end) in ((n, pair) for n, pair in enumerate(pads) if any(pair)):
+            axis, length = axes.get(place), site.layer.input_shape[place]
+            if not axis or not length or axis.dilation > 1 or min(begin, end) < 0:
+                return False
+            span = axis.span(length)
+            last_start = (span.length - 1) * axis.stride - span.begin
+            if span.begin + begin >= axis.kernel or last_start >= length - end:
+                return False
     return True
 
 

@@ -155,7 +155,10 @@ def _pad(at: Context, site: PadSite, op: ops.Pad, track: Track, move: Slide) -> 
     fill = site.fill.value if isinstance(site.fill, FixedFill) else None
     amounts = amounts_of(op, at.values.operands(node)) or ()
     pairs = [(0, 0) if axis == time else lengths.fixed(pair) for axis, pair in enumerate(amounts)]
-    if any_pad(others := tuple((begin, end) for begin, end in pairs)) or not node.keeps_encoding:
+    others = tuple((begin, end) for begin, end in pairs)
+    if maxima.is_hidden(at, track, fill or 0) and maxima.hides_pads(at, track, others):
+        source = replace(source, data=maxima.with_edges(at, source.data, others))
+    elif any_pad(others) or not node.keeps_encoding:
         is_usual = fill is None or fill == at.build.zero(source.data)
         data = at.build.pad(
             source.data, others, site.mode or "constant", None if is_usual else fill, node
@@ -188,9 +191,10 @@ def _shifted(
             raise Unstreamable(node, f"A state cannot start as {fill}.")
     cells = signals.up_to(track, signals.usable_stop(source, ends) + begin)
     read = range(cells.start - begin, cells.stop - begin)
-    lowest = maxima.lowest_finite(at.build.dtype(source.data))
-    if fill <= lowest and maxima.leaves_to_pools(at, track):
+    if maxima.is_hidden(at, track, fill):
+        at.unfilled.add(track)
         padded = signals.cut(source, read, node)
     else:
-        padded = signals.padded(source, read, max(fill, lowest), ends, node)
+        fill = max(fill, maxima.lowest_finite(at.build.dtype(source.data)))
+        padded = signals.padded(source, read, fill, ends, node)
     return Signal(track, padded.data, cells, padded.is_finite)
