@@ -45,7 +45,7 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
     with html_report(html) as page, reading(model, shapes) as (path, _, parsed):
         report = report_of(path, parsed)
         if page:
-            page.add_inspection(path, parsed, as_shapes(shapes))
+            page.add_inspection(path, parsed, as_shapes(shapes), report.sizes)
     return report
 
 

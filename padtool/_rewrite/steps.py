@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from padtool._analysis.sites import Site
-from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
@@ -45,21 +43,39 @@ class Request:
     dry_run: bool
 
 
+class KeptAt(NamedTuple):
+    """A record of `kept`, and the operator that it is about."""
+
+    record: Kept
+    origin: Node
+    """In the model as it was."""
+    added: Node | None = None
+    """In the new model, if the record is about an operator that was added for the origin."""
+
+
 @dataclass(frozen=True)
 class RewriteOutcome:
-    """What a rewrite did, with the model as it was and as it is now."""
+    """What a rewrite did. Names may repeat, so each record goes by its node."""
 
     before: Model
     after: Model
-    successors: Callable[[], Iterable[tuple[Site, Site | None]]]
-    """Pairs each site with what has become of it."""
+    origin: Callable[[Node], Node]
+    """For a site or Resize of `after`, the node of `before` that it comes from."""
     output: str | None
     """None if nothing is written."""
-    changed: list[Change]
-    kept: list[Kept]
+    changed_at: dict[Node, Change]
+    kept_at: list[KeptAt]
     judgement: Judgement
     """What the target, if there is one, makes of the result."""
     content: Content
+
+    @property
+    def changed(self) -> list[Change]:
+        return list(self.changed_at.values())
+
+    @property
+    def kept(self) -> list[Kept]:
+        return [each.record for each in self.kept_at]
 
 
 @contextmanager
@@ -75,8 +91,8 @@ def rewriting(model: ModelLike, request: Request) -> Iterator[RewriteOutcome]:
         judgement = Judgement({}, {})
         if request.target:
             judgement = judged(passes.source, {}, passes.model, request.target)
-        kept = _kept(passes, judgement) if request.target else _as_kept(passes.reasons().items())
-        is_refused = request.strict and bool(refusals(kept))
+        kept = _still_broken(passes, judgement) if request.target else _kept(passes)
+        is_refused = request.strict and bool(refusals([each.record for each in kept]))
         if request.dry_run or (is_refused and output):
             output, content = None, file.withhold(pieces)
         else:
@@ -84,20 +100,21 @@ def rewriting(model: ModelLike, request: Request) -> Iterator[RewriteOutcome]:
         yield RewriteOutcome(
             before,
             passes.model,
-            passes.successors,
+            passes.origin,
             output,
-            passes.changed,
+            {node: passes._changes[node] for node in passes._in_order(list(passes._changes))},
             kept,
             judgement,
             content,
         )
 
 
-def _as_kept(reasons: Iterable[tuple[Node, Note]]) -> list[Kept]:
-    return [Kept(node.name, why.code, why.message) for node, why in reasons]
+def _kept(passes: Passes) -> list[KeptAt]:
+    reasons = passes.reasons().items()
+    return [KeptAt(Kept(node.name, why.code, why.message), node) for node, why in reasons]
 
 
-def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
+def _still_broken(passes: Passes, judgement: Judgement) -> list[KeptAt]:
     """Each site that still breaks a rule, with those rules and the reason."""
     reasons, kept = passes.reasons(), []
     for node, findings in judgement.findings_at.items():
@@ -106,6 +123,7 @@ def _kept(passes: Passes, judgement: Judgement) -> list[Kept]:
         why = reasons.get(origin, no_form if passes.is_selected(origin) else NOT_SELECTED)
         rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
         # A Pad that was added for an operator goes by its own name.
-        name = origin.name if origin.op_name == node.op_name else node.name
-        kept.append(Kept(name, why.code, " ".join([*rules, why.message])))
+        added = None if origin.op_name == node.op_name else node
+        record = Kept((added or origin).name, why.code, " ".join([*rules, why.message]))
+        kept.append(KeptAt(record, origin, added))
     return kept

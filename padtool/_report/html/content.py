@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from padtool._analysis.drift import Drift
-from padtool._analysis.sites import Site
 from padtool._graph.graph import Node
 from padtool._report.html.commands import Commands
 from padtool._report.html.resize_figure import Sampling, sampling_of
@@ -46,11 +45,21 @@ class Member(NamedTuple):
     """In each model."""
 
 
+class Columns(NamedTuple):
+    """What a row says of its operator besides that which its views show."""
+
+    operator: str
+    spellings: tuple[str, ...] = ()
+    """If they are given, they stand in the place of those of the views."""
+
+
 @dataclass
 class Group:
     """A row of the page: the sites that look the same, and have one status and equal messages."""
 
     views: tuple[SiteView | None, ...]
+    """All are None for an operator that is no site, such as a Resize."""
+    columns: Columns
     status: Status
     messages: tuple[Message, ...]
     members: list[Member] = field(default_factory=list)
@@ -77,24 +86,32 @@ class Section:
     resizes: dict[tuple[str, Sampling], list[str]] = field(default_factory=dict)
     """The names of the Resizes to draw, by the label of their model and how they sample."""
 
-    def add(self, sites: Sequence[Site | None], status: Status, notes: Sequence[Message]) -> None:
-        """Adds a site, given as it is in each model. None stands where a model lacks it."""
-        seen = list(zip(self.viewers, sites, strict=True))
+    def add(
+        self,
+        nodes: Sequence[Node | None],
+        status: Status,
+        notes: Sequence[Message],
+        name: str | None = None,
+        spellings: tuple[str, ...] = (),
+    ) -> None:
+        """Adds an operator, given as it is in each model. None stands where a model lacks it."""
+        pairs = list(zip(self.viewers, nodes, strict=True))
+        seen = [(viewer, viewer.site_at(node)) for viewer, node in pairs]
         views = tuple(viewer.of(site) if site else None for viewer, site in seen)
-        present = [(viewer, site) for viewer, site in seen if site]
-        first_viewer, first = present[0]
-        names = (s.name for viewer, site in present for s in (site, *viewer.pads_in_front(site)))
-        others = [name for name in dict.fromkeys(names) if name != first.name]
-        if first.node.graph.label != first_viewer.main_graph:
-            others.append(f"in {first.node.graph.label}")
+        first_viewer, first = next((viewer, node) for viewer, node in pairs if node)
+        name = first.name if name is None else name
+        names = (n for viewer, node in pairs if node for n in viewer.names_drawn_with(node))
+        others = [other for other in dict.fromkeys(names) if other != name]
+        if first.graph.label != first_viewer.main_graph:
+            others.append(f"in {first.graph.label}")
         self.size += 1
         member = Member(
             self.size,
-            first.name,
+            name,
             tuple(others),
             tuple(viewer.drifts.get(site) if site else None for viewer, site in seen),
         )
-        key = views, status, tuple(notes)
+        key = views, Columns(first.op_name, spellings), status, tuple(notes)
         self.groups.setdefault(key, Group(*key)).members.append(member)
 
     def add_resize(self, side: int, node: Node) -> None:

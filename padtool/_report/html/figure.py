@@ -143,7 +143,7 @@ def _caption(names: str, axis: _DrawnAxis, example: int, view: SiteView) -> str:
 
 def _remark(view: SiteView | None) -> str:
     if not view:
-        return "No such site here."
+        return "No convolution, pool or Pad stands in its place here."
     if view.kind == "pad":
         return "Its amounts are not known." if view.pads is None or None in view.pads else ""
     if view.examples:

@@ -36,7 +36,13 @@ _FILLS = {
 def colours(views: Sequence[SiteView | None], figures: Sequence[Figure]) -> dict[str, str]:
     shapes = {shape for figure in figures for shape in figure.shapes()}
     known = _TRANSPOSED_COLOURS if _is_transposed(views) else _COLOURS
-    return {shape: text for shape, text in known.items() if shape in shapes}
+    found = {shape: text for shape, text in known.items() if shape in shapes}
+    framed = "what the {} input cell writes to" if _is_transposed(views) else "the {} window"
+    for name in ("first", "last"):
+        if any(figure.plane and f"{name} window" in figure.plane.paths for figure in figures):
+            found[f"{name} window"] = f"frame around {framed.format(name)}"
+            found[f"{name} under"] = "its cells"
+    return found
 
 
 def sentences(views: Sequence[SiteView | None], figures: Sequence[Figure]) -> Iterator[str]:

@@ -51,8 +51,10 @@ def page(sections: Sequence[Section], failures: Sequence[str], names: Sequence[s
         (at, group) for at, section in enumerate(sections) for group in section.groups.values()
     ]
     by_urgency = sorted((group for _, group in groups), key=lambda g: TONES.index(g.status.tone))
-    drawn = list(dict.fromkeys(group.views for group in by_urgency))[:MOST_DRAWINGS]
-    numbers = {views: number for number, views in enumerate(drawn)}
+    drawn = list(dict.fromkeys(group.views for group in by_urgency if any(group.views)))
+    drawn = drawn[:MOST_DRAWINGS]
+    numbers = {views: str(number) for number, views in enumerate(drawn)}
+    numbers |= {group.views: "empty" for group in by_urgency if not any(group.views)}
     counts = sum((section.counts() for section in sections), Counter[Status]())
     # What fails comes first, so that it is seen however long the table is.
     rows = sorted(enumerate(groups), key=lambda entry: entry[1][1].status.tone != "bad")
@@ -66,7 +68,7 @@ def page(sections: Sequence[Section], failures: Sequence[str], names: Sequence[s
         charts=[_chart(section) for section in sections],
         resizes=[_resizes(section) for section in sections],
         rows=[
-            _row(at, group) | {"order": order, "drawing": numbers.get(group.views)}
+            _row(at, group) | {"order": order, "drawing": numbers.get(group.views, "none")}
             for order, (at, group) in rows
         ],
         drawings=map(_drawing, drawn),
@@ -125,10 +127,10 @@ def _row(section: int, group: Group) -> dict[str, object]:
     return {
         "section": section,
         "group": group,
-        "operator": _either(view.op for view in views),
+        "operator": _either([group.columns.operator, *(view.op for view in views)]),
         "input": _either(size_text(view.size) for view in views),
         "window": _either(map(_window_text, views)),
-        "spelling": _either(view.whole_spelling for view in views),
+        "spelling": group.columns.spellings or _either(view.whole_spelling for view in views),
         "pads": _either(pads_text(view.whole_pads) for view in views),
         "drift": _either(map(_range_text, drifts)),
         "farthest": max((abs(p) for column in drifts for p in column if p is not None), default=-1),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from padtool._analysis.axes.records import InputSizes
 from padtool._core.parsing import Shapes
 from padtool._core.work import spend
 from padtool._formats.model import Model
@@ -29,8 +30,10 @@ class HtmlReport:
         self._file, self._names = file, list(map(as_argument, names))
         self._sections: list[Section] = []
 
-    def add_inspection(self, path: str | None, model: Model, shapes: Shapes) -> None:
-        self._add(sections.inspection(path, model), commands.of_inspect(path, model, shapes))
+    def add_inspection(
+        self, path: str | None, model: Model, shapes: Shapes, sizes: Sequence[InputSizes] = ()
+    ) -> None:
+        self._add(sections.inspection(path, model, sizes), commands.of_inspect(path, model, shapes))
 
     def add_check(
         self,

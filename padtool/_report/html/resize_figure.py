@@ -121,11 +121,11 @@ def drawings(sampling: Sampling) -> Iterator[Drawing]:
     for axis, found in numbers.items():
         name = f"Axes {' and '.join(found)}" if found[1:] else f"Axis {found[0]}"
         example = "dynamic, for example " if axis.is_example else ""
-        yield Drawing(
-            f"{name}: {example}{axis.before} to {axis.after} cells",
-            _picture(sampling, axis),
-            f"{_HOW[sampling.mode]} Lines join the first output cells to the cells they read.",
-        )
+        picture = _picture(sampling, axis)
+        text = f"{_HOW[sampling.mode]} Lines join the first output cells to the cells they read."
+        if "data unread" in picture.paths:
+            text += " None of them reads a dotted cell."
+        yield Drawing(f"{name}: {example}{axis.before} to {axis.after} cells", picture, text)
 
 
 def _picture(sampling: Sampling, axis: ResizedAxis) -> Picture:

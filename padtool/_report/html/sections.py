@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from padtool._analysis.axes.records import InputSizes
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
-from padtool._core.geometry import any_pad, size_text
+from padtool._core.geometry import any_pad, pads_text, size_text
 from padtool._core.names import FORMATS
 from padtool._core.notes import NOT_READ
 from padtool._core.words import counted
 from padtool._formats.model import Model
 from padtool._formats.runs import Trace
 from padtool._graph.graph import Node
+from padtool._report import streams
+from padtool._report.fields import sizes_note
 from padtool._report.html.content import Message, Section, Status, Tone
 from padtool._report.html.site_view import SiteView, SiteViewer
 from padtool._rewrite.advice import StillBroken
-from padtool._rewrite.steps import RewriteOutcome
+from padtool._rewrite.records import Change
+from padtool._rewrite.steps import KeptAt, RewriteOutcome
 from padtool._targets.records import Finding, ResizeInfo
 from padtool._targets.resize_info import resize_info
 from padtool._targets.rules import Target
@@ -35,6 +39,8 @@ _BY_NOTE = {
 }
 _UNKNOWN = Status("unknown", "info")
 _OVERHANG = Status("overhanging", "warn")
+_REWRITTEN, _REMOVED = Status("rewritten", "info"), Status("removed", "info")
+_UNCHANGED = Status("unchanged", "plain")
 _BY_BROKEN_RULE = {
     "bad": Status("failing", "bad"),
     "warn": Status("with a warning", "warn"),
@@ -42,11 +48,16 @@ _BY_BROKEN_RULE = {
 }
 
 
-def inspection(path: str | None, model: Model) -> Section:
+def inspection(path: str | None, model: Model, sizes: Sequence[InputSizes]) -> Section:
     viewer = SiteViewer(model)
     section = Section("inspect", _title(path, model), ("",), [viewer])
     for site in model.sites:
-        section.add([site], _status(site, viewer.of(site)), _notes(site))
+        section.add([site.node], _status(site, viewer.of(site)), _notes(site))
+    if stream := model.stream:
+        section.listings[streams.headline(stream)] = [
+            Message(text) for text in (*streams.instructions(stream), streams.exactness(stream))
+        ]
+    section.listings["Only some sizes work"] = [Message(sizes_note(axis)) for axis in sizes]
     infos = (resize_info(model.analysis, *each) for each in model.analysis.resizes.items())
     section.listings["Resizes"] = [Message(_resize_text(each), each.name) for each in infos]
     for node in model.analysis.resizes:
@@ -106,24 +117,18 @@ def checking(
         failed, warned = judgement.findings_at.get(node, ()), judgement.warnings_at.get(node, ())
         return [
             *(Message(_with_fix(f, f.rule not in left[node]), f.rule, "bad") for f in failed),
-            *(Message(f"{f.message} This is only a warning.", f.rule, "warn") for f in warned),
+            *map(_warning, warned),
         ]
 
-    for site in model.sites:
-        broken = broken_at(site.node)
-        section.add([site], _BY_BROKEN_RULE[broken[0].tone if broken else None], broken)
-    failing = [node for node in model.analysis.resizes if node in judgement.findings_at]
-    for node in failing:
-        section.add_resize(0, node)
     nodes = judgement.findings_at | judgement.warnings_at
-    counts = Counter(message for node in nodes for message in broken_at(node))
-    section.summary = section.listings["Rules that it breaks"] = [
-        message._replace(text=f"at {counted(count, 'site')}: {message.text}")
-        for message, count in sorted(counts.items(), key=lambda entry: entry[0].tone != "bad")
-    ]
-    section.listings["Resizes that fail"] = [
-        Message(message.text, node.name) for node in failing for message in broken_at(node)
-    ]
+    for node in _listed(model, nodes):
+        broken = broken_at(node)
+        section.add([node], _BY_BROKEN_RULE[broken[0].tone if broken else None], broken)
+        if node in model.analysis.resizes:
+            section.add_resize(0, node)
+    section.summary = section.listings["Rules that it breaks"] = _with_counts(
+        message for node in nodes for message in broken_at(node)
+    )
     if findings:
         count = counted(len(findings), "finding")
         return section.concluded(f"{target.name} does not take this padding: {count}", "bad")
@@ -133,51 +138,89 @@ def checking(
     return section.concluded(text, "good")
 
 
+def _listed(model: Model, named: Iterable[Node]) -> list[Node]:
+    """Every site, and then each other operator that a result names."""
+    return list(dict.fromkeys([*(site.node for site in model.sites), *named]))
+
+
 def _with_fix(finding: Finding, is_fixed: bool) -> str:
-    fix = "rewrite --target fixes this." if is_fixed else "No rewrite helps."
+    if is_fixed:
+        also = f" So does --to {finding.fix}." if finding.fix else ""
+        return f"{finding.message} rewrite --target fixes this.{also}"
+    fix = f"rewrite --to {finding.fix} clears this rule." if finding.fix else "No rewrite helps."
     return f"{finding.message} {fix}"
 
 
-def _broken_rules(judgement: Judgement, sites: Sequence[Site]) -> list[Message]:
-    tones: tuple[Tone, Tone] = "bad", "warn"
-    return [
-        Message(f.message, f.rule, tone)
-        for at, tone in zip((judgement.findings_at, judgement.warnings_at), tones, strict=True)
-        for site in sites
-        for f in at.get(site.node, ())
-    ]
+def _warning(finding: Finding) -> Message:
+    fix = f" rewrite --to {finding.fix} clears it." if finding.fix else ""
+    return Message(f"{finding.message} This is only a warning.{fix}", finding.rule, "warn")
 
 
 def rewriting(path: str | None, outcome: RewriteOutcome, target: Target | None) -> Section:
-    before, after = outcome.before, outcome.after
-    old, new = viewers = SiteViewer(before), SiteViewer(after)
+    """Each record of `changed` and of `kept` has a row, so one site may have two."""
+    before, after, judgement = outcome.before, outcome.after, outcome.judgement
+    viewers = SiteViewer(before), SiteViewer(after)
     section = Section("rewrite", _title(path, before), ("Before", "After"), viewers)
-    changes = {change.name: change.notes for change in outcome.changed}
-    reasons = _by_name((k.name, Message(k.reason, k.code, "warn")) for k in outcome.kept)
-    for was, now in outcome.successors():
-        broken = _broken_rules(outcome.judgement, [*new.pads_in_front(now), now] if now else [])
-        # Names may repeat, so a site counts as rewritten only if it did change.
-        if not now:
-            status, messages = Status("removed", "info"), []
-        elif was.name in changes and old.of(was) != new.of(now):
-            status = Status("rewritten", "info")
-            messages = [Message(note.message, note.code, "warn") for note in changes[was.name]]
-        elif was.name in reasons:
-            status, messages = Status("kept", "warn"), reasons[was.name]
-        else:
-            status, messages = Status("unchanged", "plain"), []
-        if any(message.tone == "bad" for message in broken):
-            status = _BY_BROKEN_RULE["bad"]
-        section.add([was, now], status, [*broken, *messages])
-    _add_differing_resizes(section, before, after)
-    unmet = outcome.judgement.findings
-    section.listings["Still unmet"] = [Message(f.message, f.name) for f in unmet]
+    # With a target, a site is listed as kept only if it breaks a rule.
+    tone: Tone = "bad" if target else "warn"
+    kept: defaultdict[Node, list[KeptAt]] = defaultdict(list)
+    for each in outcome.kept_at:
+        kept[each.origin].append(each)
+    made: defaultdict[Node, list[Node]] = defaultdict(list)
+    for node in _listed(after, after.analysis.resizes):
+        made[outcome.origin(node)].append(node)
+    for was in _listed(
+        before, [*outcome.changed_at, *kept, *map(outcome.origin, judgement.warnings_at)]
+    ):
+        now = _successor(was, made[was])
+        warned = (w for node in made[was] for w in judgement.warnings_at.get(node, ()))
+        warnings = list(dict.fromkeys(map(_warning, warned)))
+        if change := outcome.changed_at.get(was):
+            messages = [*_what_changed(change), *warnings]
+            section.add([was, now], _REWRITTEN, messages, change.name, (change.from_, change.to))
+        for record, _, added in kept[was]:
+            messages = [Message(record.reason, record.code, tone), *warnings]
+            nodes = [None, added] if added else [was, now]
+            section.add(nodes, Status("kept", tone), messages, record.name)
+        if not (change or kept[was]):
+            section.add([was, now], _UNCHANGED if now else _REMOVED, warnings)
+        if was in before.analysis.resizes:
+            section.add_resize(0, was)
+            if change and now in after.analysis.resizes:
+                section.add_resize(1, now)
+    unmet = judgement.findings
+    section.listings["Still unmet"] = [Message(f"{f.message} [{f.rule}]", f.name) for f in unmet]
+    section.listings["Why sites stay"] = _with_counts(
+        Message(each.reason, each.code, "warn") for each in outcome.kept
+    )
+    section.listings["Warnings"] = _with_counts(map(_warning, judgement.warnings))
     section.title += f", written to {outcome.output}" if outcome.output else ", nothing written"
     proved = " and proved" if outcome.changed else ""
     text = f"{counted(len(outcome.changed), 'site')} rewritten{proved}, {len(outcome.kept)} kept"
     if target and unmet:
         return section.concluded(f"{text}; {target.name} is still unmet", "bad")
     return section.concluded(text, "warn" if outcome.kept else "good")
+
+
+def _successor(node: Node, made: Sequence[Node]) -> Node | None:
+    """Of what was made for a node, the operator of its type, or else the last: Pads come first."""
+    alike = [each for each in made if each.op_name == node.op_name]
+    return (alike or made)[-1] if made else None
+
+
+def _what_changed(change: Change) -> list[Message]:
+    pads = pads_text(change.pads).replace("?,?", "run time")
+    text = f"Rewritten from {change.from_} to {change.to}"
+    return [
+        Message(f"{text}, with pads {pads}." if change.pads else f"{text}.", tone="info"),
+        *(Message(note.message, note.code, "warn") for note in change.notes),
+    ]
+
+
+def _with_counts(messages: Iterable[Message]) -> list[Message]:
+    """Each message once, and what fails first."""
+    counts = sorted(Counter(messages).items(), key=lambda entry: entry[0].tone != "bad")
+    return [each._replace(text=f"at {counted(n, 'site')}: {each.text}") for each, n in counts]
 
 
 def verification(outcome: VerifyOutcome) -> Section:
@@ -213,7 +256,8 @@ def verification(outcome: VerifyOutcome) -> Section:
         ]
         messages += by_name.get(site.name, [])
         earned = (status for status in statuses if any(m.tone == status.tone for m in messages))
-        section.add(sites, next(earned, Status("valid" if is_alone else "equal", "good")), messages)
+        status = next(earned, Status("valid" if is_alone else "equal", "good"))
+        section.add([each.node if each else None for each in sites], status, messages)
     section.listings = _listings(outcome, is_alone)
     if not is_alone:
         _add_differing_resizes(section, *models)

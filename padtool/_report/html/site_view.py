@@ -9,7 +9,7 @@ from functools import cached_property
 from padtool._analysis.drift import Drift, drifts
 from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, fill_text
 from padtool._analysis.pad_chain import Border, PadChain, longest_chain
-from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
+from padtool._analysis.sites import Site, UnreadSite, WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import (
     Pair,
@@ -25,6 +25,7 @@ from padtool._core.lengths import known
 from padtool._core.names import Kind
 from padtool._core.work import spend
 from padtool._formats.model import Model
+from padtool._graph.graph import Node
 from padtool._report.strip import example_lengths
 
 
@@ -118,9 +119,8 @@ class SiteViewer:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.main_graph = (
-            model.sites[0].node.graph.label if model.format == "tflite" and model.sites else "main"
-        )
+        first = [*(site.node for site in model.sites[:1]), *model.analysis.resizes]
+        self.main_graph = first[0].graph.label if model.format == "tflite" and first else "main"
         windows = (site for site in model.sites if isinstance(site, WindowSite))
         self._chains: dict[Site, PadChain] = {
             site: longest_chain(model.analysis, site) for site in windows
@@ -132,9 +132,14 @@ class SiteViewer:
     def drifts(self) -> dict[Site, Drift]:
         return drifts(self.model.analysis)
 
-    def pads_in_front(self, site: Site) -> list[PadSite]:
-        pads = self._chains[site].pads if site in self._chains else []
-        return sorted(pads, key=lambda pad: pad.name)
+    def site_at(self, node: Node | None) -> Site | None:
+        return self.model.analysis.site_of.get(node) if node else None
+
+    def names_drawn_with(self, node: Node) -> list[str]:
+        """Its own, and those of the Pads in front."""
+        site = self.site_at(node)
+        pads = self._chains[site].pads if site and site in self._chains else []
+        return [node.name, *sorted(pad.name for pad in pads)]
 
     def of(self, site: Site) -> SiteView:
         fill, pads = (NO_FILL, None) if isinstance(site, UnreadSite) else (site.fill, site.pads)

@@ -1,4 +1,3 @@
-"use strict";
 const MOST_ROWS = 500, MOST_MEMBERS = 50;
 const byId = id => document.getElementById(id);
 const table = byId("sites"), members = JSON.parse(byId("members").textContent);
@@ -85,6 +84,7 @@ function toggle(group) {
   body.append(byId("detail").content.cloneNode(true));
   body.querySelector(".notes").append(group.notes.cloneNode(true));
   body.querySelector(".drawing").append(byId(`drawing-${body.dataset.drawing}`).content.cloneNode(true));
+  keepWordsWhole(body);
   listMembers(group);
 }
 
