@@ -257,3 +257,60 @@ def test_resizes_that_differ_are_both_drawn(show):
     places = [side.locator(".place").all_text_contents()[:3] for side in sides]
     assert places == [["-0.25", "0.25", "0.75"], ["0", "0.5", "1"]]
     assert not page.is_visible("#sites"), "no empty table"
+
+
+def test_the_header_never_hides_the_row_that_has_the_focus(show):
+    nodes = [node("Pad", [f"t{at}" if at else "x", "one"], [f"t{at + 1}"]) for at in range(60)]
+    page = show(
+        padtool.inspect, model([*nodes, node("Relu", ["t60"], ["y"])], [3], {"one": [0, 1]})
+    )
+    page.locator(".site button").last.focus()
+    clearance = """() => document.activeElement.getBoundingClientRect().top
+        - document.querySelector("#sites th").getBoundingClientRect().bottom"""
+    for _ in range(45):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(clearance) >= 0
+    assert page.inner_text(":focus .name") == "t15"
+
+
+BROKEN_FLAGS = """() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), lines = [];
+    while (texts.nextNode()) {
+        for (const { 0: flag, index } of texts.currentNode.data.matchAll(/(?<!\\S)--?[a-z]\\S*/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, index);
+            range.setEnd(texts.currentNode, index + flag.length);
+            lines.push(new Set([...range.getClientRects()].map(box => box.top)).size);
+        }
+    }
+    return Math.max(...lines);
+}"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rewrite stem_dynamic.onnx --to same --grow-kernels --static --dry-run",
+        "fit stem_same.onnx --shape 1x3x200x200 --mode edge --in-place",
+    ],
+)
+def test_no_flag_breaks_across_lines(cli, show, line):
+    cli(f"{line} --html page.html")
+    page = show(width=390)
+    for row in page.locator(".site").all():
+        row.click()
+    for width in range(300, 420, 7):
+        page.evaluate(f"document.body.style.width = '{width}px'")
+        assert page.evaluate(BROKEN_FLAGS) == 1, width
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+def test_the_legend_has_every_style_of_the_plane(show, op):
+    page = show(padtool.inspect, single(op, [1, 1, 6, 6], {"w": weights(3, 3)}, pads=[1, 1, 1, 1]))
+    page.click(".site")
+    drawn, explained = (
+        {path.get_attribute("class") for path in page.locator(f".detail {part} path").all()}
+        for part in (".plane", ".legend")
+    )
+    assert {"first window", "last window"} <= drawn - {"gap", "cross"} <= explained
+    assert page.inner_text(".legend").count("frame") == 2

@@ -74,7 +74,8 @@ def assert_rows(page, status, expected):
     # The sites of which most is said choose first among the rows of their name.
     for name, texts in sorted(expected, key=lambda entry: -len(entry[1])):
         fits = (row for row in rows if row[0] == name and all(each in row[1] for each in texts))
-        assert (row := next(fits, None)), (status, name, texts)
+        row = next(fits, None)
+        assert row, (status, name, texts)
         rows.remove(row)
 
 

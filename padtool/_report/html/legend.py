@@ -60,7 +60,7 @@ def sentences(views: Sequence[SiteView | None], figures: Sequence[Figure]) -> It
     if "overhang" in shapes:
         yield "ceil_mode keeps a last window that hangs over the end. It ignores the cells there."
     if "gap" in shapes:
-        yield "Three small dots stand for cells that are not drawn; a number above counts them."
+        yield "Three small dots stand for cells that are not drawn; any number above counts them."
     yield from _fill_sentences(figures)
 
 

@@ -41,6 +41,11 @@ _UNKNOWN = Status("unknown", "info")
 _OVERHANG = Status("overhanging", "warn")
 _REWRITTEN, _REMOVED = Status("rewritten", "info"), Status("removed", "info")
 _UNCHANGED = Status("unchanged", "plain")
+_NOT_DRAWN = {
+    "concat": " Slices and Concat now do its work.",
+    "constant": " Its amounts, axes and fill are now stored.",
+}
+"""What these forms change, which no drawing shows."""
 _BY_BROKEN_RULE = {
     "bad": Status("failing", "bad"),
     "warn": Status("with a warning", "warn"),
@@ -211,8 +216,9 @@ def _successor(node: Node, made: Sequence[Node]) -> Node | None:
 def _what_changed(change: Change) -> list[Message]:
     pads = pads_text(change.pads).replace("?,?", "run time")
     text = f"Rewritten from {change.from_} to {change.to}"
+    text += f", with pads {pads}." if change.pads else "."
     return [
-        Message(f"{text}, with pads {pads}." if change.pads else f"{text}.", tone="info"),
+        Message(text + _NOT_DRAWN.get(change.to, ""), tone="info"),
         *(Message(note.message, note.code, "warn") for note in change.notes),
     ]
 
