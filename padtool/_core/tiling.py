@@ -46,6 +46,8 @@ class Tiling:
     """By the remainder of a length by `period`."""
     fixed: int | None
     """The only length that the model takes, if the file fixes it."""
+    longest: int | None = None
+    """Beyond this length, the runtime's own whole run is not what tiles give."""
 
     def cuts(self, size: int, tile: int, axis: str) -> list[Cut]:
         """`axis` names it in errors."""
@@ -83,6 +85,11 @@ class Tiling:
             )
         if size <= tile:
             return size
+        if self.longest is not None and size > self.longest:
+            raise PadtoolError(
+                f"tiles are exact only up to {self.longest} cells along {axis}, not {size}: "
+                "further on, LiteRT's nearest Resize of uint8 picks other cells"
+            )
         if tile < (least := self.least_tile(size)):
             before, after = self._margins(size).halo
             raise PadtoolError(

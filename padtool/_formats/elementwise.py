@@ -1,7 +1,7 @@
 """The elementwise operators of every format. One row teaches padtool one of them.
 
 A row gives it the operator's output shape, lets drift pass it, says whether a zero Pad behind it
-may fold into a max pool, and runs it in TFLite. It needs a case in tests/support/field_cases.py.
+may fold into a max pool, and runs it in TFLite. It needs a case in the tests of `field`.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ they are asked for, and to say what only it knows. Weights stay on disk.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from padtool._core.notes import Note
 from padtool._graph import operators
 
 if TYPE_CHECKING:
-    from padtool._graph.values import ElementType, Value
+    from padtool._graph.values import Array, ElementType, Value
 
 
 class Tensor(ABC):
@@ -218,6 +218,8 @@ class ModelGraph:
     """In bytes, for the limits that grow with the file."""
     output_aliases: Sequence[str] = ()
     """The names that signatures give to outputs."""
+    content: Callable[[Tensor], Array | None] = lambda _: None
+    """Reads a stored tensor of any size. None for any other, and where the format cannot."""
 
     def running_order(self) -> Iterator[Node]:
         """Each node once, after the nodes of its subgraphs."""

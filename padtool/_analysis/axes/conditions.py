@@ -73,7 +73,10 @@ def _fails(condition: Condition) -> bool:
 
 def conditions(x: Operands, site: Site | None, values: Values) -> Iterator[Condition]:
     """Raises one of `RULE_FAILURES` if a shape is not known."""
-    op, shape = x.node.op, values[x.node.output].dims
+    if isinstance(op := x.node.op, ops.Recurrent):
+        # It takes any length, and may leave out its first output.
+        return
+    shape = values[x.node.output].dims
     match op:
         case ops.Window() if isinstance(site, WindowSite):
             yield from _of_window(site, x[op.data].dims, shape)

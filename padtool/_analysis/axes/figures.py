@@ -148,7 +148,16 @@ class _Figures:
             return None
         margins = measure.margins(output, self._grid, period)
         fixed = self._length if self._is_fixed else None
-        return Tiling(self._grid, output.rate, sizes, period, margins, fixed)
+        return Tiling(self._grid, output.rate, sizes, period, margins, fixed, self._longest())
+
+    def _longest(self) -> int | None:
+        """The greatest length at which each Resize still samples as at the start of the axis."""
+        found, zero = [], np.zeros(1, int)
+        for track in self._walk.tracks.values():
+            if isinstance(track.move, Resample) and track.move.most:
+                length, cells = (int(at(each.length, zero)[0]) for each in (self._source, track))
+                found.append(length + (track.move.most - cells) // track.rate)
+        return min(found, default=None)
 
     def _sampled_alike(self, samples: Numbers) -> Numbers:
         """Those at which each Resize has its exact ratio."""

@@ -85,7 +85,9 @@ class FlatGraph:
             causes += (
                 each
                 for each in node.with_inner_nodes()
-                if draws(self.operands(each)) or (stores and _state(each) == "loads")
+                if draws(self.operands(each))
+                or (stores and _state(each) == "loads")
+                or (isinstance(each.op, ops.Recurrent) and not each.op.states)
             )
             if causes:
                 found |= dict.fromkeys(filter(None, node.outputs), causes[0])

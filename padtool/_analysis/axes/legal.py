@@ -11,10 +11,10 @@ from padtool._analysis.axes.records import InputSizes
 from padtool._analysis.axes.survey import Survey
 from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._core.geometry import Size, size_text
+from padtool._core.geometry import Size
 from padtool._core.lengths import Length
 from padtool._core.parsing import Shapes
-from padtool._core.sizes import Sizes, nearest
+from padtool._core.sizes import Sizes
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operators import Input
 from padtool._graph.values import RULE_FAILURES
@@ -83,23 +83,3 @@ def working_shapes(survey: Survey, guesses: Shapes, other: Survey | None) -> Sha
 
     shapes = {tensor: guesses[tensor.name] for tensor in survey.inputs if tensor.name in guesses}
     return {tensor.name: size for tensor, size in _rounded(survey, shapes, choose).items()}
-
-
-def advice_on_shapes(analysis: Analysis) -> str | None:
-    """For an analysis whose given shapes do not work. None if no better ones are known."""
-    survey, given = Survey(analysis), analysis.pinned
-    below = _rounded(survey, given, lambda _, s, n: n if n in s else nearest(s, n)[0])
-    above = _rounded(survey, given, lambda _, sizes, length: sizes.at_least(length))
-    if above == given:
-        return None
-    flags = [
-        " ".join(
-            f"--shape {f'{tensor.name}=' if len(survey.inputs) > 1 else ''}{size_text(size)}"
-            for tensor, size in shapes.items()
-        )
-        for shapes in (below, above)
-    ]
-    return (
-        f"The nearest size that works is {' or '.join(dict.fromkeys(flags))}. "
-        "`padtool fit` makes the model take every size"
-    )

@@ -58,6 +58,8 @@ class Resample(NamedTuple):
     """The first and the last cell that each reads, for as many as it takes to repeat."""
     misfit: Dim = 0
     """It samples so only at the lengths where this is 0."""
+    most: int | None = None
+    """If given, it samples so only in this many cells at the start of its output."""
 
     def span(self, cell: int) -> Pair:
         periods, at = divmod(cell, len(self.spans))

@@ -39,8 +39,8 @@ class Passage(NamedTuple):
     """In the outputs behind the first, if they have the axis."""
     offsets: Sequence[Dim] = ()
     """By how many cells it shifts the other axes."""
-    shortest: int = 0
-    """The move holds only where the output has at least this many cells."""
+    spares: Sequence[Dim] = ()
+    """All this holds only on an axis so long that none of these is negative."""
 
 
 def lost(reason: Reason) -> Passage:
@@ -83,7 +83,9 @@ def _of_data(op: ops.Operator, x: Operands, track: Track, shape: Shape) -> Passa
             found = reshaped(place, track.length, x[0].dims, shape)
             return Passage(*found) if found else lost(tracks.REARRANGES)
         case ops.Slice():
-            return _slice(index_of(op, x), track, x[0].dims[axis])
+            # An end that lies past a long axis may cut a short one.
+            spares = [end - x[0].dims[axis] for end in x.cells(op.ends) if isinstance(end, Length)]
+            return _slice(index_of(op, x), track, x[0].dims[axis])._replace(spares=spares)
         case ops.Split():
             (split,) = x.axes(op.axis, len(x[op.data].dims))
             if split == axis:

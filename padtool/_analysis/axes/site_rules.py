@@ -42,13 +42,13 @@ def through_window(site: WindowSite, x: Operands, track: Track, shape: Shape) ->
     axis = layer.window.axes[place.axis - layer.axes.start]
     if not place.is_plain:
         merged = _on_merged_axis(axis, place)
-        return merged._replace(reason=merged.reason or _doubt(site, x), data=data)
+        return merged._replace(reason=merged.reason or _doubt(site), data=data)
     begin = begin_of(layer, place.axis, x[op.data].dims[place.axis], shape[place.axis])
     if begin is None:
         return lost(tracks.LONG_STRIDES if axis.wanted is None else tracks.NO_LENGTH)
     kind = Spread if axis.transposed else Slide
     move = kind(begin, axis.stride, axis.kernel, axis.dilation)
-    return Passage(place, move, _doubt(site, x), data)
+    return Passage(place, move, _doubt(site), data)
 
 
 def _on_merged_axis(axis: Axis, place: Place) -> Passage:
@@ -60,13 +60,18 @@ def _on_merged_axis(axis: Axis, place: Place) -> Passage:
     return Passage(place) if axis.span(1) == (0, 0, 1) else lost(tracks.REARRANGES)
 
 
-def _doubt(site: WindowSite, x: Operands) -> Reason | None:
-    op, review = site.layer.op, site.layer.review
-    if op.weights and site.layer.dtype in FLOATS:
-        dtype, weights = x[op.weights.at].dtype, x.node.input(op.weights.at)
-        # Integers of under a byte have no name here.
-        if dtype in INTEGERS or (not dtype and weights and weights.is_stored):
-            return tracks.ONE_RANGE
+def is_hybrid(site: WindowSite, x: Operands) -> bool:
+    """Whether it has integer weights for float data, and so quantises each item of its batch."""
+    layout = site.layer.op.weights
+    if not layout or site.layer.dtype not in FLOATS:
+        return False
+    dtype, weights = x[layout.at].dtype, x.node.input(layout.at)
+    # Integers of under a byte have no name here.
+    return dtype in INTEGERS or bool(not dtype and weights and weights.is_stored)
+
+
+def _doubt(site: WindowSite) -> Reason | None:
+    review = site.layer.review
     if review.output_size != "agreed" and (note := review.obstacle or review.caveat):
         return Reason("unknown", note.message)
     if site.obstacle and site.obstacle.code != "newer_schema" and not site.has_one_meaning:
@@ -143,9 +148,15 @@ def through_resize(op: ops.Resize, x: Operands, track: Track, shape: Shape) -> P
         return Passage(place, reason=reason, rate=rate.limit_denominator(LONGEST_PERIOD))
     misfit = after * rate.denominator - before * rate.numerator
     depends_on_length = is_by_size or op.alignment == "half_pixel_symmetric"
-    move = resampled(op, rate)._replace(misfit=misfit if depends_on_length else 0)
-    # With this alignment, an output of one cell samples the first cell and not the middle.
-    return Passage(place, move, shortest=2 if op.alignment == "pytorch_half_pixel" else 0)
+    move = resampled(op, rate)._replace(
+        misfit=misfit if depends_on_length else 0, most=_cells_before_drift(op, rate, x[0].dtype)
+    )
+    # onnxruntime copies an input whose shape stays, as 3 cells do at a scale of 1.25.
+    spares = [after - before - 1]
+    if op.alignment == "pytorch_half_pixel":
+        # An output of one cell then samples the first cell, and not the middle.
+        spares.append(after - 2)
+    return Passage(place, move, spares=spares)
 
 
 def _ratio(after: Dim, before: Dim) -> Fraction | None:
@@ -165,6 +176,14 @@ def _to_sampling(op: ops.Resize, rate: Fraction, before: Dim, after: Dim) -> Rea
     if is_own_ratio:
         return tracks.SAMPLES_BY_LENGTH
     return tracks.FINE_RATIO if max(rate.as_integer_ratio()) > LONGEST_PERIOD else None
+
+
+def _cells_before_drift(op: ops.Resize, rate: Fraction, dtype: str) -> int | None:
+    """For one form, LiteRT steps through the input in 16 binary places, which it rounds up."""
+    if not op.multiplies or (op.mode, op.alignment, dtype) != ("nearest", "asymmetric", "uint8"):
+        return None
+    excess = 1 - ((1 << 16) / rate) % 1
+    return int((1 << 16) / excess / rate.numerator)
 
 
 def _to_rounding(op: ops.Resize, rate: Fraction, dtype: str) -> Reason | None:

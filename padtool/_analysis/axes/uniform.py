@@ -12,6 +12,7 @@ import numpy as np
 
 from padtool._analysis import shapes
 from padtool._analysis.axes.flat import FlatGraph
+from padtool._analysis.axes.places import slope
 from padtool._analysis.axes.rules import has_scales_along, lying_along
 from padtool._analysis.fields import axis_map
 from padtool._core import lengths
@@ -45,12 +46,6 @@ def data_inputs(node: Node) -> Sequence[int]:
     return range(1 if isinstance(op, _SIZED_BY_OPERANDS | ops.SpaceToBatch) else count)
 
 
-def least_for(dim: Dim, bound: int) -> int:
-    """The value of its variable from which a growing length is at least `bound`."""
-    found = dim if isinstance(dim, int) else lengths.at_least(replace(dim, least=None), bound)
-    return found.least or 0 if isinstance(found, Length) else 0
-
-
 class LengthUses:
     """For the tensors that do not depend on the cells of the axis.
 
@@ -70,7 +65,7 @@ class LengthUses:
         """Those whose shape follows from the length."""
         self._is_uniform: dict[tuple[Tensor | None, int], bool] = {}
         self.least = 0
-        """From this length on, each comparison in the shape arithmetic goes as on a long axis."""
+        """From this length on, each clamp and comparison goes as it does on a long axis."""
 
     def is_of_axis(self, dim: Dim) -> bool:
         """Whether it is known to change with the length of the axis."""
@@ -98,9 +93,10 @@ class LengthUses:
             return
         is_computed, is_hidden = is_shape or self.reads_length(node), False
         if not is_shape:
-            turn = max(self._turning_points(self._graph.operands(node)), default=0)
-            self.least = max(self.least, turn)
-            is_hidden = turn > 1 or not self._hidden.isdisjoint(self._data(node))
+            if self._values[node.output].data is not None:
+                with suppress(*RULE_FAILURES):
+                    is_hidden = self.assume(_leads(self._graph.operands(node))) > 1
+            is_hidden = is_hidden or not self._hidden.isdisjoint(self._data(node))
             is_hidden = is_hidden or not (is_computed or self._only_repeats(node))
         for tensor in filter(None, node.outputs):
             value = self._values[tensor]
@@ -112,6 +108,17 @@ class LengthUses:
                 is_computed and (value.data is None or any(map(self.may_change, value.data.flat)))
             ):
                 self._computed.add(tensor)
+
+    def assume(self, spares: Iterable[Dim]) -> int:
+        """Raises `least` to the length from which no growing number is negative, and gives that."""
+        found = 0
+        for spare in spares:
+            if isinstance(spare, Length) and spare.variable is self._variable:
+                bounded = lengths.at_least(replace(spare, least=None), 0)
+                if isinstance(bounded, Length) and found < (bounded.least or 0) < LONG:
+                    found = bounded.least or 0
+        self.least = max(self.least, found)
+        return found
 
     def reaches(self, node: Node) -> bool:
         """Whether the length of the axis gives one of its inputs its values or its shape."""
@@ -152,23 +159,6 @@ class LengthUses:
             )
         return False
 
-    def _turning_points(self, x: Operands) -> Iterator[int]:
-        """The lengths below which a clamp or a comparison goes otherwise than on a long axis."""
-        op = x.node.op
-        if not is_clamp(op) or self._values[x.node.output].data is None:
-            return
-        with suppress(*RULE_FAILURES):
-            if isinstance(op, ops.Clip):
-                bounds = [np.array(n) for each in (op.low, op.high) for n in x.numbers(each)]
-            else:
-                bounds = [value.content() for value in x.inputs[1:]] or [np.array(0)]
-            is_strict = isinstance(op, ops.Elementwise) and op.name == "equal"
-            for a, b in (pair for each in bounds for pair in np.broadcast(x[0].content(), each)):
-                lead = _difference(a, b)
-                if isinstance(lead, Length) and lead.variable is self._variable:
-                    least = least_for(lead if lead.formula.step > 0 else -lead, int(is_strict))
-                    yield least if lead.formula.step and least < LONG else 0
-
     def is_uniform(self, tensor: Tensor | None, axis: int, depth: int = 0) -> bool:
         """Whether it is sure to hold the same values at each place along one of its axes.
 
@@ -181,6 +171,8 @@ class LengthUses:
             return True
         if (tensor, axis) not in self._is_uniform:
             content, node, found = value.constant, tensor.producer if tensor else None, False
+            if content is None and tensor:
+                content = self._graph.analysis.graph.content(tensor)
             if content is not None:
                 found = not content.size or bool(np.all(content == content.take([0], axis)))
             elif node and node in self._graph.inputs_of:
@@ -214,10 +206,19 @@ class LengthUses:
         return isinstance(op, _PICKS_CELLS) and self._is_one_value(self._data(node)[0], depth)
 
 
-def is_clamp(op: ops.Operator) -> bool:
-    """Whether shape arithmetic takes its result on a long axis for that on every axis."""
-    is_named = isinstance(op, ops.Elementwise) and op.name in ("max", "min", "abs", "equal")
-    return is_named or isinstance(op, ops.Clip)
+def _leads(x: Operands) -> Iterator[Dim]:
+    """For a clamp or a comparison of lengths, by how much one side wins on a long axis."""
+    match op := x.node.op:
+        case ops.Clip():
+            bounds = [np.array(n) for each in (op.low, op.high) for n in x.numbers(each)]
+        case ops.Elementwise(name="max" | "min" | "abs" | "equal"):
+            bounds = [value.content() for value in x.inputs[1:]] or [np.array(0)]
+        case _:
+            return
+    needed = int(isinstance(op, ops.Elementwise) and op.name == "equal")
+    for a, b in (pair for each in bounds for pair in np.broadcast(x[0].content(), each)):
+        lead = _difference(a, b)
+        yield (lead if slope(lead) > 0 else -lead) - needed
 
 
 def _factors(dim: Dim) -> Iterator[Length]:

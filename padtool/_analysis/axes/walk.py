@@ -15,7 +15,7 @@ from padtool._analysis.axes.places import Place, slope
 from padtool._analysis.axes.rules import Passage, lost
 from padtool._analysis.axes.samples import common_period
 from padtool._analysis.axes.tracks import InputAxis, Reason, Track
-from padtool._analysis.axes.uniform import LengthUses, TooFar, data_inputs, least_for
+from padtool._analysis.axes.uniform import LengthUses, TooFar, data_inputs
 from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
 from padtool._analysis.unread import first_limit, limit_on_any
 from padtool._core.lengths import Dim, Length
@@ -61,9 +61,12 @@ class Walk:
         self.outputs: dict[Tensor, Track] = {}
         """Those that keep the axis."""
         self.uses = LengthUses(graph, self.length, self.tracks)
-        self.least = 0
-        """At a shorter length, a node may do otherwise than its track says."""
         self._passages: dict[tuple[object, Place], Passage] = {}
+
+    @property
+    def least(self) -> int:
+        """At a shorter length, a node may do otherwise than its track says."""
+        return self.uses.least
 
     def to_the_end(self) -> Walk:
         for node in self.graph.behind(each.tensor for each in self.inputs):
@@ -77,7 +80,6 @@ class Walk:
                 if tensor not in self.tracks:
                     self._pick_up(node, tensor)
         self._check_period()
-        self.least = max(self.least, self.uses.least)
         found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
         self.outputs = {port: track for port, track in found if track.place.is_plain}
         return self
@@ -214,6 +216,8 @@ class Walk:
         passage = self._window_passage(site, track)
         if len(site.node.outputs) > 1 and site.uses_indices:
             return passage._replace(reason=tracks.INDICES)
+        if track.place.axis and site_rules.is_hybrid(site, self.graph.operands(site.node)):
+            return passage._replace(reason=passage.reason or tracks.ONE_RANGE)
         if (addend := layer.op.addend) and site.node.input(addend.at):
             return passage._replace(beside=[(addend.at, track.place.axis)])
         return passage
@@ -255,8 +259,7 @@ class Walk:
             return _TOO_COARSE
         if length is not source.length and not self._grows_as(length, rate, source):
             return passage.reason or self._why_no_length(length, rate, sources)
-        if passage.shortest:
-            self.least = max(self.least, least_for(length, passage.shortest))
+        self.uses.assume(passage.spares)
         reason = passage.reason
         # `stream` goes on through a recurrent layer, so it must hear of anything worse.
         if not reason or reason == tracks.RECURRENT:

@@ -92,7 +92,9 @@ def decode(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operat
         return _pad(given)
     if "auto_pad" in given and given["auto_pad"].s.startswith(b"SAME"):
         return ops.Opaque(padding="implicit")
-    if {"auto_pad", "pads"} & given.keys() or name in _OTHER_PADS or name.endswith(".Pad"):
+    pads = given.get("pads")
+    has_pads = pads is not None and (pads.type != AttributeProto.INTS or any(pads.ints))
+    if has_pads or name in _OTHER_PADS or name.endswith(".Pad"):
         return ops.Opaque(padding="explicit")
     if name.startswith(_RANDOM):
         return ops.Opaque(state="draws")
