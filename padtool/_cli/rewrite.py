@@ -25,6 +25,7 @@ from padtool._core.words import counted
 from padtool._formats.opening import is_converted
 from padtool._report.text import Terminal
 from padtool._results import Rewritten, SitesStay
+from padtool._rewrite.records import FixedSize
 
 
 @click.command()
@@ -149,6 +150,10 @@ def _lines(terminal: Terminal, result: Rewritten[object], outcome: str) -> Itera
     proved = " and proved" if result.changed else ""
     counts = f"{counted(len(result.changed), 'site')} rewritten{proved}, {len(result.kept)} kept."
     yield from terminal.paragraph(f"{counts} {outcome}")
+    on_sizes = {n for c in result.changed for n in c.notes if isinstance(n, FixedSize)}
+    if len(on_sizes) > 1:
+        axes = (axis for note in on_sizes for axis in note.holds_for)
+        yield from terminal.paragraph(FixedSize.of(axes, "The new model").message)
     if result.target:
         verdict = "still does not take" if result.findings else "takes"
         yield from terminal.paragraph(f"{result.target} {verdict} this padding.")

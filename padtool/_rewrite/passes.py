@@ -17,6 +17,7 @@ from padtool._formats.opening import read
 from padtool._graph.graph import Node
 from padtool._io.files import Piece, Source, Spliced
 from padtool._rewrite.changes import changes
+from padtool._rewrite.held_sizes import size_notes
 from padtool._rewrite.lineage import predecessors
 from padtool._rewrite.plan import NO_FORM, NO_WINDOW, NOT_SELECTED, Plan, plan_of
 from padtool._rewrite.proof import prove
@@ -62,7 +63,7 @@ class Passes:
         if self._selected is not None:
             only = {key for key, node in self._origins().items() if node in self._selected}
         before, plan = self._planned(lambda model: planner(model, only))
-        self._record(planner, before, plan)
+        self._record(planner, before, plan, is_exact)
         if plan.changes_anything or plan.patch.restates_shapes:
             self._carry_out(before, plan, self._proves and is_exact)
         return plan.changes_anything
@@ -89,7 +90,11 @@ class Passes:
 
     @property
     def changed(self) -> list[Change]:
-        return [self._changes[node] for node in self._in_order(list(self._changes))]
+        return list(self.changed_at.values())
+
+    @property
+    def changed_at(self) -> dict[Node, Change]:
+        return {node: self._changes[node] for node in self._in_order(list(self._changes))}
 
     def reasons(self) -> dict[Node, Note]:
         """For each site that stays, what all passes have said of it."""
@@ -111,10 +116,17 @@ class Passes:
     def _first_origins(self) -> _Origins:
         return {node.key: node for node in self.original.analysis.graph.nodes}
 
-    def _record(self, planner: Planner, before: Model, plan: Plan) -> None:
+    def _record(self, planner: Planner, before: Model, plan: Plan, is_exact: bool) -> None:
         settled = [node for node in plan.patch.removed_nodes if node in before.analysis.site_of]
+        # A trial is not reported, and a plan that is not exact has no sizes at which it is.
+        on_sizes = size_notes(before, plan) if self._proves and is_exact else {}
+        pinned = before.analysis.pinned.items()
+        is_rebuilt = plan.replacements or any(t.declared_size != size for t, size in pinned)
+        effects = before.rebuild_effects() if is_rebuilt else []
         for node, change in changes(before, plan):
             origin = self.origin(node)
+            if notes := tuple(filter(None, [on_sizes.get(node), *effects])):
+                change = replace(change, notes=tuple(dict.fromkeys(change.notes + notes)))
             if earlier := self._changes.get(origin):
                 notes = tuple(dict.fromkeys(earlier.notes + change.notes))
                 change = replace(earlier, to=change.to, pads=change.pads, notes=notes)

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
 
 from padtool._core.notes import Note
+from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.words import listed
 from padtool._targets.records import Pads
 
 
@@ -26,3 +31,66 @@ class Kept:
     name: str
     code: str
     reason: str
+
+
+@dataclass(frozen=True)
+class HeldAxis:
+    """An axis of an input, and the lengths of it at which a change is right."""
+
+    input: str
+    axis: int
+    length: int
+    """As the file fixes it."""
+    sizes: Sizes | None
+    """None if `length` is the only one that is sure to be right."""
+
+
+@dataclass(frozen=True)
+class FixedSize(Note):
+    """The note on a change that a resized input can make wrong."""
+
+    holds_for: tuple[HeldAxis, ...]
+
+    @classmethod
+    def of(cls, axes: Iterable[HeldAxis], subject: str = "This change") -> FixedSize:
+        """The conditions must all hold."""
+        merged: dict[tuple[str, int], HeldAxis] = {}
+        for each in dict.fromkeys(axes):
+            earlier = merged.setdefault((each.input, each.axis), each)
+            merged[each.input, each.axis] = replace(each, sizes=_common(earlier.sizes, each.sizes))
+        found = tuple(merged[key] for key in sorted(merged))
+        alike = groupby(found, lambda each: (each.input, each.sizes))
+        message = (
+            f"{subject} is made for the file's input size. After resize_tensor_input, it is sure "
+            f"to be right only if {listed([_condition(list(group)) for _, group in alike])}."
+        )
+        return cls("fixed_size", message, found)
+
+
+def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
+    if not a or not b:
+        return None
+    period = math.lcm(a.period, b.period)
+    those_of_a, those_of_b = set(a.residues), set(b.residues)
+    both = {n for n in range(period) if n % a.period in those_of_a and n % b.period in those_of_b}
+    return with_least_period(min(n or period for n in both), period, both) if both else None
+
+
+def _condition(axes: list[HeldAxis]) -> str:
+    """For axes of one input that have the same sizes."""
+    numbers, sizes = listed([str(each.axis) for each in axes]), axes[0].sizes
+    now = listed([str(each.length) for each in axes])
+    subject = f"{'axes' if axes[1:] else 'axis'} {numbers} of '{axes[0].input}'"
+    verb = "are" if axes[1:] else "is"
+    if not sizes:
+        return f"{subject} {verb} still {now}"
+    if sizes.period == 2:
+        rule = "odd" if sizes.residues[0] else "even"
+    elif sizes.residues == (0,):
+        rule = f"divisible by {sizes.period}"
+    else:
+        runs = groupby(enumerate(sizes.residues), lambda entry: entry[1] - entry[0])
+        spans = ([n for _, n in run] for _, run in runs)
+        words = [f"{span[0]} to {span[-1]}" if span[1:] else str(span[0]) for span in spans]
+        rule = f"{listed(words, 'or')} modulo {sizes.period}"
+    return f"{subject} (now {now}) {verb} {rule}"

@@ -125,7 +125,7 @@ def test_only_selects_pads():
 def test_the_advice_on_padv2_keeps_xnnpack_whole():
     original = window_model("MAX_POOL_2D", [8, 8]).pack()
     explicit = padtool.rewrite(original)
-    (note,) = explicit.changed[0].notes
+    note, _ = explicit.changed[0].notes
     assert (note.code, "--to concat" in note.message) == ("adds_padv2", True)
     assert micro.xnnpack(explicit.model) is None
     joined = padtool.rewrite(explicit.model, "concat").model

@@ -89,7 +89,7 @@ def test_an_offline_arena_plan_is_reset_and_that_is_said():
     stored = unpacked(result.model)
     plan = stored.buffers[stored.metadata[0].buffer].data.view(np.int32)
     assert plan.tolist() == [1, 1, count] + [-1] * count
-    assert [note.code for note in result.changed[0].notes] == ["arena_plan_reset"]
+    assert [note.code for note in result.changed[0].notes] == ["arena_plan_reset", "fixed_size"]
 
 
 def test_symmetric_touches_the_uneven_sites_only():
