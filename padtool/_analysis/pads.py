@@ -11,6 +11,7 @@ import numpy as np
 from padtool._analysis.contents import NumberedValues
 from padtool._analysis.fill import NO_FILL, ZERO, CopiedFill, Fill, FixedFill, RunTimeFill
 from padtool._analysis.quantization import fill_in
+from padtool._analysis.quantized_fills import ruined_scale, stray_fill
 from padtool._analysis.sites import Pads, PadSite, traits
 from padtool._analysis.unread import limit_on
 from padtool._core import lengths
@@ -71,13 +72,14 @@ def read_pad(
         sized = sizes_of(op, x)
     except PadtoolError as error:
         return PadSite(node, source.size, None, None, fill, found, illegal(error)), []
-    obstacle = illegal(problem) if problem else None
+    obstacle = illegal(problem) if problem else stray_fill(node, values)
     if not sized:
         site = PadSite(node, source.size, None, None, fill, found, obstacle)
         return site, [Value(source.dtype, cause=_not_constant(x))]
     (before, pads, after, misfit), shape = sized
     dtype = source.dtype or (node.output.declared_type if node.output else "")
-    site = PadSite(node, before, pads, after, fill, found, misfit or obstacle, dtype)
+    on_scale = partial(ruined_scale, node, values)
+    site = PadSite(node, before, pads, after, fill, found, misfit or obstacle, dtype, on_scale)
     has_content = source.data is not None and is_short(shape)
     return site, [Value(source.dtype, shape, _content(site, source) if has_content else None)]
 

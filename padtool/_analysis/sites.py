@@ -205,6 +205,13 @@ class PadSite(_Site):
     """Only targets ask for them."""
     obstacle: Note | None
     dtype: ElementType = ""
+    find_ruined_scale: Callable[[], Note | None] | None = None
+    """It reads the operators behind the Pad, which are analysed later."""
+
+    @property
+    def ruined_scale(self) -> Note | None:
+        adds_cells = self.mode == "constant" and not self.pads_nothing
+        return self.find_ruined_scale() if self.find_ruined_scale and adds_cells else None
 
     @property
     def traits(self) -> tuple[str, ...]:
@@ -256,7 +263,8 @@ class PadSite(_Site):
     def notes(self) -> tuple[Note, ...]:
         if self.obstacle:
             return (self.obstacle,)
-        return (_RUN_TIME_AMOUNTS,) if self.pads is None or None in self.pads else ()
+        is_open = self.pads is None or None in self.pads
+        return tuple(filter(None, [_RUN_TIME_AMOUNTS if is_open else None, self.ruined_scale]))
 
 
 Site = WindowSite | UnreadSite | PadSite

@@ -66,7 +66,7 @@ def inspect(
             with _api.reading(path, fixed) as (_, source, model):
                 hints, report = _hints(source, fixed, model), _api.report_of(path, model)
                 if page:
-                    page.add_inspection(path, model, fixed)
+                    page.add_inspection(path, model, fixed, report.sizes)
             return report, hints
 
         for at, (report, hints) in enumerate(batch.results(inspect_one)):

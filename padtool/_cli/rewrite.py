@@ -26,6 +26,7 @@ from padtool._formats.opening import is_converted
 from padtool._report.text import Terminal
 from padtool._results import Rewritten, SitesStay
 from padtool._rewrite.records import FixedSize
+from padtool._targets.records import verdict_text
 
 
 @click.command()
@@ -155,8 +156,8 @@ def _lines(terminal: Terminal, result: Rewritten[object], outcome: str) -> Itera
         axes = (axis for note in on_sizes for axis in note.holds_for)
         yield from terminal.paragraph(FixedSize.of(axes, "The new model").message)
     if result.target:
-        verdict = "still does not take" if result.findings else "takes"
-        yield from terminal.paragraph(f"{result.target} {verdict} this padding.")
+        verdict = verdict_text(result.target, result.findings, "still does not take")
+        yield from terminal.paragraph(f"{verdict}.")
     if result.warnings:
         count = counted(len(result.warnings), "warning")
         yield from terminal.paragraph(f"--target does not act on warnings; `check` lists {count}.")

@@ -193,9 +193,11 @@ class Builder:
         """Without a fill, a constant Pad adds real zeros."""
         op = ops.Pad(mode, tuple(PadDim.from_pairs(pads).to_onnx()))
         inputs: tuple[Data, ...] = (data,)
-        if fill is not None:
-            inputs += (fill if isinstance(fill, Tensor) else self.stored(fill, data),)
         like = original.output if original else like_of(data)
+        if fill is not None:
+            # A TFLite Pad may change the scale, and its fill has that of the output.
+            kind = like if like and like.zero_point is not None else data
+            inputs += (fill if isinstance(fill, Tensor) else self.stored(fill, kind),)
         return NewNode(op, inputs, padded_size(self.size(data), pads), like, original)
 
     def window(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.quantization import wrapped_fill
+from padtool._analysis.quantized_fills import StrayFill, as_stored_in, meant_fill
 from padtool._analysis.sites import PadSite
 from padtool._analysis.unread import unread_amounts
 from padtool._core.geometry import Pairs
@@ -77,6 +80,28 @@ def as_constant(model: Model, pad: PadSite) -> Replacement | None:
     if computed == [node.input(2)] and isinstance(_fill(model, pad), Tensor):
         raise Stays(_RUN_TIME_FILL)
     return replacement
+
+
+def with_fitting_fill(model: Model, pad: PadSite) -> Replacement | None:
+    """For a Pad that LiteRT refuses, since its fill has another type or scale than its output."""
+    node = pad.node
+    if not isinstance(pad.obstacle, StrayFill) or not (node.data and node.output):
+        return None
+    if (real := meant_fill(node, model.analysis.values)) is None:
+        return None
+    pads, fill = (
+        constant_amounts(replace(pad, obstacle=None), model),
+        as_stored_in(node.output, real),
+    )
+    result = Builder(model, node, len(pads)).pad(node.data, pads, "constant", fill, node)
+    now = (fill - (node.output.zero_point or 0)) * (node.output.scale or 1)
+    note = Note(
+        "fill_converted",
+        f"LiteRT refused its fill of {real:.6g}, which had another type or scale than the data. "
+        f"It is now stored as {fill:g}, which stands for {now:.6g}.",
+    )
+    replacement = replacing(pad, result, "constant")
+    return replace(replacement, change=replace(replacement.change, notes=(note,)))
 
 
 def restated(model: Model, pad: PadSite) -> Replacement:

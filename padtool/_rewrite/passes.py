@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from padtool._analysis.given_shapes import check_can_be_fixed
-from padtool._analysis.sites import Site
+from padtool._analysis.sites import PadSite
 from padtool._core.notes import NOT_READ, Note
 from padtool._core.parsing import Shapes
 from padtool._core.work import spend
@@ -83,11 +83,6 @@ class Passes:
     def is_selected(self, origin: Node) -> bool:
         return self._selected is None or origin in self._selected
 
-    def successors(self) -> Iterator[tuple[Site, Site | None]]:
-        """Pairs each site of the first model with what has become of it."""
-        found = {(self.origin(site.node), site.kind): site for site in self.model.sites}
-        return ((site, found.get((site.node, site.kind))) for site in self.original.sites)
-
     @property
     def changed(self) -> list[Change]:
         return list(self.changed_at.values())
@@ -120,12 +115,13 @@ class Passes:
         settled = [node for node in plan.patch.removed_nodes if node in before.analysis.site_of]
         # A trial is not reported, and a plan that is not exact has no sizes at which it is.
         on_sizes = size_notes(before, plan) if self._proves and is_exact else {}
+        ruined = _ruined_scales(before, plan)
         pinned = before.analysis.pinned.items()
         is_rebuilt = plan.replacements or any(t.declared_size != size for t, size in pinned)
         effects = before.rebuild_effects() if is_rebuilt else []
         for node, change in changes(before, plan):
             origin = self.origin(node)
-            if notes := tuple(filter(None, [on_sizes.get(node), *effects])):
+            if notes := tuple(filter(None, [ruined.get(node), *effects, on_sizes.get(node)])):
                 change = replace(change, notes=tuple(dict.fromkeys(change.notes + notes)))
             if earlier := self._changes.get(origin):
                 notes = tuple(dict.fromkeys(earlier.notes + change.notes))
@@ -157,6 +153,15 @@ class Passes:
 def _traced(earlier: Callable[[], _Origins], before: Model, plan: Plan, after: Model) -> _Origins:
     found = ((now, was.key) for now, was in predecessors(before, plan, after).items())
     return {now.key: earlier()[key] for now, key in found if key in earlier()}
+
+
+def _ruined_scales(model: Model, plan: Plan) -> dict[Node, Note]:
+    """Such a scale stays when the Pad goes, and nothing then shows its cause."""
+    pads = [(e.site.node, pad) for e in plan.edits if e.absorbs for pad in e.absorbs.pads]
+    for each in plan.replacements:
+        sites = map(model.analysis.site_of.get, each.subjects)
+        pads += ((each.subjects[0], site) for site in sites if isinstance(site, PadSite))
+    return {node: note for node, pad in pads if (note := pad.ruined_scale)}
 
 
 def _both(first: Note, second: Note) -> Note:

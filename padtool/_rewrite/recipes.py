@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from padtool._analysis.quantized_fills import StrayFill
 from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
 from padtool._core.names import FORMS
@@ -15,7 +16,7 @@ from padtool._rewrite.concat import as_concat
 from padtool._rewrite.dilations import plan_dilations
 from padtool._rewrite.foresee import foreseen
 from padtool._rewrite.growing import plan_growth
-from padtool._rewrite.lone_pads import as_constant, without_empty_pad
+from padtool._rewrite.lone_pads import as_constant, with_fitting_fill, without_empty_pad
 from padtool._rewrite.passes import Passes
 from padtool._rewrite.plan import Plan, plan_form, plan_replacements
 from padtool._rewrite.replacements import Replacement
@@ -56,6 +57,8 @@ def recipe_for(
 
 
 def to_form(passes: Passes, form: str, static: bool = False, grow_kernels: bool = False) -> None:
+    if form in ("concat", "constant", "folded", "same"):
+        _convert_fills(passes)
     if form in ("concat", "constant"):
         passes.run(partial(_plan_pads, as_concat if form == "concat" else as_constant))
         return
@@ -74,6 +77,7 @@ def to_form(passes: Passes, form: str, static: bool = False, grow_kernels: bool 
 def for_target(
     passes: Passes, target: Target, static: bool = False, grow_kernels: bool = False
 ) -> None:
+    _convert_fills(passes)
     windows = partial(plan_target, target=target, static=static)
     passes.run(windows)
     if grow_kernels:
@@ -81,6 +85,12 @@ def for_target(
     if passes.run(partial(plan_cures, source=passes.source, target=target)):
         # A cure may settle the size that a later site was waiting for.
         passes.run(windows)
+
+
+def _convert_fills(passes: Passes) -> None:
+    """No other pass changes a Pad that its runtime refuses."""
+    if any(isinstance(site.obstacle, StrayFill) for site in passes.model.sites):
+        passes.run(partial(_plan_pads, with_fitting_fill))
 
 
 def _plan_growth_for(target: Target, model: Model, only: Only) -> Plan:

@@ -1,6 +1,7 @@
 """What --target builds from other nodes, judged by onnxruntime, LiteRT and brute force."""
 
 from collections import Counter
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -78,9 +79,22 @@ def test_divisors_that_change_with_the_size_need_a_shape():
 def test_a_dilated_max_pool_becomes_slices(is_dynamic):
     case = cases.WindowCase("MaxPool", (9, 8), (2, 3), (2, 1), (2, 2), pads=((1, 0), (2, 2)))
     result = padtool.rewrite(case.model(is_dynamic), target="opencv")
-    assert Counter(operator_names(result.model)) == {"Pad": 1, "Slice": 5, "Max": 3}
+    counting = Counter({"Slice": 2, "Reshape": 1, "Concat": 1} if is_dynamic else {})
+    assert Counter(operator_names(result.model)) - counting == {"Pad": 1, "Slice": 5, "Max": 3}
     assert cases.agrees(run_onnx(result.model, {"x": case.x})[0], case.expected())
     assert padtool.verify(case.model(is_dynamic), result.model).equal
+
+
+@pytest.mark.parametrize("target", ["opencv", "qnn"])
+def test_slices_fail_on_an_input_that_is_too_short_for_the_pool(target):
+    case = cases.WindowCase("MaxPool", (9, 8), (3, 2), (1, 1), (3, 1), pads=((1, 0), (0, 0)))
+    result = padtool.rewrite(original := case.model(True), target=target)
+    assert [change.to for change in result.changed] == ["slices"]
+    for model_, height in product([original, result.model], [1, 4]):
+        with pytest.raises(Exception, match="ONNXRuntimeError"):
+            run_onnx(model_, {"x": case.x[:, :, :height]})
+    feeds = {"x": case.x[:, :, :6]}
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds))
 
 
 def qdq(op, **attributes):

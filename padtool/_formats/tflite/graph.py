@@ -176,13 +176,12 @@ class TfliteNode(Node):
         return Review(NEWER_SCHEMA if is_same and self.uses_newer_schema else None)
 
     def check_pad(self, inputs: Sequence[Value]) -> None:
-        name, output, amounts = self.op_name, self.output_entry(), Operands(self, inputs)[1].data
+        name, amounts = self.op_name, Operands(self, inputs)[1].data
+        if not self.output:
+            raise PadtoolError(f"{name} has no output")
         mode = self.operator.accessor("MirrorPadOptions").Mode() if name == "MIRROR_PAD" else 0
         if mode not in (0, 1):
             raise PadtoolError(f"unknown MIRROR_PAD mode {mode}")
-        fill = self.input_entry(2) if self.input(2) else output
-        if fill.type != output.type or (output.scales and fill.encoding != output.encoding):
-            raise PadtoolError(f"the fill of a {name} must have its output's type and quantisation")
         if self.input_entry(1).type not in (TensorType.INT32, TensorType.INT64):
             raise PadtoolError(f"the amounts of a {name} must be int32 or int64")
         if amounts is None:

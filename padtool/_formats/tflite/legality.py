@@ -27,7 +27,8 @@ ARENA_PLAN_RESET = Note(
 _PADV2 = Note(
     "adds_padv2",
     "A max pool needs PADV2, which LiteRT's default delegate, XNNPACK, does not take: the model is "
-    "split there. For that delegate, run `--to concat` on the result.",
+    "split there. For that delegate, run `--to concat` on the result. If you quantise the model, "
+    "do so before this rewrite, since a fill of -inf would set the scale.",
 )
 _UNSUPPORTED_TYPE = Note(
     "unsupported_type",
