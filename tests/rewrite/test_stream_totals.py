@@ -190,6 +190,14 @@ def test_a_dropout_that_draws_nothing_streams():
     assert_streams(model, padtool.stream(model, 4).model, signals([1, 9]))
 
 
+def test_a_shape_that_does_not_work_is_blamed_on_the_shape():
+    body = """a = MaxPool <kernel_shape = [1, 2], strides = [1, 2]> (x)  b = Resize(a, , wide)
+        y = Concat <axis = 1> (x, b)"""
+    model = parsed(body, [1, 4, "n", "m"], stored={"wide": np.float32([1, 1, 1, 2])})
+    with pytest.raises(padtool.PadtoolError, match="multiples of 2"):
+        padtool.stream(model, 4, 2, "1x4xTx5")
+
+
 def test_stored_shapes_of_the_whole_signal_do_not_stay():
     whole = model_of(f"a = {CENTRED} (x, k1)  b = Relu(a)  y = {CENTRED} (b, k1)", 20)
     model = onnx.shape_inference.infer_shapes(onnx.load_from_string(whole)).SerializeToString()

@@ -27,6 +27,7 @@ from support.onnx_models import graph, model, node, port, strided_conv, weights
 from support.random_chains import FORMS, OnnxChain, TfliteChain
 from support.stored import is_tflite
 from support.stray_operators import FLOATS, INT32, INT64, WORDS, stray_onnx, stray_tflite
+from support.streaming import promising
 from support.target_names import ONNX_TARGETS, TFLITE_TARGETS
 from support.tflite_models import add_strided_conv, window_model
 
@@ -359,11 +360,12 @@ def _stream(content, page):
     axis = {axes[0].input: axes[0].axis} if axes else None
     grid = (axes and axes[0].grid) or 1
     try:
-        return padtool.stream(content, grid, axis, html=page)
+        return promising(content, grid, axis=axis, html=page)[0]
     except padtool.PadtoolError as error:
         if not (shapes := re.findall(r"--shape (\S+=\S+)", str(error))):
             raise
-    return padtool.stream(content, grid, axis, dict(each.rsplit("=", 1) for each in shapes))
+    shapes = dict(each.rsplit("=", 1) for each in shapes)
+    return promising(content, grid, axis=axis, shapes=shapes)[0]
 
 
 def commands(content, sound, page, choice):

@@ -166,7 +166,7 @@ def check_stream(seed, runner=by_name):
     # Behind gaps that a later stride picks out, the delay is only an upper bound.
     assert not is_late or any(map(_leaves_gaps, padtool.inspect(content).sites))
     lengths = (
-        *range(axis.sizes.min, axis.sizes.min + 2 * axis.grid + 2),
+        *range(axis.sizes.min, axis.sizes.min + 2 * max(axis.grid, promise) + 2),
         *range(60, 60 + axis.grid),
     )
     totals = [n for n in lengths if works(net, time, n) and n % promise == 0]

@@ -120,9 +120,10 @@ class Average:
         if any(ends := _uncounted_ends(at, self._site, self._track)):
             lone = [Axis(1).with_pads((0, 0), axis.ceil_mode) for axis in axes]
             lone[self._place] = axes[self._place]
-            # A window outside the signal would give 0/0, which spoils a quantiser's calibration.
-            least = 0.5 / axes[self._place].kernel
-            counted = self._with("max", self._pooled(self._mask(ends), lone), least)
+            counted = self._pooled(self._mask(ends), lone)
+            if at.timing.taps_outside(self._track, self._track.sources[0], 0):
+                # Only windows outside the output are empty. Their 0/0 would spoil a calibration.
+                counted = self._with("max", counted, 0.5 / axes[self._place].kernel)
             mean = self._with("divide", mean, counted)
         return mean if share is None else self._with("divide", mean, share)
 

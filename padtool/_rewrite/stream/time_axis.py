@@ -9,6 +9,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.survey import Survey
 from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.axes.walk import Walk
+from padtool._analysis.given_shapes import check_operands_fit
 from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
@@ -38,6 +39,7 @@ def time_axis(unpinned: Analysis, pinned: Mapping[Tensor, Size], axes: Axes) -> 
     names = {each.tensor: (each.tensor.name, *each.aliases) for each in unpinned.graph.inputs}
     pinned = {t: _with_open_time(t, names[t], size, axes) for t, size in pinned.items()}
     given = Analysis(unpinned.graph, pinned, assumed=LONG_INPUTS) if pinned else unpinned
+    check_operands_fit(given)
     survey = Survey(given, pins_hold=True)
     survey.check_ranks()
     chosen = _named(survey, axes) if axes else _only_one(survey)
