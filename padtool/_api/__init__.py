@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, overload
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.files import data_path, fingerprint
-from padtool._io.ledger import current, guarded, note_input
+from padtool._io.ledger import current, guarded
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay
 from padtool._results.model_file import ModelFile
@@ -200,7 +200,7 @@ def reading(
 @contextmanager
 def html_report(
     html: PathLike | None,
-    *protected: object,
+    *,
     failures: Sequence[str] = (),
     names: Sequence[str] = (),
 ) -> Iterator[HtmlReport | None]:
@@ -214,9 +214,6 @@ def html_report(
     from padtool._report.html.report import HtmlReport
 
     with guarded():
-        for each in protected:
-            if isinstance(each, str | os.PathLike):
-                note_input(each)
         page = HtmlReport(ReportFile(html), names)
         yield page
         page.write(failures)

@@ -101,7 +101,10 @@ def guarded(ledger: Ledger | None = None) -> Iterator[Ledger]:
 
 
 def current() -> Ledger:
-    return _current.get() or Ledger()
+    ledger = _current.get()
+    if ledger is None:
+        raise RuntimeError("a command that writes must be @guarded() from before it reads")
+    return ledger
 
 
 def note_input(path: str | os.PathLike[str]) -> None:

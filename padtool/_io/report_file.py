@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
 
 from padtool._core.errors import PadtoolError
 from padtool._core.names import ONNX_TEXT_FORMATS
-from padtool._io.files import data_path, real_path
+from padtool._io.files import real_path
 from padtool._io.ledger import current
 from padtool._io.staging import Staging, output_path, staging
 
@@ -18,24 +16,13 @@ _MODEL_SUFFIXES = (".onnx", ".tflite", ".lite", *ONNX_TEXT_FORMATS)
 class ReportFile:
     """A path that can be written."""
 
-    def __init__(self, name: str | os.PathLike[str], protected: Iterable[object] = ()) -> None:
+    def __init__(self, name: str | os.PathLike[str]) -> None:
         self._path = output_path(name, "--html")
-        self._kept = [Path(each) for each in protected if isinstance(each, str | os.PathLike)]
         current().claim(self._path)
         # `inspect --html *.onnx` would otherwise cost the first model.
         if real_path(self._path).suffix.lower() in _MODEL_SUFFIXES:
             raise PadtoolError(f"{name} is a model's name; give --html a name such as page.html")
-        for each in self._kept:
-            self.protect(each)
         self._try_writing()
-
-    def protect(self, model: object, data_files: Iterable[str] = ()) -> None:
-        """Refuses to replace this file or its weights beside it. What is in memory is safe."""
-        if not isinstance(model, str | os.PathLike):
-            return
-        for file in (Path(model), *(data_path(Path(model), name) for name in data_files)):
-            if os.path.realpath(file) == os.path.realpath(self._path):
-                raise PadtoolError(f"the page would replace {file}; give --html another name")
 
     def write(self, text: str) -> None:
         with staging(self._path) as stage:

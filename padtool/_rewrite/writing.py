@@ -14,7 +14,7 @@ from padtool._formats import read_model
 from padtool._formats.model import Model
 from padtool._formats.opening import opened, path_of, text_for
 from padtool._io.files import Piece, Source, Spliced, fingerprint
-from padtool._io.ledger import current, guarded, note_input
+from padtool._io.ledger import current, note_input
 from padtool._io.staging import Staging, output_path, staging
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ Content = bytes | Callable[[], bytes]
 """A new model, or what reads it from the disk."""
 
 
-@guarded()
 def destination(
     path: str | None, output: str | os.PathLike[str] | None, in_place: bool | None
 ) -> str | None:

@@ -38,7 +38,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a 
 def save(path, data=None, shape=SHAPE):
     Path(path).parent.mkdir(exist_ok=True)
     outside = {"save_as_external_data": True, "location": data, "size_threshold": 0}
-    onnx.save(conv(shape), path, "protobuf", **(outside if data else {}))
+    onnx.save(conv(shape, strides=[1, 1]), path, "protobuf", **(outside if data else {}))
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +82,11 @@ def test_every_command_that_writes_is_tried_here():
         if {"html", "output"} & {each.name for each in command.params}
     }
     assert writing == {line.split()[0] for line in LINES}
+
+
+def test_a_command_that_is_not_guarded_cannot_write():
+    with pytest.raises(RuntimeError, match="guarded"):
+        Staging(Path("new"))
 
 
 @pytest.mark.parametrize("line", LINES)

@@ -123,6 +123,15 @@ def test_every_finding_and_warning_has_a_row(agreeing, given, target, counts):
     assert agreeing("check", given, target).counts == counts
 
 
+def test_what_cannot_be_judged_is_not_said_to_fail(agreeing):
+    page = agreeing("check", DEFORMABLE, "onnxruntime")
+    assert page.counts == {"not judged": 1}
+    after = agreeing("rewrite", DEFORMABLE, target="onnxruntime")
+    for each in page, after:
+        assert "cannot tell" in each.headline
+        assert "No rewrite helps" not in each.overview and "refuses" not in each.overview
+
+
 def test_inspect_shows_sizes_streams_and_other_operators(agreeing):
     assert "that work" in agreeing("inspect", ROOT / "models/unet.onnx").overview
     streamed = padtool.stream(ROOT / "models/vocoder.onnx", 8).model

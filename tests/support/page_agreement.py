@@ -103,9 +103,12 @@ def assert_rewrite_agrees(page, report):
 
 def assert_check_agrees(page, report):
     assert page.headline.startswith(f"{report['target']} takes") == report["ok"]
-    assert ("failing" in page.counts) == (not report["ok"])
-    failing = {name for name, status, _ in page.rows if status == "failing"}
-    assert failing == {each["name"] for each in report["findings"]}
+    failing, unjudged = (
+        {name for name, status, _ in page.rows if status == word}
+        for word in ("failing", "not judged")
+    )
+    assert failing == {each["name"] for each in report["findings"] if each["rule"] != "unjudged"}
+    assert failing | unjudged == {each["name"] for each in report["findings"]}
     for each in report["findings"] + report["warnings"]:
         texts = each["rule"], each["message"], f"--to {each['fix']}" if each["fix"] else ""
         rows = (text for name, _, text in page.rows if name == each["name"])

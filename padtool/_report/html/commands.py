@@ -16,11 +16,13 @@ from padtool._report.next_steps import IN_MEMORY, NextStep, as_argument, path_be
 from padtool._report.text import command
 from padtool._rewrite.steps import RewriteOutcome
 from padtool._targets.catalogue import TARGETS
+from padtool._targets.records import UNJUDGED, Finding
 from padtool._targets.rules import Target
 from padtool._verify.criteria import Criteria
 from padtool._verify.findings import VerifyOutcome
 
 _USUAL_TARGET = {"onnx": "onnxruntime", "tflite": "xnnpack"}
+_TO_JUDGE = NextStep("Each site that could not be judged says what would decide it.")
 
 
 class Commands(NamedTuple):
@@ -38,6 +40,10 @@ def _argument(path: str | None, placeholder: str = "MODEL") -> str:
 def _is_built_in(target: Target) -> bool:
     """The command line knows no target that a program has made."""
     return TARGETS.get(target.name) is target
+
+
+def _are_unjudged(findings: Sequence[Finding]) -> bool:
+    return {finding.rule for finding in findings} == {UNJUDGED}
 
 
 def of_inspect(path: str | None, model: Model, shapes: Shapes) -> Commands:
@@ -62,11 +68,13 @@ def _after_inspect(path: str, model: Model, flags: Sequence[str]) -> Iterator[Ne
 
 
 def of_check(
-    path: str | None, target: Target, shapes: Shapes, findings: int, left: int
+    path: str | None, target: Target, shapes: Shapes, findings: Sequence[Finding], left: int
 ) -> Commands:
     """`left` is how many findings there are after `rewrite --target`."""
     flags = ["--target", target.name, *shape_words(shapes)]
-    steps = _after_check(path, target, shapes, findings, left)
+    if left >= len(findings) and _are_unjudged(findings):
+        return Commands([_argument(path)], flags, [_TO_JUDGE])
+    steps = _after_check(path, target, shapes, len(findings), left)
     return Commands([_argument(path)], flags, list(steps))
 
 
@@ -146,7 +154,9 @@ def of_rewrite(call: RewriteCall, outcome: RewriteOutcome) -> Commands:
 
 def _after_rewrite(call: RewriteCall, outcome: RewriteOutcome) -> Iterator[NextStep]:
     target, is_unmet = call.target, bool(outcome.judgement.findings)
-    if target and is_unmet:
+    if _are_unjudged(outcome.judgement.findings):
+        yield _TO_JUDGE
+    elif target and is_unmet:
         yield NextStep(
             f"{target.name} still refuses the sites under Still unmet. Open their rows for the "
             "reasons, and change those layers in the source model if no flag helps."

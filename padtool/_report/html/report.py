@@ -44,10 +44,11 @@ class HtmlReport:
         judgement: Judgement,
         left: StillBroken,
     ) -> None:
-        counts = len(judgement.findings), sum(map(len, left.values()))
         self._add(
             sections.checking(path, model, target, judgement, left),
-            commands.of_check(path, target, shapes, *counts),
+            commands.of_check(
+                path, target, shapes, judgement.findings, sum(map(len, left.values()))
+            ),
         )
 
     def add_rewrite(self, call: commands.RewriteCall, outcome: RewriteOutcome) -> None:

@@ -21,7 +21,7 @@ from padtool._report.html.site_view import SiteView, SiteViewer
 from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.records import Change
 from padtool._rewrite.steps import KeptAt, RewriteOutcome
-from padtool._targets.records import Finding, ResizeInfo
+from padtool._targets.records import UNJUDGED, Finding, ResizeInfo, verdict_text
 from padtool._targets.resize_info import resize_info
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
@@ -46,11 +46,6 @@ _NOT_DRAWN = {
     "constant": " Its amounts, axes and fill are now stored.",
 }
 """What these forms change, which no drawing shows."""
-_BY_BROKEN_RULE = {
-    "bad": Status("failing", "bad"),
-    "warn": Status("with a warning", "warn"),
-    None: Status("passing", "good"),
-}
 
 
 def inspection(path: str | None, model: Model, sizes: Sequence[InputSizes]) -> Section:
@@ -127,17 +122,15 @@ def checking(
 
     nodes = judgement.findings_at | judgement.warnings_at
     for node in _listed(model, nodes):
-        broken = broken_at(node)
-        section.add([node], _BY_BROKEN_RULE[broken[0].tone if broken else None], broken)
+        section.add([node], _judged(judgement, node), broken_at(node))
         if node in model.analysis.resizes:
             section.add_resize(0, node)
-    section.summary = section.listings["Rules that it breaks"] = _with_counts(
+    section.summary = section.listings["Findings and warnings"] = _with_counts(
         message for node in nodes for message in broken_at(node)
     )
+    text = verdict_text(target.name, findings)
     if findings:
-        count = counted(len(findings), "finding")
-        return section.concluded(f"{target.name} does not take this padding: {count}", "bad")
-    text = f"{target.name} takes this padding"
+        return section.concluded(f"{text}: {counted(len(findings), 'finding')}", "bad")
     if warnings:
         return section.concluded(f"{text}, with {counted(len(warnings), 'warning')}", "warn")
     return section.concluded(text, "good")
@@ -148,12 +141,21 @@ def _listed(model: Model, named: Iterable[Node]) -> list[Node]:
     return list(dict.fromkeys([*(site.node for site in model.sites), *named]))
 
 
+def _judged(judgement: Judgement, node: Node) -> Status:
+    if rules := {finding.rule for finding in judgement.findings_at.get(node, ())}:
+        return Status("not judged" if rules == {UNJUDGED} else "failing", "bad")
+    if node in judgement.warnings_at:
+        return Status("with a warning", "warn")
+    return Status("passing", "good")
+
+
 def _with_fix(finding: Finding, is_fixed: bool) -> str:
     if is_fixed:
         also = f" So does --to {finding.fix}." if finding.fix else ""
         return f"{finding.message} rewrite --target fixes this.{also}"
-    fix = f"rewrite --to {finding.fix} clears this rule." if finding.fix else "No rewrite helps."
-    return f"{finding.message} {fix}"
+    if finding.fix:
+        return f"{finding.message} rewrite --to {finding.fix} clears this rule."
+    return finding.message if finding.rule == UNJUDGED else f"{finding.message} No rewrite helps."
 
 
 def _warning(finding: Finding) -> Message:
@@ -203,7 +205,8 @@ def rewriting(path: str | None, outcome: RewriteOutcome, target: Target | None) 
     proved = " and proved" if outcome.changed else ""
     text = f"{counted(len(outcome.changed), 'site')} rewritten{proved}, {len(outcome.kept)} kept"
     if target and unmet:
-        return section.concluded(f"{text}; {target.name} is still unmet", "bad")
+        verdict = verdict_text(target.name, unmet, "still does not take")
+        return section.concluded(f"{text}; {verdict}", "bad")
     return section.concluded(text, "warn" if outcome.kept else "good")
 
 
