@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from support.judges import noise
-from support.onnx_models import conv
+from support.onnx_models import conv, model, node
 from support.stored import implicit_operators
 
 import padtool
@@ -122,10 +122,17 @@ def test_the_data_of_a_model_that_fails_among_several_is_safe(cli):
     assert contents() == before
 
 
+def test_a_file_that_is_referred_to_is_safe_though_it_is_never_read(cli):
+    context = {"embed_mode": 0, "ep_cache_context": "../x.npz", "domain": "com.microsoft"}
+    onnx.save(model([node("EPContext", ["x"], ["y"], **context)], SHAPE), "m/compiled.onnx")
+    assert_refused(cli, "inspect m/compiled.onnx --html x.npz")
+    assert_refused(cli, "rewrite m/compiled.onnx -o x.npz")
+
+
 def test_the_weights_of_an_onnx_ir_model_are_safe():
-    model, before = pytest.importorskip("onnx_ir").load("folder/a.onnx"), contents()
+    loaded, before = pytest.importorskip("onnx_ir").load("folder/a.onnx"), contents()
     with pytest.raises(padtool.PadtoolError, match="the weights go by that name"):
-        padtool.rewrite(model, output="folder/a.bin")
+        padtool.rewrite(loaded, output="folder/a.bin")
     assert contents() == before
 
 
@@ -156,7 +163,7 @@ def overwrite(path):
 MAKERS = {
     "rewrite": padtool.rewrite,
     "fit": padtool.fit,
-    "stream": lambda model, **more: padtool.stream(model, 2, 2, **more),
+    "stream": lambda path, **more: padtool.stream(path, 2, 2, **more),
 }
 
 
