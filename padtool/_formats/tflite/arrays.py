@@ -16,6 +16,8 @@ from padtool._graph.values import Array
 from padtool.ops._fixed_point import round_half_away, saturated
 
 _INDEX_LETTERS = {1: "i", 2: "H", 3: "B"}
+_BOUNDS = {1: (0, None), 2: (-1, 1), 3: (0, 6)}
+"""Of the fused activations RELU, RELU_N1_TO_1 and RELU6."""
 
 
 def dtype_of(tensor: TensorEntry) -> np.dtype[np.generic]:
@@ -92,34 +94,62 @@ def _indices(level: Table, slot: int) -> Array:
     return np.array(numbers, np.int64)
 
 
+def _quantisation(tensor: TensorEntry, rank: int) -> tuple[Array, Array]:
+    """Its scales and zero points, shaped so that they broadcast against it."""
+    shape, table = [1] * rank, tensor.table.table(TensorSlot.QUANTISATION)
+    if table and len(tensor.scales) > 1:
+        shape[min(table.number(QuantisationSlot.AXIS, "i"), rank - 1)] = -1
+    return np.reshape(tensor.scales, shape), np.reshape(tensor.zero_points or [0], shape)
+
+
 def real(tensor: TensorEntry, x: Array) -> Array:
     if x.dtype == np.float16:
         return x.astype(np.float32)
     if not is_quantised(tensor):
         return x
-    shape = [1] * x.ndim
-    quantisation = tensor.table.table(TensorSlot.QUANTISATION)
-    if quantisation and len(tensor.scales) > 1:
-        shape[min(quantisation.number(QuantisationSlot.AXIS, "i"), x.ndim - 1)] = -1
-    zero_points = np.reshape(tensor.zero_points or [0], shape)
-    return np.asarray((x - zero_points) * np.reshape(tensor.scales, shape), np.float32)
+    scales, zero_points = _quantisation(tensor, x.ndim)
+    return np.asarray((x - zero_points) * scales, np.float32)
 
 
 def stored(tensor: TensorEntry, x: Array) -> Array:
     """Real numbers in a tensor's type and quantisation."""
-    encoding = encoding_of(tensor)
-    if encoding.scale is None:
+    if not is_quantised(tensor):
         return np.asarray(x, dtype_of(tensor))
-    steps = round_half_away(np.asarray(x, np.float32) / np.float32(encoding.scale))
-    return saturated(np.nan_to_num(steps) + encoding.zero_point, dtype_of(tensor))
+    scales, zero_points = _quantisation(tensor, np.ndim(x))
+    steps = round_half_away(np.asarray(x, np.float32) / scales.astype(np.float32))
+    return saturated(np.nan_to_num(steps) + zero_points, dtype_of(tensor))
+
+
+def is_hybrid(data: TensorEntry, weights: TensorEntry) -> bool:
+    """Whether an operator with these operands quantises its float data as it runs."""
+    if is_quantised(data) or dtype_of(data).kind != "f" or dtype_of(weights).kind == "f":
+        return False
+    if dtype_of(weights) != np.int8 or not is_quantised(weights) or any(weights.zero_points):
+        raise Unsupported("float data with integer weights other than symmetric int8")
+    return True
+
+
+def run_time_steps(x: Array, axes: tuple[int, ...], is_asymmetric: bool) -> tuple[Array, Array]:
+    """Quantises to 8 bits by the range along these axes, as a hybrid operator does.
+
+    Gives the steps from the zero point, and their scale.
+    """
+    low, high = x.min(axes, keepdims=True, initial=0), x.max(axes, keepdims=True, initial=0)
+    if not is_asymmetric:
+        largest = np.maximum(high, -low)
+        return round_half_away(x * (127 / np.where(largest, largest, 1))), largest / 127
+    scale = np.where(high > low, (high.astype(np.float64) - low) / 255, 1)
+    zero_point = round_half_away(-128 - low / scale)
+    scale = scale.astype(np.float32)
+    steps = round_half_away(x * (1 / scale) + zero_point.astype(np.float32))
+    return steps.clip(-128, 127) - zero_point, scale
 
 
 def activated(tensor: TensorEntry, y: Array, activation: int) -> Array:
     """The fused activation, on numbers already in the tensor's type."""
     if not activation:
         return y
-    bounds = {1: (0, math.inf), 2: (-1, 1), 3: (0, 6)}.get(activation)
-    if bounds is None or (y.dtype.kind != "f" and not is_quantised(tensor)):
-        raise Unsupported(f"the fused activation {activation} on {y.dtype}")
-    low, high = stored(tensor, np.array(bounds))
+    if activation not in _BOUNDS:
+        raise Unsupported(f"the fused activation {activation}")
+    low, high = (n if n is None else stored(tensor, np.array(n)) for n in _BOUNDS[activation])
     return np.asarray(np.clip(y, low, high))

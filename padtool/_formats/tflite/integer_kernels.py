@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from padtool._formats.budget import Unsupported
 from padtool._formats.tflite.arrays import dtype_of, encoding_of, stored
 from padtool._formats.tflite.graph import TfliteNode
 from padtool._graph.values import Array
@@ -72,6 +73,8 @@ def _leaky(node: TfliteNode, x: Array, slope: Array | None = None) -> Array:
         below = rescale(
             x, before * np.float32(node.operator.accessor("LeakyReluOptions").Alpha()) / after
         )
+    elif slope.itemsize > 1:
+        raise Unsupported("PRELU with 16-bit slopes")
     else:
         before, of_slope, after = _scales(node, 2)
         below = rescale(x * _centred(node, 1, slope), before * of_slope / after)
@@ -125,7 +128,10 @@ KERNELS: dict[str, Callable[..., Array | None]] = {
     "FULLY_CONNECTED": _fully_connected,
     "HARD_SWISH": _hard_swish,
     "LEAKY_RELU": _leaky,
+    # LiteRT compares the stored numbers, whatever their scales.
+    "MAXIMUM": lambda _, a, b: np.maximum(a, b),
     "MEAN": _mean,
+    "MINIMUM": lambda _, a, b: np.minimum(a, b),
     "MUL": _mul,
     "PRELU": _leaky,
     "QUANTIZE": _quantize,

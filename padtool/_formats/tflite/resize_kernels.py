@@ -24,6 +24,8 @@ def nearest(node: TfliteNode, x: Array, size: Array) -> Array:
 def bilinear(node: TfliteNode, x: Array, size: Array) -> Array:
     """Signed integers interpolate in fixed point, and all else in float32."""
     options, is_signed = node.operator.accessor("ResizeBilinearOptions"), x.dtype.kind == "i"
+    if options.AlignCorners() and options.HalfPixelCenters():
+        raise ValueError("it sets both align_corners and half_pixel_centers")
     y, whole = (x.astype(np.int64), 1 << _BITS) if is_signed else (x.astype(np.float32), 1)
     for axis, length in enumerate(size.tolist(), start=1):
         places = (_fixed_centres if is_signed else _centres)(x.shape[axis], length, options)

@@ -8,8 +8,18 @@ import numpy as np
 
 from padtool import ops
 from padtool._analysis.sites import WindowSite
+from padtool._formats.budget import Unsupported
 from padtool._formats.runs import SiteRun, Trace
-from padtool._formats.tflite.arrays import activated, dtype_of, encoding_of, is_quantised, real
+from padtool._formats.tflite import coverage
+from padtool._formats.tflite.arrays import (
+    activated,
+    dtype_of,
+    encoding_of,
+    is_hybrid,
+    is_quantised,
+    real,
+    run_time_steps,
+)
 from padtool._formats.tflite.graph import TfliteNode, tflite_node
 from padtool._formats.tflite.operators import WINDOWS
 from padtool._graph.values import Array
@@ -40,12 +50,15 @@ def parameters(node: TfliteNode, given: Mapping[int, Array]) -> SiteRun:
 
 def run(site: WindowSite, x: Array, given: Mapping[int, Array], trace: Trace) -> Array:
     node, kernel = tflite_node(site.node), site.window.kernel
+    coverage.check(node)
     output, window = node.output_entry(), keywords_of(site.window.resolved(x.shape[2:]))
     if site.layer.op.weights:
         y = _conv(site, x, given)
     elif site.kind == "max_pool":
         y = ops.max_pool(x, kernel, **window)
     elif site.kind == "lp_pool":
+        if x.dtype.kind != "f":
+            raise Unsupported("L2_POOL_2D on integers")
         y = np.sqrt(ops.average_pool(x * x, kernel, **window))
     elif is_quantised(output):
         y = ops.quantized_average_pool(x, kernel, rounding="litert", **window)
@@ -63,6 +76,14 @@ def _conv(site: WindowSite, x: Array, given: Mapping[int, Array]) -> Array:
     w, bias = _filter(node, given[1]), given.get(_bias_position(node))
     if site.kind == "conv":
         window["groups"] = max(x.shape[1] // w.shape[1], 1)
+    if is_hybrid(data, weights):
+        is_plain = node.op_name == "CONV_2D" and window["groups"] == 1
+        is_asymmetric = not is_plain or len(set(weights.scales)) > 1
+        steps, scale = run_time_steps(x, tuple(range(1, x.ndim)), is_asymmetric)
+        by_channel = -1, *[1] * (x.ndim - 2)
+        y = function(steps, w.astype(steps.dtype), **window) * scale
+        y *= np.reshape(weights.scales, by_channel)
+        return (y if bias is None else y + bias.reshape(by_channel)).astype(np.float32)
     if not is_quantised(data):
         return function(x, _filter(node, real(weights, given[1])), bias, **window)
     centred = x.astype(np.int64) - encoding_of(data).zero_point
