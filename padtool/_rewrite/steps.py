@@ -102,7 +102,7 @@ def rewriting(model: ModelLike, request: Request) -> Iterator[RewriteOutcome]:
             passes.model,
             passes.origin,
             output,
-            {node: passes._changes[node] for node in passes._in_order(list(passes._changes))},
+            passes.changed_at,
             kept,
             judgement,
             content,
