@@ -18,6 +18,7 @@ from padtool._rewrite.fit import plan, proof, steps
 
 UNET = ROOT / "models/unet.onnx"
 BLOCKS = "d = SpaceToDepth <blocksize = 2> (a)  c = Conv(d, w16)  y = Resize(c, , twice)"
+OVERSHOOTS = "c = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (x, k)  y = Upsample(c, twice)"
 
 
 def end_padded(x, *amounts, **keywords):
@@ -117,6 +118,7 @@ def lite_net():
         (ROOT / "models/stem_same.onnx", {"shapes": (1, 3, 225, 9)}, "at most 224"),
         (parsed("a = Conv(x, k)  [odd] y = other.Thing(a)", [1, 4, "h", "w"]), {}, "Thing 'odd'"),
         (parsed("y = Conv(x, k)", [1, 4, "h", "w"], opset=10), {}, "opset 11.*--shape"),
+        (parsed(OVERSHOOTS, [1, 4, "h", "w"], opset=9), {}, "opset 10.*--shape"),
     ],
 )
 def test_refusals(model, keywords, message, tmp_path):
@@ -375,6 +377,30 @@ def test_no_stored_shape_holds_the_result_to_one_length(place, front):
     for n, x in feeds.items():
         for fitted in (result.model, padtool.fit(model, shapes=x.shape).model):
             assert_same(run_onnx(fitted, {"x": x}, optimised=True), [expected[n]], 1e-6)
+
+
+@pytest.mark.parametrize("height", [8, None])
+def test_every_shape_in_a_tflite_file_becomes_the_true_one(height):
+    model = Model()
+    graph, stale = model.subgraph(), [1, 3, 8, 2]
+    x = graph.input("x", [1, height, 8, 2], "float32")
+    blocks = graph.tensor("blocks", [1, 3, 4, 8], "float32")
+    graph.operator("SPACE_TO_DEPTH", [x], blocks, options=options("SpaceToDepth", blockSize=2))
+    cells = graph.tensor("cells", stale, "float32")
+    graph.operator("DEPTH_TO_SPACE", [blocks], cells, options=options("DepthToSpace", blockSize=2))
+    c = add_window(graph, "CONV_2D", cells, stale, (3, 3), (1, 1), name="c")
+    y = graph.tensor("y", stale, "float32")
+    graph.output(graph.operator("ADD", [c, c], y, options=options("Add")))
+    content, x = model.pack(), noise((1, 7, 8, 2))
+    (whole,) = run_tflite(content, {"x": np.pad(x, [(0, 0), (0, 1), (0, 0), (0, 0)])})
+    fitted = padtool.fit(content, shapes=x.shape).model
+    assert_same(run_tflite(fitted, {"x": x}), [whole[:, :7]])
+    stored = interpreter(fitted).get_tensor_details()
+    heights = {
+        t["name"]: (t["shape"][1], t["shape_signature"][1]) for t in stored if len(t["shape"]) == 4
+    }
+    expected = {"x": 7, "blocks": 4, "cells": 8, "c": 8, "y": 7}
+    assert {name: heights[name] for name in expected} == {k: (n, n) for k, n in expected.items()}
 
 
 def test_an_output_that_is_left_whole_loses_the_name_of_the_input_length():

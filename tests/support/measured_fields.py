@@ -279,7 +279,8 @@ def check_fit(seed):
             for model in filter(None, [any_size, _fitted_at(content, mode, x.shape)]):
                 assert_same(net.runner(model)(x=x), expected, 1e-6)
     if any_size and mode != "reflect":
-        assert padtool.fit(any_size).model == any_size
+        # The first crop can make an output exact on the grid, which a second then crops further.
+        assert all(str(axis.padded_to) == "any" for axis in padtool.fit(any_size).axes)
     return "fitted"
 
 

@@ -84,6 +84,13 @@ class Planner:
             is_open = not self._shapes and why.code == "old_opset"
             advice = " With --shape, an older opset will do" if is_open else ""
             raise PadtoolError(why.message + advice)
+        if any(len(crop.inputs) > 1 for crop in back) and not model.slices_have_steps(
+            main.nodes[0]
+        ):
+            raise PadtoolError(
+                "a crop that follows the input's size needs opset 10. With --shape, an older opset "
+                "will do"
+            )
         return Rebuild(
             front, back, self._stand_ins, sizes=self._sizes, own_lengths=self._own_lengths
         )
@@ -95,7 +102,7 @@ class Planner:
         return {
             tensor: self._inner.true_size(tensor)
             for node in self._inner.graph.nodes
-            for tensor in chain(node.outputs, *(graph.inputs for graph in node.subgraphs))
+            for tensor in node.outputs
             if tensor and (is_all or (tensor in outputs and self._inner.values[tensor].shape))
         }
 

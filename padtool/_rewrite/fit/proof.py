@@ -159,6 +159,8 @@ class FitProof:
         """One that is padded and cropped, the shortest, and those around lengths that work."""
         if length := goal.given[goal.first]:
             return [length]
+        if not (goal.pads or goal.crops):
+            return [_SHORT, _SHORT + 1]
         legal = goal.padded(1)
         if isinstance(goal.sizes, int):
             found = [goal.example(1), 1, legal - 1, legal]
