@@ -27,7 +27,7 @@ def field(
 ) -> FieldReport:
     """Tells what a model sees along each axis: its receptive field, halo and the sizes that work.
 
-    It reads no weights. `report.tiles` cuts a large input into tiles that leave no seam.
+    It runs no data. `report.tiles` cuts a large input into tiles that leave no seam.
     """
     return field_with_steps(model, shapes, html)[0]
 

@@ -461,10 +461,12 @@ def test_a_model_that_no_whole_run_can_judge_is_still_fitted(head):
 def test_sizes_that_are_too_large_to_run_are_fitted(mode):
     assert [axis.padded for axis in padtool.fit(UNET, mode, LARGE).axes] == [30008, 30008]
     fixed = parsed(FEATURES, [1, 4, 40000, 40000])
+    # In this version, the new constants are nodes.
+    fixed.ir_version = 3
     assert [axis.padded for axis in padtool.fit(fixed, mode).axes] == [40000, 40000]
     net = Net("tflite", [None, None])
     net.outputs.append(net.space_to_depth(net.conv(net.x, [Geometry(3)] * 2)))
-    assert len(padtool.fit(net.content(), mode, (1, 1081, 1921, net.x.channels)).axes) == 2
+    assert len(padtool.fit(net.content(), mode, (1, 30001, 30003, net.x.channels)).axes) == 2
 
 
 def plant(monkeypatch, function, fault):

@@ -1,13 +1,13 @@
 """Proves a fit by running the new file, read back, against numpy's pad, the original and a crop.
 
-The planner works with formulas for all lengths. This works at single lengths, and takes nothing
-from the planner but the names of the tensors between the new nodes and the old.
+The planner works with formulas for all lengths. This works at single lengths, and works out the
+fill and the crop anew. It shares the goals: the lengths to pad to, and the outputs to crop.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
@@ -99,6 +99,17 @@ class _Sample(NamedTuple):
         return {tensor: np.minimum(x[operand.at].content(), _CORNER)}
 
 
+class _Part(NamedTuple):
+    """New nodes that pad, and what they are run on."""
+
+    source: Tensor
+    sink: Tensor
+    shape: tuple[int, ...]
+    extras: Sequence[int]
+    given: dict[Tensor, Array]
+    """Their other inputs."""
+
+
 class FitProof:
     def __init__(
         self, before: Model, after: Model, goals: Sequence[Goal], rebuild: Rebuild, mode: FitMode
@@ -112,9 +123,8 @@ class FitProof:
         self._ports = _ports(self._executor)
 
     def problem(self) -> str | None:
-        if numbered_outputs(self._old, [], set()) != numbered_outputs(
-            self._new, [], {*self._added}
-        ):
+        wiring = numbered_outputs(self._new, [], set(self._added))
+        if wiring != numbered_outputs(self._old, [], set()):
             return "an operator of the original would read another tensor"
         try:
             return next(self._problems(), None)
@@ -225,35 +235,29 @@ class FitProof:
         """The new nodes in front, by themselves."""
         for port in filter(self._stand_ins.__contains__, sample.padded):
             source, sink, extras = self._outer(port), self._inner(port), sample.extras(port)
-            shape, nodes, given = sample.shape(source), self._nodes_for(sink), sample.outlines()
+            parts = [_Part(source, sink, sample.shape(source), extras, sample.outlines())]
             if sample.is_large:
-                pads = [node for node in nodes if isinstance(node.op, ops.Pad)]
-                if pads and (given := sample.cut_short(pads[0])):
-                    extras = [min(extra, _CORNER) for extra in extras]
-                # Without a Pad, a Gather repeats the last cells, and finds them by their numbers.
-                pairs = zip(shape, extras, strict=True)
-                shape = tuple(n if extra and not pads else min(n, extra + 2) for n, extra in pairs)
-                nodes, sink = (pads, pads[0].output or sink) if pads else (nodes, sink)
-            x = self._noise(source, shape, data)
-            found = self._run_part(nodes, given | {source: x}, sink)
-            if not _is_same(found, self._padded(sample, port, x, extras)):
-                yield f"'{port.name}' is not padded at its end with {self._mode} cells"
+                nodes = self._nodes_for(sink, {})
+                parts = list(_corners(sample, nodes, parts[0])) or parts
+            for part in parts:
+                x = self._noise(source, part.shape, data)
+                found = self._run_part(part.given | {part.source: x}, part.sink)
+                if not _is_same(found, self._padded(sample, port, x, part.extras)):
+                    yield f"'{port.name}' is not padded at its end with {self._mode} cells"
 
     def _run_crops(self, sample: _Sample, data: Data) -> Iterator[str]:
         """The new nodes behind, by themselves."""
         for port, lengths in sample.kept.items():
             source, sink = self._inner(port), self._outer(port)
-            shape, nodes, given = sample.shape(source), self._nodes_for(sink), sample.outlines()
-            shown = tuple(map(slice, shape))
-            if sample.is_large:
-                nodes, given = nodes[-1:], sample.cut_short(nodes[-1])
-                shape, shown = (
-                    tuple(min(n, 2 * _CORNER) for n in shape),
-                    (slice(_CORNER),) * len(shape),
-                )
+            shape, given = sample.shape(source), sample.outlines()
+            compared = tuple(map(slice, shape))
+            if sample.is_large and sink.producer:
+                given = sample.cut_short(sink.producer)
+                shape = tuple(min(n, 2 * _CORNER) for n in shape)
+                compared = (slice(_CORNER),) * len(shape)
             y = self._noise(sink, shape, data)
-            found = self._run_part(nodes, given | {source: y}, sink)
-            if not _is_same(found[shown], _cropped(y, lengths)[shown]):
+            found = self._run_part(given | {source: y}, sink)
+            if not _is_same(found[compared], _cropped(y, lengths)[compared]):
                 yield f"'{port.name}' is not cropped to its first cells"
 
     def _run_whole(self, sample: _Sample) -> Iterator[str]:
@@ -286,20 +290,18 @@ class FitProof:
             if not expected:
                 return
 
-    def _nodes_for(self, sink: Tensor) -> list[Node]:
+    def _nodes_for(self, sink: Tensor, given: Container[Tensor]) -> list[Node]:
         """The new nodes that it takes to compute a tensor, in running order."""
         needed, nodes = {sink}, []
         for node in reversed(self._added):
-            if not needed.isdisjoint(node.outputs):
+            if node.output in needed and node.output not in given:
                 nodes.append(node)
                 needed.update(filter(None, node.inputs))
         return nodes[::-1]
 
-    def _run_part(
-        self, nodes: Sequence[Node], given: Mapping[Tensor, Array], sink: Tensor
-    ) -> Array:
+    def _run_part(self, given: Mapping[Tensor, Array], sink: Tensor) -> Array:
         trace = Trace(has_users_input=True)
-        (found,) = self._executor.run_part(nodes, given, [sink], trace)
+        (found,) = self._executor.run_part(self._nodes_for(sink, given), given, [sink], trace)
         if found is None:
             why = trace.stop.message if trace.stop else "it lacks an input"
             raise PadtoolError(
@@ -320,6 +322,28 @@ class FitProof:
         if self._mode != "constant":
             return np.pad(x, widths, self._mode)
         return np.pad(x, widths, constant_values=_zero(sample.analysis, self._inner(port)))
+
+
+def _corners(sample: _Sample, nodes: Sequence[Node], whole: _Part) -> Iterator[_Part]:
+    """Each node that adds cells, on as few cells as show what it does."""
+    for node in nodes:
+        if not node.data or not node.output:
+            continue
+        if isinstance(node.op, ops.Pad):
+            given = sample.cut_short(node)
+            extras = [min(extra, _CORNER) if given else extra for extra in whole.extras]
+            shape = tuple(min(n, extra + 2) for n, extra in zip(whole.shape, extras, strict=True))
+            yield _Part(node.data, node.output, shape, extras, given)
+        elif (
+            isinstance(node.op, ops.Gather) and len(sample.shape(node.data)) == len(whole.shape) > 1
+        ):
+            # TFLite's way to repeat the last cell picks it by its number.
+            along = [axis == node.op.axis for axis in range(len(whole.shape))]
+            extras = [n if is_so else 0 for n, is_so in zip(whole.extras, along, strict=True)]
+            shape = tuple(
+                n if is_so else min(n, 2) for n, is_so in zip(whole.shape, along, strict=True)
+            )
+            yield _Part(node.data, node.output, shape, extras, {})
 
 
 def _zero(analysis: Analysis, data: Tensor) -> float:
