@@ -141,6 +141,17 @@ def test_tiles_end_where_the_nearest_resize_of_bytes_starts_to_drift(length):
         report.tiles(66, TILE)
 
 
+@pytest.mark.parametrize("times", range(4, 15))
+def test_a_nearest_resize_blocks_at_the_ratios_at_which_onnxruntime_drifts(times):
+    options = 'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'
+    body = f"{onnx_field_cases.sized(times, 3)}  y = Resize <{options}> (a, , , r)"
+    case = onnx_field_cases.OnnxCase(body)
+    x = np.arange(1200, dtype="float32") + np.zeros((1, 4, 1), "float32")
+    picks = np.diff(case.runner(None)(x)[0, 0, 2 * times : -2 * times]) > 0
+    repeats = np.array_equal(picks[times:], picks[:-times])
+    assert bool(padtool.field(case.model(TILE)).axes[0].halo) == repeats
+
+
 def covered(cases):
     return set().union(*(case.operators() for case in cases.values()))
 

@@ -138,7 +138,7 @@ def _scales(scale):
     return f"r = Constant <value = float[3] {{1, 1, {scale}}}> ()"
 
 
-def _sized(times, by):
+def sized(times, by):
     return f"""s = Shape(a)  up = Constant <value = int64[3] {{1, 1, {times}}}> ()
         down = Constant <value = int64[3] {{1, 1, {by}}}> ()  l = Mul(s, up)  r = Div(l, down)"""
 
@@ -459,7 +459,7 @@ for scale in (2, 0.5):
     add(f"Resize-10, {scale}", f"{_scales(scale)}  y = Resize(a, r)", 10)
 add("Upsample-7", "y = Upsample <scales = [1.0, 1.0, 3.0]> (a)", 7)
 add("Upsample-9", f'{_scales(2)}  y = Upsample <mode = "linear"> (a, r)', 9)
-add("Resize to a size", f'{_sized(3, 1)}  y = Resize <mode = "linear"> (a, , , r)')
+add("Resize to a size", f'{sized(3, 1)}  y = Resize <mode = "linear"> (a, , , r)')
 add("Resize of named axes", "r = Constant <value = float[1] {2}> ()"
     "  y = Resize <axes = [-1]> (a, , r)")
 _CORNERS = '<mode = "linear", coordinate_transformation_mode = "align_corners">'

@@ -127,7 +127,7 @@ def _all_equal(dims: Iterable[Dim]) -> Iterator[Equal]:
 
 def _of_parameters(x: Operands, shape: Shape, data: slice) -> Iterator[Equal]:
     """A scale for each cell of an axis leaves that only one length."""
-    for at, start in shapes.first_axes(x, len(shape)).items():
+    for at, start in () if data == ops.EVERY else shapes.first_axes(x, len(shape)).items():
         if at not in range(len(x.inputs))[data]:
             pairs = zip(shape[start:], x[at].dims, strict=False)
             yield from (Equal(a, b) for a, b in pairs if isinstance(a, Length) and b != 1)

@@ -76,21 +76,20 @@ class FlatGraph:
         """The tensors that differ between two runs on one input, each with the node to blame."""
         # A call without outputs only gives the variables their first values.
         run = (node for node in self.inputs_of if node.outputs or not node.subgraphs)
-        stores = any(_state(each) == "stores" for node in run for each in node.with_inner_nodes())
+        pairs = [(n, each) for n in run for each in (n.with_inner_nodes() if n.subgraphs else [n])]
+        stores = any(_state(each) == "stores" for _, each in pairs)
+        causes = {
+            node: each
+            for node, each in pairs
+            if draws(self.operands(each))
+            or (stores and _state(each) == "loads")
+            or (isinstance(each.op, ops.Recurrent) and not each.op.states)
+        }
         found: dict[Tensor | None, Node] = {}
-        for node in self.live:
-            if isinstance(node.op, ops.ShapeOf):
-                continue
-            causes = [found[tensor] for tensor in self.inputs_of[node] if tensor in found]
-            causes += (
-                each
-                for each in node.with_inner_nodes()
-                if draws(self.operands(each))
-                or (stores and _state(each) == "loads")
-                or (isinstance(each.op, ops.Recurrent) and not each.op.states)
-            )
-            if causes:
-                found |= dict.fromkeys(filter(None, node.outputs), causes[0])
+        for node in self.live if causes else ():
+            given = (found[tensor] for tensor in self.inputs_of[node] if tensor in found)
+            if (cause := next(given, causes.get(node))) and not isinstance(node.op, ops.ShapeOf):
+                found |= dict.fromkeys(filter(None, node.outputs), cause)
         return found
 
     def outputs_in(self, tensors: Iterable[Tensor | None]) -> list[tuple[Tensor, Tensor | None]]:

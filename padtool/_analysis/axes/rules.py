@@ -149,6 +149,8 @@ def _in_place(
     rank: int,
 ) -> Passage:
     """For an operator whose inputs are broadcast against each other."""
+    if isinstance(op, ops.Elementwise) and len(x.inputs) == 1 and not is_dynamic(x.node):
+        return Passage(found[0].place, further=found[0].place)
     starts = shapes.first_axes(x, rank)
     operands = range(len(x.inputs))[op.operands] if isinstance(op, ops.Elementwise) else [0]
     if found.keys().isdisjoint(operands):

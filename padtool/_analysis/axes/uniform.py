@@ -133,9 +133,9 @@ class LengthUses:
 
     def _data(self, node: Node) -> Sequence[Tensor | None]:
         inputs = self._graph.inputs_of[node]
-        return (
-            inputs if node.subgraphs else [t for at in data_inputs(node) for t in inputs[at:][:1]]
-        )
+        if node.subgraphs:
+            return inputs
+        return [inputs[at] for at in data_inputs(node) if at < len(inputs)]
 
     def _changing_axes(self, tensor: Tensor | None) -> list[int]:
         dims = self._values[tensor].shape or ()

@@ -276,9 +276,11 @@ class Walk:
     def _places(self, node: Node, passage: Passage) -> dict[Tensor, Place]:
         """Where the outputs have the axis. A mask or a statistic that nothing uses is left out."""
         places = {node.output: passage.place} if node.output and passage.place else {}
+        is_split = isinstance(node.op, ops.Split)
         for tensor in filter(None, node.outputs[1:]):
-            is_followed = self._values[tensor].shape and self._counts(tensor)
-            if passage.further and (is_followed or isinstance(node.op, ops.Split)):
+            if passage.further and (
+                is_split or (self._values[tensor].shape and self._counts(tensor))
+            ):
                 places[tensor] = passage.further
         return places
 
