@@ -177,13 +177,6 @@ def test_stream_asks_for_constant_bounds_on_the_other_axes():
     assert padtool.stream(model(nodes, [2, 1, 8], stored | {"end": [1]}), 4, axis=2).states
 
 
-@pytest.mark.parametrize("seed", [5310, 5979])
-def test_stream_names_a_pad_that_changes_the_quantisation(seed):
-    _, sound, content = damaged(seed)
-    with pytest.raises(padtool.PadtoolError, match=r"cannot stream PAD.*scale or zero point"):
-        commands(content, sound, None, seed)["stream"]()
-
-
 def test_stream_refuses_a_very_long_pad_before_it_builds_masks():
     nodes = [
         node("Pad", ["x", "long"], ["a"]),

@@ -209,3 +209,24 @@ def test_unreadable_descriptions_stay_as_they_are(stored):
     model = two_convs()[0]
     model.metadata("TFLITE_METADATA", stored)
     assert stored_metadata(padtool.stream(model.pack(), 4, 1).model, b"TFLITE_METADATA") == stored
+
+
+@pytest.mark.parametrize(("across", "fill"), [(0, None), (1, None), (1, 90)])
+@pytest.mark.parametrize("padded", [(0.5, -7), (0.25, 5)])
+def test_a_pad_that_changes_the_quantisation_copies_its_bytes(padded, across, fill):
+    model = Model()
+    graph = model.subgraph()
+    x = graph.input("x", [1, None, 2, 2], "int8", 0.5, 5)
+    amounts = graph.constant("amounts", [[0, 0], [2, 1], [across, 0], [0, 0]])
+    wide = graph.tensor("wide", [1, None, 2 + across, 2], "int8", *padded)
+    if fill:
+        graph.operator("PADV2", [x, amounts, graph.constant("fill", fill, "int8", *padded)], wide)
+    else:
+        graph.operator("PAD", [x, amounts], wide)
+    table = options("Pool2D", padding=SAME, strideH=1, strideW=1, filterHeight=3, filterWidth=1)
+    y = graph.tensor("y", [1, None, 2 + across, 2], "int8", *padded)
+    graph.output(graph.operator("MAX_POOL_2D", [wide], y, options=table))
+    feeds = [{"x": judges.noise((1, total, 2, 2), "int8")} for total in range(1, 8)]
+    content = padtool.stream(model.pack(), 2, 1).model
+    assert_streams(model.pack(), content, feeds)
+    assert not padtool.verify(content).differences

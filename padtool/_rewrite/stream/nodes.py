@@ -159,10 +159,10 @@ def _pad(at: Context, site: PadSite, op: ops.Pad, track: Track, move: Slide) -> 
     if maxima.is_hidden(at, track, fill or 0) and maxima.hides_pads(at, track, others):
         source = replace(source, data=maxima.with_edges(at, source.data, others))
     elif any_pad(others) or not node.keeps_encoding:
-        is_usual = fill is None or fill == at.build.zero(source.data)
-        data = at.build.pad(
-            source.data, others, site.mode or "constant", None if is_usual else fill, node
-        )
+        is_usual = fill is None or fill == at.build.zero(track.tensor)
+        # A fill has the quantisation of the output, which LiteRT lets differ from the input's.
+        filler = None if is_usual else fill if node.keeps_encoding else node.input(2)
+        data = at.build.pad(source.data, others, site.mode or "constant", filler, node)
         source = replace(source, data=data, is_finite=source.is_finite and not fill)
     return _shifted(at, node, source, track, move, fill or 0)
 

@@ -24,7 +24,7 @@ from padtool._core.streams import METADATA_KEY, Stream
 from padtool._core.words import listed
 from padtool._formats.model import Model
 from padtool._formats.opening import read
-from padtool._graph.operators import Pad, Recurrent
+from padtool._graph.operators import Recurrent
 from padtool._io.files import Piece, Source
 from padtool._rewrite.replacements import Stays
 from padtool._rewrite.stream.context import Context
@@ -88,7 +88,6 @@ def streaming(
         found = streams.prove(model, proved, proved_stream)
         if found.problem:
             check_runs(axis.walk.graph)
-            _check_encodings(axis)
             if math.inf in found.errors.values():
                 _check_fills(axis)
             raise PadtoolError(f"the proof failed, so nothing was written: {found.problem.message}")
@@ -137,16 +136,6 @@ def _notes(model: Model) -> list[Note]:
         message = f"Only the first subgraph streams. The signatures of {names} are unchanged."
         notes.append(Note("other_signatures", message))
     return notes
-
-
-def _check_encodings(axis: TimeAxis) -> None:
-    """LiteRT lets a PAD copy bytes into a tensor in which they mean other numbers."""
-    for track in axis.walk.tracks.values():
-        if (node := track.node) and isinstance(node.op, Pad) and not node.keeps_encoding:
-            raise Unstreamable(
-                node,
-                "Its input and output differ in scale or zero point. Convert the model again.",
-            )
 
 
 def _check_fills(axis: TimeAxis) -> None:
