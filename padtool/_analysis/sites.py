@@ -26,6 +26,11 @@ _TRAITS = (
 )
 _WIDTHS = {name: dtype.itemsize for name, dtype in PLAIN_TYPES.items()} | {"bfloat16": 2}
 _RUN_TIME_AMOUNTS = Note("dynamic_size", "Its amounts are computed or given at run time.")
+_MIRRORS_TWICE = Note(
+    "runtimes_disagree",
+    "It mirrors more cells than an axis has, which onnxruntime and LiteRT refuse. "
+    "`rewrite --to concat` mirrors back and forth, as numpy does.",
+)
 _SPACE_TO_BATCH = Note(
     "space_to_batch",
     "SPACE_TO_BATCH_ND in front makes this a dilated operator. Its real padding is in that "
@@ -264,7 +269,9 @@ class PadSite(_Site):
         if self.obstacle:
             return (self.obstacle,)
         is_open = self.pads is None or None in self.pads
-        return tuple(filter(None, [_RUN_TIME_AMOUNTS if is_open else None, self.ruined_scale]))
+        found = [_RUN_TIME_AMOUNTS if is_open else None, self.ruined_scale]
+        found.append(_MIRRORS_TWICE if self.is_too_short_to_mirror else None)
+        return tuple(filter(None, found))
 
 
 Site = WindowSite | UnreadSite | PadSite

@@ -82,8 +82,26 @@ def _calculate(size: str, kernel: str, stride: str, dilation: str, padding: str)
     )
     window = Window.of(taps, parsing.padding(padding, axes), strides, dilations)
     pads = window.pads_at(lengths)
-    notes = tuple(geometry_notes(pads, Cause("--size has a ?")))
+    notes = (*geometry_notes(pads, Cause("--size has a ?")), *_on_same(window, lengths))
     return _Calculation(window, lengths, pads, window.output_size(lengths), notes)
+
+
+def _on_same(window: Window, size: Size) -> Iterator[Note]:
+    """Where auto_pad does not give these pads in onnxruntime."""
+    if not window.axes[0].is_same:
+        return
+    if max(window.dilations) > 1:
+        yield Note(
+            "dilated_same",
+            "With a dilation, onnxruntime refuses auto_pad on a convolution, and gives a pool "
+            "other pads than these.",
+        )
+    elif min(axis.least_same_total(length) for axis, length in window.over(size)) < -1:
+        yield Note(
+            "runtimes_disagree",
+            "The stride is well above the window. With auto_pad, onnxruntime may then shift the "
+            "windows or refuse the operator.",
+        )
 
 
 def _lines(terminal: Terminal, result: _Calculation) -> Iterator[str]:
@@ -99,6 +117,12 @@ def _lines(terminal: Terminal, result: _Calculation) -> Iterator[str]:
             first, *rest = Terminal(terminal.width - 9, terminal.bounded).paragraph(line)
             yield f"{'' if at else framework:9}{first}"
             yield from (" " * 9 + more for more in rest)
+    if any(pair and any(pair) for pair in result.pads):
+        yield ""
+        yield from terminal.paragraph(
+            "F.pad and ZeroPadding add zeros, which suits a convolution. A max pool needs -inf, "
+            "and an average would count them."
+        )
 
 
 def _drawings(terminal: Terminal, result: _Calculation) -> Iterator[str]:

@@ -64,7 +64,7 @@ class FixedSize(Note):
             f"{subject} is made for the file's input size. After resize_tensor_input, it is sure "
             f"to be right only if {listed([_condition(list(group)) for _, group in alike])}."
         )
-        return cls("fixed_size", message, found)
+        return FixedSize("fixed_size", message, found)
 
 
 def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:

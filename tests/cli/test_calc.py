@@ -79,3 +79,17 @@ def test_calc_imports_nothing_heavy():
 def test_calc(cli, flags, pads, output_size):
     answer = json.loads(cli(f"calc {flags} --json").stdout)
     assert (answer["pads"], answer["output_size"]) == (pads, output_size)
+
+
+@pytest.mark.parametrize(
+    ("flags", "codes"),
+    [
+        ("--size 5 --kernel 3 --dilation 2", ["dilated_same"]),
+        ("--size 8 --kernel 1 --stride 4", ["runtimes_disagree"]),
+        ("--size 8 --kernel 1 --stride 2", []),
+        ("--size 5 --kernel 3 --dilation 2 --padding 2", []),
+    ],
+)
+def test_calc_says_where_auto_pad_gives_other_pads_in_onnxruntime(cli, flags, codes):
+    notes = json.loads(cli(f"calc {flags} --json").stdout)["notes"]
+    assert [note["code"] for note in notes] == codes

@@ -196,3 +196,11 @@ def test_a_tflite_input_that_is_too_short_still_fails(goal, symmetric, pair):
     assert "MIRROR_PAD" not in operator_names(result.model)
     assert outputs_by_length(run_tflite, result.model, range(1, 13)) == expected
     assert (expected[0], bool(expected[-1])) == (None, True)
+
+
+def test_a_fixed_axis_that_is_too_short_to_mirror_is_not_valid_until_it_is_rewritten():
+    original, x = onnx_pad([2, 3], [(0, 0), (3, 3)], "reflect"), noise((2, 3))
+    assert outputs_by_length(run_onnx, original, [3]) == [None]
+    assert "--to concat" in padtool.verify(original).differences[0].message
+    joined = padtool.rewrite(original, "concat").model
+    assert_same(run_onnx(joined, {"x": x}), [np.pad(x, [(0, 0), (3, 3)], "reflect")])

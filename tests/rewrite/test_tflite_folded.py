@@ -81,12 +81,14 @@ def test_a_round_trip_leaves_not_even_an_empty_tensor():
     assert len(unpacked(back).subgraphs[0].tensors) == len(unpacked(STEM).subgraphs[0].tensors)
 
 
-def test_an_offline_arena_plan_is_reset_and_that_is_said():
+@pytest.mark.parametrize("form", ["folded", "concat"])
+def test_an_offline_arena_plan_is_reset_and_that_is_said(form):
     model = padded("CONV_2D", [(0, 1)] * 2)
     count = len(model.table.subgraphs[0].tensors)
     model.metadata("OfflineMemoryAllocation", np.int32([1, 1, count, *range(count)]).tobytes())
-    result = padtool.rewrite(model.pack(), "folded")
+    result = padtool.rewrite(model.pack(), form)
     stored = unpacked(result.model)
+    count = len(stored.subgraphs[0].tensors)
     plan = stored.buffers[stored.metadata[0].buffer].data.view(np.int32)
     assert plan.tolist() == [1, 1, count] + [-1] * count
     assert [note.code for note in result.changed[0].notes] == ["arena_plan_reset", "fixed_size"]
