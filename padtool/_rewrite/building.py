@@ -102,12 +102,22 @@ class Builder:
     def first_cells(self, data: Data, axis: int, count: int) -> Data:
         """Exactly this many cells of a dynamic axis. The run fails if it has fewer."""
         size = with_length(self.size(data), axis, count)
-        op = ops.Slice((0,), (count,), (), (axis,))
-        if self.model.format == "tflite":
-            return NewNode(op, (data,), size, like_of(data))
-        # An ONNX Slice gives whatever cells there are, so a Reshape has to count them.
-        shape = tuple(count if at == axis else 0 for at in range(len(size)))
-        return self.reshape(self.slice(data, {axis: slice(count)}), shape, size)
+        # A Slice gives whatever cells there are, so another node has to count them.
+        head = self.slice(data, {axis: slice(count)})
+        if self.model.format == "onnx":
+            shape = tuple(count if at == axis else 0 for at in range(len(size)))
+            return self.reshape(head, shape, size)
+        # A SLICE of a fixed size does, except in XNNPACK. There a CONCATENATION must refuse a
+        # copy that is one cell longer than the head if that is too short.
+        cuts = {axis: count}
+        fixed = [(at, length) for at, length in enumerate(self.size(data)) if length]
+        if fixed and count > 1:
+            other, length = fixed[-1]
+            cuts[other] = length
+            parts = [self.slice(head, {axis: cut}) for cut in (slice(count - 1), slice(-1, None))]
+            head = self.concat([head, self.concat(parts, axis)], other)
+        op = ops.Slice((0,) * len(cuts), tuple(cuts.values()), (), tuple(cuts))
+        return NewNode(op, (head,), size, like_of(data))
 
     def failing_below(self, data: Data, least: Mapping[int, int]) -> Data:
         """`data` as it is. The run fails if one of these axes is shorter than its number."""

@@ -12,6 +12,8 @@ from padtool._core.sizes import Sizes, with_least_period
 from padtool._core.words import listed
 from padtool._targets.records import Pads
 
+_CODE = "fixed_size"
+
 
 @dataclass(frozen=True)
 class Change:
@@ -64,7 +66,7 @@ class FixedSize(Note):
             f"{subject} is made for the file's input size. After resize_tensor_input, it is sure "
             f"to be right only if {listed([_condition(list(group)) for _, group in alike])}."
         )
-        return FixedSize("fixed_size", message, found)
+        return cls(_CODE, message, found)
 
 
 def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:

@@ -1,7 +1,10 @@
 """--to concat, judged by numpy, onnxruntime and LiteRT."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.judges import assert_same, noise, run_onnx, run_tflite
@@ -195,6 +198,8 @@ def test_a_tflite_input_that_is_too_short_still_fails(goal, symmetric, pair):
     result = padtool.rewrite(built.pack(), **goal)
     assert "MIRROR_PAD" not in operator_names(result.model)
     assert outputs_by_length(run_tflite, result.model, range(1, 13)) == expected
+    with_xnnpack = partial(run_tflite, resolver=OpResolverType.AUTO)
+    assert outputs_by_length(with_xnnpack, result.model, range(1, 13)) == expected
     assert (expected[0], bool(expected[-1])) == (None, True)
 
 
