@@ -116,6 +116,14 @@ def test_a_length_blocks_its_own_axis_and_no_other(body, blocked):
     assert [bool(axis.blocked_by) for axis in padtool.field(model).axes] == blocked
 
 
+def test_a_pad_mirrors_only_what_its_crop_leaves():
+    case = CASES["onnx: Pad, reflect, by -2, 3"]
+    least, run = padtool.field(case.model(None)).axes[0].sizes.min, case.runner(None)
+    assert run(case.signal(least)).shape == (1, 4, least + 1)
+    with pytest.raises(Exception, match="reflect"):
+        run(case.signal(least - 1))
+
+
 def test_a_scale_for_each_cell_leaves_a_dynamic_axis_no_sizes_to_promise():
     body = "a = Conv(x, k1)  y = PRelu(a, v4)"
     model = parsed(body, [1, 4, "t"])

@@ -437,6 +437,9 @@ add("QLinearAveragePool", f"{BYTES}  y = {MS}.QLinearAveragePool <{_POOL}> (q, {
 add("NhwcMaxPool", f"{ROWS}  q = QuantizeLinear(t, {Q})  y = {MS}.NhwcMaxPool <{_POOL}> (q)")
 for mode in ("constant", "reflect", "edge"):
     add(f"Pad, {mode}", f'p = Pad <mode = "{mode}"> (a, pads)  y = Conv(p, k1)')
+    for amounts in ("-2, -1", "-2, 3", "3, -2"):
+        add(f"Pad, {mode}, by {amounts}", f"""d = Constant <value = int64[2] {{{amounts}}}> ()
+            p = Pad <mode = "{mode}"> (a, d, , i2)  y = Conv <pads = [1, 1]> (p, k1)""")
 add("Pad-2", "y = Pad <pads = [0, 0, 2, 0, 0, 1], value = 3.0> (a)", 10)
 add("Pad that crops", "y = Pad(a, crops, one)")
 add("Pad with axes", "d = Concat <axis = 0> (i3, i1)  y = Pad(a, d, , minus)")

@@ -84,7 +84,10 @@ def conditions(x: Operands, site: Site | None, values: Values) -> Iterator[Condi
             yield from _not_empty(shape)
             spare = {"reflect": 1, "symmetric": 0}.get(site.mode or "")
             for dim, pair in zip(x[0].dims, amounts_of(op, x) or (), strict=False):
-                yield from (AtLeast(dim - pad, spare) for pad in pair if spare is not None)
+                if spare is not None:
+                    # It crops first, and mirrors what is left.
+                    left = dim + sum(lengths.minimum(pad, 0) for pad in pair)
+                    yield from (AtLeast(left - pad, spare) for pad in pair)
         case ops.Elementwise() if len(x.inputs) > 1:
             operands = [value.dims[::-1] for value in x.given(op.operands)]
             for at in range(len(shape)):

@@ -119,8 +119,9 @@ def through_pad(site: PadSite, op: ops.Pad, x: Operands, track: Track) -> Passag
         "symmetric": (most_begin, most_end),
         "edge": (1, 1),
     }.get(site.mode or "")
-    move = Slide(begin, crops=min(least_begin, least_end) < 0, mirrors=mirrors)
-    wraps = site.mode == "wrap" and max(most_begin, most_end) > 0
+    pads = max(most_begin, most_end) > 0
+    move = Slide(begin, crops=min(least_begin, least_end) < 0, mirrors=mirrors if pads else None)
+    wraps = site.mode == "wrap" and pads
     return Passage(place, move, tracks.WRAPS if wraps else None, offsets=offsets)
 
 
