@@ -273,6 +273,12 @@ def test_an_output_whose_cells_end_up_in_order_is_cropped(name):
     assert "not_cropped" not in codes(result)
 
 
+def test_a_model_without_windows_that_takes_only_some_sizes_is_fitted():
+    body = "d = SpaceToDepth <blocksize = 2> (x)  r = Relu(d)  y = DepthToSpace <blocksize = 2> (r)"
+    model, x = parsed(body, [1, 4, "h", "w"]), noise((1, 4, 5, 7))
+    assert_same(run_onnx(padtool.fit(model).model, {"x": x}), [np.maximum(x, 0)])
+
+
 def test_a_model_that_pads_its_own_start_is_not_cropped_at_its_end():
     body = f"""n = Shape <start = 2> (x)  more = Add(n, i3)  q = Div(more, i4)  whole = Mul(q, i4)
         by = Sub(whole, n)  amounts = Concat <axis = 0> (none, by, none, i0)  p = Pad(x, amounts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -152,6 +152,7 @@ def goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
     """For the axes that are to take any length, whether or not they need a Pad or a crop."""
     survey.check_ranks()
     titles = {next(iter(survey.family(each))): title for each, title in survey.titles.items()}
+    titles |= dict.fromkeys(_restricted_without_a_window(survey, titles), "length")
     resized = [
         InputAxis(tensor, axis)
         for tensor, size in shapes.items()
@@ -175,8 +176,19 @@ def goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
     return found
 
 
+def _restricted_without_a_window(survey: Survey, slid: Container[InputAxis]) -> Iterator[InputAxis]:
+    """Dynamic axes other than the batch that only some remainders suit, as for a pixel shuffle."""
+    for tensor, size in survey.inputs.items():
+        for axis in range(1 if len(size) > 1 else 0, len(size)):
+            first = next(iter(survey.family(InputAxis(tensor, axis))))
+            if first not in slid and (sizes := survey.sizes(first)) and sizes.period > 1:
+                yield first
+
+
 def _goal(survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, Size]) -> Goal:
-    walk = survey.walk(first)
+    family = survey.family(first)
+    is_slid = not family.keys().isdisjoint(survey.titles)
+    walk = survey.walk(first) if is_slid else Walk(survey.graph, family).to_the_end()
     sizes = survey.given_length(first) if survey.is_fixed(first) else survey.sizes(first)
     for node, reason in walk.blocked_by.items():
         if reason.kind == "unknown" or (reason == FINE_RATIO and sizes is None):
