@@ -64,6 +64,20 @@ def test_what_blocks_is_named_and_no_overlap_would_do(name):
     assert has_seams(case, length, SHIFTS.get(name, 12))
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "onnx: Size",
+        "onnx: a sum of ones",
+        "onnx: the data repeated by the length",
+        "tflite: a sum of ones",
+    ],
+)
+def test_a_length_that_is_read_from_a_shape_blocks_where_the_file_fixes_it_too(name):
+    (axis,) = padtool.field(CASES[name].model(TILE)).axes
+    assert [each.name for each in axis.blocked_by] == ["blocks"]
+
+
 SHIFTS = {
     "tflite: SPACE_TO_BATCH_ND with a bias for each phase": 11,
     "tflite: SPACE_TO_BATCH_ND with the phases mixed": 11,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from padtool._analysis.axes.reach import Cells, TooLarge
 from padtool._analysis.axes.records import AxisDetails, AxisField, AxisOutput, Blocker, LayerField
 from padtool._analysis.axes.samples import Numbers, at
 from padtool._analysis.axes.survey import SlidAxis, Survey
-from padtool._analysis.axes.tracks import LONG_PERIOD
+from padtool._analysis.axes.tracks import BY_LENGTH, LONG_PERIOD, OTHER_AXIS, Reason
 from padtool._core.geometry import Pair
 from padtool._core.limits import LARGEST_FIELD_TABLE, WIDEST_FIELD
 from padtool._core.sizes import Sizes, with_least_period
 from padtool._core.tiling import Tiling
 from padtool._core.work import spend
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
 
 
 def details(survey: Survey) -> list[AxisDetails]:
@@ -39,10 +42,22 @@ class _Figures:
         first = next(iter(axis.walk.inputs))
         self._length, self._sizes = survey.given_length(first), survey.sizes(first)
         self._is_fixed = survey.is_fixed(first)
+        if self._is_fixed and not self._blocked_by:
+            self._blocked_by |= self._use_of_fixed_length()
         self._grid = grid_of(axis.walk, self._source)
         self._period = math.lcm(period_of(axis.walk), self._sizes.period if self._sizes else 1)
         if len(axis.walk.inputs) == 1 and self._grid <= LARGEST_FIELD_TABLE:
             self._period = math.lcm(self._period, self._grid)
+
+    def _use_of_fixed_length(self) -> dict[Node, Reason]:
+        """A length that the model reads from a shape is another for a tile than for the whole."""
+        graph, dependent = self._walk.graph, self._walk.dependent
+        readers = (graph.live[at] for each in dependent for at in graph.live_readers.get(each, ()))
+        if not any(isinstance(node.op, ops.ShapeOf) for node in readers):
+            return {}
+        # Behind a stored size, which suits one length only, that walk says nothing of the model.
+        found = self._survey.freed_walk(self._axis.input).blocked_by.items()
+        return dict(takewhile(lambda each: each[1] in (BY_LENGTH, OTHER_AXIS), found))
 
     def measure(self, earlier: Measure | None) -> Measure:
         samples = self._legal_remainders() if self._length is None else np.array([self._length])

@@ -107,6 +107,14 @@ class Survey:
                 walk.outputs.pop(port, None)
         return walks
 
+    def freed_walk(self, axis: InputAxis) -> Walk:
+        """Of a fixed axis, as if the file left its length open."""
+        rates = self.family(axis)
+        length = _variable(next(iter(rates)))
+        dims = {each: self._dim(each) for each in self._axes()}
+        dims |= {each: scaled_up(length, rate) for each, rate in rates.items()}
+        return Walk(self._with_lengths(dims), rates).to_the_end()
+
     @cached_property
     def slid(self) -> list[SlidAxis]:
         return [SlidAxis(each, title, self.walk(each)) for each, title in self.titles.items()]
