@@ -130,6 +130,13 @@ def test_a_length_blocks_its_own_axis_and_no_other(body, blocked):
     assert [bool(axis.blocked_by) for axis in padtool.field(model).axes] == blocked
 
 
+def test_a_flip_in_front_of_the_first_window_is_named():
+    body = "[flip] f = Slice(x, minus, start, i2, minus)  y = Conv(f, k1)"
+    model = parsed(body, [1, 4, "t"], stored={"start": np.array([-(1 << 62)])})
+    (axis,) = padtool.field(model).axes
+    assert ([each.name for each in axis.blocked_by], axis.sizes.min) == (["flip"], 3)
+
+
 def test_a_pad_mirrors_only_what_its_crop_leaves():
     case = CASES["onnx: Pad, reflect, by -2, 3"]
     least, run = padtool.field(case.model(None)).axes[0].sizes.min, case.runner(None)

@@ -15,7 +15,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.axes.conditions import failing_node
 from padtool._analysis.axes.flat import FlatGraph
 from padtool._analysis.axes.sizes import Conditions
-from padtool._analysis.axes.tracks import InputAxis
+from padtool._analysis.axes.tracks import FIXED_PLACES, REARRANGES, InputAxis
 from padtool._analysis.axes.walk import Walk
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
@@ -223,11 +223,18 @@ class Survey:
         titles = dict.fromkeys(self._shared, "length")
         slid = {each.tensor for each, walk in self._quick_walks.items() if walk.first_window}
         for each, walk in self._quick_walks.items():
-            if walk.first_window:
-                titles[each] = _title(*walk.first_window)
+            if window := walk.first_window or self._window_behind_a_move(each, walk):
+                titles[each] = _title(*window)
             elif each.tensor not in slid and self._may_be_slid_unseen(each, walk):
                 titles[each] = "length"
         return titles
+
+    def _window_behind_a_move(self, axis: InputAxis, quick: Walk) -> tuple[WindowSite, int] | None:
+        """A flip or a roll ends the quick look, but a dynamic length shows where the axis goes."""
+        is_moved = not {REARRANGES, FIXED_PLACES}.isdisjoint(quick.blocked_by.values())
+        if not is_moved or not isinstance(quick.length, Length):
+            return None
+        return Walk(self.graph, {axis: Fraction(1)}).to_the_end().first_window
 
     def _may_be_slid_unseen(self, axis: InputAxis, quick: Walk) -> bool:
         """Whether an unknown operator hides a window, and this is not the batch or channels."""
