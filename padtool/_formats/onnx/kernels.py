@@ -21,7 +21,7 @@ from padtool._graph.values import Array
 
 Kernel = Callable[[Arrays], Arrays]
 # onnx.reference has these only from a later opset on, in which they mean the same.
-_LEAST_OPSETS = {"QuantizeLinear": 19, "DequantizeLinear": 19}
+_LEAST_OPSETS = {"Constant": 12, "QuantizeLinear": 19, "DequantizeLinear": 19}
 # Most nodes between convolutions. An evaluator takes longer to call than these take to run.
 _PLAIN: dict[str, tuple[int, Callable[..., Array]]] = {
     "Add": (2, np.add),

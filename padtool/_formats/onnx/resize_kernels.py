@@ -10,7 +10,7 @@ import itertools
 
 import numpy as np
 
-from padtool._formats.budget import MOST_CELLS, Unsupported, cells_of
+from padtool._formats.budget import MOST_CELLS, Unsupported, cells_of, count_work
 from padtool._formats.executor import Arrays
 from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.graph import OnnxNode
@@ -147,6 +147,7 @@ def _taps(given: Attributes, places: Array, length: int, scale: float = 1) -> tu
 
 
 def _weighted(x: Array, axis: int, cells: Array, weights: Array) -> Array:
+    count_work(5 * len(cells))
     dtype = x.dtype if x.dtype.kind == "f" else np.float64
     weights = weights.astype(dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
     y = x.take(cells[0], axis, mode="clip") * weights[0]
@@ -179,6 +180,7 @@ def grid_sample(node: OnnxNode, operands: list[Array]) -> list[Array]:
         axes.append(list(zip(*taps, strict=True)))
     y = np.zeros((), x.dtype)
     for corner in itertools.product(*axes):
+        count_work(20 + y.size // 64)
         index, factors = zip(*corner, strict=True)
         y = y + np.moveaxis(x, 1, -1)[images, *index] * np.prod(factors, 0)[..., np.newaxis]
     return [y.swapaxes(1, 2).reshape(*x.shape[:2], *grid.shape[1:-1])]
