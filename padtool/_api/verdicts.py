@@ -38,7 +38,7 @@ def verify(
 
     Both run on the reference executor, on `inputs` or else on seeded noise. With `runtime`, each
     site is also checked against onnxruntime or LiteRT. `geometry_only` judges pads, windows, fills
-    and Resizes alone. `tolerance` is a share of a tensor's largest number, for weights and outputs.
+    and Resizes alone. `tolerance` is a share of a tensor's scale, for weights and outputs.
     """
     from padtool._verify.subject import no_progress
 
@@ -60,11 +60,11 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
 
 def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
     """A call of its own, so that the weights are garbage by the time the model is closed."""
-    from padtool._formats import read_executor
+    from padtool._formats.opening import read
     from padtool._formats.runs import Trace
     from padtool._verify import feeds as _feeds
 
-    executor, trace = read_executor(source.data, source.path), Trace(has_users_input=True)
+    executor, trace = read(source, {}).executor(), Trace(has_users_input=True)
     executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
     missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
     if missing and trace.stop:
@@ -101,12 +101,13 @@ def verdict_of(
     found = outcome.findings
     return Verdict(
         found.differences,
-        found.unchecked,
+        found.undecided + found.unchecked,
         found.checked,
         found.outputs,
         found.compared,
         dict(outcome.shapes),
         [" ".join(each.flags) for each in found.suggestions],
+        found.answer,
     )
 
 

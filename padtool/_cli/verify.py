@@ -19,12 +19,14 @@ from padtool._cli.options import (
 from padtool._cli.output import FINDING, show
 from padtool._core.geometry import size_text
 from padtool._core.parsing import shape_options
-from padtool._core.words import counted
 from padtool._report.next_steps import as_argument
 from padtool._report.text import Terminal, command, progress_bar
 from padtool._results.verdict import Verdict
 from padtool._verify.criteria import Criteria
 from padtool._verify.records import Remark, error_text
+
+_IS_CLOSE = "They differ in precision alone. To allow for that:"
+_HAS_LIKE_WEIGHTS = "Their weights are close, and their outputs are not. To compare padding alone:"
 
 
 @click.command()
@@ -32,7 +34,7 @@ from padtool._verify.records import Remark, error_text
 @file_argument("b", required=False)
 @shape_option
 @file_option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
-@click.option("--runtime", is_flag=True, help="Also check each site in onnxruntime or LiteRT.")
+@click.option("--runtime", is_flag=True, help="Also run in onnxruntime or LiteRT.")
 @click.option(
     "--geometry-only",
     is_flag=True,
@@ -60,7 +62,7 @@ def verify(
     """Tell whether two models are the same, and where they differ.
 
     Compares padding, weights and outputs; the formats may differ. With A alone, looks for
-    faults in its padding. Exits 1 on a difference or a fault.
+    faults in its padding. Exits 1 on a difference or a fault, and if it cannot decide.
 
     \b
     Examples:
@@ -81,19 +83,18 @@ def verify(
 def _lines(
     terminal: Terminal, verdict: Verdict, words: Sequence[str], is_alone: bool
 ) -> Iterator[str]:
-    if verdict.equal and verdict.unchecked and not is_alone:
-        left_out = counted(len(verdict.unchecked), "thing")
-        yield from terminal.paragraph(f"Equal in part: {left_out} not compared, as listed below.")
-        yield ""
     checked = [Remark("", text) for text in verdict.checked]
     errors = [Remark(output.name, error_text(output)) for output in verdict.outputs]
     yield from _remarks(terminal, "Checked" if is_alone else "Compared", checked)
     yield from _remarks(terminal, "Largest error of each output", errors)
-    yield from _remarks(terminal, "Not checked" if is_alone else "Not compared", verdict.unchecked)
+    left_out = "Not compared, and not needed" if verdict.equal else "Not compared"
+    yield from _remarks(terminal, "Not checked" if is_alone else left_out, verdict.unchecked)
     yield from _remarks(terminal, "Findings" if is_alone else "Different", verdict.differences)
     if verdict.equal:
         text = "Valid" if is_alone else "Equal"
-        text += ", as far as it could be checked." if verdict.unchecked else "."
+        text += ", as far as it could be checked." if is_alone and verdict.unchecked else "."
+    elif verdict.answer == "undecided":
+        text = "Undecided: nothing differs, but nothing shows that the two are equal."
     else:
         first = verdict.differences[0].name
         text = "Not valid" if is_alone else "Not equal"
@@ -104,7 +105,8 @@ def _lines(
             f"This holds for {name or 'the input'} of {size_text(shape)}."
         )
     if verdict.suggestions:
-        yield from terminal.paragraph("They differ in precision alone. To allow for that:")
+        is_close = any(flags.startswith("--tolerance") for flags in verdict.suggestions)
+        yield from terminal.paragraph(_IS_CLOSE if is_close else _HAS_LIKE_WEIGHTS)
         yield from (f"  {command(*words, *flags.split())}" for flags in verdict.suggestions)
 
 

@@ -14,7 +14,6 @@ from padtool._io.files import Buffer
 
 if TYPE_CHECKING:
     from padtool._core.parsing import Shapes
-    from padtool._formats.executor import Executor
     from padtool._formats.model import Model
 
 _ONNX_IR_VERSION_TAG, _ONNX_GRAPH_FIELD = b"\x08", 7
@@ -42,16 +41,6 @@ def read_model(
         from padtool._formats.onnx.model import OnnxModel
 
         return OnnxModel(data, weightless, path, shapes, unsettled, assumed)
-
-
-def read_executor(data: Buffer, path: Path | None) -> Executor:
-    """For a run alone. An ONNX executor reads the graph itself, along with the weights."""
-    if is_tflite(data):
-        return read_model(data, path, {}).executor()
-    with _taking_for_onnx(data, path):
-        from padtool._formats.onnx.model import executor_of
-
-        return executor_of(data, path)
 
 
 @contextmanager

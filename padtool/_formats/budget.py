@@ -34,6 +34,10 @@ class Unsupported(Exception):
     """The executor lacks something. The model may well be valid."""
 
 
+class TooLarge(Unsupported):
+    """A run is past the limit that grows with the model and with the user's input."""
+
+
 def cells_of(lengths: Lengths) -> int:
     """An empty tensor may still have long axes, which numpy would step along."""
     return math.prod(length or 1 for length in lengths)
@@ -46,7 +50,6 @@ class Budget:
     given_bytes: int = 0
     has_users_input: bool = False
     cells: int = 0
-    weight_cells: int = 0
     work: int = 0
     iterations: int = 0
 
@@ -62,7 +65,7 @@ class Budget:
         if cells > MOST_CELLS:
             raise Unsupported(f"room for a tensor of more than {MOST_CELLS:,} cells")
         if self.cells + cells > self.most_cells:
-            raise Unsupported(_beyond(f"room for more than {self.most_cells:,} cells"))
+            raise TooLarge(_beyond(f"room for more than {self.most_cells:,} cells"))
 
     def hold(self, results: Iterable[object]) -> None:
         for result in results:
@@ -71,15 +74,10 @@ class Budget:
             is_narrow = getattr(result, "itemsize", 4) < 4
             count_work(cells * (4 if is_narrow else 1) // _CELLS_PER_STEP)
 
-    def check_weights(self) -> None:
-        """Many sites can share one tensor, and each gets a copy in real numbers."""
-        if self.weight_cells > self.most_cells:
-            raise Unsupported(_beyond(f"room for more than {self.most_cells:,} weights"))
-
     def spend(self, work: int, per_step: int = _WORK_PER_STEP) -> None:
         most = _FREE_WORK + _WORK_PER_BYTE * self.given_bytes
         if self.work + work > most:
-            raise Unsupported(_beyond(f"time for more than {most:,} multiply-adds"))
+            raise TooLarge(_beyond(f"time for more than {most:,} multiply-adds"))
         count_work(work // per_step)
         self.work += work
 

@@ -22,7 +22,8 @@ class Draws:
     """
 
     shared_by: Sharing = "none"
-    _count: int = 0
+    count: int = 0
+    """Of the operators that have drawn."""
 
     def uniform(self, shape: Sequence[int], seed: int = 0) -> Array:
         """From 0 up to 1."""
@@ -38,13 +39,12 @@ class Draws:
         return np.array([np.searchsorted(*row) for row in zip(totals, drawn, strict=True)])
 
     def _generator(self, seed: int) -> np.random.Generator:
-        if self.shared_by == "none":
-            self._count += 1
-        elif self.shared_by == "cells":
+        self.count += 1
+        if self.shared_by == "cells":
             # Converters do not carry seeds over.
             seed = 0
         # The 1 keeps these apart from the made-up inputs, which have seed 0.
-        return np.random.default_rng([1, self._count, abs(seed)])
+        return np.random.default_rng([1, self.count if self.shared_by == "none" else 0, abs(seed)])
 
     def _drawn(self, shape: Sequence[int]) -> Sequence[int]:
         return () if self.shared_by == "cells" else shape

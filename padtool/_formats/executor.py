@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import zip_longest
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from padtool import ops
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.constants import output_values
 from padtool._analysis.fill import FixedFill
+from padtool._analysis.origins import Origin, Origins, value_operands
 from padtool._analysis.pads import read_pad
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.windows import WindowReader
@@ -23,16 +25,15 @@ from padtool._core.errors import PadtoolError
 from padtool._core.lengths import Shape, known
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.budget import Unsupported, cells_of
-from padtool._formats.runs import Encoding, Port, SiteRun, Trace, place_of
+from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Node, Tensor, as_text
 from padtool._graph.operands import Operands, Values
-from padtool._graph.values import INDEX_TYPES, Array, Value
+from padtool._graph.values import Array, Value
 
 Arrays = Sequence[Array | None]
 """None stands for one that is left out, or could not be computed."""
 _Scope = ChainMap[Tensor | None, Array | None]
-_FOLDABLE = ("add", "batch_normalization", "divide", "multiply", "subtract")
 
 
 class _Foreseen(NamedTuple):
@@ -49,27 +50,22 @@ class Executor(ABC):
     harmless_obstacles: ClassVar[tuple[str, ...]]
     """The codes of what forbids a rewrite of a site, but not a run."""
 
-    def __init__(self, analysis: Analysis, size: int) -> None:
-        self.analysis, self.main = analysis, analysis.graph.roots[0]
+    def __init__(self, analysis: Analysis, main: Graph, size: int) -> None:
+        self.analysis, self.main = analysis, main
         self.size = size
         """The bytes of the model's files."""
+        self.signature: str | None = None
+        """The name by which users call this graph, in a format that has such names."""
         self.steps = len(self.main.nodes)
         """How often a run ticks."""
-        self.foldable_steps = sum(
-            isinstance(node.op, operators.Elementwise)
-            and node.op.name in _FOLDABLE
-            and analysis.values[node.data].dtype not in INDEX_TYPES
-            for node in analysis.graph.nodes
-        )
-        """How many operators scale or offset data, as an optimiser might fold into weights."""
-        self._windows, self._idle = WindowReader(), set[Graph]()
+        self._windows = WindowReader()
         self._short: dict[Tensor, Array] = {}
         """Stored shapes, bounds and biases, which take longer to decode than to use."""
         self._known: dict[Node, _Foreseen | None] = {}
 
-    @abstractmethod
-    def stored(self) -> Mapping[str, Callable[[], Array]]:
-        """The main graph's stored tensors by name, other than the weights and biases of sites."""
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self.analysis)
 
     @abstractmethod
     def encoding(self, tensor: Tensor) -> Encoding:
@@ -115,12 +111,9 @@ class Executor(ABC):
     def run(self, feeds: Mapping[str, Array], trace: Trace) -> None:
         """Fills in the trace. What depends on an input that is not fed stays missing."""
         trace.start(self.size, feeds)
-        self._idle.clear()
-        results = self._graph(self.main, self._main_inputs(feeds, trace), ChainMap(), trace)
-        for graph in dict.fromkeys(node.graph for node in self.analysis.graph.nodes):
-            if graph.is_shared:
-                self._record_idle(graph, ChainMap(), trace)
-        pairs = zip(self.outputs, results, strict=False)
+        graph = replace(self.main, outputs=[port.tensor for port in self.outputs])
+        results = self._graph(graph, self._main_inputs(feeds, trace), ChainMap(), trace)
+        pairs = zip(self.outputs, results, strict=True)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 
     def run_part(
@@ -135,40 +128,66 @@ class Executor(ABC):
         part = replace(self.main, order=list(nodes), inputs=list(given), outputs=list(wanted))
         return self._graph(part, list(given.values()), ChainMap(), trace)
 
-    def _record_idle(self, graph: Graph, outer: _Scope, trace: Trace) -> None:
-        """A subgraph that this run does not enter has weights too."""
-        if trace.records and graph not in self._idle:
-            self._idle.add(graph)
-            if any(node.key not in trace.sites for node in _windows_in(graph)):
-                self._graph(graph, [], outer, trace.idle())
+    def constant(self, tensor: Tensor | None) -> Array | None:
+        """What a tensor holds in every run. None if that varies, or cannot be computed."""
+        if tensor is None or self.origins[tensor] is not Origin.CONSTANTS:
+            return None
+        trace, scope, origin = Trace(), _Scope(), self.analysis.calls.origin
+        trace.start(self.size, {})
+        pending = [tensor := origin(tensor)]
+        while pending:
+            wanted, node = pending[-1], pending[-1].producer
+            if wanted not in scope and (known := self.analysis.values[wanted].constant) is not None:
+                scope[wanted] = known
+            if wanted in scope or not node:
+                scope[pending.pop()] = self._get(wanted, scope, trace, ("", ""))
+                continue
+            sources = [each and origin(each) for each in value_operands(node)]
+            if missing := [each for each in sources if each and each not in scope]:
+                pending += missing
+                continue
+            results: list[Array | None] = []
+            with trace.running("", ""):
+                types = (self.analysis.values[each].dtype for each in node.inputs[len(sources) :])
+                operands = [*map(scope.get, sources), *(np.zeros((), each) for each in types)]
+                results += self._step(node, operands, scope, trace)
+            scope.update(zip_longest(node.outputs, results[: len(node.outputs)]))
+            scope[None] = None
+        content = scope[tensor]
+        return content if isinstance(content, np.ndarray) and not trace.draws.count else None
+
+    def parameters(self, node: Node) -> SiteRun:
+        """A window operator's weights and bias, as far as they are constants."""
+        if isinstance(op := node.op, operators.Window) and op.weights:
+            operands = [None if t is node.data else self.constant(t) for t in node.inputs]
+            with Trace().running("", ""):
+                return self._parameters(node, op, operands)
+        return SiteRun()
 
     def _graph(self, graph: Graph, given: Arrays, outer: _Scope, trace: Trace) -> Arrays:
         scope = outer.new_child(dict.fromkeys(graph.inputs))
         scope.update(zip(graph.inputs, given, strict=False))
         reads = Counter[Tensor | None]()
         trace.entered.add(graph.key)
-        _record_shapes(graph.inputs, scope, trace)
+        _record(graph.inputs, scope, trace)
         work.spend(10 * len(graph.order))
         for node in graph.order:
             reader, results = (self._title(node), node.name), list[Array | None]()
             operands = [self._get(tensor, scope, trace, reader) for tensor in node.inputs]
             with trace.running(*reader):
                 results += self._step(node, operands, scope, trace)
-            for inner in node.subgraphs:
-                if inner.outer:
-                    self._record_idle(inner, scope, trace)
             for at, tensor in enumerate(node.outputs):
                 result = results[at] if at < len(results) else None
                 if tensor and tensor.is_output:
                     result = _detached(result)
-                is_probed = tensor and graph is self.main and trace.forced
+                is_probed = tensor and graph.key == self.main.key and trace.forced
                 scope[tensor] = trace.settle(_probe(tensor), result) if is_probed else result
-            _record_shapes(node.outputs, scope, trace)
+            _record(node.outputs, scope, trace)
             for tensor in filter(None, node.inputs):
                 reads[tensor] += 1
                 if reads[tensor] == len(tensor.readers) and not tensor.is_output:
                     scope.maps[0].pop(tensor, None)
-            if graph is self.main:
+            if graph.key == self.main.key:
                 trace.tick()
         return [self._get(t, scope, trace, ("an output", graph.label)) for t in graph.outputs]
 
@@ -189,8 +208,6 @@ class Executor(ABC):
 
     def _step(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         op = node.op
-        if isinstance(op, operators.Window):
-            trace.record_parameters(node.key, partial(self._parameters, node, op, operands))
         trace.budget.step(operands)
         if isinstance(op, operators.Call):
             return self._graph(node.subgraphs[-1], operands, ChainMap(), trace)
@@ -205,7 +222,9 @@ class Executor(ABC):
         else:
             results = self._other(node, operands, trace)
         trace.budget.hold(results)
-        if results and isinstance(results[0], np.ndarray) and _may_round(node):
+        # Shape arithmetic is exact, also where it is done in floats.
+        is_exact = not _may_round(node) or self.analysis.values[node.output].data is not None
+        if results and isinstance(results[0], np.ndarray) and not is_exact:
             return [trace.rounded(results[0]), *results[1:]]
         return results
 
@@ -324,10 +343,10 @@ def _detached(result: Array | None) -> Array | None:
     return result
 
 
-def _record_shapes(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> None:
+def _record(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> None:
     for tensor in tensors if trace.records else ():
         if tensor and (x := scope[tensor]) is not None:
-            trace.shapes.setdefault(place_of(tensor), getattr(x, "shape", ()))
+            trace.record(tensor, x)
 
 
 def _may_round(node: Node) -> bool:
@@ -351,11 +370,3 @@ class _Missing(Exception):
 def _probe(tensor: Tensor | None) -> str:
     key = tensor.key if tensor else ""
     return as_text(key) if isinstance(key, bytes) else str(key)
-
-
-def _windows_in(graph: Graph) -> Iterator[Node]:
-    for node in graph.nodes:
-        if isinstance(node.op, operators.Window):
-            yield node
-        for inner in node.subgraphs:
-            yield from () if inner.is_shared else _windows_in(inner)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from padtool._analysis.analysis import Analysis
@@ -72,6 +72,13 @@ class NewPad(NamedTuple):
 
     op_name: str
     has_fill_input: bool
+
+
+class Definition(NamedTuple):
+    options: Hashable
+    """Its operator and options, without the geometry of a window or the alignment of a Resize."""
+    version: int | None = None
+    """Of its operator, in a format where that can change the result."""
 
 
 class Model(ABC):
@@ -154,9 +161,17 @@ class Model(ABC):
         """Rules of its format that it breaks, so that its runtime would not load it. Not all."""
 
     @abstractmethod
-    def executor(self) -> Executor:
-        """Loads the weights too."""
+    def definition(self, node: Node) -> Definition:
+        """All that the file says of what a node does. Its subgraphs are left out."""
 
-    def executor_from_disk(self) -> Executor:
-        """One that holds no weights between the nodes that read them."""
-        return self.executor()
+    @abstractmethod
+    def digest(self, tensor: Tensor) -> Hashable:
+        """Equal on two stored tensors only if they hold the same. None if that cannot be told."""
+
+    @abstractmethod
+    def executor(self) -> Executor:
+        """It holds no weights between the nodes that read them."""
+
+    def signatures(self) -> list[Executor]:
+        """One for each way to call the model. The first runs the main graph."""
+        return [self.executor()]

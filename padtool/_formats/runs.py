@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._formats.budget import Budget, Unsupported, cells_in
+from padtool._formats.budget import Budget, TooLarge, Unsupported
 from padtool._formats.draws import Draws
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array
@@ -41,6 +41,7 @@ class Port:
     """An input or output of a model."""
 
     name: str
+    tensor: Tensor | None
     size: Size | None
     dtype: np.dtype[np.generic] | None
     encoding: Encoding = Encoding()
@@ -67,6 +68,8 @@ class Stop:
     name: str
     message: str
     blame: Literal["model", "executor", "either"]
+    is_too_large: bool = False
+    """Whether it is the size of the run that the executor refuses."""
 
 
 @dataclass
@@ -74,7 +77,12 @@ class Trace:
     """One run. It goes on past a stop, with whatever does not depend on it."""
 
     records: bool = False
-    """Whether to keep what every site held."""
+    """Whether to keep every site's output, every shape, and the tensors in `watched`."""
+    watched: Set[Tensor] = frozenset()
+    values: dict[Tensor, Array] = field(default_factory=dict)
+    """What each of them first held."""
+    float_types: set[str] = field(default_factory=set)
+    """Of the computed tensors, if it records."""
     tick: Callable[[], None] = lambda: None
     """Called after each operator of the main graph."""
     forced: Mapping[str, Array] = field(default_factory=dict)
@@ -96,7 +104,9 @@ class Trace:
     shifts: Mapping[Hashable, float] = field(default_factory=dict)
     """Sites whose float output is moved beyond this number, away from zero, to expose fills."""
     jitter: np.random.Generator | None = None
-    """If given, it moves quantised results by a step, as other rounding would."""
+    """If given, it moves each result in its last digits, as other rounding would."""
+    jitters_steps: bool = False
+    """Whether it also moves quantised results by a step."""
     rounds: bool = False
     """Whether an operator rounded its result to a quantised type."""
 
@@ -113,29 +123,25 @@ class Trace:
         except Exception as error:
             self.stop = self.stop or _stop(op, name, error)
 
-    def idle(self) -> Trace:
-        """For a branch that the run does not take, and whose weights are wanted all the same."""
-        return Trace(records=True, sites=self.sites, budget=self.budget)
-
-    def record_parameters(self, key: Hashable, parameters: Callable[[], SiteRun]) -> None:
-        """Only a site's first visit is kept, so a loop computes them once."""
-        if self.records and key not in self.sites:
-            self.budget.check_weights()
-            self.sites[key] = run = parameters()
-            self.budget.weight_cells += cells_in([run.weights, run.bias])
+    def record(self, tensor: Tensor, x: Array) -> None:
+        self.shapes.setdefault(place_of(tensor), getattr(x, "shape", ()))
+        if tensor in self.watched:
+            self.values.setdefault(tensor, x)
+        if isinstance(x, np.ndarray) and x.dtype.kind in "fV" and tensor.producer:
+            self.float_types.add(x.dtype.name)
 
     def record_output(self, key: Hashable, y: Array, encoding: Callable[[], Encoding]) -> Array:
         """Returns what the run goes on with."""
-        if self.records and self.sites[key].output is None:
-            self.sites[key] = replace(self.sites[key], output=y, encoding=encoding())
+        if self.records and key not in self.sites:
+            self.sites[key] = SiteRun(output=y, encoding=encoding())
         return beyond(y, self.shifts[key]) if key in self.shifts and y.dtype.kind == "f" else y
 
     def rounded(self, y: Array) -> Array:
         """What the run goes on with, for the result of an operator that has to round."""
         if y.dtype.kind not in "iu" or y.dtype.itemsize > 2:
-            return y
+            return y if self.jitter is None else jittered(y, self.jitter)
         self.rounds = True
-        if self.jitter is None:
+        if self.jitter is None or not self.jitters_steps:
             return y
         limits = np.iinfo(y.dtype)
         steps = self.jitter.choice([-1, 0, 0, 1], y.shape)
@@ -156,6 +162,14 @@ def place_of(tensor: Tensor) -> Hashable:
     return tensor.graph.key, tensor.key
 
 
+def jittered(x: Array, rng: np.random.Generator) -> Array:
+    """Floats with a few units of error in their last place."""
+    if x.dtype.kind != "f" and x.dtype.name != "bfloat16":
+        return x
+    unit = np.finfo(x.dtype).eps if x.dtype.kind == "f" else 2**-7
+    return np.asarray(x + x * (unit * rng.integers(-4, 5, x.shape, np.int8))).astype(x.dtype)
+
+
 def beyond(x: Array, level: float) -> Array:
     """With every cell on the far side of `level`, seen from zero."""
     return np.asarray(np.copysign(x, level) + level).astype(x.dtype)
@@ -164,7 +178,9 @@ def beyond(x: Array, level: float) -> Array:
 def _stop(op: str, name: str, error: Exception) -> Stop:
     if isinstance(error, Unsupported):
         lacking = str(error) or f"the operator {op}"
-        return Stop(name, f"the reference executor lacks {lacking}", "executor")
+        return Stop(
+            name, f"the reference executor lacks {lacking}", "executor", isinstance(error, TooLarge)
+        )
     if isinstance(error, MemoryError):
         return Stop(name, f"{op} needs more memory than there is", "executor")
     detail = " ".join(str(error.__cause__ or error).split())[:300] or type(error).__name__

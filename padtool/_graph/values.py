@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,3 +94,10 @@ def is_short(shape: Sequence[Dim]) -> bool:
 def lowest(dtype: ElementType) -> float:
     """The number that no other of this type is below."""
     return int(np.iinfo(dtype).min) if dtype in INTEGERS else -math.inf
+
+
+def digest_of(x: Array) -> Hashable:
+    """Equal on two arrays only if they have the same type, shape and bits."""
+    cells = np.ascontiguousarray(x).reshape(-1)
+    content = repr(cells.tolist()).encode() if x.dtype.kind == "O" else cells.view(np.uint8).data
+    return x.dtype.name, x.shape, hashlib.sha256(content).digest()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from padtool._core.words import counted
 from padtool._report.json import Json, json_report
 from padtool._report.notebook import table, tables_html
-from padtool._verify.records import OutputError, Remark, error_text
+from padtool._verify.records import Answer, OutputError, Remark, error_text
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,13 @@ class Verdict:
     shapes: dict[str, tuple[int | None, ...]]
     """The input shapes for which alone the verdict holds."""
     suggestions: list[str] = field(default_factory=list)
-    """If the two differ in precision alone, flags with each of which they are equal."""
+    """For a copy in another precision, flags with each of which the two are equal."""
+    answer: Answer = "equal"
+    """It is "undecided" if nothing differs and nothing shows that the two are equal."""
 
     @property
     def equal(self) -> bool:
-        return not self.differences
+        return self.answer == "equal"
 
     def __bool__(self) -> bool:
         return self.equal
@@ -36,9 +38,9 @@ class Verdict:
         return json_report(equal=self.equal, **vars(self))
 
     def _repr_html_(self) -> str:
-        title = "No difference" if self.equal else counted(len(self.differences), "difference")
+        titles = {"equal": "No difference", "undecided": "Undecided"}
         return tables_html(
-            f"{title}, as far as it could be checked" if self.equal and self.unchecked else title,
+            titles.get(self.answer) or counted(len(self.differences), "difference"),
             table("different message", self.differences, lambda r: [r.name, r.message]),
             table("unchecked message", self.unchecked, lambda r: [r.name, r.message]),
             table("checked", self.checked, lambda text: [text]),

@@ -13,7 +13,6 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Crop
 from padtool._analysis.wide_chain import wide_chain
 from padtool._core.errors import PadtoolError
-from padtool._core.notes import Note
 from padtool._formats.model import Model
 from padtool._formats.runs import Trace
 from padtool._graph.graph import Node
@@ -48,30 +47,24 @@ def repair(passes: Passes, original: ModelLike) -> None:
         compared = original, passes.source, passes.shapes
         with verifying(*compared, None, Criteria(), False, no_progress) as outcome:
             found = outcome.findings
-            if not found.differences:
-                if found.unchecked:
-                    passes.note_on_changes(_partly_checked(outcome))
+            if found.answer == "equal":
                 return
             planner = partial(_plan, outcome, passes, refusals)
             if not left or not passes.run(planner, is_exact=False):
                 break
         passes.run(_restate_shapes, is_exact=False)
-    first = found.differences[0]
+    first = (found.differences or found.undecided)[0]
     problem = "no change of padding makes it equal to the original"
-    if not left and not refusals:
+    if not found.differences:
+        problem = "verify cannot show that it is equal to the original"
+    elif not left and not refusals:
         problem = f"it still differs after {_MOST_ROUNDS} rounds of repairs, padtool's limit"
     raise PadtoolError(
         f"{problem}, so nothing was written. "
         f"With the original as A and the port as B{f', at {first.name}' if first.name else ''}: "
         f"{' '.join([f'{first.message}.', *refusals[:1]])} "
-        "`padtool verify ORIGINAL MODEL` lists every difference"
+        "`padtool verify ORIGINAL MODEL` lists all that it finds"
     )
-
-
-def _partly_checked(outcome: VerifyOutcome) -> Note:
-    first = outcome.findings.unchecked[0]
-    where = f"{first.name}: " if first.name else ""
-    return Note("partly_checked", f"verify could not compare everything. {where}{first.message}.")
 
 
 def _restate_shapes(*_: object) -> Plan:

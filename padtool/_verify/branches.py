@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import combinations, islice, product
 
 import numpy as np
@@ -17,9 +17,9 @@ _COMPARISONS = "equal", "not_equal", "less", "less_equal", "greater", "greater_e
 MOST_SETTINGS, MOST_NUMBERS = 32, 12
 
 
-def reachable(analysis: Analysis) -> dict[Graph, Node | None]:
-    """Each graph that no constant condition rules out, with a node that runs it."""
-    found: dict[Graph, Node | None] = {analysis.graph.roots[0]: None}
+def reachable(analysis: Analysis, called: Iterable[Graph]) -> dict[Graph, Node | None]:
+    """From those that are called: each that no constant rules out, with a node that runs it."""
+    found: dict[Graph, Node | None] = dict.fromkeys(called)
     pending = list(found)
     while pending:
         for node in pending.pop().nodes:

@@ -6,6 +6,7 @@ dimension. The data are integers held in float64, and results must be equal with
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -22,6 +23,7 @@ from padtool._core.geometry import Axis, AxisSizes, Pair, Remainders, Size, Wind
 from padtool._core.lengths import known
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.names import WindowKind
+from padtool._core.sizes import ANY_SIZE, Sizes
 from padtool._core.work import spend
 from padtool._graph.values import Array
 from padtool._verify import reference
@@ -41,6 +43,8 @@ _FILL_NAMES = {_BELOW_THE_DATA: "0 or less", _FOREIGN_FILL: "another value"}
 Levels = tuple[Mapping[Fill, float], Mapping[Fill, float]]
 """For each of two chains, the real numbers that some of its fills stand for."""
 NO_LEVELS: Levels = {}, {}
+Legal = tuple[Sizes | None, ...]
+"""For each axis, the only lengths that count. Empty if all do."""
 
 
 class NotComparable(Exception):
@@ -123,6 +127,7 @@ class Comparer:
         size: AxisSizes,
         with_crops: bool = True,
         levels: Levels = NO_LEVELS,
+        legal: Legal = (),
     ) -> str | None:
         """A sentence on the first difference, or None. A dynamic length takes every remainder.
 
@@ -132,9 +137,9 @@ class Comparer:
             self._subject(chain, len(size), with_crops, given)
             for chain, given in zip((a, b), levels, strict=True)
         )
-        key = size, one.identity, other.identity
+        key = size, legal, one.identity, other.identity
         if key not in self._seen:
-            self._seen[key] = next(self._differences(one, other, size), None)
+            self._seen[key] = next(self._differences(one, other, size, legal), None)
         return self._seen[key]
 
     def contrast(self, what: str, a: object, b: object) -> str:
@@ -157,7 +162,9 @@ class Comparer:
             frozenset(levels.items()),
         )
 
-    def _differences(self, a: _Subject, b: _Subject, size: AxisSizes) -> Iterator[str]:
+    def _differences(
+        self, a: _Subject, b: _Subject, size: AxisSizes, legal: Legal
+    ) -> Iterator[str]:
         first, second = a.window, b.window
         if a.chain.site.kind != b.chain.site.kind:
             yield self.contrast("operator", a.chain.site.op_name, b.chain.site.op_name)
@@ -184,7 +191,7 @@ class Comparer:
                 f"its stride on a dynamic axis is over {LONGEST_PERIOD}; give --shape"
             )
         lost = [max(pair) for pair in zip(a.lost_cells, b.lost_cells, strict=True)]
-        for probe in _probes(first.axes, size, lost):
+        for probe in _probes(first.axes, size, lost, legal):
             spend(50 * len(probe))
             runs = zip(_axis_runs(a, probe), _axis_runs(b, probe), probe, strict=True)
             for at, (one, other, length) in enumerate(runs):
@@ -214,7 +221,7 @@ def busy_axes(chain: PadChain, count: int) -> tuple[int, ...]:
 
 
 def _probes(
-    axes: Sequence[Axis], size: AxisSizes, lost: Sequence[int]
+    axes: Sequence[Axis], size: AxisSizes, lost: Sequence[int], legal: Legal
 ) -> Iterator[tuple[int, ...]]:
     """The size itself, or sizes that give each dynamic length every possible remainder."""
     choices = []
@@ -226,7 +233,11 @@ def _probes(
             if isinstance(length, Remainders) and axis.stride % length.modulus
             else axis.stride
         )
-        tried = [length] if isinstance(length, int) else range(first, first + period + 1)
+        sizes = (legal[at] if legal else None) or ANY_SIZE
+        first, period = max(first, sizes.min), math.lcm(period, sizes.period)
+        spend(period)
+        possible = (n for n in range(first, first + period + 1) if n in sizes)
+        tried = [length] if isinstance(length, int) else possible
         choices.append([n for n in tried if not isinstance(length, Remainders) or n in length])
     for step in range(max(map(len, choices))):
         yield tuple(lengths[step % len(lengths)] for lengths in choices)

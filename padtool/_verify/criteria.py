@@ -8,12 +8,15 @@ from numbers import Real
 
 from padtool._core.errors import PadtoolError
 
+LOOSEST_SUGGESTION = 0.1
+"""The largest tolerance that padtool suggests."""
+
 
 @dataclass(frozen=True)
 class Criteria:
     geometry_only: bool = False
     tolerance: float | None = None
-    """As a share of a tensor's largest number. None allows what rounding explains."""
+    """As a share of a tensor's scale. None allows what rounding explains."""
 
     def __post_init__(self) -> None:
         tolerance = self.tolerance

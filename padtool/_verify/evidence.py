@@ -10,10 +10,11 @@ from typing import NamedTuple
 from padtool._analysis.sites import Site
 from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
-from padtool._verify.gaps import OtherShapes, WeightGaps
+from padtool._verify.agreement import Doubt
 from padtool._verify.records import Remark
-from padtool._verify.tolerance import Gap
+from padtool._verify.tolerance import Gap, OtherShapes
 from padtool._verify.trials import Trial
+from padtool._verify.weights import WeightGaps
 
 
 class Kind(Enum):
@@ -31,6 +32,8 @@ class Kind(Enum):
     UNKNOWN_AMOUNTS = auto()
     """Only a run gives the pads, so without one nothing is known."""
     NOT_COMPARABLE = auto()
+    DISPUTED = auto()
+    """The format's text makes the two equal, and some runtime does not."""
 
 
 class Difference(NamedTuple):
@@ -62,12 +65,22 @@ class Measured:
     stops: tuple[Stop | None, Stop | None]
     is_whole: bool
     """Whether every output was compared."""
+    signature: str
+    """What stands in front of its outputs' names. Empty for the first."""
+    is_first: bool
+    """Whether it is the first trial of its signature."""
+    is_given: bool
+    is_guessed: bool
 
 
 @dataclass
 class Evidence:
     stored: Callable[[], dict[str, Gap]]
     """Gives the gaps of the other tensors that both files hold under one name."""
+    doubts: Callable[[float | None], dict[str, Doubt]]
+    """Gives, under a tolerance, the outputs for which there is no evidence."""
+    unmatched: Callable[[], list[Remark]]
+    """Gives the operators that move cells and that the other model lacks."""
     has_same_bytes: Callable[[], bool]
     order: dict[Node, int]
     """In which A runs."""
@@ -79,13 +92,19 @@ class Evidence:
     unreachable: set[Node] = field(default_factory=set)
     """The nodes that a constant condition keeps from running."""
     not_run: list[Remark] = field(default_factory=list)
-    """The subgraphs that some input may reach, and that no trial ran to their end."""
+    """What may differ and no trial ran, such as a subgraph that some input may reach."""
+    lone_signatures: list[Remark] = field(default_factory=list)
+    same_outputs: int = 0
+    """How many the two compute with the same operators from the same weights."""
+    is_same: bool = False
+    """Whether that holds for all, so that nothing rests on a run."""
     resizes: int = 0
     joined_pads: int = 0
     """How many Pads equal the slices and Concat that the other model has in their place."""
-    is_given: bool = False
-    """Whether the input is the user's."""
-    is_guessed: bool = False
+    lacks_data: bool = False
+    """Whether a model that is given in memory has external data."""
+    runtime: str | None = None
+    """The one that --runtime would add, if that could decide anything."""
     may_be_folded: bool = False
     is_quantised: bool = False
     has_other_precision: bool = False

@@ -9,14 +9,14 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from padtool._core import work
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import Size, admits, filled, size_text
+from padtool._core.geometry import Size, admits, contradict, filled, size_text
 from padtool._core.parsing import Shapes
 from padtool._formats.budget import cells_of
 from padtool._formats.runs import Port, beyond
@@ -36,6 +36,7 @@ _DAMAGE = (
 # long signal, or time on the first axis.
 _GUESSES = ((1, 64, 65), (1, 64, 64), (1, 224, 224), (1, 16384, 16384), (64, 64, 64))
 
+_LESS_FOR_VOLUMES = 32
 Data = Literal["signed", "positive", "pixel-sized", "large", "small", "negative", "fractional"]
 """A kind of noise."""
 USUAL_DATA: tuple[Data, ...] = "signed", "positive", "pixel-sized"
@@ -77,6 +78,14 @@ class Variation:
     """For inputs that hold one number."""
     level: float = 0
     """Unless it is 0, the data lie beyond it, seen from zero."""
+    data: Data = "signed"
+    """The kind of noise, for an input that is made up."""
+    is_altered: bool = False
+    """For a given input: whether it is changed a little, to see if the outputs follow."""
+
+    @property
+    def is_large(self) -> bool:
+        return self.data in ("pixel-sized", "large", "negative")
 
     def applied(self, feeds: Feeds) -> Feeds:
         return {name: self._varied(name, x) for name, x in feeds.items()}
@@ -84,6 +93,8 @@ class Variation:
     def _varied(self, name: str, x: Array) -> Array:
         if name in self.settings:
             return np.full(x.shape, self.settings[name]).astype(x.dtype)
+        if self.is_altered:
+            return altered(x)
         if not self.level or x.size == 1:
             return x
         if x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
@@ -100,7 +111,17 @@ class Variation:
             parts.append(f"at {', '.join(size_text(x.shape) for x in feeds.values())}")
         if self.level:
             parts.append(f"on data {'below' if self.level < 0 else 'above'} {self.level:g}")
+        elif self.data != "signed":
+            parts.append(f"on {self.data} data")
+        if self.is_altered:
+            parts.append("on a slightly altered input")
         return " and ".join(parts)
+
+
+def altered(x: Array) -> Array:
+    """Other data of the same kind. It stays in the range of the given data, and of zero."""
+    moved = np.roll(x, 1, int(np.argmax(x.shape))) if x.ndim > 1 else x
+    return np.asarray(moved * 0.9).astype(x.dtype) if x.dtype.kind in "fV" else moved
 
 
 def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
@@ -169,11 +190,11 @@ def seeded(
     ports: Sequence[Port],
     shapes: Shapes,
     room: int,
-    larger_by: int = 0,
+    variation: Variation,
     long_batch: bool = False,
     rounded: Callable[[Shapes], Shapes] = lambda shapes: shapes,
 ) -> Iterator[Feeds]:
-    """Signed noise, at one size after another if the model leaves sizes open.
+    """Noise, at one size after another if the model leaves sizes open.
 
     `rounded` gives the next shapes at which the model is known to work.
     """
@@ -181,16 +202,17 @@ def seeded(
     most_cells = min(room, MOST_INPUT_CELLS)
     tried: list[list[tuple[int, ...]]] = []
     for first, even, odd in (_GUESSES[-1], *_GUESSES) if long_batch else _GUESSES:
-        lengths = first, even + larger_by, odd + larger_by
+        lengths = first, even + variation.larger_by, odd + variation.larger_by
         guesses = rounded({port.name: _guessed(port, shapes, *lengths) for port in needed})
         sizes = [tuple(n or 0 for n in guesses[port.name]) for port in needed]
         if sum(map(cells_of, sizes)) > most_cells:
             if not tried:
-                raise NoFeeds(f"the inputs have more than {most_cells:,} cells; give --input")
+                raise NoFeeds(f"the inputs have more than {most_cells:,} cells")
         elif sizes not in tried:
             tried.append(sizes)
-            rng = np.random.default_rng(0)
-            yield {p.name: noise(p, size, rng) for p, size in zip(needed, sizes, strict=True)}
+            rng = np.random.default_rng(get_args(Data).index(variation.data))
+            pairs = zip(needed, sizes, strict=True)
+            yield {port.name: noise(port, size, rng, variation.data) for port, size in pairs}
 
 
 def _given_shape(port: Port, shapes: Shapes) -> Size | None:
@@ -202,6 +224,8 @@ def _given_shape(port: Port, shapes: Shapes) -> Size | None:
 
 def _guessed(port: Port, shapes: Shapes, first: int, even: int, odd: int) -> tuple[int, ...]:
     size = _given_shape(port, shapes) or port.size or ()
+    if size[1:].count(None) > 2 and even >= 2 * _LESS_FOR_VOLUMES:
+        even, odd = even - _LESS_FOR_VOLUMES, odd - _LESS_FOR_VOLUMES
     return tuple(
         known if known is not None else first if at == 0 and len(size) > 1 else (even, odd)[at % 2]
         for at, known in enumerate(size)
@@ -252,9 +276,10 @@ def paired(a: Sequence[Port], b: Sequence[Port]) -> list[tuple[Port, Port]] | No
     """By name if the names agree, then by number of cells, then in order."""
     if len(a) != len(b):
         return None
-    names = {name: port for port in b for name in (*port.aliases, port.name)}
+    # A converter numbers its tensors afresh, and keeps the names in a signature.
+    names = {port.name: port for port in b} | {name: port for port in b for name in port.aliases}
     matches = [
-        next((names[n] for n in (port.name, *port.aliases) if n in names), None) for port in a
+        next((names[n] for n in (*port.aliases, port.name) if n in names), None) for port in a
     ]
     if len({match.name for match in matches if match}) == len(b):
         return [(port, match) for port, match in zip(a, matches, strict=True) if match]
@@ -263,6 +288,12 @@ def paired(a: Sequence[Port], b: Sequence[Port]) -> list[tuple[Port, Port]] | No
         places = {port: at for at, port in enumerate(a)}
         return sorted(zip(*ranked, strict=True), key=lambda pair: places[pair[0]])
     return list(zip(a, b, strict=True))
+
+
+def fit_each_other(a: Port, b: Port) -> bool:
+    """Whether both inputs take the same arrays, at some size."""
+    has_other_size = a.size is not None and b.size is not None and contradict(a.size, b.size)
+    return a.dtype == b.dtype and not has_other_size
 
 
 def _cells(port: Port) -> int:

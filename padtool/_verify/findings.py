@@ -10,7 +10,7 @@ from padtool._formats.model import Model
 from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
 from padtool._verify.criteria import Criteria
-from padtool._verify.records import OutputError, Remark
+from padtool._verify.records import Answer, OutputError, Remark
 from padtool._verify.subject import Subject
 
 
@@ -19,7 +19,10 @@ class Findings:
     """Collects the remarks of the checks as they run."""
 
     differences: list[Remark] = field(default_factory=list)
+    undecided: list[Remark] = field(default_factory=list)
+    """What keeps two models without a difference from being equal, and what would decide it."""
     unchecked: list[Remark] = field(default_factory=list)
+    """What else was left out."""
     checked: list[str] = field(default_factory=list)
     outputs: list[OutputError] = field(default_factory=list)
     compared: int = 0
@@ -28,7 +31,13 @@ class Findings:
     about: dict[Site | None, list[Remark]] = field(default_factory=dict)
     """What was seen at each site, or at none: names may repeat. Not all enters the verdict."""
     suggestions: list[Criteria] = field(default_factory=list)
-    """Under each of them two models that differ in precision alone are equal."""
+    """Under each of them a model and its copy in another precision are equal."""
+
+    @property
+    def answer(self) -> Answer:
+        if self.differences:
+            return "not_equal"
+        return "undecided" if self.undecided else "equal"
 
     def differ(self, name: str, message: str) -> None:
         self.differences.append(Remark(name, message))

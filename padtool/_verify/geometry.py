@@ -9,6 +9,7 @@ from functools import partial
 from itertools import product, takewhile
 from typing import TypeVar
 
+from padtool._analysis.axes.tracks import InputAxis
 from padtool._analysis.fill import CopiedFill, Fill, FixedFill
 from padtool._analysis.pad_chain import (
     LONG_ARITHMETIC,
@@ -19,6 +20,7 @@ from padtool._analysis.pad_chain import (
     longest_chain,
 )
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
+from padtool._analysis.slices import Crop
 from padtool._analysis.wide_chain import wide_chain, wide_link
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSize, AxisSizes, contradict, pads_text, size_text
@@ -27,9 +29,9 @@ from padtool._core.notes import NeedsShape
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph import operators
-from padtool._graph.graph import Tensor
+from padtool._graph.graph import Node, Tensor
 from padtool._verify import fills
-from padtool._verify.comparer import NO_LEVELS, Comparer, Levels, NotComparable, busy_axes
+from padtool._verify.comparer import NO_LEVELS, Comparer, Legal, Levels, NotComparable, busy_axes
 from padtool._verify.evidence import Difference, Kind
 from padtool._verify.joined_pads import joined_pads
 from padtool._verify.subject import Subject
@@ -79,11 +81,15 @@ class Geometry:
         self._subjects, self._comparer = (a, b), Comparer("A", "B")
         self._is_one_format = a.model.format == b.model.format
         joined = [*joined_pads(a.model, b.model), *joined_pads(b.model, a.model)]
-        self._settled = {tensor for pad, twin in joined for tensor in (pad.node.output, twin)}
+        self._settled = {t for pad, nodes in joined for t in (pad.node.output, nodes[-1].output)}
         """The outputs of Pads that one model spells with slices and Concat, in both models."""
         self.absorbed: set[Site] = {pad for pad, _ in joined}
         """The Pads that were compared so, or as part of a window operator."""
         self.joined = len(joined)
+        self._joining = {node for _, nodes in joined for node in nodes}
+        self.traced: set[Node] = set(self._joining)
+        """The slices and Concats that were compared as padding, or as a crop."""
+        self.not_compared: set[Node] = set()
         self.unknown_pads: set[Site] = set()
         """The Pads in front of a window operator whose amounts only a run gives."""
 
@@ -101,6 +107,7 @@ class Geometry:
                 return _of_unread(b, "A")
             return self._window_difference(a, b) or _dispute(a, b, self._is_one_format)
         except (NotComparable, PadtoolError) as error:
+            self.not_compared |= {a.node, b.node}
             return Difference(Kind.NOT_COMPARABLE, str(error))
 
     def _window_difference(self, a: WindowSite, b: WindowSite) -> Difference | None:
@@ -128,6 +135,7 @@ class Geometry:
             found.append(self._chain_difference(*chains))
             if not found[-1]:
                 self._absorb(chains)
+                self.traced.update(link.node for chain in chains for link in chain.padding)
                 return None
         self._absorb(wide)
         difference = found[-2 if has_open_fill else -1]
@@ -152,6 +160,8 @@ class Geometry:
 
     def _behind_settled(self, chain: PadChain) -> PadChain:
         """Without the Pads, or their other spelling, that are known to be equal."""
+        if not self._joining.isdisjoint(chain.crop.slices):
+            chain = replace(chain, crop=Crop((), [], [chain.site.output]))
         links = list(
             takewhile(lambda link: link.node.output not in self._settled, chain.links[::-1])
         )
@@ -176,15 +186,33 @@ class Geometry:
             for chain, found in axes
         }
         compare = partial(self._comparer.difference, one, other, size)
+        if legal := self._legal_lengths(axes):
+            compare = partial(compare, legal=legal)
         with_crops, levels = len(crops) > 1, NO_LEVELS
         found = compare(with_crops)
         if found and any(levels := self._common_fills(one, other)):
             found = compare(with_crops, levels)
+        if not found:
+            self.traced.update(one.crop.slices, other.crop.slices)
         # One of them may spell its crop in a way that is not followed.
         is_lopsided = one.is_partial != other.is_partial and one.site.kind != "conv_transpose"
         if not found or (is_lopsided and with_crops and not compare(False, levels)):
             return None
         return Difference(Kind.CERTAIN, found)
+
+    def _legal_lengths(self, axes: Sequence[tuple[PadChain, Sequence[int]]]) -> Legal:
+        """Where one model pads its input to a size that works, the lengths that the other takes."""
+        for (chain, places), other in zip(axes, self._subjects[::-1], strict=True):
+            if chain.is_constant or chain.source.producer or not other.survey:
+                continue
+            inputs = [tensor for tensor in other.survey.inputs if tensor.name == chain.source.name]
+            if inputs and self._is_one_format:
+                order = (chain.links[0].order[chain.site.layer.axes[at]] for at in places)
+                sizes = other.survey.slid_sizes
+                return tuple(
+                    None if at is None else sizes.get(InputAxis(inputs[0], at)) for at in order
+                )
+        return ()
 
     def _common_fills(self, one: PadChain, other: PadChain) -> Levels:
         """The fills that are the same real number in both, however each stores it."""
@@ -262,7 +290,11 @@ def _dispute(a: WindowSite, b: WindowSite, is_one_format: bool) -> Difference | 
             shifts = site.window.axes[0].is_same and site.kind not in ("max_pool", "conv_transpose")
             is_certain = shifts and not isinstance(note, NeedsShape)
             message = f"runtimes disagree on its spelling in {label}. {note.message}"
-            return Difference(Kind.CERTAIN if is_certain else Kind.NOT_COMPARABLE, message)
+            if is_certain:
+                return Difference(Kind.CERTAIN, message)
+            return Difference(
+                Kind.NOT_COMPARABLE if site.has_one_meaning else Kind.DISPUTED, message
+            )
     return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from padtool._analysis.sites import PadSite
 from padtool._formats.model import Model
-from padtool._graph.graph import Tensor
+from padtool._graph.graph import Node
 from padtool._graph.operators import Concat, Slice
 from padtool._verify.cells import LONGEST_LINE
 from padtool._verify.comparer import NotComparable
@@ -14,8 +14,8 @@ from padtool._verify.counterparts import Counterparts
 from padtool._verify.parts import Part, PartComparer
 
 
-def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, Tensor]]:
-    """Each with its output in `other`. It goes by the tensors' keys, which a rewrite keeps."""
+def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, list[Node]]]:
+    """Each with its nodes in `other`. It goes by the tensors' keys, which a rewrite keeps."""
     pads = [site for site in model.sites if isinstance(site, PadSite)]
     if model.format != other.format or not pads:
         return
@@ -35,7 +35,7 @@ def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, Tensor]]:
         if source and sink and sink.producer and isinstance(sink.producer.op, Concat | Slice):
             try:
                 if not comparer.problem(Part(data, output), Part(source, sink)):
-                    yield pad, sink
+                    yield pad, comparer.new_nodes
             except NotComparable:
                 continue
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import zlib
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from padtool._analysis.sites import Site, UnreadSite, WindowSite
 from padtool._formats.runs import SiteRun
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array
+from padtool._verify.weights import Constants, Summary
 
-_SAMPLED_WEIGHTS, _MOST_LOOKALIKES, _LEAST_COSINE = 256, 2048, 0.95
+_MOST_LOOKALIKES, _LEAST_COSINE = 2048, 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +39,13 @@ class _Candidate:
         return None if isinstance(self.site, UnreadSite) else self.site.pads
 
 
-def _candidate(site: Site, depth: int, run: SiteRun | None) -> _Candidate:
-    weights = run.weights if run else None
-    digest = None if weights is None else zlib.crc32((weights.astype(np.float32) + 0).tobytes())
+def _candidate(site: Site, depth: int, weights: Summary | None, run: SiteRun | None) -> _Candidate:
     axes = site.window.axes if isinstance(site, WindowSite) else ()
     window = tuple((axis.kernel, axis.stride) for axis in axes if axis.kernel > 1)
-    outline = site.kind, window, 0 if weights is None else weights.size
-    sample = None if weights is None else weights.flat[:_SAMPLED_WEIGHTS].astype(np.float64)
+    outline = site.kind, window, math.prod(weights.shape) if weights else 0
+    digest, sample = (
+        (weights.digest, weights.sample.astype(np.float64)) if weights else (None, None)
+    )
     return _Candidate(site, depth, digest, _sums(run.output if run else None), sample, outline)
 
 
@@ -88,13 +89,14 @@ def depths(analysis: Analysis) -> dict[Site, int]:
 def pair(
     sites: tuple[Sequence[Site], Sequence[Site]],
     depths: Sequence[Mapping[Site, int]],
+    constants: Sequence[Constants],
     runs: Sequence[Mapping[Hashable, SiteRun]],
     by_name: bool,
 ) -> dict[Site, Site]:
     """Each site of A that has a counterpart in B."""
     a, b = (
-        [_candidate(site, depth[site], run.get(site.node.key)) for site in listed]
-        for listed, depth, run in zip(sites, depths, runs, strict=True)
+        [_candidate(s, depth[s], stored.of_site(s).summary, run.get(s.node.key)) for s in listed]
+        for listed, depth, stored, run in zip(sites, depths, constants, runs, strict=True)
     )
     looks = {candidate.site: (candidate.weights, candidate.outline) for candidate in a + b}
     # Exporters number their nodes afresh, so equal names count only if they pair as well.

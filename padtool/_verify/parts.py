@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -12,13 +12,16 @@ import numpy as np
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
 from padtool._core.geometry import AxisSize, Remainders
+from padtool._core.limits import LONGEST_PERIOD
 from padtool._formats.model import Model
 from padtool._formats.weights import StoredWeights, stored_weights
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._verify.cells import Cells, TooSmall, difference
 from padtool._verify.comparer import NotComparable
-from padtool._verify.tracing import Tracer
+from padtool._verify.tracing import Names, Tracer
+
+_LONG = 5000
 
 
 class Part(NamedTuple):
@@ -29,25 +32,32 @@ class Part(NamedTuple):
 
 
 class PartComparer:
-    def __init__(self, before: Model, after: Model) -> None:
+    def __init__(
+        self, before: Model, after: Model, names: tuple[Names, Names] | None = None
+    ) -> None:
+        """`names` are for two models of which neither need be a rewrite of the other."""
         self._before, self._after = before, after
-        self._old_calls = before.analysis.calls
+        self.new_nodes: list[Node] = []
+        """Those of the last new part that was traced, in running order."""
+        self._is_rewrite = names is None
+        self._old_names, self._new_names = names or (Names(), Names())
 
     def problem(self, old_part: Part, part: Part | None) -> str | None:
         """Without a new part, the old one must do nothing. May raise `NotComparable`."""
         count = 0
-        for shape in self._shapes(old_part, part.source if part else None):
-            old = Tracer(self._before, old_part.source, shape)
+        for shape in self._shapes(old_part, part):
+            old = Tracer(self._before, old_part.source, shape, self._old_names)
             try:
                 expected = old.cells(old_part.sink)
             except TooSmall:
                 continue
             if part:
-                new = Tracer(self._after, part.source, shape)
+                new = Tracer(self._after, part.source, shape, self._new_names)
                 found = new.cells(part.sink)
                 if old.window and new.window:
                     found = self._in_old_taps(found, expected, old.window, new.window)
                 self._check_stored_shapes(new.nodes)
+                self.new_nodes = new.nodes
             else:
                 found = Cells.of_source(shape)
             if problem := difference(expected, found):
@@ -60,32 +70,33 @@ class PartComparer:
             if node.output and not self._after.analysis.is_stored_truly(node.output):
                 raise NotComparable(f"the shape stored for '{node.output.name}' is wrong")
 
-    def _shapes(self, old: Part, new_source: Tensor | None) -> Iterator[list[int]]:
+    def _shapes(self, old: Part, new: Part | None) -> Iterator[list[int]]:
         """The source's shape, or shapes that give each dynamic length every possible remainder."""
-        nodes = list(self._old_nodes(old))
-        period, reach = self._period_and_reach(nodes)
+        nodes = list(_nodes(self._before, old))
+        period, reach = _period_and_reach(self._before, nodes)
+        if new and not self._is_rewrite:
+            other_period, other_reach = _period_and_reach(self._after, _nodes(self._after, new))
+            period, reach = math.lcm(period, other_period), max(reach, other_reach)
         dims = self._before.analysis.values[old.source].with_rank(self._rank(nodes))
-        written = self._after.analysis.values[new_source].with_rank(len(dims))
+        written = self._after.analysis.values[new.source if new else None].with_rank(len(dims))
         if len(written) != len(dims):
             raise NotComparable("its input has another rank")
         choices = []
         for at, (dim, twin) in enumerate(zip(dims, written, strict=True)):
+            size = twin if isinstance(twin, int) else lengths.axis_size(dim, period)
+            if isinstance(size, int):
+                choices.append([size])
+                continue
+            if not self._is_rewrite and period > LONGEST_PERIOD:
+                raise NotComparable(f"its stride on a dynamic axis is over {LONGEST_PERIOD}")
             # Each axis gets other lengths, to expose mixed-up axes.
             tried = [1, 2, 3, *range(reach + at, reach + at + period + 1)]
-            size = twin if isinstance(twin, int) else lengths.axis_size(dim, period)
-            choices.append([size] if isinstance(size, int) else _possible(tried, size))
+            if not self._is_rewrite:
+                # A Slice up to a fixed end does nothing to a short axis.
+                tried += range(_LONG + reach + at, _LONG + reach + at + 2)
+            choices.append(_possible(tried, size))
         for step in range(max(map(len, choices))):
             yield [each[min(step, len(each) - 1)] for each in choices]
-
-    def _old_nodes(self, old: Part) -> Iterator[Node]:
-        """From the sink back. They lie in one line, and each has one operand that is data."""
-        tensor: Tensor | None = old.sink
-        while tensor and old.source not in self._old_calls.aliases(tensor):
-            if not (node := self._old_calls.origin(tensor).producer):
-                return
-            yield node
-            computed = (t for t in node.inputs if t and not t.is_stored)
-            tensor = next(computed, None) if isinstance(node.op, ops.Elementwise) else node.data
 
     def _rank(self, nodes: Sequence[Node]) -> int:
         sites = map(self._before.analysis.site_of.get, reversed(nodes))
@@ -94,22 +105,6 @@ class PartComparer:
             return len(site.layer.input_shape)
         return len(site.pads or ()) if isinstance(site, PadSite) else 0
 
-    def _period_and_reach(self, nodes: Sequence[Node]) -> tuple[int, int]:
-        """From a length of `reach` on, what the nodes do repeats with `period`."""
-        period, reach, analysis = 1, 4, self._before.analysis
-        for node in nodes:
-            site = analysis.site_of.get(node)
-            if isinstance(site, WindowSite):
-                period *= math.lcm(*site.window.strides)
-                reach += 2 * site.window.longest
-            elif isinstance(site, PadSite):
-                reach += max(sum(map(abs, pair or ())) for pair in site.pads or [()])
-            elif isinstance(node.op, ops.SpaceToBatch) and not node.op.is_inverse:
-                blocks = analysis.values.operands(node).integers(ops.Input(1))
-                period *= math.lcm(*blocks)
-                reach *= max(blocks)
-        return period, reach
-
     def _in_old_taps(
         self, cells: Cells, expected: Cells, old: WindowSite, new: WindowSite
     ) -> Cells:
@@ -117,10 +112,17 @@ class PartComparer:
         if not (layout := old.layer.op.weights):
             return cells
         was, now = (site.node.input(layout.at) for site in (old, new))
-        if was and now and was.key == now.key:
+        if not (was and now):
+            raise NotComparable("it has no weights")
+        has_one_size = (
+            self._before.analysis.values[was].size == self._after.analysis.values[now].size
+        )
+        if has_one_size and self._old_names.of_tensor(was) == self._new_names.of_tensor(now):
             return cells
         small, large = stored_weights(self._before, old), stored_weights(self._after, new)
-        if not small or not large or _meaning(small) != _meaning(large):
+        if not small or not large:
+            raise NotComparable("its weights changed")
+        if _meaning(small, self._old_names) != _meaning(large, self._new_names):
             raise NotComparable("its weights changed")
         choices = _starts_in(large, small, cells, expected, new.layer.axes)
         for starts in product(*choices):
@@ -136,6 +138,37 @@ class PartComparer:
         raise NotComparable("its weights changed by more than rows of zeros")
 
 
+def _nodes(model: Model, part: Part) -> Iterator[Node]:
+    """From the sink back. They lie in one line, and each has one operand that is data."""
+    calls = model.analysis.calls
+    tensor: Tensor | None = part.sink
+    for _ in model.analysis.graph.nodes:
+        if not tensor or part.source in calls.aliases(tensor):
+            return
+        if not (node := calls.origin(tensor).producer):
+            return
+        yield node
+        computed = (t for t in node.inputs if t and not t.is_stored)
+        tensor = next(computed, None) if isinstance(node.op, ops.Elementwise) else node.data
+
+
+def _period_and_reach(model: Model, nodes: Iterable[Node]) -> tuple[int, int]:
+    """From a length of `reach` on, what the nodes do repeats with `period`."""
+    period, reach, analysis = 1, 4, model.analysis
+    for node in nodes:
+        site = analysis.site_of.get(node)
+        if isinstance(site, WindowSite):
+            period *= math.lcm(*site.window.strides)
+            reach += 2 * site.window.longest
+        elif isinstance(site, PadSite):
+            reach += max(sum(map(abs, pair or ())) for pair in site.pads or [()])
+        elif isinstance(node.op, ops.SpaceToBatch) and not node.op.is_inverse:
+            blocks = analysis.values.operands(node).integers(ops.Input(1))
+            period *= math.lcm(*blocks)
+            reach *= max(blocks)
+    return period, reach
+
+
 def _starts_in(
     large: StoredWeights, small: StoredWeights, found: Cells, expected: Cells, axes: range
 ) -> Iterator[list[int]]:
@@ -146,10 +179,10 @@ def _starts_in(
         yield [n for n in starts if np.array_equal(new.reads[..., n : n + taps], old.reads)]
 
 
-def _meaning(weights: StoredWeights) -> Hashable:
+def _meaning(weights: StoredWeights, names: Names) -> Hashable:
     """All that says which numbers the stored ones stand for."""
     node = weights.converter
-    recipe = (node.settings(), *(t and t.key for t in node.inputs[1:])) if node else None
+    recipe = names.recipe(node, node.data) if node else None
     return weights.content.dtype, weights.tensor.encoding, recipe
 
 

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
+
+Answer = Literal["equal", "not_equal", "undecided"]
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,18 @@
-"""Bounds how far two runs of a quantised model can part if each operator rounds its own way.
+"""Tells whether rounding explains how far two results lie apart.
 
-Other rounding moves a result by at most one step of its scale. So the model runs again with its
-quantised results moved by a step at random, and what that does to an output is the bound.
+Some models magnify rounding: a quantised one, or any on data far larger than it is made for. So the
+model runs again with each result moved at random, as rounding might. What that does is the bound.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from padtool._formats.runs import Port, Trace
+from padtool._formats.runs import Trace, jittered
 from padtool._verify.feeds import Feeds
-from padtool._verify.subject import Subject
-from padtool._verify.tolerance import result_gap
+from padtool._verify.tolerance import Gap, holds_numbers, result_gap
 from padtool.ops._arguments import Array
 
 _RUNS = 3
@@ -23,39 +20,31 @@ _MARGIN = 2
 """The runs are a sample, and a small output can fare better in all of them."""
 
 
-class _Spread(NamedTuple):
-    largest: float
-    root_mean_square: float
-
-    @classmethod
-    def between(cls, x: Array, y: Array) -> _Spread:
-        gaps = np.nan_to_num(x.astype(np.float64) - y)
-        return cls(result_gap(x, y).error, float(np.sqrt(np.mean(gaps**2))))
-
-
 class Rounding:
-    """Of one run of one model."""
+    """Of one run of one model. With `steps`, quantised results move too, by one step."""
 
-    def __init__(self, subject: Subject, feeds: Feeds, trace: Trace) -> None:
-        self._subject, self._feeds, self._trace = subject, feeds, trace
+    def __init__(
+        self, run: Callable[[Feeds, Trace], Feeds], feeds: Feeds, outputs: Feeds, steps: bool
+    ) -> None:
+        self._run, self._feeds, self._outputs, self._steps = run, feeds, outputs, steps
+        self._moved: list[Feeds] = []
 
-    @cached_property
-    def _moved(self) -> Sequence[Trace]:
-        generators = (np.random.default_rng(seed) for seed in range(_RUNS))
-        return [self._subject.run(self._feeds, Trace(jitter=each)) for each in generators]
+    def _runs(self) -> Iterator[Feeds]:
+        for seed in range(_RUNS):
+            if seed == len(self._moved):
+                rng = np.random.default_rng(seed)
+                feeds = {name: jittered(x, rng) for name, x in self._feeds.items()}
+                self._moved.append(self._run(feeds, Trace(jitter=rng, jitters_steps=self._steps)))
+            yield self._moved[seed]
 
-    def explains(self, port: Port, x: Array, y: Array, unit: float) -> bool:
-        """Whether two results for this output lie within the bound.
-
-        `unit` is what 1 in the output as it is stored comes to in `x` and `y`.
-        """
-        plain = self._trace.outputs[port.name]
-        moved = (trace.outputs.get(port.name) for trace in self._moved)
-        spreads = [
-            _Spread.between(plain, z) for z in moved if z is not None and z.shape == plain.shape
-        ]
-        found = _Spread.between(x, y)
-        return bool(spreads) and all(
-            gap <= _MARGIN * unit * max(sample)
-            for gap, *sample in zip(found, *spreads, strict=True)
-        )
+    def explains(self, name: str, gap: Gap, real: Callable[[Array], Array] = np.asarray) -> bool:
+        """`real` gives this output in the numbers in which the gap was measured."""
+        plain, share, mean_share = self._outputs[name], 0.0, 0.0
+        for outputs in self._runs():
+            moved = outputs.get(name)
+            if moved is not None and holds_numbers(moved) and moved.shape == plain.shape:
+                spread = result_gap(real(plain), real(moved))
+                share, mean_share = max(share, spread.share), max(mean_share, spread.mean_share)
+            if gap.share <= _MARGIN * share and gap.mean_share <= _MARGIN * mean_share:
+                return True
+        return False

@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -134,6 +134,18 @@ def runner(subject: Subject) -> Runner:
         ]
 
     return run
+
+
+def outputs_from(subject: Subject) -> Callable[[_feeds.Feeds], _feeds.Feeds]:
+    """For one run at a time. It gives none if the runtime refuses."""
+
+    def outputs(feeds: _feeds.Feeds) -> _feeds.Feeds:
+        try:
+            return runner(subject)([feeds], {})[0]
+        except DoesNotRun:
+            return {}
+
+    return outputs
 
 
 def _results(

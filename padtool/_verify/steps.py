@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from padtool._analysis.given_shapes import check_operands_fit
 from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import Shapes
@@ -65,7 +66,8 @@ def verifying(
             first.sharing = second.sharing = "operators" if is_one_format else "cells"
             first.counterpart, second.counterpart = second, first
             first.needs_long_batch = any(_mirrors_open_batch(each.model) for each in subjects)
-            found = judged(compare.Comparison(first, second, inputs).evidence(), criteria)
+            comparison = compare.Comparison(first, second, inputs, criteria, with_runtime)
+            found = judged(comparison.evidence(), criteria)
         if with_runtime:
             errors = runtime.check(subjects[0], inputs, found)
             if b is None:
@@ -120,6 +122,10 @@ def _subjects(
         except PadtoolError as error:
             # The other model may have other names, or another layout.
             errors.append(error)
+        # The size is the first model's to accept. If only B fails at it, that is a difference.
+        if subjects[-1].shapes and not any(each.shapes for each in subjects[:-1]):
+            with naming(name):
+                check_operands_fit(subjects[-1].model.analysis)
     if len(errors) == len(subjects):
         raise errors[0]
     return subjects

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import MOST_RUNTIME_RUNS
 from padtool._core.streams import METADATA_KEY
 from padtool._core.words import counted, listed
-from padtool._verify import feeds, runtime, streams
+from padtool._verify import feeds, pairing, runtime, streams
+from padtool._verify.compare import foldable_steps
 from padtool._verify.criteria import Criteria
 from padtool._verify.findings import Findings
-from padtool._verify.records import OutputError
+from padtool._verify.records import OutputError, Remark
 from padtool._verify.subject import Subject
+from padtool._verify.tolerance import Gap
+from padtool._verify.weights import WeightGaps, namesake_gaps, site_gaps
 
 _MOST_TOTALS_SHOWN = 8
 
@@ -44,6 +48,8 @@ def verify_stream(
     if mismatch := comparison.mismatch():
         found.differ("", mismatch)
         return found
+    _compare_weights(original, streamed, criteria, found)
+    obstacles = []
     given = None if inputs is None else feeds.given(inputs, original.executor.inputs, {})
     on_executor = [streams.on_executor(each.executor, each.label) for each in pair]
     places = {"on the reference executor": (streams.most_runs(streamed.model), on_executor)}
@@ -66,8 +72,43 @@ def verify_stream(
         if problem := result.problem:
             found.differ(problem.name, f"{place}, {problem.message}")
         if obstacle := result.obstacle:
-            found.skip(obstacle.name, f"not streamed {place}: {obstacle.message}")
+            obstacles.append(Remark(obstacle.name, f"not compared {place}: {obstacle.message}"))
+    if found.differences or len(obstacles) < len(places):
+        found.unchecked += obstacles
+    else:
+        advice = "Give --input with a signal like those that the model is made for"
+        advice += "" if with_runtime else ", or --runtime if the executor falls short"
+        found.undecided += [
+            replace(each, message=f"{each.message}. {advice}") for each in obstacles
+        ]
     return found
+
+
+def _compare_weights(
+    original: Subject, streamed: Subject, criteria: Criteria, found: Findings
+) -> None:
+    """A signal need not reach every weight, as behind a threshold."""
+    subjects, constants = (original, streamed), (original.constants, streamed.constants)
+    a, b = ([s for s in each.model.sites if s.kind.startswith("conv")] for each in subjects)
+    depths = [pairing.depths(each.model.analysis) for each in subjects]
+    pairs = pairing.pair((a, b), depths, constants, [{}, {}], by_name=True)
+    # An optimiser may have run on the streamed model.
+    may_be_folded = foldable_steps(streamed) < foldable_steps(original)
+    gaps: list[tuple[str, str, Gap]] = []
+    for one, other in pairs.items():
+        if isinstance(both := site_gaps(constants, one, other), WeightGaps):
+            gaps.append(
+                (one.name, "its weight tensor", both.unscaled if may_be_folded else both.weights)
+            )
+            gaps += [] if may_be_folded else [(one.name, "its bias", both.bias)]
+    if not may_be_folded:
+        stored = namesake_gaps(constants, [*pairs, *pairs.values()])
+        gaps += [(name, "this stored tensor", gap) for name, gap in stored.items()]
+    for name, what, gap in gaps:
+        if not gap.is_within(criteria.tolerance):
+            found.differ(name, f"{what} {gap}")
+    if gaps:
+        found.checked.append(f"The weights: {'different' if found.differences else 'equal'}")
 
 
 def _totals_text(totals: list[int]) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from padtool._analysis.origins import Origin
 from padtool._analysis.sites import WindowSite
 from padtool._core import work
 from padtool._core.geometry import size_text
@@ -18,9 +20,19 @@ from padtool._formats.executor import Executor
 from padtool._formats.model import Model
 from padtool._formats.runs import Port, Trace
 from padtool._graph.values import FLOATS
-from padtool._verify.feeds import MOST_INPUT_CELLS, Feeds, NoFeeds, noise
+from padtool._verify.feeds import (
+    MORE_DATA,
+    MOST_INPUT_CELLS,
+    USUAL_DATA,
+    Data,
+    Feeds,
+    NoFeeds,
+    altered,
+    noise,
+)
 from padtool._verify.records import Remark
-from padtool._verify.tolerance import result_gap
+from padtool._verify.rounding import Rounding
+from padtool._verify.tolerance import Dependence, result_gap
 from padtool.ops._arguments import Array
 
 Runner = Callable[[Sequence[Feeds], Mapping[str, str]], list[Feeds]]
@@ -47,6 +59,8 @@ class StreamFindings:
     problem: Remark | None = None
     obstacle: Remark | None = None
     """Why the two could not be compared."""
+    dependence: dict[str, Dependence] = field(default_factory=lambda: defaultdict(Dependence))
+    """For each output."""
 
 
 def most_runs(streamed: Model) -> int:
@@ -57,12 +71,19 @@ def most_runs(streamed: Model) -> int:
 
 
 def chunk_within_budget(stream: Stream, streamed: Model) -> int | None:
-    """A longer chunk, if the first two totals would take too many runs with this one."""
-    runs = sum(map(stream.runs, totals_for(stream, is_fixed=False)[:2]))
+    """A longer chunk, if the signals that are always tried would take too many runs."""
+    totals = totals_for(stream, is_fixed=False)
+    on_other_data = [_medium(totals, stream.chunk)] * len(USUAL_DATA[1:])
+    runs = sum(map(stream.runs, [*totals[:2], *on_other_data]))
     if runs <= (most := most_runs(streamed)):
         return None
-    # Two totals take up to 6 runs however long the chunk is.
-    return stream.chunk * math.ceil(runs / min(most - 6, STREAM_RUNS // 2))
+    # They take up to 12 runs however long the chunk is.
+    return stream.chunk * math.ceil(runs / max(min(most - 12, STREAM_RUNS // 2), 1))
+
+
+def _medium(totals: Sequence[int], chunk: int) -> int:
+    """The shortest that takes more than one chunk."""
+    return min((total for total in totals if total > chunk), default=max(totals))
 
 
 def totals_for(stream: Stream, is_fixed: bool) -> list[int]:
@@ -83,13 +104,11 @@ def totals_for(stream: Stream, is_fixed: bool) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def on_executor(
-    executor: Executor, label: str, jitter: np.random.Generator | None = None
-) -> Runner:
+def on_executor(executor: Executor, label: str) -> Runner:
     def run(feeds: Sequence[Feeds], carried: Mapping[str, str]) -> list[Feeds]:
         results: list[Feeds] = []
         for given in feeds:
-            trace = Trace(jitter=jitter)
+            trace = Trace()
             states = {
                 name: results[-1][source] for name, source in carried.items() if name not in given
             }
@@ -113,7 +132,7 @@ class StreamComparison:
         self, original: Executor, streamed: Executor, stream: Stream, share: float | None = None
     ) -> None:
         """`share` of an output's largest number is allowed as an error, if it is given."""
-        self._share = share
+        self._share, self.chunk = share, stream.chunk
         self._stream, self._original, self._streamed = stream, original, streamed
         self._axes = {each.name: each.axis for each in stream.inputs}
         self._ports = {port.name: port for port in streamed.inputs}
@@ -156,12 +175,12 @@ class StreamComparison:
         if sum(math.prod(state.shape) for state in self._stream.states) > MOST_INPUT_CELLS:
             raise NoFeeds(f"the states would have more than {MOST_INPUT_CELLS:,} cells")
 
-    def signal(self, total: int) -> Feeds:
+    def signal(self, total: int, data: Data, seed: int = 0) -> Feeds:
         names = {each.name for each in self._stream.outputs}
         per_run = sum(cells_of(p.size or ()) for p in self._streamed.outputs if p.name in names)
         if per_run * self._stream.runs(total) > _MOST_OUTPUT_CELLS:
             raise NoFeeds(f"the outputs would have more than {_MOST_OUTPUT_CELLS:,} cells")
-        rng, feeds = np.random.default_rng(total), {}
+        rng, feeds = np.random.default_rng([total, seed]), {}
         for port in (port for port in self._original.inputs if not port.optional):
             shape = [length or 0 for length in self._ports[port.name].size or ()]
             if port.name in self._axes:
@@ -169,13 +188,13 @@ class StreamComparison:
             if math.prod(shape) > MOST_INPUT_CELLS:
                 raise NoFeeds(f"an input would have more than {MOST_INPUT_CELLS:,} cells")
             work.spend(20 + math.prod(shape) // 50)
-            feeds[port.name] = noise(port, tuple(shape), rng)
+            feeds[port.name] = noise(port, tuple(shape), rng, data)
         return feeds
 
     def compare(
         self, signals: Sequence[Feeds], original: Runner, streamed: Runner, found: StreamFindings
-    ) -> None:
-        """Adds to `found`."""
+    ) -> list[Feeds]:
+        """Adds to `found`, and gives the original's outputs."""
         stream = self._stream
         chunks = [list(self._chunks(feeds)) for feeds in signals]
         carried = {state.input: state.output for state in stream.states}
@@ -183,40 +202,57 @@ class StreamComparison:
         results = iter(streamed([each for some in chunks for each in some], carried))
         for feeds, some, whole in zip(signals, chunks, wholes, strict=True):
             total, parts = self._total(feeds), [next(results) for _ in some]
-            found.totals.append(total)
+            found.totals += [] if total in found.totals else [total]
+            rounding = Rounding(self._outputs, feeds, whole, self._rounds_to_steps)
             for output in stream.outputs:
                 cells = output.delay + np.arange(stream.output_length(output, total))
                 joined = np.concatenate([part[output.name] for part in parts], output.axis)
                 joined = joined.take(cells[cells < joined.shape[output.axis]], output.axis)
-                if problem := self._problem(output.name, feeds, whole[output.name], joined, found):
+                if problem := self._problem(output.name, total, whole, joined, rounding, found):
                     found.problem = Remark(
                         output.name, f"at a length of {total}, '{output.name}' {problem}"
                     )
-                    return
+                    return wholes
+        return wholes
+
+    def unshown(self, found: StreamFindings) -> list[str]:
+        """The outputs that are computed from the data, and that no run has shown to be."""
+        origins = self._original.origins
+        names = (p.name for p in self._original.outputs if origins[p.tensor] is Origin.DATA)
+        return [name for name in names if not found.dependence[name].is_shown]
 
     def _problem(
-        self, name: str, feeds: Feeds, whole: Array, joined: Array, found: StreamFindings
+        self,
+        name: str,
+        total: int,
+        outputs: Feeds,
+        joined: Array,
+        rounding: Rounding,
+        found: StreamFindings,
     ) -> str | None:
+        whole = outputs[name]
         if whole.shape != joined.shape:
             found.errors[name] = None
             return (
                 f"is {size_text(whole.shape)} in one run, and {size_text(joined.shape)} in chunks"
             )
         gap = result_gap(whole, joined)
-        error = gap.error
-        found.errors[name] = max(error, found.errors.get(name) or 0)
-        if gap.is_within(self._share) or error <= self._rounding(name, feeds):
-            return None
-        return f"differs by up to {error:.3g} when streamed"
+        found.errors[name] = max(gap.error, found.errors.get(name) or 0)
+        if not gap.is_within(self._share) and not rounding.explains(name, gap):
+            return f"differs by up to {gap.error:.3g} when streamed"
+        found.dependence[name].add(total, whole, gap.share)
+        return None
 
-    def _rounding(self, name: str, feeds: Feeds) -> float:
+    def _outputs(self, feeds: Feeds, trace: Trace) -> Feeds:
+        self._original.run(feeds, trace)
+        return trace.outputs
+
+    @property
+    def _rounds_to_steps(self) -> bool:
         """Floats that are summed in another order can quantise to the next step."""
         analysis = self._original.analysis
         sites = (site for site in analysis.sites if isinstance(site, WindowSite))
-        if not analysis.quantises or not any(site.layer.dtype in FLOATS for site in sites):
-            return 0
-        runs = (on_executor(self._original, "", rng) for rng in (None, np.random.default_rng(0)))
-        return result_gap(*(run([feeds], {})[0][name] for run in runs)).error
+        return analysis.quantises and any(site.layer.dtype in FLOATS for site in sites)
 
     def _total(self, feeds: Feeds) -> int:
         name, axis = next(iter(self._axes.items()))
@@ -262,33 +298,63 @@ def compared(
     given: Feeds | None = None,
     in_turn: bool = True,
 ) -> StreamFindings:
-    """With `in_turn` it runs one total at a time, and after the second only while work is left."""
-    totals = comparison.totals(most_runs)
+    """With `in_turn` it runs one signal at a time, and the last only while work is left."""
+    found = StreamFindings()
     try:
-        if not given and not totals:
-            raise NoFeeds(f"the delay spans more than {most_runs:,} chunks, padtool's limit")
         comparison.check_states()
-        found = StreamFindings()
-        for some in [[each] for each in totals] if in_turn and not given else [totals]:
-            signals = [given] if given else list(map(comparison.signal, some))
-            comparison.compare(signals, original, streamed, found)
-            if found.problem or (found.totals[1:] and not work.is_within(_SHARE_OF_WORK)):
-                break
+        if given:
+            other = {name: altered(x) for name, x in given.items()}
+            comparison.compare([given, other], original, streamed, found)
+        elif totals := comparison.totals(most_runs):
+            _on_noise(comparison, totals, original, streamed, in_turn, found)
+        else:
+            raise NoFeeds(f"the delay spans more than {most_runs:,} chunks, padtool's limit")
+        if not found.problem and (names := comparison.unshown(found)):
+            how = "the same" if found.dependence[names[0]].was_finite else "not finite"
+            found.obstacle = Remark(
+                names[0], f"'{names[0]}' was {how} on every signal, so its chunks show nothing"
+            )
         return found
     except NoFeeds as error:
         return StreamFindings(obstacle=Remark("", str(error)))
     except DoesNotRun as error:
-        found = StreamFindings()
-        return (
-            replace(found, obstacle=error.remark)
-            if error.is_unsure
-            else replace(found, problem=error.remark)
-        )
+        if error.is_unsure:
+            return StreamFindings(obstacle=error.remark)
+        return StreamFindings(problem=error.remark)
+
+
+def _on_noise(
+    comparison: StreamComparison,
+    totals: Sequence[int],
+    original: Runner,
+    streamed: Runner,
+    in_turn: bool,
+    found: StreamFindings,
+) -> None:
+    """Finds a kind of data that the outputs depend on, and runs every total on that."""
+    longest, untried = totals[0], list(USUAL_DATA)
+    for data in (*USUAL_DATA, *MORE_DATA):
+        (whole,) = comparison.compare([comparison.signal(longest, data)], original, streamed, found)
+        if found.problem:
+            return
+        untried = untried[1:]
+        for name, x in original([comparison.signal(longest, data, seed=1)], {})[0].items():
+            found.dependence[name].add(longest, x)
+        has_nan = any(np.any(x != x) for x in whole.values())
+        if not comparison.unshown(found) and not (has_nan and untried):
+            break
+    needed = [(total, data) for total in totals[1:2]]
+    needed += [(_medium(totals, comparison.chunk), each) for each in untried]
+    plan = [*needed, *((total, data) for total in totals[2:])]
+    for at, some in enumerate([[each] for each in plan] if in_turn else [plan]):
+        if found.problem or not some or (at >= len(needed) and not work.is_within(_SHARE_OF_WORK)):
+            return
+        comparison.compare([comparison.signal(*each) for each in some], original, streamed, found)
 
 
 def prove(original: Model, streamed: Model, stream: Stream) -> StreamFindings:
     """Compares the two on the executor."""
-    before, after = original.executor_from_disk(), streamed.executor_from_disk()
+    before, after = original.executor(), streamed.executor()
     if port := next((p for p in before.inputs if p.dtype is None and not p.optional), None):
         why = f"padtool cannot run the element type of the input '{port.name}'"
         return StreamFindings(obstacle=Remark(port.name, why))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from padtool._analysis.axes.legal import working_shapes
@@ -15,8 +15,10 @@ from padtool._formats.draws import Draws, Sharing
 from padtool._formats.executor import Executor
 from padtool._formats.model import Model
 from padtool._formats.runs import Trace
+from padtool._graph.graph import Tensor
 from padtool._io.files import Source
 from padtool._verify import feeds as _feeds
+from padtool._verify.weights import Constants
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 """Given a title and a number of steps, gives the function to call after each."""
@@ -43,10 +45,28 @@ class Subject:
     """Whether made-up input must not have the usual length of 1 on its first axis."""
     counterpart: Subject | None = None
     """The model that it is compared with, which must run at the same size."""
+    signature: Executor | None = None
+    """The way in which it is called, if that is not the usual one."""
+    in_runtime: Callable[[_feeds.Feeds], _feeds.Feeds] | None = None
+    """If given, the outputs of its runs come from there."""
 
     @cached_property
     def executor(self) -> Executor:
-        return self.model.executor()
+        return self.signature or self.model.executor()
+
+    @cached_property
+    def constants(self) -> Constants:
+        return Constants(self.executor)
+
+    def signatures(self) -> list[Subject]:
+        """Itself for each way to call it. Only the first gets the user's input."""
+        first, *others = self.model.signatures()
+        found, pinned = [replace(self, signature=first)], self.model.analysis.pinned
+        for each in others:
+            ports = ((port.name, port.tensor) for port in each.inputs)
+            shapes = {name: pinned[tensor] for name, tensor in ports if tensor and tensor in pinned}
+            found.append(replace(self, signature=each, shapes=shapes, is_fed=False))
+        return found
 
     def run(self, feeds: _feeds.Feeds, trace: Trace | None = None) -> Trace:
         """Fills in the trace, or a new one that records."""
@@ -55,6 +75,8 @@ class Subject:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
             trace.has_users_input = self.is_fed
             self.executor.run(feeds, trace)
+        if self.in_runtime and feeds and (outputs := self.in_runtime(feeds)):
+            trace.outputs, trace.stop = outputs, None
         return trace
 
     @cached_property
@@ -65,7 +87,7 @@ class Subject:
         return Survey(analysis) if any(None in (size or ()) for size in sizes) else None
 
     def _rounded(self, guesses: Shapes) -> Shapes:
-        if not self.survey:
+        if self.executor.main is not self.model.analysis.graph.roots[0] or not self.survey:
             return guesses
         other = self.counterpart.survey if self.counterpart else None
         return {**guesses, **working_shapes(self.survey, guesses, other)}
@@ -78,19 +100,18 @@ class Subject:
         inputs: _feeds.Inputs | None,
         variation: _feeds.Variation,
         shifts: Mapping[Hashable, float],
+        watched: Set[Tensor] = frozenset(),
     ) -> tuple[_feeds.Feeds, Trace]:
         """On the user's inputs, or on noise of the first size that suits the model."""
         ports, first = self.executor.inputs, None
         room = Budget(self.executor.size).most_cells
         candidates = (
-            _feeds.seeded(
-                ports, self.shapes, room, variation.larger_by, self.needs_long_batch, self._rounded
-            )
+            _feeds.seeded(ports, self.shapes, room, variation, self.needs_long_batch, self._rounded)
             if inputs is None
             else [_feeds.given(inputs, ports, self.shapes)]
         )
         for feeds in map(variation.applied, candidates):
-            trace = self.run(feeds, Trace(records=True, shifts=shifts))
+            trace = self.run(feeds, Trace(records=True, shifts=shifts, watched=watched))
             if not trace.stop or trace.stop.blame == "executor":
                 return feeds, trace
             first = first or (feeds, trace)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -31,7 +30,7 @@ class Gap:
     share: float = 0
     """The worst cell's error, as a share of the array's scale, or of that cell if it is larger."""
     mean_share: float = 0
-    """The root mean square of the shares of all cells."""
+    """The mean of the shares of all cells."""
     is_rounding: bool = True
     """Whether computing the same thing in another way explains it."""
 
@@ -43,6 +42,13 @@ class Gap:
 
     def __str__(self) -> str:
         return f"differs by up to {self.error:.3g}, where it reaches {self.largest:.3g}"
+
+
+@dataclass(frozen=True)
+class OtherShapes:
+    """Two arrays that no tolerance can match."""
+
+    message: str
 
 
 def result_gap(x: Array, y: Array, slack: float = 1) -> Gap:
@@ -66,10 +72,10 @@ def gap_between(x: Array, y: Array, share: float, floor: float, scale: float | N
         own = np.nan_to_num(np.abs(a), posinf=0)
         sizes = np.maximum(own, scale_of(x, own) if scale is None else scale)
         shares = errors / sizes
-        mean_share = math.sqrt(np.square(shares).sum() / x.size)
+        mean_share = shares.sum() / x.size
     worst, is_rounding = errors.argmax(), np.all(errors <= np.maximum(share * sizes, floor))
-    found = map(float, (errors[worst], sizes[worst], shares.max(), mean_share))
-    return Gap(*found, is_rounding=bool(is_rounding))  # type: ignore[misc]
+    error, size, worst_share = errors[worst].item(), sizes[worst].item(), shares.max().item()
+    return Gap(error, size, worst_share, float(mean_share), bool(is_rounding))
 
 
 def scale_of(x: Array, differing: Array | None = None) -> float:
@@ -136,8 +142,6 @@ def _has_moved(x: Array, y: Array, error: float) -> bool:
     if x.shape != y.shape:
         return True
     slack = _CLEARLY if _tolerance(x) < 0.1 else 1
-    is_finite = np.isfinite(_numbers(x)) & np.isfinite(_numbers(y))
-    if x.dtype.kind == "c":
-        is_finite = is_finite.all(-1)
+    is_finite = np.isfinite(x) & np.isfinite(y)
     gap = result_gap(x[is_finite], y[is_finite], slack)
     return not gap.is_rounding and gap.share > 2 * error

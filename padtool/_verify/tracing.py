@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis import constants, quantization, shapes
-from padtool._analysis.fill import ZERO, Fill, FixedFill
+from padtool._analysis.fill import ZERO, Fill, FixedFill, RunTimeFill
+from padtool._analysis.pads import read_pad
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.slices import Cut, index_of
 from padtool._analysis.wide_chain import only_data
@@ -18,7 +19,7 @@ from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.operands import Operands
+from padtool._graph.operands import Operands, Values
 from padtool._graph.values import FLOATS, INTEGERS, RULE_FAILURES, Array, Value, lowest
 from padtool._verify.cells import FILL, MAXIMUM, NOTHING, SUM, Cells, Combination, Line, TooSmall
 from padtool._verify.comparer import NotComparable
@@ -33,10 +34,24 @@ class _Block(NamedTuple):
     fill: Fill
 
 
+class Names:
+    """What the operators and parameters of a part go by. These suit a model and its rewrite."""
+
+    def of_node(self, node: Node) -> Hashable:
+        return node.settings()
+
+    def of_tensor(self, tensor: Tensor) -> Hashable:
+        return tensor.key
+
+    def recipe(self, node: Node, *skipped: Tensor | None) -> Hashable:
+        operands = (None if t is None or t in skipped else self.of_tensor(t) for t in node.inputs)
+        return self.of_node(node), *operands
+
+
 class Tracer:
-    def __init__(self, model: Model, source: Tensor, shape: Sequence[int]) -> None:
+    def __init__(self, model: Model, source: Tensor, shape: Sequence[int], names: Names) -> None:
         self._model, self._values, self._calls = model, model.analysis.values, model.analysis.calls
-        self._source = source
+        self._source, self._names = source, names
         self._cells = {source: Cells.of_source(shape)}
         self._lengths: dict[Tensor, Value] = {}
         self._blocks: dict[Tensor, _Block | None] = {}
@@ -45,11 +60,14 @@ class Tracer:
         self.nodes: list[Node] = []
 
     def cells(self, tensor: Tensor | None) -> Cells:
-        assert tensor
+        if not tensor:
+            raise NotComparable("an operator has no single operand that is data")
         for alias in self._calls.aliases(tensor):
             if alias in self._cells:
                 return self._cells[alias]
-        if not (node := alias.producer) or node.output is not alias:
+        node, first = alias.producer, self._source.producer
+        is_before = node and first and node.graph is first.graph and node.position <= first.position
+        if not node or node.output is not alias or is_before:
             raise NotComparable("its nodes do not lead from its input to its output")
         earlier = (each.producer for each in node.inputs if each and each.graph is node.graph)
         if any(each and each.position >= node.position for each in earlier):
@@ -138,6 +156,10 @@ class Tracer:
 
     def _pad(self, site: PadSite) -> Cells:
         node, cells = site.node, self.cells(site.node.data)
+        if isinstance(node.op, ops.Pad) and None in (site.pads or [None]):
+            values = Values(self._values)
+            values.update(zip(node.inputs, self._operands(node, cells).inputs, strict=True))
+            site = replace(site, pads=read_pad(node, node.op, values)[0].pads)
         if site.obstacle or site.pads is None or site.mode is None:
             raise TypeError("it is not a plain Pad")
         for at, (line, pair) in enumerate(zip(cells.lines, site.pads, strict=True)):
@@ -156,9 +178,14 @@ class Tracer:
             return cells
         tensor = node.input(2)
         fill = quantization.wrapped_fill(tensor, self._values) if tensor else site.fill
-        return cells.with_fill(self._as_stored(fill, node.output))
+        return cells.with_fill(self._as_stored(fill, tensor, node.output))
 
-    def _as_stored(self, fill: Fill, tensor: Tensor | None) -> Fill:
+    def _as_stored(self, fill: Fill, given: Tensor | None, tensor: Tensor | None) -> Fill:
+        """For a fill that `given` puts into `tensor`."""
+        if isinstance(fill, RunTimeFill):
+            while given and given.name != fill.name and given.producer:
+                given = given.producer.data
+            return RunTimeFill(str(given and self._names.of_tensor(given)))
         if isinstance(fill, FixedFill) and (dtype := self._values[tensor].dtype) in FLOATS:
             with np.errstate(over="ignore"):
                 return FixedFill(np.array(fill.value, dtype).item())
@@ -195,7 +222,7 @@ class Tracer:
             maker = node.data.producer
             if maker and maker.data and isinstance(maker.op, ops.Reshape):
                 fill = quantization.wrapped_fill(maker.data, self._values)
-            return _Block(tuple(fixed(shape)), self._as_stored(fill, tensor))
+            return _Block(tuple(fixed(shape)), self._as_stored(fill, node.data, tensor))
         if not node or not isinstance(node.op, ops.Concat):
             return None
         parts = [block for block in map(self._block, node.inputs) if block]
@@ -243,7 +270,8 @@ class Tracer:
                 or quantization.keeps_order(node, node.op, self._values)
             )
             cells = replace(cells, fill=fill, is_fill_lowest=is_lowest or stays_lowest)
-        return replace(cells, steps=(*cells.steps, (_recipe(node, node.data), cells.combination)))
+        step = self._names.recipe(node, node.data), cells.combination
+        return replace(cells, steps=(*cells.steps, step))
 
     def _elementwise(self, node: Node) -> Cells:
         op, (first, *others) = node.op, node.inputs
@@ -261,7 +289,12 @@ class Tracer:
         cells = self.cells(data := only_data(node, last_axis, self._values))
         if cells.fill or not cells.lines[-1].is_whole:
             raise TypeError("it changes the fill")
-        return replace(cells, steps=(*cells.steps, (_recipe(node, data), cells.combination)))
+        parameters = (self._values[t].dims for t in node.inputs if t and t is not data)
+        lies_elsewhere = isinstance(op, ops.Elementwise) and op.parameter_axis is not None
+        if lies_elsewhere or any(set(dims[:-1]) - {1} for dims in parameters):
+            raise TypeError("it treats the cells of another axis differently")
+        step = self._names.recipe(node, data), cells.lines[-1].axis, cells.combination
+        return replace(cells, steps=(*cells.steps, step))
 
     def _averages(self, tensor: Tensor | None) -> bool:
         return bool(tensor and not tensor.is_stored) and _is_sum(self.cells(tensor))
@@ -300,7 +333,7 @@ class Tracer:
             channels = self._values[site.output].with_rank(len(cells.lines))[channel_axis]
             line = Line.whole(channel_axis, channels if isinstance(channels, int) else 1)
             cells = cells.with_line(channel_axis, line)
-        return replace(cells, combination=_combination(site))
+        return replace(cells, combination=_combination(site, self._names))
 
     def _ignores_fill(self, site: WindowSite, cells: Cells) -> bool:
         fill, layer = cells.fill, site.layer
@@ -321,9 +354,12 @@ class Tracer:
     def _resized(self, node: Node, op: ops.Resize) -> Cells:
         cells = self.cells(node.data)
         (shape,) = shapes.output_shapes(self._operands(node, cells))
+        if cells.combination or cells.differs_on(Cells.of_source(cells.shape)):
+            raise TypeError("its cells have moved before")
         pairs = zip(cells.shape, fixed(shape), strict=True)
         places = ((sampled_places(op, m, n) + 0.0).tobytes() for m, n in pairs if m != n)
-        step = _recipe(node, node.data), *places
+        unusual = None if op.alignment in ops.PLAIN_ALIGNMENTS else (op.alignment, op.rounding)
+        step = self._names.recipe(node, node.data), unusual, *places
         return replace(Cells.of_source(fixed(shape)), steps=(*cells.steps, step))
 
 
@@ -335,11 +371,7 @@ def _is_sum(cells: Cells) -> bool:
     return cells.combination in (None, SUM)
 
 
-def _recipe(node: Node, *skipped: Tensor | None) -> Hashable:
-    return node.settings(), *(None if t is None or t in skipped else t.key for t in node.inputs)
-
-
-def _combination(site: WindowSite) -> Combination:
+def _combination(site: WindowSite, names: Names) -> Combination:
     op, node = site.layer.op, site.node
     if op.activation == "none" and node.keeps_encoding and not op.zero_point:
         if site.kind == "max_pool":
@@ -350,4 +382,4 @@ def _combination(site: WindowSite) -> Combination:
     weights = node.input(op.weights.at) if op.weights else None
     shape = node.input(op.output_shape.at) if isinstance(op.output_shape, ops.Input) else None
     others = (t for t in node.inputs if t and t not in (site.data, weights, shape))
-    return Combination((node.settings(), *(tensor.key for tensor in others)), bool(op.weights))
+    return Combination((names.of_node(node), *map(names.of_tensor, others)), bool(op.weights))

@@ -13,7 +13,14 @@ from padtool._verify.feeds import Variation, input_text
 from padtool._verify.findings import Findings
 from padtool._verify.subject import Subject
 
-_FAULTS = ("illegal", "runtimes_disagree", "dilated_same", "dilated_same_pool", "stale_shape")
+_FAULTS = (
+    "illegal",
+    "runtimes_disagree",
+    "dilated_same",
+    "dilated_same_pool",
+    "stale_shape",
+    "fill_ruins_scale",
+)
 
 
 def validate(subject: Subject, inputs: _feeds.Inputs | None) -> Findings:
@@ -25,20 +32,25 @@ def validate(subject: Subject, inputs: _feeds.Inputs | None) -> Findings:
             f"{counted(found.compared, 'site')}, for legal attributes, stored sizes, known "
             "disputes between runtimes, and a run on the reference executor"
         )
-    try:
-        feeds, trace = subject.first_run(inputs, Variation(), {})
-    except _feeds.NoFeeds as error:
-        found.skip("", f"the model was not run: {error}")
-    else:
-        is_guessed = subject.is_guessed(inputs)
-        found.note_stop(subject.label, trace.stop, is_guessed)
-        if not trace.stop:
-            found.checked.append(
-                f"A run of the whole model on {input_text(feeds, inputs is not None)}"
-            )
+    for at, each in enumerate(subject.signatures()):
+        # A subgraph that has no signature need not be meant to run by itself.
+        if not at or each.executor.signature:
+            _run(each, None if at else inputs, each.executor.signature if at else None, found)
     if not found.checked and not found.differences:
         found.differ("", "nothing in the model can be checked")
     return found
+
+
+def _run(subject: Subject, inputs: _feeds.Inputs | None, name: str | None, found: Findings) -> None:
+    what = f"the signature {name}" if name else "the whole model"
+    try:
+        feeds, trace = subject.first_run(inputs, Variation(), {})
+    except _feeds.NoFeeds as error:
+        found.skip(name or "", f"the model was not run: {error}; give --input")
+        return
+    found.note_stop(subject.label, trace.stop, subject.is_guessed(inputs))
+    if not trace.stop:
+        found.checked.append(f"A run of {what} on {input_text(feeds, inputs is not None)}")
 
 
 def _check_site(subject: Subject, site: Site, comparer: Comparer, found: Findings) -> None:

@@ -57,8 +57,9 @@ def test_the_other_branch_runs_too(condition):
 
 def test_a_branch_that_did_not_run_is_named_and_judged_by_its_geometry():
     a, feeds = branching(**CONDITIONS["a bool"]), {"x": noise(SHAPE), "c": True}
-    verdict = padtool.verify(a, a, inputs=feeds)
-    assert verdict.equal and [remark.name for remark in verdict.unchecked] == ["if"]
+    assert padtool.verify(a, a, inputs=feeds).equal
+    verdict = padtool.verify(a, branching(**CONDITIONS["a bool"], last="Neg"), inputs=feeds)
+    assert (verdict.answer, [remark.name for remark in verdict.unchecked]) == ("undecided", ["if"])
     shifted = branching(**CONDITIONS["a bool"], pads=(0, 0, 2, 2))
     assert padtool.verify(a, shifted, inputs=feeds).differences[0].name == "idle"
 

@@ -33,8 +33,3 @@ def test_a_pair_in_either_order(a, b, equal):
 def test_a_model_equals_its_rewrite(name):
     result = padtool.rewrite(FAULTS / name)
     assert result.changed and padtool.verify(FAULTS / name, result.model)
-
-
-def test_the_first_line_says_that_something_was_left_out(cli):
-    printed = cli(f"verify {FAULTS / 'amounts_computed.onnx'} {FAULTS / 'amounts_stored.onnx'}")
-    assert printed.stdout.startswith("Equal in part: 2 things not compared")

@@ -3,65 +3,113 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from padtool._formats.budget import Unsupported
+from padtool._core.limits import MOST_CONSTANT_CELLS
+from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.onnx import wire
-from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor
-from padtool._formats.onnx.tensors import array_of
-from padtool._graph.graph import Tensor
+from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor, onnx_node
+from padtool._formats.onnx.tensors import array_from_bytes, array_of, load_external
+from padtool._graph.graph import Graph, ModelGraph, Tensor
 from padtool._graph.operators import Constant
 from padtool._graph.values import RULE_FAILURES, Array
 from padtool._io.files import Buffer
 
+TENSOR_ATTRIBUTES = (
+    *(AttributeProto.TENSOR, AttributeProto.TENSORS),
+    *(AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS),
+)
 _Step = tuple[int, int | None]
 """A field's number, and which of its occurrences. None for a field that is not repeated."""
 _Way = tuple[_Step, ...]
 
 
 class Contents:
-    def __init__(self, data: Buffer, path: Path | None) -> None:
-        self._data, self._path = data, path
+    def __init__(self, data: Buffer, path: Path | None, graph: ModelGraph) -> None:
+        self._data, self._path, self._graph = data, path, graph
         self._fields: dict[_Way, dict[int, list[range]]] = {}
-        self._initializers: dict[OnnxGraph, dict[Hashable, int]] = {}
+        self._initializers: dict[OnnxGraph, dict[Hashable, _Step]] = {}
 
     def of(self, tensor: Tensor) -> Array | None:
+        """None unless it is a stored tensor or a Constant that can be read."""
+        assert isinstance(tensor, OnnxTensor)
+        node, stored = tensor.producer, tensor.stored if tensor.is_stored else None
+        if isinstance(node, OnnxNode) and isinstance(node.op, Constant):
+            stored = node.attributes["value"].t if "value" in node.attributes else None
         try:
-            whole = self.proto_of(tensor) if tensor.is_stored or tensor.producer else None
-            return None if whole is None else array_of(whole, self._path)
+            return self.array(tensor, stored) if isinstance(stored, TensorProto) else None
         except (Unsupported, DecodeError, *RULE_FAILURES):
             return None
 
-    def proto_of(self, tensor: Tensor) -> TensorProto | None:
-        assert isinstance(tensor, OnnxTensor)
-        if not (way := self._way_to(tensor)):
-            return None
-        content = b"".join(self._data[part.start : part.stop] for part in self._parts(way))
-        whole: TensorProto = TensorProto.FromString(content)
+    def array(self, tensor: Tensor, stored: TensorProto) -> Array:
+        """`stored` is what the graph has of it. Plain numbers are read once, and not copied."""
+        is_whole = stored.raw_data or (stored.data_type != TensorProto.STRING and _is_short(stored))
+        if is_whole or stored.data_location == TensorProto.EXTERNAL:
+            return array_of(stored, self._path)
+        parts = self._parts(self._way_to(tensor))
+        raw = wire.bodies_by_number(self._data, parts).get(TensorProto.RAW_DATA_FIELD_NUMBER)
+        if raw:
+            return array_from_bytes(stored, self._bytes(raw[-1:]))
+        return array_of(TensorProto.FromString(self._bytes(parts)), self._path)
+
+    def written(self, tensor: Tensor) -> bytes:
+        """The message of a stored tensor, as the file has it."""
+        return self._bytes(self._parts(self._way_to(tensor)))
+
+    def attribute(self, node: OnnxNode, name: str) -> AttributeProto:
+        """With its large tensors."""
+        parts = self._parts(self._way_to_attribute(node, name))
+        whole: AttributeProto = AttributeProto.FromString(self._bytes(parts))
+        for tensor in (whole.t, *whole.tensors):
+            load_external(tensor, self._path)
         return whole
 
-    def _way_to(self, tensor: OnnxTensor) -> _Way | None:
+    def whole_model(self) -> ModelProto:
+        model: ModelProto = ModelProto.FromString(self._data[:])
+        return model
+
+    def _bytes(self, parts: Sequence[range]) -> bytes:
+        return b"".join(self._data[part.start : part.stop] for part in parts)
+
+    def _way_to(self, tensor: Tensor) -> _Way:
+        assert isinstance(tensor, OnnxTensor)
         graph, node = tensor.graph, tensor.producer
-        if isinstance(tensor.stored, TensorProto):
-            if graph not in self._initializers:
-                listed = enumerate(graph.body.initializer)
-                self._initializers[graph] = {each.name: at for at, each in listed}
-            at = self._initializers[graph][tensor.key]
-            return *way_to_graph(graph), (GraphProto.INITIALIZER_FIELD_NUMBER, at)
-        if not isinstance(node, OnnxNode) or not isinstance(node.op, Constant):
-            return None
-        places = [at for at, each in enumerate(node.proto.attribute) if each.HasField("t")]
-        if not places:
-            return None
-        return (
-            *way_to_graph(graph),
-            (graph.body.NODE_FIELD_NUMBER, node.index),
-            (NodeProto.ATTRIBUTE_FIELD_NUMBER, places[0]),
-            (AttributeProto.T_FIELD_NUMBER, None),
-        )
+        if tensor.stored is None and isinstance(node, OnnxNode):
+            return *self._way_to_attribute(node, "value"), (AttributeProto.T_FIELD_NUMBER, None)
+        if graph not in self._initializers:
+            dense = enumerate(each.name for each in graph.body.initializer)
+            sparse = enumerate(each.values.name for each in graph.body.sparse_initializer)
+            self._initializers[graph] = {
+                **{name: (GraphProto.INITIALIZER_FIELD_NUMBER, at) for at, name in dense},
+                **{name: (GraphProto.SPARSE_INITIALIZER_FIELD_NUMBER, at) for at, name in sparse},
+            }
+        return *way_to_graph(graph), self._initializers[graph][tensor.key]
+
+    def _way_to_attribute(self, node: OnnxNode, name: str) -> _Way:
+        """In a function it may stand in the node that calls it, or among the defaults."""
+        listed = {each.name: at for at, each in enumerate(node.proto.attribute)}
+        if not (passed := node.proto.attribute[listed[name]].ref_attr_name):
+            return (
+                *way_to_graph(node.graph),
+                (node.graph.body.NODE_FIELD_NUMBER, node.index),
+                (NodeProto.ATTRIBUTE_FIELD_NUMBER, listed[name]),
+            )
+        function = node.graph
+        while isinstance(function.outer, OnnxGraph):
+            function = function.outer
+        caller = self._callers.get(function)
+        if caller and passed in caller.attributes:
+            return self._way_to_attribute(caller, passed)
+        at = [each.name for each in function.body.attribute_proto].index(passed)
+        return *way_to_graph(function), (FunctionProto.ATTRIBUTE_PROTO_FIELD_NUMBER, at)
+
+    @cached_property
+    def _callers(self) -> dict[Graph, OnnxNode]:
+        return {inner: onnx_node(node) for node in self._graph.nodes for inner in node.subgraphs}
 
     def _parts(self, way: _Way) -> Sequence[range]:
         if not way:
@@ -71,6 +119,10 @@ class Contents:
             self._fields[outer] = wire.bodies_by_number(self._data, self._parts(outer))
         found = self._fields[outer][number]
         return found if at is None else [found[at]]
+
+
+def _is_short(stored: TensorProto) -> bool:
+    return cells_of(stored.dims) <= MOST_CONSTANT_CELLS
 
 
 def way_to_graph(graph: OnnxGraph) -> _Way:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper
@@ -12,14 +12,13 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
-from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.executor import Arrays, Executor
 from padtool._formats.onnx import kernels, quantized_kernels, random_kernels, site_kernels
-from padtool._formats.onnx.content import Contents
+from padtool._formats.onnx.content import TENSOR_ATTRIBUTES, Contents
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.opset_rules import opset_faults
-from padtool._formats.onnx.tensors import array_of, declared_size
+from padtool._formats.onnx.tensors import declared_size
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._graph import operators
 from padtool._graph.graph import Node, Tensor, as_text
@@ -33,32 +32,18 @@ class OnnxExecutor(Executor):
     harmless_obstacles = ("runtimes_disagree",)
 
     def __init__(
-        self,
-        model: ModelProto,
-        analysis: Analysis,
-        path: Path | None,
-        size: int,
-        contents: Contents | None = None,
+        self, model: ModelProto, analysis: Analysis, contents: Contents, size: int
     ) -> None:
-        """With `contents`, the model lacks its large tensors, which are read when needed."""
-        super().__init__(analysis, size)
-        self._contents = contents
-        self._model, self._path, self._kernels = model, path, kernels.Kernels()
+        """The model lacks its large tensors, which `contents` reads when they are needed."""
+        super().__init__(analysis, analysis.graph.roots[0], size)
+        self._contents, self._kernels = contents, kernels.Kernels()
+        self._whole_nodes: dict[OnnxNode, OnnxNode] = {}
         self.inputs = [
-            _port(info, optional=tensor.stored is not None)
+            _port(info, tensor, optional=tensor.stored is not None)
             for info, tensor in zip(model.graph.input, self.main.inputs, strict=True)
             if isinstance(tensor, OnnxTensor)
         ]
-        self.outputs = [_port(info) for info in model.graph.output]
-
-    def stored(self) -> Mapping[str, Callable[[], Array]]:
-        of_sites = {t.key for site in self.analysis.sites for t in site.node.inputs if t}
-        read = {t.key for t in self.main.tensors.values() if t.readers or t.is_output}
-        return {
-            as_text(tensor.name): partial(array_of, tensor, self._path)
-            for tensor in self._model.graph.initializer
-            if tensor.name in read and tensor.name not in of_sites
-        }
+        self.outputs = list(map(_port, model.graph.output, self.main.outputs))
 
     def encoding(self, tensor: Tensor) -> Encoding:
         return quantized_kernels.encoding_of(tensor, self.analysis.values)
@@ -67,8 +52,7 @@ class OnnxExecutor(Executor):
         return list(opset_faults(onnx_node(node), dtype))
 
     def for_runtime(self) -> bytes:
-        model = ModelProto()
-        model.CopyFrom(self._model)
+        model = self._contents.whole_model()
         # A runtime's errors name the node.
         for node, proto in zip(self.main.nodes, model.graph.node, strict=True):
             if not proto.name and node in self.analysis.site_of:
@@ -102,15 +86,10 @@ class OnnxExecutor(Executor):
     def _stored(self, tensor: Tensor | None, trace: Trace) -> Array | None:
         if isinstance(tensor, OnnxTensor) and isinstance(tensor.stored, TensorProto):
             with trace.running("a stored tensor", tensor.name):
-                content = self._array(tensor, tensor.stored)
+                content = self._contents.array(tensor, tensor.stored)
                 trace.budget.work += content.size
                 return content
         return None
-
-    def _array(self, tensor: Tensor | None, stored: TensorProto) -> Array:
-        if self._contents and tensor and cells_of(stored.dims) > MOST_CONSTANT_CELLS:
-            stored = self._contents.proto_of(tensor) or stored
-        return array_of(stored, self._path)
 
     def _parameters(self, node: Node, op: operators.Window, operands: Arrays) -> SiteRun:
         return site_kernels.parameters(node.op_name, op, operands)
@@ -123,8 +102,8 @@ class OnnxExecutor(Executor):
     ) -> Arrays:
         node = onnx_node(x.node)
         given = node.attributes
-        if node.type.name == "Constant" and "value" in given:
-            return [self._array(node.output, given["value"].t)]
+        if node.type.name == "Constant" and "value" in given and node.output:
+            return [self._contents.array(node.output, given["value"].t)]
         if node.opset < 7 and "axis" in given and "broadcast" in given:
             raise Unsupported("broadcasting as it was before opset 7")
         cells = sum(cells_of(value.size or ()) for value in outputs)
@@ -133,7 +112,17 @@ class OnnxExecutor(Executor):
             return random_kernels.run(node, operands, trace)
         if node.type.name in quantized_kernels.KERNELS:
             return [quantized_kernels.run(node, operands, trace.budget)]
-        return self._kernels.run(node, operands)
+        return self._kernels.run(self._with_tensors(node), operands)
+
+    def _with_tensors(self, node: OnnxNode) -> OnnxNode:
+        """The node with the large tensors in its attributes, which the graph leaves out."""
+        names = [name for name, each in node.attributes.items() if each.type in TENSOR_ATTRIBUTES]
+        if names and node not in self._whole_nodes:
+            attributes = copy(node.attributes)
+            attributes.update({name: self._contents.attribute(node, name) for name in names})
+            self._whole_nodes[node] = whole = copy(node)
+            whole.type = replace(node.type, attributes=attributes)
+        return self._whole_nodes.get(node, node)
 
     def _run_loop(self, node: Node, operands: Arrays, body: _Body, trace: Trace) -> Arrays:
         run = _loop if isinstance(node.op, operators.Loop) else _scan
@@ -180,8 +169,8 @@ def _scan(node: OnnxNode, operands: Arrays, body: _Body, trace: Trace) -> Arrays
     return [*state, *stacked]
 
 
-def _port(info: ValueInfoProto, optional: bool = False) -> Port:
+def _port(info: ValueInfoProto, tensor: Tensor | None, optional: bool = False) -> Port:
     code = info.type.tensor_type.elem_type
     is_known = code in helper.get_all_tensor_dtypes() and code != TensorProto.STRING
     dtype = helper.tensor_dtype_to_np_dtype(code) if is_known else None
-    return Port(as_text(info.name), declared_size(info.type), dtype, optional=optional)
+    return Port(as_text(info.name), tensor, declared_size(info.type), dtype, optional=optional)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Set
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,9 +18,10 @@ from padtool._core.assumptions import Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
-from padtool._formats.model import Abilities, Edit, Model, NewPad
+from padtool._formats.model import Abilities, Definition, Edit, Model, NewPad
 from padtool._formats.onnx import legality, wire
 from padtool._formats.onnx.content import Contents
+from padtool._formats.onnx.definitions import definition_of, stored_digest
 from padtool._formats.onnx.faults import faults
 from padtool._formats.onnx.graph import onnx_node
 from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
@@ -33,7 +35,7 @@ from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operators import Constant
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
-from padtool._io.files import Buffer, Piece, check_data_files, is_beside
+from padtool._io.files import Buffer, Piece, is_beside
 from padtool._io.ledger import note_references
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ class OnnxModel(Model):
         assumed: Assumptions,
     ) -> None:
         self._data, self._path = data, path
-        self._proto, self._contents = _parse(weightless), Contents(data, path)
+        self._proto = _parse(weightless)
         self.data_files = data_files(self._proto, anywhere=b"location" in weightless)
         compiled = list(compiled_files(self._proto)) if b"EPContext" in weightless else []
         note_references(path, [*self.data_files, *compiled])
@@ -73,6 +75,8 @@ class OnnxModel(Model):
         self.data_files = {**present, **self.data_files}
         reader = Reader(self._proto, path, len(weightless))
         self._roots, graph = reader.roots, reader.graph()
+        self._contents = Contents(data, path, graph)
+        graph = replace(graph, content=self._contents.of)
         self.analysis = Analysis(
             graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
         )
@@ -127,28 +131,17 @@ class OnnxModel(Model):
     def faults(self) -> Iterator[str]:
         return faults(self.analysis)
 
-    def executor(self) -> Executor:
-        try:
-            return executor_of(self._data, self._path)
-        except wire.Malformed as error:
-            raise PadtoolError(f"the weights are damaged ({error})") from None
+    def definition(self, node: Node) -> Definition:
+        return definition_of(onnx_node(node), self._contents)
 
-    def executor_from_disk(self) -> Executor:
+    def digest(self, tensor: Tensor) -> Hashable:
+        return stored_digest(tensor, self._contents)
+
+    def executor(self) -> Executor:
         from padtool._formats.onnx.execute import OnnxExecutor
 
         size = len(self._data) + sum(self.data_files.values())
-        return OnnxExecutor(self._proto, self.analysis.plain, self._path, size, self._contents)
-
-
-def executor_of(data: Buffer, path: Path | None) -> Executor:
-    from padtool._formats.onnx.execute import OnnxExecutor
-
-    model, size = _parse(data[:]), len(data)
-    if path:
-        # External data adds to a run's budget only if it is really there.
-        check_data_files(path, external := data_files(model, anywhere=False))
-        size += sum(external.values())
-    return OnnxExecutor(model, Analysis(Reader(model, path, size).graph(), {}), path, size)
+        return OnnxExecutor(self._proto, self.analysis.plain, self._contents, size)
 
 
 def _parse(weightless: bytes) -> ModelProto:

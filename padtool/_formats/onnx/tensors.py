@@ -6,6 +6,7 @@ import math
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from padtool._analysis.unread import LONG_CONSTANT, Unread
@@ -74,11 +75,28 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
 def array_of(tensor: TensorProto, model_path: Path | None) -> Array:
     """Its content, of any size."""
     if tensor.data_location == TensorProto.EXTERNAL:
-        if model_path is None:
-            raise Unsupported("the external data: pass the model's path")
-        raw = read_data(model_path, *external_span(tensor))
-        tensor = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+        return array_from_bytes(tensor, _external_bytes(tensor, model_path))
     return numpy_helper.to_array(tensor)
+
+
+def array_from_bytes(tensor: TensorProto, raw: bytes) -> Array:
+    if (dtype := PLAIN_TYPES.get(type_name(tensor.data_type))) is not None:
+        return np.frombuffer(raw, dtype.newbyteorder("<")).reshape(tensor.dims)
+    whole = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+    return numpy_helper.to_array(whole)
+
+
+def load_external(tensor: TensorProto, model_path: Path | None) -> None:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        tensor.raw_data = _external_bytes(tensor, model_path)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
+
+
+def _external_bytes(tensor: TensorProto, model_path: Path | None) -> bytes:
+    if model_path is None:
+        raise Unsupported("the external data: pass the model's path")
+    return read_data(model_path, *external_span(tensor))
 
 
 def external_span(tensor: TensorProto) -> tuple[str, int, int]:

@@ -51,7 +51,7 @@ def _of_operators(file: File, reading: Reading) -> Iterator[Bytecode]:
         for operator in subgraph.operators:
             if operator.code.name == OPERATOR:
                 for options in operator.custom_options:
-                    yield _bytecode(root(file.data, options, reading))
+                    yield bytecode_of(root(file.data, options, reading))
 
 
 def _of_manifests(file: File, reading: Reading) -> Iterator[Bytecode]:
@@ -60,7 +60,7 @@ def _of_manifests(file: File, reading: Reading) -> Iterator[Bytecode]:
         if name == _MANIFEST:
             for entry in root(file.data, span, reading)[b"entries"].items():
                 operator = entry[b"subgraph_index"].number().value, entry[b"op_index"].number()
-                yield _bytecode(entry)._replace(operator=operator)
+                yield bytecode_of(entry)._replace(operator=operator)
         elif name.startswith(_ANY_MANIFEST) or _is_first_layout(file, span):
             raise Damaged(f"the metadata {name!r} has a layout that padtool does not know")
 
@@ -70,5 +70,5 @@ def _is_first_layout(file: File, span: range) -> bool:
     return file.data[head.start : head.stop] == _FIRST_LAYOUT
 
 
-def _bytecode(entry: Item) -> Bytecode:
+def bytecode_of(entry: Item) -> Bytecode:
     return Bytecode(entry[OFFSET_KEY].number(), entry[b"bytecode_size"].number().value)

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
-from functools import partial
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
-from padtool._formats.budget import Budget, Unsupported, cells_of
+from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.executor import Arrays, Executor, by_position
 from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._formats.tflite import kernels, site_kernels
 from padtool._formats.tflite.arrays import dtype_of, encoding_of, load, stored
 from padtool._formats.tflite.file import OMITTED, File
-from padtool._formats.tflite.graph import TfliteNode, TfliteTensor, index_of, tflite_node
-from padtool._formats.tflite.schema import DTYPES, TensorSlot
+from padtool._formats.tflite.graph import (
+    TfliteGraph,
+    TfliteNode,
+    TfliteTensor,
+    tflite_node,
+)
+from padtool._formats.tflite.schema import DTYPES, ModelSlot, SignatureSlot, TensorSlot
+from padtool._formats.tflite.table import Table
 from padtool._graph import operators
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operands import Operands
 from padtool._graph.values import Array, Value
 
@@ -28,37 +34,71 @@ _CONTAINER_SLOT, _NAME_SLOT = 0, 1
 _RANDOM = "MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"
 
 
+class Signature(NamedTuple):
+    """A way to call a subgraph, with the names that it gives to tensors."""
+
+    key: str | None
+    subgraph: int
+    inputs: Mapping[int, list[str]]
+    outputs: Mapping[int, list[str]]
+
+
+def signatures_of(file: File, analysis: Analysis) -> list[Signature]:
+    """With one for each subgraph that no operator calls. Those of the first subgraph come first."""
+
+    def names(table: Table, slot: int, subgraph: int) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for port in table.tables(slot):
+            at = port.number(SignatureSlot.PORT_TENSOR, "I")
+            if at < len(file.subgraphs[subgraph].tensors):
+                found.setdefault(at, []).append(as_text(port.string(SignatureSlot.PORT_NAME)))
+        return found
+
+    found = []
+    for table in file.root.tables(ModelSlot.SIGNATURES):
+        key, at = (
+            as_text(table.string(SignatureSlot.KEY)),
+            table.number(SignatureSlot.SUBGRAPH, "I"),
+        )
+        ports = (names(table, slot, at) for slot in (SignatureSlot.INPUTS, SignatureSlot.OUTPUTS))
+        found.append(Signature(key, at, *ports))
+    named = {each.subgraph for each in found}
+    roots = (graph.key for graph in analysis.graph.roots if isinstance(graph, TfliteGraph))
+    found += [Signature(None, at, {}, {}) for at in roots if at not in named]
+    return sorted(found, key=lambda each: each.subgraph)
+
+
 class TfliteExecutor(Executor):
-    """Runs the first subgraph. Probes are tensor numbers, since names need not be unique."""
+    """Probes are tensor numbers, since names need not be unique."""
 
     harmless_obstacles = ("newer_schema",)
 
-    def __init__(self, file: File, analysis: Analysis) -> None:
-        super().__init__(analysis, len(file.data))
-        self._file, self._stored = file, file.subgraphs[0]
+    def __init__(self, file: File, analysis: Analysis, signature: Signature | None = None) -> None:
+        """Without a signature it runs the first subgraph."""
+        signature = signature or Signature(None, 0, file.aliases[0], {})
+        main = next(graph for graph in analysis.graph.roots if graph.key == signature.subgraph)
+        super().__init__(analysis, main, len(file.data))
+        self.signature = signature.key
+        self._file, self._stored = file, file.subgraphs[signature.subgraph]
         self._names = Counter(tensor.name for tensor in self._stored.tensors)
+        # A signature may return a tensor that is no output of its subgraph.
+        extra = [at for at in signature.outputs if at not in self._stored.outputs]
         self.inputs, self.outputs = (
-            [self._port(at) for at in ports if at != OMITTED]
-            for ports in (self._stored.inputs, self._stored.outputs)
+            [self._port(at, aliases) for at in ports if at != OMITTED]
+            for ports, aliases in (
+                (self._stored.inputs, signature.inputs),
+                ((*self._stored.outputs, *extra), signature.outputs),
+            )
         )
         self._variables: dict[Hashable, Array] = {}
 
-    def _port(self, at: int) -> Port:
-        tensor = self._stored.tensors[at]
-        name = tensor.name if self._names[tensor.name] == 1 else f"{tensor.name}#{at}"
-        aliases = tuple(self._file.aliases[0].get(at, ()))
-        return Port(name, tensor.declared, DTYPES.get(tensor.type), encoding_of(tensor), aliases)
-
-    def stored(self) -> Mapping[str, Callable[[], Array]]:
-        sites = (node for node in self.main.nodes if node in self.analysis.site_of)
-        of_sites = {index_of(tensor) for node in sites for tensor in node.inputs}
-        most_cells = Budget(self.size).most_cells
-        return {
-            tensor.name: partial(load, self._file, tensor)
-            for at, tensor in enumerate(self._stored.tensors)
-            if tensor.content and tensor.type in DTYPES and cells_of(tensor.shape) <= most_cells
-            if at not in of_sites and self._names[tensor.name] == 1
-        }
+    def _port(self, at: int, aliases: Mapping[int, list[str]]) -> Port:
+        entry = self._stored.tensors[at]
+        name = entry.name if self._names[entry.name] == 1 else f"{entry.name}#{at}"
+        tensor, dtype = self.main.tensors[at], DTYPES.get(entry.type)
+        return Port(
+            name, tensor, entry.declared, dtype, encoding_of(entry), (*aliases.get(at, ()),)
+        )
 
     def probes(self) -> Mapping[Hashable, tuple[str, str]]:
         sites = (site for site in self.analysis.sites if site.output_size)
@@ -74,7 +114,8 @@ class TfliteExecutor(Executor):
 
     def _main_inputs(self, feeds: Mapping[str, Array], trace: Trace) -> Arrays:
         self._variables = {}
-        return [feeds.get(port.name) for port in self.inputs]
+        given = {port.tensor: feeds.get(port.name) for port in self.inputs}
+        return list(map(given.get, self.main.inputs))
 
     def _load(self, tensor: Tensor, trace: Trace) -> Array:
         assert isinstance(tensor, TfliteTensor)

@@ -14,9 +14,10 @@ from padtool._core.assumptions import Assumptions
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
-from padtool._formats.model import Abilities, Edit, Model, NewPad
+from padtool._formats.model import Abilities, Definition, Edit, Model, NewPad
 from padtool._formats.tflite import legality, write
 from padtool._formats.tflite.arrays import plain_content
+from padtool._formats.tflite.definitions import options_of, stored_digest
 from padtool._formats.tflite.draft import Draft, has_arena_plan
 from padtool._formats.tflite.faults import faults
 from padtool._formats.tflite.file import File
@@ -125,6 +126,23 @@ class TfliteModel(Model):
 
     def faults(self) -> Iterator[str]:
         return faults(self._file)
+
+    def definition(self, node: Node) -> Definition:
+        with _reporting_damage():
+            return Definition(options_of(self._file, tflite_node(node)))
+
+    def digest(self, tensor: Tensor) -> Hashable:
+        assert isinstance(tensor, TfliteTensor)
+        with _reporting_damage():
+            return stored_digest(tensor.entry)
+
+    def signatures(self) -> list[Executor]:
+        from padtool._formats.tflite.execute import TfliteExecutor, signatures_of
+
+        analysis = self.analysis.plain
+        return [
+            TfliteExecutor(self._file, analysis, s) for s in signatures_of(self._file, analysis)
+        ]
 
     def executor(self) -> Executor:
         from padtool._formats.tflite.execute import TfliteExecutor

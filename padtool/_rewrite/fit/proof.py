@@ -119,7 +119,7 @@ class FitProof:
         by_name = {tensor.name: tensor for tensor in self._new.roots[0].tensors.values()}
         self._stand_ins = {port: by_name[new.name] for port, new in rebuild.stand_ins.items()}
         self._added = self._added_nodes()
-        self._executor, self._random = after.executor_from_disk(), np.random.default_rng(0)
+        self._executor, self._random = after.executor(), np.random.default_rng(0)
         self._ports = _ports(self._executor)
 
     def problem(self) -> str | None:
@@ -262,7 +262,7 @@ class FitProof:
 
     def _run_whole(self, sample: _Sample) -> Iterator[str]:
         """It can only refute. Agreement may be on NaN, so the evidence is that of the parts."""
-        original, old = self._before.executor_from_disk(), self._old.roots[0]
+        original, old = self._before.executor(), self._old.roots[0]
         given = {t: self._outer(t) for t in old.inputs if t}
         given = {
             t: new for t, new in given.items() if t in sample.sizes or not self._ports[new].optional

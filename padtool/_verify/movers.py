@@ -1,0 +1,189 @@
+"""Finds the operators that move cells in one model, and have no match in the other.
+
+Sites and the sampling of Resizes are compared by their geometry. This is for the rest, such as
+crops, joins and GridSample, in two models whose numbers need not agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Set
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from padtool._analysis.origins import Origin
+from padtool._analysis.sites import PadSite
+from padtool._analysis.slices import Cut, index_of
+from padtool._core.work import spend
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import RULE_FAILURES, digest_of
+from padtool._verify.geometry import Geometry, layouts
+from padtool._verify.records import Remark
+from padtool._verify.resizes import Resize
+from padtool._verify.subject import Subject
+
+_MOVERS = (ops.Slice | ops.Split | ops.Concat | ops.Stack | ops.Tile | ops.Permute | ops.Resize) | (
+    ops.DepthToSpace | ops.SpaceToBatch | ops.ListedWindow | ops.Gather | ops.Opaque
+)
+
+
+class _Place(NamedTuple):
+    """Where a tensor lies in its model, in terms that a copy in another precision shares."""
+
+    convolutions: int = 0
+    """The most on a way to it."""
+    movers: int = 0
+    history: int = 0
+    """A hash of those movers."""
+
+
+def unmatched(
+    a: Subject, b: Subject, geometry: Geometry, paired: Set[Node], resizes: Set[Resize]
+) -> Iterator[Remark]:
+    """`paired` has the convolutions of both that have a counterpart."""
+    is_one_format = a.model.format == b.model.format
+    names = [{node.op_name for node in each.model.analysis.graph.nodes} for each in (a, b)]
+    first, second = (
+        _Movers(each, geometry, paired, resizes, is_one_format, other).found
+        for each, other in zip((a, b), names[::-1], strict=True)
+    )
+    for label, own, others in (("A", first, second), ("B", second, first)):
+        for node in (node for key, node in own.items() if key not in others):
+            yield Remark(node.name, f"this {node.op_name} of {label} has no match in the other")
+
+
+class _Movers:
+    def __init__(
+        self,
+        subject: Subject,
+        geometry: Geometry,
+        paired: Set[Node],
+        resizes: Set[Resize],
+        is_one_format: bool,
+        other_operators: Set[str],
+    ) -> None:
+        self._subject, self._analysis = subject, subject.model.analysis
+        self._geometry, self._origins = geometry, subject.executor.origins
+        self._is_one_format, self._other_operators = is_one_format, other_operators
+        self._lengths = {resize.node: resize.lengths for resize in resizes}
+        self._places: dict[Tensor, _Place] = {}
+        self._recipes: dict[Tensor, int] = {}
+        """For shape arithmetic, a hash of how it is computed."""
+        self.found: dict[Hashable, Node] = {}
+        for node in self._analysis.graph.running_order():
+            spend(20 + 2 * len(node.inputs))
+            if self._origins[node.output] is Origin.DATA:
+                self._add(node, node in paired)
+            elif self._origins[node.output] is not Origin.CONSTANTS:
+                recipe = subject.model.definition(node).options, *map(self._operand, node.inputs)
+                self._recipes |= {t: hash((recipe, at)) for at, t in enumerate(node.outputs) if t}
+
+    def _add(self, node: Node, is_convolution: bool) -> None:
+        inner = [tensor for graph in node.subgraphs for tensor in graph.outputs]
+        # A quantiser adds scales, which hold one number.
+        values = self._analysis.values
+        data = (t for t in (*node.inputs, *inner) if t is node.data or values[t].size != ())
+        place = max(map(self._place, data), default=_Place())
+        place = place._replace(convolutions=place.convolutions + is_convolution)
+        moves = self._moves_cells(node)
+        if moves:
+            self.found.setdefault(key := self._description(node), node)
+        for at, tensor in enumerate(node.outputs):
+            if tensor and moves:
+                self._places[tensor] = _Place(place[0], place.movers + 1, hash((key, at)))
+            elif tensor:
+                self._places[tensor] = place
+
+    def _place(self, tensor: Tensor | None) -> _Place:
+        return (
+            self._places.get(self._analysis.calls.origin(tensor), _Place()) if tensor else _Place()
+        )
+
+    def _moves_cells(self, node: Node) -> bool:
+        op, site = node.op, self._analysis.site_of.get(node)
+        if node in self._geometry.traced:
+            return False
+        if node in self._geometry.not_compared:
+            return True
+        if isinstance(site, PadSite):
+            return not site.is_constant
+        if isinstance(op, ops.Gather):
+            return self._origins[node.data] is Origin.DATA
+        if isinstance(op, ops.Resize):
+            return node in self._lengths
+        if isinstance(op, ops.Permute) and not self._is_one_format:
+            with suppress(*RULE_FAILURES):
+                order = tuple(self._analysis.values.operands(node).integers(op.order))
+                return order not in layouts(tuple(range(len(order))))
+        if isinstance(op, ops.Opaque) and node.op_name not in self._other_operators:
+            # A quantiser puts its own operator in the place of one that multiplies by weights.
+            stored = (t for t in node.inputs if self._origins[t] is Origin.CONSTANTS)
+            has_integers = any(self._analysis.values[t].dtype.endswith("int8") for t in stored)
+            return op.padding != "none" or not has_integers
+        return isinstance(op, _MOVERS) and self._cuts(node) != ()
+
+    def _description(self, node: Node) -> Hashable:
+        op, place = node.op, self._place(node.data)
+        if (cuts := self._cuts(node)) is not None:
+            return cuts, place
+        if isinstance(op, ops.Concat):
+            parts = (self._operand(t, is_block=True) for t in node.inputs[op.operands])
+            rank = len(self._analysis.values[node.output].shape or ())
+            return op.axis % rank if self._is_one_format and rank else None, *parts
+        if isinstance(op, ops.Resize):
+            return self._lengths.get(node), place, self._border(node, op)
+        if self._is_one_format:
+            geometry = vars(op).values() if isinstance(op, ops.Window) else ()
+            operands = [node.data] if isinstance(op, ops.Window) else node.inputs
+            options = self._subject.model.definition(node).options
+            return options, *geometry, *map(self._operand, operands)
+        # Nothing says that an operator of the other format moves cells alike.
+        return node
+
+    def _cuts(self, node: Node) -> tuple[Hashable, ...] | None:
+        """What a Slice keeps of each axis that it cuts, if that is the same at every size."""
+        if not isinstance(node.op, ops.Slice):
+            return None
+        try:
+            index = index_of(node.op, self._analysis.values.operands(node))
+        except RULE_FAILURES:
+            return None
+        found: list[Hashable] = []
+        for at, cut in enumerate(index):
+            kept: Hashable = cut.crop or cut[:3] if isinstance(cut, Cut) else cut
+            if cut and not all(isinstance(n, int) for n in kept):  # type: ignore[attr-defined]
+                return None
+            if kept != (0, 0):
+                found.append((at if self._is_one_format else None, kept))
+        return tuple(found)
+
+    def _border(self, node: Node, op: ops.Resize) -> Hashable:
+        """What a Resize does beside its sampling, which is compared by itself."""
+        x = self._analysis.values.operands(node)
+        scales = x[op.scales.at].constant if isinstance(op.scales, ops.Input) else None
+        # Its lengths do not tell a scale that is no whole number.
+        uneven = (
+            ()
+            if scales is None
+            else tuple(n for n in scales.ravel().tolist() if n % 1 and 1 / n % 1)
+        )
+        is_plain = op.mode in ("nearest", "linear") and op.stays_in_range
+        if is_plain:
+            return uneven
+        return uneven, self._subject.model.definition(node).options, self._operand(node.input(1))
+
+    def _operand(self, tensor: Tensor | None, is_block: bool = False) -> Hashable:
+        """A block that a Concat joins counts by its value only if it has just one."""
+        if tensor is None or self._origins[tensor] is Origin.DATA:
+            return tensor and self._place(tensor)
+        if (x := self._subject.executor.constant(tensor)) is None:
+            known = self._analysis.values[tensor].constant
+            if (x := known) is None:
+                return self._recipes.get(self._analysis.calls.origin(tensor), 0)
+        if is_block:
+            is_uniform = x.size and x.dtype.kind == "f" and np.all(x == x.flat[0])
+            return x.size, f"{x.flat[0] + 0:.1g}" if is_uniform else None
+        # A float16 copy has rounded it.
+        return digest_of(x.astype(np.float16).round(3) + 0 if x.dtype.kind == "f" else x)
