@@ -273,6 +273,13 @@ def test_an_output_whose_cells_end_up_in_order_is_cropped(name):
     assert "not_cropped" not in codes(result)
 
 
+def test_an_input_that_is_flipped_before_the_first_window_is_padded():
+    body = f"{flip('x', 'f')}  {DOWN.replace('(x)', '(f)')}  u = Resize(d, , by4)  y = Add(u, f)"
+    model, x = signal_model(body), noise((1, 4, 13))
+    whole = run_onnx(model, {"x": end_padded(x, 3)})
+    assert_same(run_onnx(padtool.fit(model).model, {"x": x}), whole)
+
+
 def test_a_model_without_windows_that_takes_only_some_sizes_is_fitted():
     body = "d = SpaceToDepth <blocksize = 2> (x)  r = Relu(d)  y = DepthToSpace <blocksize = 2> (r)"
     model, x = parsed(body, [1, 4, "h", "w"]), noise((1, 4, 5, 7))
