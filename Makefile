@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench models picture sweeps real-targets recipes
+.PHONY: demo test lint bench models picture sweeps operators real-targets recipes
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -24,6 +24,10 @@ sweeps: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.verdicts 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.measured_fields 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.streaming 3000
+
+operators: $(VENV)/.dev
+	PYTHONPATH=tests:models $(BIN)/python -m support.node_cases
+	PYTHONPATH=tests:models $(BIN)/python -m support.operator_cases
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ROWS)

@@ -271,6 +271,11 @@ class Executor(ABC):
             raise PadtoolError(site.obstacle.message)
         x, widths = np.asarray(operands[0]), np.array(site.pads, np.int64).reshape(-1, 2)
         trace.budget.check_room(cells_of(ops.pad_shape(x.shape, np.maximum(widths, 0))))
+        if site.mode in ("reflect", "symmetric"):
+            # numpy would go on mirroring, where onnxruntime and LiteRT fail.
+            kept = x.shape + np.minimum(widths, 0).sum(1)
+            if np.any(widths.max(1) > np.maximum(kept - (site.mode == "reflect"), 0)):
+                raise ValueError("it mirrors more cells than its input has")
         if site.mode != "constant":
             return ops.pad(x, widths, str(site.mode))
         given = operands[2] if node.input(2) else None

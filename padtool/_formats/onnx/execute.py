@@ -37,6 +37,7 @@ class OnnxExecutor(Executor):
         """The model lacks its large tensors, which `contents` reads when they are needed."""
         super().__init__(analysis, analysis.graph.roots[0], size)
         self._contents, self._kernels = contents, kernels.Kernels()
+        self._ports = model.graph.input
         self._whole_nodes: dict[OnnxNode, OnnxNode] = {}
         self.inputs = [
             _port(info, tensor, optional=tensor.stored is not None)
@@ -72,6 +73,11 @@ class OnnxExecutor(Executor):
         for unread in self.main.tensors.values():
             if not unread.readers:
                 self._stored(unread, trace)
+        for info in self._ports:
+            if info.type.WhichOneof("value") not in ("tensor_type", None):
+                with trace.running("an input", as_text(info.name)):
+                    raise Unsupported("inputs that are not tensors")
+                return []
         return [
             feeds[tensor.name] if tensor and tensor.name in feeds else self._stored(tensor, trace)
             for tensor in self.main.inputs
@@ -101,11 +107,8 @@ class OnnxExecutor(Executor):
         self, x: Operands, outputs: list[Value], operands: Arrays, trace: Trace
     ) -> Arrays:
         node = onnx_node(x.node)
-        given = node.attributes
-        if node.type.name == "Constant" and "value" in given and node.output:
-            return [self._contents.array(node.output, given["value"].t)]
-        if node.opset < 7 and "axis" in given and "broadcast" in given:
-            raise Unsupported("broadcasting as it was before opset 7")
+        if node.type.name == "Constant" and "value" in node.attributes and node.output:
+            return [self._contents.array(node.output, node.attributes["value"].t)]
         cells = sum(cells_of(value.size or ()) for value in outputs)
         kernels.admit(node, cells, operands, trace.budget)
         if random_kernels.is_random(node, operands):
@@ -133,9 +136,12 @@ def _loop(node: OnnxNode, operands: Arrays, body: _Body, trace: Trace) -> Arrays
     count, condition, *state = operands
     go = np.array(True) if condition is None else condition
     rows: list[list[Array]] = []
+    # The body gets its round as a vector if it declares one.
+    counter = node.subgraphs[0].inputs[0]
+    shape = [1] * len(counter.declared_size or ()) if counter else []
     while (count is None or len(rows) < count.item()) and go.item():
         trace.budget.iterate()
-        go, *results = body([np.array(len(rows), np.int64), go, *state])
+        go, *results = body([np.full(shape, len(rows), np.int64), go, *state])
         state[:] = results[: len(state)]
         rows.append(results[len(state) :])
     if not rows and len(node.outputs) > len(state):
@@ -150,6 +156,11 @@ def _scan(node: OnnxNode, operands: Arrays, body: _Body, trace: Trace) -> Arrays
     def setting(name: str, at: int) -> int:
         return (given.integers(f"scan_{name}") or [0] * (at + 1))[at]
 
+    if not {
+        *given.integers("scan_input_directions"),
+        *given.integers("scan_output_directions"),
+    } <= {0, 1}:
+        raise PadtoolError("the directions of a Scan must be 0 or 1")
     state, rows = operands[:first], []
     scanned = [
         np.moveaxis(np.asarray(x), setting("input_axes", at), 0)[
@@ -162,6 +173,8 @@ def _scan(node: OnnxNode, operands: Arrays, body: _Body, trace: Trace) -> Arrays
         results = body([*state, *map(np.asarray, frames)])
         state = results[:first]
         rows.append(results[first:])
+    if not rows and len(node.outputs) > first:
+        raise Unsupported("the outputs of a Scan that never runs")
     stacked = (
         np.stack(column[:: 1 - 2 * setting("output_directions", at)], setting("output_axes", at))
         for at, column in enumerate(zip(*rows, strict=True))

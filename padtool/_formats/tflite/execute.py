@@ -168,7 +168,7 @@ def _drawn(node: TfliteNode, given: Mapping[int, Array], trace: Trace) -> Array:
 
 
 def _is_hybrid(node: TfliteNode) -> bool:
-    """With integer weights LiteRT quantises a float input, and the executor does not."""
+    """With integer weights a float input is quantised, which each kernel does in its own way."""
     if not isinstance(node.op, operators.Window) or not node.input(1):
         return False
     return bool(node.input_entry(1).scales) and not node.output_entry().scales

@@ -146,3 +146,22 @@ def test_scan():
 def test_errors_name_the_cause(built, feeds, words):
     with pytest.raises(padtool.PadtoolError, match=words):
         padtool.run(built, feeds)
+
+
+def test_a_loop_counts_in_a_vector_if_its_body_declares_one():
+    ports = [port("i", [1], "int64"), port("go", [1], "bool")]
+    nodes = [node("Identity", ["go"], ["on"]), node("Identity", ["i"], ["round"])]
+    body = graph(nodes, ports, [port("on", None, "bool"), port("round", None, "int64")])
+    built = model([node("Loop", ["x", ""], ["y"], body=body)], [], dtype="int64")
+    built.graph.output[0].type.tensor_type.ClearField("shape")
+    assert_runs_as_onnxruntime(built, {"x": np.array(3)})
+
+
+@pytest.mark.parametrize("amounts", [(3, 0), (-1, 2)])
+def test_a_mirror_longer_than_its_input_fails_as_in_onnxruntime(amounts):
+    nodes = [node("Pad", ["x", "pads"], ["y"], mode="reflect")]
+    built, feeds = model(nodes, ["n"], {"pads": ints(*amounts)}), {"x": noise([3])}
+    with pytest.raises(Exception, match="Pad reflect"):
+        run_onnx(built, feeds)
+    with pytest.raises(padtool.PadtoolError, match="mirrors more cells"):
+        padtool.run(built, feeds)
