@@ -363,6 +363,7 @@ for op, weights in _RECURRENT.items():
     _OUT = "m = Squeeze(h, i1)  y = Transpose <perm = [0, 2, 1]> (m)"
     add(f"{op} of each cell", f"{IN_BATCH}  y = {_LAYER})")
     add(f"{op}'s last state", f"{IN_BATCH}  h, y = {_LAYER})")
+    add(f"{op} with one first state for all", f"{IN_BATCH}  y = {_LAYER}, , , flat_1t4)")
     add(f"{op}'s first state", f"{IN_BATCH}  [blocks] h = {_LAYER}, , , ramp_1t4)  {_OUT}")
     add(f"{op}'s lengths", f"{IN_BATCH}  [blocks] h = {_LAYER}, , ramp_lens)  {_OUT}")
     add(f"{op}'s last state, along the axis", f"{IN_TIME}  [blocks] h, l = {op} <hidden_size = 4> "
