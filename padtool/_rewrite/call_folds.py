@@ -24,7 +24,7 @@ from padtool._rewrite.alternatives import CROPS_OUTPUT, first_possible, obstacle
 from padtool._rewrite.building import Builder
 from padtool._rewrite.changes import change_of
 from padtool._rewrite.folds import Folds
-from padtool._rewrite.forms import change_in_onnxruntime, why_not_folded
+from padtool._rewrite.forms import why_not_folded
 from padtool._rewrite.plan import Plan, plan_of, plan_replacements
 from padtool._rewrite.replacements import Replacement, Stays, check_provable
 from padtool._rewrite.selection import Only
@@ -78,8 +78,6 @@ def _absorbing(model: Model, folds: Folds, chain: PadChain) -> Replacement:
     """No new tensor can cross a call, so the Pads pass their data on and all else stays."""
     site = chain.site
     if reason := CROPS_OUTPUT if site.kind == "conv_transpose" else obstacle(site):
-        raise Stays(reason)
-    if reason := change_in_onnxruntime(site):
         raise Stays(reason)
     if not chain.is_constant:
         raise Stays(RUN_TIME_AMOUNTS)

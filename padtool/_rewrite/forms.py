@@ -21,8 +21,6 @@ from padtool._rewrite.alternatives import (
 )
 from padtool._rewrite.explicit import at_run_time, explicit
 from padtool._rewrite.folds import Folds
-from padtool._targets import onnxruntime
-from padtool._targets.site_info import site_info
 
 Outcome = Edit | Note | None
 """An edit, the reason why there is none, or None for a site that is in the form already."""
@@ -31,22 +29,6 @@ _NO_EVEN_FORM = NeedsShape(
     "Equal pads would give extra outputs, whose number changes with the size, and this operator "
     "cannot use a Pad instead. Give the input size with --shape.",
 )
-
-
-_MISREAD_POOL = Note(
-    "dilated_same_pool",
-    "onnxruntime leaves the dilation out of a SAME pool's pads and the operator text does not, so "
-    "any pads would change one of the two results. If the text's is meant, run "
-    "`rewrite --target onnxruntime`.",
-)
-
-
-def change_in_onnxruntime(site: WindowSite) -> Note | None:
-    """For a site whose output there would change with any spelling that follows the text."""
-    if site.layer.review.output_size != "disputed until rewritten":
-        return None
-    rule = next(rule for rule in onnxruntime.CPU.rules if rule.name == _MISREAD_POOL.code)
-    return _MISREAD_POOL if rule.broken_by(site_info(site)) else None
 
 
 class Forms:
@@ -65,16 +47,13 @@ class Forms:
         form = self.meaning(form)
         if isinstance(site, UnreadSite):
             return None if self._is_left_unread(form, site) else site.obstacle
-        outcome = {
+        return {
             "explicit": self._explicit,
             "same": self._same,
             "folded": self._folded,
             "split": self._split,
             "symmetric": self._symmetric,
         }[form](site)
-        if isinstance(outcome, Edit) and not outcome.keeps_operator:
-            return change_in_onnxruntime(site) or outcome
-        return outcome
 
     def _is_left_unread(self, form: str, site: UnreadSite) -> bool:
         """Whether its spelling alone shows that it is in the form."""

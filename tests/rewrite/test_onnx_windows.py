@@ -65,13 +65,8 @@ def test_dilated_same_follows_the_operator_text(dynamic, variant, geometry, lowe
         variant, free if dynamic else [1, 2, *size], kernel, 19, 9, auto_pad=mode, **window
     )
     result = padtool.rewrite(original)
-    x = noise([1, 2, *size])
-    if result.kept:
-        assert ([k.code for k in result.kept], result.model) == (["dilated_same_pool"], original)
-        result = padtool.rewrite(original, target="onnxruntime")
-    elif "Pool" in variant[0]:
-        assert_same(run_onnx(result.model, {"x": x}), run_onnx(original, {"x": x}), 1e-6)
     assert not result.kept
+    x = noise([1, 2, *size])
     pads = [same_pads(*axis, lower) for axis in zip(*geometry, strict=True)]
     fill = -np.inf if variant[0] == "MaxPool" else 0
     padded = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=fill)
@@ -204,15 +199,12 @@ def test_used_indices_forbid_a_pad_node():
     assert [kept.code for kept in padtool.rewrite(original).kept] == ["indices_used"]
 
 
-@pytest.mark.parametrize("form", ["explicit", "split", "symmetric"])
-def test_no_form_changes_what_a_dilated_same_pool_gives_in_onnxruntime(form):
-    original = pool(shape=[1, 1, 5], kernel_shape=[2], dilations=[3], auto_pad="SAME_UPPER")
-    (kept,) = padtool.rewrite(original, form).kept
-    assert (kept.code, "--target onnxruntime" in kept.reason) == ("dilated_same_pool", True)
-    cured = padtool.rewrite(original, target="onnxruntime")
-    assert [note.code for note in cured.changed[0].notes] == ["dilated_same_pool"]
-    x = np.float32([[[1, 2, 3, 4, 5]]])
-    assert run_onnx(cured.model, {"x": x})[0].ravel().tolist() == [3, 4, 5, 3, 4]
+def test_dilated_same_pool_is_rewritten_with_a_warning():
+    (change,) = padtool.rewrite(
+        pool(kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER")
+    ).changed
+    assert change.pads == ((1, 1),)
+    assert "onnxruntime" in change.notes[0].message
 
 
 @pytest.mark.parametrize("other", [{"dilations": [2]}, {"storage_order": 1}])
