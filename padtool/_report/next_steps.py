@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,13 @@ def as_argument(path: str) -> str:
 def path_beside(path: str, label: str) -> str:
     model = Path(path)
     return as_argument(str(model.with_name(f"{model.stem}.{label}{model.suffix}")))
+
+
+def looser_purpose(suggestions: Iterable[str]) -> str:
+    """Why to run `verify` again with one of the flags that it suggests."""
+    if any(flags.startswith("--tolerance") for flags in suggestions):
+        return "They differ in precision alone. To allow for that"
+    return "Their weights are close, and their outputs are not. To compare padding alone"
 
 
 def after_field(

@@ -147,6 +147,26 @@ def test_verify_lists_every_difference(agreeing):
     assert page.counts == {"different": 210}
 
 
+def test_undecided_is_never_called_equal(agreeing, tab):
+    a, b = (
+        model(
+            [
+                node("Conv", ["x", "w"], ["t"], "conv", pads=[1, 1, 1, 1]),
+                node(op, ["t"], ["y"], "custom", domain="own"),
+            ],
+            SHAPE,
+            W,
+        )
+        for op in ("Sharpen", "Blur")
+    )
+    page = agreeing("verify", a, b)
+    assert page.headline.startswith("Undecided")
+    assert page.counts == {"without a difference": 1}
+    assert tab.locator(".section summary").first.inner_text().startswith("Undecided")
+    assert "No change is needed" not in page.overview
+    assert "Equal" not in tab.inner_text("body") and not tab.locator(".good").count()
+
+
 def test_every_form_and_target_agrees(tmp_path):
     onnx.save(HALF_FOLDED, tmp_path / "m.onnx")
     paths = tmp_path / "m.onnx", ROOT / "models/stem_same_int8.tflite"

@@ -128,6 +128,7 @@ def assert_inspect_agrees(page, report):
 def assert_verify_agrees(page, report):
     assert page.headline.startswith(("Equal", "Valid")) == report["equal"]
     assert page.headline.startswith("Not ") == bool(report["differences"])
+    assert page.headline.startswith("Undecided") == (report["answer"] == "undecided")
     remarks = report["differences"] + report["unchecked"]
     assert_listed(page, [each[key] for each in remarks for key in ("name", "message")])
     assert_listed(page, [*report["checked"], *report["suggestions"]])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from padtool._core.parsing import Shapes, shape_words
 from padtool._core.words import counted
 from padtool._formats.model import Model
-from padtool._report.next_steps import IN_MEMORY, NextStep, as_argument, path_beside
+from padtool._report.next_steps import IN_MEMORY, NextStep, as_argument, looser_purpose, path_beside
 from padtool._report.text import command
 from padtool._rewrite.steps import RewriteOutcome
 from padtool._targets.catalogue import TARGETS
@@ -203,16 +203,18 @@ def of_verify(call: VerifyCall, outcome: VerifyOutcome, is_repairable: bool) -> 
     )
     flags = [*feeds, *call.criteria.flags, *_switches({"--runtime": call.runtime})]
     found, last, steps = outcome.findings, outcome.paths[-1], []
-    if not found.differences:
+    if found.answer == "equal":
         steps.append(NextStep("No change is needed."))
         if found.unchecked:
             steps.append(NextStep("The list above says what padtool had to leave out, and why."))
     elif found.suggestions and all(outcome.paths):
-        purpose = "They differ in precision alone. To allow for that"
+        purpose = looser_purpose(" ".join(each.flags) for each in found.suggestions)
         steps += [
             NextStep(purpose, command("verify", *models, *feeds, *each.flags))
             for each in found.suggestions
         ]
+    elif found.answer == "undecided":
+        steps.append(NextStep("The list under Undecided says what is missing for an answer."))
     elif is_repairable and last:
         output, shapes = path_beside(last, "repaired"), shape_words(call.shapes)
         repair = command("rewrite", models[1], "--like", models[0], *shapes, "-o", output)

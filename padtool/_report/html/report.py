@@ -31,7 +31,7 @@ class HtmlReport:
         self._sections: list[Section] = []
 
     def add_inspection(
-        self, path: str | None, model: Model, shapes: Shapes, sizes: Sequence[InputSizes] = ()
+        self, path: str | None, model: Model, shapes: Shapes, sizes: Sequence[InputSizes]
     ) -> None:
         self._add(sections.inspection(path, model, sizes), commands.of_inspect(path, model, shapes))
 

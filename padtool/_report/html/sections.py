@@ -16,7 +16,7 @@ from padtool._formats.runs import Trace
 from padtool._graph.graph import Node
 from padtool._report import streams
 from padtool._report.fields import sizes_note
-from padtool._report.html.content import Message, Section, Status, Tone
+from padtool._report.html.content import TONES, Message, Section, Status, Tone
 from padtool._report.html.site_view import SiteView, SiteViewer
 from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.records import Change
@@ -41,6 +41,12 @@ _UNKNOWN = Status("unknown", "info")
 _OVERHANG = Status("overhanging", "warn")
 _REWRITTEN, _REMOVED = Status("rewritten", "info"), Status("removed", "info")
 _UNCHANGED = Status("unchanged", "plain")
+_UNDECIDED, _OTHER_SIZE = Status("undecided", "warn"), Status("other size", "warn")
+_NO_DIFFERENCE = Status("without a difference", "plain")
+# Of two models, and of one alone.
+_DIFFERENT = Status("different", "bad"), Status("not valid", "bad")
+_LEFT_OUT = Status("not compared", "info"), Status("not checked", "info")
+_CLEAR = Status("equal", "good"), Status("valid", "good")
 _NOT_DRAWN = {
     "concat": " Slices and Concat now do its work.",
     "constant": " Its amounts, axes and fill are now stored.",
@@ -241,31 +247,24 @@ def verification(outcome: VerifyOutcome) -> Section:
     section = Section(
         "verify", " against ".join(titles), labels, [SiteViewer(model) for model in models]
     )
-    tones: dict[Remark, Tone] = dict.fromkeys(found.unchecked, "info")
-    tones |= dict.fromkeys(found.differences, "bad")
+    statuses = dict.fromkeys(found.unchecked, _LEFT_OUT[is_alone])
+    statuses |= dict.fromkeys(found.undecided, _UNDECIDED)
+    statuses |= dict.fromkeys(found.differences, _DIFFERENT[is_alone])
     placed = {remark for remarks in found.about.values() for remark in remarks}
-    by_name = _by_name(
-        (remark.name, Message(remark.message, tone=tone))
-        for remark, tone in tones.items()
-        if remark not in placed
-    )
-    statuses = [
-        Status("not valid" if is_alone else "different", "bad"),
-        Status("other size", "warn"),
-        Status("not checked" if is_alone else "not compared", "info"),
-    ]
+    by_name: defaultdict[str, list[Remark]] = defaultdict(list)
+    for remark in (each for each in statuses if each not in placed):
+        by_name[remark.name].append(remark)
+    clear = _NO_DIFFERENCE if found.answer == "undecided" else _CLEAR[is_alone]
     rows: Iterable[Sequence[Site | None]] = (
         [[s] for s in models[0].sites] if is_alone else found.pairs
     )
     for sites in rows:
         site = sites[0] or sites[-1]
         assert site
-        messages = [
-            Message(r.message, tone=tones.get(r, "warn")) for r in found.about.get(site, ())
-        ]
-        messages += by_name.get(site.name, [])
-        earned = (status for status in statuses if any(m.tone == status.tone for m in messages))
-        status = next(earned, Status("valid" if is_alone else "equal", "good"))
+        remarks = *found.about.get(site, ()), *by_name[site.name]
+        earned = [(remark, statuses.get(remark, _OTHER_SIZE)) for remark in remarks]
+        messages = [Message(remark.message, tone=each.tone) for remark, each in earned]
+        status = min((each for _, each in earned), key=lambda s: TONES.index(s.tone), default=clear)
         section.add([each.node if each else None for each in sites], status, messages)
     section.listings = _listings(outcome, is_alone)
     if not is_alone:
@@ -276,7 +275,9 @@ def verification(outcome: VerifyOutcome) -> Section:
             first = first[:_LONGEST_HEADLINE_NAME] + "\N{HORIZONTAL ELLIPSIS}"
         text = "Not valid" if is_alone else "Not equal"
         return section.concluded(f"{text}, first at {first}" if first else text, "bad")
-    doubt = ", as far as it could be checked" if found.unchecked else ""
+    if found.answer == "undecided":
+        return section.concluded("Undecided: no difference, and no proof", "warn")
+    doubt = ", as far as it could be checked" if is_alone and found.unchecked else ""
     return section.concluded(("Valid" if is_alone else "Equal") + doubt, "good")
 
 
@@ -291,14 +292,18 @@ def _listings(outcome: VerifyOutcome, is_alone: bool) -> dict[str, list[Message]
     """The page opens the first one that is not empty."""
     found = outcome.findings
     verb = "checked" if is_alone else "compared"
+    needless = ", and not needed" if found.answer == "equal" and not is_alone else ""
     return {
         "Findings" if is_alone else "Different": [
             Message(remark.message, remark.name) for remark in found.differences
         ],
-        f"Not {verb}": [Message(remark.message, remark.name) for remark in found.unchecked],
+        "Undecided": [Message(remark.message, remark.name) for remark in found.undecided],
+        f"Not {verb}{needless}": [
+            Message(remark.message, remark.name) for remark in found.unchecked
+        ],
         verb.title(): [Message(text) for text in found.checked],
         "Largest error of each output": [Message(error_text(o), o.name) for o in found.outputs],
-        "They differ in precision alone, and are equal with": [
+        "Flags with which they are equal": [
             Message(" ".join(each.flags)) for each in found.suggestions
         ],
         "Holds for these shapes": [
@@ -316,10 +321,3 @@ def _notes(site: Site) -> list[Message]:
         Message(note.message, note.code, _BY_NOTE.get(note.code, Status("", "plain")).tone)
         for note in site.notes
     ]
-
-
-def _by_name(entries: Iterable[tuple[str, Message]]) -> dict[str, list[Message]]:
-    found: dict[str, dict[Message, None]] = {}
-    for name, message in entries:
-        found.setdefault(name, {})[message] = None
-    return {name: list(messages) for name, messages in found.items()}
