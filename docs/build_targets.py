@@ -189,13 +189,14 @@ the axes that matter. To fail such a site outright, return true.
 | `run_time_fill` | The fill is unknown until the model runs. |
 | `int64_amounts` | The amounts of a TFLite Pad are int64. |
 
-Rules see four more traits of a Pad, which `inspect` does not list:
+Rules see five more traits, which `inspect` does not list:
 
 | trait | holds if |
 | --- | --- |
-| `float16`, `unknown_type` | Its data is float16, or of a type that the file does not give. |
-| `never_crops` | Its amounts vary, and are never negative. |
+| `float16`, `unknown_type` | A Pad's data is float16, or of a type that the file does not give. |
+| `never_crops` | A Pad's amounts vary, and are never negative. |
 | `short_amounts` | Its amounts vary with the input's size, and padtool does not see them grow with it. |
+| `behind_border` | A Concat that does a Pad's work feeds the window operator directly. |
 """
 
 

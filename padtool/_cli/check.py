@@ -25,6 +25,7 @@ from padtool._report.text import Terminal, command
 from padtool._results import Checked
 from padtool._targets.checking import find_target
 from padtool._targets.records import UNJUDGED, Finding, verdict_text
+from padtool._targets.rules import Target
 
 
 @click.command()
@@ -63,8 +64,9 @@ def check(
         sys.exit(BAD_INPUT if batch.failures else FINDING)
 
 
-def _text(finding: Finding) -> str:
-    if finding.rule == UNJUDGED and not finding.fix:
+def _text(finding: Finding, target: Target) -> str:
+    has_own_advice = all(finding.message != rule.sentence for rule in target.rules)
+    if has_own_advice and not finding.fix:
         return f"{finding.message} [{finding.rule}]"
     return f"{finding.message} [{finding.rule}; {fix_text(finding.fix)}]"
 
@@ -76,8 +78,9 @@ def _lines(
     failures = [finding for finding in checked.findings if finding.rule != UNJUDGED]
     unjudged = [finding for finding in checked.findings if finding.rule == UNJUDGED]
     lists = {"Fails at": failures, "Cannot judge": unjudged, "Warning for": checked.warnings}
+    target = find_target(checked.target)
     for title, findings in lists.items():
-        yield from named_notes(terminal, title, ((f.name, _text(f)) for f in findings))
+        yield from named_notes(terminal, title, ((f.name, _text(f, target)) for f in findings))
     warnings = f", with {counted(len(checked.warnings), 'warning')}" if checked.warnings else ""
     verdict = verdict_text(checked.target, checked.findings)
     yield from terminal.paragraph(f"{checked.path}: {verdict}{warnings}.")

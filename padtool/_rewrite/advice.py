@@ -39,11 +39,12 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
         return failed | {UNJUDGED} if failed else failed
 
     @cache
-    def after(form: str) -> tuple[StillBroken, set[Node]] | None:
+    def after(form: str, grows: bool = False) -> tuple[StillBroken, set[Node]] | None:
         """What each site then breaks, and the sites that fail in a new way."""
         from padtool._rewrite.recipes import to_form
 
-        if not (passes := _tried(source, shapes, model, partial(to_form, form=form))):
+        recipe = partial(to_form, form=form, grow_kernels=grows)
+        if not (passes := _tried(source, shapes, model, recipe)):
             return None
         left = _by_origin(passes, broken_in(passes.model.analysis, target))
         return left, {node for node, names in left.items() if names - warnings - tolerated(node)}
@@ -62,12 +63,19 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
         ranked = sorted(in_part, key=itemgetter(0))
         return next((form for harms, form in ranked if not harms or form == first_step), None)
 
+    def finding(node: Node, rule: Rule) -> Finding:
+        message, form = rule.sentence, fix(node, rule)
+        # `fix` has no room for a flag.
+        grown = after("folded", grows=True) if rule.fix == "folded" and not form else None
+        if grown and rule.name not in grown[0][node] and node not in grown[1]:
+            message += " `rewrite --to folded --grow-kernels` clears it."
+        return Finding(node.name, rule.name, message, form)
+
     judgement = Judgement({}, {})
     for node, rules in broken.items():
         for rule in rules:
             listing = judgement.warnings_at if rule.warning else judgement.findings_at
-            finding = Finding(node.name, rule.name, rule.sentence, fix(node, rule))
-            listing.setdefault(node, []).append(finding)
+            listing.setdefault(node, []).append(finding(node, rule))
     return judgement
 
 

@@ -56,8 +56,9 @@ TFLITE_MICRO = common.target(
     ),
     Rule(
         "pad_costs_arena",
-        "A PAD in front of a window costs only memory: the arena holds a padded copy of its input.",
-        lambda site: "behind_pad" in site.traits,
+        "A PAD in front of a window costs only memory: the arena holds a padded copy of its input. "
+        "So does a CONCATENATION that pads.",
+        lambda site: "behind_pad" in site.traits or "behind_border" in site.traits,
         "folded",
         _MICRO_RUN,
         warning=True,

@@ -61,7 +61,8 @@ def for_rules(analysis: Analysis, site: Site) -> SiteInfo:
     """The site, with the traits that only rules see."""
     info = site_info(site)
     if not isinstance(site, PadSite):
-        return info
+        is_bordered = _is_border(site.node.data.producer if site.node.data else None)
+        return replace(info, traits=(*info.traits, "behind_border")) if is_bordered else info
     amounts, shape = _amounts(analysis, site), analysis.values[site.node.data].shape or ()
     varies = any(isinstance(amount, Length) for amount in amounts)
     more = traits(
@@ -71,6 +72,20 @@ def for_rules(analysis: Analysis, site: Site) -> SiteInfo:
         short_amounts=varies and all(_is_short(amount, shape) for amount in amounts),
     )
     return replace(info, traits=info.traits + more)
+
+
+def _is_border(node: Node | None) -> bool:
+    """Whether it is a Concat that does a Pad's work, with constants or slices of its data."""
+    if not node or not isinstance(node.op, ops.Concat):
+        return False
+    parts = [tensor for tensor in node.inputs if tensor and not tensor.is_stored]
+    made = [tensor.producer for tensor in parts if tensor.producer]
+    sides = sum(
+        isinstance(each.op, ops.Expand | ops.Full)
+        or (isinstance(each.op, ops.Slice) and each.data in parts)
+        for each in made
+    )
+    return len(parts) - sides == 1 < len(node.inputs)
 
 
 def _is_short(amount: Dim, shape: Shape) -> bool:

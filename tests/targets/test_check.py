@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 from support.onnx_models import model, node, weights
+from support.real_targets import micro
 from support.target_names import ONNX_TARGETS, TFLITE_TARGETS
 
 import padtool
@@ -95,3 +96,12 @@ def test_a_warning_names_the_form_that_clears_it(cli, target, mode, first, form)
     cli(f"rewrite m.onnx --to {form} -o out.onnx")
     assert not json.loads(cli(f"check out.onnx --target {target} --json").stdout)["warnings"]
     assert "no form" not in cli(f"targets {target}").stdout
+
+
+def test_a_warning_names_the_flag_that_a_fold_needs(cli):
+    # SAME would pad this even length by (0,1).
+    Path("m.tflite").write_bytes(micro.pad_then_conv(stride=2, length=12))
+    text = " ".join(cli("check m.tflite --target tflite-micro").stdout.split())
+    assert "no form" not in text
+    cli(f"{text.split('`')[1]} m.tflite -o out.tflite")
+    assert "Warning" not in cli("check out.tflite --target tflite-micro").stdout

@@ -74,14 +74,15 @@ class PadCase:
         return model.pack()
 
 
-def pad_then_conv(stride: int = 1, amounts_type: str = "int32") -> bytes:
-    """The same as a SAME 3x3 convolution, if the stride divides 12."""
+def pad_then_conv(stride: int = 1, amounts_type: str = "int32", length: int = 13) -> bytes:
+    """The same as a SAME 3x3 convolution, if the stride divides the length less 1."""
     model, encoding = Model(), ENCODINGS["int8"]
     graph = model.subgraph()
-    x = graph.input("x", [1, 13, 13, 2], *encoding)
+    x = graph.input("x", [1, length, length, 2], *encoding)
     amounts = graph.constant("amounts", [[0, 0], [1, 1], [1, 1], [0, 0]], amounts_type)
-    padded = graph.operator("PAD", [x, amounts], graph.tensor("padded", [1, 15, 15, 2], *encoding))
-    shape = [1, 12 // stride + 1, 12 // stride + 1, 2]
+    padded = graph.tensor("padded", [1, length + 2, length + 2, 2], *encoding)
+    graph.operator("PAD", [x, amounts], padded)
+    shape = [1, *[(length - 1) // stride + 1] * 2, 2]
     window = shape, (3, 3), (stride, stride)
     graph.output(add_window(graph, "CONV_2D", padded, *window, dtype="int8", padding=VALID))
     return model.pack()
