@@ -39,8 +39,8 @@ The column *cure* gives the `--to` form that usually fixes a rule, or `--target`
 picks the cure for you. `check` tries every form on your model, and names one wherever it clears that
 rule or warning at that site. It prefers a form after which no site fails in a new way.
 
-Two kinds of site cannot be fixed for any target. One breaks its format's own rules, as
-`auto_pad="SAME"` does, and so has no defined meaning; every target reports it as `illegal`. The other
+Two kinds of site cannot be fixed for any target. One breaks its format's own rules in a way that
+leaves no defined meaning, as `auto_pad="SAME"` does; every target reports it as `illegal`. The other
 is a site for which [runtimes give different results](padding.md#where-runtimes-disagree).
 
 *Run* means that the rules were [tested on the real target](#measured). *Read* means that they come

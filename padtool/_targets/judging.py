@@ -21,6 +21,9 @@ from padtool._targets.records import UNJUDGED, SiteInfo
 from padtool._targets.rules import Rule, Target
 from padtool._targets.site_info import site_info
 
+_MOST_BORDER_PARTS = 16
+"""A wider Concat joins branches, and going through it for each reader would be slow."""
+
 
 class Answers(NamedTuple):
     """What a target's rules say of one site."""
@@ -76,7 +79,7 @@ def for_rules(analysis: Analysis, site: Site) -> SiteInfo:
 
 def _is_border(node: Node | None) -> bool:
     """Whether it is a Concat that does a Pad's work, with constants or slices of its data."""
-    if not node or not isinstance(node.op, ops.Concat):
+    if not node or not isinstance(node.op, ops.Concat) or len(node.inputs) > _MOST_BORDER_PARTS:
         return False
     parts = [tensor for tensor in node.inputs if tensor and not tensor.is_stored]
     made = [tensor.producer for tensor in parts if tensor.producer]

@@ -8,7 +8,8 @@ _BLOCKS = "Only a convolution can take over the dilation, and not if its weights
 _ROUNDS = "A Mul corrects the divisor of floats, but would round a quantised average differently."
 
 WHY_NO_CURE = {
-    "illegal": "The site has no defined meaning to preserve.",
+    "illegal": "Where the fault leaves the site no defined meaning, there is none to preserve.",
+    "dilated_same_pool": "Cured, unless SAME also asks for less than no padding.",
     "same_negative_total": (
         "A float MaxPool is cured, since onnxruntime only refuses it. Elsewhere it shifts the "
         "windows and other runtimes do not. If no padding is meant, remove auto_pad."

@@ -86,8 +86,7 @@ CPU = common.target(
             and ask.has_gaps(site)
             and (_misreads_same(site) or _clips_average(site))
         ),
-        "explicit",
-        _RUN,
+        source=_RUN,
     ),
     Rule(
         "same_negative_total",

@@ -100,7 +100,7 @@ def test_amounts_that_a_caller_gives_are_not_said_to_need_a_shape():
 @pytest.mark.parametrize(
     ("source", "target", "at_four"),
     [
-        (sized_amount("reflect", "Mul", 2), "onnxruntime", ["pad_reflects_twice"]),
+        (sized_amount("reflect", "Sub", 1), "onnxruntime", []),
         (sized_amount("constant", "Sub", 5), "burn", ["pad_crops"]),
         (sized_amount("constant", "Sub", 3), "burn", []),
     ],
