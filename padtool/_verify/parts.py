@@ -117,7 +117,9 @@ class PartComparer:
         has_one_size = (
             self._before.analysis.values[was].size == self._after.analysis.values[now].size
         )
-        if has_one_size and self._old_names.of_tensor(was) == self._new_names.of_tensor(now):
+        if has_one_size:
+            if self._old_names.of_tensor(was) != self._new_names.of_tensor(now):
+                raise NotComparable("its weights changed")
             return cells
         small, large = stored_weights(self._before, old), stored_weights(self._after, new)
         if not small or not large:

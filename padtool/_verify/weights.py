@@ -61,7 +61,9 @@ class Weights:
         found: list[list[Gap]] = [[], []]
         for x, y, scale in self._side_by_side(other):
             for axis in range(2 if is_rescaled and x.ndim > 1 else 1):
-                if is_rescaled:
+                if np.array_equal(x, y):
+                    found[axis].append(Gap())
+                elif is_rescaled:
                     found[axis].append(_gap(_rescaled(x, y, axis), y, 10 * _ROUNDING))
                 else:
                     found[axis].append(_gap(x, y, _ROUNDING, scale))

@@ -75,5 +75,6 @@ def test_verify_picks_a_size_that_works(name):
 def test_fit_leaves_a_file_alone_that_needs_nothing(cli):
     before = Path("stem_dynamic.onnx").stat()
     assert "untouched" in cli("fit stem_dynamic.onnx --in-place").stdout
-    assert Path("stem_dynamic.onnx").stat() == before
+    after = Path("stem_dynamic.onnx").stat()
+    assert (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
     cli("fit stem_dynamic.onnx", 2)

@@ -24,7 +24,7 @@ def test_the_next_step_streams_the_file_in_its_runtime(cli, name):
     (verify,) = re.findall(r"^  padtool (.*)", text, re.M)
     assert verify in Path("page.html").read_text()
     verdict = json.loads(cli(f"{verify} --json --html verdict.html").stdout)
-    assert (verdict["equal"], verdict["unchecked"], len(verdict["checked"])) == (True, [], 2)
+    assert (verdict["equal"], verdict["unchecked"], len(verdict["checked"])) == (True, [], 3)
     assert "chunks of 4" in cli(f"inspect out{Path(name).suffix}").stdout
 
 
