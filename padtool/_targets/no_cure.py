@@ -9,7 +9,7 @@ _ROUNDS = "A Mul corrects the divisor of floats, but would round a quantised ave
 
 WHY_NO_CURE = {
     "illegal": "Where the fault leaves the site no defined meaning, there is none to preserve.",
-    "dilated_same_pool": "Cured, unless SAME also asks for less than no padding.",
+    "dilated_same_pool": "Where SAME also asks for less than no padding, runtimes disagree.",
     "same_negative_total": (
         "A float MaxPool is cured, since onnxruntime only refuses it. Elsewhere it shifts the "
         "windows and other runtimes do not. If no padding is meant, remove auto_pad."

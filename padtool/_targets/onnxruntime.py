@@ -86,7 +86,8 @@ CPU = common.target(
             and ask.has_gaps(site)
             and (_misreads_same(site) or _clips_average(site))
         ),
-        source=_RUN,
+        "explicit",
+        _RUN,
     ),
     Rule(
         "same_negative_total",
