@@ -103,6 +103,21 @@ def test_every_changed_and_kept_entry_has_a_row(agreeing, case):
     assert agreeing("rewrite", given, **keywords).counts == counts
 
 
+def test_a_site_that_is_changed_and_kept_has_two_rows_and_counts_once(agreeing, tab):
+    nodes = [
+        node("Pad", ["x", "amounts"], ["a"], "pad"),
+        node("ConvTranspose", ["a", "w"], ["b"], "both"),
+        node("Slice", ["b", "starts", "ends", "axes"], ["c"]),
+        # Once this is gone, a second pass meets the transposed convolution again.
+        node("Pad", ["c", "none"], ["y"], "empty"),
+    ]
+    crop = {"starts": [1], "ends": [-1], "axes": [2], "none": [0] * 8}
+    page = agreeing("rewrite", model(nodes, SHAPE, AMOUNTS | W | crop), "folded")
+    assert [status for name, status, _ in page.rows if name == "both"] == ["rewritten", "kept"]
+    assert tab.locator(".counts button").first.inner_text() == "3 sites"
+    assert tab.inner_text("#shown") == "3 of 3 sites, in 4 rows"
+
+
 def test_a_rewritten_resize_is_drawn_on_both_sides(show):
     page = show(padtool.rewrite, DOUBLED, target="nnapi")
     sides = page.locator(".samplings section").all()

@@ -85,6 +85,8 @@ class Section:
     """What a page of several models shows of this one before it is opened."""
     resizes: dict[tuple[str, Sampling], list[str]] = field(default_factory=dict)
     """The names of the Resizes to draw, by the label of their model and how they sample."""
+    _numbers: dict[Node, int] = field(default_factory=dict)
+    """A site that has two rows counts once."""
 
     def add(
         self,
@@ -104,9 +106,10 @@ class Section:
         others = [other for other in dict.fromkeys(names) if other != name]
         if first.graph.label != first_viewer.main_graph:
             others.append(f"in {first.graph.label}")
-        self.size += 1
+        number = self._numbers.setdefault(first, len(self._numbers) + 1)
+        self.size = len(self._numbers)
         member = Member(
-            self.size,
+            number,
             name,
             tuple(others),
             tuple(viewer.drifts.get(site) if site else None for viewer, site in seen),
@@ -125,5 +128,5 @@ class Section:
         return counts
 
     def concluded(self, verdict: str, tone: Tone) -> Section:
-        self.verdict, self.viewers = Status(verdict, tone), ()
+        self.verdict, self.viewers, self._numbers = Status(verdict, tone), (), {}
         return self

@@ -63,7 +63,7 @@ def page(sections: Sequence[Section], failures: Sequence[str], names: Sequence[s
         sections=sections,
         failures=failures,
         verdict=_verdict(sections, failures),
-        total=counts.total(),
+        total=sum(section.size for section in sections),
         counts=sorted(counts.items(), key=lambda entry: TONES.index(entry[0].tone)),
         charts=[_chart(section) for section in sections],
         resizes=[_resizes(section) for section in sections],
@@ -93,13 +93,13 @@ def _verdict(sections: Sequence[Section], failures: Sequence[str]) -> Status:
 
 
 def _chart(section: Section) -> dict[str, object] | None:
-    members = sorted(
-        member
+    by_number = {
+        member.number: member.drifts
         for group in section.groups.values()
         if any(view and view.kind != "pad" for view in group.views)
         for member in group.members
-    )
-    by_model = zip(*(member.drifts for member in members), strict=True)
+    }
+    by_model = zip(*(by_number[number] for number in sorted(by_number)), strict=True)
     series = list(dict.fromkeys(tuple(map(farthest, drifts)) for drifts in by_model))
     picture = svg.chart(series)
     return {"picture": picture, "labels": section.labels if series[1:] else ()} if picture else None

@@ -7,6 +7,7 @@ const counts = document.querySelectorAll(".counts button"), headers = [...table.
 const statuses = [...counts].slice(1)
   .flatMap(({ dataset }) => [dataset.status, dataset.status.replace(/^(un|not )/, "")])
   .sort((a, b) => b.length - a.length);
+const total = counts[0].querySelector("b").textContent;
 let status = "", sorting = null, mostRows = MOST_ROWS;
 
 const groups = [...table.tBodies].map((body, at) => {
@@ -29,14 +30,15 @@ function readFilter() {
 
 function refresh() {
   const { named, words } = readFilter(), sheet = byId("model").value;
-  let rows = 0, sites = 0, total = 0;
+  // A site may have two rows.
+  const sites = new Set();
+  let rows = 0;
   for (const group of groups) {
     const { body } = group, open = words.filter(word => !group.text.includes(word));
     const isWanted = [status, named].every(word => [body.dataset.status, ""].includes(word))
       && [body.dataset.sheet, ""].includes(sheet);
     group.found = isWanted ? group.members.filter(m => open.every(word => m.text.includes(word))) : [];
-    total += group.members.length;
-    sites += group.found.length;
+    for (const { number } of group.found) sites.add(`${body.dataset.sheet} ${number}`);
     body.hidden = !group.found.length || ++rows > mostRows;
     if (body.hidden) continue;
     group.cells[0].textContent = group.found[0].number;
@@ -44,7 +46,7 @@ function refresh() {
     body.querySelector(".more").textContent = group.found[1] ? `+${group.found.length - 1} equal` : "";
     if (body.rows[1]) listMembers(group);
   }
-  byId("shown").textContent = `${sites} of ${total} sites, in ${rows} ${rows === 1 ? "row" : "rows"}`;
+  byId("shown").textContent = `${sites.size} of ${total} sites, in ${rows} ${rows === 1 ? "row" : "rows"}`;
   byId("rest").hidden = rows <= mostRows;
   for (const button of counts) button.setAttribute("aria-pressed", button.dataset.status === status);
   fitTable();
