@@ -19,14 +19,11 @@ from padtool._cli.options import (
 from padtool._cli.output import FINDING, show
 from padtool._core.geometry import size_text
 from padtool._core.parsing import shape_options
-from padtool._report.next_steps import as_argument
+from padtool._report.next_steps import as_argument, looser_purpose
 from padtool._report.text import Terminal, command, progress_bar
 from padtool._results.verdict import Verdict
 from padtool._verify.criteria import Criteria
 from padtool._verify.records import Remark, error_text
-
-_IS_CLOSE = "They differ in precision alone. To allow for that:"
-_HAS_LIKE_WEIGHTS = "Their weights are close, and their outputs are not. To compare padding alone:"
 
 
 @click.command()
@@ -105,8 +102,7 @@ def _lines(
             f"This holds for {name or 'the input'} of {size_text(shape)}."
         )
     if verdict.suggestions:
-        is_close = any(flags.startswith("--tolerance") for flags in verdict.suggestions)
-        yield from terminal.paragraph(_IS_CLOSE if is_close else _HAS_LIKE_WEIGHTS)
+        yield from terminal.paragraph(f"{looser_purpose(verdict.suggestions)}:")
         yield from (f"  {command(*words, *flags.split())}" for flags in verdict.suggestions)
 
 

@@ -156,6 +156,15 @@ class Executor(ABC):
         content = scope[tensor]
         return content if isinstance(content, np.ndarray) and not trace.draws.count else None
 
+    def run_node(self, node: Node, given: Mapping[Tensor, Array]) -> Arrays:
+        """Runs one node on these operands, and on its constants. It gives nothing if it cannot."""
+        operands = [given[t] if t and t in given else self.constant(t) for t in node.inputs]
+        trace = Trace()
+        trace.start(self.size, {tensor.name: x for tensor, x in given.items()})
+        with trace.running("", ""):
+            return self._step(node, operands, _Scope(), trace)
+        return []
+
     def parameters(self, node: Node) -> SiteRun:
         """A window operator's weights and bias, as far as they are constants."""
         if isinstance(op := node.op, operators.Window) and op.weights:

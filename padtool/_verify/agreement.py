@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Set
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from functools import cache, partial
+
+import numpy as np
 
 from padtool._analysis.origins import Origin
 from padtool._formats.runs import Trace
@@ -14,10 +16,14 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.values import INDEX_TYPES, Array
 from padtool._verify.feeds import USUAL_DATA, Data
-from padtool._verify.structure import Pair, Structure
+from padtool._verify.structure import Pair, Structure, varying_operands
 from padtool._verify.subject import Subject
 from padtool._verify.tolerance import Dependence, Gap, holds_numbers, result_gap
 from padtool._verify.weights import tensor_gap
+
+_PROBE_SLACK = 100
+_IGNORES_CHANGES = ops.Normalize | ops.Slice | ops.Gather | ops.Split | ops.ShapeOf
+"""What these ignore of their data, they ignore for all data: a Softmax ignores any offset."""
 
 
 class Lack(Enum):
@@ -31,6 +37,8 @@ class Lack(Enum):
     """No input has changed it."""
     OTHER_WEIGHTS = auto()
     """A constant differs, and no run has shown that."""
+    OTHER_OPERATOR = auto()
+    """Likewise an operator, which gives other numbers for data that no run has brought to it."""
 
     @property
     def is_hidden(self) -> bool:
@@ -38,10 +46,13 @@ class Lack(Enum):
         return self not in (Lack.NO_RUN, Lack.DIFFERS)
 
 
-class Doubt(NamedTuple):
+@dataclass(frozen=True)
+class Doubt:
     lack: Lack
     tensor: Tensor
     """Of A: where the evidence ends."""
+    cause: Doubt | None = None
+    """For a pair that differs: the changed constant or operator from which that comes."""
 
 
 @dataclass
@@ -51,7 +62,8 @@ class _Runs:
     data: set[Data] = field(default_factory=set)
     """The kinds of data on which both computed it."""
     differs: bool = False
-    """Never set for an output, whose errors the verdict weighs by itself."""
+    layout: tuple[tuple[int, ...], np.dtype[np.generic]] | None = None
+    """The shape and type that it first had."""
     has_other_shapes: bool = False
     dependence: Dependence = field(default_factory=Dependence)
 
@@ -60,7 +72,8 @@ class Agreement:
     def __init__(self, a: Subject, b: Subject, structure: Structure, outputs: Set[Pair]) -> None:
         self._subjects, self._structure, self._outputs = (a, b), structure, outputs
         self._runs = defaultdict[Pair, _Runs](_Runs)
-        self._constant_gaps: dict[Pair, Gap | None] = {}
+        self._constant_gap = cache(partial(tensor_gap, (a.constants, b.constants)))
+        self._computes_alike = cache(self._try_operators)
         unsettled = [pair for pair in structure.operands if pair not in structure.same]
         beside = (each for pair in unsettled for each in structure.operands[pair] or ())
         self._watched = {
@@ -97,49 +110,63 @@ class Agreement:
         if gap is None:
             runs.has_other_shapes = True
             return
-        runs.differs |= not gap.is_rounding and pair not in self._outputs
+        runs.differs |= not gap.is_rounding
+        runs.layout = runs.layout or (x.shape, x.dtype)
         runs.dependence.add(sizes, x, gap.share)
 
     def doubts(self, tolerance: float | None) -> dict[Pair, Doubt]:
-        """For each pair without evidence."""
+        """For each pair without evidence. How far an output differs is for the verdict to weigh."""
         found: dict[Pair, Doubt] = {}
         for pair, operands in self._structure.operands.items():
             earlier = {each: found[each] for each in operands or () if each in found}
-            if operands is not None and not earlier:
+            if operands is not None and not earlier and pair not in self._structure.changed:
                 continue
             hidden = (doubt for doubt in earlier.values() if doubt.lack.is_hidden)
-            doubt = next(hidden, None) or self._of_runs(pair)
-            if doubt and doubt.lack is Lack.NO_RUN and earlier:
-                doubt = Doubt(Lack.NO_RUN, next(iter(earlier.values())).tensor)
-            if doubt := doubt or self._of_operands(pair, earlier, tolerance):
+            if doubt := next(hidden, None) or self._doubt(pair, earlier, tolerance):
                 found[pair] = doubt
         return found
 
-    def _of_runs(self, pair: Pair) -> Doubt | None:
-        runs = self._runs.get(pair)
-        if runs and (runs.has_other_shapes or runs.differs):
-            return Doubt(Lack.DIFFERS, pair[0])
-        if not runs or not runs.data.issuperset(USUAL_DATA):
-            return Doubt(Lack.NO_RUN, pair[0])
-        if self._origin(pair) is not Origin.DATA or runs.dependence.is_shown:
-            return None
-        return Doubt(Lack.CONSTANT if runs.dependence.was_finite else Lack.NOT_FINITE, pair[0])
-
-    def _of_operands(
-        self, pair: Pair, doubtful: dict[Pair, Doubt], tolerance: float | None
+    def _doubt(
+        self, pair: Pair, earlier: dict[Pair, Doubt], tolerance: float | None
     ) -> Doubt | None:
+        """`earlier` has the doubts on its operands."""
+        runs, tensor = self._runs.get(pair), pair[0]
+        if self._origin(pair) is Origin.CONSTANTS and pair not in self._outputs:
+            return self._of_constants(pair, tolerance)
+        causes = [doubt.cause for doubt in earlier.values()]
+        if pair in self._structure.changed:
+            causes = [None] if earlier else [Doubt(Lack.OTHER_OPERATOR, tensor)]
+        differs = runs and (runs.has_other_shapes or runs.differs)
+        if differs and pair not in self._outputs:
+            return Doubt(Lack.DIFFERS, tensor, causes[0] if causes and all(causes) else None)
+        if not runs or not runs.data.issuperset(USUAL_DATA):
+            return Doubt(Lack.NO_RUN, next((each.tensor for each in earlier.values()), tensor))
+        if self._origin(pair) is Origin.DATA and not runs.dependence.is_shown:
+            return Doubt(Lack.CONSTANT if runs.dependence.was_finite else Lack.NOT_FINITE, tensor)
+        if differs or len(causes) != 1:
+            return None
+        if pair in self._structure.changed:
+            return causes[0] if causes[0] and not self._computes_alike(pair) else None
+        return self._hidden_by(pair, *next(iter(earlier.items())))
+
+    def _of_constants(self, pair: Pair, tolerance: float | None) -> Doubt:
+        """Only a run of what reads them can tell whether their difference counts."""
+        gap = self._constant_gap(*pair)
+        if gap is None or gap.is_near(tolerance):
+            return Doubt(Lack.NO_RUN, pair[0])
+        return Doubt(Lack.DIFFERS, pair[0], Doubt(Lack.OTHER_WEIGHTS, pair[0]))
+
+    def _hidden_by(self, pair: Pair, operand: Pair, doubt: Doubt) -> Doubt | None:
         """For a pair that agrees although one operand does not. Its operator may hide that."""
-        if len(doubtful) != 1:
-            return None
-        (operand,) = doubtful
+        op = pair[0].producer.op if pair[0].producer else None
         if self._origin(operand) is Origin.CONSTANTS:
-            return (
-                Doubt(Lack.OTHER_WEIGHTS, operand[0])
-                if self._differ(pair, operand, tolerance)
-                else None
-            )
-        if not (runs := self._runs.get(operand)) or not runs.differs:
+            # Shapes, axes and bounds have several spellings.
+            is_index = self._subjects[0].model.analysis.values[operand[0]].dtype in INDEX_TYPES
+            return None if is_index and not isinstance(op, ops.Elementwise) else doubt.cause
+        if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
             return None
+        if doubt.cause and not isinstance(op, _IGNORES_CHANGES):
+            return doubt.cause
         for other in self._structure.operands[pair] or ():
             # Such as a mask that never lets that operand through.
             varies = other not in self._runs or self._runs[other].dependence.is_shown
@@ -147,15 +174,40 @@ class Agreement:
                 return Doubt(Lack.CONSTANT, other[0])
         return None
 
-    def _differ(self, pair: Pair, constants: Pair, tolerance: float | None) -> bool:
-        """Shapes, axes and bounds have several spellings, so only numbers to compute with count."""
-        node, dtype = pair[0].producer, self._subjects[0].model.analysis.values[constants[0]].dtype
-        if dtype in INDEX_TYPES and not (
-            node and isinstance(node.op, ops.Elementwise | ops.Window)
-        ):
-            return False
-        if constants not in self._constant_gaps:
-            first, second = (each.constants for each in self._subjects)
-            self._constant_gaps[constants] = tensor_gap((first, second), *constants)
-        gap = self._constant_gaps[constants]
-        return gap is not None and not gap.is_near(tolerance)
+    def _try_operators(self, pair: Pair) -> bool:
+        """Whether its two operators agree on numbers of every size, if that can be tried."""
+        layouts = [self._runs[each].layout for each in self._structure.operands[pair] or ()]
+        shapes = [
+            each for each in layouts if each and (each[1].kind == "f" or each[1].itemsize < 3)
+        ]
+        if len(shapes) < len(layouts):
+            return True
+        rng = np.random.default_rng(0)
+        for exponents in ((-4, 4), (-4, -2), (0, 2)):
+            data = [_of_sizes(rng, *each, exponents) for each in shapes]
+            x, y = (_result(s, t, data) for s, t in zip(self._subjects, pair, strict=True))
+            if x is None or y is None:
+                break
+            if x.shape != y.shape or not result_gap(x, y, _PROBE_SLACK).is_rounding:
+                return False
+        return True
+
+
+def _of_sizes(
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    dtype: np.dtype[np.generic],
+    exponents: tuple[int, int],
+) -> Array:
+    """Of both signs, and between these powers of ten. Integers take all that they can hold."""
+    if dtype.kind != "f":
+        return np.asarray(rng.integers(0, 2 if dtype.kind == "b" else 1 << 16, shape)).astype(dtype)
+    return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(*exponents, shape), dtype)
+
+
+def _result(subject: Subject, tensor: Tensor, data: Sequence[Array]) -> Array | None:
+    node = tensor.producer
+    assert node
+    given = dict(zip(varying_operands(subject, node), data, strict=True))
+    results = dict(zip(node.outputs, subject.executor.run_node(node, given), strict=False))
+    return results[tensor] if holds_numbers(results.get(tensor)) else None

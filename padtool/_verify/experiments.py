@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, product
@@ -222,7 +223,13 @@ class Experiments:
             self._agreement.add_inner(data, sizes, trial.slack, first, second)
             for name, gap in trial.outputs.items():
                 if (pair := signature.outputs.get(name)) and isinstance(gap, Gap):
-                    self._agreement.add(pair, data, sizes, trial.results[name], gap)
+                    # The verdict may pass over such a difference, so the run must not count either.
+                    shown = (
+                        replace(gap, share=math.inf)
+                        if trial.leaves_range and not gap.is_rounding
+                        else gap
+                    )
+                    self._agreement.add(pair, data, sizes, trial.results[name], shown)
         pairs = [(a, b) for a, b in self._seen.pairs if a and b and not trial.rounds_differently]
         spend(80 * len(pairs))
         found = {

@@ -58,11 +58,12 @@ class _Judge:
     def __init__(self, evidence: Evidence, criteria: Criteria) -> None:
         self._seen, self._criteria, self._tolerance = evidence, criteria, criteria.tolerance
         self._found, self._first = Findings(pairs=evidence.pairs), evidence.trials[0]
-        self._trials = [
-            each
-            for each in evidence.trials
-            if criteria == Criteria() or not each.trial.leaves_range
-        ]
+        # A copy with other ranges saturates on large data. That is no news if it differs anyway.
+        is_copy = evidence.has_other_precision or (
+            criteria.tolerance and not self._first.trial.agrees
+        )
+        skips = is_copy and criteria != Criteria()
+        self._trials = [each for each in evidence.trials if not (skips and each.trial.leaves_range)]
         self._runs_agree = cache(self._agreement)
         self._at_nodes: list[tuple[Node, Remark]] = []
         self._counts = Counter[Literal["geometry", "resizes", "weights", "folded"]]()
@@ -126,6 +127,11 @@ class _Judge:
             return (
                 f"the two have other numbers in {name}, and no run showed it. Give --input with "
                 "arrays on which those numbers count"
+            )
+        if doubt.lack is Lack.OTHER_OPERATOR:
+            return (
+                f"the two compute {name} with other operators or options, and no run showed it. "
+                "Give --input with arrays on which that counts"
             )
         if doubt.lack is Lack.DIFFERS:
             return f"the two store other numbers for later runs, from {name} on"

@@ -46,6 +46,8 @@ class Structure:
         self.operands: dict[Pair, list[Pair] | None] = {}
         """For each pair, after those it is computed from. None if the two compute it otherwise."""
         self.same: set[Pair] = set()
+        self.changed: set[Pair] = set()
+        """Those that two different operators compute, from operands that pair up all the same."""
         self._inputs: set[Pair] = set()
         self._partners = Counter[Tensor]()
         self._twins: dict[Node, Node] = {}
@@ -74,7 +76,8 @@ class Structure:
                 pending.pop()
             elif pair in opened:
                 self.operands[pair] = operands = opened.pop(pair)
-                if operands is not None and self.same.issuperset(operands):
+                is_alike = operands is not None and pair not in self.changed
+                if is_alike and self.same.issuperset(operands or ()):
                     self.same.add(pair)
             else:
                 work.spend(30)
@@ -109,7 +112,22 @@ class Structure:
             return found
         if self._are_constants(a, b):
             return [] if self._come_to_the_same(a, b) else None
-        return self._traced(a, b)
+        if (found := self._traced(a, b)) is None and one and other and is_one_result:
+            found = self._of_changed_nodes(one, other)
+            self.changed.update([(a, b)] if found else [])
+        return found
+
+    def _of_changed_nodes(self, a: Node, b: Node) -> list[Pair] | None:
+        """The data of two activations, or of one operator with other options."""
+        are_functions = all(isinstance(node.op, ops.Elementwise | ops.Clip) for node in (a, b))
+        if not (are_functions or a.op_name == b.op_name) or a.subgraphs or b.subgraphs:
+            return None
+        first, second = map(varying_operands, self._subjects, (a, b))
+        sizes = (
+            [subject.model.analysis.values[tensor].size for tensor in tensors]
+            for subject, tensors in zip(self._subjects, (first, second), strict=True)
+        )
+        return self._pairs(first, second) if next(sizes) == next(sizes) and first else None
 
     def _are_constants(self, a: Tensor, b: Tensor) -> bool:
         first, second = (each.executor.origins for each in self._subjects)
@@ -217,6 +235,11 @@ class _Parameters(Names):
 
     def of_tensor(self, tensor: Tensor) -> Hashable:
         return self.met.setdefault(tensor, len(self.met))
+
+
+def varying_operands(subject: Subject, node: Node) -> list[Tensor]:
+    origins = subject.executor.origins
+    return [t for t in value_operands(node) if t and origins[t] is not Origin.CONSTANTS]
 
 
 def origin_of(subject: Subject, tensor: Tensor) -> Tensor:

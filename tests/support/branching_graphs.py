@@ -12,12 +12,22 @@ from support.tflite_models import CHANNELS, ENCODINGS
 
 _SWITCHES = [{"flag": flag, "mode": mode} for flag in (True, False) for mode in (1, 7)]
 
+ACTIVATIONS = [
+    *((op, {}) for op in ("Relu", "Clip", "Sigmoid", "Tanh", "Softsign", "Abs")),
+    ("LeakyRelu", {"alpha": 0.1}),
+    ("Elu", {"alpha": 1.0}),
+    ("HardSigmoid", {"alpha": 0.2}),
+    ("ThresholdedRelu", {"alpha": 12.0}),
+]
+TFLITE_ACTIVATIONS = "RELU", "RELU6", "TANH", "LOGISTIC", "HARD_SWISH"
+CROPS = (1, 2**62), (0, -1)
+
 
 def _levels(x):
-    """The data as they are, and to either side of every fill."""
+    """The data as they are, to either side of every fill, small, and as large as pixels."""
     if x.dtype.kind != "f":
         return [x, np.minimum(x, np.median(x).astype(x.dtype))]
-    return [x, -np.abs(x) - 2, np.abs(x) + 2]
+    return [x, -np.abs(x) - 2, np.abs(x) + 2, x / 8, np.abs(x) * 28 + 1]
 
 
 class _OnnxPart(OnnxChain):
@@ -27,10 +37,14 @@ class _OnnxPart(OnnxChain):
         self.rng, self.opset, self.size = whole.rng, whole.opset, whole.size
         self.axes, self.is_open = len(self.size), whole.is_open
         self.nodes, self.stored, self.outputs, self.x, self.zero = [], {}, [], "x", None
+        self.start(whole)
         for _ in range(self.rng.randint(1, 2)):
             self.block()
         whole.runs_dry |= self.runs_dry()
+        self.activate()
+        self.crop()
         self.end()
+        self.hide()
         prefix = whole.name()
         for each in self.nodes:
             each.name = prefix + each.name
@@ -38,6 +52,42 @@ class _OnnxPart(OnnxChain):
                 names[:] = [name if name == "x" else prefix + name for name in names]
         self.stored = {prefix + name: value for name, value in self.stored.items()}
         self.x = prefix + self.x
+
+    def start(self, whole):
+        """Some beginnings leave nothing of noise around zero."""
+        beginning = self.rng.choice(["", "", "", "Log", "threshold"])
+        if beginning == "Log":
+            self.add("Log")
+            whole.has_log = True
+        elif beginning:
+            self.add("Sub", self.constant(self.rng.choice([5, 20, 100])))
+            self.add("Relu")
+
+    def activate(self):
+        if self.rng.random() < 0.6:
+            op, attributes = self.rng.choice(ACTIVATIONS)
+            bounds = [self.constant(0), self.constant(6)] if op == "Clip" else []
+            self.add(op, *bounds, **attributes)
+
+    def crop(self):
+        """Of one cell, at either end of the last axis."""
+        if self.rng.random() < 0.3:
+            self.add("Concat", self.x, axis=-1)
+            bounds = self.rng.choice(CROPS)
+            self.add("Slice", *(self.constant([n], "int64") for n in (*bounds, -1)))
+
+    def hide(self):
+        """Masks and thresholds keep a change from the output, or drown it there."""
+        veil, data = self.rng.choice(["", "", "", "mask", "threshold", "gate"]), self.x
+        by_channel = np.reshape([True, False], [2] + [1] * self.axes)
+        if veil == "mask":
+            self.x = self.constant(by_channel, "bool")
+            self.add("Where", data, self.constant(-1e9))
+        elif veil == "threshold":
+            self.add("Max", self.constant(self.rng.choice([3, 50, 1000])))
+        elif veil == "gate":
+            self.add("Greater", self.constant(self.rng.choice([3, 50, 1000])))
+            self.add("Where", data, self.constant(0))
 
     def end(self):
         """Some endings hide what a fill does."""
@@ -54,6 +104,8 @@ class _OnnxPart(OnnxChain):
 
 
 class OnnxGraph:
+    has_log = False
+
     def __init__(self, rng):
         self.rng, self.opset, self._count = rng, rng.choice([13, 17, 19, 22]), 0
         self.size = [rng.randint(9, 16) for _ in range(rng.choice([1, 2, 2]))]
@@ -142,6 +194,9 @@ class _TflitePart(TfliteChain):
         self.rng, self.graph, self.x = whole.rng, graph, x
         self.dtype, self.size, self.is_open = whole.dtype, whole.size, False
         outputs = list(graph.table.outputs)
+        if self.dtype == "float32" and self.rng.random() < 0.2:
+            self.add("LOG")
+            whole.has_log = True
         for _ in range(self.rng.randint(1, 2)):
             self.block()
         if self.rng.random() < 0.3:
@@ -150,11 +205,20 @@ class _TflitePart(TfliteChain):
             y = graph.tensor(self.name(), self.shape(), *ENCODINGS[self.dtype])
             mode = options("MirrorPad", mode=1)
             self.x = graph.operator("MIRROR_PAD", [self.x, amounts], y, options=mode)
+        if self.dtype == "float32" and self.rng.random() < 0.5:
+            self.add(self.rng.choice(TFLITE_ACTIVATIONS))
+        if self.rng.random() < 0.3 and self.size[0] > 1:
+            self.size = [self.size[0] - 1, self.size[1]]
+            self.add("SLICE", *(graph.constant(self.name(), n) for n in ([0] * 4, self.shape())))
         graph.table.outputs = outputs
 
 
+def _named(outputs):
+    return {f"y{at}": tensor for at, tensor in enumerate(outputs)}
+
+
 class TfliteGraph:
-    runs_dry = False
+    runs_dry = has_log = False
 
     def __init__(self, rng):
         self.rng, self.built = rng, Model()
@@ -165,6 +229,13 @@ class TfliteGraph:
         for _ in range(rng.randint(1, 2)):
             is_plain = rng.random() < 0.4
             main.output(_TflitePart(self, main, x).x if is_plain else self.branched(main, x, flag))
+        if rng.random() < 0.4:
+            self.built.signature("first", {"x": x, "flag": flag}, _named(main.table.outputs))
+            second = self.built.subgraph("second")
+            x = self.image(second)
+            second.output(_TflitePart(self, second, x).x)
+            at = len(self.built.table.subgraphs) - 1
+            self.built.signature("second", {"x": x}, _named(second.table.outputs), at)
 
     def image(self, graph):
         return graph.input("x", [1, *self.size, CHANNELS], *ENCODINGS[self.dtype])

@@ -1,4 +1,4 @@
-"""Changes one pad, fill or mode somewhere in a model, without padtool."""
+"""Changes one thing somewhere in a model, without padtool."""
 
 import numpy as np
 import onnx
@@ -6,7 +6,11 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import helper, numpy_helper
 from tflite_builder import Model
 
-from support.stored import attributes, unpacked
+from support.branching_graphs import ACTIVATIONS, CROPS, TFLITE_ACTIVATIONS
+from support.stored import attributes, operator_name, unpacked
+
+GEOMETRY = "pad", "fill", "mode", "crop"
+"""The kinds of change that move cells."""
 
 
 def _moved(rng, amounts, places):
@@ -49,11 +53,58 @@ def in_onnx(rng, content):
     ]
     site = rng.choice(sites)
     given = attributes(site)
-    if site.op_type == "Pad":
+    kind = _change_other(rng, stored, bodies) if rng.random() < 0.6 else None
+    if not kind and site.op_type == "Pad":
         kind = _change_pad(rng, site, given, stored, bodies)
-    else:
+    elif not kind:
         kind = _change_window(rng, site, given)
     return proto.SerializeToString(), kind
+
+
+def _change_other(rng, stored, bodies):
+    """None if the model has nothing of the kind that is drawn."""
+    kind = rng.choice(["activation", "attribute", "weight", "crop"])
+    activations = {op for op, _ in ACTIVATIONS}
+
+    def content(name):
+        return numpy_helper.to_array(stored[name]) if name in stored else np.zeros(0)
+
+    def suits(node):
+        if kind == "crop":
+            bounds = tuple(n for name in node.input[1:3] for n in content(name).ravel())
+            return node.op_type == "Slice" and bounds in CROPS
+        if kind == "weight":
+            return node.op_type in ("Conv", "ConvTranspose", "Sub", "Max", "Greater", "Clip") and (
+                content(node.input[-1]).dtype == np.float32
+            )
+        return node.op_type in activations and (kind == "activation" or "alpha" in attributes(node))
+
+    if not (found := [(body, node) for body in bodies for node in body.node if suits(node)]):
+        return None
+    body, node = rng.choice(found)
+
+    def replace(at, value):
+        """By a new tensor, so that no name gives the change away."""
+        node.input[at] = name = f"planted{at}"
+        constant = helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
+        body.node.insert(0, constant)
+
+    if kind == "crop":
+        other = CROPS[content(node.input[1]).item() == CROPS[0][0]]
+        for at, bound in enumerate(other, start=1):
+            replace(at, np.array([bound]))
+    elif kind == "weight":
+        changed = content(node.input[-1]).copy()
+        changed.flat[rng.randrange(changed.size)] += rng.choice([0.05, 1, -1])
+        replace(len(node.input) - 1, changed)
+    elif kind == "attribute":
+        _set(node, "alpha", attributes(node)["alpha"] * rng.choice([0.5, 1.1, 2]))
+    else:
+        others = [each for each in ACTIVATIONS if each[0] not in (node.op_type, "Clip")]
+        node.op_type, options = ("Relu", {}) if node.op_type == "Clip" else rng.choice(others)
+        del node.input[1:], node.attribute[:]
+        node.attribute.extend(helper.make_attribute(*each) for each in options.items())
+    return kind
 
 
 def _change_pad(rng, site, given, stored, bodies):
@@ -104,9 +155,12 @@ def in_tflite(rng, content):
         for graph in table.subgraphs
         for operator in graph.operators
         for code in [table.operatorCodes[operator.opcodeIndex].builtinCode]
-        if code in pads or hasattr(operator.builtinOptions, "padding")
+        if code in (*pads, codes.SLICE)
+        or hasattr(operator.builtinOptions, "padding")
+        or operator_name(table, operator) in TFLITE_ACTIVATIONS
     ]
     graph, site, code = rng.choice(sites)
+    name, draw = operator_name(table, site), rng.random()
 
     def change(at, new):
         tensor = graph.tensors[site.inputs[at]]
@@ -114,7 +168,21 @@ def in_tflite(rng, content):
         old = np.frombuffer(bytes(table.buffers[tensor.buffer].data), dtype)
         tensor.buffer = model.buffer(np.array(new(old), dtype).tobytes())
 
-    if code not in pads:
+    if name in TFLITE_ACTIVATIONS:
+        other = getattr(codes, rng.choice([each for each in TFLITE_ACTIVATIONS if each != name]))
+        table.operatorCodes.append(schema.OperatorCodeT(other, None, 1, other))
+        site.opcodeIndex, kind = len(table.operatorCodes) - 1, "activation"
+    elif code == codes.SLICE:
+        change(1, lambda old: [old[0], old[1] + 1, *old[2:]])
+        kind = "crop"
+    elif "CONV" in name and draw < 0.3:
+        change(1, lambda old: old + (np.arange(old.size) == rng.randrange(old.size)))
+        kind = "weight"
+    elif code not in pads and draw < 0.55:
+        # None, RELU or RELU6.
+        others = {0, 1, 3} - {site.builtinOptions.fusedActivationFunction}
+        site.builtinOptions.fusedActivationFunction, kind = rng.choice(sorted(others)), "attribute"
+    elif code not in pads:
         site.builtinOptions.padding = 1 - site.builtinOptions.padding
         kind = "mode"
     elif code == codes.MIRROR_PAD and rng.random() < 0.6:

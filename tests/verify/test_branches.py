@@ -19,7 +19,7 @@ def test_rewrites_are_equal_and_planted_changes_are_not():
     tally = Counter()
     settings(max_examples=25)(given(st.integers(0, 2**32))(lambda seed: try_seed(seed, tally)))()
     assert tally["rewrites that are Equal"]
-    assert tally["planted changes of a pad that are Not equal"]
+    assert tally["planted changes, pad: not_equal"] and tally["planted changes, weight: not_equal"]
 
 
 def branching(test, last="Identity", pads=(1, 1, 1, 1), inputs=(), **stored):
