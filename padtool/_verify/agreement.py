@@ -22,6 +22,7 @@ from padtool._verify.tolerance import Dependence, Gap, holds_numbers, result_gap
 from padtool._verify.weights import tensor_gap
 
 _PROBE_SLACK = 100
+_CHANGES_LAYOUT = ops.Reshaping | ops.Permute | ops.Expand | ops.Tile | ops.Reduce | ops.Full
 _IGNORES_CHANGES = ops.Normalize | ops.Slice | ops.Gather | ops.Split | ops.ShapeOf
 """What these ignore of their data, they ignore for all data: a Softmax ignores any offset."""
 
@@ -94,12 +95,9 @@ class Agreement:
         for pair in self._watched:
             x, y = (trace.values.get(t) for trace, t in zip(traces, pair, strict=True))
             if x is not None and y is not None and holds_numbers(x) and holds_numbers(y):
-                is_alike = (x.shape, x.dtype, pair[0].encoding) == (
-                    y.shape,
-                    y.dtype,
-                    pair[1].encoding,
-                )
-                self.add(pair, data, sizes, x, result_gap(x, y, slack) if is_alike else None)
+                kinds = {(z.shape, z.dtype, t.encoding) for z, t in zip((x, y), pair, strict=True)}
+                gap = result_gap(x, y, slack) if len(kinds) == 1 else None
+                self.add(pair, data, sizes, x, gap)
 
     def add(
         self, pair: Pair, data: Iterable[Data], sizes: Hashable, x: Array, gap: Gap | None
@@ -133,21 +131,27 @@ class Agreement:
         runs, tensor = self._runs.get(pair), pair[0]
         if self._origin(pair) is Origin.CONSTANTS and pair not in self._outputs:
             return self._of_constants(pair, tolerance)
-        causes = [doubt.cause for doubt in earlier.values()]
-        if pair in self._structure.changed:
-            causes = [None] if earlier else [Doubt(Lack.OTHER_OPERATOR, tensor)]
         differs = runs and (runs.has_other_shapes or runs.differs)
         if differs and pair not in self._outputs:
-            return Doubt(Lack.DIFFERS, tensor, causes[0] if causes and all(causes) else None)
+            return Doubt(Lack.DIFFERS, tensor, self._cause(pair, earlier))
+        if runs and not differs and (hidden := self._hidden_at(pair, earlier)):
+            return hidden
         if not runs or not runs.data.issuperset(USUAL_DATA):
             return Doubt(Lack.NO_RUN, next((each.tensor for each in earlier.values()), tensor))
         if self._origin(pair) is Origin.DATA and not runs.dependence.is_shown:
             return Doubt(Lack.CONSTANT if runs.dependence.was_finite else Lack.NOT_FINITE, tensor)
-        if differs or len(causes) != 1:
-            return None
+        return None
+
+    def _cause(self, pair: Pair, earlier: dict[Pair, Doubt]) -> Doubt | None:
+        """The change from which a pair differs, unless it may be another way to the same end."""
+        if isinstance(_operator(pair), _CHANGES_LAYOUT) and self._runs[pair].has_other_shapes:
+            is_passed_on = earlier and all(self._origin(each) is Origin.DATA for each in earlier)
+            if not is_passed_on:
+                return None
         if pair in self._structure.changed:
-            return causes[0] if causes[0] and not self._computes_alike(pair) else None
-        return self._hidden_by(pair, *next(iter(earlier.items())))
+            return None if earlier else Doubt(Lack.OTHER_OPERATOR, pair[0])
+        causes = [doubt.cause for doubt in earlier.values()]
+        return causes[0] if causes and all(causes) else None
 
     def _of_constants(self, pair: Pair, tolerance: float | None) -> Doubt:
         """Only a run of what reads them can tell whether their difference counts."""
@@ -156,17 +160,22 @@ class Agreement:
             return Doubt(Lack.NO_RUN, pair[0])
         return Doubt(Lack.DIFFERS, pair[0], Doubt(Lack.OTHER_WEIGHTS, pair[0]))
 
-    def _hidden_by(self, pair: Pair, operand: Pair, doubt: Doubt) -> Doubt | None:
-        """For a pair that agrees although one operand does not. Its operator may hide that."""
-        op = pair[0].producer.op if pair[0].producer else None
+    def _hidden_at(self, pair: Pair, earlier: dict[Pair, Doubt]) -> Doubt | None:
+        """For a pair that agrees: a change in its operator or one operand that no run shows."""
+        if pair in self._structure.changed:
+            is_alike = bool(earlier) or self._computes_alike(pair)
+            return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
+        if len(earlier) != 1:
+            return None
+        op, ((operand, doubt),) = _operator(pair), earlier.items()
         if self._origin(operand) is Origin.CONSTANTS:
             # Shapes, axes and bounds have several spellings.
             is_index = self._subjects[0].model.analysis.values[operand[0]].dtype in INDEX_TYPES
             return None if is_index and not isinstance(op, ops.Elementwise) else doubt.cause
-        if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
-            return None
         if doubt.cause and not isinstance(op, _IGNORES_CHANGES):
             return doubt.cause
+        if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
+            return None
         for other in self._structure.operands[pair] or ():
             # Such as a mask that never lets that operand through.
             varies = other not in self._runs or self._runs[other].dependence.is_shown
@@ -176,7 +185,8 @@ class Agreement:
 
     def _try_operators(self, pair: Pair) -> bool:
         """Whether its two operators agree on numbers of every size, if that can be tried."""
-        layouts = [self._runs[each].layout for each in self._structure.operands[pair] or ()]
+        runs = map(self._runs.get, self._structure.operands[pair] or ())
+        layouts = [each and each.layout for each in runs]
         shapes = [
             each for each in layouts if each and (each[1].kind == "f" or each[1].itemsize < 3)
         ]
@@ -191,6 +201,10 @@ class Agreement:
             if x.shape != y.shape or not result_gap(x, y, _PROBE_SLACK).is_rounding:
                 return False
         return True
+
+
+def _operator(pair: Pair) -> ops.Operator | None:
+    return pair[0].producer.op if pair[0].producer else None
 
 
 def _of_sizes(

@@ -91,7 +91,9 @@ class Comparison:
 
     def _see_unpaired(self, node: Node, site: Site | None, label: str) -> None:
         # Converters turn windows into other operators, such as a pool into a mean.
-        kind = Kind.DOUBTFUL if isinstance(site, PadSite) else Kind.UNFOLLOWED
+        kind = Kind.UNFOLLOWED
+        if isinstance(site, PadSite):
+            kind = Kind.DOUBTFUL if site.is_constant else Kind.UNKNOWN_AMOUNTS
         # It is judged with the window that it feeds.
         if site not in self._geometry.unknown_pads:
             difference = Difference(kind, f"this {node.op_name} is only in {label}")

@@ -210,9 +210,17 @@ def seeded(
                 raise NoFeeds(f"the inputs have more than {most_cells:,} cells")
         elif sizes not in tried:
             tried.append(sizes)
-            rng = np.random.default_rng(get_args(Data).index(variation.data))
-            pairs = zip(needed, sizes, strict=True)
-            yield {port.name: noise(port, size, rng, variation.data) for port, size in pairs}
+            yield dict(_noises(needed, sizes, variation.data))
+
+
+def _noises(
+    ports: Sequence[Port], sizes: Sequence[tuple[int, ...]], data: Data
+) -> Iterator[tuple[str, Array]]:
+    """A single integer or bool may choose a branch, so it is the same for all kinds of data."""
+    rng = np.random.default_rng(get_args(Data).index(data))
+    for port, size in zip(ports, sizes, strict=True):
+        is_setting = math.prod(size) == 1 and (port.dtype == np.bool_ or _is_index(port))
+        yield port.name, np.ones(size, port.dtype) if is_setting else noise(port, size, rng, data)
 
 
 def _given_shape(port: Port, shapes: Shapes) -> Size | None:
