@@ -29,15 +29,20 @@ _IN_A_BRANCH = (
     "Runtimes check that when they load the model, even in a branch that does not run. "
     "Write ? for that dimension to leave it open"
 )
+_MIRRORS_TWICE = "has too few cells to mirror in"
 _Lengths = Mapping[InputAxis, int]
 
 
-def check_operands_fit(analysis: Analysis) -> None:
-    """Raises if an operator that always runs cannot do so at the given input sizes."""
-    if not analysis.pinned or not any(_failures(analysis)):
-        return
-    at_any_size = dict(_failures(analysis.plain))
-    for node, problem in _failures(analysis):
+def check_operands_fit(analysis: Analysis, may_be_rewritten: bool = False) -> None:
+    """Raises if an operator that always runs cannot do so at the given input sizes.
+
+    Runtimes refuse a Pad that mirrors more cells than there are, but a rewrite can cure that.
+    """
+    failures = dict(_failures(analysis)) if analysis.pinned else {}
+    if may_be_rewritten:
+        failures = {node: words for node, words in failures.items() if words != _MIRRORS_TWICE}
+    at_any_size = dict(_failures(analysis.plain)) if failures else {}
+    for node, problem in failures.items():
         if node not in at_any_size:
             raise _error(analysis, node, problem, _Advice(analysis).text())
         # A site has a note that says so.
@@ -49,7 +54,7 @@ def check_can_be_fixed(analysis: Analysis) -> None:
     """Raises if a file with these input sizes written into it would not load or not run."""
     if not analysis.pinned:
         return
-    check_operands_fit(analysis)
+    check_operands_fit(analysis, may_be_rewritten=True)
     checked = {*_always_run(analysis), *analysis.site_of}
     for node in analysis.graph.running_order():
         if node not in checked and node.is_refused(analysis.values.operands(node).inputs):
@@ -63,7 +68,7 @@ def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
         if site and isinstance(site.obstacle, InputTooSmall):
             yield node, "has no output left from"
         elif isinstance(site, PadSite) and site.is_too_short_to_mirror:
-            yield node, "has too few cells to mirror in"
+            yield node, _MIRRORS_TWICE
         elif isinstance(site, WindowSite) and (depth := _unmet_depth(site, x)):
             yield node, f"needs a multiple of {depth} channels, and cannot take"
         elif not site and (is_misfit(x) or node.is_refused(x.inputs)):

@@ -185,7 +185,7 @@ def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: M
 
 @contextmanager
 def reading(
-    model: ModelLike, shapes: ShapesLike, assumed: Assumptions = NOTHING
+    model: ModelLike, shapes: ShapesLike, assumed: Assumptions = NOTHING, for_target: bool = False
 ) -> Iterator[tuple[str | None, Source, Model]]:
     """Gives a model's path, if any, its bytes and the parsed model. Errors in the block name it."""
     from padtool._analysis.given_shapes import check_operands_fit
@@ -193,7 +193,7 @@ def reading(
 
     with naming(path_of(model)), opened(model) as source:
         parsed = read(source, as_shapes(shapes), assumed=assumed)
-        check_operands_fit(parsed.analysis)
+        check_operands_fit(parsed.analysis, may_be_rewritten=for_target)
         yield path_of(model), source, parsed
 
 
@@ -241,7 +241,7 @@ def checking(
     """Gives the result, and a way to ask inside the block whether a rewrite would help."""
     from padtool._rewrite.advice import judged, left_by_target, target_helps
 
-    with reading(model, shapes) as (path, source, parsed):
+    with reading(model, shapes, for_target=True) as (path, source, parsed):
         check_format(target, parsed.format)
         judgement = judged(source, as_shapes(shapes), parsed, target)
         if page:

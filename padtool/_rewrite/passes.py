@@ -73,9 +73,6 @@ class Passes:
         if self._unwritten_shapes:
             self._carry_out(*self._planned(lambda _: plan_of([])), self._proves)
 
-    def note_on_changes(self, note: Note) -> None:
-        self._changes = {n: replace(c, notes=(*c.notes, note)) for n, c in self._changes.items()}
-
     def origin(self, node: Node) -> Node:
         """For a node of the model as it is now."""
         return self._origins().get(node.key, node)

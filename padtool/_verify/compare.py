@@ -93,7 +93,7 @@ class Comparison:
         # Converters turn windows into other operators, such as a pool into a mean.
         kind = Kind.UNFOLLOWED
         if isinstance(site, PadSite):
-            kind = Kind.DOUBTFUL if site.is_constant else Kind.UNKNOWN_AMOUNTS
+            kind = Kind.UNKNOWN_AMOUNTS if None in (site.pads or [None]) else Kind.DOUBTFUL
         # It is judged with the window that it feeds.
         if site not in self._geometry.unknown_pads:
             difference = Difference(kind, f"this {node.op_name} is only in {label}")

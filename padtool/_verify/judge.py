@@ -23,6 +23,7 @@ from padtool._verify.weights import WeightGaps
 
 _CLOSE = 0.05
 """Of a tensor's scale. Other pads before a convolution move its output much further."""
+_ROUNDED_TO_8_BITS = 0.01
 _TOLERANCES = [digit * 10.0**power for power in range(-6, -1) for digit in (1, 2, 5)]
 _GIVE_INPUT = "Give --input with arrays like those that the model is made for"
 
@@ -39,19 +40,33 @@ def _looser(evidence: Evidence) -> Iterator[Criteria]:
     def passes(criteria: Criteria) -> bool:
         return _Judge(evidence, criteria).findings().answer == "equal"
 
-    if _Judge(evidence, geometry := Criteria(geometry_only=True)).findings().differences:
+    if not _may_be_copy(evidence) or not passes(geometry := Criteria(geometry_only=True)):
         return
     shares = (float(f"{share:g}") for share in (*_TOLERANCES, LOOSEST_SUGGESTION))
     tightest = next(filter(passes, (Criteria(tolerance=share) for share in shares)), None)
-    # A quantised copy can lie further off on noise, but its weights cannot.
-    gaps = [each for each in evidence.weights.values() if each is not None]
-    has_like_weights = bool(gaps) and all(
-        isinstance(each, WeightGaps) and each.weights.is_near(LOOSEST_SUGGESTION) for each in gaps
-    )
-    if (tightest or (evidence.has_other_precision and has_like_weights)) and passes(geometry):
+    # On noise, the outputs of a quantised copy can lie further off than any tolerance.
+    if tightest or (evidence.has_other_precision and evidence.weights):
         yield geometry
     if tightest:
         yield tightest
+
+
+def _may_be_copy(evidence: Evidence) -> bool:
+    """Whether the weights of one are those of the other, rounded."""
+    sites = [each for each in evidence.weights.values() if each is not None]
+    if any(isinstance(each, OtherShapes) for each in sites):
+        return False
+    # A ConvInteger holds its weights without their scale.
+    gaps = [
+        each.unscaled if evidence.is_quantised else each.weights
+        for each in sites
+        if isinstance(each, WeightGaps)
+    ]
+    gaps += [] if evidence.is_quantised else evidence.stored().values()
+    if evidence.has_other_precision:
+        return all(gap.is_near(LOOSEST_SUGGESTION) for gap in gaps)
+    is_rounded = evidence.is_quantised or not all(gap.is_rounding for gap in gaps)
+    return is_rounded and all(gap.is_near(_ROUNDED_TO_8_BITS) for gap in gaps)
 
 
 class _Judge:

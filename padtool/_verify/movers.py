@@ -108,7 +108,7 @@ class _Movers:
         if node in self._geometry.not_compared:
             return True
         if isinstance(site, PadSite):
-            return not site.is_constant
+            return None in (site.pads or [None])
         if isinstance(op, ops.Gather):
             return self._origins[node.data] is Origin.DATA
         if isinstance(op, ops.Resize):
@@ -133,7 +133,7 @@ class _Movers:
             rank = len(self._analysis.values[node.output].shape or ())
             return op.axis % rank if self._is_one_format and rank else None, *parts
         if isinstance(op, ops.Resize):
-            return self._lengths.get(node), place, self._border(node, op)
+            return self._resampling(node, op), place
         if self._is_one_format:
             geometry = vars(op).values() if isinstance(op, ops.Window) else ()
             operands = [node.data] if isinstance(op, ops.Window) else node.inputs
@@ -159,20 +159,17 @@ class _Movers:
                 found.append((at if self._is_one_format else None, kept))
         return tuple(found)
 
-    def _border(self, node: Node, op: ops.Resize) -> Hashable:
-        """What a Resize does beside its sampling, which is compared by itself."""
-        x = self._analysis.values.operands(node)
-        scales = x[op.scales.at].constant if isinstance(op.scales, ops.Input) else None
-        # Its lengths do not tell a scale that is no whole number.
-        uneven = (
-            ()
-            if scales is None
-            else tuple(n for n in scales.ravel().tolist() if n % 1 and 1 / n % 1)
-        )
-        is_plain = op.mode in ("nearest", "linear") and op.stays_in_range
-        if is_plain:
-            return uneven
-        return uneven, self._subject.model.definition(node).options, self._operand(node.input(1))
+    def _resampling(self, node: Node, op: ops.Resize) -> Hashable:
+        """All of a Resize but its alignment, which is compared by itself."""
+        factors = [after / before for before, after in self._lengths.get(node) or () if before]
+        with suppress(*RULE_FAILURES):
+            # The lengths do not tell a scale that is no whole number.
+            scales = self._analysis.values.operands(node).numbers(op.scales)
+            factors = [scale for scale in scales if scale != 1] or factors
+        found = tuple(np.array(factors, np.float32).tolist())
+        if op.stays_in_range:
+            return found
+        return found, self._subject.model.definition(node).options, self._operand(node.input(1))
 
     def _operand(self, tensor: Tensor | None, is_block: bool = False) -> Hashable:
         """A block that a Concat joins counts by its value only if it has just one."""

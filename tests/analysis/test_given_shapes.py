@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import onnx_text
 from support.judges import assert_same, interpreter, noise, run_onnx
+from support.onnx_models import model, node
 from support.twins import Twin
 
 import padtool
@@ -217,3 +218,13 @@ def test_channels_that_the_weights_do_not_take_are_refused():
     assert run_onnx(padtool.rewrite(original, shapes="1x4x8x8").model, {"x": noise((1, 4, 8, 8))})
     with pytest.raises(padtool.PadtoolError, match="needs a multiple of 4 channels"):
         padtool.rewrite(original, shapes="1x3x8x8")
+
+
+def test_a_target_still_cures_a_mirror_that_is_too_long_for_the_shape():
+    nodes = [node("Pad", ["x", "amounts"], ["y"], mode="reflect")]
+    mirrored, x = model(nodes, [1, 1, "n"], {"amounts": [0, 0, 4, 0, 0, 0]}), noise([1, 1, 3])
+    (finding,) = padtool.check(mirrored, "onnxruntime", "1x1x3").findings
+    assert (finding.rule, finding.fix) == ("pad_reflects_twice", "concat")
+    cured = padtool.rewrite(mirrored, shapes="1x1x3", target="onnxruntime").model
+    expected = np.pad(x, [(0, 0), (0, 0), (4, 0)], "reflect")
+    assert np.array_equal(run_onnx(cured, {"x": x})[0], expected)

@@ -34,7 +34,7 @@ def test_damaged_models(first, tmp_path):
     ("seed", "words"),
     [
         (1390, "cannot stream Sum"),
-        (3383, "does not fit in int8"),
+        (3383, "one zero point for each scale"),
         (3425, "size of its part"),
         (2595, "element type of the input"),
     ],

@@ -183,11 +183,11 @@ def far_ahead(dilation):
     return line(f"a = Conv<strides=[1024]>(x, w1) {ahead} y = Conv<pads=[1, 1]>(b, w)")
 
 
-def one_of_many_rates(count):
+def one_of_many_rates(count, last):
     """Only the last rate leads into the branch."""
     tests = " ".join(f"is{n} = Equal(rate, rate{n})" for n in range(count))
     branches = (
-        "then_branch = then () => (float[] t) { t = Conv(x, w) }, "
+        f"then_branch = then () => (float[] t) {{ c = Conv(x, w) t = {last}(c) }}, "
         "else_branch = else () => (float[] e) { e = Relu(x) }"
     )
     rates = {f"rate{n}": np.float32(1000 * n + 1000) for n in range(count)}
@@ -304,11 +304,6 @@ PAST = {
         [f"{STREAM} 1"],
         "proof would need chunks of more than 4,194,304",
     ),
-    "settings": (
-        lambda: one_of_many_rates(5),
-        ["verify model.onnx"],
-        "32 settings of the inputs, with 12 numbers",
-    ),
     "Slices for a pool": (
         lambda: dilated_pool(65),
         ["rewrite --target tensorrt -o out"],
@@ -374,6 +369,12 @@ def test_the_message_gives_the_limit(name, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     build, _, words = PAST[name]
     assert words in said(build, command)
+
+
+def test_verify_names_its_limit_on_settings():
+    verdict = padtool.verify(one_of_many_rates(5, "Neg"), one_of_many_rates(5, "Abs"))
+    assert verdict.answer == "undecided"
+    assert any("32 settings of the inputs, with 12" in each.message for each in verdict.unchecked)
 
 
 def test_just_within_the_limits_the_sizes_are_known():

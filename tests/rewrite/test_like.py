@@ -168,7 +168,7 @@ def test_another_difference_is_named_and_nothing_is_written(cli, port, words):
         ("--like stem_same.onnx --to same -o out", "takes no --to"),
         ("--like stem_same.onnx --target opencv -o out", "takes no --to"),
         ("--like stem_same.onnx --grow-kernels -o out", "--grow-kernels needs"),
-        ("--like stem_same.onnx -o stem_same.onnx", "the output is the original"),
+        ("--like stem_same.onnx -o stem_same.onnx", "it would replace the input"),
         ("--like missing.onnx -o out", "missing.onnx: no such file"),
     ],
 )
