@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench models picture sweeps operators real-targets recipes
+.PHONY: demo test lint bench models picture sweeps operators pages real-targets recipes
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -28,6 +28,9 @@ sweeps: $(VENV)/.dev
 operators: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.node_cases
 	PYTHONPATH=tests:models $(BIN)/python -m support.operator_cases
+
+pages: $(VENV)/.dev
+	PYTHONPATH=tests:models $(BIN)/python -m support.page_agreement $(addprefix ../shared/,cases cures faults defaults)
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ROWS)
