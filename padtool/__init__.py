@@ -22,15 +22,15 @@ from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState
+from padtool._proof.records import OutputError, Remark
 from padtool._results import Checked, Report, Rewritten
 from padtool._results.axes import FieldReport, Fitted
 from padtool._results.streams import Streamed
 from padtool._results.verdict import Verdict
-from padtool._rewrite.fit.records import FittedAxis
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
-from padtool._verify.records import OutputError, Remark
+from padtool._transform.fit.records import FittedAxis
 
 __all__ = [
     "AxisField",

@@ -14,7 +14,7 @@ from padtool._io.report_file import ReportFile
 from padtool._report.next_steps import IN_MEMORY, NextStep, after_field, after_fit, as_argument
 from padtool._report.text import command
 from padtool._results.axes import FieldReport, Fitted
-from padtool._rewrite.fit.records import FIT_MODES
+from padtool._transform.fit.records import FIT_MODES
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -38,7 +38,7 @@ def field_with_steps(
 ) -> tuple[FieldReport, list[NextStep]]:
     from padtool._analysis.axes.figures import details
     from padtool._analysis.axes.survey import Survey
-    from padtool._rewrite.fit.advice import shapes_for_fit
+    from padtool._transform.fit.advice import shapes_for_fit
 
     page, given = None if html is None else ReportFile(html), as_shapes(shapes)
     with reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
@@ -91,8 +91,8 @@ def fit(
     and crop are constants. No file is written without `output` or `in_place`.
     """
     from padtool._formats.opening import naming, path_of
-    from padtool._rewrite.fit.steps import fitted
     from padtool._rewrite.writing import destination, writing
+    from padtool._transform.fit.steps import fitted
 
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")

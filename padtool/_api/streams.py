@@ -69,8 +69,8 @@ def stream(
     total length is a multiple of it, which a model needs if its begin pad depends on the total.
     """
     from padtool._formats.opening import naming, path_of
-    from padtool._rewrite.stream.steps import streaming
     from padtool._rewrite.writing import destination, writing
+    from padtool._transform.stream.steps import streaming
 
     (chunk,) = integers([chunk], "the cells of a chunk")
     if not 1 <= chunk <= LARGEST_CHUNK:

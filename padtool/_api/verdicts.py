@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 from typing import TYPE_CHECKING
 
 from padtool._api import PathLike, html_report, rewrite
-from padtool._core import work
 from padtool._core.errors import PadtoolError
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.ledger import guarded
@@ -17,7 +15,7 @@ from padtool._verify.criteria import Criteria
 if TYPE_CHECKING:
     from padtool._formats.opening import ModelLike
     from padtool._io.files import Source
-    from padtool._verify.feeds import Inputs
+    from padtool._run.feeds import Inputs
     from padtool._verify.findings import VerifyOutcome
     from padtool._verify.subject import Progress
     from padtool.ops._arguments import Array
@@ -53,18 +51,18 @@ def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
     """
     from padtool._formats.opening import naming, opened, path_of
 
-    # The caller has asked for this one run, so only the limits of a run apply.
-    with naming(path_of(model)), work.counting(0, math.inf), opened(model) as source:
+    with naming(path_of(model)), opened(model) as source:
         return _outputs(source, inputs)
 
 
 def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
     """A call of its own, so that the weights are garbage by the time the model is closed."""
     from padtool._formats.opening import read
-    from padtool._formats.runs import Trace
-    from padtool._verify import feeds as _feeds
+    from padtool._run import feeds as _feeds
+    from padtool._run.choice import executor_for
+    from padtool._run.runs import Trace
 
-    executor, trace = read(source, {}).executor(), Trace(has_users_input=True)
+    executor, trace = executor_for(read(source, {})), Trace(has_users_input=True)
     executor.run(_feeds.given(inputs, executor.inputs, {}), trace)
     missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
     if missing and trace.stop:

@@ -14,7 +14,7 @@ from padtool._core.parsing import shape_options
 from padtool._report import fits
 from padtool._report.text import Terminal
 from padtool._results.axes import Fitted
-from padtool._rewrite.fit.records import FIT_MODES
+from padtool._transform.fit.records import FIT_MODES
 
 
 @click.command()

@@ -19,11 +19,11 @@ from padtool._cli.options import (
 from padtool._cli.output import FINDING, show
 from padtool._core.geometry import size_text
 from padtool._core.parsing import shape_options
+from padtool._proof.records import Remark, error_text
 from padtool._report.next_steps import as_argument, looser_purpose
 from padtool._report.text import Terminal, command, progress_bar
 from padtool._results.verdict import Verdict
 from padtool._verify.criteria import Criteria
-from padtool._verify.records import Remark, error_text
 
 
 @click.command()

@@ -24,6 +24,10 @@ WIDEST_FIELD = 1 << 40
 """In input cells. Beyond it, the floats in which fields are worked out would lose cells."""
 LARGEST_FIELD_TABLE = 1 << 22
 """The cells of one tensor whose fields differ, times the remainders that an input can have."""
+LARGEST_TABLE = 1 << 24
+"""In cells, of anything that padtool works out along an axis: a trace, fields, a chunk, a mask."""
+LARGEST_TENSOR = 1 << 28
+"""In cells, of a tensor in a run."""
 MOST_TILES = 1_000_000
 LARGEST_CHUNK = 1 << 22
 """In cells along time, of any tensor of a streamed model."""

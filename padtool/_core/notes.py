@@ -4,8 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from padtool._core.geometry import NoOutputLeft, Pair
+
+
+class Named(Protocol):
+    """A node, as a message names it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def op_name(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -14,6 +25,15 @@ class Note:
 
     code: str
     message: str
+
+
+class Refusal(Exception):
+    """What was asked cannot be done at a node, for the reason in `note`."""
+
+    def __init__(self, note: Note, node: Named | None = None) -> None:
+        """`node` can be left out where the caller knows which one it has asked about."""
+        super().__init__(note.message)
+        self.note, self.node = note, node
 
 
 class NeedsShape(Note):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pad_chain import PadChain
@@ -18,9 +18,6 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Piece
-
-if TYPE_CHECKING:
-    from padtool._formats.executor import Executor
 
 
 class Abilities(NamedTuple):
@@ -167,11 +164,3 @@ class Model(ABC):
     @abstractmethod
     def digest(self, tensor: Tensor) -> Hashable:
         """Equal on two stored tensors only if they hold the same. None if that cannot be told."""
-
-    @abstractmethod
-    def executor(self) -> Executor:
-        """It holds no weights between the nodes that read them."""
-
-    def signatures(self) -> list[Executor]:
-        """One for each way to call the model. The first runs the main graph."""
-        return [self.executor()]

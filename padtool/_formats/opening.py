@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from padtool._core import work
 from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
-from padtool._core.garbage import collecting_rarely
 from padtool._core.names import ONNX_TEXT_FORMATS
 from padtool._formats import is_tflite, read_model
 from padtool._formats.exported import TOO_LARGE, ir_model, to_proto
@@ -40,7 +38,6 @@ def read(
     model = read_model(source.data, source.path, shapes, unsettled, assumed)
     if source.path:
         check_data_files(source.path, model.data_files)
-        work.allow_for(sum(model.data_files.values()))
     return model
 
 
@@ -58,15 +55,13 @@ def is_onnx_object(model: object) -> bool:
 
 @contextmanager
 def opened(model: ModelLike | Source) -> Iterator[Source]:
-    """The work inside the block is limited by the size of the model."""
-    # A source is padtool's own product, such as a rewrite so far, and earns no more work.
-    is_given = not isinstance(model, Source)
-    with (
-        collecting_rarely(),
-        _source(model) as source,
-        work.counting(len(source.data) if is_given else 0),
-    ):
-        yield source
+    try:
+        with _source(model) as source:
+            yield source
+    except MemoryError:
+        raise PadtoolError(
+            "this needs more memory than there is; a smaller --shape needs less"
+        ) from None
 
 
 @contextmanager

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
 from padtool._core.lengths import Dim, Length, Shape, known, unknown
 from padtool._core.limits import MOST_CONSTANT_CELLS
@@ -24,7 +25,7 @@ FLOATS = ("float16", "float32", "float64")
 INDEX_TYPES = ("int32", "int64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 PLAIN_TYPES = {name: np.dtype(name) for name in (*FLOATS, *INTEGERS, "bool")}
-RULE_FAILURES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+RULE_FAILURES = (Unknown, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a rule raises on operands that are unknown or make no sense. Its result is then unknown."""
 RUN_TIME_VALUE = Cause("a shape is computed from run-time values")
 _NO_SHAPE = Cause("the model does not fix its shape")
@@ -38,6 +39,18 @@ class RunTimeFloat:
     numerator: Dim | None = None
     """None unless floats hold the quotient exactly."""
     denominator: int = 1
+
+
+class Encoding(NamedTuple):
+    """How stored numbers stand for real ones. Without a scale they are real already."""
+
+    scale: float | None = None
+    zero_point: int = 0
+
+    def real(self, stored: Array) -> Array:
+        if self.scale is None:
+            return stored
+        return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
 
 @record
@@ -101,3 +114,8 @@ def digest_of(x: Array) -> Hashable:
     cells = np.ascontiguousarray(x).reshape(-1)
     content = repr(cells.tolist()).encode() if x.dtype.kind == "O" else cells.view(np.uint8).data
     return x.dtype.name, x.shape, hashlib.sha256(content).digest()
+
+
+def cells_of(lengths: Iterable[int | None]) -> int:
+    """Counts cells. An empty tensor may still have long axes, which numpy would step along."""
+    return math.prod(length or 1 for length in lengths)

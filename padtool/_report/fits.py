@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from padtool._core.sizes import ANY_SIZE
 from padtool._core.words import listed
-from padtool._rewrite.fit.records import FittedAxis
+from padtool._transform.fit.records import FittedAxis
 
 
 def headline(axes: Sequence[FittedAxis]) -> str:

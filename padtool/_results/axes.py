@@ -19,7 +19,7 @@ from padtool._report import fields, fits
 from padtool._report.json import Json, json_report
 from padtool._report.notebook import table, tables_html
 from padtool._results.model_file import ModelFile, ModelType, WithModel
-from padtool._rewrite.fit.records import FittedAxis
+from padtool._transform.fit.records import FittedAxis
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from padtool._core.words import counted
+from padtool._proof.records import Answer, OutputError, Remark, error_text
 from padtool._report.json import Json, json_report
 from padtool._report.notebook import table, tables_html
-from padtool._verify.records import Answer, OutputError, Remark, error_text
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,18 @@ from padtool._analysis.slices import Crop
 from padtool._analysis.wide_chain import wide_chain
 from padtool._core.errors import PadtoolError
 from padtool._formats.model import Model
-from padtool._formats.runs import Trace
 from padtool._graph.graph import Node
 from padtool._graph.patch import Patch
+from padtool._proof.records import NotComparable
 from padtool._rewrite.passes import Passes
 from padtool._rewrite.plan import NOT_SELECTED, Plan, plan_of
 from padtool._rewrite.porting import Porter
 from padtool._rewrite.replacements import Replacement, Stays
 from padtool._rewrite.resampling import resampled, samplings
 from padtool._rewrite.selection import Only, selects
+from padtool._run.runs import Trace
 from padtool._verify import resizes
-from padtool._verify.comparer import Comparer, NotComparable, busy_axes
+from padtool._verify.comparer import Comparer, busy_axes
 from padtool._verify.criteria import Criteria
 from padtool._verify.findings import VerifyOutcome
 from padtool._verify.geometry import is_unfollowed

@@ -10,9 +10,9 @@ from padtool._formats.model import Model
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operators import Quantize
 from padtool._graph.patch import new_nodes
+from padtool._proof.counterparts import Counterparts
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.replacements import Replacement
-from padtool._verify.counterparts import Counterparts
 
 
 def predecessors(before: Model, plan: Plan, after: Model) -> dict[Node, Node]:

@@ -20,12 +20,13 @@ from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node
 from padtool._graph.operators import Input, Reshaping
 from padtool._io.files import Buffer
+from padtool._proof import reference
+from padtool._proof.records import NotComparable
+from padtool._proof.wiring import is_wired_alike, parameters
 from padtool._rewrite.cases import case_of
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.replacement_proof import replacement_problem
-from padtool._rewrite.wiring import is_wired_alike, parameters
-from padtool._verify import reference
-from padtool._verify.comparer import Comparer, NotComparable
+from padtool._verify.comparer import Comparer
 
 
 def prove(before: Model, written: Buffer, path: Path | None, plan: Plan) -> Model:

@@ -12,11 +12,11 @@ from padtool._analysis.sites import PadSite
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._graph.patch import NewNode
-from padtool._rewrite.numbering import numbered_outputs
+from padtool._proof.counterparts import Counterparts
+from padtool._proof.numbering import numbered_outputs
+from padtool._proof.parts import Part, PartComparer
+from padtool._proof.records import NotComparable
 from padtool._rewrite.plan import Plan
-from padtool._verify.comparer import NotComparable
-from padtool._verify.counterparts import Counterparts
-from padtool._verify.parts import Part, PartComparer
 
 
 def replacement_problem(before: Model, after: Model, plan: Plan) -> str | None:

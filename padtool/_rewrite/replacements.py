@@ -11,9 +11,9 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Patch, new_nodes
+from padtool._proof.cells import LONGEST_LINE
 from padtool._rewrite.records import Change
 from padtool._rewrite.removal import Removal
-from padtool._verify.cells import LONGEST_LINE
 
 _NO_CELLS = Note("no_exact_form", "Its input or its output has no cells.")
 _TOO_LONG = Note(

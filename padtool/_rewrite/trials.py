@@ -16,6 +16,7 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._io.files import Source, Spliced
+from padtool._proof.counterparts import Counterparts
 from padtool._rewrite import cures
 from padtool._rewrite.alternatives import beyond_limits
 from padtool._rewrite.dilations import plan_dilations
@@ -28,7 +29,6 @@ from padtool._targets.judging import answers, for_rules
 from padtool._targets.lacks import Lack, lacks_of
 from padtool._targets.operator_rules import broken_by_resize
 from padtool._targets.rules import Target
-from padtool._verify.counterparts import Counterparts
 
 
 def plan_cures(model: Model, only: Only, source: Source, target: Target) -> Plan:

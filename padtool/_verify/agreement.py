@@ -11,14 +11,14 @@ from functools import cache, partial
 import numpy as np
 
 from padtool._analysis.origins import Origin
-from padtool._formats.runs import Trace
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.values import INDEX_TYPES, Array
-from padtool._verify.feeds import USUAL_DATA, Data
+from padtool._proof.tolerance import Dependence, Gap, holds_numbers, result_gap
+from padtool._run.feeds import USUAL_DATA, Data
+from padtool._run.runs import Trace
 from padtool._verify.structure import Pair, Structure, varying_operands
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import Dependence, Gap, holds_numbers, result_gap
 from padtool._verify.weights import tensor_gap
 
 _PROBE_SLACK = 100

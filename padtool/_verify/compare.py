@@ -10,15 +10,15 @@ from padtool._core.work import spend
 from padtool._graph import operators
 from padtool._graph.graph import Node
 from padtool._graph.values import INDEX_TYPES
+from padtool._proof.records import Remark
+from padtool._proof.tolerance import Gap
+from padtool._run.feeds import Inputs
 from padtool._verify import movers, pairing, resizes, weights
 from padtool._verify.criteria import Criteria
 from padtool._verify.evidence import Difference, Evidence, Kind, Observation
 from padtool._verify.experiments import Experiments
-from padtool._verify.feeds import Inputs
 from padtool._verify.geometry import Geometry, really_pads
-from padtool._verify.records import Remark
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import Gap
 
 _FOLDABLE = ("add", "batch_normalization", "divide", "multiply", "subtract")
 

@@ -26,8 +26,9 @@ from padtool._core.names import WindowKind
 from padtool._core.sizes import ANY_SIZE, Sizes
 from padtool._core.work import spend
 from padtool._graph.values import Array
-from padtool._verify import reference
-from padtool._verify.lower_bounds import LowerBounds
+from padtool._proof import reference
+from padtool._proof.lower_bounds import LowerBounds
+from padtool._proof.records import NotComparable
 
 _SIDES = {
     1: [("begin", "end")],
@@ -45,10 +46,6 @@ Levels = tuple[Mapping[Fill, float], Mapping[Fill, float]]
 NO_LEVELS: Levels = {}, {}
 Legal = tuple[Sizes | None, ...]
 """For each axis, the only lengths that count. Empty if all do."""
-
-
-class NotComparable(Exception):
-    """The operators could not be run, so nothing is known either way."""
 
 
 class _Subject(NamedTuple):

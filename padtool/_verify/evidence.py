@@ -8,11 +8,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from padtool._analysis.sites import Site
-from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
+from padtool._proof.records import Remark
+from padtool._proof.tolerance import Gap, OtherShapes
+from padtool._run.runs import Stop
 from padtool._verify.agreement import Doubt
-from padtool._verify.records import Remark
-from padtool._verify.tolerance import Gap, OtherShapes
 from padtool._verify.trials import Trial
 from padtool._verify.weights import WeightGaps
 

@@ -9,19 +9,19 @@ from itertools import islice, product
 
 from padtool._analysis.sites import PadSite
 from padtool._core.work import spend
-from padtool._formats.runs import Trace, place_of
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Tensor
 from padtool._io.files import data_path, open_source
+from padtool._proof.records import Remark
+from padtool._proof.tolerance import Gap
+from padtool._run.feeds import MORE_DATA, USUAL_DATA, Inputs, Variation, fit_each_other
+from padtool._run.runs import Trace, place_of
 from padtool._verify import branches, fills, runtime
 from padtool._verify.agreement import Agreement, Doubt
 from padtool._verify.criteria import LOOSEST_SUGGESTION, Criteria
 from padtool._verify.evidence import Evidence, Measured
-from padtool._verify.feeds import MORE_DATA, USUAL_DATA, Inputs, Variation, fit_each_other
-from padtool._verify.records import Remark
 from padtool._verify.structure import Pair, Structure, origin_of
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import Gap
 from padtool._verify.trials import Runner, Shifts, Trial, site_gap
 
 _FEW_SETTINGS = (

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from padtool._analysis.sites import Site
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
-from padtool._formats.runs import Stop
 from padtool._graph.graph import Node
+from padtool._proof.records import Answer, OutputError, Remark
+from padtool._run.runs import Stop
 from padtool._verify.criteria import Criteria
-from padtool._verify.records import Answer, OutputError, Remark
 from padtool._verify.subject import Subject
 
 

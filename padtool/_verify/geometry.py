@@ -30,8 +30,9 @@ from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph import operators
 from padtool._graph.graph import Node, Tensor
+from padtool._proof.records import NotComparable
 from padtool._verify import fills
-from padtool._verify.comparer import NO_LEVELS, Comparer, Legal, Levels, NotComparable, busy_axes
+from padtool._verify.comparer import NO_LEVELS, Comparer, Legal, Levels, busy_axes
 from padtool._verify.evidence import Difference, Kind
 from padtool._verify.joined_pads import joined_pads
 from padtool._verify.subject import Subject

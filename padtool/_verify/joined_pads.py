@@ -8,10 +8,10 @@ from padtool._analysis.sites import PadSite
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._graph.operators import Concat, Slice
-from padtool._verify.cells import LONGEST_LINE
-from padtool._verify.comparer import NotComparable
-from padtool._verify.counterparts import Counterparts
-from padtool._verify.parts import Part, PartComparer
+from padtool._proof.cells import LONGEST_LINE
+from padtool._proof.counterparts import Counterparts
+from padtool._proof.parts import Part, PartComparer
+from padtool._proof.records import NotComparable
 
 
 def joined_pads(model: Model, other: Model) -> Iterator[tuple[PadSite, list[Node]]]:

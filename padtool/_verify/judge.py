@@ -12,13 +12,13 @@ from padtool._analysis.sites import Site
 from padtool._core import work
 from padtool._core.words import counted
 from padtool._graph.graph import Node
+from padtool._proof.records import OutputError, Remark
+from padtool._proof.tolerance import Gap, OtherShapes
+from padtool._run.feeds import input_text
 from padtool._verify.agreement import Doubt, Lack
 from padtool._verify.criteria import LOOSEST_SUGGESTION, Criteria
 from padtool._verify.evidence import Evidence, Kind, Measured, Observation
-from padtool._verify.feeds import input_text
 from padtool._verify.findings import Findings
-from padtool._verify.records import OutputError, Remark
-from padtool._verify.tolerance import Gap, OtherShapes
 from padtool._verify.weights import WeightGaps
 
 _CLOSE = 0.05

@@ -19,8 +19,8 @@ from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import RULE_FAILURES, digest_of
+from padtool._proof.records import Remark
 from padtool._verify.geometry import Geometry, layouts
-from padtool._verify.records import Remark
 from padtool._verify.resizes import Resize
 from padtool._verify.subject import Subject
 

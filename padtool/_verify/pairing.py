@@ -12,9 +12,9 @@ import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
-from padtool._formats.runs import SiteRun
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array
+from padtool._run.runs import SiteRun
 from padtool._verify.weights import Constants, Summary
 
 _MOST_LOOKALIKES, _LEAST_COSINE = 2048, 0.95

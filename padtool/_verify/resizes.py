@@ -9,12 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._formats.runs import Trace, place_of
 from padtool._graph import operators
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import Array
-
-_CELLS_AT_EACH_END = 2048
+from padtool._proof.reference import sampled_places
+from padtool._run.runs import Trace, place_of
 
 
 @dataclass(frozen=True)
@@ -92,25 +90,3 @@ def _sample_alike(a: Resize, b: Resize) -> bool:
         np.array_equal(sampled_places(a.op, *axis), sampled_places(b.op, *axis))
         for axis in a.lengths
     )
-
-
-def sampled_places(op: operators.Resize, before: int, after: int) -> Array:
-    """Where in the input each output cell is taken from."""
-    first = np.arange(min(after, _CELLS_AT_EACH_END), dtype=np.float64)
-    cells = np.concatenate([first, after - 1 - first])
-    if op.alignment == "asymmetric":
-        places = cells * before / after
-    elif op.alignment == "align_corners":
-        places = cells * (before - 1) / max(after - 1, 1)
-    elif op.alignment == "pytorch_half_pixel" and after == 1:
-        places = cells
-    else:
-        places = ((2 * cells + 1) * before - after) / (2 * after)
-    if op.mode == "nearest":
-        places = {
-            "floor": np.floor(places),
-            "ceil": np.ceil(places),
-            "round_prefer_floor": np.ceil(places - 0.5),
-            "round_prefer_ceil": np.floor(places + 0.5),
-        }[op.rounding or ("floor" if after > before else "ceil")]
-    return places if op.mode == "cubic" else np.clip(places, 0, before - 1)

@@ -18,19 +18,20 @@ from padtool._analysis.sites import Site, WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import size_text
 from padtool._core.words import counted
-from padtool._formats.runs import Trace
 from padtool._io.staging import folder_without_links
-from padtool._verify import feeds as _feeds
+from padtool._proof.records import OutputError, Remark
+from padtool._proof.streams import DoesNotRun, Runner
+from padtool._proof.tolerance import result_gap
+from padtool._run import feeds as _feeds
+from padtool._run import worker
+from padtool._run.runs import Trace
+from padtool._run.worker import Request
 from padtool._verify.findings import Findings
-from padtool._verify.records import OutputError, Remark
-from padtool._verify.runtime_worker import Request
-from padtool._verify.streams import DoesNotRun, Runner
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import result_gap
 from padtool.ops._arguments import Array
 
 _RUNTIMES = {"onnx": ("onnxruntime", "onnxruntime"), "tflite": ("LiteRT", "ai_edge_litert")}
-_WORKER = Path(__file__).with_name("runtime_worker.py")
+_WORKER = Path(worker.__file__)
 _SECONDS = 600
 _KERNEL_SLACK = 10
 """Optimised kernels, such as Winograd's, stray further than another order of summation."""

@@ -16,9 +16,9 @@ from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._formats.opening import naming, opened, path_of, read
 from padtool._io.files import Source
+from padtool._run.feeds import Inputs
 from padtool._verify import compare, geometry, runtime, validate
 from padtool._verify.criteria import Criteria
-from padtool._verify.feeds import Inputs
 from padtool._verify.findings import VerifyOutcome
 from padtool._verify.judge import judged
 from padtool._verify.stream_verdict import streamed_pair, verify_stream

@@ -9,13 +9,15 @@ from padtool._core.errors import PadtoolError
 from padtool._core.limits import MOST_RUNTIME_RUNS
 from padtool._core.streams import METADATA_KEY
 from padtool._core.words import counted, listed
-from padtool._verify import feeds, pairing, runtime, streams
+from padtool._proof import streams
+from padtool._proof.records import OutputError, Remark
+from padtool._proof.tolerance import Gap
+from padtool._run import feeds
+from padtool._verify import pairing, runtime
 from padtool._verify.compare import foldable_steps
 from padtool._verify.criteria import Criteria
 from padtool._verify.findings import Findings
-from padtool._verify.records import OutputError, Remark
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import Gap
 from padtool._verify.weights import WeightGaps, namesake_gaps, site_gaps
 
 _MOST_TOTALS_SHOWN = 8

@@ -24,10 +24,10 @@ from padtool._core.limits import LONGEST_CHAIN
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
 from padtool._graph.values import RULE_FAILURES
-from padtool._verify.comparer import NotComparable
-from padtool._verify.parts import Part, PartComparer
+from padtool._proof.parts import Part, PartComparer
+from padtool._proof.records import NotComparable
+from padtool._proof.tracing import Names
 from padtool._verify.subject import Subject
-from padtool._verify.tracing import Names
 
 Pair = tuple[Tensor, Tensor]
 _MOST_PARTNERS, _MOST_SOURCES = 4, 4

@@ -10,14 +10,15 @@ from functools import cached_property
 from padtool._analysis.axes.legal import working_shapes
 from padtool._analysis.axes.survey import Survey
 from padtool._core.parsing import Shapes
-from padtool._formats.budget import Budget
-from padtool._formats.draws import Draws, Sharing
-from padtool._formats.executor import Executor
 from padtool._formats.model import Model
-from padtool._formats.runs import Trace
 from padtool._graph.graph import Tensor
 from padtool._io.files import Source
-from padtool._verify import feeds as _feeds
+from padtool._run import feeds as _feeds
+from padtool._run.budget import Budget
+from padtool._run.choice import executor_for, signature_executors
+from padtool._run.draws import Draws, Sharing
+from padtool._run.executor import Executor
+from padtool._run.runs import Trace
 from padtool._verify.weights import Constants
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
@@ -52,7 +53,7 @@ class Subject:
 
     @cached_property
     def executor(self) -> Executor:
-        return self.signature or self.model.executor()
+        return self.signature or executor_for(self.model)
 
     @cached_property
     def constants(self) -> Constants:
@@ -60,7 +61,7 @@ class Subject:
 
     def signatures(self) -> list[Subject]:
         """Itself for each way to call it. Only the first gets the user's input."""
-        first, *others = self.model.signatures()
+        first, *others = signature_executors(self.model)
         found, pinned = [replace(self, signature=first)], self.model.analysis.pinned
         for each in others:
             ports = ((port.name, port.tensor) for port in each.inputs)

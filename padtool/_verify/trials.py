@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from padtool._core.geometry import size_text
-from padtool._formats.runs import Encoding, Port, SiteRun, Trace
 from padtool._graph.graph import Tensor
-from padtool._verify import feeds as _feeds
-from padtool._verify.feeds import Variation
-from padtool._verify.records import Remark
-from padtool._verify.rounding import Rounding
+from padtool._graph.values import Encoding
+from padtool._proof.records import Remark
+from padtool._proof.rounding import Rounding
+from padtool._proof.tolerance import Gap, OtherShapes, holds_numbers, result_gap
+from padtool._run import feeds as _feeds
+from padtool._run.feeds import Variation
+from padtool._run.runs import Port, SiteRun, Trace
 from padtool._verify.subject import Subject
-from padtool._verify.tolerance import Gap, OtherShapes, holds_numbers, result_gap
 from padtool.ops._arguments import Array
 
 _OFFSET_SLACK = 30

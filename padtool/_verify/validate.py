@@ -7,9 +7,10 @@ from padtool._analysis.sites import Site, UnreadSite, WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import contradict, size_text
 from padtool._core.words import counted
-from padtool._verify import feeds as _feeds
-from padtool._verify.comparer import Comparer, NotComparable
-from padtool._verify.feeds import Variation, input_text
+from padtool._proof.records import NotComparable
+from padtool._run import feeds as _feeds
+from padtool._run.feeds import Variation, input_text
+from padtool._verify.comparer import Comparer
 from padtool._verify.findings import Findings
 from padtool._verify.subject import Subject
 

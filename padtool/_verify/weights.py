@@ -15,10 +15,10 @@ import numpy as np
 from padtool._analysis.sites import Site
 from padtool._core.geometry import size_text
 from padtool._core.work import spend
-from padtool._formats.executor import Executor
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array
-from padtool._verify.tolerance import Gap, OtherShapes, gap_between, holds_numbers, scale_of
+from padtool._proof.tolerance import Gap, OtherShapes, gap_between, holds_numbers, scale_of
+from padtool._run.executor import Executor
 
 _ROUNDING = 1e-6
 """Of the largest weight of a channel: what folding or dequantising in another order explains."""

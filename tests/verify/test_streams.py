@@ -9,7 +9,7 @@ from support.judges import noise
 from support.onnx_text import parsed
 
 import padtool
-from padtool._rewrite.stream import steps
+from padtool._transform.stream import steps
 
 
 def net(front, level=1e6):

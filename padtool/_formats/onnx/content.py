@@ -9,14 +9,14 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from padtool._core.errors import Unsupported
 from padtool._core.limits import MOST_CONSTANT_CELLS
-from padtool._formats.budget import Unsupported, cells_of
 from padtool._formats.onnx import wire
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.tensors import array_from_bytes, array_of, load_external
 from padtool._graph.graph import Graph, ModelGraph, Tensor
 from padtool._graph.operators import Constant
-from padtool._graph.values import RULE_FAILURES, Array
+from padtool._graph.values import RULE_FAILURES, Array, cells_of
 from padtool._io.files import Buffer
 
 TENSOR_ATTRIBUTES = (

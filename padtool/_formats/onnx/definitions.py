@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from onnx import AttributeProto, SparseTensorProto, TensorProto
 
-from padtool._formats.budget import Unsupported
+from padtool._core.errors import Unsupported
 from padtool._formats.model import Definition
 from padtool._formats.onnx.content import TENSOR_ATTRIBUTES, Contents
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor

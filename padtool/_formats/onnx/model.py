@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterator, Set
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
@@ -38,9 +37,6 @@ from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside
 from padtool._io.ledger import note_references
 
-if TYPE_CHECKING:
-    from padtool._formats.executor import Executor
-
 _OLDEST_IR = 3
 
 
@@ -65,18 +61,18 @@ class OnnxModel(Model):
         unsettled: Set[Hashable],
         assumed: Assumptions,
     ) -> None:
-        self._data, self._path = data, path
-        self._proto = _parse(weightless)
-        self.data_files = data_files(self._proto, anywhere=b"location" in weightless)
-        compiled = list(compiled_files(self._proto)) if b"EPContext" in weightless else []
+        self.data, self._path = data, path
+        self.proto = _parse(weightless)
+        self.data_files = data_files(self.proto, anywhere=b"location" in weightless)
+        compiled = list(compiled_files(self.proto)) if b"EPContext" in weightless else []
         note_references(path, [*self.data_files, *compiled])
         # An application may supply such a file itself, so one that is not there is no fault.
         present = {name: 0 for name in compiled if path and is_beside(path, name)}
         self.data_files = {**present, **self.data_files}
-        reader = Reader(self._proto, path, len(weightless))
+        reader = Reader(self.proto, path, len(weightless))
         self._roots, graph = reader.roots, reader.graph()
-        self._contents = Contents(data, path, graph)
-        graph = replace(graph, content=self._contents.of)
+        self.contents = Contents(data, path, graph)
+        graph = replace(graph, content=self.contents.of)
         self.analysis = Analysis(
             graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
         )
@@ -97,7 +93,7 @@ class OnnxModel(Model):
         return tensor.is_stored
 
     def content(self, tensor: Tensor) -> Array | None:
-        return self._contents.of(tensor)
+        return self.contents.of(tensor)
 
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         return () if self.dequantize_behind_pad(edit) else legality.side_effects(edit)
@@ -117,31 +113,25 @@ class OnnxModel(Model):
         return misinferred_tensors(self.analysis)
 
     def write(self, patch: Patch) -> list[Piece]:
-        changes = Writer(self._proto, self.analysis, patch).model(self._roots)
-        return wire.splice(self._data, changes, ModelProto.DESCRIPTOR)
+        changes = Writer(self.proto, self.analysis, patch).model(self._roots)
+        return wire.splice(self.data, changes, ModelProto.DESCRIPTOR)
 
     def rebuild(self, rebuild: Rebuild) -> list[Piece]:
-        changes = rebuilt(self._proto, self.analysis, self._roots, rebuild)
-        return wire.splice(self._data, changes, ModelProto.DESCRIPTOR)
+        changes = rebuilt(self.proto, self.analysis, self._roots, rebuild)
+        return wire.splice(self.data, changes, ModelProto.DESCRIPTOR)
 
     def metadata(self, key: str) -> bytes | None:
-        found = (each.value for each in self._proto.metadata_props if each.key == key)
+        found = (each.value for each in self.proto.metadata_props if each.key == key)
         return next((as_text(value).encode() for value in found), None)
 
     def faults(self) -> Iterator[str]:
         return faults(self.analysis)
 
     def definition(self, node: Node) -> Definition:
-        return definition_of(onnx_node(node), self._contents)
+        return definition_of(onnx_node(node), self.contents)
 
     def digest(self, tensor: Tensor) -> Hashable:
-        return stored_digest(tensor, self._contents)
-
-    def executor(self) -> Executor:
-        from padtool._formats.onnx.execute import OnnxExecutor
-
-        size = len(self._data) + sum(self.data_files.values())
-        return OnnxExecutor(self._proto, self.analysis.plain, self._contents, size)
+        return stored_digest(tensor, self.contents)
 
 
 def _parse(weightless: bytes) -> ModelProto:

@@ -10,11 +10,10 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from padtool._analysis.unread import LONG_CONSTANT, Unread
-from padtool._core.errors import PadtoolError
+from padtool._core.errors import PadtoolError, Unsupported
 from padtool._core.geometry import Size
 from padtool._core.limits import MOST_CONSTANT_CELLS, check_rank
 from padtool._core.notes import Cause, LimitCause
-from padtool._formats.budget import Unsupported
 from padtool._graph.graph import as_text
 from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, RULE_FAILURES, Array, Value
 from padtool._io.files import read_data

@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from padtool._core.errors import PadtoolError
-from padtool._formats.budget import Unsupported
-from padtool._formats.runs import Encoding
+from padtool._core.errors import PadtoolError, Unsupported
 from padtool._formats.tflite.file import File, TensorEntry
 from padtool._formats.tflite.schema import DTYPES, QuantisationSlot, SparsitySlot, TensorSlot
 from padtool._formats.tflite.table import Table
-from padtool._graph.values import Array
+from padtool._graph.values import Array, Encoding
 from padtool.ops._fixed_point import round_half_away, saturated
 
 _INDEX_LETTERS = {1: "i", 2: "H", 3: "B"}

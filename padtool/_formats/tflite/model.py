@@ -6,7 +6,6 @@ import struct
 from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
@@ -29,9 +28,6 @@ from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside, is_same_file
 from padtool._io.ledger import note_references
-
-if TYPE_CHECKING:
-    from padtool._formats.executor import Executor
 
 
 class TfliteModel(Model):
@@ -56,15 +52,15 @@ class TfliteModel(Model):
         assumed: Assumptions,
     ) -> None:
         with _reporting_damage():
-            self._file = File(data)
-            note_references(path, self._file.external_groups)
-            graph = read_graph(self._file)
+            self.file = File(data)
+            note_references(path, self.file.external_groups)
+            graph = read_graph(self.file)
             self.analysis = Analysis(
                 graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
             )
         self._path = path
         # An application may supply a group itself, so a file that is not there is no fault.
-        groups = self._file.external_groups
+        groups = self.file.external_groups
         self.data_files = {name: 0 for name in groups if path and is_beside(path, name)}
 
     def refusal(self, edit: Edit) -> Note | None:
@@ -81,7 +77,7 @@ class TfliteModel(Model):
 
     def content(self, tensor: Tensor) -> Array | None:
         assert isinstance(tensor, TfliteTensor)
-        return None if tensor.producer else plain_content(self._file, tensor.entry)
+        return None if tensor.producer else plain_content(self.file, tensor.entry)
 
     def side_effects(self, edit: Edit) -> tuple[Note, ...]:
         return legality.side_effects(edit)
@@ -91,33 +87,31 @@ class TfliteModel(Model):
 
     def write(self, patch: Patch) -> list[Piece]:
         with _reporting_damage():
-            draft = Draft(self._file)
+            draft = Draft(self.file)
             write.apply(draft, self.analysis, patch)
             return self._pieces(draft)
 
     def rebuild(self, rebuild: Rebuild) -> list[Piece]:
         with _reporting_damage():
-            draft = Draft(self._file)
+            draft = Draft(self.file)
             carry_out(draft, self.analysis, rebuild)
             return self._pieces(draft)
 
     def rebuild_effects(self) -> list[Note]:
-        return [legality.ARENA_PLAN_RESET] if has_arena_plan(self._file) else []
+        return [legality.ARENA_PLAN_RESET] if has_arena_plan(self.file) else []
 
     def metadata(self, key: str) -> bytes | None:
-        spans = (
-            self._file.metadata_span(each) for each, name in self._file.metadata if name == key
-        )
-        return next((self._file.data[span.start : span.stop] for span in spans), None)
+        spans = (self.file.metadata_span(each) for each, name in self.file.metadata if name == key)
+        return next((self.file.data[span.start : span.stop] for span in spans), None)
 
     def _pieces(self, draft: Draft) -> list[Piece]:
         if not draft.subgraphs:
-            return [range(len(self._file.data))]
+            return [range(len(self.file.data))]
         self._check_weights_stay()
         return draft.pieces()
 
     def _check_weights_stay(self) -> None:
-        for name in self._file.external_groups:
+        for name in self.file.external_groups:
             if self._path and is_same_file(self._path.parent / name, self._path):
                 raise PadtoolError(
                     f"its external weights {name!r} are the model's own file, in which a rewrite "
@@ -125,29 +119,16 @@ class TfliteModel(Model):
                 )
 
     def faults(self) -> Iterator[str]:
-        return faults(self._file)
+        return faults(self.file)
 
     def definition(self, node: Node) -> Definition:
         with _reporting_damage():
-            return Definition(options_of(self._file, tflite_node(node)))
+            return Definition(options_of(self.file, tflite_node(node)))
 
     def digest(self, tensor: Tensor) -> Hashable:
         assert isinstance(tensor, TfliteTensor)
         with _reporting_damage():
             return stored_digest(tensor.entry)
-
-    def signatures(self) -> list[Executor]:
-        from padtool._formats.tflite.execute import TfliteExecutor, signatures_of
-
-        analysis = self.analysis.plain
-        return [
-            TfliteExecutor(self._file, analysis, s) for s in signatures_of(self._file, analysis)
-        ]
-
-    def executor(self) -> Executor:
-        from padtool._formats.tflite.execute import TfliteExecutor
-
-        return TfliteExecutor(self._file, self.analysis.plain)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from padtool._report.html.answer import Card, answer_page
 from padtool._report.html.content import Status
 from padtool._report.html.svg import Drawing, Label, Picture
 from padtool._report.next_steps import NextStep
-from padtool._rewrite.fit.records import FittedAxis
+from padtool._transform.fit.records import FittedAxis
 
 _WIDTH, _LEFT = 320, 56
 _FILLS = {"constant": "zeros", "reflect": "a mirror image", "edge": "copies of the last cell"}

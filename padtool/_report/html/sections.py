@@ -12,8 +12,8 @@ from padtool._core.names import FORMATS
 from padtool._core.notes import NOT_READ
 from padtool._core.words import counted
 from padtool._formats.model import Model
-from padtool._formats.runs import Trace
 from padtool._graph.graph import Node
+from padtool._proof.records import Remark, error_text
 from padtool._report import streams
 from padtool._report.fields import sizes_note
 from padtool._report.html.content import TONES, Message, Section, Status, Tone
@@ -21,13 +21,13 @@ from padtool._report.html.site_view import SiteView, SiteViewer
 from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.records import Change
 from padtool._rewrite.steps import KeptAt, RewriteOutcome
+from padtool._run.runs import Trace
 from padtool._targets.records import UNJUDGED, Finding, ResizeInfo, verdict_text
 from padtool._targets.resize_info import resize_info
 from padtool._targets.rules import Target
 from padtool._targets.site_info import Judgement
 from padtool._verify import resizes
 from padtool._verify.findings import VerifyOutcome
-from padtool._verify.records import Remark, error_text
 
 _LONGEST_HEADLINE_NAME = 40
 _UNNAMED = "model in memory"

@@ -1,0 +1,1 @@
+"""Runs a model: on the reference executor, or in onnxruntime or LiteRT."""
