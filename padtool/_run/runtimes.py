@@ -1,0 +1,127 @@
+"""Runs a model in onnxruntime or LiteRT, in a process of its own."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from padtool._core.errors import PadtoolError
+from padtool._formats.model import Model
+from padtool._io.files import Source
+from padtool._io.staging import folder_without_links
+from padtool._run import worker
+from padtool._run.choice import executor_for
+from padtool._run.feeds import Feeds
+
+_NAMES = {"onnx": "onnxruntime", "tflite": "LiteRT"}
+_MODULES = {"onnx": "onnxruntime", "tflite": "ai_edge_litert"}
+_WORKER = Path(worker.__file__)
+_SECONDS = 600
+
+
+class RuntimeFailed(Exception):
+    """The runtime refused the model, crashed or hung. The message is its own, in one line."""
+
+
+class RuntimeResults(NamedTuple):
+    outputs: list[Feeds]
+    """Those of each run, without the carried ones and any that is no array of numbers."""
+    probes: Feeds
+    """The tensors that `Executor.probes` names, from the last run."""
+
+
+def runtime_name(model: Model) -> str:
+    return _NAMES[model.format]
+
+
+def has_runtime(model: Model) -> bool:
+    return importlib.util.find_spec(_MODULES[model.format]) is not None
+
+
+def require_runtime(model: Model) -> None:
+    if not has_runtime(model):
+        raise PadtoolError(
+            f"--runtime needs {runtime_name(model)}, from the extra padtool[runtimes]: run "
+            "`pip install '.[runtimes]'` in padtool's folder, or "
+            f"`pip install {_MODULES[model.format]}`"
+        )
+
+
+def run_in_runtime(
+    source: Source,
+    model: Model,
+    runs: Sequence[Feeds],
+    carried: Mapping[str, str] | None = None,
+    probed: bool = False,
+) -> RuntimeResults:
+    """Runs the main graph on each of `runs` in turn, in one session.
+
+    `carried` maps an input to an output. A run that lacks that input gets that output of the run
+    before. Unless it is `probed`, the runtime gets the bytes of `source` as they are.
+    """
+    executor = executor_for(model)
+    inputs = {port.name: at for at, port in enumerate(executor.inputs)}
+    outputs = {port.name: at for at, port in enumerate(executor.outputs)}
+    probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
+    request: worker.Request = {
+        "format": model.format,
+        "inputs": list(inputs),
+        # An array that many runs share is stored once.
+        "runs": [[(inputs[name], str(id(x))) for name, x in feeds.items()] for feeds in runs],
+        "carried": [(inputs[name], outputs[origin]) for name, origin in (carried or {}).items()],
+        "probes": sorted(probes),
+        "outputs": len(executor.outputs),
+        "data_folder": None,
+    }
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if source.path and model.data_files:
+            data = folder_without_links(source.path, model.data_files, folder / "data")
+            request["data_folder"] = str(data)
+        (folder / "model").write_bytes(executor.for_runtime() if probed else source.data[:])
+        (folder / "request.json").write_text(json.dumps(request))
+        arrays = {str(id(x)): x for feeds in runs for x in feeds.values()}
+        np.savez(folder / "inputs.npz", **arrays)  # type: ignore[arg-type]
+        _run_worker(folder)
+        with np.load(folder / "results.npz") as file:
+            found = dict(file)
+    return RuntimeResults(
+        [
+            {
+                name: found[key]
+                for name, at in outputs.items()
+                if (key := f"output {run} {at}") in found
+            }
+            for run in range(len(runs))
+        ],
+        {name: found[key] for name in probes if (key := f"probe {name}") in found},
+    )
+
+
+def _run_worker(folder: Path) -> None:
+    try:
+        process = subprocess.run(
+            [sys.executable, "-P", _WORKER, folder],
+            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise RuntimeFailed(f"it gave no answer in {_SECONDS} s") from None
+    if process.returncode < 0:
+        raise RuntimeFailed(f"it crashed with signal {-process.returncode}")
+    if process.returncode:
+        last_line = "".join(process.stderr.strip().splitlines()[-1:])
+        raise RuntimeFailed(last_line[:500] or f"it ended with code {process.returncode}")

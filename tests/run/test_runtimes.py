@@ -1,0 +1,42 @@
+"""Running a model in its real runtime."""
+
+import numpy as np
+import pytest
+from onnx import parser
+
+from padtool._formats.opening import opened, read
+from padtool._run.runtimes import RuntimeFailed, run_in_runtime
+
+RUNNING_SUM = parser.parse_model("""
+    <ir_version: 8, opset_import: ["": 13]>
+    sums (float[1, 1, 3] x, float[1, 1, 3] state) => (float[1, 1, 2] y, float[1, 1, 3] next) {
+        next = Add(x, state)
+        y = MaxPool<kernel_shape = [2]>(next)
+    }
+""")
+X = np.float32([[[1, 3, 2]]])
+
+
+def run(runs, **options):
+    with opened(RUNNING_SUM) as source:
+        return run_in_runtime(source, read(source, {}), runs, **options)
+
+
+def test_a_state_is_carried_until_a_run_is_given_one():
+    fresh = {"x": X, "state": np.zeros_like(X)}
+    outputs = run([fresh, {"x": X}, fresh], carried={"state": "next"}).outputs
+    assert [list(each) for each in outputs] == [["y"]] * 3
+    assert [each["y"].ravel().tolist() for each in outputs] == [[3, 3], [6, 6], [3, 3]]
+
+
+def test_probes_are_the_tensors_around_each_site():
+    probes = run([{"x": X, "state": X}], probed=True).probes
+    assert {name: x.ravel().tolist() for name, x in probes.items()} == {
+        "next": [2, 6, 4],
+        "y": [6, 6],
+    }
+
+
+def test_a_refusal_gives_the_words_of_the_runtime():
+    with pytest.raises(RuntimeFailed, match="state"):
+        run([{"x": X}])
