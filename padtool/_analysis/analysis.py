@@ -15,6 +15,7 @@ from padtool._analysis.contents import Content, NumberedValues
 from padtool._analysis.pads import PadReader
 from padtool._analysis.quantization import is_dynamic
 from padtool._analysis.sites import Site
+from padtool._analysis.view import View
 from padtool._analysis.windows import WindowReader
 from padtool._core import lengths
 from padtool._core.assumptions import NOTHING, Assumptions
@@ -71,6 +72,11 @@ class Analysis:
         """The analysis that holds for any input."""
         return Analysis(self.graph, {}) if self.pinned or self.assumed != NOTHING else self
 
+    @cached_property
+    def view(self) -> View:
+        return View(self)
+
+    # goes
     @cached_property
     def calls(self) -> Calls:
         return Calls(self.graph)

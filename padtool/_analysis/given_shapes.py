@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.axes.flat import entered
 from padtool._analysis.axes.sizes import Conditions
 from padtool._analysis.axes.survey import Survey
 from padtool._analysis.axes.tracks import InputAxis
@@ -93,7 +92,7 @@ def _always_run(analysis: Analysis) -> Iterator[Node]:
     def nodes_of(graph: Graph) -> Iterator[Node]:
         seen.add(graph)
         for node in graph.order:
-            if (inner := entered(analysis, node)) and inner not in seen:
+            if (inner := analysis.view.entered(node)) and inner not in seen:
                 yield from nodes_of(inner)
             yield node
 

@@ -123,7 +123,7 @@ def fill_behind(fill: Fill, pad: Node, nodes: Sequence[Node], values: Values) ->
 
 def is_dynamic(node: Node) -> bool:
     """Whether it quantises to the range of its data. That range always holds 0."""
-    return isinstance(node.op, operators.Elementwise) and node.op.name == "dynamic_quantize"
+    return isinstance(node.op, operators.Elementwise) and node.op.quantizes
 
 
 def is_lowest_finite(fill: Fill, dtype: str) -> bool:

@@ -11,23 +11,99 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from fractions import Fraction
+from functools import cached_property, lru_cache, reduce
+from itertools import count
+from typing import NamedTuple
 
+from padtool._core.errors import Unknown
 from padtool._core.geometry import AxisSize, Remainders, Size
-from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
-from padtool._core.notes import Cause, LimitCause
-from padtool._core.periodic import IDENTITY, Periodic
-from padtool._core.records import value_record
-from padtool._core.work import spend
+from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD, MOST_AXES
+from padtool._core.notes import Cause
 
 _LIKELY_STRIDES = math.lcm(*range(1, 33), LONGEST_PERIOD)
-_MOST_FACTORS = 8
+_COMPUTED = Cause("a length is computed at run time")
 _remembered = lru_cache(maxsize=512)
 """A deep model has few different formulas, and each use walks a whole period."""
 
 
-class Misfit(ValueError):
-    """Lengths with which an operator cannot run."""
+class Misfit(Unknown):
+    """An operator cannot run on these lengths, so its output has no shape."""
+
+
+class Assumptions(NamedTuple):
+    """What an analysis takes for granted of a model's inputs."""
+
+    least_length: int = 1
+    """The least that a dynamic axis has."""
+    defaults_hold: bool = False
+    """Whether no caller replaces a stored tensor that is an input too."""
+
+
+LONG = 1 << 40
+NOTHING = Assumptions()
+LONG_INPUTS = Assumptions(LONG, defaults_hold=True)
+"""Axes are followed on inputs so long that no length is 1, and no Slice is cut short."""
+
+
+@dataclass(frozen=True)
+class Periodic:
+    """An integer function that repeats while it grows, such as (n + 1) // 2.
+
+    At n = period * q + r, its value is step * q + offsets[r]. The period is the least one.
+    """
+
+    step: int
+    offsets: tuple[int, ...]
+
+    @classmethod
+    def of(cls, function: Callable[[int], int], period: int) -> Periodic:
+        """Samples a function that gains the same wherever `period` is added to its argument."""
+        return cls.of_values([function(n) for n in range(period + 1)])
+
+    @classmethod
+    def of_values(cls, values: list[int]) -> Periodic:
+        """Takes the values of one period, and the first of the next."""
+        offsets, step = values[:-1], values[-1] - values[0]
+        if not step and len(set(offsets)) == 1:
+            return cls(0, (offsets[0],))
+        divisor = 2
+        while divisor <= (common := math.gcd(len(offsets), step)):
+            shorter, gain = len(offsets) // divisor, step // divisor
+            pairs = zip(offsets, offsets[shorter:], strict=False)
+            if common % divisor == 0 and all(later - first == gain for first, later in pairs):
+                offsets, step = offsets[:shorter], gain
+            else:
+                divisor = next(n for n in count(divisor + 1) if n > common or common % n == 0)
+        return cls(step, tuple(offsets))
+
+    def __call__(self, n: int) -> int:
+        periods, remainder = divmod(n, len(self.offsets))
+        return self.step * periods + self.offsets[remainder]
+
+    def values(self, period: int) -> list[int]:
+        """Lists its values as `of_values` takes them, for a multiple of its own period."""
+        gains = [self.step * periods for periods in range(period // len(self.offsets))]
+        return [gain + offset for gain in gains for offset in self.offsets] + [self(period)]
+
+    @property
+    def period(self) -> int:
+        return len(self.offsets)
+
+    @cached_property
+    def modulus(self) -> int:
+        """The greatest number by which all values have the same remainder."""
+        return math.gcd(self.step, *(offset - self.offsets[0] for offset in self.offsets))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.step, self.offsets))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+IDENTITY = Periodic(1, (0,))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,12 +112,12 @@ class Variable:
 
     cause: Cause
     factors: tuple[Length, ...] = ()
-    """If it is a product of lengths, as behind a Flatten."""
+    """The lengths whose product it is, as behind a Flatten."""
     products: dict[tuple[Length, ...], Dim] = field(default_factory=dict, repr=False)
     """Those of which it is the first factor, so that equal products are one variable."""
 
 
-@value_record
+@dataclass(unsafe_hash=True, slots=True)
 class Length:
     """A dynamic length, or a number computed from one. Equal lengths are equal in every run."""
 
@@ -61,7 +137,6 @@ class Length:
             return self
         if (exact := pointwise(operator.add, self, other)) is not None:
             return exact
-        spend(15)
         (m, r), (n, s) = _congruence(self), _congruence(other)
         return _new_variable(math.gcd(m, n), r + s, self, other)
 
@@ -111,10 +186,10 @@ def known(shape: Iterable[Dim | AxisSize]) -> Size:
 
 
 def fixed(dims: Sequence[Dim]) -> list[int]:
-    """Raises unless all are."""
+    """Returns the lengths as numbers, or raises `Unknown` if one is dynamic."""
     numbers = [dim for dim in dims if isinstance(dim, int)]
     if len(numbers) < len(dims):
-        raise LookupError("a length is not fixed")
+        raise Unknown("a length is not fixed")
     return numbers
 
 
@@ -125,7 +200,7 @@ def cause_of(dims: Iterable[object]) -> Cause | None:
 
 
 def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim | None:
-    """The exact result, or None if the lengths are not tied to each other or the period is long.
+    """Applies a function exactly, or gives None if the lengths are not tied or the period is long.
 
     `function` must gain the same amount wherever its arguments all gain whole strides.
     """
@@ -139,8 +214,6 @@ def pointwise(function: Callable[..., int], *dims: Dim, stride: int = 1) -> Dim 
     operands = tuple([dim if isinstance(dim, int) else dim.formula for dim in dims])
     if (formula := _formula_of(function, operands, stride)) is None:
         return None
-    # It counts even if it was remembered, so that earlier files have no bearing on the limit.
-    spend(12 + 2 * max([formula.period, *[dim.formula.period for dim in lengths]]))
     if formula.step == 0 and formula.period == 1:
         return formula.offsets[0]
     bounds = [dim.least for dim in lengths if dim.least is not None]
@@ -165,7 +238,7 @@ def _formula_of(
 
 
 def strided(function: Callable[..., int], length: Length, *others: int, stride: int) -> Dim:
-    """As `pointwise`. Past the longest period, it starts again from a new variable."""
+    """Applies a function as `pointwise` does, but to a new variable past the longest period."""
     exact = pointwise(function, length, *others, stride=stride)
     if exact is None:
         restarted = _new_variable(*_congruence(length), length)
@@ -174,7 +247,7 @@ def strided(function: Callable[..., int], length: Length, *others: int, stride: 
 
 
 def is_at_least(dim: Dim, bound: int) -> bool:
-    """Whether that holds in every run."""
+    """Whether the length reaches the bound in every run."""
     if isinstance(dim, int):
         return dim >= bound
     formula, first = dim.formula, dim.least
@@ -182,7 +255,6 @@ def is_at_least(dim: Dim, bound: int) -> bool:
         return True
     if formula.step < 0 or (formula.step > 0 and first is None):
         return False
-    spend(formula.period // 4)
     return _least_from(formula, first or 0) >= bound
 
 
@@ -234,6 +306,50 @@ def _extreme(function: Callable[[int, int], int], a: Dim, b: Dim, lead_of_a: Dim
     return either(a, b) if exact is None else exact
 
 
+def truncated(a: Dim, b: Dim) -> Dim:
+    """Divides towards zero."""
+    if b == 0:
+        raise Unknown("a division by zero")
+    if isinstance(a, int) and isinstance(b, int):
+        return _truncated_number(a, b)
+    if is_at_least(a, 0) and is_at_least(b, 0):
+        return a // b
+    exact = pointwise(_truncated_number, a, b) if is_bounded(a) and isinstance(b, int) else None
+    return unknown(cause_of([a, b]) or _COMPUTED, least=None) if exact is None else exact
+
+
+def _truncated_number(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def floored(a: Dim, b: Dim) -> Dim:
+    """Divides towards minus infinity."""
+    if b == 0:
+        raise Unknown("a division by zero")
+    return a // b
+
+
+def are_equal(a: Dim, b: Dim) -> bool:
+    """Compares two lengths, or raises `Unknown` if they are equal in only some runs."""
+    difference = a - b
+    if difference == 0 or is_at_least(difference, 1) or is_at_least(-difference, 1):
+        return difference == 0
+    raise Unknown("they may be equal")
+
+
+def slope(dim: Dim) -> Fraction:
+    """The cells that a length gains for each that its variable does."""
+    return Fraction(0) if isinstance(dim, int) else Fraction(dim.formula.step, dim.formula.period)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return reduce(operator.mul, dims, 1)
+
+
+def common_period(dims: Iterable[Dim]) -> int:
+    return math.lcm(*{dim.formula.period for dim in dims if not isinstance(dim, int)})
+
+
 def is_bounded(dim: Dim) -> bool:
     """Whether it only repeats, as a remainder does."""
     return isinstance(dim, int) or dim.formula.step == 0
@@ -252,7 +368,7 @@ def _less_bound(a: Length, b: Length) -> Length:
 
 
 def common(dims: Iterable[Dim]) -> Dim:
-    """Of lengths that are equal in any run that works, the one that says the most."""
+    """Picks the most telling of some lengths that are equal in any run that works."""
     return max(dims, key=lambda dim: _congruence(dim)[0] or math.inf)
 
 
@@ -289,7 +405,7 @@ def _remainders(formula: Periodic, stride: int) -> Remainders | None:
 
 
 def factored(dim: Dim) -> tuple[int, Length | None]:
-    """As a whole factor times a length that has none."""
+    """Splits a length into a whole factor and a length that has none."""
     if isinstance(dim, int):
         return dim, None
     formula = dim.formula
@@ -310,11 +426,7 @@ def factors_of(*dims: Dim) -> tuple[int, list[Length]]:
 
 def _product(a: Length, b: Dim) -> Dim:
     whole, found = factors_of(a, b)
-    is_followed = len(found) <= _MOST_FACTORS and all(is_at_least(each, 1) for each in found)
-    if len(found) > _MOST_FACTORS and isinstance(b, Length) and not isinstance(b.cause, LimitCause):
-        text = f"{b.cause}, and more than {_MOST_FACTORS} dynamic lengths are multiplied"
-        cause = LimitCause(f"{text}, the most that padtool follows", b.cause.is_dynamic_input)
-        b = replace(b, variable=Variable(cause))
+    is_followed = len(found) <= MOST_AXES and all(is_at_least(each, 1) for each in found)
     if isinstance(b, int) or not is_followed or whole > LONGEST_AXIS:
         (m, r), (n, s) = _congruence(a), _congruence(b)
         return _new_variable(math.gcd(m * n, m * s, n * r), r * s, a, b)
@@ -334,7 +446,7 @@ def _congruence(dim: Dim) -> tuple[int, int]:
 
 
 def _never_clamped(dim: Dim) -> Dim:
-    """The formula of a length that may be empty does not hold at every size."""
+    """Renames a length that may be empty, since its formula does not hold at every size."""
     if isinstance(dim, Length) and dim.may_be_empty:
         return _new_variable(*_congruence(dim), dim)
     return dim
@@ -344,5 +456,5 @@ def _new_variable(modulus: int, remainder: int, *operands: Dim, cause: Cause | N
     """A result that is known only by its remainder. It is negative only if an operand can be."""
     modulus = math.gcd(modulus, _LIKELY_STRIDES)
     least = 0 if all(is_at_least(dim, 0) for dim in operands) else None
-    variable = Variable(cause_of(operands) or cause or Cause("a length is computed at run time"))
+    variable = Variable(cause_of(operands) or cause or _COMPUTED)
     return Length(variable, Periodic(modulus, (remainder % modulus,)), least)

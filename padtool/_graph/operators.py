@@ -16,6 +16,7 @@ from padtool._core.names import WindowKind
 from padtool._core.notes import Note
 
 if TYPE_CHECKING:
+    from padtool._core.lengths import Dim
     from padtool._graph.values import Array, Value
 
 _Class = TypeVar("_Class")
@@ -139,6 +140,25 @@ class Elementwise:
     """The axis of the data on which its parameters start. None if they end on the last."""
     trains: Operand = ()
     """A Dropout's switch. While it is on, cells are dropped at random."""
+    keeps_zero: bool = False
+    """Whether it gives 0 where one of its operands is 0, whatever its parameters are."""
+    stays_finite: bool = False
+    """Whether it makes no NaN or infinity of ordinary numbers."""
+    divides: bool = False
+    """Whether input 1 is a divisor."""
+    is_foldable: bool = False
+    """Whether it scales or offsets its data, which an optimiser may fold into weights."""
+    quantizes: bool = False
+    """Whether it quantises to the range of its whole data. That range always holds 0."""
+    bounds: tuple[float, float] | None = None
+    """The range to which it clips, if it does nothing else."""
+    clamps: bool = False
+    """Whether it picks the greater or the lesser of some numbers."""
+    compares: bool = False
+    is_exact: bool = False
+    """Whether all runtimes agree on it for every type, so that it is worked out on constants."""
+    on_lengths: Callable[..., Dim] | None = None
+    """The operator on integers, of which some may be dynamic lengths."""
 
 
 @_operator
@@ -445,6 +465,12 @@ class Opaque:
 Reshaping = Reshape | Flatten | Squeeze | Unsqueeze
 Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
+Copying = Rearrange | Gather | Tile | Expand | Concat | Stack
+"""They too only copy cells, but may repeat them or take them from several inputs."""
+CellByCell = Elementwise | Clip | Cast | Quantize | Identity
+"""They compute each cell from the cells in the same place."""
+Combining = Reduce | Product | Window | Recurrent
+"""They compute each cell from several, and move none."""
 Inferred = Opaque | Product | Recurrent
 """padtool has no rule of its own for the shapes that these give."""
 ControlFlow = Call | If | Loop | While | Scan

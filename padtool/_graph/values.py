@@ -1,4 +1,4 @@
-"""What is known of a tensor before the model runs."""
+"""What is known of tensors before the model runs, and of the operands of a node."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
-from padtool._core.lengths import Dim, Length, Shape, known, unknown
+from padtool._core.lengths import Dim, Length, Shape, cause_of, known, unknown
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._core.notes import Cause
-from padtool._core.records import record
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.operators import Axes, Input, Operand
 
 Array = NDArray[Any]
 ElementType = str
@@ -25,8 +27,8 @@ FLOATS = ("float16", "float32", "float64")
 INDEX_TYPES = ("int32", "int64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 PLAIN_TYPES = {name: np.dtype(name) for name in (*FLOATS, *INTEGERS, "bool")}
+# goes
 RULE_FAILURES = (Unknown, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-"""What a rule raises on operands that are unknown or make no sense. Its result is then unknown."""
 RUN_TIME_VALUE = Cause("a shape is computed from run-time values")
 _NO_SHAPE = Cause("the model does not fix its shape")
 
@@ -37,7 +39,7 @@ class RunTimeFloat:
 
     cause: Cause
     numerator: Dim | None = None
-    """None unless floats hold the quotient exactly."""
+    """It is known only if floats hold the quotient exactly."""
     denominator: int = 1
 
 
@@ -53,7 +55,7 @@ class Encoding(NamedTuple):
         return (stored.astype(np.float32) - self.zero_point) * np.float32(self.scale)
 
 
-@record
+@dataclass(eq=False, slots=True)
 class Value:
     """The type, shape and short content of a tensor, as far as each is known."""
 
@@ -81,18 +83,18 @@ class Value:
     @property
     def dims(self) -> Shape:
         if self.shape is None:
-            raise LookupError("unknown rank")
+            raise Unknown("unknown rank")
         return self.shape
 
     def with_rank(self, rank: int) -> Shape:
         return tuple(unknown(self.cause) for _ in range(rank)) if self.shape is None else self.shape
 
     def content(self) -> Array:
-        """With a new variable for each cell of a shape that only a run gives."""
+        """Returns its cells, with a new variable for each cell of a shape that only a run gives."""
         if self.data is not None:
             return self.data
         if self.dtype not in INDEX_TYPES or len(self.dims) > 1 or not is_short(self.dims):
-            raise LookupError("unknown content")
+            raise Unknown("unknown content")
         shape = [length or 0 for length in known(self.dims)]
         cells = [unknown(RUN_TIME_VALUE, least=None) for _ in range(math.prod(shape))]
         return np.array(cells, object).reshape(shape)
@@ -102,6 +104,13 @@ def is_short(shape: Sequence[Dim]) -> bool:
     """Whether a tensor of this shape is worth computing. An empty one may still have long axes."""
     lengths = [max(dim, 1) for dim in shape if not isinstance(dim, Length)]
     return len(lengths) == len(shape) and math.prod(lengths) <= MOST_CONSTANT_CELLS
+
+
+def from_front(axis: int, rank: int) -> int:
+    """Counts an axis from the front, or raises `Unknown` if the tensor lacks it."""
+    if not -rank <= axis < rank:
+        raise Unknown(f"there is no axis {axis}")
+    return axis % rank
 
 
 def lowest(dtype: ElementType) -> float:
@@ -119,3 +128,90 @@ def digest_of(x: Array) -> Hashable:
 def cells_of(lengths: Iterable[int | None]) -> int:
     """Counts cells. An empty tensor may still have long axes, which numpy would step along."""
     return math.prod(length or 1 for length in lengths)
+
+
+_UNDEFINED = Value(cause=Cause("no node produces its input"))
+_UNWRITTEN = Value(cause=Cause("no earlier operator writes its input"))
+
+
+class Values(dict[Tensor | None, Value]):
+    """What is known of each tensor. One that is not set here is looked up in `outer`."""
+
+    def __init__(self, outer: Values | None = None) -> None:
+        self._outer = outer
+
+    def __missing__(self, tensor: Tensor | None) -> Value:
+        if self._outer is not None:
+            return self._outer[tensor]
+        if tensor is None or tensor.producer:
+            return _UNWRITTEN
+        value = self[tensor] = tensor.stored_value() or _UNDEFINED
+        return value
+
+    def operands(self, node: Node) -> Operands:
+        return Operands(node, [self[tensor] for tensor in node.inputs])
+
+
+class Operands:
+    """A node with what is known of its inputs. Its methods raise `Unknown` for all else."""
+
+    __slots__ = "inputs", "node", "worked_out"
+
+    def __init__(self, node: Node, inputs: Sequence[Value]) -> None:
+        self.node, self.inputs = node, inputs
+        self.worked_out: Any = None
+        """What the rule for its operator keeps, if that takes long."""
+
+    def __getitem__(self, at: int) -> Value:
+        return self.inputs[at] if at < len(self.inputs) else _UNWRITTEN
+
+    def given(self, which: slice = slice(None)) -> list[Value]:
+        """The inputs that the file does not leave out."""
+        return list(compress(self.inputs[which], self.node.inputs[which]))
+
+    def tensor(self, operand: Operand | None) -> Tensor | None:
+        return self.node.input(operand.at) if isinstance(operand, Input) else None
+
+    def cells(self, operand: Operand) -> list[Dim]:
+        """Lists the whole numbers in an operand, with a `Length` for each that is not fixed."""
+        if not isinstance(operand, Input):
+            return list(self.integers(operand))
+        if not self.tensor(operand):
+            return []
+        cells: list[Dim] = self[operand.at].content().ravel().tolist()
+        if not {int, Length}.issuperset(map(type, cells)):
+            raise Unknown("it holds no whole numbers")
+        return cells
+
+    def numbers(self, operand: Operand) -> Sequence[float]:
+        """Lists the numbers in an operand, which must be fixed. One that is left out has none."""
+        if not isinstance(operand, Input):
+            return operand
+        if not self.tensor(operand):
+            return ()
+        if (constant := self[operand.at].constant) is None or constant.dtype.kind in "cSU":
+            raise Unknown("it holds no fixed numbers")
+        numbers: list[float] = constant.ravel().tolist()
+        return numbers
+
+    def integers(self, operand: Operand) -> list[int]:
+        if not all(map(math.isfinite, numbers := self.numbers(operand))):
+            raise Unknown("it holds no whole numbers")
+        return [int(number) for number in numbers]
+
+    def axes(self, axes: Axes, rank: int) -> list[int]:
+        """Lists the axes that an operand names, counted from the front."""
+        if isinstance(axes, slice):
+            return list(range(rank)[axes])
+        return [from_front(axis, rank) for axis in self.integers(axes)]
+
+    def cause(self) -> Cause:
+        """Why the shape of an output is not known."""
+        for value in self.given():
+            if cause := value.cause if value.shape is None else cause_of(value.shape):
+                return cause
+        return self.own_cause()
+
+    def own_cause(self) -> Cause:
+        node = self.node
+        return Cause(f"padtool cannot tell the size that {node.op_name} '{node.name}' gives")

@@ -216,7 +216,9 @@ def _elementwise(name: str, given: Attributes, opset: int, outputs: int) -> ops.
         return replace(op, parameter_axis=1)
     elif given.integer("broadcast") and (axis := given.integer("axis", -1)) >= 0:
         # Before opset 7 the second operand could be broadcast from any axis.
-        return ops.Elementwise(op.name, operands=slice(1), parameter_axis=axis)
+        return replace(
+            op, function=None, sign=ops.Sign.UNKNOWN, operands=slice(1), parameter_axis=axis
+        )
     return replace(op, function=None) if given.integer("fmod") else op
 
 

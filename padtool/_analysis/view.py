@@ -1,0 +1,216 @@
+"""The graph as it runs, with the calls of functions and the decided Ifs opened.
+
+Its nodes and tensors are the file's own, so sites, values and patches apply to them as they are.
+Only the connections differ: ask the view for a node's inputs, and a tensor's producer and readers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+from padtool._core.errors import Unknown
+from padtool._graph import operators as ops
+from padtool._graph.graph import Graph, Node, Tensor
+from padtool._graph.values import Operands
+
+if TYPE_CHECKING:
+    from padtool._analysis.analysis import Analysis
+
+_MaybeTensor = TypeVar("_MaybeTensor", bound=Tensor | None)
+
+
+class View:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.main = analysis, analysis.graph.roots[0]
+        self.opened: dict[Node, Graph] = {}
+        """The nodes in whose place a graph stands. One that several callers share stays closed."""
+        self._givers: dict[Tensor | None, Tensor] = {}
+        self._origins: dict[Tensor | None, Tensor] = {}
+        self._takers = defaultdict[Tensor, list[Tensor]](list)
+        for root in analysis.graph.roots:
+            self._open(root)
+
+    def _open(self, graph: Graph) -> None:
+        for node in [node for node in graph.order if node.subgraphs]:
+            entered = self.entered(node)
+            for inner in (each for each in node.subgraphs if not each.is_shared):
+                if inner is entered:
+                    self.opened[node] = inner
+                    is_call = isinstance(node.op, ops.Call)
+                    self._pass_on(inner.inputs, node.inputs if is_call else node.inputs[1:])
+                self._open(inner)
+                if inner is entered:
+                    self._pass_on(node.outputs, inner.outputs)
+
+    def _pass_on(self, takers: list[Tensor | None], givers: list[Tensor | None]) -> None:
+        for taker, giver in zip(takers, givers, strict=False):
+            # A damaged file may write one tensor twice.
+            if taker and giver and taker not in self._givers and self.origin(giver) is not taker:
+                self._givers[taker], self._origins[taker] = giver, self.origin(giver)
+                self._takers[giver].append(taker)
+
+    def entered(self, node: Node) -> Graph | None:
+        """The subgraph that is sure to run when this node does."""
+        if isinstance(node.op, ops.Call) and node.subgraphs:
+            return node.subgraphs[-1]
+        if isinstance(node.op, ops.If) and len(node.subgraphs) == 2:
+            condition = self.analysis.values[node.input(0)].constant
+            if condition is not None and condition.size == 1:
+                return node.subgraphs[node.op.then if condition.item() else 1 - node.op.then]
+        return None
+
+    def nodes_of(self, graph: Graph) -> Iterator[Node]:
+        """Lists a graph's nodes in running order, with those of an opened graph in its place."""
+        for node in graph.order:
+            if node in self.opened:
+                yield from self.nodes_of(self.opened[node])
+            else:
+                yield node
+
+    def origin(self, tensor: _MaybeTensor) -> _MaybeTensor | Tensor:
+        """The tensor that calls and branches pass on as this one, or else the same."""
+        return self._origins.get(tensor, tensor)
+
+    def aliases(self, tensor: Tensor) -> Iterator[Tensor]:
+        """Lists the tensor, and then each from which it is passed on, back to its origin."""
+        found: Tensor | None = tensor
+        while found:
+            yield found
+            found = self._givers.get(found)
+
+    def producer(self, tensor: Tensor | None) -> Node | None:
+        origin = self.origin(tensor)
+        return origin.producer if origin else None
+
+    def inputs(self, node: Node) -> list[Tensor | None]:
+        """Lists the origins of a node's inputs, and then of all that its subgraphs read or give."""
+        inputs = node.inputs
+        if node.subgraphs:
+            inner = list(node.with_inner_nodes())
+            inputs = [tensor for each in inner for tensor in each.inputs]
+            inputs += (t for each in inner for graph in each.subgraphs for t in graph.outputs)
+        return list(map(self.origin, inputs)) if self._origins else inputs
+
+    def readers(self, tensor: Tensor) -> list[Node]:
+        """Lists the nodes that read a tensor under any of its names, once for each use."""
+        if not self.opened:
+            return tensor.readers
+        found = (node for name in self._names(tensor) for node in name.readers)
+        return [n for n in found if n not in self.opened or isinstance(n.op, ops.If)]
+
+    def is_output(self, tensor: Tensor) -> bool:
+        """Whether the model, or a graph that stays closed, returns it under any of its names."""
+        return any(t.is_output and t.graph not in self._inlined for t in self._names(tensor))
+
+    def _names(self, tensor: Tensor) -> list[Tensor]:
+        names = [self.origin(tensor)]
+        for name in names:
+            names.extend(self._takers.get(name, ()))
+        return names
+
+    @cached_property
+    def _inlined(self) -> set[Graph]:
+        return set(self.opened.values())
+
+    @cached_property
+    def inputs_of(self) -> dict[Node, list[Tensor | None]]:
+        """The nodes of the main graph in running order, each with its `inputs`."""
+        return {node: self.inputs(node) for node in self.nodes_of(self.main)}
+
+    @cached_property
+    def outputs(self) -> list[tuple[Tensor, Tensor]]:
+        """The outputs of the main graph, each with its origin."""
+        return [(port, self.origin(port)) for port in self.main.outputs if port]
+
+    @cached_property
+    def live(self) -> list[Node]:
+        """The nodes on which an output depends, in running order."""
+        needed, live = set[Tensor | None](origin for _, origin in self.outputs), []
+        for node, inputs in reversed(self.inputs_of.items()):
+            if not needed.isdisjoint(filter(None, node.outputs)):
+                needed.update(inputs)
+                live.append(node)
+        return live[::-1]
+
+    @cached_property
+    def live_readers(self) -> dict[Tensor | None, list[int]]:
+        """The places in `live` of the nodes that read each tensor."""
+        readers = defaultdict[Tensor | None, list[int]](list)
+        for place, node in enumerate(self.live):
+            for tensor in self.inputs_of[node]:
+                readers[tensor].append(place)
+        return readers
+
+    def is_read(self, tensor: Tensor | None) -> bool:
+        """Whether a live node reads its values."""
+        readers = map(self.live.__getitem__, self.live_readers.get(tensor, ()))
+        return bool(tensor) and any(not isinstance(node.op, ops.ShapeOf) for node in readers)
+
+    @cached_property
+    def unsteady(self) -> dict[Tensor | None, Node]:
+        """The tensors that differ between two runs on one input, each with the node to blame."""
+        # A call without outputs only gives the variables their first values.
+        run = (node for node in self.inputs_of if node.outputs or not node.subgraphs)
+        pairs = [(n, each) for n in run for each in (n.with_inner_nodes() if n.subgraphs else [n])]
+        stores = any(_state(each) == "stores" for _, each in pairs)
+        causes = {
+            node: each
+            for node, each in pairs
+            if draws(self.operands(each))
+            or (stores and _state(each) == "loads")
+            or (isinstance(each.op, ops.Recurrent) and not each.op.states)
+        }
+        found: dict[Tensor | None, Node] = {}
+        for node in self.live if causes else ():
+            given = (found[tensor] for tensor in self.inputs_of[node] if tensor in found)
+            if (cause := next(given, causes.get(node))) and not isinstance(node.op, ops.ShapeOf):
+                found |= dict.fromkeys(filter(None, node.outputs), cause)
+        return found
+
+    def outputs_in(self, tensors: Iterable[Tensor | None]) -> list[tuple[Tensor, Tensor]]:
+        """The entries of `outputs` that one of these tensors gives."""
+        places = sorted(at for tensor in tensors for at in self._output_places.get(tensor, ()))
+        return [self.outputs[at] for at in places]
+
+    @cached_property
+    def _output_places(self) -> dict[Tensor | None, list[int]]:
+        places = defaultdict[Tensor | None, list[int]](list)
+        for at, (_, origin) in enumerate(self.outputs):
+            places[origin].append(at)
+        return places
+
+    def behind(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """The live nodes that these tensors lead to, in running order."""
+        pending, places = list[Tensor | None](tensors), set[int]()
+        while pending:
+            for place in set(self.live_readers.get(pending.pop(), ())) - places:
+                places.add(place)
+                pending += filter(None, self.live[place].outputs)
+        return [self.live[place] for place in sorted(places)]
+
+    @cached_property
+    def site_places(self) -> dict[Tensor | None, int]:
+        return {site.node.output: at for at, site in enumerate(self.analysis.sites)}
+
+    def operands(self, node: Node) -> Operands:
+        return self.analysis.values.operands(node)
+
+
+def draws(x: Operands) -> bool:
+    """Whether the node gives random numbers. A Dropout may, unless the file switches that off."""
+    op = x.node.op
+    if isinstance(op, ops.Opaque):
+        return op.state == "draws"
+    if not isinstance(op, ops.Elementwise) or not op.trains:
+        return False
+    try:
+        return any(x.numbers(op.trains)) and list(x.numbers(ops.Input(1))) != [0]
+    except Unknown:
+        return True
+
+
+def _state(node: Node) -> str:
+    return node.op.state if isinstance(node.op, ops.Opaque) else "none"
