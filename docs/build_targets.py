@@ -9,13 +9,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from padtool._targets.catalogue import TARGETS
-from padtool._targets.lacks import lacks_of
-from padtool._targets.no_cure import WHY_NO_CURE
-from padtool._targets.rules import Rule, Target
+from padtool._targets.rules import Lack, Rule, Target
 
 PAGE = Path(__file__).with_name("targets.md")
 RESULTS = Path(__file__).parents[1] / "tests/support/real_targets/results.json"
 _FORMATS = {"onnx": "ONNX", "tflite": "TFLite"}
+_LACKS = {
+    Lack.STEPS: "a Slice with steps",
+    Lack.GATHER: "a Gather",
+    Lack.FACTORS: "a Mul by a factor for each place",
+    Lack.BATCH_CONCAT: "a Concat along the batch of a single channel",
+}
 
 TEXT = """\
 <!-- Written by `python -m docs.build_targets`. Edit that script or the rules, not this page. -->
@@ -210,7 +214,7 @@ def rule_row(rule: Rule) -> tuple[str, ...]:
     name = f"`{rule.name}` (warning)" if rule.warning else f"`{rule.name}`"
     if rule.warning:
         return name, rule.sentence, rule.fix or "", rule.source
-    why = WHY_NO_CURE.get(rule.name)
+    why = rule.no_cure
     cure = f"{rule.fix}, in part. {why}" if rule.fix and why else why or rule.fix or "`--target`"
     return name, rule.sentence, cure, rule.source
 
@@ -219,7 +223,7 @@ def section(target: Target) -> str:
     rules = (rule_row(rule) for rule in target.rules if rule.name != "illegal")
     evidence = "Run." if target.run else "Read, not run."
     rows = table(("rule", "restriction", "cure", "source"), rules)
-    if lacks := " or ".join(lack.value for lack in lacks_of(target)):
+    if lacks := " or ".join(_LACKS[lack] for lack in target.lacks):
         evidence += f" A rewrite for it never adds {lacks}."
     return f"## {target.name}\n\n{target.about} {evidence}\n\n{rows}"
 

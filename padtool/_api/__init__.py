@@ -222,7 +222,7 @@ def html_report(
 def report_of(path: str | None, model: Model) -> Report:
     from padtool._analysis.axes.legal import restricted_axes
     from padtool._analysis.drift import drifts
-    from padtool._targets.resize_info import resize_info
+    from padtool._targets.judging import resize_info
     from padtool._targets.site_info import site_info
 
     drift = drifts(model.analysis)

@@ -13,7 +13,6 @@ from padtool._report.json import json_report
 from padtool._report.text import Terminal, aligned
 from padtool._targets.catalogue import TARGETS
 from padtool._targets.checking import find_target
-from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.rules import Target
 
 
@@ -77,6 +76,6 @@ def _rules(terminal: Terminal, target: Target) -> Iterator[str]:
         remarks += [fix_text(rule.fix)] if rule.fix else []
         yield f"{rule.name} ({'; '.join(remarks)})" if remarks else rule.name
         yield from terminal.paragraph(rule.sentence, indent=2)
-        if why := None if rule.warning else WHY_NO_CURE.get(rule.name):
+        if why := rule.no_cure:
             yield from terminal.paragraph(f"Where no rewrite helps: {why}", indent=2)
         yield from terminal.paragraph(f"Source: {rule.source}", indent=2)

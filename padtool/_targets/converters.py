@@ -6,26 +6,24 @@ import math
 from dataclasses import replace
 
 from padtool._core.geometry import Axis, Span
-from padtool._targets import common
 from padtool._targets import predicates as ask
-from padtool._targets.lacks import Lack
+from padtool._targets import shared
+from padtool._targets.predicates import Predicate
 from padtool._targets.records import SiteInfo
-from padtool._targets.rules import Rule
+from padtool._targets.rules import Lack, Rule
 
 _TORCH_RUN = "Run on 1.5.15 with torch 2.13"
-
-
-def _is_explicit_asymmetric(site: SiteInfo) -> bool:
-    return site.spelling == "explicit" and ask.is_asymmetric(site)
+_TORCH_PAD = "onnx2torch/node_converters/pad.py"
+_has_uneven_attribute = ask.is_explicit & ask.is_asymmetric
 
 
 def _behind_own_pad(axis: Axis, size: int) -> Span:
-    """The pads have become cells, so `ceil_mode` no longer drops a window that starts in them."""
+    """Reads the pads as cells, so `ceil_mode` no longer drops a window that starts in them."""
     inner = axis.with_pads((0, 0), axis.ceil_mode)
     return Span(*axis.pads, inner.span(size + sum(axis.pads)).length)
 
 
-ONNX2TORCH = common.target(
+ONNX2TORCH = shared.target(
     "onnx2torch",
     "onnx2torch 1.5.15.",
     Rule(
@@ -38,165 +36,277 @@ ONNX2TORCH = common.target(
     Rule(
         "average_asymmetric",
         "AveragePool needs equal begin and end pads.",
-        lambda site: site.kind == "average_pool" and _is_explicit_asymmetric(site),
+        ask.is_average & _has_uneven_attribute,
         "symmetric",
         f"{_TORCH_RUN}; onnx2torch/node_converters/average_pool.py",
     ),
     Rule(
         "pool_pads_over_half",
         "Where all pads of a pool are symmetric, each must be at most half its kernel.",
-        lambda site: (
-            ask.is_pool(site)
-            and not ask.is_asymmetric(site)
-            and ask.on_some_axis(site, lambda axis, _: sum(axis.pads) > axis.kernel)
-        ),
+        ask.is_pool & ~ask.is_asymmetric & ask.on_some_axis(lambda a, _: sum(a.pads) > a.kernel),
         "split",
-        _TORCH_RUN,
     ),
     Rule(
         "average_3d_small_input",
         "A 3-D AveragePool needs an input as large as its kernel, whatever its pads.",
-        lambda site: (
-            site.kind == "average_pool"
-            and len(site.kernel or ()) == 3
-            and ask.on_some_axis(site, lambda axis, size: size < axis.kernel)
-        ),
+        ask.is_average & ask.has_axes(3) & ask.on_some_axis(lambda axis, size: size < axis.kernel),
         "split",
-        _TORCH_RUN,
     ),
     Rule(
         "ceil_mode_last_window",
         "A MaxPool with asymmetric pads and ceil_mode keeps a last window that ONNX drops.",
-        lambda site: (
-            site.kind == "max_pool"
-            and _is_explicit_asymmetric(site)
-            and ask.misread(site, _behind_own_pad)
-        ),
+        ask.is_max_pool & _has_uneven_attribute & ask.misreads(_behind_own_pad),
         "split",
-        _TORCH_RUN,
     ),
-    common.valid_ceil_mode(_TORCH_RUN),
-    common.transpose_asymmetric(f"{_TORCH_RUN}; onnx2torch/node_converters/conv.py"),
-    common.output_shape_ignored(_TORCH_RUN),
+    shared.VALID_CEIL_MODE,
+    replace(
+        shared.TRANSPOSE_ASYMMETRIC, source=f"{_TORCH_RUN}; onnx2torch/node_converters/conv.py"
+    ),
+    shared.OUTPUT_SHAPE_IGNORED,
     Rule(
         "pad_value_attribute",
         "Before opset 11, a Pad fills with 0 whatever its value attribute says.",
-        lambda site: site.kind == "pad" and "fill_input" not in site.traits and bool(site.fill),
+        ask.is_pad & ~ask.trait("fill_input") & ~ask.one_of("fill", None, 0),
         "folded",
-        f"{_TORCH_RUN}; onnx2torch/node_converters/pad.py",
+        f"{_TORCH_RUN}; {_TORCH_PAD}",
     ),
     Rule(
         "pad_border",
         "A reflect or edge Pad cannot touch the batch or the channels.",
-        lambda site: site.mode in ("reflect", "edge") and ask.pads_axes(site, slice(2)),
-        fix="concat",
-        source=f"{_TORCH_RUN}; onnx2torch/node_converters/pad.py",
+        ask.mode("reflect", "edge") & ask.pads_axes(slice(2)),
+        "concat",
+        f"{_TORCH_RUN}; {_TORCH_PAD}",
     ),
-    common.pad_reflects_twice(_TORCH_RUN),
-    common.pad_axes("1.5.15, onnx2torch/node_converters/pad.py"),
-    common.pad_wrap("1.5.15, onnx2torch/node_converters/pad.py"),
+    shared.PAD_REFLECTS_TWICE,
+    replace(shared.PAD_AXES, source=f"1.5.15, {_TORCH_PAD}"),
+    replace(shared.PAD_WRAP, source=f"1.5.15, {_TORCH_PAD}"),
     Rule(
         "pad_opset",
         "A Pad is converted up to opset 17 only.",
-        lambda site: site.kind == "pad" and (site.opset or 0) > 17,
+        ask.is_pad & Predicate(lambda site: (site.opset or 0) > 17),
         "folded",
-        f"{_TORCH_RUN}; onnx2torch/node_converters/pad.py",
+        f"{_TORCH_RUN}; {_TORCH_PAD}",
     ),
+    source=_TORCH_RUN,
     run=True,
 )
 
-_PNNX_RUN = "Run on pnnx and ncnn 20261020"
+_TF_RUN = "Run on 1.29.24"
 
 
+def _tf_source(*operators: str) -> str:
+    return f"{_TF_RUN}; {', '.join(f'onnx2tf/ops/{name}.py' for name in operators)}"
+
+
+@Predicate
+def _tf_mixes_up_pads(site: SiteInfo) -> bool:
+    """On two axes, the end of the first and the begin of the second trade places."""
+    match site.pads:
+        case [_]:
+            return False
+        case [(_, int(bottom)), (int(left), _)]:
+            return bottom != left
+    return True
+
+
+@Predicate
+def _tf_skips_divisor(site: SiteInfo) -> bool:
+    """TensorFlow's SAME never counts pads and a Pad always does. It corrects that with a Mul."""
+    window, is_behind_pad = ask.window_of(site), "behind_pad" in site.traits
+    if not window or not (is_behind_pad or (ask.is_explicit & ask.is_padded)(site)):
+        return False
+    if len(size := [n for n in site.input_size or () if n is not None]) != len(window.axes):
+        return False
+    if is_behind_pad:
+        # onnxsim folds the Pad in, and what it added is not known here.
+        return all(length < 2 * axis.kernel for axis, length in window.over(size))
+    covered, is_same = set(), True
+    for axis, length in window.over(size):
+        begin, _, count = axis.span(length)
+        starts = (at * axis.stride - begin for at in (0, count // 2, count - 1))
+        covered |= {min(start + axis.kernel, length) - max(start, 0) for start in starts}
+        is_same &= axis.pads == replace(axis, mode="same_upper").span(length).pads
+    return len(covered) == 1 and covered != {*window.kernel} and is_same == site.count_include_pad
+
+
+@Predicate
+def _tf_input_is_short(site: SiteInfo) -> bool:
+    # onnxsim folds a Pad in front into the pool, and that may have added a kernel to each side.
+    kernels = 3 if "behind_pad" in site.traits else 1
+    is_short = ask.on_some_axis(lambda axis, size: size < kernels * axis.kernel)
+    # It sizes the pool as it converts, which was measured at fixed sizes only.
+    return is_short(site) and None not in (site.input_size or ())
+
+
+def _drops_whole_window(axis: Axis, size: int) -> bool:
+    return axis.ceil_mode and axis.span(size).length < axis.with_pads(axis.pads).span(size).length
+
+
+ONNX2TF = shared.target(
+    "onnx2tf",
+    "onnx2tf 1.29.24 behind onnxsim, with its result run in LiteRT without TensorFlow operators.",
+    Rule(
+        "conv_same_lower",
+        "No convolution, transposed or quantised, can be SAME_LOWER.",
+        (ask.is_conv | ask.is_transposed) & ask.is_lower,
+        "explicit",
+        _tf_source("Conv", "ConvTranspose", "ConvInteger", "QLinearConv"),
+    ),
+    Rule(
+        "pool_same_lower",
+        "A SAME_LOWER pool gets the pads of its axes mixed up, always counts them in an average, "
+        "and is refused if cells are left over.",
+        (ask.is_pool & ask.is_lower)
+        & (ask.has_negative_total | (ask.is_padded & (ask.ignores_pads | _tf_mixes_up_pads))),
+        "explicit",
+        _tf_source("MaxPool", "AveragePool"),
+    ),
+    Rule(
+        "average_divisor",
+        "A SAME_UPPER AveragePool never counts its pads.",
+        ask.is_upper & ask.counts_pads & ask.is_padded,
+        "explicit",
+        _tf_source("AveragePool"),
+    ),
+    Rule(
+        "average_1d_small_input",
+        "A 1-D AveragePool needs an input as long as its kernel, whatever pads it.",
+        ask.is_average & ask.has_axes(1) & _tf_input_is_short,
+        source=_tf_source("AveragePool"),
+    ),
+    Rule(
+        "average_uniform_windows",
+        "An AveragePool whose windows all cover equally many cells can get the wrong divisor.",
+        ask.is_average & _tf_skips_divisor,
+        source=_tf_source("AveragePool"),
+    ),
+    Rule(
+        "ceil_mode_last_window",
+        "With ceil_mode, a pool keeps a last window that lies in its end pad, which ONNX drops.",
+        ask.is_explicit & ask.on_some_axis(_drops_whole_window),
+        "split",
+        _tf_source("MaxPool", "AveragePool"),
+    ),
+    replace(shared.POOL_DILATION, source=_tf_source("MaxPool", "AveragePool")),
+    Rule(
+        "conv_dilation_with_stride",
+        "A Conv cannot have both a dilation and a stride.",
+        ask.is_conv & ask.has_dilation & Predicate(lambda site: max(site.strides or [1]) > 1),
+    ),
+    shared.TRANSPOSE_DILATION,
+    Rule(
+        "transpose_same",
+        "A SAME_UPPER ConvTranspose gives the output of a VALID one.",
+        ask.is_transposed & ask.is_upper & (ask.is_padded | ask.same_outgrows),
+        "explicit",
+        _tf_source("ConvTranspose"),
+    ),
+    Rule(
+        "transpose_auto_pad_with_pads",
+        "A ConvTranspose cannot have both auto_pad and pads, even if those are zero.",
+        ask.is_transposed & ask.has_auto_pad & ask.trait("pads_attribute"),
+        "explicit",
+    ),
+    replace(shared.OUTPUT_SHAPE_REFUSED, source=_tf_source("ConvTranspose")),
+    Rule(
+        "no_kernel_shape",
+        "A transposed or quantised convolution needs the attribute kernel_shape, which ONNX lets "
+        "it leave out.",
+        ask.trait("no_kernel_shape"),
+        source=_tf_source("ConvTranspose", "ConvInteger", "QLinearConv"),
+    ),
+    Rule(
+        "pad_infinite_fill",
+        "An infinite fill becomes a finite one, which matters only where no max pool follows.",
+        ask.is_pad & ask.has_infinite_fill,
+        "folded",
+        warning=True,
+    ),
+    replace(shared.PAD_AXES, source=_tf_source("Pad")),
+    replace(shared.PAD_WRAP, source=_tf_source("Pad")),
+    shared.PAD_REFLECTS_TWICE,
+    source=_TF_RUN,
+    run=True,
+    # With these it guesses the layout wrongly.
+    lacks=(Lack.FACTORS, Lack.BATCH_CONCAT),
+)
+
+
+@Predicate
 def _pnnx_misreads_same(site: SiteInfo) -> bool:
     """It pads as much as any size could need."""
-    if ask.on_some_axis(site, lambda axis, size: axis.same_total(size) < 0):
-        return True
 
     def reading(axis: Axis, size: int) -> Span:
         padded = axis.with_pads(axis.span(1).pads)
         return ask.rounded_up(padded, size) if site.ceil_mode else padded.span(size)
 
-    return ask.misread(site, reading)
+    return ask.misreads(reading)(site)
 
 
-NCNN = common.target(
+NCNN = shared.target(
     "ncnn",
     "ncnn 20261020 through pnnx, its recommended converter, on 2-D operators. pnnx also needs a "
     "Pad to name its mode, which padtool does not check.",
     Rule(
         "conv_same",
         "A SAME Conv must be SAME_UPPER and undilated.",
-        lambda site: (
-            site.kind == "conv"
-            and ask.is_same(site)
-            and (site.spelling == "same_lower" or ask.has_dilation(site))
-        ),
+        ask.is_conv & ask.is_same & (ask.is_lower | ask.has_dilation),
         "explicit",
-        _PNNX_RUN,
     ),
     Rule(
         "pool_same",
         "A SAME pool is padded as if its stride were 1, still obeys ceil_mode, and can crash pnnx "
         "if cells are left over.",
-        lambda site: ask.is_pool(site) and ask.is_same(site) and _pnnx_misreads_same(site),
+        ask.is_pool & ask.is_same & (ask.has_negative_total | _pnnx_misreads_same),
         "explicit",
-        _PNNX_RUN,
     ),
     Rule(
         "average_divisor",
         "AveragePool always counts the pads of SAME, and with count_include_pad the overhang of "
         "ceil_mode.",
-        lambda site: (
-            ask.overhangs(site)
-            if site.count_include_pad
-            else site.kind == "average_pool" and ask.is_same(site) and ask.is_padded(site)
-        ),
+        (ask.counts_pads & ask.overhangs)
+        | (~ask.counts_pads & ask.is_average & ask.is_same & ask.is_padded),
         "explicit",
-        _PNNX_RUN,
     ),
     Rule(
         "pool_asymmetric",
         "The pads attribute of a pool needs equal begins and ends.",
-        lambda site: ask.is_pool(site) and _is_explicit_asymmetric(site),
+        ask.is_pool & _has_uneven_attribute,
         "symmetric",
-        _PNNX_RUN,
     ),
     Rule(
         "ceil_mode_last_window",
         "With ceil_mode, a pool keeps a last window that ONNX drops, even if it is VALID.",
-        lambda site: (
-            bool(site.ceil_mode) and not ask.is_same(site) and ask.misread(site, ask.rounded_up)
-        ),
+        ask.has_ceil_mode & ~ask.is_same & ask.misreads(ask.rounded_up),
         "explicit",
-        _PNNX_RUN,
     ),
-    common.pool_pads_reach_kernel(_PNNX_RUN),
-    common.pool_dilation(_PNNX_RUN),
-    common.auto_pad_with_pads(_PNNX_RUN),
-    common.transpose_auto_pad(_PNNX_RUN),
-    common.transpose_adds_stride(_PNNX_RUN),
-    common.transpose_asymmetric(_PNNX_RUN),
-    common.output_shape_ignored(_PNNX_RUN),
+    shared.POOL_PADS_REACH_KERNEL,
+    shared.POOL_DILATION,
+    shared.AUTO_PAD_WITH_PADS,
+    shared.TRANSPOSE_AUTO_PAD,
+    shared.TRANSPOSE_ADDS_STRIDE,
+    shared.TRANSPOSE_ASYMMETRIC,
+    shared.OUTPUT_SHAPE_IGNORED,
     Rule(
         "pad_infinite_fill",
         "The fill of a Pad must be finite.",
-        lambda site: site.kind == "pad" and not math.isfinite(site.fill or 0),
+        ask.is_pad & Predicate(lambda site: not math.isfinite(site.fill or 0)),
         "folded",
-        _PNNX_RUN,
     ),
-    common.pad_axes(_PNNX_RUN),
-    common.pad_crops(_PNNX_RUN),
-    common.pad_wrap(_PNNX_RUN),
-    common.pad_batch(_PNNX_RUN),
-    common.pad_reflects_twice(_PNNX_RUN),
+    shared.PAD_AXES,
+    shared.PAD_CROPS,
+    shared.PAD_WRAP,
+    shared.PAD_BATCH,
+    shared.PAD_REFLECTS_TWICE,
+    source="Run on pnnx and ncnn 20261020",
     run=True,
     lacks=(Lack.STEPS, Lack.GATHER),
 )
 
-_TVM_RUN = "Run on 0.27.0; tvm/relax/frontend/onnx/onnx_frontend.py"
+_TVM = "tvm/relax/frontend/onnx/onnx_frontend.py"
 
 
+@Predicate
 def _tvm_misreads_same(site: SiteInfo) -> bool:
     def reading(axis: Axis, size: int) -> Span:
         if site.kind != "max_pool":
@@ -204,90 +314,88 @@ def _tvm_misreads_same(site: SiteInfo) -> bool:
             return axis.with_pads(pads, bool(site.ceil_mode)).span(size)
         if axis.mode == "same_lower" and size % axis.stride:
             return Span(0, 0, size // axis.stride)
-        total = axis.same_total(size)
-        begin = (total + (axis.mode == "same_lower")) // 2
+        begin = (axis.same_total(size) + (axis.mode == "same_lower")) // 2
         return axis.span(size)._replace(begin=begin)
 
-    return ask.is_pool(site) and ask.is_same(site) and ask.misread(site, reading)
+    return ask.misreads(reading)(site)
 
 
-TVM = common.target(
+_tvm_wraps_uncropped = ask.mode("wrap") & Predicate(
+    lambda site: any(begin * end < 0 for _, (begin, end) in ask.known_pads(site))
+)
+
+TVM = shared.target(
     "tvm",
     "The Relax ONNX importer of Apache TVM 0.27.",
     Rule(
         "same_dynamic",
         "A SAME convolution or pool needs a fixed input size.",
-        lambda site: ask.is_same(site) and not ask.is_transposed(site) and ask.is_dynamic(site),
+        ask.is_same & ~ask.is_transposed & ask.is_dynamic,
         "explicit",
-        _TVM_RUN,
     ),
     Rule(
         "pool_same",
         "SAME is misread on a dilated AveragePool or LpPool, and on a MaxPool that has cells left "
         "over or is SAME_LOWER on a size that its stride does not divide.",
-        _tvm_misreads_same,
+        ask.is_pool & ask.is_same & _tvm_misreads_same,
         "explicit",
-        _TVM_RUN,
     ),
-    common.valid_ceil_mode(_TVM_RUN),
+    shared.VALID_CEIL_MODE,
     Rule(
         "lp_pool_overhang",
         "An LpPool window that ceil_mode lets overhang gives too large a value.",
-        lambda site: site.kind == "lp_pool" and ask.overhangs(site),
+        ask.is_lp_pool & ask.overhangs,
         "split",
-        _TVM_RUN,
     ),
-    replace(common.transpose_same_short(_TVM_RUN), broken_by=ask.same_outgrows),
-    common.transpose_adds_stride(_TVM_RUN),
-    common.output_shape_ignored(_TVM_RUN),
-    common.pad_run_time_amounts(_TVM_RUN),
-    common.pad_run_time_axes("tvm/relax/frontend/onnx/onnx_frontend.py"),
-    common.pad_reflects_twice(_TVM_RUN),
+    replace(shared.TRANSPOSE_SAME_SHORT, broken_by=ask.same_outgrows),
+    shared.TRANSPOSE_ADDS_STRIDE,
+    shared.OUTPUT_SHAPE_IGNORED,
+    shared.PAD_RUN_TIME_AMOUNTS,
+    replace(shared.PAD_RUN_TIME_AXES, source=_TVM),
+    shared.PAD_REFLECTS_TWICE,
     Rule(
         "pad_wrap_crops",
         "A wrap Pad that also crops takes its cells from the uncropped input.",
-        lambda site: site.mode == "wrap" and any(b * e < 0 for _, (b, e) in ask.known_pads(site)),
-        fix="concat",
-        source=_TVM_RUN,
+        _tvm_wraps_uncropped,
+        "concat",
     ),
+    source=f"Run on 0.27.0; {_TVM}",
     run=True,
 )
 
 _MLIR_RUN = "Converted with 20261001"
 _MLIR = "llvm/torch-mlir at 00d4de1, lib/Conversion/TorchOnnxToTorch/DefaultDomainAtoF.cpp"
 
-TORCH_MLIR = common.target(
+TORCH_MLIR = shared.target(
     "torch-mlir",
     "The ONNX importer of torch-mlir 20261001. Only the conversion was run, not its result.",
-    common.transpose_asymmetric(f"{_MLIR_RUN}; {_MLIR}"),
+    replace(shared.TRANSPOSE_ASYMMETRIC, source=f"{_MLIR_RUN}; {_MLIR}"),
     Rule(
         "transpose_same_grows",
         "A SAME ConvTranspose cannot ask for more output than its windows cover.",
         ask.same_outgrows,
-        source=_MLIR_RUN,
+        no_cure=shared.TRANSPOSE_SAME_SHORT.no_cure,
     ),
     Rule(
         "output_shape_crops",
         "Without SAME, the output_shape of a ConvTranspose does not set its pads.",
-        lambda site: not ask.is_same(site) and ask.needs_output_shape(site),
+        ~ask.is_same & ask.needs_output_shape,
         "explicit",
         f"{_MLIR_RUN}; {_MLIR}",
     ),
     Rule(
         "conv_integer",
         "ConvInteger takes no auto_pad, and needs equal begin and end pads.",
-        lambda site: (
-            site.op == "ConvInteger" and (ask.has_auto_pad(site) or ask.is_asymmetric(site))
-        ),
+        ask.one_of("op", "ConvInteger") & (ask.has_auto_pad | ask.is_asymmetric),
         "symmetric",
         _MLIR,
     ),
     Rule(
         "lp_pool",
         "LpPool takes neither auto_pad nor a dilation.",
-        lambda site: site.kind == "lp_pool" and (ask.has_auto_pad(site) or ask.has_dilation(site)),
+        ask.is_lp_pool & (ask.has_auto_pad | ask.has_dilation),
         "explicit",
-        _MLIR_RUN,
     ),
+    source=_MLIR_RUN,
     run=True,
 )

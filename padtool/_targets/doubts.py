@@ -25,7 +25,7 @@ _OF_KIND = {
 
 
 class _WatchedTuple(tuple[Any, ...]):
-    """It has Nones, and tells when one is taken out. Its length and its numbers are known."""
+    """A tuple that tells when one of its Nones is taken out. Its length and numbers are known."""
 
     on_unknown: Callable[[], None]
 
@@ -52,7 +52,7 @@ class _WatchedTuple(tuple[Any, ...]):
 
 
 class _UnknownTraits(tuple[str, ...]):
-    """Those of a window operator whose geometry is unknown. It tells when one may be missing."""
+    """The traits of a window whose geometry is unknown. It tells when one may be missing."""
 
     possible: set[str]
     on_unknown: Callable[[], None]
@@ -114,12 +114,12 @@ def _unknown(site: SiteInfo) -> Iterator[str]:
 
 
 def unwatched(site: SiteInfo) -> SiteInfo:
-    """For a predicate that allows for every value of what is unknown."""
+    """Gives the plain site, to a predicate that allows for every value of what is unknown."""
     plain: SiteInfo = vars(site).get("plain", site)
     return plain
 
 
 def cannot_tell(site: SiteInfo, what: str) -> bool:
-    """The answer of a predicate that lacks something which no attribute shows as None."""
+    """Answers for a predicate that lacks something which no attribute shows as None."""
     vars(site).get("doubts", set()).add(what)
     return False

@@ -1,28 +1,95 @@
-"""Finds the rules that a model breaks, and the sites at which padtool cannot tell."""
+"""Shows rules the sites of a model. Finds those that are broken, and where padtool cannot tell."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.fill import NO_FILL, FixedFill
 from padtool._analysis.pads import amounts_of
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite, traits
-from padtool._analysis.unread import limit_on_any
 from padtool._core.lengths import Dim, Length, Shape, cause_of, is_at_least, is_bounded
-from padtool._core.notes import Cause, NeedsShape
+from padtool._core.notes import Cause, NeedsShape, Note
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._targets.doubts import WatchedSite
-from padtool._targets.operator_rules import broken_by_resize, broken_by_space_to_batch
-from padtool._targets.predicates import LONGEST_STRIDE
-from padtool._targets.records import UNJUDGED, SiteInfo
-from padtool._targets.rules import Rule, Target
-from padtool._targets.site_info import site_info
+from padtool._targets.predicates import Predicate
+from padtool._targets.records import UNJUDGED, Finding, ResizeInfo, SiteInfo, public_pads
+from padtool._targets.rules import OperatorRule, Rule, Target
 
-_MOST_BORDER_PARTS = 16
-"""A wider Concat joins branches, and going through it for each reader would be slow."""
+_SHIFTS = Note(
+    "shifts",
+    "Asymmetric sampling moves the image towards its first cell, unlike half_pixel, which PyTorch "
+    "and TensorFlow 2 use for linear resizing.",
+)
+_ANTIALIAS = Note("antialias", "Where it shrinks an axis, each output cell averages more cells.")
+_borders: WeakKeyDictionary[Analysis, set[Node]] = WeakKeyDictionary()
+"""The Concats that pad. Going through a wide one for each of its readers would be quadratic."""
+
+
+def site_info(site: Site, drift: tuple[float | None, ...] | None = None) -> SiteInfo:
+    window = site.window if isinstance(site, WindowSite) else None
+    axes = window.axes if window else ()
+    fill, pads = (NO_FILL, None) if isinstance(site, UnreadSite) else (site.fill, site.pads)
+    is_transposed = axes and axes[0].transposed
+    return SiteInfo(
+        name=site.name,
+        graph=site.node.graph.label,
+        op=site.op_name,
+        kind=site.kind,
+        spelling=site.spelling,
+        input_size=site.input_size,
+        kernel=window.kernel if window else None,
+        strides=window.strides if window else None,
+        dilations=window.dilations if window else None,
+        pads=None if pads is None else public_pads(pads),
+        output_size=site.output_size,
+        fill=fill.value if isinstance(fill, FixedFill) else None,
+        mode=site.mode if isinstance(site, PadSite) else None,
+        notes=site.notes,
+        ceil_mode=axes[0].ceil_mode if axes and site.kind.endswith("_pool") else None,
+        count_include_pad=fill != NO_FILL if axes and site.kind == "average_pool" else None,
+        output_padding=tuple(axis.output_padding for axis in axes) if is_transposed else None,
+        traits=() if isinstance(site, UnreadSite) else site.traits,
+        opset=site.node.opset,
+        drift=drift,
+        copied_bytes=site.copied_bytes if isinstance(site, PadSite) else None,
+    )
+
+
+def resize_info(analysis: Analysis, node: Node, op: ops.Resize) -> ResizeInfo:
+    notes = []
+    if op.mode == "nearest":
+        by_scale = "down where it grows and up where it shrinks"
+        how = f"with {op.rounding}" if op.rounding else by_scale
+        notes.append(Note("rounding", f"To pick a cell, it rounds {how}."))
+    elif op.alignment == "asymmetric":
+        notes.append(_SHIFTS)
+    if op.antialias:
+        notes.append(_ANTIALIAS)
+    sizes = analysis.values[node.data].size, analysis.values[node.output].size
+    return ResizeInfo(
+        node.name, node.graph.label, node.op_name, op.mode, op.alignment, *sizes, tuple(notes)
+    )
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The rules that each site breaks. Names may repeat, so it goes by their nodes."""
+
+    findings_at: dict[Node, list[Finding]]
+    warnings_at: dict[Node, list[Finding]]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for found in self.findings_at.values() for finding in found]
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [warning for found in self.warnings_at.values() for warning in found]
 
 
 class Answers(NamedTuple):
@@ -49,7 +116,7 @@ def answers(target: Target, site: SiteInfo) -> Answers:
             is_broken = rule.broken_by(watched)
         except (TypeError, AttributeError):
             # A user's rule need not be ready for None.
-            if not doubts:
+            if isinstance(rule.broken_by, Predicate) or not doubts:
                 raise
             is_broken = False
         if is_broken:
@@ -61,10 +128,13 @@ def answers(target: Target, site: SiteInfo) -> Answers:
 
 
 def for_rules(analysis: Analysis, site: Site) -> SiteInfo:
-    """The site, with the traits that only rules see."""
+    """Describes a site, with the traits that only rules see."""
     info = site_info(site)
     if not isinstance(site, PadSite):
-        is_bordered = _is_border(site.node.data.producer if site.node.data else None)
+        if analysis not in _borders:
+            read = {each.node.data.producer for each in analysis.sites if each.node.data}
+            _borders[analysis] = {node for node in read if node and _is_border(node)}
+        is_bordered = site.node.data and site.node.data.producer in _borders[analysis]
         return replace(info, traits=(*info.traits, "behind_border")) if is_bordered else info
     amounts, shape = _amounts(analysis, site), analysis.values[site.node.data].shape or ()
     varies = any(isinstance(amount, Length) for amount in amounts)
@@ -77,15 +147,15 @@ def for_rules(analysis: Analysis, site: Site) -> SiteInfo:
     return replace(info, traits=info.traits + more)
 
 
-def _is_border(node: Node | None) -> bool:
+def _is_border(node: Node) -> bool:
     """Whether it is a Concat that does a Pad's work, with constants or slices of its data."""
-    if not node or not isinstance(node.op, ops.Concat) or len(node.inputs) > _MOST_BORDER_PARTS:
+    if not isinstance(node.op, ops.Concat):
         return False
     parts = [tensor for tensor in node.inputs if tensor and not tensor.is_stored]
-    made = [tensor.producer for tensor in parts if tensor.producer]
+    made, joined = [tensor.producer for tensor in parts if tensor.producer], set(parts)
     sides = sum(
         isinstance(each.op, ops.Expand | ops.Full)
-        or (isinstance(each.op, ops.Slice) and each.data in parts)
+        or (isinstance(each.op, ops.Slice) and each.data in joined)
         for each in made
     )
     return len(parts) - sides == 1 < len(node.inputs)
@@ -104,7 +174,7 @@ def _is_short(amount: Dim, shape: Shape) -> bool:
 
 
 def _amounts(analysis: Analysis, pad: PadSite) -> list[Dim]:
-    """Those of a Pad whose amounts are not all fixed."""
+    """Lists the amounts of a Pad, unless they are all fixed."""
     if None not in (pad.pads or ()):
         return []
     assert isinstance(pad.node.op, ops.Pad)
@@ -113,7 +183,7 @@ def _amounts(analysis: Analysis, pad: PadSite) -> list[Dim]:
 
 
 def broken_in(analysis: Analysis, target: Target) -> dict[Node, list[Rule]]:
-    """Warnings too. A node that breaks no rule but may do so gets the rule `unjudged`."""
+    """Lists the rules and warnings of each node. One that only may break a rule gets `unjudged`."""
     found: dict[Node, list[Rule]] = {}
     for site in analysis.sites:
         said = answers(target, for_rules(analysis, site))
@@ -132,21 +202,26 @@ def broken_in(analysis: Analysis, target: Target) -> dict[Node, list[Rule]]:
     return {node: rules for node, rules in found.items() if rules}
 
 
+def broken_by_resize(target: Target, op: ops.Resize) -> list[Rule]:
+    return [rule for rule in target.rules if isinstance(rule, OperatorRule) and rule.resize(op)]
+
+
 def broken_at_blocks(analysis: Analysis, target: Target) -> Iterator[tuple[Node, list[Rule]]]:
-    """For each SPACE_TO_BATCH_ND. Its rules count against the site that it dilates, if any."""
+    """Judges each SPACE_TO_BATCH_ND. Its rules count against the site that it dilates, if any."""
+    rules = [rule for rule in target.rules if isinstance(rule, OperatorRule)]
     for node in analysis.graph.nodes:
         if isinstance(node.op, ops.SpaceToBatch) and not node.op.is_inverse:
-            sites = map(analysis.site_of.get, _two_behind(node))
-            windows = (site for site in sites if isinstance(site, WindowSite))
-            dilated = [site.node for site in windows if site.is_behind_space_to_batch]
-            for each in dilated or [node]:
-                yield each, broken_by_space_to_batch(target, node)
+            behind = (each for reader in _readers(node) for each in (reader, *_readers(reader)))
+            windows = (s for s in map(analysis.site_of.get, behind) if isinstance(s, WindowSite))
+            broken = [rule for rule in rules if rule.space_to_batch(node)]
+            for each in [s.node for s in windows if s.is_behind_space_to_batch] or [node]:
+                yield each, broken
 
 
-def _two_behind(node: Node) -> Iterator[Node]:
-    for reader in node.output.readers if node.output else ():
-        yield reader
-        yield from reader.output.readers if reader.output else ()
+def _readers(node: Node) -> list[Node]:
+    """Lists the nodes that take a node's output as their data."""
+    readers = dict.fromkeys(node.output.readers) if node.output else ()
+    return [reader for reader in readers if reader.data is node.output]
 
 
 def _unjudged(question: str) -> Rule:
@@ -166,8 +241,6 @@ def _remedies(analysis: Analysis, site: Site, lacking: set[str]) -> Iterator[str
         yield "Its fill is not one stored number. Make it one in the source model."
     if isinstance(site, PadSite) and not site.dtype and lacking & {"type", "copied_bytes"}:
         yield "The file does not give the element type of its input. Add it to value_info."
-    if "stride" in lacking:
-        yield f"At a stride above {LONGEST_STRIDE:,}, padtool does not try every size."
     if not lacking - {"fill", "type"}:
         return
     if isinstance(site, WindowSite):
@@ -181,8 +254,6 @@ def _remedies(analysis: Analysis, site: Site, lacking: set[str]) -> Iterator[str
 
 
 def _amounts_remedy(analysis: Analysis, pad: PadSite) -> str:
-    if limit := limit_on_any(pad.node.inputs[1:], analysis.values):
-        return _remedy("What it adds", limit)
     if pad.pads is None and not {"computed_amounts", "computed_axes"} & {*pad.traits}:
         return _size_remedy(analysis, pad.node.data, "Its size")
     causes = [amount.cause for amount in _amounts(analysis, pad) if isinstance(amount, Length)]

@@ -1,24 +1,8 @@
-"""Operators that a target lacks, so that a cure for it must not add them."""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-from enum import Enum
-
-from padtool._targets.rules import Target
+# forwards
+# ruff: noqa
+from padtool._targets.rules import *
+from collections.abc import Sequence
 
 
-class Lack(Enum):
-    STEPS = "a Slice with steps"
-    GATHER = "a Gather"
-    FACTORS = "a Mul by a factor for each place"
-    BATCH_CONCAT = "a Concat along the batch of a single channel"
-
-
-@dataclass(frozen=True)
-class BuiltInTarget(Target):
-    lacks: tuple[Lack, ...] = ()
-
-
-def lacks_of(target: Target) -> tuple[Lack, ...]:
-    return target.lacks if isinstance(target, BuiltInTarget) else ()
+def lacks_of(target: Target) -> Sequence[str]:
+    return target.lacks

@@ -82,7 +82,7 @@ class Finding:
 
 
 def verdict_text(target: str, findings: Sequence[Finding], fails: str = "does not take") -> str:
-    """A sentence without its full stop."""
+    """Says whether the target takes the padding, without a full stop."""
     if findings and all(finding.rule == UNJUDGED for finding in findings):
         return f"padtool cannot tell whether {target} takes this padding"
     return f"{target} {fails if findings else 'takes'} this padding"

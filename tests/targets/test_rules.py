@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from random import Random
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -19,8 +20,8 @@ from tflite_builder import Model
 
 import padtool
 from padtool._core.names import FORMS
+from padtool._targets import predicates
 from padtool._targets.catalogue import TARGETS
-from padtool._targets.no_cure import WHY_NO_CURE
 from padtool._targets.records import SiteInfo
 
 UPPER, LOWER = "SAME_UPPER", "SAME_LOWER"
@@ -365,7 +366,7 @@ def test_a_rule_tells_a_model_that_breaks_it_from_a_near_one(target, rule):
 def test_a_rule_is_cured_or_says_why_not(target, rule):
     bad = examples(target, rule)[0]
     if rule in {finding.rule for finding in padtool.rewrite(bad, target=target).findings}:
-        assert rule in WHY_NO_CURE
+        assert next(each for each in TARGETS[target].rules if each.name == rule).no_cure
 
 
 @pytest.mark.parametrize(("target", "rule"), RULES)
@@ -384,8 +385,41 @@ def test_a_form_is_named_wherever_one_clears_a_rule(target, rule):
         assert rule not in failures(padtool.rewrite(bad, target=target).model)
 
 
-def test_every_reason_is_for_a_rule():
-    assert set(WHY_NO_CURE) <= {rule for _, rule in RULES}
+def every_size(axis):
+    first = (axis.extent + 1) * axis.stride
+    short = 1, max(axis.extent - sum(axis.pads), 1)
+    return [*(n for n in short if axis.span(n).length > 0), *range(first, first + axis.stride)]
+
+
+@pytest.mark.parametrize("op", cases.WINDOWS)
+@pytest.mark.parametrize("auto_pad", ["NOTSET", "VALID", UPPER, LOWER])
+def test_the_telling_sizes_break_the_same_rules_as_every_remainder(op, auto_pad, monkeypatch):
+    random, rules = Random(0), [rule for target in TARGETS.values() for rule in target.rules]
+    for _ in range(12):
+        k, s, d = random.choice([1, 3, 20, 45]), random.randint(20, 60), random.choice([1, 1, 3])
+        pads = (random.randrange(k + 9), random.randrange(k + 9)) if auto_pad == "NOTSET" else None
+        more = {"ceil_mode": random.randint(0, 1)} if "Pool" in op else {}
+        source = window(op, auto_pad, n=200, k=k, s=s, d=d, pads=pads, rank=1, dynamic=True, **more)
+        (site,) = padtool.inspect(source).sites
+        sampled = [rule for rule in rules if rule.broken_by(site)]
+        with monkeypatch.context() as patch:
+            patch.setattr(predicates, "telling_sizes", every_size)
+            assert [rule for rule in rules if rule.broken_by(site)] == sampled, site
+
+
+def test_a_rewrite_adds_nothing_that_a_users_target_lacks():
+    source = pad("reflect", (3, 3))
+    no_pad = padtool.Rule("no_pad", "There is no Pad.", lambda site: site.kind == "pad")
+
+    def has_steps(**lacks):
+        result = padtool.rewrite(source, target=padtool.Target("own", [no_pad], **lacks))
+        nodes = onnx.load_from_string(result.model).graph.node
+        return any(n.op_type == "Gather" or (n.op_type == "Slice" and n.input[4:]) for n in nodes)
+
+    assert has_steps()
+    assert not has_steps(lacks=["slice_steps", "gather"])
+    with pytest.raises(padtool.PadtoolError, match="can lack only slice_steps, gather"):
+        padtool.Target("own", [no_pad], lacks="Conv")
 
 
 def test_rules_have_distinct_names_and_a_source_and_warnings_say_how_far_they_reach():

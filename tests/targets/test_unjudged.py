@@ -139,14 +139,14 @@ def test_an_operator_that_pads_in_its_own_way_does_not_pass():
     assert [kept.code for kept in result.kept] == ["unsupported_operator"]
 
 
-def test_every_remainder_of_a_long_stride_is_tried():
+def test_a_long_stride_is_judged_at_the_remainders_that_matter():
     # SAME pads at most 199 in all. Only 200 remainders of the 1,000 pad at all.
     source = conv([1, 1, "T"], [200], strides=[1000])
     assert rules(source, "rknn") == ["large_pads"]
     assert not rules(conv([1, 1, "T"], [512], strides=[160], pads=[0, 0]), "rknn")
     absurd = conv([1, 1, "T"], [3], strides=[2**40], pads=[0, 0])
-    assert rules(absurd, "rknn") == ["unjudged"]
-    assert not rules(absurd, "rknn", {"x": (1, 1, 9)})
+    assert not rules(absurd, "rknn")
+    assert rules(conv([1, 1, "T"], [200], strides=[2**40]), "rknn") == ["large_pads"]
 
 
 def test_a_short_input_counts_among_the_sizes_of_a_dynamic_axis():
