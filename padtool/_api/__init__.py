@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
-from padtool._core.assumptions import NOTHING, Assumptions
+from padtool._core.lengths import NOTHING, Assumptions
 from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
 from padtool._io.report_file import ReportFile
 from padtool._results import Checked, Report, Rewritten, SitesStay
 from padtool._results.model_file import ModelFile
-from padtool._targets.checking import check_format, find_target
+from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
 
@@ -222,8 +222,7 @@ def html_report(
 def report_of(path: str | None, model: Model) -> Report:
     from padtool._analysis.axes.legal import restricted_axes
     from padtool._analysis.drift import drifts
-    from padtool._targets.judging import resize_info
-    from padtool._targets.site_info import site_info
+    from padtool._targets.judging import resize_info, site_info
 
     drift = drifts(model.analysis)
     sites = [site_info(site, drift.get(site)) for site in model.sites]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, overload
 
 from padtool._api import PathLike, model_file, reading
-from padtool._core.assumptions import LONG_INPUTS
 from padtool._core.errors import PadtoolError
+from padtool._core.lengths import LONG_INPUTS
 from padtool._core.parsing import ShapesLike, as_shapes, shape_words
 from padtool._core.words import listed
 from padtool._io.ledger import guarded

@@ -23,7 +23,7 @@ from padtool._core.words import counted
 from padtool._report.next_steps import as_argument, path_beside
 from padtool._report.text import Terminal, command
 from padtool._results import Checked
-from padtool._targets.checking import find_target
+from padtool._targets.catalogue import find_target
 from padtool._targets.records import UNJUDGED, Finding, verdict_text
 from padtool._targets.rules import Target
 

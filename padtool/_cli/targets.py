@@ -11,8 +11,7 @@ from padtool._cli.output import fix_text, show
 from padtool._core.names import FORMATS
 from padtool._report.json import json_report
 from padtool._report.text import Terminal, aligned
-from padtool._targets.catalogue import TARGETS
-from padtool._targets.checking import find_target
+from padtool._targets.catalogue import TARGETS, find_target
 from padtool._targets.rules import Target
 
 

@@ -15,8 +15,8 @@ from padtool._report.html.render import MOST_DRAWINGS, page
 from padtool._report.next_steps import as_argument
 from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.steps import RewriteOutcome
+from padtool._targets.judging import Judgement
 from padtool._targets.rules import Target
-from padtool._targets.site_info import Judgement
 from padtool._verify.findings import VerifyOutcome
 
 _STEPS_PER_DRAWING = 3000

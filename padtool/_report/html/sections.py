@@ -22,10 +22,9 @@ from padtool._rewrite.advice import StillBroken
 from padtool._rewrite.records import Change
 from padtool._rewrite.steps import KeptAt, RewriteOutcome
 from padtool._run.runs import Trace
-from padtool._targets.judging import resize_info
+from padtool._targets.judging import Judgement, resize_info
 from padtool._targets.records import UNJUDGED, Finding, ResizeInfo, verdict_text
 from padtool._targets.rules import Target
-from padtool._targets.site_info import Judgement
 from padtool._verify import resizes
 from padtool._verify.findings import VerifyOutcome
 
