@@ -6,7 +6,6 @@ from dataclasses import fields, replace
 from random import Random
 
 import numpy as np
-import onnx
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -413,7 +412,7 @@ def test_a_rewrite_adds_nothing_that_a_users_target_lacks():
 
     def has_steps(**lacks):
         result = padtool.rewrite(source, target=padtool.Target("own", [no_pad], **lacks))
-        nodes = onnx.load_from_string(result.model).graph.node
+        nodes = result.model.graph.node
         return any(n.op_type == "Gather" or (n.op_type == "Slice" and n.input[4:]) for n in nodes)
 
     assert has_steps()
