@@ -213,7 +213,7 @@ def broken_at_blocks(analysis: Analysis, target: Target) -> Iterator[tuple[Node,
         if isinstance(node.op, ops.SpaceToBatch) and not node.op.is_inverse:
             behind = (each for reader in _readers(node) for each in (reader, *_readers(reader)))
             windows = (s for s in map(analysis.site_of.get, behind) if isinstance(s, WindowSite))
-            broken = [rule for rule in rules if rule.space_to_batch(node)]
+            broken: list[Rule] = [rule for rule in rules if rule.space_to_batch(node)]
             for each in [s.node for s in windows if s.is_behind_space_to_batch] or [node]:
                 yield each, broken
 

@@ -407,18 +407,18 @@ def test_the_telling_sizes_break_the_same_rules_as_every_remainder(op, auto_pad,
 
 
 def test_a_rewrite_adds_nothing_that_a_users_target_lacks():
-    source = pad("reflect", (3, 3))
-    no_pad = padtool.Rule("no_pad", "There is no Pad.", lambda site: site.kind == "pad")
+    source = window(MAX, n=12, k=2, s=3)
+    rule = padtool.Rule("stride", "A stride is at most 2.", lambda s: max(s.strides or [1]) > 2)
 
     def has_steps(**lacks):
-        result = padtool.rewrite(source, target=padtool.Target("own", [no_pad], **lacks))
+        result = padtool.rewrite(source, target=padtool.Target("own", [rule], **lacks))
         nodes = result.model.graph.node
         return any(n.op_type == "Gather" or (n.op_type == "Slice" and n.input[4:]) for n in nodes)
 
     assert has_steps()
     assert not has_steps(lacks=["slice_steps", "gather"])
     with pytest.raises(padtool.PadtoolError, match="can lack only slice_steps, gather"):
-        padtool.Target("own", [no_pad], lacks="Conv")
+        padtool.Target("own", [rule], lacks="Conv")
 
 
 def test_rules_have_distinct_names_and_a_source_and_warnings_say_how_far_they_reach():
