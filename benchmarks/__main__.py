@@ -23,6 +23,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(ROWS)}")
     parser.add_argument("--runs", type=int, default=3, help="runs of each contender")
     parser.add_argument("--folder", type=Path, help="keep the models here for the next time")
+    parser.add_argument("--against", default="main", help="the commit for the row `exports`")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")
@@ -69,7 +70,7 @@ def main() -> int:
             _print_figures(contenders, found)
             return found
 
-        bench = Bench(folder, compare_and_print)
+        bench = Bench(folder, compare_and_print, arguments.against)
         for name in arguments.rows or ROWS:
             print(f"\n### {name}\n\n{ROWS[name].__doc__}.\n", flush=True)
             goals += [(name, goal) for goal in ROWS[name](bench)]

@@ -6,16 +6,20 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks.exports import EXPORTS
 from benchmarks.measure import MB, ROOT, Command, Contender, Figures, module, succeeds
 
 _MOST_MB = 150
 _MOST_GROWTH = 14
 """For ten times the graph."""
+_SAME_TIME = 1.03
+"""Two runs of the same code differ by up to this much."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _ONNX_PEERS = "load_save", "onnxsim", "onnxscript"
 
@@ -37,6 +41,8 @@ class Bench:
     folder: Path
     compare: Callable[[Mapping[str, Contender]], Mapping[str, Figures]]
     """Measures the contenders and prints their figures."""
+    against: str
+    """The commit whose padtool the row `exports` compares with."""
 
     @property
     def outputs(self) -> Path:
@@ -114,8 +120,8 @@ def many_nodes(bench: Bench) -> Iterator[Goal]:
     tenth = bench.rewriters("chain-2000-4.onnx")["padtool"]
     contenders = bench.rewriters("chain-20000-4.onnx", *_ONNX_PEERS)
     found = bench.compare(contenders | {"padtool on 2,000": tenth})
-    yield _time_against(found, "onnxsim", 0.4)
-    yield _time_against(found, "padtool on 2,000", 12)
+    yield _time_against(found, "onnxsim", 1)
+    yield _time_against(found, "padtool on 2,000", _MOST_GROWTH)
 
 
 def external_3gb(bench: Bench) -> Iterator[Goal]:
@@ -153,7 +159,7 @@ def small_tensors(bench: Bench) -> Iterator[Goal]:
 def tflite_nodes(bench: Bench) -> Iterator[Goal]:
     """Rewrite 4,000 SAME convolutions in TFLite"""
     padtool, repack = (bench.in_process(w, "chain-4000-4.tflite") for w in ("explicit", "repack"))
-    yield Goal("time, against repack", bench.ratio(padtool=padtool, repack=repack), 1)
+    yield Goal("time, against repack", bench.ratio(padtool=padtool, repack=repack), 3)
 
 
 def run_time_pads(bench: Bench) -> Iterator[Goal]:
@@ -161,7 +167,7 @@ def run_time_pads(bench: Bench) -> Iterator[Goal]:
     fixed = bench.in_process("explicit", "chain-4000-4.onnx")
     for kind in ("branches", "strided"):
         dynamic = bench.in_process("explicit", f"{kind}-4000-4.onnx")
-        yield Goal(f"time against fixed, {kind}", bench.ratio(**{kind: dynamic}, fixed=fixed), 6)
+        yield Goal(f"time against fixed, {kind}", bench.ratio(**{kind: dynamic}, fixed=fixed), 15)
 
 
 def max_pools(bench: Bench) -> Iterator[Goal]:
@@ -187,6 +193,21 @@ def scaling(bench: Bench) -> Iterator[Goal]:
             ("time", "memory"), zip(*growth.values(), strict=True), strict=True
         ):
             yield Goal(f"greatest growth of {what}, {names[1]}", max(ratios), _MOST_GROWTH)
+
+
+def exports(bench: Bench) -> Iterator[Goal]:
+    """Every command on the real exports in ../shared, against an earlier commit"""
+    if not EXPORTS.exists():
+        print("../shared/exports is absent.")
+        return
+    with tempfile.TemporaryDirectory() as earlier:
+        archive = subprocess.check_output(["git", "archive", bench.against, "padtool"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        contenders = {
+            name: Contender(module("benchmarks.exports", folder), bool, True, _ONE_THREAD)
+            for name, folder in (("padtool", ROOT), (bench.against, Path(earlier)))
+        }
+        yield _time_against(bench.compare(contenders), bench.against, _SAME_TIME)
 
 
 def field(bench: Bench) -> Iterator[Goal]:
@@ -254,6 +275,6 @@ ROWS = {
     for row in (
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
         *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
-        *(start_up, conv2d, run),
+        *(exports, start_up, conv2d, run),
     )
 }

@@ -28,6 +28,8 @@ LARGEST_TABLE = 1 << 24
 """In cells, of anything that padtool works out along an axis: a trace, fields, a chunk, a mask."""
 LARGEST_TENSOR = 1 << 28
 """In cells, of a tensor in a run."""
+LONGEST_STREAM_PROOF = 1 << 44
+"""In multiply-adds, of all chunks that the proof of a stream runs. An operator counts as 2^18."""
 MOST_TILES = 1_000_000
 LARGEST_CHUNK = 1 << 22
 """In cells along time, of any tensor of a streamed model."""
