@@ -62,7 +62,7 @@ class Spliced:
         return b"".join(p if isinstance(p, bytes) else self._data[p.start : p.stop] for p in parts)
 
     def resolved(self, pieces: Iterable[Piece]) -> list[Piece]:
-        """Pieces of this file, as pieces of the one that it is made from."""
+        """Turns pieces of this file into pieces of the one that it is made from."""
         found: list[Piece] = []
         for piece in pieces:
             found += [piece] if isinstance(piece, bytes) else self._parts(piece.start, piece.stop)
@@ -100,7 +100,7 @@ class Source:
         return content.getvalue()
 
     def with_short_ones_joined(self, pieces: Sequence[Piece]) -> list[Piece]:
-        """The same file in fewer pieces, from which `Spliced` reads faster. Weights stay put."""
+        """Gives the same file in fewer pieces, which `Spliced` reads faster. Weights stay put."""
         if len(pieces) == 1:
             return list(pieces)
         found: list[Piece] = []
@@ -137,7 +137,7 @@ def _unreadable(name: str, error: OSError) -> PadtoolError:
 
 
 def fingerprint(path: Path) -> Hashable:
-    """Changes when the file's content does. It is None for a file that cannot be read.
+    """Gives a value that changes with the file's content, or None if it cannot be read.
 
     A file's time is too coarse to tell two quick writes apart, so it stands only for what a
     checksum would take too long to read.
@@ -154,7 +154,7 @@ def fingerprint(path: Path) -> Hashable:
 
 
 def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
-    """Each external data file must lie beside the model and be long enough."""
+    """Raises unless each external data file lies beside the model and is long enough."""
     note_references(model, needed)
     for name, size in needed.items():
         if _leaves_folder(name):
@@ -172,12 +172,12 @@ def check_data_files(model: Path, needed: Mapping[str, int]) -> None:
 
 
 def data_path(model: Path, name: str) -> Path:
-    """As onnx has it, `sub/../w.bin` is `w.bin` whether or not there is such a folder."""
+    """Finds a data file. As in onnx, `sub/../w.bin` is `w.bin` even without such a folder."""
     return model.parent / os.path.normpath(name)
 
 
 def is_beside(model: Path, name: str) -> bool:
-    """Whether there is a file of this name that may serve as the model's external data."""
+    """Tells whether there is a file of this name that may serve as the model's external data."""
     if _leaves_folder(name) or not os.path.isfile(data_path(model, name)):
         return False
     return not is_out_of_reach(model, name)
@@ -189,7 +189,7 @@ def _leaves_folder(name: str) -> bool:
 
 
 def is_out_of_reach(model: Path, name: str) -> bool:
-    """Whether a link leads from this name to a file that the model has no business reading."""
+    """Tells whether a link leads from this name to a file that the model must not read."""
     folders = [real_path(model.parent), *_blob_folders(model)]
     # A runtime may follow a link before it takes a `..`, and so come to another file.
     for target in map(real_path, {data_path(model, name), model.parent / name}):
@@ -200,7 +200,7 @@ def is_out_of_reach(model: Path, name: str) -> bool:
 
 
 def _blob_folders(model: Path) -> list[Path]:
-    """For a link in a Hugging Face cache: its repository's blobs, and those that all share."""
+    """Gives the blobs of a model's repository in a Hugging Face cache, and the shared ones."""
     if model.is_symlink():
         for folder in real_path(model.parent).parents:
             if folder.name == "snapshots" and "--" in folder.parent.name:
@@ -209,7 +209,7 @@ def _blob_folders(model: Path) -> list[Path]:
 
 
 def is_shared_blob(model: Path) -> bool:
-    """Whether other repositories in a Hugging Face cache may link to the same file."""
+    """Tells whether other repositories in a Hugging Face cache may link to the same file."""
     return any(map(real_path(model).is_relative_to, _blob_folders(model)[1:]))
 
 
@@ -218,12 +218,12 @@ def is_same_file(a: Path, b: Path) -> bool:
 
 
 def real_path(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise on a loop of links."""
+    """Follows all links. Unlike `Path.resolve`, it does not raise on a loop of them."""
     return Path(os.path.realpath(path))
 
 
 def read_data(model: Path, name: str, start: int, size: int) -> bytes:
-    """A few bytes of an external data file."""
+    """Reads part of an external data file."""
     check_data_files(model, {name: start + size})
     with open_source(data_path(model, name)) as source:
         return source.data[start : start + size]

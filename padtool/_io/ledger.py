@@ -37,7 +37,7 @@ class Ledger:
     references: dict[Path, str] = field(default_factory=dict)
     """Each file that a model refers to, with that model's name. It need not exist."""
     private: set[Readers] = field(default_factory=set)
-    """Of those among both that not everyone may read."""
+    """The readers of those among both that not everyone may read."""
     outputs: dict[Path, str] = field(default_factory=dict)
     replaceable: Path | None = None
     """The model of a command that can work in place."""
@@ -72,7 +72,7 @@ class Ledger:
         self.check()
 
     def allowed_mode(self, group: int) -> int:
-        """The permissions that an output which belongs to this group may have."""
+        """Gives the permissions that an output which belongs to this group may have."""
         if not self.private:
             return 0o777
         return 0o770 if all(each.group == group for each in self.private) else 0o700
@@ -81,7 +81,7 @@ class Ledger:
         return all(each.owner == user for each in self.private)
 
     def for_saving(self) -> Ledger:
-        """For a result's `save`, which may replace the model as `in_place` may."""
+        """Copies it for a result's `save`, which may replace the model as `in_place` may."""
         inputs, references = dict(self.inputs), dict(self.references)
         return Ledger(inputs, references, set(self.private), {}, self.replaceable, in_place=True)
 
@@ -113,7 +113,7 @@ def note_input(path: str | os.PathLike[str]) -> None:
 
 
 def note_references(model: Path | None, names: Iterable[str]) -> None:
-    """Every place where a runtime may look for these. A model in memory has no folder."""
+    """Enters every place where a runtime may look for these files of a model."""
     if not (ledger := _current.get()):
         return
     folders = {model.parent, Path(os.path.realpath(model)).parent} if model else {Path()}
@@ -135,14 +135,14 @@ def _note(ledger: Ledger, files: dict[Path, str], path: Path, name: str) -> None
 
 
 def _has_access_list(path: Path) -> bool:
-    """The group's bits of such a file are a limit for the whole list, not the group's rights."""
+    """Looks for an access list, with which the group's bits are a limit and not its rights."""
     with suppress(AttributeError, OSError):
         return "system.posix_acl_access" in os.listxattr(path)
     return False
 
 
 def _identity(path: Path) -> Hashable:
-    """The same for all names of a file, through links of either kind, and before it exists."""
+    """Gives a key that all names of a file share, through any link, even before it exists."""
     try:
         status = path.stat()
     except OSError:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from padtool._core.errors import PadtoolError
+from padtool._core.names import ONNX_TEXT_FORMATS
 from padtool._io.files import (
     check_data_files,
     data_path,
@@ -19,6 +20,8 @@ from padtool._io.files import (
     real_path,
 )
 from padtool._io.ledger import current, note_references
+
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".lite", *ONNX_TEXT_FORMATS)
 
 
 def output_path(name: object, what: str) -> Path:
@@ -86,7 +89,7 @@ class Staging:
         )
 
     def _check_data_is_there(self, needed: Mapping[str, int]) -> None:
-        """A model in memory has no folder to copy from."""
+        """Checks the data beside the output, since a model in memory has none to copy."""
         try:
             check_data_files(self._output, needed)
         except PadtoolError as error:
@@ -98,7 +101,7 @@ class Staging:
         return PadtoolError(f"cannot write {self._output}: {reason}")
 
     def _make_folders(self, name: str) -> None:
-        """All that the name passes through, since a runtime opens `sub/../w.bin` as written."""
+        """Makes all that the name passes through: a runtime opens `sub/../w.bin` as written."""
         for step in reversed(Path(name).parents):
             folder = data_path(self._output, str(step))
             if not folder.exists():
@@ -150,7 +153,7 @@ class Staging:
         self._renames, self._new_folders = [], []
 
     def _add_data(self, temporary: Path, target: Path) -> None:
-        """Another process may have put its weights there since. A link never replaces a file."""
+        """Names the data by a link, which cannot replace what another process has put there."""
         try:
             os.link(temporary, target)
         except OSError:
@@ -173,7 +176,7 @@ class Staging:
 
 
 def _status_of_a_new_file(path: Path) -> os.stat_result:
-    """The umask and the folder decide its permissions and its group."""
+    """Finds out the permissions and the group that the umask and the folder give."""
     path.touch(exist_ok=False)
     status = path.stat()
     path.unlink()
@@ -193,7 +196,7 @@ def staging(output: Path) -> Iterator[Staging]:
 
 
 def folder_without_links(model: Path, needed: Mapping[str, int], spare: Path) -> Path:
-    """Where onnxruntime accepts the external data: beside the model, or copied into `spare`."""
+    """Gives a folder where onnxruntime accepts the external data: the model's, or `spare`."""
     folder = real_path(model.parent)
     if all(
         real_path(model.parent / name) == data_path(folder / model.name, name) for name in needed
@@ -203,3 +206,22 @@ def folder_without_links(model: Path, needed: Mapping[str, int], spare: Path) ->
     with staging(spare / model.name) as stage:
         stage.bring_data(model, needed)
     return spare
+
+
+class ReportFile:
+    """The file that --html names: checked before the work begins, and written after it."""
+
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self._path = output_path(name, "--html")
+        current().claim(self._path)
+        # `inspect --html *.onnx` would otherwise cost the first model.
+        if real_path(self._path).suffix.lower() in _MODEL_SUFFIXES:
+            raise PadtoolError(f"{name} is a model's name; give --html a name such as page.html")
+        # A page that cannot be written must stop a rewrite before that writes its model.
+        with staging(self._path) as trial:
+            trial.write([])
+            trial.discard()
+
+    def write(self, text: str) -> None:
+        with staging(self._path) as stage:
+            stage.write([text.encode()])

@@ -2,37 +2,70 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import zip_longest
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from padtool import ops
-from padtool._analysis.analysis import Analysis
 from padtool._analysis.constants import output_values
 from padtool._analysis.fill import FixedFill
 from padtool._analysis.origins import Origin, Origins, value_operands
 from padtool._analysis.pads import read_pad
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.windows import WindowReader
-from padtool._core import work
-from padtool._core.errors import PadtoolError, Unsupported
-from padtool._core.lengths import Shape, known
+from padtool._core.errors import PadtoolError, Unknown, Unsupported
+from padtool._core.geometry import PadDim, Window
+from padtool._core.lengths import Shape
 from padtool._core.limits import MOST_CONSTANT_CELLS
+from padtool._formats.model import Model
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Node, Tensor, as_text
-from padtool._graph.operands import Operands, Values
-from padtool._graph.values import Array, Encoding, Value, cells_of
-from padtool._run.runs import Port, SiteRun, Trace
+from padtool._graph.values import Array, Encoding, Operands, Value, Values, cells_of
+from padtool._run.trace import CELL_READ, OPERATOR_START, PYTHON_STEP, Cost, Port, SiteRun, Trace
 
 Arrays = Sequence[Array | None]
 """None stands for one that is left out, or could not be computed."""
+Body = Callable[[Arrays], list[Array]]
+"""Runs one round of a loop."""
 _Scope = ChainMap[Tensor | None, Array | None]
+
+
+class Given(dict[int, Array]):
+    """The arrays that a node gets, by their positions. One that is left out has no entry."""
+
+    @classmethod
+    def of(cls, operands: Arrays) -> Given:
+        return cls((at, x) for at, x in enumerate(operands) if x is not None)
+
+    def __missing__(self, at: int) -> Array:
+        raise Unknown(f"it lacks input {at}")
+
+
+def executor_for(model: Model) -> Executor:
+    """Gives the executor of the main graph. Only that of the model's format is imported."""
+    if model.format == "tflite":
+        from padtool._run.tflite import TfliteExecutor
+
+        return TfliteExecutor(model)
+    from padtool._run.onnx import OnnxExecutor
+
+    return OnnxExecutor(model)
+
+
+def signature_executors(model: Model) -> list[Executor]:
+    """Gives an executor for each way to call the model. The first runs the main graph."""
+    if model.format != "tflite":
+        return [executor_for(model)]
+    from padtool._run.tflite import TfliteExecutor, signatures_of
+
+    return [TfliteExecutor(model, signature) for signature in signatures_of(model)]
 
 
 class _Foreseen(NamedTuple):
@@ -44,19 +77,25 @@ class _Foreseen(NamedTuple):
 
 
 class Executor(ABC):
+    """Runs one graph of a model. It computes an operator rightly, or says that it cannot."""
+
     inputs: list[Port]
     outputs: list[Port]
     harmless_obstacles: ClassVar[tuple[str, ...]]
     """The codes of what forbids a rewrite of a site, but not a run."""
 
-    def __init__(self, analysis: Analysis, main: Graph, size: int) -> None:
-        self.analysis, self.main = analysis, main
+    def __init__(self, model: Model, main: Graph, size: int) -> None:
+        self.analysis, self.main = model.analysis.plain, main
         self.size = size
         """The bytes of the model's files."""
         self.signature: str | None = None
         """The name by which users call this graph, in a format that has such names."""
         self.steps = len(self.main.nodes)
         """How often a run ticks."""
+        limits = Cost.allowed_for(size)
+        self.most_input_cells = limits.most_cells
+        self.most_multiply_adds = limits.most_multiply_adds
+        """The limits of a run on made-up input."""
         self._windows = WindowReader()
         self._short: dict[Tensor, Array] = {}
         """Stored shapes, bounds and biases, which take longer to decode than to use."""
@@ -68,42 +107,44 @@ class Executor(ABC):
 
     @abstractmethod
     def encoding(self, tensor: Tensor) -> Encoding:
-        """How the integers of a tensor stand for real numbers, as far as the file says."""
+        """Tells how the integers of a tensor stand for real numbers, as far as the file says."""
 
     def version_faults(self, node: Node, dtype: str) -> list[str]:
-        """What a site with data of this type uses that the file's version of its operator lacks."""
+        """Lists what a site uses, on data of this type, that its operator's version lacks."""
         return []
 
     @abstractmethod
     def for_runtime(self) -> bytes:
-        """The model with every probe within a runtime's reach."""
+        """Gives the model with every probe within a runtime's reach."""
 
     @abstractmethod
     def _main_inputs(self, feeds: Mapping[str, Array], trace: Trace) -> Arrays: ...
 
     @abstractmethod
     def _load(self, tensor: Tensor, trace: Trace) -> Array | None:
-        """The content of a tensor that no node and no caller has given."""
+        """Reads the content of a tensor that no node and no caller has given."""
 
     @abstractmethod
-    def _parameters(self, node: Node, op: operators.Window, operands: Arrays) -> SiteRun:
-        """A window operator's weights and bias as real numbers, if they were computed."""
+    def _parameters(self, node: Node, op: operators.Window, given: Given) -> SiteRun:
+        """Gives a window operator's weights and bias as real numbers, if they were computed."""
 
     @abstractmethod
-    def _run_window(self, site: WindowSite, x: Array, operands: Arrays, trace: Trace) -> Arrays:
-        """Takes the data, and gives the first output, with its channels first."""
+    def _run_window(self, site: WindowSite, window: Window, given: Given, trace: Trace) -> Arrays:
+        """Runs a site whose data and first output have their channels first."""
 
     @abstractmethod
-    def _run_other(
-        self, x: Operands, outputs: list[Value], operands: Arrays, trace: Trace
-    ) -> Arrays:
-        """`x` and `outputs` have the shapes of this run."""
+    def _run_other(self, x: Operands, outputs: list[Value], given: Given, trace: Trace) -> Arrays:
+        """Runs any other operator. `x` and `outputs` have the shapes of this run."""
+
+    def _run_loop(self, node: Node, operands: Arrays, body: Body, cost: Cost) -> Arrays:
+        """Runs a Loop or a Scan, in a format that has them."""
+        raise Unsupported
 
     def _title(self, node: Node) -> str:
         return node.op_name
 
     def probes(self) -> Mapping[Hashable, tuple[str, str]]:
-        """For each site of the main graph, the tensors that it reads and writes."""
+        """Names the tensors that each site of the main graph reads and writes."""
         nodes = (node for node in self.main.nodes if node in self.analysis.site_of)
         return {n.key: (_probe(n.data), _probe(n.output)) for n in nodes if n.data and n.output}
 
@@ -115,7 +156,7 @@ class Executor(ABC):
         pairs = zip(self.outputs, results, strict=True)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 
-    def run_part(
+    def run_part(  # goes
         self,
         nodes: Sequence[Node],
         given: Mapping[Tensor, Array],
@@ -128,10 +169,10 @@ class Executor(ABC):
         return self._graph(part, list(given.values()), ChainMap(), trace)
 
     def constant(self, tensor: Tensor | None) -> Array | None:
-        """What a tensor holds in every run. None if that varies, or cannot be computed."""
+        """Computes what a tensor holds in every run, or gives None."""
         if tensor is None or self.origins[tensor] is not Origin.CONSTANTS:
             return None
-        trace, scope, origin = Trace(), _Scope(), self.analysis.calls.origin
+        trace, scope, origin = Trace(), _Scope(), self.analysis.view.origin
         trace.start(self.size, {})
         pending = [tensor := origin(tensor)]
         while pending:
@@ -165,11 +206,11 @@ class Executor(ABC):
         return []
 
     def parameters(self, node: Node) -> SiteRun:
-        """A window operator's weights and bias, as far as they are constants."""
+        """Gives a window operator's weights and bias, as far as they are constants."""
         if isinstance(op := node.op, operators.Window) and op.weights:
             operands = [None if t is node.data else self.constant(t) for t in node.inputs]
             with Trace().running("", ""):
-                return self._parameters(node, op, operands)
+                return self._parameters(node, op, Given.of(operands))
         return SiteRun()
 
     def _graph(self, graph: Graph, given: Arrays, outer: _Scope, trace: Trace) -> Arrays:
@@ -178,7 +219,6 @@ class Executor(ABC):
         reads = Counter[Tensor | None]()
         trace.entered.add(graph.key)
         _record(graph.inputs, scope, trace)
-        work.spend(10 * len(graph.order))
         for node in graph.order:
             reader, results = (self._title(node), node.name), list[Array | None]()
             operands = [self._get(tensor, scope, trace, reader) for tensor in node.inputs]
@@ -202,7 +242,7 @@ class Executor(ABC):
     def _get(
         self, tensor: Tensor | None, scope: _Scope, trace: Trace, reader: tuple[str, str]
     ) -> Array | None:
-        """`reader` is the operator and the name to blame if it cannot be loaded."""
+        """Looks a tensor up or loads it. `reader` is the operator and the name to blame."""
         if tensor is None or tensor in scope:
             return scope[tensor] if tensor else None
         if tensor in self._short:
@@ -216,7 +256,7 @@ class Executor(ABC):
 
     def _step(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         op = node.op
-        trace.budget.step(operands)
+        trace.cost.admit(multiply_adds=OPERATOR_START + CELL_READ * cells_in([*operands]))
         if isinstance(op, operators.Call):
             return self._graph(node.subgraphs[-1], operands, ChainMap(), trace)
         if any(tensor and x is None for tensor, x in zip(node.inputs, operands, strict=True)):
@@ -229,7 +269,7 @@ class Executor(ABC):
             results = [self._pad(node, op, operands, trace)]
         else:
             results = self._other(node, operands, trace)
-        trace.budget.hold(results)
+        trace.cost.cells += cells_in(results)
         # Shape arithmetic is exact, also where it is done in floats.
         is_exact = not _may_round(node) or self.analysis.values[node.output].data is not None
         if results and isinstance(results[0], np.ndarray) and not is_exact:
@@ -237,7 +277,7 @@ class Executor(ABC):
         return results
 
     def _foreseen(self, node: Node, operands: Arrays) -> _Foreseen | None:
-        """None unless the operands have the shapes that the analysis expects."""
+        """Gives what the analysis knows, if the operands have the shapes that it expects."""
         if node not in self._known:
             values = self.analysis.values
             outputs = [values[tensor] for tensor in node.outputs if tensor]
@@ -252,7 +292,7 @@ class Executor(ABC):
         return found if is_alike else None
 
     def _values(self, node: Node, operands: Arrays, is_typed: bool) -> Values:
-        """With the shapes and short contents of this run."""
+        """Gives the analysis's values, with the shapes and short contents of this run."""
         values = Values(self.analysis.values)
         for tensor, x in zip(node.inputs, operands, strict=True):
             if isinstance(x, np.ndarray):
@@ -265,8 +305,9 @@ class Executor(ABC):
         else:
             x = self._values(node, operands, is_typed=True).operands(node)
             outputs = output_values(x)
-        trace.budget.check_room(sum(cells_of(value.size or ()) for value in outputs))
-        return self._run_other(x, outputs, operands, trace)
+        cells = sum(cells_of(value.size or ()) for value in outputs)
+        trace.cost.admit(cells, _multiply_adds(node.op, operands, cells))
+        return self._run_other(x, outputs, Given.of(operands), trace)
 
     def _pad(self, node: Node, op: operators.Pad, operands: Arrays, trace: Trace) -> Array:
         site = self.analysis.site_of.get(node)
@@ -277,8 +318,10 @@ class Executor(ABC):
         assert isinstance(site, PadSite)
         if site.obstacle:
             raise PadtoolError(site.obstacle.message)
+        if site.pads is None or None in site.pads:
+            raise Unknown("its amounts are not two whole numbers for each axis")
         x, widths = np.asarray(operands[0]), np.array(site.pads, np.int64).reshape(-1, 2)
-        trace.budget.check_room(cells_of(ops.pad_shape(x.shape, np.maximum(widths, 0))))
+        trace.cost.admit(cells_of(ops.pad_shape(x.shape, np.maximum(widths, 0))))
         if site.mode in ("reflect", "symmetric"):
             # numpy would go on mirroring, where onnxruntime and LiteRT fail.
             kept = x.shape + np.minimum(widths, 0).sum(1)
@@ -286,12 +329,11 @@ class Executor(ABC):
                 raise ValueError("it mirrors more cells than its input has")
         if site.mode != "constant":
             return ops.pad(x, widths, str(site.mode))
-        given = operands[2] if node.input(2) else None
-        fill = site.fill.value if isinstance(site.fill, FixedFill) else 0
+        fill: object = site.fill.value if isinstance(site.fill, FixedFill) else 0
+        if node.input(2):
+            fill = np.asarray(operands[2]).reshape(())
         # A crop may take the whole axis here, as long as the sum leaves something.
-        x = ops.pad(
-            x, np.maximum(widths, 0), constant_values=fill if given is None else given.reshape(())
-        )
+        x = ops.pad(x, np.maximum(widths, 0), constant_values=fill)
         crops = zip(x.shape, np.minimum(widths, 0).tolist(), strict=True)
         return np.asarray(x[tuple(slice(-begin, n + end) for n, (begin, end) in crops)])
 
@@ -303,18 +345,22 @@ class Executor(ABC):
             raise Unsupported
         if site.obstacle and site.obstacle.code not in self.harmless_obstacles:
             raise PadtoolError(site.obstacle.message)
-        assert isinstance(site, WindowSite)
-        op, channel_axis = site.layer.op, -1 if site.layer.op.channels_last else 1
-        x = np.moveaxis(np.asarray(operands[op.data]), channel_axis, 1)
-        weights = np.size(np.asarray(operands[op.weights.at])) if op.weights else 0
-        channels = x.shape[1], known(outputs[0].dims)[channel_axis] or 1
-        trace.budget.admit_window(site, len(x), *channels, weights)
-        y, *more = self._run_window(site, x, operands, trace)
+        if not isinstance(site, WindowSite):
+            raise Unsupported
+        op, given = site.layer.op, Given.of(operands)
+        channel_axis = -1 if op.channels_last else 1
+        given[op.data] = x = np.moveaxis(np.asarray(given[op.data]), channel_axis, 1)
+        window = site.window.resolved(x.shape[2:])
+        channels = (outputs[0].size or x.shape)[channel_axis] or 1
+        weights = np.size(given[op.weights.at]) if op.weights else 0
+        trace.cost.admit(*_window_cost(window, x.shape, channels, weights))
+        y, *more = self._run_window(site, window, given, trace)
         return [np.moveaxis(np.asarray(y), 1, channel_axis), *more]
 
     def _control_flow(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         def call(at: int, given: Arrays) -> list[Array]:
             graph = node.subgraphs[at]
+            trace.cost.admit(multiply_adds=OPERATOR_START)
             results = self._graph(graph, given, scope if graph.outer else ChainMap(), trace)
             found = [result for result in results if result is not None]
             if len(found) < len(results):
@@ -328,29 +374,67 @@ class Executor(ABC):
                     return call(op.then if is_true else 1 - op.then, operands[1:])
                 case operators.While():
                     while call(0, operands)[0].item():
-                        trace.budget.iterate()
                         operands = call(1, operands)
                     return operands
                 case operators.Loop() | operators.Scan():
-                    return self._run_loop(node, operands, partial(call, 0), trace)
+                    return self._run_loop(node, operands, partial(call, 0), trace.cost)
         except _Missing:
             return []
         raise Unsupported
 
-    def _run_loop(
-        self, node: Node, operands: Arrays, body: Callable[[Arrays], list[Array]], trace: Trace
-    ) -> Arrays:
-        """For a format that has Loop or Scan."""
-        raise Unsupported
+
+def window_keywords(window: Window) -> dict[str, Any]:
+    """Gives the arguments with which an operator of `padtool.ops` has this resolved window."""
+    first = window.axes[0]
+    keywords: dict[str, Any] = {
+        "padding": PadDim.from_pairs(axis.pads for axis in window.axes),
+        "strides": window.strides,
+        "dilations": window.dilations,
+    }
+    if first.transposed:
+        keywords["output_padding"] = [axis.output_padding for axis in window.axes]
+    if first.ceil_mode:
+        keywords["ceil_mode"] = True
+    return keywords
 
 
-def by_position(operands: Arrays) -> dict[int, Array]:
-    """Those that are there."""
-    return {at: x for at, x in enumerate(operands) if x is not None}
+def cells_in(value: object) -> int:
+    """Counts the cells of an array, or of a list of arrays. Anything else has none."""
+    if isinstance(value, list):
+        return sum(map(cells_in, value))
+    return getattr(value, "size", 0)
+
+
+def _window_cost(
+    window: Window, shape: tuple[int, ...], output_channels: int, weights: int
+) -> tuple[int, int]:
+    """Gives the cells of a site's largest array, and its multiply-adds."""
+    images, channels, *size = shape
+    output_size = [span.length for span in window.spans(size)]
+    padded = [n + sum(axis.pads) for n, axis in zip(size, window.axes, strict=True)]
+    output, taps = cells_of((images, output_channels, *output_size)), cells_of(window.kernel)
+    if window.axes[0].transposed:
+        # It adds each tap's share to the output in turn.
+        places = cells_of((images, *size))
+        return output, places * (weights + CELL_READ * taps * output_channels) + taps * PYTHON_STEP
+    places = cells_of((images, *output_size))
+    largest = max(output, cells_of((images, channels, *padded)))
+    return largest, places * (weights + CELL_READ * taps * channels)
+
+
+def _multiply_adds(op: operators.Operator, operands: Arrays, cells: int) -> int:
+    """Gives those of an operator that is no site, and has this many output cells."""
+    if isinstance(op, operators.Product):
+        # The sizes of m x k, k x n and their product multiply to the square of m k n.
+        return math.isqrt(cells * math.prod(sorted(map(cells_in, operands))[-2:]))
+    if isinstance(op, operators.Recurrent) and operands:
+        steps = cells_of(getattr(operands[0], "shape", ())[:-1])
+        return steps * (PYTHON_STEP + cells_in([*operands[1:3]]))
+    return 0
 
 
 def _detached(result: Array | None) -> Array | None:
-    """A slice, such as a stream's state, would keep all that it is cut from in memory."""
+    """Copies a slice, such as a stream's state, so that what it is cut from can be freed."""
     if isinstance(result, np.ndarray) and getattr(result.base, "size", 0) > result.size:
         return result.copy()
     return result
@@ -363,7 +447,7 @@ def _record(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> No
 
 
 def _may_round(node: Node) -> bool:
-    """Whether it computes new numbers from the data. Weights are rounded once and for all."""
+    """Tells whether it computes new numbers from the data. Weights are rounded once and for all."""
     op = node.op
     if isinstance(op, operators.Window):
         return op.kind != "max_pool"

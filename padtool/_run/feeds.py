@@ -1,4 +1,4 @@
-"""The inputs of a run: given by the user, or seeded noise, and carried over to another model."""
+"""Makes the inputs of a run: the user's arrays, seeded noise, or those of another model."""
 
 from __future__ import annotations
 
@@ -8,21 +8,20 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from padtool._core import work
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, admits, contradict, filled, size_text
 from padtool._core.parsing import Shapes
 from padtool._graph.values import cells_of
 from padtool._io.ledger import note_input
-from padtool._run.runs import Port, beyond
+from padtool._run.trace import Port, beyond
 from padtool.ops._arguments import Array, as_array
-from padtool.ops._fixed_point import saturated
+from padtool.ops._quantized import saturated
 
 Feeds = dict[str, Array]
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
@@ -42,7 +41,7 @@ Data = Literal["signed", "positive", "pixel-sized", "large", "small", "negative"
 USUAL_DATA: tuple[Data, ...] = "signed", "positive", "pixel-sized"
 """Every comparison by runs tries these. A Log needs the second, and a Relu6 shows on the third."""
 MORE_DATA: tuple[Data, ...] = "fractional", "small", "negative", "large"
-"""To try while no run has shown that a result depends on the input."""
+"""These are tried while no run has shown that a result depends on the input."""
 _RANGES: dict[Data, tuple[float, float]] = {
     "positive": (0.01, 1),
     "pixel-sized": (0.01, 255),
@@ -57,7 +56,7 @@ _INTEGER_RANGES: dict[Data, tuple[float, float]] = {
     "negative": (0, 0.5),
     "fractional": (0, 0.1),
 }
-"""As parts of all that a quantised type can hold, which the other kinds fill."""
+"""Parts of the range of a quantised type. The other kinds fill all of it."""
 
 
 class NoFeeds(Exception):
@@ -75,13 +74,13 @@ class Variation:
     larger_by: int = 0
     """Cells that are added to each length that is made up."""
     settings: Mapping[str, float] = field(default_factory=dict)
-    """For inputs that hold one number."""
+    """The numbers for inputs that hold only one."""
     level: float = 0
     """Unless it is 0, the data lie beyond it, seen from zero."""
     data: Data = "signed"
     """The kind of noise, for an input that is made up."""
     is_altered: bool = False
-    """For a given input: whether it is changed a little, to see if the outputs follow."""
+    """Whether a given input is changed a little, to see if the outputs follow."""
 
     @property
     def is_large(self) -> bool:
@@ -119,13 +118,13 @@ class Variation:
 
 
 def altered(x: Array) -> Array:
-    """Other data of the same kind. It stays in the range of the given data, and of zero."""
+    """Makes other data of the same kind, within the range of the given data and zero."""
     moved = np.roll(x, 1, int(np.argmax(x.shape))) if x.ndim > 1 else x
     return np.asarray(moved * 0.9).astype(x.dtype) if x.dtype.kind in "fV" else moved
 
 
 def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
-    """The user's arrays, or those of an .npz file, checked against the model's inputs."""
+    """Checks the user's arrays, or those of an .npz file, against the model's inputs."""
     arrays = _read(inputs) if isinstance(inputs, str | os.PathLike) else inputs
     if not isinstance(arrays, Mapping):
         raise PadtoolError(f"inputs must map names to arrays, not be a {type(inputs).__name__}")
@@ -140,13 +139,10 @@ def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
         if name not in by_name:
             raise PadtoolError(f"{name!r} is not an input; the inputs are: {listing}")
         port = by_name[name]
-        feeds[port.name] = _fitted(
-            values, replace(port, size=_given_shape(port, shapes) or port.size)
-        )
+        feeds[port.name] = _fitted(values, port, _given_shape(port, shapes) or port.size)
     for port in needed:
         if port.name not in feeds:
             raise PadtoolError(f"input {port.name!r} is not given; the inputs are: {listing}")
-    work.allow_for(sum(x.nbytes for x in feeds.values()))
     return feeds
 
 
@@ -164,11 +160,11 @@ def _read(path: str | os.PathLike[str]) -> Feeds:
         ) from None
 
 
-def _fitted(values: ArrayLike, port: Port) -> Array:
+def _fitted(values: ArrayLike, port: Port, size: Size | None) -> Array:
     array = as_array(values, f"input {port.name!r}")
-    if not fits(array.shape, port.size):
+    if not fits(array.shape, size):
         raise PadtoolError(
-            f"input {port.name!r} is {size_text(port.size)}, not {size_text(array.shape)}"
+            f"input {port.name!r} is {size_text(size)}, not {size_text(array.shape)}"
         )
     if port.dtype is None or array.dtype == port.dtype:
         return array
@@ -194,7 +190,7 @@ def seeded(
     long_batch: bool = False,
     rounded: Callable[[Shapes], Shapes] = lambda shapes: shapes,
 ) -> Iterator[Feeds]:
-    """Noise, at one size after another if the model leaves sizes open.
+    """Yields noise, at one size after another if the model leaves sizes open.
 
     `rounded` gives the next shapes at which the model is known to work.
     """
@@ -216,9 +212,9 @@ def seeded(
 def _noises(
     ports: Sequence[Port], sizes: Sequence[tuple[int, ...]], data: Data
 ) -> Iterator[tuple[str, Array]]:
-    """A single integer or bool may choose a branch, so it is the same for all kinds of data."""
     rng = np.random.default_rng(get_args(Data).index(data))
     for port, size in zip(ports, sizes, strict=True):
+        # A single integer or bool may choose a branch, so it is the same for all kinds of data.
         is_setting = math.prod(size) == 1 and (port.dtype == np.bool_ or _is_index(port))
         yield port.name, np.ones(size, port.dtype) if is_setting else noise(port, size, rng, data)
 
@@ -241,7 +237,7 @@ def _guessed(port: Port, shapes: Shapes, first: int, even: int, odd: int) -> tup
 
 
 def is_guessed(ports: Sequence[Port], shapes: Shapes) -> bool:
-    """Whether `seeded` makes up a size, or numbers that may be sizes or indices."""
+    """Tells whether `seeded` makes up a size, or numbers that may be sizes or indices."""
     return any(
         _guessed(port, shapes, 1, 1, 1) != _guessed(port, shapes, 1, 2, 2)
         or (port.size is None and not shapes)
@@ -276,12 +272,12 @@ def noise(
 
 
 def layouts(x: Array) -> list[Array]:
-    """As it is, with its channels moved from last to first, and the other way."""
+    """Gives an array as it is, with its channels moved from last to first, and the other way."""
     return [x, np.moveaxis(x, -1, 1), np.moveaxis(x, 1, -1)] if x.ndim > 2 else [x]
 
 
 def paired(a: Sequence[Port], b: Sequence[Port]) -> list[tuple[Port, Port]] | None:
-    """By name if the names agree, then by number of cells, then in order."""
+    """Pairs ports by name if the names agree, then by number of cells, then in order."""
     if len(a) != len(b):
         return None
     # A converter numbers its tensors afresh, and keeps the names in a signature.
@@ -299,7 +295,7 @@ def paired(a: Sequence[Port], b: Sequence[Port]) -> list[tuple[Port, Port]] | No
 
 
 def fit_each_other(a: Port, b: Port) -> bool:
-    """Whether both inputs take the same arrays, at some size."""
+    """Tells whether both inputs take the same arrays, at some size."""
     has_other_size = a.size is not None and b.size is not None and contradict(a.size, b.size)
     return a.dtype == b.dtype and not has_other_size
 
@@ -311,7 +307,7 @@ def _cells(port: Port) -> int:
 def carried_over(
     feeds: Feeds, pairs: Sequence[tuple[Port, Port]], any_layout: bool
 ) -> Iterator[Feeds]:
-    """One model's inputs for the other. With `any_layout`, once more for each layout that fits."""
+    """Yields one model's inputs for the other; with `any_layout`, in each layout that fits."""
     choices = {other.name: _forms(feeds[one.name], one, other) for one, other in pairs}
     for at in range(max(map(len, choices.values()), default=1) if any_layout else 1):
         yield {name: forms[min(at, len(forms) - 1)] for name, forms in choices.items()}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -12,19 +12,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from padtool._core.errors import PadtoolError
 from padtool._formats.model import Model
 from padtool._io.files import Source
 from padtool._io.staging import folder_without_links
-from padtool._run import worker
-from padtool._run.choice import executor_for
+from padtool._run import runtime_worker
+from padtool._run.executor import executor_for
 from padtool._run.feeds import Feeds
 
 _NAMES = {"onnx": "onnxruntime", "tflite": "LiteRT"}
 _MODULES = {"onnx": "onnxruntime", "tflite": "ai_edge_litert"}
-_WORKER = Path(worker.__file__)
+_WORKER = Path(runtime_worker.__file__)
 _SECONDS = 600
 
 
@@ -69,42 +67,26 @@ def run_in_runtime(
     before. Unless it is `probed`, the runtime gets the bytes of `source` as they are.
     """
     executor = executor_for(model)
-    inputs = {port.name: at for at, port in enumerate(executor.inputs)}
-    outputs = {port.name: at for at, port in enumerate(executor.outputs)}
     probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
-    request: worker.Request = {
+    request: runtime_worker.Request = {
         "format": model.format,
-        "inputs": list(inputs),
-        # An array that many runs share is stored once.
-        "runs": [[(inputs[name], str(id(x))) for name, x in feeds.items()] for feeds in runs],
-        "carried": [(inputs[name], outputs[origin]) for name, origin in (carried or {}).items()],
-        "probes": sorted(probes),
-        "outputs": len(executor.outputs),
+        "model": executor.for_runtime() if probed else source.data[:],
         "data_folder": None,
+        "inputs": [port.name for port in executor.inputs],
+        "outputs": [port.name for port in executor.outputs],
+        "runs": list(runs),
+        "carried": dict(carried or {}),
+        "probes": sorted(probes),
     }
+    # Only this user can write to the folder, so its pickles are padtool's own.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if source.path and model.data_files:
             data = folder_without_links(source.path, model.data_files, folder / "data")
             request["data_folder"] = str(data)
-        (folder / "model").write_bytes(executor.for_runtime() if probed else source.data[:])
-        (folder / "request.json").write_text(json.dumps(request))
-        arrays = {str(id(x)): x for feeds in runs for x in feeds.values()}
-        np.savez(folder / "inputs.npz", **arrays)  # type: ignore[arg-type]
+        (folder / "request").write_bytes(pickle.dumps(request))
         _run_worker(folder)
-        with np.load(folder / "results.npz") as file:
-            found = dict(file)
-    return RuntimeResults(
-        [
-            {
-                name: found[key]
-                for name, at in outputs.items()
-                if (key := f"output {run} {at}") in found
-            }
-            for run in range(len(runs))
-        ],
-        {name: found[key] for name in probes if (key := f"probe {name}") in found},
-    )
+        return RuntimeResults(*pickle.loads((folder / "results").read_bytes()))
 
 
 def _run_worker(folder: Path) -> None:

@@ -1,3 +1,4 @@
+# goes
 """Runs one model in a runtime. A script, so that a crash or a hang ends this process alone."""
 
 from __future__ import annotations

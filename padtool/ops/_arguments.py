@@ -1,4 +1,4 @@
-"""The arguments that the operators share."""
+"""Checks and converts the arguments that the operators share."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim, Window, integers, per_axis
+from padtool._core.limits import LARGEST_TENSOR
 
 Array = NDArray[Any]
 Padding = int | Sequence[int] | PadDim | str
 PerAxis = int | Sequence[int]
-_CELLS_ALWAYS_GRANTED, _MOST_GROWTH = 1 << 28, 1024
+_MOST_GROWTH = 1024
 
 
 class WindowKeywords(TypedDict, total=False):
@@ -25,6 +26,14 @@ class WindowKeywords(TypedDict, total=False):
     strides: PerAxis
     dilations: PerAxis
     layout: str
+
+
+class ConvKeywords(WindowKeywords, total=False):
+    groups: int
+
+
+class PoolKeywords(WindowKeywords, total=False):
+    ceil_mode: bool
 
 
 def as_array(value: ArrayLike, what: str) -> Array:
@@ -42,7 +51,7 @@ def as_numbers(value: ArrayLike, what: str) -> Array:
 
 
 def summing_type(x: Array) -> np.dtype[np.generic]:
-    """Floats keep their type, and integers widen so that their sums do not wrap."""
+    """Gives the type of a sum. Floats keep theirs, and integers widen so as not to wrap."""
     return x.dtype if x.dtype.kind == "f" else np.dtype(np.int64)
 
 
@@ -54,7 +63,7 @@ def as_shape(shape: Sequence[int], what: str) -> tuple[int, ...]:
 def check_growth(shape: Sequence[int], given_cells: int) -> None:
     """Refuses an array out of all proportion to the operands: a slip in a pad can ask for one."""
     cells = math.prod(length or 1 for length in shape)
-    if cells > (most := max(_CELLS_ALWAYS_GRANTED, _MOST_GROWTH * given_cells)):
+    if cells > (most := max(LARGEST_TENSOR, _MOST_GROWTH * given_cells)):
         raise PadtoolError(
             f"these arguments need an array of shape {tuple(shape)}, which is too large: the "
             f"limit for these operands is {most:,} cells; check the pads, strides and sizes"
@@ -101,18 +110,3 @@ def as_window(
 ) -> Window:
     taps = per_axis(kernel, axes, "kernel")
     return Window.of(taps, as_pad_dim(padding, axes), strides, dilations, ceil_mode=ceil_mode)
-
-
-def keywords_of(window: Window) -> dict[str, Any]:
-    """The arguments that give an operator this window, which must be resolved."""
-    first = window.axes[0]
-    keywords: dict[str, Any] = {
-        "padding": PadDim.from_pairs(axis.pads for axis in window.axes),
-        "strides": window.strides,
-        "dilations": window.dilations,
-    }
-    if first.transposed:
-        keywords["output_padding"] = [axis.output_padding for axis in window.axes]
-    if first.ceil_mode:
-        keywords["ceil_mode"] = True
-    return keywords

@@ -1,4 +1,4 @@
-"""Padding of any axes, its shape and its gradient."""
+"""Pads any axes, and gives the shape and the gradient of that."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def pad(
     constant_values: object = 0,
     reflect_type: str = "even",
 ) -> Array:
-    """`numpy.pad`, where a negative width crops first and a `PadDim` pads the last axes."""
+    """Pad as numpy does. A negative width crops first, and a `PadDim` pads the last axes."""
     x = as_array(x, "the input")
     _check_choice("mode", mode, _MODES)
     _check_choice("reflect_type", reflect_type, ("even", "odd"))
@@ -47,7 +47,7 @@ def pad(
 
 
 def pad_shape(shape: Sequence[int], pad_width: PadWidth) -> tuple[int, ...]:
-    """The shape that `pad` gives."""
+    """Give the shape of `pad`'s result."""
     return _grown(*_crop_and_widths(as_shape(shape, "the shape"), pad_width))
 
 
@@ -58,7 +58,7 @@ def _grown(kept: Sequence[slice], widths: Sequence[Pair]) -> tuple[int, ...]:
 def pad_grad(
     dy: ArrayLike, x_shape: Sequence[int], pad_width: PadWidth, mode: str = "constant"
 ) -> Array:
-    """The gradient of `pad` for its input: each cell gets the sum over its copies."""
+    """Give the gradient of `pad`'s input: each cell gets the sum over its copies."""
     dy, shape = as_numbers(dy, "the gradient"), as_shape(x_shape, "x_shape")
     _check_choice("mode", mode, _COPYING_MODES)
     if dy.shape != (fitting := pad_shape(shape, pad_width)):

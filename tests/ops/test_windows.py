@@ -66,7 +66,7 @@ def test_depthwise_matches_onnxruntime(geometry, multiplier, unit_strides, cache
         attributes["strides"] = keywords["strides"] = [1] * len(size)
     x, w = noise((2, 3, *size[:-1], size[-1] + 8)), noise((3 * multiplier, 1, *kernel), seed=1)
     nodes = [node("Conv", ["x", "w"], ["y"], group=3, **attributes)]
-    with mock.patch("padtool.ops._conv._CELLS_IN_CACHE", cached_cells):
+    with mock.patch("padtool.ops._windows._CELLS_IN_CACHE", cached_cells):
         y = ops.conv(x, w, groups=3, **keywords)
     assert_same([y], run_onnx(model(nodes, x.shape, {"w": w}), {"x": x}))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import parser
 
-from padtool._formats.opening import opened, read
+from padtool._formats import opened, read
 from padtool._run.runtimes import RuntimeFailed, run_in_runtime
 
 RUNNING_SUM = parser.parse_model("""

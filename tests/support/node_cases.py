@@ -13,7 +13,7 @@ import onnx
 from onnx.backend.test.case.node import collect_testcases
 
 import padtool
-from padtool._run.onnx.coverage import COVERED
+from padtool._run.onnx_coverage import COVERED
 from support.judges import run_onnx
 from support.operator_cases import CASES
 

@@ -1,1 +1,1 @@
-"""ONNX: `wire` steps over the weights, `walk` follows shapes, `model` ties it together."""
+"""Reads and writes ONNX files."""

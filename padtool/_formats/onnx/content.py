@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar, cast
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from padtool._core.errors import Unsupported
+from padtool._core.errors import PadtoolError, Unsupported
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._formats.onnx import wire
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor, onnx_node
 from padtool._formats.onnx.tensors import array_from_bytes, array_of, load_external
 from padtool._graph.graph import Graph, ModelGraph, Tensor
 from padtool._graph.operators import Constant
-from padtool._graph.values import RULE_FAILURES, Array, cells_of
+from padtool._graph.values import Array, cells_of
 from padtool._io.files import Buffer
 
 TENSOR_ATTRIBUTES = (
@@ -26,6 +27,7 @@ TENSOR_ATTRIBUTES = (
 _Step = tuple[int, int | None]
 """A field's number, and which of its occurrences. None for a field that is not repeated."""
 _Way = tuple[_Step, ...]
+_Message = TypeVar("_Message", bound=Message)
 
 
 class Contents:
@@ -35,42 +37,42 @@ class Contents:
         self._initializers: dict[OnnxGraph, dict[Hashable, _Step]] = {}
 
     def of(self, tensor: Tensor) -> Array | None:
-        """None unless it is a stored tensor or a Constant that can be read."""
+        """Reads a stored tensor or a Constant. It gives None for any other, or a damaged one."""
         assert isinstance(tensor, OnnxTensor)
         node, stored = tensor.producer, tensor.stored if tensor.is_stored else None
         if isinstance(node, OnnxNode) and isinstance(node.op, Constant):
             stored = node.attributes["value"].t if "value" in node.attributes else None
         try:
             return self.array(tensor, stored) if isinstance(stored, TensorProto) else None
-        except (Unsupported, DecodeError, *RULE_FAILURES):
+        except (Unsupported, ValueError):
             return None
 
     def array(self, tensor: Tensor, stored: TensorProto) -> Array:
-        """`stored` is what the graph has of it. Plain numbers are read once, and not copied."""
-        is_whole = stored.raw_data or (stored.data_type != TensorProto.STRING and _is_short(stored))
+        """Reads a tensor of which the graph has `stored`. Plain numbers are not copied."""
+        is_short = cells_of(stored.dims) <= MOST_CONSTANT_CELLS
+        is_whole = stored.raw_data or (is_short and stored.data_type != TensorProto.STRING)
         if is_whole or stored.data_location == TensorProto.EXTERNAL:
             return array_of(stored, self._path)
         parts = self._parts(self._way_to(tensor))
         raw = wire.bodies_by_number(self._data, parts).get(TensorProto.RAW_DATA_FIELD_NUMBER)
         if raw:
             return array_from_bytes(stored, self._bytes(raw[-1:]))
-        return array_of(TensorProto.FromString(self._bytes(parts)), self._path)
+        return array_of(_parsed(TensorProto, self._bytes(parts)), self._path)
 
     def written(self, tensor: Tensor) -> bytes:
-        """The message of a stored tensor, as the file has it."""
+        """Reads the message of a stored tensor, as the file has it."""
         return self._bytes(self._parts(self._way_to(tensor)))
 
     def attribute(self, node: OnnxNode, name: str) -> AttributeProto:
-        """With its large tensors."""
+        """Reads an attribute with its large tensors."""
         parts = self._parts(self._way_to_attribute(node, name))
-        whole: AttributeProto = AttributeProto.FromString(self._bytes(parts))
+        whole = _parsed(AttributeProto, self._bytes(parts))
         for tensor in (whole.t, *whole.tensors):
             load_external(tensor, self._path)
         return whole
 
     def whole_model(self) -> ModelProto:
-        model: ModelProto = ModelProto.FromString(self._data[:])
-        return model
+        return _parsed(ModelProto, self._data[:])
 
     def _bytes(self, parts: Sequence[range]) -> bytes:
         return b"".join(self._data[part.start : part.stop] for part in parts)
@@ -90,7 +92,7 @@ class Contents:
         return *way_to_graph(graph), self._initializers[graph][tensor.key]
 
     def _way_to_attribute(self, node: OnnxNode, name: str) -> _Way:
-        """In a function it may stand in the node that calls it, or among the defaults."""
+        """Finds an attribute, which a function may get from its caller or its defaults."""
         listed = {each.name: at for at, each in enumerate(node.proto.attribute)}
         if not (passed := node.proto.attribute[listed[name]].ref_attr_name):
             return (
@@ -121,8 +123,11 @@ class Contents:
         return found if at is None else [found[at]]
 
 
-def _is_short(stored: TensorProto) -> bool:
-    return cells_of(stored.dims) <= MOST_CONSTANT_CELLS
+def _parsed(message: type[_Message], content: bytes) -> _Message:
+    try:
+        return cast(_Message, message.FromString(content))
+    except DecodeError:
+        raise PadtoolError("protobuf cannot parse a stored tensor") from None
 
 
 def way_to_graph(graph: OnnxGraph) -> _Way:

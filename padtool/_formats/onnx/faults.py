@@ -6,7 +6,7 @@ onnx.checker would need the weights, and refuses much that runs, such as nodes o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from onnx import TensorProto, defs
 
@@ -14,11 +14,21 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import WindowSite
 from padtool._core.limits import LONGEST_AXIS
 from padtool._formats.onnx.graph import OnnxNode, OnnxTensor, onnx_node
+from padtool._formats.onnx.operators import schema as schema_in_opset
 from padtool._formats.onnx.tensors import TYPE_CODES
+from padtool._graph import operators
 from padtool._graph.graph import as_text
 
 _HIGHEST_OPSET = 2**31 - 1
 """onnx holds an opset in 32 bits."""
+FIRST_OPSET_WITH_WRAP = 19
+_Feature = tuple[str, Callable[[defs.OpSchema], bool]]
+"""Its name in a message, and whether a version of the operator has it."""
+
+
+def schema_type(dtype: str) -> str:
+    """Spells a tensor of numpy's type as a schema does."""
+    return f"tensor({TensorProto.DataType.Name(TYPE_CODES.get(dtype, 0)).lower()})"
 
 
 def faults(analysis: Analysis) -> Iterator[str]:
@@ -68,7 +78,44 @@ def _wrong_types(node: OnnxNode, schema: defs.OpSchema, analysis: Analysis) -> I
         # The type of a sequence is not followed.
         if not all(allowed.startswith("tensor(") for allowed in formal.types):
             continue
-        if f"tensor({TensorProto.DataType.Name(TYPE_CODES[dtype]).lower()})" not in formal.types:
+        if schema_type(dtype) not in formal.types:
             yield f"cannot take {dtype} for {formal.name}"
         elif (first := shared.setdefault(formal.type_str, dtype)) != dtype:
             yield f"needs {first} for {formal.name}, and gets {dtype}"
+
+
+def opset_faults(node: OnnxNode, dtype: str) -> Iterator[str]:
+    """Yields what a site on data of this type uses that its opset lacks, yet or by now."""
+    name = node.type.name
+    opsets = range(1, defs.onnx_opset_version() + 1)
+    versions = {n: found for n in opsets if (found := schema_in_opset(name, n))}
+    if not versions:
+        return
+    if not (current := schema_in_opset(name, node.opset)):
+        yield f"{name} needs opset {min(versions)}, and the file has {node.opset}."
+        return
+    for feature, is_in in _features(node, dtype):
+        if is_in(current):
+            continue
+        later = [n for n, version in versions.items() if n > node.opset and is_in(version)]
+        if later:
+            yield f"{name} needs opset {later[0]} for {feature}, and the file has {node.opset}."
+        else:
+            yield f"{name} does not take {feature} in opset {node.opset}."
+
+
+def _features(node: OnnxNode, dtype: str) -> Iterator[_Feature]:
+    if isinstance(node.op, operators.Pad) and node.op.mode == "wrap":
+        yield "mode wrap", lambda version: version.since_version >= FIRST_OPSET_WITH_WRAP
+    is_axes = isinstance(node.op, operators.Pad) and len(node.inputs) == 4
+    inputs = "the input axes" if is_axes else f"{len(node.inputs)} inputs"
+    yield inputs, lambda version: len(node.inputs) <= version.max_input
+    yield f"{len(node.outputs)} outputs", lambda version: len(node.outputs) <= version.max_output
+    # onnx.checker lets attributes pass whose names mark them as internal.
+    yield from (_attribute(key) for key in map(as_text, node.attributes) if key[:2] != "__")
+    if dtype in TYPE_CODES:
+        yield f"{dtype} data", lambda version: schema_type(dtype) in version.inputs[0].types
+
+
+def _attribute(key: str) -> _Feature:
+    return f"the attribute {key}", lambda version: key in version.attributes

@@ -1,40 +1,54 @@
-"""Stored tensors and declared types, as `Value`s."""
+"""Decodes the stored tensors and declared types of an ONNX file, and finds its external files."""
 
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
-from padtool._analysis.unread import LONG_CONSTANT, Unread
 from padtool._core.errors import PadtoolError, Unsupported
 from padtool._core.geometry import Size
 from padtool._core.limits import MOST_CONSTANT_CELLS, check_rank
-from padtool._core.notes import Cause, LimitCause
+from padtool._core.notes import Cause
 from padtool._graph.graph import as_text
-from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, RULE_FAILURES, Array, Value
+from padtool._graph.values import PLAIN_TYPES, Array, Value, cells_of
 from padtool._io.files import read_data
 
-_TYPE_NAMES = {
-    code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()
+NUMPY_TYPES = {
+    code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()
 }
+_TYPE_NAMES = {code: dtype.name for code, dtype in NUMPY_TYPES.items()}
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
-_MOST_EXTERNAL_FLOATS, _MOST_READ_AXES = 8, 2
-_EXTERNAL_FLOATS = LimitCause(
-    f"a size or an amount comes from external data of more than {_MOST_EXTERNAL_FLOATS} cells, "
-    "the most that padtool reads unless they are int32 or int64"
-)
-_MANY_AXES = LimitCause(
-    f"a size or an amount comes from a constant of more than {_MOST_READ_AXES} axes, the most "
-    "that padtool reads"
-)
+_Body = GraphProto | FunctionProto
+_GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 
 def type_name(code: int) -> str:
     return _TYPE_NAMES.get(code, "")
+
+
+def declared_size(declared: TypeProto) -> Size | None:
+    """Reads a shape. Exporters write an open dimension as a name, as nothing, as -1 or as 0."""
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    check_rank(dims := declared.tensor_type.shape.dim)
+    return tuple(d.dim_value if d.dim_value > 0 else None for d in dims)
 
 
 @lru_cache(maxsize=4096)
@@ -42,11 +56,6 @@ def unread_value(code: int, dims: tuple[int, ...]) -> Value:
     check_rank(dims)
     if min(dims, default=0) < 0:
         return Value(type_name(code), cause=Cause("a stored tensor has a negative dimension"))
-    cells = math.prod(dims)
-    if cells > MOST_CONSTANT_CELLS:
-        return Unread(type_name(code), dims, cause=LONG_CONSTANT)
-    if len(dims) > _MOST_READ_AXES and cells > 1:
-        return Unread(type_name(code), dims, cause=_MANY_AXES)
     return Value(type_name(code), dims)
 
 
@@ -54,35 +63,42 @@ def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
     """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
     shape = tuple(tensor.dims[:])
     unread, cells = unread_value(tensor.data_type, shape), math.prod(shape)
-    if unread.shape is None or isinstance(unread, Unread):
+    # With more than two axes they are weights, which a large model has by the thousand.
+    is_weights = len(shape) > 2 and cells > 1
+    if unread.shape is None or cells_of(shape) > MOST_CONSTANT_CELLS or is_weights:
         return unread
     if tensor.data_location == TensorProto.EXTERNAL:
-        if unread.dtype not in INDEX_TYPES and cells > _MOST_EXTERNAL_FLOATS:
-            return Unread(unread.dtype, shape, cause=_EXTERNAL_FLOATS)
         if model_path is None or unread.dtype not in PLAIN_TYPES:
             return unread
-        name, start, _ = external_span(tensor)
+        name, start, _ = _external_span(tensor)
         raw = read_data(model_path, name, start, cells * PLAIN_TYPES[unread.dtype].itemsize)
         tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
+    with suppress(ValueError):
+        if (content := decoded(tensor)).dtype != object:
+            return Value(unread.dtype, shape, content)
+    return unread
+
+
+def decoded(tensor: TensorProto) -> Array:
+    """Gives the cells that the message itself holds. Raises ValueError if it is damaged."""
     try:
-        content = numpy_helper.to_array(tensor)
-        return unread if content.dtype == object else Value(unread.dtype, shape, content)
-    except RULE_FAILURES:
-        return unread
+        return numpy_helper.to_array(tensor)
+    except (ArithmeticError, LookupError, TypeError) as error:
+        raise ValueError from error
 
 
 def array_of(tensor: TensorProto, model_path: Path | None) -> Array:
-    """Its content, of any size."""
+    """Reads its content, of any size."""
     if tensor.data_location == TensorProto.EXTERNAL:
         return array_from_bytes(tensor, _external_bytes(tensor, model_path))
-    return numpy_helper.to_array(tensor)
+    return decoded(tensor)
 
 
 def array_from_bytes(tensor: TensorProto, raw: bytes) -> Array:
     if (dtype := PLAIN_TYPES.get(type_name(tensor.data_type))) is not None:
         return np.frombuffer(raw, dtype.newbyteorder("<")).reshape(tensor.dims)
     whole = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
-    return numpy_helper.to_array(whole)
+    return decoded(whole)
 
 
 def load_external(tensor: TensorProto, model_path: Path | None) -> None:
@@ -95,11 +111,11 @@ def load_external(tensor: TensorProto, model_path: Path | None) -> None:
 def _external_bytes(tensor: TensorProto, model_path: Path | None) -> bytes:
     if model_path is None:
         raise Unsupported("the external data: pass the model's path")
-    return read_data(model_path, *external_span(tensor))
+    return read_data(model_path, *_external_span(tensor))
 
 
-def external_span(tensor: TensorProto) -> tuple[str, int, int]:
-    """The file that holds a tensor, its offset there, and its length."""
+def _external_span(tensor: TensorProto) -> tuple[str, int, int]:
+    """Gives the file that holds a tensor, its offset there, and its length."""
     check_rank(tensor.dims)
     entries = {entry.key: as_text(entry.value) for entry in tensor.external_data}
     plain = PLAIN_TYPES.get(type_name(tensor.data_type))
@@ -113,9 +129,74 @@ def external_span(tensor: TensorProto) -> tuple[str, int, int]:
     return entries["location"], int(numbers[0]), int(numbers[1])
 
 
-def declared_size(declared: TypeProto) -> Size | None:
-    """Exporters write an open dimension as a name, as nothing, as -1 or as 0."""
-    if not declared.tensor_type.HasField("shape"):
-        return None
-    check_rank(dims := declared.tensor_type.shape.dim)
-    return tuple(d.dim_value if d.dim_value > 0 else None for d in dims)
+def data_files(model: ModelProto, anywhere: bool = True) -> dict[str, int]:
+    """Finds the files that hold external data, and the size that each needs at least.
+
+    Looking `anywhere` takes long, and finds the few that are not the main graph's initializers.
+    """
+    tensors = _tensors(model) if anywhere else model.graph.initializer
+    needed: dict[str, int] = {}
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            name, start, length = _external_span(tensor)
+            needed[name] = max(needed.get(name, 0), start + length)
+    return needed
+
+
+def compiled_files(model: ModelProto) -> Iterator[str]:
+    """Yields the files in which onnxruntime's EPContext nodes keep what a provider has compiled."""
+    for body in _bodies([model.graph, *model.functions]):
+        for node in body.node:
+            if (node.domain, node.op_type) == ("com.microsoft", "EPContext"):
+                given = {attribute.name: attribute for attribute in node.attribute}
+                mode, context = given.get("embed_mode"), given.get("ep_cache_context")
+                if mode is not None and mode.i == 0 and context is not None:
+                    yield os.fsdecode(context.s)
+
+
+def all_names(model: ModelProto) -> set[str]:
+    """Collects the name of every tensor and node."""
+    names: set[str] = set()
+    for body in _bodies([model.graph, *model.functions]):
+        lists: list[Iterable[str | ValueInfoProto | TensorProto]] = [
+            body.input,
+            body.output,
+            body.value_info,
+            _stored(body),
+        ]
+        names.update(getattr(item, "name", item) for items in lists for item in items)
+        for node in body.node:
+            names.update(node.input[:], node.output[:], (node.name,))
+    return names
+
+
+def _bodies(bodies: Iterable[_Body]) -> Iterator[_Body]:
+    for body in bodies:
+        yield body
+        for attribute in _attributes(body):
+            if attribute.type in _GRAPHS:
+                yield from _bodies([attribute.g, *attribute.graphs])
+
+
+def _attributes(body: _Body) -> Iterator[AttributeProto]:
+    yield from body.attribute_proto if isinstance(body, FunctionProto) else ()
+    for node in body.node:
+        yield from node.attribute[:]
+
+
+def _stored(body: _Body) -> Iterator[TensorProto]:
+    if isinstance(body, GraphProto):
+        yield from body.initializer
+        yield from (t for each in body.sparse_initializer for t in (each.values, each.indices))
+
+
+def _tensors(model: ModelProto) -> Iterator[TensorProto]:
+    training = (g for info in model.training_info for g in (info.initialization, info.algorithm))
+    for body in _bodies([model.graph, *model.functions, *training]):
+        yield from _stored(body)
+        for attribute in _attributes(body):
+            if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
+                yield from (attribute.t, *attribute.tensors)
+            elif attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+                for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                    yield from (sparse.values, sparse.indices)

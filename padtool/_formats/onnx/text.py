@@ -1,4 +1,4 @@
-"""ONNX's text formats. padtool works on the binary encoding, and converts on the way in and out."""
+"""Converts between ONNX's text formats and the binary encoding, on which padtool works."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto, numpy_helper, parser, serialization
 
 from padtool._core.errors import PadtoolError
+from padtool._formats.onnx.tensors import decoded
 from padtool._graph.graph import as_text
-from padtool._graph.values import RULE_FAILURES
 
 _FAILURES = (
-    text_format.Error,
-    json_format.Error,
-    parser.ParseError,
-    DecodeError,
-    RuntimeError,
-    *RULE_FAILURES,
+    *(text_format.Error, json_format.Error, parser.ParseError, DecodeError),
+    # onnx's own parser lets C++'s errors through under these names.
+    *(IndexError, OverflowError, RuntimeError, ValueError),
 )
 _LONGEST_COMPLAINT = 200
 _TYPED_DATA = "float_data", "int32_data", "int64_data", "double_data", "uint64_data"
@@ -40,7 +37,7 @@ def to_binary(text: bytes, format: str) -> bytes:
 
 
 def to_text(binary: bytes, format: str) -> bytes:
-    """Raises unless the text reads back as the same model."""
+    """Prints a model, and raises unless the text reads back as the same model."""
     try:
         model = ModelProto.FromString(binary)
         text: bytes = serialization.registry.get(format).serialize_proto(model)
@@ -67,9 +64,9 @@ def _meaning(model: ModelProto) -> bytes:
 
 
 def _normalise(message: Message) -> None:
-    """Text tells neither an empty string from none, nor in which field a tensor has its cells."""
+    """Removes what text does not tell: an empty string from none, or the field of the cells."""
     if isinstance(message, TensorProto) and any(getattr(message, name) for name in _TYPED_DATA):
-        message.raw_data = numpy_helper.from_array(numpy_helper.to_array(message)).raw_data
+        message.raw_data = numpy_helper.from_array(decoded(message)).raw_data
         for name in _TYPED_DATA:
             message.ClearField(name)
     for field, value in message.ListFields():

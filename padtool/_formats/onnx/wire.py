@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from padtool._io.files import Buffer, Piece
@@ -31,7 +31,7 @@ _WAYS_TO_TENSORS: dict[str, dict[int, str]] = {
 }
 
 
-class Malformed(Exception):
+class Malformed(ValueError):
     """The bytes are not a whole ONNX model."""
 
 
@@ -45,59 +45,53 @@ class MessagePatch:
     A field that is not repeated has one occurrence, however many records the file splits it into.
     """
     appended: bytearray = field(default_factory=bytearray)
-    results: dict[bytes, bytes] = field(default_factory=dict, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.fields or self.appended)
 
-    @cached_property
-    def untouched_tags(self) -> frozenset[int]:
-        """The first bytes of the strings and messages that the finished patch does not name."""
-        return _SHORT_TAGS - {number << 3 | _DELIMITED for number, _ in self.fields}
-
     def inside(self, number: int, occurrence: int = 0) -> MessagePatch:
-        """The patch of a nested message, made on first use."""
+        """Gives the patch of a nested message, made on first use."""
         inner = self.fields.setdefault((number, occurrence), [MessagePatch()])[-1]
         assert isinstance(inner, MessagePatch)
         return inner
 
 
 def encode(number: int, payload: str | bytes) -> bytes:
-    """A string or message field."""
+    """Encodes a string or message field."""
     body = payload.encode() if isinstance(payload, str) else payload
     return _header(number, len(body)) + body
 
 
 def tag(number: int) -> bytes:
-    """What a string or message field starts with."""
+    """Encodes what a string or message field starts with."""
     return _as_varint(number << 3 | _DELIMITED)
 
 
 @lru_cache(maxsize=256)
 def sized(name: str | bytes) -> bytes:
-    """What follows the tag. New nodes use each name several times."""
+    """Encodes what follows the tag. New nodes use each name several times."""
     body = name.encode() if isinstance(name, str) else name
     return _as_varint(len(body)) + body
 
 
 def without_weights(data: Buffer) -> bytes:
-    """The model with the content of every large tensor left out."""
+    """Gives the model with the content of every large tensor left out."""
     stripped = _strip(data, 0, len(data), "model", 0)
     return data[:] if stripped is None else stripped
 
 
 def splice(data: Buffer, patch: MessagePatch, message: Descriptor) -> list[Piece]:
-    """The message that `data` holds, with the patch applied."""
+    """Applies a patch to the message that `data` holds."""
     return _splice(data, [range(len(data))], patch, message)
 
 
 def message_fields(data: Buffer) -> set[int]:
-    """The numbers of the strings and messages at the top level."""
+    """Gives the numbers of the strings and messages at the top level."""
     return {number for number, kind, *_ in _records(data, 0, len(data)) if kind == _DELIMITED}
 
 
 def bodies_by_number(data: Buffer, parts: Sequence[range]) -> dict[int, list[range]]:
-    """Where the strings and messages lie in a message that is made of these parts."""
+    """Finds the strings and messages of a message that is made of these parts."""
     found: dict[int, list[range]] = {}
     for part in parts:
         for number, kind, _, body, end in _records(data, part.start, part.stop):
@@ -109,7 +103,7 @@ def bodies_by_number(data: Buffer, parts: Sequence[range]) -> dict[int, list[ran
 def _splice(
     data: Buffer, parts: Sequence[range], patch: MessagePatch, message: Descriptor
 ) -> list[Piece]:
-    """Protobuf reads several parts of one message as if they were joined."""
+    """Patches a message in several parts, which protobuf reads as if they were joined."""
     replaced = _replaced_records(data, parts, patch, message)
     pieces: list[Piece] = []
     for part in parts:
@@ -137,14 +131,14 @@ class _Replaced(NamedTuple):
     record: range
     number: int
     bodies: list[range]
-    """Of all records that make up this occurrence of the field."""
+    """Those of all records that make up this occurrence of the field."""
     replacement: Sequence[bytes | MessagePatch]
 
 
 def _replaced_records(
     data: Buffer, parts: Sequence[range], patch: MessagePatch, message: Descriptor
 ) -> list[_Replaced]:
-    """The last in the file comes first."""
+    """Finds the records that the patch names. The last in the file comes first."""
     known = _fields_of(message)
     found: list[_Replaced] = []
     seen: dict[int, int] = {}
@@ -195,20 +189,12 @@ def _fields_of(message: Descriptor) -> dict[int, _Field]:
 
 
 def _spliced(content: bytes, patch: MessagePatch, message: Descriptor) -> bytes:
-    """Nodes that share a patch mostly differ in their first fields only, and share the rest."""
-    start, last, untouched = 0, len(content) - 2, patch.untouched_tags
-    while start < last and content[start] in untouched and content[start + 1] < 0x80:
-        start += 2 + content[start + 1]
-    rest = content[start:]
-    if rest not in patch.results:
-        pieces = splice(rest, patch, message)
-        parts = (p if isinstance(p, bytes) else rest[p.start : p.stop] for p in pieces)
-        patch.results[rest] = b"".join(parts)
-    return content[:start] + patch.results[rest]
+    pieces = splice(content, patch, message)
+    return b"".join(p if isinstance(p, bytes) else content[p.start : p.stop] for p in pieces)
 
 
 def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> bytes | None:
-    """None if there is nothing to leave out."""
+    """Leaves the large tensors out of a message, or gives None if it has none."""
     if depth > _DEEPEST:
         raise Malformed(f"messages nest more than {_DEEPEST} deep")
     parts = []
@@ -230,7 +216,7 @@ def _strip(data: Buffer, start: int, stop: int, message: str, depth: int) -> byt
 def _records(
     data: Buffer, at: int, stop: int, least: int = 0
 ) -> Iterator[tuple[int, int, int, int, int]]:
-    """Each record's field number and wire type, and where its tag and body begin and it ends.
+    """Yields each record's field number and wire type, and the places of its tag, body and end.
 
     It may leave out those whose body has fewer than `least` bytes.
     """
@@ -283,7 +269,7 @@ def _records(
 
 
 def _varint(block: bytes, base: int, at: int) -> tuple[int, int]:
-    """The number at byte `at` and where it ends, from a block that starts at byte `base`."""
+    """Reads the number at byte `at`, and its end, from a block that starts at byte `base`."""
     value = shift = 0
     for byte in block[at - base : at - base + 10]:
         at += 1

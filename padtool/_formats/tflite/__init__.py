@@ -1,1 +1,1 @@
-"""TFLite: `file` parses the flatbuffer, `walk` follows shapes, and `model` ties it together."""
+"""Reads and writes TFLite files."""

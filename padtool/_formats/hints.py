@@ -13,7 +13,7 @@ from pathlib import Path
 from padtool._formats.onnx import wire
 from padtool._io.files import Buffer
 
-HEAD = 1024
+_HEAD = 1024
 _MOST_MEMBERS_OPENED, _MOST_MEMBERS_NAMED = 200, 4
 _MODEL_SUFFIXES = ".onnx", ".tflite", ".lite", ".task"
 
@@ -65,22 +65,33 @@ _ONNX_TEXT = [
     (rb"(\s*#[^\n]*\n)*\s*ir_version\s*:", ".textproto"),
     (rb'\s*\{.*"(ir_version|irVersion)"\s*:', ".json"),
 ]
+_ONNX_IR_VERSION_TAG = b"\x08"
 _CORE_ML_NETWORKS = frozenset([200, 201, 202, 303, 403, 500, 502])
 _ZIP_FAILURES = zipfile.BadZipFile, OSError, ValueError, RuntimeError, EOFError, OverflowError
 
 
+def why_unreadable(data: Buffer, path: Path | None, error: wire.Malformed) -> str:
+    """Words the refusal of a file that is not TFLite, and that did not parse as ONNX."""
+    head = data[:_HEAD]
+    if what := what_it_is(data, path):
+        return f"this is {what}"
+    for start, suffix in _ONNX_TEXT:
+        if re.match(start, head, re.DOTALL):
+            return f"this is ONNX in a text format; to read it, name a copy that ends in {suffix}"
+    if path and path.name.endswith((".onnx_data", ".onnx.data")):
+        return "this is a model's external data, going by its name; name the .onnx file beside it"
+    if head.startswith(_ONNX_IR_VERSION_TAG):
+        return f"this ONNX model is truncated or damaged ({error}); export or download it again"
+    return "this is not an ONNX or TFLite model; check the path"
+
+
 def what_it_is(data: Buffer, path: Path | None) -> str | None:
     """Completes "this is ...", for a file that no reader took."""
-    head = data[:HEAD]
+    head = data[:_HEAD]
     described = _archive(data, path) or _by_first_bytes(head) or _other_protobuf(data)
     if described:
         return described.replace("{new}", _word(_new_name(path))).replace("{file}", _word(path))
     return None
-
-
-def onnx_text_suffix(head: bytes) -> str | None:
-    """How the name of a file that starts like this must end for `onnx.load` to read it."""
-    return next((end for start, end in _ONNX_TEXT if re.match(start, head, re.DOTALL)), None)
 
 
 def _by_first_bytes(head: bytes) -> str | None:
@@ -89,7 +100,7 @@ def _by_first_bytes(head: bytes) -> str | None:
 
 
 def _other_protobuf(data: Buffer) -> str | None:
-    """Each has other fields at its top level."""
+    """Recognises another kind of protobuf by the fields at its top level."""
     try:
         numbers = wire.message_fields(data)
     except wire.Malformed:
@@ -97,11 +108,11 @@ def _other_protobuf(data: Buffer) -> str | None:
     if numbers & _CORE_ML_NETWORKS:
         return f"a Core ML model, {_FROM_ITS_SOURCE}"
     # An ONNX model that was cut off behind its producer's name has that one field too.
-    if numbers == {2} and len(data) > HEAD:
+    if numbers == {2} and len(data) > _HEAD:
         return f"a TensorFlow SavedModel, {_TF2ONNX} (--saved-model, with the file's folder)"
     if 100 in numbers:
         return f"a Caffe model, {_FROM_ITS_FRAMEWORK}"
-    if 1 in numbers and numbers <= {1, 2, 4} and b"Placeholder" in data[: HEAD << 10]:
+    if 1 in numbers and numbers <= {1, 2, 4} and b"Placeholder" in data[: _HEAD << 10]:
         return f"a TensorFlow graph, {_TF2ONNX} (--graphdef)"
     if numbers in ({9}, {8, 9}):
         return f"one ONNX tensor, {_OTHER}; name the model"
@@ -110,7 +121,7 @@ def _other_protobuf(data: Buffer) -> str | None:
 
 def _archive(data: Buffer, path: Path | None) -> str | None:
     # MediaPipe puts a few zero bytes in front of a bundle, to align the models in it.
-    if re.match(rb"\x00{0,64}PK(\x03\x04|\x05\x06)", data[:HEAD]):
+    if re.match(rb"\x00{0,64}PK(\x03\x04|\x05\x06)", data[:_HEAD]):
         try:
             with zipfile.ZipFile(path or io.BytesIO(data[:])) as archive:
                 return _zip(archive)
@@ -122,7 +133,7 @@ def _archive(data: Buffer, path: Path | None) -> str | None:
 
 
 def _is_compressed_tar(data: Buffer, path: Path | None) -> bool:
-    is_compressed = data[:HEAD].startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
+    is_compressed = data[:_HEAD].startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
     return is_compressed and str(path).endswith((".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"))
 
 
@@ -154,7 +165,7 @@ def _zip(archive: zipfile.ZipFile) -> str:
 
 
 def _is_stored_tflite(archive: zipfile.ZipFile, name: str) -> bool:
-    """A bundle for a language model gives its members no suffix, and does not compress them."""
+    """Looks into a member, since a language model's bundle gives them no suffix."""
     entry = archive.getinfo(name)
     if entry.compress_type != zipfile.ZIP_STORED or entry.flag_bits & 1:
         return False
@@ -169,6 +180,6 @@ def _new_name(path: Path | None) -> Path:
 
 
 def _word(path: Path | None) -> str:
-    """As a shell takes it. Bytes in memory have no name, and must be saved first."""
+    """Quotes a path for a shell. Bytes in memory have no name, and must be saved first."""
     name = str(path or "FILE")
     return shlex.quote(f"./{name}" if name.startswith("-") else name)
