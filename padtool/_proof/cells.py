@@ -7,236 +7,297 @@ product. Like `reference`, this uses none of the planner's arithmetic.
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, wraps
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
-from padtool._analysis.fill import Fill, FixedFill
+from padtool._core.errors import Unknown
 from padtool._core.geometry import Axis, Pair
-from padtool._core.work import spend
+from padtool._core.limits import LARGEST_TABLE
 from padtool._graph.values import Array
 from padtool._proof import reference
-from padtool._proof.records import NotComparable
 
-LONGEST_LINE = 1 << 24
-_SHORT_LINE = 1 << 20
-FILL, NOTHING = -1, -2
-"""In the place of a cell's number: padding, and padding that adds nothing to the result."""
+NOTHING, FIRST_FILL = -1, -2
+"""In the place of a cell's number: padding that adds nothing to the result, and a fill.
+
+Each further fill has the next lower number.
+"""
+SHORT_LINE = 1 << 12
+LONGEST_LINE = LARGEST_TABLE  # goes
+_LINES_REMEMBERED = 2048
+_SIDES = [("front", "back"), ("top", "bottom"), ("left", "right")]
+
+Taps = Literal["weighted", "sum", "max"]
+"""How the taps of a cell give its value. Only weighted ones have an order."""
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-class TooSmall(NotComparable):
+class TooSmall(Unknown):
     """The operators have no result at this size."""
 
 
-class Line(NamedTuple):
-    """One axis of a tensor."""
+def check_table(cells: int) -> None:
+    if cells > LARGEST_TABLE:
+        raise Unknown(f"tracing it takes more than {LARGEST_TABLE:,} cells, padtool's limit")
+
+
+def _remembered(compute: _Function) -> _Function:
+    """Remembers a pure function of short lines, since a model repeats its layers."""
+    seen: dict[Hashable, object] = {}
+
+    @wraps(compute)
+    def remembering(*arguments: Any) -> object:
+        if (found := seen.get(arguments)) is None:
+            found = compute(*arguments)
+            tables = (each.table for each in (found, *arguments) if isinstance(each, Line))
+            if all(table is None or table.size <= 2 * SHORT_LINE for table in tables):
+                if len(seen) > _LINES_REMEMBERED:
+                    seen.clear()
+                seen[arguments] = found
+        return found
+
+    return cast(_Function, remembering)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One axis of a tensor. Tap t of place p reads the cell `table[:, starts[p] + taps[t]]`.
+
+    A 3-tap SAME window on four cells has the table [[NOTHING, 0, 1, 2, 3, NOTHING]], the starts
+    0 to 3 and the taps 0 to 2.
+    """
 
     axis: int | None
     """The source's axis whose cells it numbers. None if that has only one."""
-    reads: Array
-    """The cells, by (phase, place, tap). Only SpaceToBatch makes more than one phase."""
-    divisors: Array
-    """By (phase, place)."""
+    starts: range
+    taps: range = range(1)
+    table: Array | None = None
+    """A row for each phase of a SpaceToBatch, or else one. None stands for [[0, 1, 2, ...]]."""
+    divisors: Array | None = None
+    """For each place, if it is an average."""
+    pads: Pair = (0, 0)
+    """What has been added in front of its window and cut off behind it. Only messages use it."""
+    window: Axis | None = None
 
-    @classmethod
-    def whole(cls, axis: int | None, length: int) -> Line:
-        spend(8 + length // 200)
-        reads = np.arange(length, dtype=np.int32).reshape(1, length, 1)
-        return cls(axis if length > 1 else None, reads, np.ones((1, length), np.int32))
+    @staticmethod
+    @_remembered
+    def whole(axis: int | None, length: int) -> Line:
+        return Line(axis if length != 1 else None, range(length))
 
     @property
     def length(self) -> int:
-        return int(self.reads.shape[1])
+        return len(self.starts)
 
     @property
     def phases(self) -> int:
-        return len(self.reads)
+        return 1 if self.table is None else len(self.table)
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         return self.is_like(Line.whole(self.axis, self.length))
 
-    def is_like(self, other: Line) -> bool:
-        return self is other or (
-            self.axis == other.axis
-            and np.array_equal(self.reads, other.reads)
-            and np.array_equal(self.divisors, other.divisors)
+    @cached_property
+    def fills(self) -> frozenset[int]:
+        """The numbers of those that lie between its first tap and its last."""
+        cells = np.zeros(0) if self.table is None else self._span()
+        return frozenset(cells[cells <= FIRST_FILL].tolist())
+
+    @cached_property
+    def always_reads_input(self) -> bool:
+        """Whether no place has all its taps on padding."""
+        return self.table is None or bool(self._taps_on(self.table.min(0) >= 0).all())
+
+    @cached_property
+    def has_one_tap(self) -> bool:
+        """Whether no place reads more than one cell or fill."""
+        if self.table is None:
+            return True
+        return bool(np.all(self._taps_on(np.asarray((self.table != NOTHING).any(0))) <= 1))
+
+    def reads(self) -> Array:
+        """Lists the cells by (phase, place, tap)."""
+        check_table(self.phases * self.length * len(self.taps))
+        places = _as_array(self.starts)[:, None] + _as_array(self.taps)
+        return places[None] if self.table is None else self.table[:, places]
+
+    def reading(self, reads: Array) -> Line:
+        """Makes the line that reads these cells, which are listed by (phase, place, tap)."""
+        phases, length, taps = reads.shape
+        starts, table = range(0, length * taps, taps), reads.reshape(phases, length * taps)
+        return replace(self, starts=starts, taps=range(taps), table=table)
+
+    def _span(self) -> Array:
+        """The cells from its first tap to its last."""
+        ends = [
+            start + tap
+            for start in (*self.starts[:1], *self.starts[-1:])
+            for tap in (self.taps[0], self.taps[-1])
+        ]
+        first, stop = min(ends, default=0), max(ends, default=-1) + 1
+        if self.table is None:
+            check_table(stop - first)
+            return np.arange(first, stop)[None]
+        return self.table[:, first:stop]
+
+    def _taps_on(self, is_counted: Array) -> Array:
+        """Counts for each place its taps on these columns, from running sums."""
+        step, (low, high) = abs(self.taps.step), sorted((self.taps[0], self.taps[-1]))
+        step = step if high > low else 1
+        rows = np.zeros((len(is_counted) // step + 2, step), np.int32)
+        rows.flat[step : step + len(is_counted)] = is_counted
+        sums, starts = rows.cumsum(0).ravel(), _as_array(self.starts)
+        return np.asarray(sums[starts + high + step] - sums[starts + low])
+
+    def taken(self, places: Array, fill: int = NOTHING) -> Line:
+        """Picks these places. A -1 gives the fill."""
+        if not len(places):
+            raise TooSmall("it leaves no cell")
+        check_table(self.phases * len(places) * len(self.taps))
+        spare = np.full((self.phases, 1, len(self.taps)), fill)
+        divisors = None if self.divisors is None else self.divisors[places]
+        reads = np.concatenate([self.reads(), spare], axis=1)[:, places]
+        return replace(self.reading(reads), divisors=divisors)
+
+    @_remembered
+    def sliced(self, start: int, count: int, step: int) -> Line:
+        if count < 1:
+            raise TooSmall("it leaves no cell")
+        if not (0 <= start < self.length and 0 <= start + (count - 1) * step < self.length):
+            raise TooSmall("it takes cells past the end")
+        index, sign = slice(start, None, step), 1 if self.window else -1
+        cut = sign * start, sign * (self.length - start - count)
+        return replace(
+            self,
+            starts=self.starts[index][:count],
+            divisors=None if self.divisors is None else self.divisors[index][:count],
+            pads=_sum(self.pads, cut) if step == 1 else self.pads,
         )
 
-    def taken(self, places: Array) -> Line:
-        """`places` may hold FILL."""
-        if not len(places) or not self.length:
-            raise TooSmall("it leaves no cell")
-        cells = len(places) * self.phases * self.reads.shape[2]
-        # A long line also pays for its memory, which is kept until its site is proved.
-        spend(cells // 40 + max(cells - _SHORT_LINE, 0) // 5)
-        reads = np.where(places[:, None] == FILL, FILL, self.reads[:, places])
-        return Line(self.axis, reads, self.divisors[:, places])
+    def cropped(self, begin: int, end: int) -> Line:
+        return self.sliced(begin, self.length - begin - end, 1) if begin or end else self
 
-    def padded(self, pads: Pair, mode: str) -> Line:
-        begin, end = pads
-        places, added = np.arange(self.length), (max(begin, 0), max(end, 0))
+    @_remembered
+    def padded(self, pads: Pair, mode: str, fill: int) -> Line:
+        """Does what a Pad does. One that copies cells crops first, and a constant one last."""
+        added, cut = (max(pads[0], 0), max(pads[1], 0)), (max(-pads[0], 0), max(-pads[1], 0))
+        if not any(added):
+            return self.cropped(*cut)
+        check_table(self.length + sum(added))
         if mode == "constant":
-            places, added = np.pad(places, added, constant_values=FILL), (0, 0)
-        places = places[max(-begin, 0) : max(len(places) + min(end, 0), 0)]
-        if any(added) and len(places):
-            places = np.pad(places, added, mode)  # type: ignore[call-overload]
-        return self.taken(places)
+            places = np.full(self.length + sum(added), -1)
+            places[added[0] : added[0] + self.length] = np.arange(self.length)
+            return replace(self.taken(places, fill), pads=_sum(self.pads, added)).cropped(*cut)
+        line = self.sliced(cut[0], self.length - sum(cut), 1)
+        places = np.pad(np.arange(line.length), added, mode)  # type: ignore[call-overload]
+        return replace(line.taken(places), pads=_sum(line.pads, added))
 
+    @_remembered
     def windowed(self, axis: Axis, counts_pads: bool | None) -> Line:
-        """`counts_pads` is None for an operator without a divisor."""
-        length, found = self.length, reference.placed(axis, self.length)
-        spend(60 + max(reference.output_length(axis, length), 0) * (4 + found.kernel) // 30)
-        (begin, end), taps = found.pads, np.arange(found.kernel) * found.dilation
-        if found.transposed:
-            outputs = np.arange(begin, found.full_length(length) - end)
-            places, missed = np.divmod(outputs[:, None] - taps, found.stride)
-            places[missed != 0] = -1
-        else:
-            places = np.array(found.starts(length), int)[:, None] - begin + taps
-        if not len(places):
+        """Slides a window along it. `counts_pads` is None for one without a divisor."""
+        length, axis = self.length, reference.placed(axis, self.length)
+        starts, taps, (begin, end) = reference.starts(axis, length), reference.taps(axis), axis.pads
+        if not starts:
             raise TooSmall("no window fits")
-        is_inside = (places >= 0) & (places < length)
-        reads = np.where(is_inside, self.reads[:, np.clip(places, 0, length - 1), 0], NOTHING)
-        is_counted = places < length + end if counts_pads else is_inside
-        divisors = np.ones(len(places), int) if counts_pads is None else is_counted.sum(-1)
-        return Line(self.axis, reads, np.tile(divisors, (self.phases, 1)))
+        first, step = begin, 1
+        if axis.transposed:
+            # It is a convolution with a mirrored kernel, on cells that lie a stride apart.
+            first, step, taps = taps[-1], axis.stride, taps[::-1]
+        size = max(starts[-1] + max(taps[0], taps[-1]), first + (length - 1) * step) + 1
+        check_table(self.phases * size)
+        table = np.full((self.phases, size), NOTHING)
+        table[:, first::step][:, :length] = self.reads()[..., 0]
+        line = Line(self.axis, starts, taps, table, None, _sum(self.pads, axis.pads), axis)
+        if counts_pads is None:
+            return line
+        is_counted = np.zeros(size, bool)
+        is_counted[slice(begin + length + end) if counts_pads else slice(begin, begin + length)] = 1
+        return replace(line, divisors=line._taps_on(is_counted))
 
     def split(self, block: int) -> Line:
-        """Every block-th cell goes to one phase."""
+        """Gives every block-th cell to one phase."""
         if self.phases > 1 or self.length % block:
             raise TooSmall("its blocks do not divide the length")
-        reads = self.reads.reshape(-1, block, self.reads.shape[2]).swapaxes(0, 1)
-        return Line(self.axis, reads, self.divisors.reshape(-1, block).T)
+        return self.reading(self.reads().reshape(-1, block, len(self.taps)).swapaxes(0, 1))
 
     def interleaved(self, block: int) -> Line:
         if self.phases != block:
-            raise NotComparable("it joins other blocks than were split")
-        reads = self.reads.swapaxes(0, 1).reshape(1, -1, self.reads.shape[2])
-        return Line(self.axis, reads, self.divisors.T.reshape(1, -1))
-
-
-class Combination(NamedTuple):
-    """How the taps of a cell give its value."""
-
-    how: Hashable
-    is_ordered: bool = False
-    """Whether each tap has a weight of its own."""
-
-
-MAXIMUM, SUM = Combination("max"), Combination("add")
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A tensor, in terms of the source."""
-
-    lines: tuple[Line, ...]
-    fill: Fill | None = None
-    """The value of each cell that is FILL on some axis."""
-    is_fill_lowest: bool = False
-    steps: tuple[Hashable, ...] = ()
-    """The operators that have changed each cell by itself."""
-    combination: Combination | None = None
-    factors: Array = field(default_factory=lambda: np.ones(()))
-    """By which the cells are multiplied in the end."""
-
-    @classmethod
-    def of_source(cls, shape: Sequence[int]) -> Cells:
-        return cls(tuple(Line.whole(axis, length) for axis, length in enumerate(shape)))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        lengths = [line.length for line in self.lines]
-        lengths[0] *= math.prod(line.phases for line in self.lines)
-        return tuple(lengths)
-
-    def with_line(self, at: int, line: Line) -> Cells:
-        if self.factors.ndim:
-            raise NotComparable("its cells move after they are multiplied")
-        return replace(self, lines=(*self.lines[:at], line, *self.lines[at + 1 :]))
-
-    def with_fill(self, fill: Fill) -> Cells:
-        if self.combination or not (self.fill is None or _is_one_fill(self.fill, fill)):
-            raise NotComparable("it has more than one fill")
-        return replace(self, fill=fill, is_fill_lowest=False)
-
-    def ignoring_fill(self) -> Cells:
-        """For a fill that adds nothing to the combination."""
-        lines = (
-            line._replace(reads=np.where(line.reads == FILL, NOTHING, line.reads))
-            for line in self.lines
+            raise Unknown("it joins other blocks than were split")
+        line = self.reading(self.reads().swapaxes(0, 1).reshape(1, -1, len(self.taps)))
+        return (
+            line if self.divisors is None else replace(line, divisors=self.divisors.repeat(block))
         )
-        return replace(self, lines=tuple(lines), fill=None) if self.fill else self
 
-    def reshaped(self, shape: Sequence[int]) -> Cells:
-        """For a shape that differs in axes of length 1 alone."""
-        waiting, lines = list(zip(self.lines, self.shape, strict=True)), list[Line]()
+    @_remembered
+    def ignoring(self, fill: int) -> Line:
+        """Leaves out this fill and all later ones."""
+        if self.table is None:
+            return self
+        return replace(self, table=np.where(self.table <= fill, NOTHING, self.table))
 
-        def is_spare() -> bool:
-            return bool(waiting) and waiting[0][1] == 1 and waiting[0][0].is_whole
+    def is_like(self, other: Line, how: Taps = "weighted") -> bool:
+        return self.reads_like(other, how) and self.divides_like(other)
 
-        for at, length in enumerate(shape):
-            while is_spare() and (length != 1 or len(waiting) > len(shape) - at):
-                del waiting[0]
-            fits = waiting and waiting[0][1] == length
-            lines.append(waiting.pop(0)[0] if fits else Line.whole(None, 1))
-        while is_spare():
-            del waiting[0]
-        found = replace(self, lines=tuple(lines))
-        if waiting or found.shape != tuple(shape):
-            raise NotComparable("a reshape mixes its axes")
-        return found
+    @_remembered
+    def reads_like(self, other: Line, how: Taps) -> bool:
+        if (self.axis, self.length, self.phases) != (other.axis, other.length, other.phases):
+            return False
+        if self.table is None and other.table is None:
+            return self.starts == other.starts
+        # Equal windows on equal cells need no list of all their taps, which can be far longer.
+        steps = {(len(line.taps), line.taps.step, line.starts.step) for line in (self, other)}
+        if len(steps) == 1 and np.array_equal(self._span(), other._span()):
+            return True
+        mine, theirs = self.reads(), other.reads()
+        if how != "weighted":
+            mine, theirs = _unordered(mine, how), _unordered(theirs, how)
+        return np.array_equal(mine, theirs)
 
-    def differs_on(self, other: Cells) -> list[int]:
-        """The axes on which two tensors of one kind read other cells."""
-        if len(self.lines) != len(other.lines) or self.steps != other.steps:
-            raise NotComparable("it joins tensors of different kinds")
-        pairs = enumerate(zip(self.lines, other.lines, strict=True))
-        return [at for at, (one, two) in pairs if not one.is_like(two)]
+    def divides_like(self, other: Line) -> bool:
+        return self.divisors is other.divisors or bool(np.all(self.divisor() == other.divisor()))
 
-
-def _is_one_fill(a: Fill | None, b: Fill | None) -> bool:
-    if isinstance(a, FixedFill) and isinstance(b, FixedFill):
-        return a.value == b.value or (math.isnan(a.value) and math.isnan(b.value))
-    return a == b
+    def divisor(self) -> Array:
+        return np.ones(1, int) if self.divisors is None else self.divisors
 
 
-def difference(a: Cells, b: Cells) -> str | None:
-    if a.shape != b.shape:
-        return f"the output's shape would be {b.shape}, not {a.shape}"
-    if a.steps != b.steps or _combination(a) != _combination(b):
-        return "something other than the padding changed"
-    spend(350 + sum(line.reads.size for line in a.lines) // 15)
-    is_ordered = bool(a.combination and a.combination.is_ordered)
-    for at, (one, other) in enumerate(zip(a.lines, b.lines, strict=True)):
-        mine, theirs = (line.reads if is_ordered else _as_sets(line.reads) for line in (one, other))
-        if one.axis != other.axis or not np.array_equal(mine, theirs):
-            return f"it would read other cells along axis {at}"
-    has_fill = any((line.reads == FILL).any() for line in a.lines)
-    if has_fill and not _is_one_fill(a.fill, b.fill):
-        return "it would have another fill"
-    pairs = zip(a.lines, b.lines, strict=True)
-    ratios = [(two.divisors / np.maximum(one.divisors, 1))[0] for one, two in pairs]
-    varying = (ratio[:1] if np.ptp(ratio) == 0 else ratio for ratio in ratios)
-    needed = reduce(np.multiply.outer, varying) * a.factors
-    # Nothing can be closer than the nearest float of the table's type.
-    if not np.allclose(needed, b.factors, rtol=float(np.finfo(b.factors.dtype).eps), atol=0):
-        return "it would divide by other numbers"
+def joined(lines: Sequence[Line]) -> Line:
+    """Lays lines end to end, as a Concat does."""
+    longest = max(lines, key=lambda line: (not line.fills, line.length))
+    if any(line.axis != longest.axis or line.phases > 1 for line in lines):
+        raise Unknown("it joins parts of different kinds")
+    lengths, at = [line.length for line in lines], lines.index(longest)
+    check_table(sum(lengths))
+    whole = longest.reading(np.concatenate([line.reads() for line in lines], axis=1))
+    return replace(whole, pads=_sum(longest.pads, (sum(lengths[:at]), sum(lengths[at + 1 :]))))
+
+
+def written_difference(a: Line, b: Line, at: int, count: int) -> tuple[str, object, object] | None:
+    """Names an amount in which two lines differ, for spatial axis `at` of `count`."""
+    if a.pads != b.pads:
+        first, last = _SIDES[at - count] if count in (2, 3) else ("begin", "end")
+        one, other = (f"{first} {begin}, {last} {end}" for begin, end in (a.pads, b.pads))
+        return "pads", one, other
+    if a.window and b.window and a.window.ceil_mode != b.window.ceil_mode:
+        return "ceil_mode", int(a.window.ceil_mode), int(b.window.ceil_mode)
+    if a.window and b.window and a.window.output_padding != b.window.output_padding:
+        return "output_padding", a.window.output_padding, b.window.output_padding
     return None
 
 
-def _combination(cells: Cells) -> Combination | None:
-    """The maximum or the sum of a single cell is that cell."""
-    is_single = all(_as_sets(line.reads).shape[2] <= 1 for line in cells.lines)
-    return None if is_single and cells.combination in (MAXIMUM, SUM) else cells.combination
+def _as_array(numbers: range) -> Array:
+    return np.arange(numbers.start, numbers.stop, numbers.step)
 
 
-def _as_sets(reads: Array) -> Array:
-    """In a fixed order, and without the taps that add nothing anywhere."""
-    ordered = np.sort(reads)
-    return ordered[..., (ordered != NOTHING).any((0, 1))]
+def _sum(a: Pair, b: Pair) -> Pair:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def _unordered(reads: Array, how: Taps) -> Array:
+    """Sorts the taps, and drops those that add nothing anywhere."""
+    reads, last = np.sort(reads), np.iinfo(reads.dtype).max
+    if how == "max":
+        reads[..., 1:][reads[..., 1:] == reads[..., :-1]] = NOTHING
+    reads = np.sort(np.where(reads == NOTHING, last, reads))
+    return reads[..., (reads != last).any((0, 1))]

@@ -23,7 +23,7 @@ from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, INTEGERS
-from padtool._proof import reference
+from padtool._proof import old_reference as reference
 
 _SAMPLES = (0, 1e-6, 0.3, 1, 2, 2.9, 4, 5.5, 7, 100, 1e4, 1e30)
 

@@ -17,7 +17,7 @@ from padtool._formats.model import Model
 from padtool._formats.weights import StoredWeights, stored_weights
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._proof.cells import Cells, TooSmall, difference
+from padtool._proof.old_cells import Cells, TooSmall, difference
 from padtool._proof.records import NotComparable
 from padtool._proof.tracing import Names, Tracer
 

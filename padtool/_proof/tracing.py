@@ -21,8 +21,8 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.operands import Operands, Values
 from padtool._graph.values import FLOATS, INTEGERS, RULE_FAILURES, Array, Value, lowest
-from padtool._proof.cells import FILL, MAXIMUM, NOTHING, SUM, Cells, Combination, Line, TooSmall
 from padtool._proof.lower_bounds import LowerBounds
+from padtool._proof.old_cells import FILL, MAXIMUM, NOTHING, SUM, Cells, Combination, Line, TooSmall
 from padtool._proof.records import NotComparable
 from padtool._proof.reference import sampled_places
 

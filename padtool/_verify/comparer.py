@@ -26,7 +26,7 @@ from padtool._core.names import WindowKind
 from padtool._core.sizes import ANY_SIZE, Sizes
 from padtool._core.work import spend
 from padtool._graph.values import Array
-from padtool._proof import reference
+from padtool._proof import old_reference as reference
 from padtool._proof.lower_bounds import LowerBounds
 from padtool._proof.records import NotComparable
 

@@ -1,0 +1,671 @@
+"""Follows the cells of a source tensor through the nodes behind it, at one size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from padtool._analysis import constants, quantization, shapes
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.fill import ZERO, Fill, FixedFill, RunTimeFill
+from padtool._analysis.pads import read_pad
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.slices import Cut, index_of
+from padtool._core.errors import Unknown
+from padtool._core.lengths import Length, fixed
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import FLOATS, INTEGERS, Array, Operands, Value, Values, lowest
+from padtool._proof.cells import FIRST_FILL, NOTHING, Line, Taps, TooSmall, joined
+from padtool._proof.reference import sampled_places
+from padtool._proof.signs import LowerBounds
+
+_T = TypeVar("_T")
+_Tensors = Sequence[Tensor | None]
+_BLOCK_MAKERS = ops.Tile | ops.Expand | ops.Full
+_CONVERTERS = ops.Quantize | ops.Cast
+_FUNCTIONS = ops.Elementwise | ops.Clip
+_MOVERS = ops.Slice | ops.Gather | ops.SpaceToBatch | ops.Permute | ops.Identity | ops.Reshaping
+_TAKE_LENGTHS = _MOVERS | ops.Tile | ops.Expand | ops.Resize
+TRACED = ops.Window | ops.Pad | ops.Concat | ops.Resize | _MOVERS | _CONVERTERS | _FUNCTIONS
+"""The operators that cells are followed through."""
+
+
+class Region(NamedTuple):
+    """The nodes between two tensors."""
+
+    source: Tensor
+    sink: Tensor
+    nodes: list[Node]
+    """Those that handle its cells, in running order."""
+    program: list[Node]
+    """The same, with the nodes that compute amounts and bounds for them."""
+
+
+class CellStep(NamedTuple):
+    """An operator that changes each cell by itself."""
+
+    what: Hashable
+    parameters: _Tensors
+    is_behind_taps: bool
+
+
+class Combination(NamedTuple):
+    """How the taps of a cell give its value."""
+
+    how: Taps
+    what: Hashable = None
+    """The operator, unless it is a plain maximum or sum."""
+    parameters: _Tensors = ()
+    """Any weights come first."""
+    site: WindowSite | None = None
+
+
+class TracedFill(NamedTuple):
+    value: Fill
+    """As the steps since then have left it."""
+    since: int = 0
+    """How many steps had come before it, unless it is a number."""
+    tensor: Tensor | None = None
+    """The one that gives it at run time."""
+    is_lowest: bool = False
+
+    def is_like(self, other: TracedFill) -> bool:
+        """Whether they are one value, if their tensors are."""
+        a, b = self.value, other.value
+        if isinstance(a, FixedFill) and isinstance(b, FixedFill):
+            return a == b or (math.isnan(a.value) and math.isnan(b.value))
+        return self.since == other.since and (a == b or bool(self.tensor and other.tensor))
+
+
+class Cells(NamedTuple):
+    """A tensor, in terms of the source."""
+
+    lines: tuple[Line, ...]
+    fills: tuple[TracedFill, ...] = ()
+    """First to last. A cell that is a fill on several axes holds the last of those."""
+    steps: tuple[CellStep, ...] = ()
+    combination: Combination | None = None
+    factors: Array | None = None
+    """By which the cells are multiplied in the end."""
+    passed: tuple[tuple[Node, Tensor], ...] = ()
+    """The node of each step, with its data."""
+
+    @classmethod
+    def of_source(cls, shape: Sequence[int]) -> Cells:
+        return cls(tuple(map(Line.whole, range(len(shape)), shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        lengths = [line.length for line in self.lines]
+        if lengths:
+            lengths[0] *= math.prod(line.phases for line in self.lines)
+        return tuple(lengths)
+
+    def with_line(self, at: int, line: Line) -> Cells:
+        return self._replace(lines=(*self.lines[:at], line, *self.lines[at + 1 :]))
+
+    def with_fill(self, fill: TracedFill) -> tuple[Cells, int]:
+        """Also gives the number by which lines refer to that fill."""
+        if self.combination:
+            raise Unknown("it pads behind a window")
+        fills, fill = self.fills, fill._replace(since=len(self.steps))
+        if not (fills and fills[-1].is_like(fill) and fills[-1].tensor is fill.tensor):
+            fills = (*fills, fill)
+        return self._replace(fills=fills), FIRST_FILL + 1 - len(fills)
+
+    def ignoring_fills(self, first: int) -> Cells:
+        lines = tuple([line.ignoring(FIRST_FILL - first) for line in self.lines])
+        return self._replace(lines=lines, fills=self.fills[:first])
+
+    def reshaped(self, shape: Sequence[int]) -> Cells:
+        """Adds and drops axes of length 1, and refuses any other reshape."""
+        waiting, lines = list(zip(self.lines, self.shape, strict=True)), list[Line]()
+
+        def is_spare() -> bool:
+            return bool(waiting) and waiting[0][1] == 1 and waiting[0][0].is_whole
+
+        for at, length in enumerate(shape):
+            while is_spare() and (length != 1 or len(waiting) > len(shape) - at):
+                del waiting[0]
+            fits = waiting and waiting[0][1] == length
+            lines.append(waiting.pop(0)[0] if fits else Line.whole(None, 1))
+        while is_spare():
+            del waiting[0]
+        found = self._replace(lines=tuple(lines))
+        if waiting or found.shape != tuple(shape):
+            raise Unknown("a reshape mixes its axes")
+        return found
+
+    def differs_on(self, other: Cells) -> list[int]:
+        """Lists the axes on which two tensors of one kind read other cells."""
+        if len(self.lines) != len(other.lines) or self.steps != other.steps:
+            raise Unknown("it joins tensors of different kinds")
+        pairs = enumerate(zip(self.lines, other.lines, strict=True))
+        return [at for at, (one, two) in pairs if not one.is_like(two)]
+
+
+class _Block(NamedTuple):
+    """A tensor that holds one value."""
+
+    shape: tuple[int, ...]
+    fill: TracedFill
+
+
+class Tracer:
+    """Traces regions of one model. Its methods raise `Unknown` for what it cannot follow."""
+
+    def __init__(
+        self,
+        analysis: Analysis,
+        content: Callable[[Tensor], Array | None],
+        label: Callable[[Node], Hashable] = lambda node: node.settings(),
+    ) -> None:
+        """`content` reads a constant, and `label` tells operators apart, whatever their pads."""
+        self.analysis, self._values, self._origin = analysis, analysis.values, analysis.view.origin
+        self._read, self.label, self._bounds = content, label, LowerBounds(analysis)
+        self._arithmetic: dict[Hashable, object] = {}
+        self._found: dict[Tensor | None, Cells | _Block] = {}
+        self._lengths: dict[Tensor | None, Value] = {}
+
+    def region(self, source: Tensor, sink: Tensor) -> Region:
+        source, sink = self._origin(source), self._origin(sink)
+        first = source.producer
+
+        def data_makers(tensors: _Tensors) -> Iterable[Node]:
+            for tensor in map(self._origin, tensors):
+                if tensor is source or (tensor and _is_stored(tensor)):
+                    continue
+                node = tensor.producer if tensor else None
+                is_near = node and first and node.graph is first.graph
+                if not node or (first and is_near and node.position <= first.position):
+                    raise Unknown("its nodes do not lead from its input to its output")
+                if not is_in_order(node):
+                    raise Unknown(f"'{node.name}' would run before its input is there")
+                yield node
+
+        nodes = _in_running_order(data_makers([sink]), lambda n: data_makers(self._data(n)))
+        if not any(map(self._length_makers, nodes)):
+            return Region(source, sink, nodes, nodes)
+        inside = set(nodes)
+
+        def makers(node: Node) -> list[Node]:
+            if node in inside:
+                return [*data_makers(self._data(node)), *self._length_makers(node)]
+            if not isinstance(node.op, ops.ShapeOf):
+                return self._computing(node.inputs)
+            measured = self.analysis.view.producer(node.data)
+            return [measured] if measured in inside and measured else []
+
+        return Region(source, sink, nodes, _in_running_order(nodes[-1:], makers))
+
+    def _data(self, node: Node) -> _Tensors:
+        """Lists the operands whose cells a node takes."""
+        op = node.op
+        if isinstance(op, ops.Window):
+            return (node.input(op.data),)
+        if isinstance(op, ops.Concat):
+            return node.inputs
+        if isinstance(op, _BLOCK_MAKERS):
+            return ()
+        if not isinstance(op, TRACED):
+            raise Unknown(f"{node.op_name} '{node.name}' cannot be followed")
+        if not isinstance(op, ops.Elementwise):
+            return (node.data,)
+        given = ((t, self._values[t]) for t in node.inputs[op.operands] if t and not t.is_stored)
+        computed = [(tensor, value.shape) for tensor, value in given if value.constant is None]
+        # A computed operand with one number for each channel is a parameter, such as a scale.
+        wide = [tensor for tensor, shape in computed if shape is None or set(shape[:-1]) - {1}]
+        return wide if len(wide) == 1 else [tensor for tensor, _ in computed]
+
+    def _length_makers(self, node: Node) -> list[Node]:
+        op = node.op
+        if isinstance(op, ops.Pad):
+            return self._computing(node.inputs[1:2])
+        if isinstance(op, ops.Full):
+            return self._computing(node.inputs[:1])
+        has_lengths = not isinstance(op, ops.Window) and isinstance(op, _TAKE_LENGTHS)
+        return self._computing(node.inputs[1:]) if has_lengths else []
+
+    def _computing(self, tensors: _Tensors) -> list[Node]:
+        """Lists the nodes of shape arithmetic that give those of these tensors that can vary."""
+        varying = (t for t in tensors if self._values[t].constant is None)
+        nodes = filter(None, map(self.analysis.view.producer, varying))
+        return [n for n in nodes if constants.is_computed(n.op) or isinstance(n.op, ops.Pad)]
+
+    def trace(self, region: Region, shape: Sequence[int]) -> Cells:
+        """Gives the sink's cells for a source of this shape, or raises `TooSmall`."""
+        self._source, self._shape = region.source, shape
+        self._found, self._lengths = {region.source: Cells.of_source(shape)}, {}
+        inside = None if region.program is region.nodes else set(region.nodes)
+        for node in region.program:
+            if inside is None or node in inside:
+                self._found[node.output] = self._through(node)
+            else:
+                self._lengths.update(zip(node.outputs, self._computed(node), strict=False))
+        return self._cells(region.sink, may_be_scaled=True)
+
+    def _through(self, node: Node) -> Cells | _Block:
+        op, site = node.op, self.analysis.site_of.get(node)
+        if isinstance(site, WindowSite):
+            return self._window(site)
+        if isinstance(site, PadSite):
+            return self._pad(site)
+        if isinstance(op, _BLOCK_MAKERS):
+            return self._block(node)
+        if isinstance(op, ops.Concat):
+            return self._concat(node, op)
+        if isinstance(op, _CONVERTERS) or quantization.is_dynamic(node):
+            return self._converted(node)
+        if isinstance(op, _FUNCTIONS):
+            return self._function(node)
+        if isinstance(op, ops.Resize):
+            return self._resized(node, op)
+        if not node.keeps_encoding:
+            raise Unknown(f"'{node.name}' would change what its bytes mean")
+        return self._moved(node, self._cells(node.data))
+
+    def _cells(self, tensor: Tensor | None, may_be_scaled: bool = False) -> Cells:
+        cells = self._found.get(self._origin(tensor))
+        if not isinstance(cells, Cells):
+            raise Unknown("its nodes do not lead from its input to its output")
+        if cells.factors is not None and not may_be_scaled:
+            raise Unknown("its cells change again after they are multiplied")
+        return cells
+
+    def _operands(self, node: Node) -> list[Value]:
+        """What is known of a node's inputs at the size that is being traced."""
+        found = []
+        for tensor in map(self._origin, node.inputs):
+            value = self._lengths.get(tensor) or self._values[tensor]
+            if value.data is None and (traced := self._found.get(tensor)):
+                value = Value(value.dtype, traced.shape)
+            elif isinstance(node.op, ops.ShapeOf) and value.shape:
+                # A tensor outside the region may share dynamic lengths with the source.
+                same = dict(zip(self._values[self._source].shape or (), self._shape, strict=False))
+                dims = (same.get(n, n) if isinstance(n, Length) else n for n in value.shape)
+                value = Value(value.dtype, tuple(dims))
+            found.append(value)
+        return found
+
+    def _computed(self, node: Node) -> list[Value]:
+        if isinstance(node.op, ops.Pad):
+            return self._worked_out(node, self._read_pad)[1]
+        return self._worked_out(node, constants.output_values)
+
+    def _worked_out(self, node: Node, rule: Callable[[Operands], _T]) -> _T:
+        """Applies a rule, once for each operator and operands: layers repeat their arithmetic."""
+        operands = self._operands(node)
+        contents = [
+            (x.dtype, x.shape, x.data if x.data is None else tuple(x.data.flat)) for x in operands
+        ]
+        key = rule, node.op, self._values[node.output].dtype, len(node.outputs), *contents
+        if key not in self._arithmetic:
+            self._arithmetic[key] = rule(Operands(node, operands))
+        return self._arithmetic[key]  # type: ignore[return-value]
+
+    def _read_pad(self, x: Operands) -> tuple[PadSite, list[Value]]:
+        assert isinstance(x.node.op, ops.Pad)
+        values = Values(self._values)
+        values.update(zip(x.node.inputs, x.inputs, strict=True))
+        return read_pad(x.node, x.node.op, values)
+
+    def _output_shape(self, node: Node) -> tuple[int, ...]:
+        return tuple(fixed(self._worked_out(node, shapes.output_shapes)[0]))
+
+    def _content(self, tensor: Tensor | None) -> Array:
+        content = self._values[tensor].constant
+        if content is None and tensor:
+            content = self._read(self._origin(tensor))
+        if content is None:
+            raise Unknown("an operand is no constant")
+        return content
+
+    def _moved(self, node: Node, cells: Cells) -> Cells:
+        match op := node.op:
+            case ops.Identity():
+                return cells
+            case ops.Reshape() | ops.Flatten() | ops.Squeeze() | ops.Unsqueeze():
+                return cells.reshaped(self._output_shape(node))
+            case ops.Permute():
+                x = Operands(node, self._operands(node))
+                order = shapes.permutation(op, x, len(cells.lines))
+                return cells._replace(lines=tuple(cells.lines[axis] for axis in order))
+            case ops.SpaceToBatch():
+                return self._blocked(node, op, cells)
+            case ops.Gather() if len(self._output_shape(node)) == len(cells.lines):
+                at, places = op.axis % len(cells.lines), self._content(node.input(1))
+                length = cells.lines[at].length
+                if op.batch_axes or places.ndim != 1 or places.dtype.kind != "i":
+                    raise Unknown(f"'{node.name}' does more than pick cells of one axis")
+                if np.any((places < -length) | (places >= length)):
+                    raise TooSmall("it takes cells past the end")
+                return cells.with_line(at, cells.lines[at].taken(places % max(length, 1)))
+            case ops.Slice():
+                index = index_of(op, Operands(node, self._operands(node)))
+                cuts = [cut for cut in index if isinstance(cut, Cut)]
+                if len(cuts) == len(index) == len(cells.lines):
+                    return cells._replace(lines=tuple(map(_cut, cells.lines, cuts)))
+        raise Unknown(f"{node.op_name} '{node.name}' cannot be followed")
+
+    def _blocked(self, node: Node, op: ops.SpaceToBatch, cells: Cells) -> Cells:
+        x = Operands(node, self._operands(node))
+        blocks, amounts = x.integers(ops.Input(1)), x.integers(ops.Input(2))
+        is_sound = 2 * len(blocks) == len(amounts) and min(blocks, default=0) > 0
+        if not is_sound or len(blocks) >= len(cells.lines):
+            raise Unknown(f"the blocks of '{node.name}' do not suit its data")
+        fill = NOTHING
+        if not op.is_inverse:
+            cells, fill = cells.with_fill(TracedFill(_zero_of(node.output)))
+        for at, block in enumerate(blocks, start=1):
+            line, (begin, end) = cells.lines[at], amounts[2 * at - 2 : 2 * at]
+            if op.is_inverse:
+                line = line.interleaved(block).cropped(begin, end)
+            else:
+                line = line.padded((begin, end), "constant", fill).split(block)
+            cells = cells.with_line(at, line)
+        return cells
+
+    def _pad(self, site: PadSite) -> Cells:
+        node, cells, pads = site.node, self._cells(site.node.data), site.pads
+        if pads is None or None in pads:
+            pads = self._worked_out(node, self._read_pad)[0].pads
+        amounts = [pair for pair in pads or () if pair]
+        if site.obstacle or not site.mode or len(amounts) != len(cells.lines):
+            raise Unknown(f"the pads of '{node.name}' do not follow from the size of its input")
+        if not node.keeps_encoding and node.data:
+            cells = self._with_step(cells, node, node.data, node.output and node.output.encoding)
+        fill, lines = NOTHING, list(cells.lines)
+        if site.mode == "constant" and any(max(pair) > 0 for pair in amounts):
+            tensor = node.input(2)
+            value = quantization.wrapped_fill(tensor, self._values) if tensor else site.fill
+            cells, fill = cells.with_fill(self._as_stored(value, tensor, node.output))
+        spare = {"reflect": 1, "symmetric": 0}.get(site.mode)
+        for at, pair in enumerate(amounts):
+            if any(pair):
+                kept = lines[at].length + min(pair[0], 0) + min(pair[1], 0)
+                is_dynamic = site.input_size and site.input_size[at] is None
+                if is_dynamic and spare is not None and max(pair) > kept - spare:
+                    raise TooSmall("runtimes do not mirror an axis twice")
+                lines[at] = lines[at].padded(pair, site.mode, fill)
+        return cells._replace(lines=tuple(lines))
+
+    def _as_stored(self, fill: Fill, given: Tensor | None, padded: Tensor | None) -> TracedFill:
+        """Describes the fill that the tensor `given` puts into `padded`."""
+        dtype = self._values[padded].dtype
+        if isinstance(fill, RunTimeFill):
+            while given and given.name != fill.name and given.producer:
+                given = given.producer.data
+            return TracedFill(fill, tensor=given)
+        if isinstance(fill, FixedFill) and fill.value and dtype in FLOATS:
+            with np.errstate(over="ignore"):
+                fill = FixedFill(np.array(fill.value, dtype).item())
+        return TracedFill(fill, is_lowest=fill == FixedFill(lowest(dtype)))
+
+    def _block(self, node: Node) -> _Block:
+        value = node.op.value if isinstance(node.op, ops.Full) else ops.Input(0)
+        cell = node.input(value.at) if isinstance(value, ops.Input) else None
+        if isinstance(value, tuple) and len(value) == 1:
+            fill: Fill = FixedFill(value[0])
+        elif cell and node.output and set(self._values[cell].dims) <= {1}:
+            if cell.encoding != node.output.encoding:
+                raise Unknown(f"'{node.name}' would change what its bytes mean")
+            maker = cell.producer
+            is_reshaped = maker and isinstance(maker.op, ops.Reshape)
+            cell = maker.data if maker and maker.data and is_reshaped else cell
+            fill = quantization.wrapped_fill(cell, self._values)
+        else:
+            raise Unknown(f"'{node.name}' repeats more than one value")
+        return _Block(self._output_shape(node), self._as_stored(fill, cell, node.output))
+
+    def _part(self, tensor: Tensor | None) -> Cells | _Block:
+        tensor = self._origin(tensor)
+        if tensor and tensor not in self._found and _is_stored(tensor):
+            content = self._content(tensor)
+            first = content.flat[:1] if content.size else np.zeros(1)
+            if (
+                content.dtype.kind not in "biuf"
+                or content.tobytes() != first.tobytes() * content.size
+            ):
+                raise Unknown(f"'{tensor.name}' holds more than one value")
+            fill = self._as_stored(FixedFill(first.item()), None, tensor)
+            self._found[tensor] = _Block(content.shape, fill)
+        part = self._found.get(tensor)
+        return part if isinstance(part, _Block) else self._cells(tensor)
+
+    def _concat(self, node: Node, op: ops.Concat) -> Cells | _Block:
+        tensors = [tensor for tensor in (*node.inputs, node.output) if tensor]
+        types = {self._values[tensor].dtype for tensor in tensors} - {""}
+        is_plain = op.activation == "none" and op.operands == ops.EVERY
+        if not is_plain or len({tensor.encoding for tensor in tensors}) > 1 or len(types) > 1:
+            raise Unknown(f"'{node.name}' would change what its bytes mean")
+        parts = list(map(self._part, node.inputs))
+        shape = self._output_shape(node)
+        axis = op.axis % len(shape)
+        if len({(*part.shape[:axis], *part.shape[axis + 1 :]) for part in parts}) > 1:
+            raise Unknown(f"'{node.name}' joins parts that do not fit")
+        if not (data := [part for part in parts if isinstance(part, Cells)]):
+            fills = [part.fill for part in parts if isinstance(part, _Block)]
+            if not all(fill.is_like(fills[0]) and fill.tensor is fills[0].tensor for fill in fills):
+                raise Unknown(f"'{node.name}' holds more than one value")
+            return _Block(shape, fills[0])
+        cells = max(data, key=lambda part: len(part.fills))
+        for other in data:
+            is_alike = not other.combination and other.fills == cells.fills[: len(other.fills)]
+            if not is_alike or set(cells.differs_on(other)) - {axis}:
+                raise Unknown(f"'{node.name}' joins parts of different kinds")
+        lines = []
+        for part in parts:
+            if isinstance(part, Cells):
+                lines.append(part.lines[axis])
+            elif length := part.shape[axis]:
+                cells, fill = cells.with_fill(part.fill)
+                empty = Line.whole(cells.lines[axis].axis, 0)
+                lines.append(empty.padded((length, 0), "constant", fill))
+        return cells.with_line(axis, joined(lines))
+
+    def _with_step(self, cells: Cells, node: Node, data: Tensor, *details: Hashable) -> Cells:
+        is_padding = isinstance(node.op, ops.Pad)
+        parameters = () if is_padding else tuple(None if t is data else t for t in node.inputs)
+        what = None if is_padding else self.label(node), *details
+        if len(self.analysis.view.readers(data)) == 1:
+            # A long chain would else keep the steps so far for each of its nodes.
+            self._found.pop(self._origin(data), None)
+        step = CellStep(what, parameters, is_behind_taps=cells.combination is not None)
+        return cells._replace(steps=(*cells.steps, step), passed=(*cells.passed, (node, data)))
+
+    def _converted(self, node: Node) -> Cells:
+        op, cells, rank = node.op, self._cells(node.data), len(self._cells(node.data).lines)
+        assert node.data
+        channels: Hashable = None
+        if isinstance(op, ops.Quantize):
+            if not quantization.treats_cells_alike(node, op, self._values, None, rank):
+                axes = (at for at, line in enumerate(cells.lines) if line.is_whole)
+                fits = (
+                    at
+                    for at in axes
+                    if quantization.treats_cells_alike(node, op, self._values, at, rank)
+                )
+                if not (channels := tuple(cells.lines[at].axis for at in fits)):
+                    raise Unknown(f"'{node.name}' has scales for cells that have moved")
+        elif quantization.is_dynamic(node) and not self._has_range_of_source(cells):
+            raise Unknown(f"'{node.name}' would quantise to another range")
+        fills = tuple(self._converted_fill(fill, node) for fill in cells.fills)
+        return self._with_step(cells._replace(fills=fills), node, node.data, channels)
+
+    def _has_range_of_source(self, cells: Cells) -> bool:
+        """Whether it holds every cell of the source, and else only zeros."""
+        if cells.combination or any(fill.value != ZERO for fill in cells.fills):
+            return False
+        for line in cells.lines:
+            if line.axis is not None and line is not Line.whole(line.axis, self._shape[line.axis]):
+                reads = line.reads()
+                if len(np.unique(reads[reads >= 0])) != self._shape[line.axis]:
+                    return False
+        return all((line.reads() >= 0).any() for line in cells.lines if line.axis is None)
+
+    def _converted_fill(self, fill: TracedFill, node: Node) -> TracedFill:
+        maker = self.analysis.view.producer(node.data) or node
+        value, is_lowest = quantization.fill_behind(fill.value, maker, [node], self._values)
+        keeps_order = isinstance(node.op, ops.Cast) or (
+            isinstance(node.op, ops.Quantize)
+            and quantization.keeps_order(node, node.op, self._values)
+        )
+        return fill._replace(value=value, is_lowest=is_lowest or (fill.is_lowest and keeps_order))
+
+    def _function(self, node: Node) -> Cells:
+        op, data = node.op, self._data(node)
+        name = op.name if isinstance(op, ops.Elementwise) and op.activation == "none" else ""
+        if name in ("max", "add") and len(data) == len(node.inputs) == 2:
+            return self._combined(node, "max" if name == "max" else "sum")
+        if len(data) != 1 or not data[0]:
+            raise Unknown(f"'{node.name}' has no single operand that is data")
+        cells = self._cells(data[0], may_be_scaled=name == "multiply")
+        is_float = self._values[node.output].dtype in FLOATS and len(node.inputs) == 2
+        if name == "multiply" and data[0] is node.data and is_float and _adds_up(cells, "sum"):
+            table = self._content(node.input(1))
+            lengths = zip(reversed(table.shape), reversed(cells.shape), strict=False)
+            if table.ndim > len(cells.lines) or any(m not in (1, n) for m, n in lengths):
+                raise Unknown(f"the factors of '{node.name}' do not suit its data")
+            return cells._replace(factors=table if cells.factors is None else cells.factors * table)
+        cells, last = self._cells(data[0]), cells.lines[-1:]
+        others = [self._values[t].dims for t in node.inputs if t and t is not data[0]]
+        is_by_channel = all(
+            len(dims) <= len(cells.lines)
+            and set(dims[:-1]) <= {1}
+            and dims[-1:] in ((), (1,), cells.shape[-1:])
+            for dims in others
+        )
+        if not is_by_channel or (isinstance(op, ops.Elementwise) and op.parameter_axis is not None):
+            raise Unknown(f"'{node.name}' treats the cells of an axis differently")
+        if cells.fills or not all(line.is_whole for line in last):
+            raise Unknown(f"'{node.name}' changes the fill")
+        return self._with_step(cells, node, data[0], *(line.axis for line in last))
+
+    def _combined(self, node: Node, how: Taps) -> Cells:
+        """Follows the maximum or the sum of two tensors that read other cells of one axis."""
+        dtype, parts = self._values[node.output].dtype, list(map(self._cells, node.inputs))
+        is_exact = node.keeps_encoding and (dtype in FLOATS or (dtype in INTEGERS and how == "max"))
+        for part in parts:
+            fills = (fill.value for fill in part.fills)
+            is_neutral = all(_is_lowest(f, dtype) if how == "max" else f == ZERO for f in fills)
+            is_divided = any(line.divisors is not None for line in part.lines)
+            if not (is_exact and is_neutral and _adds_up(part, how)) or is_divided:
+                raise Unknown(f"'{node.name}' combines cells in another way")
+        a, b = (part.ignoring_fills(0) for part in parts)
+        axes = a.differs_on(b)
+        if len(axes) == 1 and a.shape == b.shape and a.lines[axes[0]].axis == b.lines[axes[0]].axis:
+            reads = np.concatenate([part.lines[axes[0]].reads() for part in (a, b)], axis=2)
+            a = a.with_line(axes[0], a.lines[axes[0]].reading(reads))
+        elif axes or not any((line.reads() == NOTHING).all() for line in a.lines):
+            raise Unknown(f"'{node.name}' combines cells in another way")
+        return a._replace(combination=Combination(how))
+
+    def _window(self, site: WindowSite) -> Cells:
+        layer, given = site.layer, self._cells(site.data)
+        op, lines, counts_pads = layer.op, list(given.lines), layer.written.counts_pads
+        channels = len(lines) - 1 if op.channels_last else 1
+        if layer.review.obstacle and not site.has_one_meaning:
+            raise Unknown(layer.review.obstacle.message.rstrip("."))
+        is_plain = len(lines) == len(layer.input_shape) and not given.combination
+        if not is_plain or not lines[channels].is_whole:
+            raise Unknown(f"'{site.name}' is not one plain window")
+        for axis, at in zip(layer.window.axes, layer.axes, strict=True):
+            lines[at] = lines[at].windowed(axis, counts_pads)
+        if op.weights:
+            count = self._values[site.output].with_rank(len(lines))[channels]
+            lines[channels] = Line.whole(channels, count if isinstance(count, int) else 1)
+        combination = self._combination(site)
+        cells = Cells(tuple(lines), given.fills, given.steps, combination, None, given.passed)
+        if len(site.node.outputs) > 1 and all(line.is_whole for line in given.lines):
+            # A max pool's indices count the cells of its own input, and ties go to the first tap.
+            indices = Combination("weighted", ("indices", self.label(site.node)))
+            self._found[site.node.outputs[1]] = cells._replace(combination=indices)
+        kept = len(cells.fills)
+        while kept and self._ignores(site, cells, cells.fills[kept - 1]):
+            kept -= 1
+        return cells.ignoring_fills(kept) if kept < len(cells.fills) else cells
+
+    def _combination(self, site: WindowSite) -> Combination:
+        op, node = site.layer.op, site.node
+        how: Taps = "weighted" if op.weights else "max" if op.kind == "max_pool" else "sum"
+        is_plain = how == "max" or (op.kind == "average_pool" and site.layer.dtype in FLOATS)
+        if is_plain and op.activation == "none" and node.keeps_encoding and not op.zero_point:
+            return Combination(how)
+        weights = [node.input(op.weights.at)] if op.weights else []
+        skipped = [op.data, op.weights.at] if op.weights else [op.data]
+        # An output shape that is fixed is part of the padding.
+        if isinstance(op.output_shape, ops.Input) and None not in site.output_size:
+            skipped.append(op.output_shape.at)
+        others = [tensor for at, tensor in enumerate(node.inputs) if at not in skipped]
+        return Combination(how, self.label(node), weights + others, site)
+
+    def _ignores(self, site: WindowSite, cells: Cells, fill: TracedFill) -> bool:
+        """Whether a window gives the same with this fill as with its own padding."""
+        if site.kind != "max_pool":
+            return fill.value == site.layer.zero
+        if fill.is_lowest or _is_lowest(fill.value, site.layer.dtype):
+            return True
+        always_reads_input = all(line.always_reads_input for line in cells.lines)
+        return always_reads_input and self._bounds.hold(self._source, cells.passed, fill.value)
+
+    def _resized(self, node: Node, op: ops.Resize) -> Cells:
+        cells, shape = self._cells(node.data), self._output_shape(node)
+        assert node.data
+        if cells.combination or cells.differs_on(Cells.of_source(cells.shape)):
+            raise Unknown(f"the cells of '{node.name}' have moved before")
+        pairs = zip(cells.shape, shape, strict=True)
+        places = [(sampled_places(op, m, n) + 0.0).tobytes() for m, n in pairs if m != n]
+        unusual = None if op.alignment in ops.PLAIN_ALIGNMENTS else (op.alignment, op.rounding)
+        return self._with_step(Cells.of_source(shape), node, node.data, unusual, *places)
+
+
+def is_in_order(node: Node) -> bool:
+    """Whether it runs after the nodes that write its inputs. In TFLite it need not."""
+    for tensor in node.inputs:
+        maker = tensor.producer if tensor else None
+        if maker and maker.graph is node.graph and maker.position >= node.position:
+            return False
+    return True
+
+
+def _in_running_order(last: Iterable[Node], makers: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Lists these nodes and all that they need, each after its makers."""
+    order, seen, pending = [], set[Node](), [(node, False) for node in last]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending += [(maker, False) for maker in makers(node)]
+    return order
+
+
+def _is_stored(tensor: Tensor) -> bool:
+    return isinstance(tensor.producer.op, ops.Constant) if tensor.producer else tensor.is_stored
+
+
+def _zero_of(tensor: Tensor | None) -> FixedFill:
+    return FixedFill(tensor.zero_point or 0 if tensor else 0)
+
+
+def _is_lowest(fill: Fill, dtype: str) -> bool:
+    return fill == FixedFill(lowest(dtype)) or quantization.is_lowest_finite(fill, dtype)
+
+
+def _cut(line: Line, cut: Cut) -> Line:
+    start, count = fixed([cut.start, cut.length])
+    is_all = (start, count, cut.step) == (0, line.length, 1)
+    return line if is_all else line.sliced(start, count, cut.step)
+
+
+def _adds_up(cells: Cells, how: Taps) -> bool:
+    """Whether each is one cell of the source, or the plain sum or maximum of some."""
+    if cells.steps and cells.steps[-1].is_behind_taps:
+        return False
+    return cells.combination in (None, Combination(how))
