@@ -5,28 +5,27 @@ The shapes that a file stores are never believed: a stale one would give wrong p
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from padtool._analysis.arithmetic import ShapeArithmetic
 from padtool._analysis.calls import Calls
-from padtool._analysis.contents import Content, NumberedValues
-from padtool._analysis.pads import PadReader
-from padtool._analysis.quantization import is_dynamic
+from padtool._analysis.constants import evaluate
+from padtool._analysis.fills import is_dynamic
+from padtool._analysis.rules.facts import AxisMap, Facts, Need
+from padtool._analysis.rules.pads import read_pad
+from padtool._analysis.rules.windows import WindowReader
 from padtool._analysis.sites import Site
 from padtool._analysis.view import View
-from padtool._analysis.windows import WindowReader
 from padtool._core import lengths
-from padtool._core.assumptions import NOTHING, Assumptions
+from padtool._core.errors import Unknown
 from padtool._core.geometry import Size, admits
-from padtool._core.lengths import Length, Shape, with_unknowns
+from padtool._core.lengths import NOTHING, Assumptions, Length, Shape, with_unknowns
 from padtool._core.limits import LONGEST_AXIS, NodeCounter, check_nesting, check_rank
 from padtool._core.notes import Cause
-from padtool._core.work import spend
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._graph.values import Value
+from padtool._graph.values import Operands, Value, Values
 
 _WINDOWS = ops.Window, ops.ListedWindow
 
@@ -42,16 +41,17 @@ class Analysis:
         shapes: Mapping[Tensor, Shape] | None = None,
         assumed: Assumptions = NOTHING,
     ) -> None:
-        """`pinned` fixes inputs, and `shapes` sets those of any tensors.
+        """Analyses a model. `pinned` fixes inputs, and `shapes` sets those of any tensors.
 
         Nothing relies on the output size of an `unsettled` node.
         """
-        self.graph, self.values = graph, NumberedValues()
+        self.graph, self.values = graph, Values()
+        vars(self.values)["analysis"] = self  # goes
         self.pinned, self._shapes, self.assumed = pinned, shapes or {}, assumed
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
-        self._arithmetic, self._pads = ShapeArithmetic(self.values), PadReader(self.values)
-        self._last_checked = Value()
+        self._facts: dict[Node, Facts | None] = {}
+        self._arithmetic: dict[Hashable, tuple[list[Value], Facts | None]] = {}
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
         self._defaults = {entry.tensor for entry in graph.inputs if entry.has_default}
@@ -94,8 +94,21 @@ class Analysis:
         nodes = ((node, node.op) for node in self.graph.nodes)
         return {node: op for node, op in nodes if isinstance(op, ops.Resize)}
 
+    def needs(self, node: Node) -> Iterable[Need]:
+        """Lists what a node needs of its lengths in order to run, or raises `Unknown`."""
+        return self._facts_of(node).needs()
+
+    def routes(self, node: Node) -> AxisMap:
+        """Tells where each axis of each input of a node goes, or raises `Unknown`."""
+        return self._facts_of(node).axes()
+
+    def _facts_of(self, node: Node) -> Facts:
+        if not (facts := self._facts.get(node)):
+            raise Unknown("no rule tells the shape of its output")
+        return facts
+
     def true_size(self, tensor: Tensor) -> Size:
-        """With the rank that the file gives, if no other is known."""
+        """The fixed lengths of a tensor, with the rank that the file gives if no other is known."""
         return lengths.known(self.values[tensor].with_rank(len(tensor.declared_size or ())))
 
     def is_stored_truly(self, tensor: Tensor) -> bool:
@@ -142,55 +155,51 @@ class Analysis:
             if tensor:
                 self._define(tensor, value)
         for node in graph.order:
-            values, output = self._outputs(node), node.output
-            if isinstance(values, Content):
-                self._define_content(output, values)
-            elif output and len(values) == 1 == len(node.outputs):
-                self._define(output, values[0])
-            else:
-                self._define_all(node, values)
+            values = self._outputs(node)
+            if (missing := len(node.outputs) - len(values)) > 0:
+                values = values + [Value(cause=self.values.operands(node).cause())] * missing
+            for tensor, value in zip(node.outputs, values, strict=False):
+                if tensor:
+                    self._define(tensor, value)
         self._depth -= 1
 
-    def _define_content(self, tensor: Tensor | None, content: Content) -> None:
-        if tensor:
-            self.values.set_content(tensor, content)
-            if self._shapes or not content.like.dtype:
-                self._define(tensor, self.values[tensor])
-
-    def _define_all(self, node: Node, values: list[Value]) -> None:
-        if len(values) < len(node.outputs):
-            unknown = Value(cause=self.values.operands(node).cause())
-            values = values + [unknown] * (len(node.outputs) - len(values))
-        for tensor, value in zip(node.outputs, values, strict=False):
-            if tensor:
-                self._define(tensor, value)
-
     def _define(self, tensor: Tensor, value: Value) -> None:
-        """Each operator of a chain can double a rank, or square a length."""
         if self._shapes and tensor in self._shapes:
             value = Value(value.dtype, self._shapes[tensor])
-        # One whose content is known is short.
-        if value.data is None and value is not self._last_checked:
-            check_rank(shape := value.shape or ())
-            spend(len(shape))
-            for dim in shape:
-                if isinstance(dim, int) and dim > LONGEST_AXIS:
-                    value = Value(value.dtype, cause=Cause("a length does not fit in 64 bits"))
-            self._last_checked = value
+        # Each operator of a chain can double a rank, or square a length.
+        check_rank(shape := value.shape or ())
+        for dim in shape:
+            if isinstance(dim, int) and dim > LONGEST_AXIS:
+                value = Value(value.dtype, cause=Cause("a length does not fit in 64 bits"))
         self.values[tensor] = value if value.dtype else replace(value, dtype=tensor.declared_type)
 
-    def _outputs(self, node: Node) -> list[Value] | Content:
+    def _outputs(self, node: Node) -> list[Value]:
         op = node.op
-        if isinstance(op, _WINDOWS):
-            is_unsettled = bool(self._unsettled) and node.key in self._unsettled
-            self.site_of[node], values = self._windows.read(node, self.values, is_unsettled)
-            return values
-        if isinstance(op, ops.Pad):
-            self.site_of[node], values = self._pads.read(node, op)
-            return values
         if node.subgraphs:
             return self._control_flow(node, [self.values[tensor] for tensor in node.inputs])
-        return self._arithmetic.outputs(node)
+        if isinstance(op, _WINDOWS):
+            is_unsettled = bool(self._unsettled) and node.key in self._unsettled
+            site, values = self._windows.read(node, self.values, is_unsettled)
+        elif isinstance(op, ops.Pad):
+            site, values = read_pad(node, op, self.values)
+        else:
+            values, self._facts[node] = self._evaluate(self.values.operands(node))
+            return values
+        self.site_of[node], self._facts[node] = site, site.facts
+        return values
+
+    def _evaluate(self, x: Operands) -> tuple[list[Value], Facts | None]:
+        """Gives equal shape arithmetic one result, so that its new variables are the same."""
+        node = x.node
+        if not node.inputs or any(value.data is None for value in x.given()):
+            return evaluate(x)
+        operands = (t and (t.zero_point, _content_key(self.values[t])) for t in node.inputs)
+        key = node.op, node.output_type(x.inputs), len(node.outputs), *operands
+        if not (found := self._arithmetic.get(key)):
+            found = evaluate(x)
+            if found[0] and all(value.data is not None for value in found[0]):
+                self._arithmetic[key] = found
+        return found
 
     def _control_flow(self, node: Node, given: list[Value]) -> list[Value]:
         shared = f"the callers of the subgraph in '{node.name}' give it different sizes"
@@ -239,6 +248,17 @@ class Analysis:
             if _same_sizes(state, widened):
                 return widened, results[len(state) :]
             state = widened
+
+
+def _content_key(value: Value) -> Hashable:
+    """A key that two short tensors share only if they hold the same in every run."""
+    if (constant := value.constant) is not None:
+        return constant.dtype, constant.shape, constant.tobytes()
+    cells = value.content().ravel().tolist()
+    # Two floats that only a run gives can look alike and still differ.
+    if not {int, Length}.issuperset(map(type, cells)):
+        return value
+    return value.dtype, value.shape, *[n if type(n) is int else (n, n.least) for n in cells]
 
 
 def _untied(value: Value) -> Value:

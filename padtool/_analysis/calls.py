@@ -1,3 +1,5 @@
+# forwards
+# ruff: noqa
 """Follows a tensor into and out of the calls of functions."""
 
 from __future__ import annotations

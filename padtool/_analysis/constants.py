@@ -1,101 +1,84 @@
-"""Evaluates the shape arithmetic in which exporters hide sizes and pad amounts."""
+"""Applies a node's rule, and evaluates the shape arithmetic in which exporters hide sizes."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from fractions import Fraction
+from contextlib import suppress
 from functools import partial, reduce
 
 import numpy as np
 
-from padtool._analysis import shapes
-from padtool._analysis.slices import Cut, SingleCell, index_of
-from padtool._analysis.unread import LONG_CONSTANT, Unread, limit_on_all
+from padtool._analysis.rules.elementwise import reduced_axes
+from padtool._analysis.rules.facts import Cut, Facts, facts_of
+from padtool._analysis.rules.layout import permutation
+from padtool._analysis.rules.slices import SingleCell, index_of
 from padtool._core import lengths
-from padtool._core.lengths import Dim, Length, Shape, Variable, fixed, is_at_least
+from padtool._core.errors import Unknown
+from padtool._core.lengths import Dim, Length, Shape, fixed
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
-from padtool._core.notes import Cause, LimitCause
-from padtool._core.work import spend
 from padtool._graph import operators as ops
-from padtool._graph.operands import Operands
 from padtool._graph.values import (
     INDEX_TYPES,
     PLAIN_TYPES,
-    RULE_FAILURES,
-    RUN_TIME_VALUE,
     Array,
+    Operands,
     RunTimeFloat,
     Value,
     is_short,
 )
 
-_MOST_DYNAMIC_CELLS = 32
-_LONG_SHAPE = LimitCause(
-    f"a tensor that holds dynamic lengths has more than {_MOST_DYNAMIC_CELLS} cells, the most "
-    "that padtool follows"
-)
 _Float = float | RunTimeFloat
-_MOVING = (
-    *(ops.Permute, ops.Reshape, ops.Flatten, ops.Squeeze, ops.Unsqueeze, ops.Slice, ops.Split),
-    *(ops.Concat, ops.Stack, ops.Gather, ops.Tile, ops.Expand, ops.Full, ops.Identity),
-)
+_COMPUTED = ops.Copying | ops.Full | ops.ShapeOf | ops.Cast | ops.Clip | ops.Range | ops.Reduce
+_MAX = ops.Elementwise("max", np.maximum, clamps=True, on_lengths=lengths.maximum)
+_MIN = ops.Elementwise("min", np.minimum, clamps=True, on_lengths=lengths.minimum)
+_TOTALS: dict[str, Callable[[Sequence[Dim]], Dim]] = {
+    "sum": sum,
+    "product": lengths.product,
+    "max": partial(reduce, lengths.maximum),
+    "min": partial(reduce, lengths.minimum),
+}
 
 
 def output_values(x: Operands) -> list[Value]:
-    """For a node that is neither a site nor control flow. It may give fewer than it has."""
+    return evaluate(x)[0]
+
+
+def evaluate(x: Operands) -> tuple[list[Value], Facts | None]:
+    """Works out the first outputs of a node that is neither a site nor control flow."""
     node = x.node
     if isinstance(node.op, ops.Constant):
-        return [node.op.value]
-    if isinstance(node.op, ops.Inferred):
-        return node.infer(x.inputs)
+        return [node.op.value], None
+    if isinstance(node.op, ops.Opaque):
+        return node.infer(x.inputs), None
     dtype = node.output_type(x.inputs)
     try:
-        found = shapes.output_shapes(x)
-    except RULE_FAILURES:
-        return node.infer(x.inputs) or [Value(dtype, cause=_why_no_shape(x))]
-    if is_computed(node.op):
-        values = _computed(x, found, dtype)
-    else:
-        values = [Value(dtype, shape) for shape in found]
-    return (
-        values + node.infer(x.inputs)[len(values) :] if len(node.outputs) > len(values) else values
-    )
-
-
-def _why_no_shape(x: Operands) -> Cause:
-    operands = (value for value in x.inputs[1:] if isinstance(value, Unread))
-    return next((value.cause for value in operands if is_short(value.dims)), None) or x.cause()
-
-
-def _computed(x: Operands, found: Sequence[Shape], dtype: str) -> list[Value]:
-    """With their content if that can be worked out, or else with the limit that prevents it."""
-    if all(map(is_short, found)):
-        try:
-            return [_typed(dtype, content) for content in _contents(x, found, dtype)]
-        except RULE_FAILURES:
-            limit = limit_on_all(x)
-    else:
-        limit = limit_on_all(x, otherwise=LONG_CONSTANT)
-    if limit and not any(map(lengths.cause_of, found)):
-        return [Unread(dtype, shape, cause=limit) for shape in found]
-    return [Value(dtype, shape) for shape in found]
+        facts = facts_of(x)
+    except Unknown:
+        return node.infer(x.inputs) or [Value(dtype, cause=x.cause())], None
+    values = [Value(dtype, shape) for shape in facts.shapes]
+    if dtype in PLAIN_TYPES and is_computed(node.op) and all(map(is_short, facts.shapes)):
+        with suppress(Unknown):
+            values = [_typed(dtype, content) for content in _contents(x, facts.shapes, dtype)]
+    if len(node.outputs) > len(values):
+        values += node.infer(x.inputs)[len(values) :]
+    return values, facts
 
 
 def is_computed(op: ops.Operator) -> bool:
     """Whether its results are worked out here. They must not depend on the runtime."""
     if isinstance(op, ops.Elementwise):
-        is_exact = op.name in _ON_INTEGERS or op.name in _ON_CONSTANTS
-        return is_exact and op.function is not None and op.activation == "none"
+        return bool((op.is_exact or op.on_lengths) and op.function) and op.activation == "none"
     if isinstance(op, ops.Concat):
         return op.activation == "none" and op.operands == ops.EVERY
-    return isinstance(op, (*_MOVING, ops.ShapeOf, ops.Cast, ops.Clip, ops.Range, ops.Reduce))
+    return isinstance(op, _COMPUTED) and not isinstance(op, ops.DepthToSpace)
 
 
 def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> list[Array] | None:
-    """The outputs of an operator that only moves cells, or else None. `data` gives each input."""
+    """Runs an operator that only moves cells, or gives None. `data` gives each input.
+
+    numpy raises `ValueError` or `IndexError` for operands that do not suit the shapes.
+    """
     sizes = [fixed(shape) for shape in found]
     shape = sizes[0]
     everything = range(len(x.inputs))
@@ -103,7 +86,7 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
         case ops.Identity() | ops.Reshape() | ops.Flatten() | ops.Squeeze() | ops.Unsqueeze():
             return [data(0).reshape(shape)]
         case ops.Permute():
-            return [data(0).transpose(shapes.permutation(op, x, len(shape)))]
+            return [data(0).transpose(permutation(op, x, len(shape)))]
         case ops.Slice():
             return [np.asarray(data(0)[tuple(map(as_index, index_of(op, x)))]).reshape(shape)]
         case ops.Split():
@@ -117,7 +100,7 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
             return [np.stack([data(at) for at in everything], op.axis)]
         case ops.Gather() if data(1).dtype == object and data(0).ndim == 1:
             return [np.asarray(np.frompyfunc(partial(_entry, data(0)), 1, 1)(data(1)), object)]
-        case ops.Gather() if not op.batch_axes:
+        case ops.Gather() if not op.batch_axes and data(1).dtype.kind in "iu":
             return [np.asarray(np.take(data(0), data(1), op.axis))]
         case ops.Tile():
             return [np.tile(data(0), x.integers(ops.Input(1)))]
@@ -129,13 +112,13 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
     return None
 
 
-def _entry(table: Array, at: Dim) -> Dim:
-    """A table can be looked up by the remainder of a length."""
-    is_repeating = lengths.is_bounded(at) and table.dtype.kind == "i"
-    entry = lengths.pointwise(lambda n: int(table[n]), at) if is_repeating else None
-    if entry is None:
-        raise LookupError("only a run tells which cell is taken")
-    return entry
+def _entry(table: Array, at: Dim | _Float) -> Dim:
+    """Looks a table up by the remainder of a length."""
+    if isinstance(at, int | Length) and lengths.is_bounded(at) and table.dtype.kind == "i":
+        entry = lengths.pointwise(lambda n: int(table[n]), at)
+        if entry is not None:
+            return entry
+    raise Unknown("only a run tells which cell is taken")
 
 
 def as_index(entry: Cut | SingleCell | None) -> slice | int | None:
@@ -147,12 +130,18 @@ def as_index(entry: Cut | SingleCell | None) -> slice | int | None:
 
 
 def _typed(dtype: str, content: Array) -> Value:
-    if content.dtype != object or not any(map(_is_dynamic, content.flat)):
+    if content.dtype == object and any(map(_is_dynamic, content.flat)):
+        return Value.holding(dtype, content)
+    return Value.holding(dtype, _exactly(content.astype, PLAIN_TYPES[dtype]))
+
+
+def _exactly(function: Callable[..., Array], *arguments: object) -> Array:
+    """Calls numpy, and gives up where a result overflows or is no number."""
+    try:
         with np.errstate(all="raise"):
-            return Value.holding(dtype, content.astype(PLAIN_TYPES[dtype]))
-    if content.size > _MOST_DYNAMIC_CELLS:
-        return Unread(dtype, content.shape, cause=_LONG_SHAPE)
-    return Value.holding(dtype, content)
+            return np.asarray(function(*arguments))
+    except (ArithmeticError, ValueError) as error:
+        raise Unknown(str(error)) from None
 
 
 def _is_dynamic(cell: object) -> bool:
@@ -163,189 +152,134 @@ def _contents(x: Operands, found: Sequence[Shape], dtype: str) -> list[Array]:
     op = x.node.op
     if isinstance(op, ops.ShapeOf):
         dims = x[0].dims[op.axes]
-        return [_as_cells(reduce(operator.mul, dims, 1) if op.is_multiplied else dims)]
+        return [np.array(lengths.product(dims) if op.is_multiplied else dims, object)]
     if any(tensor and tensor.zero_point is not None for tensor in x.node.inputs):
-        raise TypeError("quantised numbers are not computed")
-    if outputs := moved(x, found, lambda at: x[at].content()):
-        return outputs
+        raise Unknown("quantised numbers are not computed")
+    if isinstance(op, ops.Cast):
+        return [_cast(x[0].content(), dtype)]
+    if not all(value.dtype in PLAIN_TYPES for value in x.given()):
+        raise Unknown("numpy lacks the type")
     match op:
-        case ops.Cast():
-            return [_cast(x[0], dtype)]
         case ops.Range() if dtype in INDEX_TYPES:
-            return [np.array(range(*(x.integers(ops.Input(at))[0] for at in range(3))))]
-        case ops.Reduce() if dtype in INDEX_TYPES and x[0].content().ndim == 1:
-            name = {"sum": "add", "product": "multiply"}.get(op.combine, op.combine)
-            if list(shapes.reduced_axes(op, x)) == [0]:
-                total = reduce(_ON_INTEGERS[name], x[0].content().tolist())
-                return [_as_cells(total).reshape([1] * len(found[0]))]
+            start, _, step = (n for at in range(3) for n in x.integers(ops.Input(at)))
+            return [np.array([start + n * step for n in range(fixed(found[0])[0])], object)]
+        case ops.Reduce() if dtype in INDEX_TYPES and op.combine in _TOTALS:
+            cells = x.cells(ops.Input(0))
+            if cells and len(x[0].dims) == 1 and list(reduced_axes(op, x)) == [0]:
+                return [np.array(_TOTALS[op.combine](cells), object).reshape(fixed(found[0]))]
         case ops.Clip():
             content = x[0].content()
-            for name, bound in (("max", op.low), ("min", op.high)):
+            for clamp, bound in ((_MAX, op.low), (_MIN, op.high)):
                 for number in x.numbers(bound)[:1]:
-                    content = _each_cell(name, dtype, content, np.array(number))
+                    content = _each_cell(clamp, dtype, [content, np.array(number)])
             return [content]
-        case ops.Elementwise() if op.function:
-            return [_elementwise(op.name, op.function, x.given(op.operands))]
-    raise LookupError("not computed")
+        case ops.Elementwise():
+            return [_elementwise(op, x.given(op.operands))]
+    try:
+        outputs = moved(x, found, lambda at: x[at].content())
+    except (IndexError, ValueError):
+        outputs = None
+    if not outputs:
+        raise Unknown("it is not computed")
+    return outputs
 
 
-def _as_cells(dims: Dim | Sequence[Dim]) -> Array:
-    return np.array(dims, object)
-
-
-def _cast(value: Value, dtype: str) -> Array:
-    content = value.content()
+def _cast(content: Array, dtype: str) -> Array:
+    if content.dtype.kind in "cSU":
+        raise Unknown("it holds no real numbers")
     if content.dtype != object:
         return content
     if dtype not in (*INDEX_TYPES, "float32", "float64"):
-        raise ValueError("a length need not survive this cast")
+        raise Unknown("a length need not survive this cast")
     convert = _to_integer if dtype in INDEX_TYPES else partial(_to_float, dtype)
     return np.asarray(np.frompyfunc(convert, 1, 1)(content), object)
 
 
 def _to_integer(cell: Dim | _Float) -> Dim:
-    if not isinstance(cell, RunTimeFloat):
-        return cell if isinstance(cell, Length) else int(cell)
-    if cell.numerator is None:
-        return lengths.unknown(cell.cause, least=None)
-    return _truncated(cell.numerator, cell.denominator)
+    if isinstance(cell, RunTimeFloat):
+        if cell.numerator is None:
+            return lengths.unknown(cell.cause, least=None)
+        return lengths.truncated(cell.numerator, cell.denominator)
+    if isinstance(cell, float) and not math.isfinite(cell):
+        raise Unknown("it is no whole number")
+    return cell if isinstance(cell, Length) else int(cell)
 
 
 def _to_float(dtype: str, cell: Dim | _Float) -> _Float:
     if isinstance(cell, Length):
         return RunTimeFloat(cell.cause, cell)
-    return cell if isinstance(cell, RunTimeFloat) else float(PLAIN_TYPES[dtype].type(cell))
+    return cell if isinstance(cell, RunTimeFloat) else float(_exactly(np.array, cell, dtype))
 
 
-def _elementwise(name: str, function: Callable[..., Array], values: Sequence[Value]) -> Array:
+def _elementwise(op: ops.Elementwise, values: Sequence[Value]) -> Array:
+    assert op.function
     contents, dtype = [value.content() for value in values], values[0].dtype
-    if name == "where" and contents[0].dtype == bool:
+    if op.arity not in (None, len(contents)):
+        raise Unknown("it has too many or too few operands")
+    if op.name == "where" and contents[0].dtype == bool:
         return np.where(*contents)
-    is_fixed = all(content.dtype != object for content in contents)
-    if is_fixed and not (dtype in INDEX_TYPES and name in _ON_INTEGERS):
-        if name not in _ON_CONSTANTS and contents[0].dtype.kind != "f":
-            raise TypeError("only lengths and floats are computed")
-        with np.errstate(all="raise"):
-            return np.asarray(function(*contents))
-    if name in ("add", "max", "min"):
-        return reduce(partial(_each_cell, name, dtype), contents)
-    return _each_cell(name, dtype, *contents, on_floats=function)
+    if any(each.dtype == object for each in contents) or (dtype in INDEX_TYPES and op.on_lengths):
+        if op.arity is None:
+            return reduce(lambda a, b: _each_cell(op, dtype, [a, b]), contents)
+        return _each_cell(op, dtype, contents)
+    if not op.is_exact and contents[0].dtype.kind != "f":
+        raise Unknown("only lengths and floats are computed")
+    # numpy has no arithmetic on bools.
+    return _exactly(op.function, *(c.astype(np.uint8) if c.dtype == bool else c for c in contents))
 
 
-def _each_cell(
-    name: str, dtype: str, *contents: Array, on_floats: Callable[..., Array] | None = None
-) -> Array:
-    spend(10 + 2 * max(content.size for content in contents))
-
+def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Array:
     def integer(*cells: Dim) -> Dim:
-        if not all(isinstance(cell, int | Length) for cell in cells):
-            raise TypeError("the operands are not all integers")
-        result = _ON_INTEGERS[name](*cells)
+        if not op.on_lengths or not all(isinstance(cell, int | Length) for cell in cells):
+            raise Unknown("it is not worked out on these operands")
+        result = op.on_lengths(*cells)
         if isinstance(result, int) and abs(result) > LONGEST_AXIS:
-            raise OverflowError
-        return _with_long_period_named(result, *cells) if name in _DIVISIONS else result
+            raise Unknown("it overflows")
+        return result
 
     def real(*cells: _Float) -> _Float:
-        if any(isinstance(cell, Length) for cell in cells):
-            raise TypeError("a length becomes a float only by a cast")
+        if not op.function or any(isinstance(cell, Length) for cell in cells):
+            raise Unknown("a length becomes a float only by a cast")
         if any(map(_is_dynamic, cells)):
-            return _on_fractions(name, cells)
-        numbers = (PLAIN_TYPES[dtype].type(cell) for cell in cells)
-        with np.errstate(all="raise"):
-            return float((on_floats or _ON_FLOATS[name])(*numbers))
+            return _on_fractions(op, cells)
+        return float(_exactly(op.function, *(_exactly(np.array, cell, dtype) for cell in cells)))
 
     if PLAIN_TYPES[dtype].kind != "f" and dtype not in INDEX_TYPES:
-        raise TypeError("only lengths and floats are computed")
+        raise Unknown("only lengths and floats are computed")
     each = np.frompyfunc(integer if dtype in INDEX_TYPES else real, len(contents), 1)
     return np.asarray(each(*(content.astype(object) for content in contents)), object)
 
 
-def _with_long_period_named(result: Dim, dividend: Dim, divisor: Dim) -> Dim:
-    """A division that has too many remainders gives a new variable. Its cause then says so."""
-    if isinstance(result, int) or isinstance(dividend, int) or not isinstance(divisor, int):
-        return result
-    period = dividend.formula.period * divisor // math.gcd(divisor, dividend.formula.step)
-    if period <= LONGEST_PERIOD or result.variable is dividend.variable:
-        return result
-    cause = dividend.cause
-    text = (
-        f"{cause}, and a length is divided by more than {LONGEST_PERIOD:,} in all, the most that "
-        "padtool follows"
-    )
-    named = cause if isinstance(cause, LimitCause) else LimitCause(text, cause.is_dynamic_input)
-    return replace(result, variable=Variable(named))
+def as_fraction(cell: Dim | _Float) -> tuple[Dim | None, int]:
+    """Splits a cell into a numerator, if that is known, and a denominator."""
+    if isinstance(cell, RunTimeFloat):
+        return cell.numerator, cell.denominator
+    if isinstance(cell, float):
+        return cell.as_integer_ratio() if math.isfinite(cell) else (None, 1)
+    return cell, 1
 
 
-def _on_fractions(name: str, cells: Sequence[_Float]) -> _Float:
-    """Floats are exact on a length times a short binary fraction, and only that is followed."""
+def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
+    """Follows floats only on a length times a short binary fraction, where they are exact."""
     cause = next(cell.cause for cell in reversed(cells) if isinstance(cell, RunTimeFloat))
-    if name == "divide" and isinstance(cells[1], float) and cells[1]:
-        is_exact = Fraction(1 / cells[1]) * Fraction(cells[1]) == 1
-        return (
-            _on_fractions("multiply", [cells[0], 1 / cells[1]]) if is_exact else RunTimeFloat(cause)
-        )
-    parts = [
-        (cell.numerator, cell.denominator)
-        if isinstance(cell, RunTimeFloat)
-        else cell.as_integer_ratio()
-        for cell in cells
-    ]
+    name, parts = op.name, list(map(as_fraction, cells))
+    if op.divides:
+        top, bottom = parts[1]
+        if not isinstance(top, int) or top.bit_count() != 1:
+            return RunTimeFloat(cause)
+        name, parts[1] = "multiply", (bottom if top > 0 else -bottom, abs(top))
     scale = max(denominator for _, denominator in parts)
     terms = [top * (scale // bottom) for top, bottom in parts if top is not None]
     if len(terms) < len(parts) or scale > LONGEST_PERIOD:
         return RunTimeFloat(cause)
-    if name in ("add", "subtract", "max", "min", "negate", "abs"):
-        result = _ON_INTEGERS[name](*terms)
-    elif name == "multiply":
+    if name == "multiply":
         result, scale = terms[0] * terms[1], scale * scale
     elif name in ("floor", "ceil"):
         result, scale = (terms[0] + (scale - 1 if name == "ceil" else 0)) // scale, 1
+    elif op.on_lengths and (op.clamps or name in ("add", "subtract", "negate")):
+        result = op.on_lengths(*terms)
     else:
         return RunTimeFloat(cause)
-    return result / scale if isinstance(result, int) else RunTimeFloat(cause, result, scale)
-
-
-def _truncated(a: Dim, b: Dim) -> Dim:
-    """Division towards zero."""
-    if isinstance(a, int) and isinstance(b, int):
-        return _truncated_number(a, b)
-    if is_at_least(a, 0) and is_at_least(b, 0):
-        return a // b
-    exact = None
-    if lengths.is_bounded(a) and isinstance(b, int):
-        exact = lengths.pointwise(_truncated_number, a, b)
-    cause = lengths.cause_of([a, b]) or RUN_TIME_VALUE
-    return lengths.unknown(cause, least=None) if exact is None else exact
-
-
-def _truncated_number(a: int, b: int) -> int:
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-def _equal(a: Dim, b: Dim) -> bool:
-    """PyTorch compares a shape with -1 before it expands to it."""
-    difference = a - b
-    if difference == 0 or is_at_least(difference, 1) or is_at_least(-difference, 1):
-        return difference == 0
-    raise LookupError("they may be equal")
-
-
-_ON_INTEGERS: dict[str, Callable[..., Dim]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": _truncated,
-    "floor_divide": operator.floordiv,
-    "modulo": lambda a, b: a - a // b * b,
-    "max": lengths.maximum,
-    "min": lengths.minimum,
-    "negate": operator.neg,
-    "abs": lambda a: lengths.maximum(a, -a),
-    "equal": _equal,
-}
-_DIVISIONS = "divide", "floor_divide", "modulo"
-_ON_FLOATS = {"add": np.add, "max": np.maximum, "min": np.minimum}
-_ON_CONSTANTS = (
-    *("floor", "ceil", "round", "sign", "where", "not", "and", "or", "xor"),
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-)
+    if isinstance(result, Length):
+        return RunTimeFloat(cause, result, scale)
+    return result / scale if abs(result) <= LONGEST_AXIS else RunTimeFloat(cause)

@@ -1,368 +1,348 @@
-"""Receptive fields: which pixels of the model's input each cell of a tensor depends on."""
+"""Works out what `field` reports for each axis: its field, context, grid, halo and tiles."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
-from padtool._analysis import shapes
-from padtool._analysis.analysis import Analysis
-from padtool._analysis.axes.moves import sampled
-from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.slices import Cut, SingleCell, index_of
-from padtool._core import lengths
-from padtool._core.geometry import Axis, AxisSize, Pair
-from padtool._core.lengths import Dim, Shape
-from padtool._core.limits import LONGEST_PERIOD
-from padtool._core.periodic import IDENTITY, Periodic
-from padtool._core.work import spend
+import numpy as np
+
+from padtool._analysis.reach import Cells, Numbers, Reach, TooLarge, at, joined
+from padtool._analysis.rules.facts import (
+    BY_LENGTH,
+    LONG_PERIOD,
+    OTHER_AXIS,
+    Move,
+    Reason,
+    Resample,
+    Slide,
+)
+from padtool._analysis.survey import SlidAxis, Survey
+from padtool._analysis.walk import Track, Walk, leading_to
+from padtool._core.geometry import Pair
+from padtool._core.lengths import LONG, Dim, common_period
+from padtool._core.limits import LARGEST_TABLE
+from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.tiling import (
+    AxisDetails,
+    AxisField,
+    AxisOutput,
+    Blocker,
+    LayerField,
+    Margins,
+    Tiling,
+)
 from padtool._graph import operators as ops
-from padtool._graph.graph import Graph, Node, Tensor
-from padtool._graph.operands import Operands
-from padtool._graph.values import RULE_FAILURES
+from padtool._graph.graph import Node
 
-_LARGEST_PITCH = 1 << 40
-"""Beyond this, a float would lose the half pixels."""
-_Cells = Callable[[int], int]
-
-
-class Field(NamedTuple):
-    """The receptive fields along one axis of a tensor, as if the input had no ends."""
-
-    origin: int
-    """One bit, which stands for the axis of an input on which they lie."""
-    first: Periodic = IDENTITY
-    last: Periodic = IDENTITY
-    """The first and the last pixel that each cell depends on."""
-    surplus: Fraction = Fraction(0)
-    """The tensor's length times the pitch, less the input's length."""
-
-    @property
-    def pitch(self) -> Fraction:
-        """Input pixels from one cell to the next."""
-        return Fraction(self.first.step, self.first.period)
-
-    def drift(self, crop: Pair) -> float:
-        """Behind an upsampling the fields differ from cell to cell, so it is the mean."""
-        pitch = self.first.step / self.first.period
-        centres = (
-            (2 * sum(edge.offsets) - edge.step * (edge.period - 1)) / (4 * edge.period)
-            for edge in (self.first, self.last)
-        )
-        middle = (float(self.surplus) + 1 + pitch * (crop[0] - crop[1] - 1)) / 2
-        return round(sum(centres) + middle, 6) + 0.0
-
-    def moved(
-        self, first: _Cells, last: _Cells, pitch: Fraction | int, surplus: Fraction | int
-    ) -> Field | None:
-        """Behind an operator whose cell n reads from `first(n)` to `last(n)`.
-
-        `pitch` and `surplus` are the operator's own, in cells of its input.
-        """
-        period = math.lcm(self.first.period, self.last.period)
-        period = period // math.gcd(period, pitch.numerator) * pitch.denominator
-        if period > LONGEST_PERIOD or not 0 < self.first.step * pitch.numerator < _LARGEST_PITCH:
-            return None
-        return Field(
-            self.origin,
-            Periodic.of(lambda n: self.first(first(n)), period),
-            Periodic.of(lambda n: self.last(last(n)), period),
-            self.surplus + self.pitch * surplus if surplus else self.surplus,
-        )
+TOO_LARGE = Reason(
+    "unknown",
+    f"Its field is wider than {LONG:,} cells, or differs among more than "
+    f"{LARGEST_TABLE:,} cells. These are padtool's limits.",
+)
+_SAMPLES_ONLY_SOME = Reason(
+    "length",
+    "Its size is no fixed multiple of its input's, so which cells it samples depends on the "
+    "length. With --shape, padtool gives the figures for a length at which the ratio is exact.",
+)
 
 
-class AxisSource(NamedTuple):
-    """The axis of an input that becomes an axis of the output, cell for cell."""
-
-    axis: int
-    pads: Pair = (0, 0)
-    """Cells added at each end, or with negative amounts cut off."""
+def details(survey: Survey) -> list[AxisDetails]:
+    places = {site.node: place for place, site in enumerate(survey.graph.analysis.sites)}
+    return [_Figures(survey, axis).details(places) for axis in survey.slid]
 
 
-class _State(NamedTuple):
-    fields: Sequence[Field | None] = ()
-    origins: int = 0
-    """The bits of all input axes that it depends on, with or without a field."""
-    mixed: int = 0
-    """Those on which it depends in a way that no field describes."""
+def grid_of(walk: Walk, source: Track) -> int:
+    """The least shift of this input that shifts each tensor by whole cells."""
+    rates = {id(track.rate): track.rate for track in leading_to(walk.outputs.values())}
+    return math.lcm(*((rate / source.rate).denominator for rate in rates.values()))
 
 
-class Fields:
-    """The fields of every tensor of a model."""
+def period_of(walk: Walk) -> int:
+    """The shift after which lengths pad and crop alike."""
+    tracks = walk.tracks.values()
+    moves = [track.move for track in tracks if track.move]
+    begins = (move.misfit if isinstance(move, Resample) else move.begin for move in moves)
+    return common_period((*(track.length for track in tracks), *begins))
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._states = analysis, dict[Tensor | None, _State]()
-        self.spatial = 0
-        """The bits of the input axes along which some window slides."""
-        count = 0
-        for tensor, _, has_default in analysis.graph.inputs:
-            if not has_default or tensor in analysis.pinned:
-                rank = len(analysis.values[tensor].shape or ())
-                fields = [Field(1 << count + at) for at in range(rank)]
-                self._states[tensor] = _State(fields, sum(field.origin for field in fields))
-                count += rank
-        for graph in dict.fromkeys(entry.tensor.graph for entry in analysis.graph.inputs):
-            self._follow(graph)
 
-    def of(self, tensor: Tensor | None) -> Sequence[Field | None]:
-        return self._state(tensor).fields
+class _Figures:
+    def __init__(self, survey: Survey, axis: SlidAxis) -> None:
+        self._survey, self._axis, self._walk = survey, axis, axis.walk
+        self._source, self._outputs = axis.walk.inputs[axis.input], axis.walk.outputs
+        self._blocked_by = dict(axis.walk.blocked_by)
+        first = next(iter(axis.walk.inputs))
+        self._length, self._sizes = survey.given_length(first), survey.sizes(first)
+        self._is_fixed = survey.is_fixed(first)
+        if self._is_fixed and not self._blocked_by:
+            self._blocked_by |= self._use_of_fixed_length()
+        self._grid = grid_of(axis.walk, self._source)
+        self._period = math.lcm(period_of(axis.walk), self._sizes.period if self._sizes else 1)
+        if len(axis.walk.inputs) == 1 and self._grid <= LARGEST_TABLE:
+            self._period = math.lcm(self._period, self._grid)
 
-    def _state(self, tensor: Tensor | None) -> _State:
-        return self._states.get(tensor) or _State()
+    def _use_of_fixed_length(self) -> dict[Node, Reason]:
+        """Finds nodes that use the length from a shape, which differs for a tile and the whole."""
+        graph, dependent = self._walk.graph, self._walk.dependent
+        readers = (graph.live[at] for each in dependent for at in graph.live_readers.get(each, ()))
+        if not any(isinstance(node.op, ops.ShapeOf) for node in readers):
+            return {}
+        # Behind a stored size, which suits one length only, that walk says nothing of the model.
+        found = self._survey.freed_walk(self._axis.input).blocked_by.items()
+        return dict(takewhile(lambda each: each[1] in (BY_LENGTH, OTHER_AXIS), found))
 
-    def _follow(self, graph: Graph) -> None:
-        for node in graph.order:
-            if node.subgraphs:
-                self._control_flow(node)
-                continue
-            is_split = isinstance(node.op, ops.Split)
-            state = self._behind(node)
-            self._states |= dict.fromkeys(
-                filter(None, node.outputs if is_split else [node.output]), state
-            )
-            # The further output of an elementwise operator, such as a scale, is only a parameter.
-            if len(node.outputs) > 1 and not is_split and not isinstance(node.op, ops.Elementwise):
-                lost = _State((), state.origins, state.origins)
-                self._states |= dict.fromkeys(filter(None, node.outputs[1:]), lost)
-
-    def _control_flow(self, node: Node) -> None:
-        """A function is followed in and out. Other subgraphs only see the tensors around them."""
-        callee = node.subgraphs[-1]
-        if isinstance(node.op, ops.Call) and not callee.is_shared:
-            self._bind(callee.inputs, node.inputs)
-            self._follow(callee)
-            self._bind(node.outputs, callee.outputs)
-            return
-        origins = self._origins(node.inputs)
-        for graph in [graph for graph in node.subgraphs if not graph.is_shared]:
-            # The state of a loop can come to depend on anything.
-            self._states |= dict.fromkeys(filter(None, graph.inputs), _State((), -1, -1))
-            self._follow(graph)
-            origins |= self._origins(graph.outputs)
-        self._states |= dict.fromkeys(filter(None, node.outputs), _State((), origins, origins))
-
-    def _bind(self, targets: Sequence[Tensor | None], sources: Sequence[Tensor | None]) -> None:
-        pairs = zip(targets, sources, strict=False)
-        self._states |= {target: self._state(source) for target, source in pairs if target}
-
-    def _origins(self, tensors: Sequence[Tensor | None]) -> int:
-        origins = 0
-        for tensor in tensors:
-            origins |= self._state(tensor).origins
-        return origins
-
-    def _behind(self, node: Node) -> _State:
-        origins = 0 if isinstance(node.op, ops.ShapeOf) else self._origins(node.inputs)
-        if not origins:
-            return _State()
-        spend(50 + 10 * len(node.inputs))
-        columns: dict[int, list[Field | None]] = {}
-        mixed, unfollowed = 0, {*node.inputs}
-        for tensor, fields in self._followed_inputs(node):
-            state = self._state(tensor)
-            kept = sum({field.origin for field in fields if field})
-            mixed |= state.mixed | (state.origins & ~kept)
-            unfollowed.discard(tensor)
-            for at, field in enumerate(fields):
-                if field:
-                    columns.setdefault(at, []).append(field)
-        mixed |= self._origins(list(unfollowed))
-        rank = len(self._analysis.values[node.output].shape or ())
-        joined = [_joined(columns.get(at, ())) for at in range(rank)]
-        for at, column in columns.items():
-            if at >= rank or not joined[at]:
-                mixed |= sum({field.origin for field in column if field})
-        # One input axis that lies along two axes, as in x + x.T, has no field on either.
-        found = [field.origin for field in joined if field]
-        mixed |= sum({origin for origin in found if found.count(origin) > 1})
-        return _State([f if f and not f.origin & mixed else None for f in joined], origins, mixed)
-
-    def _followed_inputs(self, node: Node) -> Iterator[tuple[Tensor, Sequence[Field | None]]]:
-        """Some inputs, each with the fields that it gives on the axes of the output."""
-        site, data = self._analysis.site_of.get(node), node.data
-        fields = self.of(data)
-        if isinstance(site, WindowSite) and len(fields) == len(site.layer.input_shape):
-            self.spatial |= sum({field.origin for at in site.layer.axes if (field := fields[at])})
-            yield site.data, _through_site(site, fields)
-        elif isinstance(node.op, ops.Resize) and data and fields:
-            x, resized = self._analysis.values.operands(node), self._analysis.values[node.output]
-            try:
-                yield data, _through_resize(node.op, x, resized.dims, fields)
-            except RULE_FAILURES:
-                return
-        for tensor, sources in axis_map(self._analysis, node):
-            if fields := self.of(tensor):
-                yield (
-                    tensor,
-                    [source and _padded(fields[source.axis], source.pads) for source in sources],
+    def details(self, places: Mapping[Node, int]) -> AxisDetails:
+        """Puts the figures together. `places` says in which order the file has its sites."""
+        survey, (tensor, axis), source = self._survey, self._axis.input, self._source
+        samples = self._legal_remainders() if self._length is None else np.array([self._length])
+        measure = _Measure(self._walk, source, samples)
+        self._blocked_by |= measure.blocked_by
+        layers = list(self._layers(measure, places))
+        numbers = self._numbers(measure)
+        field, context, grid, halo = numbers or (None, None, None, None)
+        live = self._walk.graph.behind(each.tensor for each in self._walk.inputs)
+        order = {node: place for place, node in enumerate(live)}
+        figures = AxisField(
+            tensor.name,
+            axis,
+            field,
+            context,
+            grid,
+            halo,
+            survey.sizes(self._axis.input),
+            [
+                AxisOutput(
+                    port.name, track.place.axis, (track.rate / source.rate).as_integer_ratio()
                 )
-
-
-def axis_map(analysis: Analysis, node: Node) -> list[tuple[Tensor, Sequence[AxisSource | None]]]:
-    """The inputs whose cells keep their places on some axes, each with a source for every axis."""
-    x, shape = analysis.values.operands(node), analysis.values[node.output].shape
-    op, site = node.op, analysis.site_of.get(node)
-    if shape is None or isinstance(site, WindowSite):
-        return []
-    try:
-        if isinstance(op, ops.Elementwise | ops.Concat):
-            joined = range(len(shape))[op.axis] if isinstance(op, ops.Concat) else None
-            operands = zip(node.inputs[op.operands], x.inputs[op.operands], strict=True)
-            return [(t, _broadcast(v.dims, shape, joined)) for t, v in operands if t and v.shape]
-        sources = _of_pad(site) if isinstance(site, PadSite) else _of_data(op, x, shape)
-    except RULE_FAILURES:
-        return []
-    rank = len(analysis.values[node.data].shape or ())
-    fits = len(sources) == len(shape) and all(s.axis < rank for s in sources if s)
-    return [(node.data, sources)] if node.data and fits else []
-
-
-def _of_pad(site: PadSite) -> list[AxisSource | None]:
-    pads = () if site.obstacle or site.pads is None else site.pads
-    return [AxisSource(at, pair) if pair else None for at, pair in enumerate(pads)]
-
-
-def _of_data(op: ops.Operator, x: Operands, shape: Shape) -> Sequence[AxisSource | None]:
-    rank = len(shape)
-    match op:
-        case ops.Identity() | ops.Clip() | ops.Cast() | ops.Quantize() | ops.Expand():
-            return _broadcast(x[0].dims, shape)
-        case ops.Normalize() | ops.Split() if not isinstance(op, ops.Split) or not op.drops_axis:
-            lost = x.axes(op.axis if isinstance(op, ops.Split) else op.axes, rank)
-            return [None if at in lost else AxisSource(at) for at in range(rank)]
-        case ops.Reduce():
-            lost, axes = list(shapes.reduced_axes(op, x)), range(len(x[0].dims))
-            kept = [at for at in axes if op.keeps_axes or at not in lost]
-            return [None if at in lost else AxisSource(at) for at in kept]
-        case ops.Permute():
-            return [AxisSource(at) for at in shapes.permutation(op, x, rank)]
-        case ops.Reshape() | ops.Flatten() | ops.Squeeze() | ops.Unsqueeze():
-            return _reshaped(x[0].dims, shape)
-        case ops.Slice():
-            return list(_sliced(index_of(op, x)))
-    return []
-
-
-def _broadcast(dims: Shape, shape: Shape, joined: int | None = None) -> list[AxisSource | None]:
-    """A cell that is repeated along an axis has no place on it."""
-    added = len(shape) - len(dims)
-    return [
-        AxisSource(at - added)
-        if at >= added and at != joined and (dims[at - added] != 1 or length == 1)
-        else None
-        for at, length in enumerate(shape)
-    ]
-
-
-def _reshaped(before: Shape, after: Shape) -> list[AxisSource | None]:
-    """Only a reshape that adds or drops axes of length 1 leaves each cell in its place."""
-    old, new = ([at for at, n in enumerate(shape) if n != 1] for shape in (before, after))
-    if [before[at] for at in old] != [after[at] for at in new]:
-        return []
-    sources = dict(zip(new, map(AxisSource, old), strict=True))
-    return [sources.get(at) for at in range(len(after))]
-
-
-def _sliced(index: Sequence[Cut | SingleCell | None]) -> Iterator[AxisSource | None]:
-    axis = 0
-    for entry in index:
-        if not isinstance(entry, SingleCell):
-            crop = entry.crop if entry else None
-            yield AxisSource(axis, (-crop[0], -crop[1])) if crop else None
-        axis += entry is not None
-
-
-def _padded(field: Field | None, pads: Pair) -> Field | None:
-    if not field or pads == (0, 0):
-        return field
-    return field.moved(lambda n: n - pads[0], lambda n: n - pads[0], 1, sum(pads))
-
-
-def _joined(column: Sequence[Field | None]) -> Field | None:
-    """Where paths join, a cell sees all that either path sees."""
-    fields = list(dict.fromkeys(filter(None, column)))
-    if len(fields) < 2:
-        return fields[0] if fields else None
-    period = math.lcm(*(edge.period for field in fields for edge in (field.first, field.last)))
-    if len({(f.origin, f.pitch, f.surplus) for f in fields}) > 1 or period > LONGEST_PERIOD:
-        return None
-    return fields[0]._replace(
-        first=Periodic.of(lambda n: min(field.first(n) for field in fields), period),
-        last=Periodic.of(lambda n: max(field.last(n) for field in fields), period),
-    )
-
-
-def _through_site(site: WindowSite, fields: Sequence[Field | None]) -> list[Field | None]:
-    layer = site.layer
-    found: list[Field | None] = [None] * len(fields)
-    for at, axis, size, pads in zip(
-        layer.axes, layer.window.axes, layer.size, layer.pads, strict=True
-    ):
-        is_sized_at_run_time = isinstance(layer.op.output_shape, ops.Input) and axis.wanted is None
-        if (field := fields[at]) and pads and not site.obstacle and not is_sized_at_run_time:
-            found[at] = _through_window(field, axis, size, pads[0])
-    return found
-
-
-def _through_window(field: Field, axis: Axis, size: AxisSize, begin: int) -> Field | None:
-    stride, extent = axis.stride, axis.extent
-    samples = axis.sample_lengths(size)
-    if axis.transposed:
-        surplus = Fraction(axis.span(samples[0]).length, stride) - samples[0]
-        return field.moved(
-            lambda n: -((extent - 1 - begin - n) // stride),
-            lambda n: (n + begin) // stride,
-            Fraction(1, stride),
-            surplus,
+                for port, track in self._outputs.items()
+            ],
+            layers,
+            [
+                Blocker(node.name, self._blocked_by[node].text)
+                for node in sorted(self._blocked_by, key=order.__getitem__)
+            ],
         )
-    # On a dynamic axis the cells left over must be the same at every length.
-    spend(3 * min(len(samples), LONGEST_PERIOD))
-    gains = {axis.output_length(n) * stride - n for n in samples[: LONGEST_PERIOD + 1]}
-    if len(gains) > 1:
+        values, doubt = self._walk.graph.analysis.values, survey.in_doubt(self._axis.input)
+        at_limit = (node for node, why in self._blocked_by.items() if why == LONG_PERIOD)
+        doubt = doubt or next(at_limit, None)
+        output = next(iter(self._outputs), tensor)
+        return AxisDetails(
+            figures,
+            self._axis.title,
+            (len(values[tensor].dims), len(values[output].dims)),
+            survey.given_length(self._axis.input),
+            self._is_fixed,
+            doubt.name if doubt else None,
+            self._tiling(measure) if numbers and len(self._outputs) == 1 else None,
+        )
+
+    def _legal_remainders(self) -> Numbers:
+        remainders = np.arange(min(self._period, LARGEST_TABLE))
+        if not self._sizes:
+            return remainders
+        return remainders[np.isin(remainders % self._sizes.period, self._sizes.residues)]
+
+    def _layers(self, measure: _Measure, places: Mapping[Node, int]) -> Iterator[LayerField]:
+        nodes = (track.node for track in measure.reads if track.node)
+        for node in sorted({n for n in nodes if n in places}, key=places.__getitem__):
+            if (track := self._walk.tracks.get(node.output)) in measure.reads:
+                try:
+                    yield LayerField(node.name, measure.reads[track].width)
+                except TooLarge:
+                    self._blocked_by[node] = TOO_LARGE
+                    return
+
+    def _numbers(self, measure: _Measure) -> tuple[int, Pair, int, Pair] | None:
+        """The field, the context, the grid and the halo."""
+        outputs = [track for track in self._outputs.values() if track in measure.reads]
+        if self._blocked_by or not outputs:
+            return None
+        try:
+            field = max(measure.reads[track].width for track in outputs)
+        except TooLarge:
+            field = LONG + 1
+        if max(field, self._grid) <= LONG:
+            context, halo = (
+                np.concatenate([figure(track, self._grid) for track in outputs]).max(0)
+                for figure in (measure.context, measure.halo)
+            )
+            # A long pad moves a narrow field far away from its cell.
+            if max(*context, *halo) <= LONG:
+                return field, _as_pair(context), self._grid, _as_pair(halo)
+        self._blocked_by |= {track.node: TOO_LARGE for track in outputs if track.node}
         return None
-    return field.moved(
-        lambda n: n * stride - begin, lambda n: n * stride - begin + extent - 1, stride, gains.pop()
-    )
+
+    def _tiling(self, measure: _Measure) -> Tiling | None:
+        (output,) = self._outputs.values()
+        period = math.lcm(self._period, self._grid)
+        if self._is_fixed and self._length:
+            sizes = Sizes(self._length, period, (self._length % period,))
+        elif self._sizes and len(self._walk.inputs) == 1 and period == self._period:
+            sizes = self._sizes
+            if self._length is not None:
+                # Tiles may be asked for at any size, not only at that of --shape.
+                samples = self._sampled_alike(self._legal_remainders())
+                measure = _Measure(self._walk, self._source, samples)
+                sizes = with_least_period(sizes.min, period, set(samples.tolist()))
+                sizes = replace(sizes, min=sizes.at_least(sizes.min))
+        else:
+            return None
+        if output not in measure.reads:
+            return None
+        margins = measure.margins(output, self._grid, period)
+        fixed = self._length if self._is_fixed else None
+        return Tiling(self._grid, output.rate, sizes, period, margins, fixed, self._longest())
+
+    def _longest(self) -> int | None:
+        """The greatest length at which each Resize still samples as at the start of the axis."""
+        found, zero = [], np.zeros(1, int)
+        for track in self._walk.tracks.values():
+            if isinstance(track.move, Resample) and track.move.most:
+                length, cells = (int(at(each.length, zero)[0]) for each in (self._source, track))
+                found.append(length + (track.move.most - cells) // track.rate)
+        return min(found, default=None)
+
+    def _sampled_alike(self, samples: Numbers) -> Numbers:
+        """Keeps the samples at which each Resize has its exact ratio."""
+        for track in self._walk.tracks.values():
+            if isinstance(track.move, Resample):
+                samples = samples[at(track.move.misfit, samples) == 0]
+        return samples
 
 
-def _through_resize(
-    op: ops.Resize, x: Operands, shape: Shape, fields: Sequence[Field | None]
-) -> list[Field | None]:
-    is_plain = op.alignment in ops.PLAIN_ALIGNMENTS and op.mode != "other"
-    if not is_plain or op.antialias or op.keeps_aspect_ratio:
-        return []
-    numbers = () if x.cells(op.sizes) else x.numbers(op.scales)
-    scales = dict(zip(shapes.resized_axes(op, x), map(Fraction, numbers), strict=False))
-    axes = zip(fields, x[0].dims, shape, strict=True)
-    return [
-        field and _resized(op, field, before, after, scales.get(at))
-        for at, (field, before, after) in enumerate(axes)
-    ]
+def _as_pair(cells: Cells) -> Pair:
+    return int(cells[0]), int(cells[1])
 
 
-def _resized(
-    op: ops.Resize, field: Field, before: Dim, after: Dim, scale: Fraction | None
-) -> Field | None:
-    if before == after and scale in (None, 1):
-        return field
-    if before == 1 or after == 1:
+class _Measure:
+    """The fields of one input at some lengths. Each row of a result is for one of those."""
+
+    def __init__(self, walk: Walk, source: Track, samples: Numbers) -> None:
+        """Follows all tracks. `samples` are values of the walk's length."""
+        self._source, self._samples, self._cells = source, samples, 0
+        self._lengths = at(source.length, samples)[:, None]
+        self.reads = {source: Reach.of_cells()}
+        """The input cells on which the cells of each track depend."""
+        self._needs = dict(self.reads)
+        """The input cells that a tile must have, for each to be as in the whole run."""
+        self.blocked_by: dict[Node, Reason] = {}
+        self._least_tile = np.full(len(samples), float(walk.least))
+        lost = set[Track]()
+        for track in walk.tracks.values():
+            if lost and not lost.isdisjoint(track.sources):
+                lost.add(track)
+            elif track.node and not track.is_blocked:
+                try:
+                    reason = self._follow(track)
+                except TooLarge:
+                    reason = TOO_LARGE
+                if reason:
+                    lost.add(track)
+                    self.blocked_by[track.node] = reason
+
+    def _column(self, dim: Dim) -> Numbers:
+        return at(dim, self._samples)[:, None]
+
+    def _follow(self, track: Track) -> Reason | None:
+        move, sources = track.move, [each for each in track.sources if each in self.reads]
+        if self._cells > LARGEST_TABLE:
+            raise TooLarge
+        if isinstance(move, Resample) and self._column(move.misfit).any():
+            return _SAMPLES_ONLY_SOME
+        if not sources:
+            return None
+        reads = joined([self.reads[each] for each in sources])
+        is_uncropped = all(self._needs[each] is self.reads[each] for each in sources)
+        needs = reads if is_uncropped else joined([self._needs[each] for each in sources])
+        if move:
+            if isinstance(move, Slide) and move.mirrors:
+                self._note_mirror(needs, move.mirrors, sources[0].length)
+            begin = self._begins(move)
+            reads = reads.moved(move, begin)
+            needs = reads if is_uncropped else needs.moved(move, begin)
+            if not isinstance(move, Slide) or move.crops:
+                needs = self._within_tensor(needs, track)
+        # All tables are kept, so the limit holds for them together.
+        tables = {reads.table, needs.table} - {
+            self.reads[sources[0]].table,
+            self._needs[sources[0]].table,
+        }
+        self._cells += sum(table.last.size for table in tables)
+        self.reads[track], self._needs[track] = reads, needs
         return None
-    if op.alignment == "align_corners":
-        scale = _ratio(after - 1, before - 1)
-    scale = scale.limit_denominator(LONGEST_PERIOD) if scale else _ratio(after, before)
-    if not scale or not isinstance(
-        gain := after * scale.denominator - before * scale.numerator, int
-    ):
-        return None
-    pitch = 1 / scale
-    cells, surplus = partial(sampled, op, pitch), Fraction(gain, scale.numerator)
-    return field.moved(lambda n: cells(n)[0], lambda n: cells(n)[1], pitch, surplus)
+
+    def _begins(self, move: Move) -> int | Numbers:
+        begin = 0 if isinstance(move, Resample) else move.begin
+        if isinstance(begin, int):
+            return begin
+        column = self._column(begin)
+        return int(column[0, 0]) if (column == column[0]).all() else column
+
+    def _within_tensor(self, needs: Reach, track: Track) -> Reach:
+        """Widens the needs behind a crop, where a tile can lack a cell but have all it reads."""
+        lengths = self._column(track.length)
+        if needs.table.is_ordered:
+            starts_later = (needs.first(np.array([-1])) < 0).all()
+            if starts_later and (needs.last(lengths) >= self._lengths).all():
+                return needs
+        rate = track.rate / self._source.rate
+        surplus = lengths * rate.denominator - self._lengths * rate.numerator
+        return joined([needs, Reach.of_cells(rate, surplus)])
+
+    def _note_mirror(self, needs: Reach, depth: Pair, length: Dim) -> None:
+        some = np.arange(min(max(depth), needs.period))
+        from_start = needs.last(depth[0] - 1 - some).max(1) + 1
+        cells = self._column(length) - depth[1] + some
+        from_end = (self._lengths - needs.first(cells)).max(1)
+        self._least_tile = np.maximum(self._least_tile, np.maximum(from_start, from_end))
+
+    def context(self, output: Track, grid: int) -> Cells:
+        """The cells that a block of outputs reads before and after its own."""
+        return self._around_block(self.reads[output], output, grid)
+
+    def halo(self, output: Track, grid: int) -> Cells:
+        needed = self._around_block(self._needs[output], output, grid)
+        # A tile has the remainder of the whole length, and so these cells beyond its halo.
+        needed[:, 1:] -= self._lengths % grid
+        return np.asarray(-(-np.maximum(needed, self.context(output, grid)) // grid) * grid)
+
+    def _around_block(self, reach: Reach, output: Track, grid: int) -> Cells:
+        cells = np.arange(1 if reach.table.is_ordered else reach.period)
+        count = int(grid * output.rate / self._source.rate)
+        found = np.zeros((len(self._samples), 2))
+        found[:, 0] = -reach.first(cells).min(1)
+        found[:, 1] = reach.last(count - 1 - cells).max(1) - (grid - 1)
+        return np.maximum(found, 0)
+
+    def margins(self, output: Track, grid: int, period: int) -> _MarginTable:
+        scale, lengths = output.rate / self._source.rate, self._column(output.length)
+        surplus = lengths - self._lengths * scale.numerator // scale.denominator
+        columns = (
+            self._lengths,
+            lengths,
+            surplus,
+            self._least_tile[:, None],
+            self.halo(output, grid),
+        )
+        rows = {n: at for at, n in enumerate((self._samples % period).tolist())}
+        return _MarginTable(self._needs[output], rows, np.concatenate(columns, 1).astype(int))
 
 
-def _ratio(a: Dim, b: Dim) -> Fraction | None:
-    """None if it changes with the size."""
-    (above, rest), (below, other) = lengths.factored(a), lengths.factored(b)
-    return Fraction(above, below) if rest == other and above > 0 and below > 0 else None
+@dataclass(frozen=True, eq=False)
+class _MarginTable:
+    """Gives the margins for a remainder. It holds no part of the model."""
+
+    needs: Reach
+    rows: dict[int, int]
+    numbers: Numbers
+
+    def __call__(self, remainder: int) -> Margins:
+        size, length, surplus, least, *halo = self.numbers[self.rows[remainder]].tolist()
+        needs = self.needs.row(self.rows[remainder])
+        cells, step = np.arange(needs.period), needs.table.step
+        last_spoilt = (cells + (-1 - needs.first(cells)) // step * needs.period).max()
+        first_spoilt = (cells - (needs.last(cells) - size) // step * needs.period).min()
+        spoilt = max(int(last_spoilt) + 1, 0), max(length - int(first_spoilt), 0)
+        return Margins(tuple(halo), spoilt, surplus, least)

@@ -11,7 +11,7 @@ from padtool._graph.values import FLOATS
 
 
 class Origin(IntEnum):
-    """Each may include those before it."""
+    """What a tensor is computed from. Each may include those before it."""
 
     CONSTANTS = auto()
     SIZES = auto()
@@ -34,7 +34,7 @@ class Origins:
     def __getitem__(self, tensor: Tensor | None) -> Origin:
         if tensor is None:
             return Origin.CONSTANTS
-        tensor = self._analysis.calls.origin(tensor)
+        tensor = self._analysis.view.origin(tensor)
         value = self._analysis.values[tensor]
         if tensor.is_stored or tensor in self._defaults or value.constant is not None:
             return Origin.CONSTANTS

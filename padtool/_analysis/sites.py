@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
+from padtool._analysis.fills import NO_FILL, CopiedFill, Fill, FixedFill
 from padtool._core.geometry import AxisSizes, Pair, Size, Window, contradict, size_text
-from padtool._core.names import WindowKind
 from padtool._core.notes import Cause, Note, OnlyRefused, geometry_notes
-from padtool._core.records import record
 from padtool._core.spelling import Spelling
+from padtool._core.words import WindowKind
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review, Tensor
 from padtool._graph.values import PLAIN_TYPES, ElementType
 
+if TYPE_CHECKING:
+    from padtool._analysis.rules.facts import Facts
+
+MIRROR_SPARES: dict[str | None, int] = {"reflect": 1, "symmetric": 0}
+"""The cells at each end of an axis that a mode does not mirror."""
 Pads = tuple[Pair | None, ...]
-"""For each axis. None where they are known only at run time."""
+"""The pads of each axis, or None where they are known only at run time."""
 _TRAITS = (
     *("pads_attribute", "output_shape", "indices", "behind_pad", "pads_agree", "from_pytorch"),
     "no_kernel_shape",
@@ -39,9 +43,11 @@ _SPACE_TO_BATCH = Note(
 )
 
 
-@record
+@dataclass(eq=False, slots=True)
 class _Site:
     node: Node
+    facts: Facts | None = field(default=None, kw_only=True)
+    """What its rule tells, if the shape of its output is known."""
 
     @property
     def name(self) -> str:
@@ -76,7 +82,7 @@ class Layer:
         return Spelling(self.window, self.op.counts_pads if has_divisor else None)
 
 
-@record
+@dataclass(eq=False, slots=True)
 class WindowSite(_Site):
     """A convolution, transposed convolution or pool whose geometry is known."""
 
@@ -180,7 +186,7 @@ class WindowSite(_Site):
         )
 
 
-@record
+@dataclass(eq=False, slots=True)
 class UnreadSite(_Site):
     """A window operator whose geometry cannot be worked out."""
 
@@ -196,7 +202,7 @@ class UnreadSite(_Site):
         return (self.obstacle,)
 
 
-@record
+@dataclass(eq=False, slots=True)
 class PadSite(_Site):
     """A Pad operator. Its sizes and pads list every axis, and are None if the rank is unknown."""
 
@@ -248,7 +254,7 @@ class PadSite(_Site):
     @property
     def is_too_short_to_mirror(self) -> bool:
         """Whether a fixed axis would be mirrored more than once, which runtimes refuse."""
-        spare = {"reflect": 1, "symmetric": 0}.get(self.mode or "")
+        spare = MIRROR_SPARES.get(self.mode)
         return spare is not None and any(
             0 < max(pair) > length + min(*pair, 0) - spare
             for length, pair in zip(self.input_size or (), self.pads or (), strict=False)

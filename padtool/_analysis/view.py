@@ -7,8 +7,8 @@ Only the connections differ: ask the view for a node's inputs, and a tensor's pr
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from padtool._core.errors import Unknown
@@ -88,7 +88,8 @@ class View:
     def inputs(self, node: Node) -> list[Tensor | None]:
         """Lists the origins of a node's inputs, and then of all that its subgraphs read or give."""
         inputs = node.inputs
-        if node.subgraphs:
+        # A subgraph that callers share sees nothing but its own inputs.
+        if node.subgraphs and not node.subgraphs[0].is_shared:
             inner = list(node.with_inner_nodes())
             inputs = [tensor for each in inner for tensor in each.inputs]
             inputs += (t for each in inner for graph in each.subgraphs for t in graph.outputs)
@@ -153,22 +154,32 @@ class View:
     def unsteady(self) -> dict[Tensor | None, Node]:
         """The tensors that differ between two runs on one input, each with the node to blame."""
         # A call without outputs only gives the variables their first values.
-        run = (node for node in self.inputs_of if node.outputs or not node.subgraphs)
-        pairs = [(n, each) for n in run for each in (n.with_inner_nodes() if n.subgraphs else [n])]
-        stores = any(_state(each) == "stores" for _, each in pairs)
-        causes = {
-            node: each
-            for node, each in pairs
-            if draws(self.operands(each))
-            or (stores and _state(each) == "loads")
-            or (isinstance(each.op, ops.Recurrent) and not each.op.states)
-        }
-        found: dict[Tensor | None, Node] = {}
-        for node in self.live if causes else ():
+        run = [node for node in self.inputs_of if node.outputs or not node.subgraphs]
+        stores = any(map(_finder(lambda node: _state(node) == "stores"), run))
+
+        def is_unsteady(node: Node) -> bool:
+            if isinstance(node.op, ops.Recurrent):
+                return not node.op.states
+            return (stores and _state(node) == "loads") or self.draws(node)
+
+        cause_in, found = _finder(is_unsteady), dict[Tensor | None, Node]()
+        for node in self.live:
             given = (found[tensor] for tensor in self.inputs_of[node] if tensor in found)
-            if (cause := next(given, causes.get(node))) and not isinstance(node.op, ops.ShapeOf):
+            if (cause := next(given, None) or cause_in(node)) and not isinstance(
+                node.op, ops.ShapeOf
+            ):
                 found |= dict.fromkeys(filter(None, node.outputs), cause)
         return found
+
+    def draws(self, node: Node) -> bool:
+        """Whether a node gives random numbers. A Dropout may, unless the file switches that off."""
+        if not isinstance(node.op, ops.Elementwise) or not node.op.trains:
+            return _state(node) == "draws"
+        x = self.operands(node)
+        try:
+            return any(x.numbers(node.op.trains)) and list(x.numbers(ops.Input(1))) != [0]
+        except Unknown:
+            return True
 
     def outputs_in(self, tensors: Iterable[Tensor | None]) -> list[tuple[Tensor, Tensor]]:
         """The entries of `outputs` that one of these tensors gives."""
@@ -191,25 +202,21 @@ class View:
                 pending += filter(None, self.live[place].outputs)
         return [self.live[place] for place in sorted(places)]
 
-    @cached_property
-    def site_places(self) -> dict[Tensor | None, int]:
-        return {site.node.output: at for at, site in enumerate(self.analysis.sites)}
-
     def operands(self, node: Node) -> Operands:
         return self.analysis.values.operands(node)
 
 
-def draws(x: Operands) -> bool:
-    """Whether the node gives random numbers. A Dropout may, unless the file switches that off."""
-    op = x.node.op
-    if isinstance(op, ops.Opaque):
-        return op.state == "draws"
-    if not isinstance(op, ops.Elementwise) or not op.trains:
-        return False
-    try:
-        return any(x.numbers(op.trains)) and list(x.numbers(ops.Input(1))) != [0]
-    except Unknown:
-        return True
+def _finder(test: Callable[[Node], bool]) -> Callable[[Node], Node | None]:
+    """Makes a search in a node and its subgraphs, which goes through a shared one only once."""
+
+    @cache
+    def in_graph(graph: Graph) -> Node | None:
+        return next(filter(None, map(in_node, graph.nodes)), None)
+
+    def in_node(node: Node) -> Node | None:
+        return node if test(node) else next(filter(None, map(in_graph, node.subgraphs)), None)
+
+    return in_node
 
 
 def _state(node: Node) -> str:

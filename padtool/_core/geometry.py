@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, SupportsIndex, TypeVar
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import LONGEST_PERIOD
-from padtool._core.work import spend
 
 Pair = tuple[int, int]
 Pairs = tuple[Pair, ...]
@@ -56,7 +55,7 @@ def per_axis(value: int | Iterable[int], axes: int, what: str, least: int = 1) -
 
 
 def pairs_from_onnx(pads: Sequence[_T]) -> tuple[tuple[_T, _T], ...]:
-    """ONNX lists all begins, then all ends."""
+    """Pairs the amounts up, of which ONNX lists all begins and then all ends."""
     if len(pads) % 2:
         raise PadtoolError(f"pads {list(pads)} must list a begin and an end for each axis")
     return tuple(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=True))
@@ -313,10 +312,9 @@ class Axis:
         return self.extent - 1 - (size - 1) % self.stride
 
     def sample_lengths(self, size: AxisSize) -> Sequence[int]:
-        """Windows repeat with the stride, so one length of each remainder speaks for all."""
+        """Lists one length of each remainder by the stride, with which windows repeat."""
         if isinstance(size, int):
             return (size,)
-        spend(0 if size is None else self.stride // 4)
         lengths = range(1, self.stride + 1)
         return lengths if size is None else [length for length in lengths if length in size]
 
@@ -331,6 +329,9 @@ class Axis:
 
     def output_length(self, size: int) -> int:
         return self.span(size).length
+
+    def begin(self, size: int) -> int:
+        return self.span(size).begin
 
     def span(self, size: int) -> Span:
         """Pads and output length. A length below 1 means that the window does not fit."""
@@ -548,14 +549,14 @@ def contradict(a: Size, b: Size) -> bool:
 
 
 def filled(size: Size, other: Size | None) -> Size:
-    """With each open length taken from `other`, if that has the same rank."""
+    """Takes each open length from `other`, if that has the same rank."""
     if other is None or len(other) != len(size):
         return size
     return tuple(b if a is None else a for a, b in zip(size, other, strict=True))
 
 
 def size_text(size: Iterable[AxisSize] | None) -> str:
-    """224x224, with ? for an unknown length."""
+    """Writes a size as 224x224, with ? for an unknown length."""
     if size is None:
         return "?"
     return "x".join(str(length) if isinstance(length, int) else "?" for length in size) or "scalar"
@@ -566,5 +567,5 @@ def _pair_text(pair: tuple[int | None, int | None] | None) -> str:
 
 
 def pads_text(pads: Iterable[tuple[int | None, int | None] | None] | None) -> str:
-    """(0,1)(0,1): begin and end of each axis."""
+    """Writes the begin and end of each axis, as in (0,1)(0,1)."""
     return "?" if pads is None else "".join(map(_pair_text, pads))

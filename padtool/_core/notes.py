@@ -70,8 +70,7 @@ class Cause:
         return Note(code, f"{problem} {remedy}")
 
 
-class LimitCause(Cause):
-    """One of padtool's limits. The text gives its number."""
+LimitCause = Cause  # goes
 
 
 NOT_READ = Note(

@@ -85,7 +85,7 @@ def shape_words(shapes: Shapes, letter: str = "N") -> list[str]:
 
 
 def as_axes(axes: AxesLike) -> Axes:
-    """Also from the values of --axis, each [NAME=]2."""
+    """Reads axes of time, also from the values of --axis, each [NAME=]2."""
     if axes is None or isinstance(axes, Mapping):
         return {name: integers([axis], "an axis")[0] for name, axis in (axes or {}).items()}
     found: dict[str, int] = {}
@@ -118,7 +118,7 @@ def _shape(shape: ShapeLike) -> Size:
 
 
 def _words(text: str) -> list[str]:
-    """Between commas, a name such as max_length keeps its x."""
+    """Splits a shape into lengths. Between commas, a name such as max_length keeps its x."""
     parts = [part.strip().strip("'\"") for part in _bare(text).split(",")]
     if len(parts) > 1 and all(part.isidentifier() or _is_number(part) for part in parts):
         return parts

@@ -1,3 +1,5 @@
+# forwards
+# ruff: noqa
 """Records of which a large graph has tens of thousands.
 
 mypy keeps them frozen. `frozen=True` would do so at run time too, and triple the time to make one.

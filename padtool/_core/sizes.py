@@ -44,6 +44,17 @@ class Sizes:
         )
 
 
+@dataclass(frozen=True)
+class InputSizes:
+    """An axis along which only some lengths work."""
+
+    input: str
+    axis: int
+    name: str
+    """A word such as "height"."""
+    sizes: Sizes
+
+
 ANY_SIZE = Sizes(1, 1, (0,))
 
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from padtool._core.geometry import Axis, AxisSizes, Pair, Pairs, Window, any_pad, summed_pads
-from padtool._core.work import spend
 
 NO_PADS = 0, 0
 
@@ -31,7 +30,6 @@ class AxisSpelling(NamedTuple):
     crop: Pair = NO_PADS
 
     def placement(self, size: int, counts_pads: bool | None) -> Placement:
-        spend(8)
         axis, bordered = self.axis, size + sum(self.border)
         span = axis.span(bordered)
         length = span.length - sum(self.crop)
@@ -118,7 +116,7 @@ class AxisGeometry:
 
     @cached_property
     def begin(self) -> int | None:
-        """None if it changes with the size."""
+        """How far the first window starts in front of the input, if that is fixed."""
         begins = {placement.begin for _, placement in self.placements}
         return begins.pop() if len(begins) == 1 else None
 
@@ -135,7 +133,7 @@ class AxisGeometry:
         return any(placement.uncounted != NO_PADS for _, placement in self.placements)
 
     def is_met_by(self, spelling: AxisSpelling, counts_pads: bool | None) -> bool:
-        """Runtimes and shape inference differ on dropping a window, so nothing may rely on it."""
+        """Whether a spelling has these windows without dropping one, on which runtimes differ."""
         return all(
             spelling.placement(size, counts_pads) == placement
             and not spelling.axis.drops_a_window(size + sum(spelling.border))

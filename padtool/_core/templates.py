@@ -1,3 +1,5 @@
+# forwards
+# ruff: noqa
 """Lets a result that was worked out for some dynamic lengths serve for others of the same form.
 
 If n + 2 gives n, then m + 2 gives m. A deep model repeats a few such forms in every layer.

@@ -1,4 +1,4 @@
-"""Cuts one axis into the fewest tiles whose outputs, stitched, equal those of the whole run."""
+"""What `field` reports, and the fewest tiles whose outputs, stitched, equal the whole run's."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Pair
-from padtool._core.limits import MOST_TILES
+from padtool._core.limits import LARGEST_TABLE
 from padtool._core.sizes import Sizes, nearest_text
+
+MOST_TILES = LARGEST_TABLE // 16
+"""Each tile takes about 16 numbers."""
 
 
 class Margins(NamedTuple):
@@ -25,7 +28,7 @@ class Margins(NamedTuple):
     """A shorter tile would mirror cells that its other end has spoilt, or be treated otherwise."""
 
 
-class Cut(NamedTuple):
+class AxisTile(NamedTuple):
     """One tile along one axis."""
 
     read: slice
@@ -43,14 +46,14 @@ class Tiling:
     """The lengths of an image whose tiles are exact."""
     period: int
     margins: Callable[[int], Margins]
-    """By the remainder of a length by `period`."""
+    """Gives them for the remainder of a length by `period`."""
     fixed: int | None
     """The only length that the model takes, if the file fixes it."""
     longest: int | None = None
     """Beyond this length, the runtime's own whole run is not what tiles give."""
 
-    def cuts(self, size: int, tile: int, axis: str) -> list[Cut]:
-        """`axis` names it in errors."""
+    def cuts(self, size: int, tile: int, axis: str) -> list[AxisTile]:
+        """Cuts an axis of this size into tiles. `axis` names it in errors."""
         length = self._tile_length(size, tile, axis)
         before, after = self._margins(size).spoilt
         cells = self._output_length(length)
@@ -62,7 +65,7 @@ class Tiling:
             offset = int(start * self.scale)
             stop = offset + (cells if start + length == size else cells - after)
             keep = slice(done - offset, stop - offset)
-            cuts.append(Cut(slice(start, start + length), keep, slice(done, stop)))
+            cuts.append(AxisTile(slice(start, start + length), keep, slice(done, stop)))
             done = stop
         return cuts
 
@@ -105,5 +108,76 @@ class Tiling:
         return length * self.scale // 1 + self._margins(length).surplus
 
 
+Cut = AxisTile  # goes
+
+
 def too_many_tiles() -> PadtoolError:
     return PadtoolError(f"that makes more than {MOST_TILES:,} tiles; give a larger tile")
+
+
+@dataclass(frozen=True)
+class AxisOutput:
+    """An output that keeps an axis of the input."""
+
+    name: str
+    axis: int
+    scale: Pair
+    """The cells that it gains for each that the input gains, as numerator and denominator."""
+
+
+@dataclass(frozen=True)
+class LayerField:
+    """The longest span of input cells that one cell of a site's output depends on."""
+
+    name: str
+    field: int
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """An operator because of which tiles cannot be exact."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class AxisField:
+    """What a model sees along one axis of one input. All numbers count input cells."""
+
+    input: str
+    axis: int
+    field: int | None
+    context: Pair | None
+    grid: int | None
+    halo: Pair | None
+    sizes: Sizes | None
+    outputs: list[AxisOutput]
+    layers: list[LayerField]
+    blocked_by: list[Blocker]
+
+
+@dataclass(frozen=True)
+class AxisDetails:
+    """An axis's public figures, with what the text and the tiles need beside them."""
+
+    figures: AxisField
+    title: str
+    """A word such as "height"."""
+    ranks: Pair
+    """Those of the input, and of the first output that keeps the axis."""
+    length: int | None
+    """As the file or --shape fixes it."""
+    is_fixed: bool
+    sizes_depend_on: str | None
+    """The node because of which the sizes are not known."""
+    tiling: Tiling | None
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Indices into the whole tensors, for `y[tile.write] = run(x[tile.read])[tile.keep]`."""
+
+    read: tuple[slice, ...]
+    keep: tuple[slice, ...]
+    write: tuple[slice, ...]

@@ -23,8 +23,9 @@ _FIRST, _QLINEAR = slice(1), slice(0, 4, 3)
 _finite = partial(Elementwise, stays_finite=True)
 _activation = partial(_finite, keeps_zero=True)
 _linear = partial(_finite, is_foldable=True)
-_exact = partial(Elementwise, is_exact=True)
-_comparison = partial(_exact, compares=True)
+_exact = partial(Elementwise, is_exact=True, arity=1)
+_logical = partial(_exact, arity=2)
+_comparison = partial(_logical, compares=True)
 
 
 def _of_all(function: Callable[[_T, _T], _T]) -> Callable[..., _T]:
@@ -56,15 +57,25 @@ _ABS = _activation(
     overflows=True,
     clamps=True,
     on_lengths=lambda a: lengths.maximum(a, -a),
+    arity=1,
 )
 _ADD = _linear("add", _of_all(np.add), _KEPT, overflows=True, on_lengths=_of_all(operator.add))
 _MULTIPLY = _linear(
-    "multiply", np.multiply, _KEPT, overflows=True, keeps_zero=True, on_lengths=operator.mul
+    "multiply",
+    np.multiply,
+    _KEPT,
+    overflows=True,
+    keeps_zero=True,
+    on_lengths=operator.mul,
+    arity=2,
 )
 _DIVIDE = Elementwise(
-    "divide", np.divide, divides=True, is_foldable=True, on_lengths=lengths.truncated
+    "divide", np.divide, divides=True, is_foldable=True, on_lengths=lengths.truncated, arity=2
 )
-_MODULO = Elementwise("modulo", np.mod, on_lengths=lambda a, b: a - lengths.floored(a, b) * b)
+_MODULO = Elementwise(
+    "modulo", np.mod, on_lengths=lambda a, b: a - lengths.floored(a, b) * b, arity=2
+)
+_FLOOR_DIVIDE = Elementwise("floor_divide", np.floor_divide, on_lengths=lengths.floored, arity=2)
 _DROPOUT = Elementwise("dropout", np.asarray, _KEPT, _FIRST, trains=Input(2), keeps_zero=True)
 _HARD_SIGMOID = _finite("hard_sigmoid", lambda x: np.clip(x / 5 + 0.5, 0, 1), _NEVER_NEGATIVE)
 _HARD_SWISH = _activation("hard_swish", lambda x: x * np.clip(x + 3, 0, 6) / 6, _KEPT)
@@ -73,7 +84,7 @@ _HARD_SWISH = _activation("hard_swish", lambda x: x * np.clip(x + 3, 0, 6) / 6, 
 _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Abs", "ABS", _ABS),
     ("Add Sum", "ADD ADD_N", _ADD),
-    ("And", "LOGICAL_AND", _exact("and", np.logical_and)),
+    ("And", "LOGICAL_AND", _logical("and", np.logical_and)),
     ("BatchNormalization", "", _linear("batch_normalization", operands=_FIRST, parameter_axis=1)),
     ("Ceil", "CEIL", _exact("ceil", np.ceil)),
     ("Cos", "COS", _finite("cos", np.cos)),
@@ -84,7 +95,7 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Equal", "EQUAL", _comparison("equal", np.equal, on_lengths=lengths.are_equal)),
     ("Exp", "EXP", Elementwise("exp", np.exp, _NEVER_NEGATIVE)),
     ("Floor", "FLOOR", _exact("floor", np.floor)),
-    ("", "FLOOR_DIV", Elementwise("floor_divide", np.floor_divide, on_lengths=lengths.floored)),
+    ("", "FLOOR_DIV", _FLOOR_DIVIDE),
     ("Greater", "GREATER", _comparison("greater", np.greater)),
     ("GreaterOrEqual", "GREATER_EQUAL", _comparison("greater_equal", np.greater_equal)),
     ("HardSigmoid", "", _HARD_SIGMOID),
@@ -97,10 +108,10 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Min", "MINIMUM", _extreme("min", np.minimum, lengths.minimum)),
     ("Mod", "FLOOR_MOD", _MODULO),
     ("Mul", "MUL", _MULTIPLY),
-    ("Neg", "NEG", _activation("negate", np.negative, on_lengths=operator.neg)),
+    ("Neg", "NEG", _activation("negate", np.negative, on_lengths=operator.neg, arity=1)),
     ("Not", "LOGICAL_NOT", _exact("not", np.logical_not)),
     ("", "NOT_EQUAL", _comparison("not_equal", np.not_equal)),
-    ("Or", "LOGICAL_OR", _exact("or", np.logical_or)),
+    ("Or", "LOGICAL_OR", _logical("or", np.logical_or)),
     ("Pow", "POW", Elementwise("power", np.power)),
     ("Relu", "RELU", _clip("relu", 0, math.inf)),
     ("", "RELU6", _clip("relu6", 0, 6)),
@@ -115,10 +126,10 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Sqrt", "SQRT", Elementwise("sqrt", np.sqrt, keeps_zero=True)),
     ("", "SQUARE", Elementwise("square", np.square, keeps_zero=True)),
     ("", "SQUARED_DIFFERENCE", Elementwise("squared_difference", lambda a, b: np.square(a - b))),
-    ("Sub", "SUB", _linear("subtract", np.subtract, on_lengths=operator.sub)),
+    ("Sub", "SUB", _linear("subtract", np.subtract, on_lengths=operator.sub, arity=2)),
     ("Tanh", "TANH", _activation("tanh", np.tanh)),
-    ("Where", "SELECT_V2", _exact("where", _where)),
-    ("Xor", "", _exact("xor", np.logical_xor)),
+    ("Where", "SELECT_V2", _exact("where", _where, arity=3)),
+    ("Xor", "", _logical("xor", np.logical_xor)),
     ("", "ZEROS_LIKE", Elementwise("zeros_like", np.zeros_like)),
     # Of the rest, padtool knows only which inputs are data.
     (

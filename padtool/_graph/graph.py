@@ -51,21 +51,21 @@ class Tensor(ABC):
 
     @abstractmethod
     def stored_value(self) -> Value | None:
-        """For a tensor that neither a node nor a caller gives. None if the file lacks it."""
+        """Reads what the file holds of a tensor that neither a node nor a caller gives."""
 
     @property
     def zero_point(self) -> int | None:
-        """In a format whose tensors carry their own quantisation."""
+        """Its zero point, in a format whose tensors carry their own quantisation."""
         return None
 
     @property
     def scale(self) -> float | None:
-        """In such a format, if it has one for all cells."""
+        """Its scale in such a format, if it has one for all cells."""
         return None
 
     @property
     def encoding(self) -> Hashable:
-        """Equal on two tensors if the same bytes mean the same numbers."""
+        """A key that two tensors share if the same bytes mean the same numbers."""
         return None
 
 
@@ -106,7 +106,7 @@ class Node(ABC):
 
     @property
     def key(self) -> Hashable:
-        """The same for this node whenever its file is read."""
+        """Identifies this node whenever its file is read."""
         return self.graph.key, self.index
 
     def input(self, at: int) -> Tensor | None:
@@ -119,11 +119,39 @@ class Node(ABC):
         return self.input(op.data if isinstance(op, operators.Window | operators.Split) else 0)
 
     @property
+    def data_inputs(self) -> range:
+        """The inputs whose values get into the output. The others only give its size."""
+        match op := self.op:
+            case operators.Full() | operators.Window(output_shape=operators.Input()):
+                return range(1, len(self.inputs))
+            case operators.Split():
+                return range(len(self.inputs))[op.data : op.data + 1]
+            case operators.Pad():
+                return range(0, len(self.inputs), 2)
+        return range(len(self.inputs))[: 1 if isinstance(op, operators.Sized) else None]
+
+    @property
+    def size_input(self) -> int | None:
+        """The input that holds the shape of the output, or for a Resize its new lengths."""
+        match self.op:
+            case operators.Expand():
+                return 1
+            case operators.Full():
+                return 0
+            case (
+                operators.Reshape(shape=operators.Input(at))
+                | operators.Resize(sizes=operators.Input(at))
+                | operators.Window(output_shape=operators.Input(at))
+            ) if self.input(at):
+                return at
+        return None
+
+    @property
     def output(self) -> Tensor | None:
         return self.outputs[0] if self.outputs else None
 
     def with_inner_nodes(self) -> Iterator[Node]:
-        """Itself, and each node of its subgraphs and of theirs, once."""
+        """Lists itself, and each node of its subgraphs and of theirs, once."""
         pending, seen = [self], set[Graph]()
         while pending:
             yield (node := pending.pop())
@@ -143,11 +171,11 @@ class Node(ABC):
     @property
     @abstractmethod
     def op_name(self) -> str:
-        """As the format calls its operator."""
+        """The format's name for its operator."""
 
     @property
     def opset(self) -> int | None:
-        """In a format that has them."""
+        """The version of its operator set, in a format that has those."""
         return None
 
     @abstractmethod
@@ -156,7 +184,7 @@ class Node(ABC):
 
     @abstractmethod
     def output_type(self, inputs: Sequence[Value]) -> ElementType:
-        """Of its first output."""
+        """The type of its first output."""
 
     @abstractmethod
     def infer(self, inputs: Sequence[Value]) -> list[Value]:
@@ -168,11 +196,11 @@ class Node(ABC):
 
     @abstractmethod
     def review(self, window: Window, size: AxisSizes) -> Review:
-        """For a window operator. The answer is the same for all nodes that share their `op`."""
+        """Reviews a window operator. The answer is the same for all nodes that share its `op`."""
 
     @abstractmethod
     def check_pad(self, inputs: Sequence[Value]) -> str | None:
-        """For a Pad, a rule of the format that it breaks. Raises if its amounts mean nothing."""
+        """Names a rule of the format that a Pad breaks. Raises if its amounts mean nothing."""
 
 
 @dataclass(eq=False)
@@ -212,7 +240,7 @@ class ModelGraph:
     roots: Sequence[Graph]
     """The main graph, and then each other that a user can call or that no node calls."""
     nodes: Sequence[Node]
-    """Of all graphs, in the order of the file."""
+    """Those of all graphs, in the order of the file."""
     inputs: Sequence[ModelInput]
     size: int
     """In bytes, for the limits that grow with the file."""

@@ -12,8 +12,8 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from padtool._core.geometry import Mode, PadDim
-from padtool._core.names import WindowKind
 from padtool._core.notes import Note
+from padtool._core.words import WindowKind
 
 if TYPE_CHECKING:
     from padtool._core.lengths import Dim
@@ -80,7 +80,7 @@ class Window:
     """False for an average that leaves its padding out of the divisor."""
     output_padding: tuple[int, ...] | int = 0
     output_shape: tuple[int, ...] | Input | None = None
-    """Of a transposed convolution: the spatial size, or an input that holds the whole shape."""
+    """A transposed convolution's spatial size, or an input that holds its whole shape."""
     data: int = 0
     weights: Weights | None = None
     zero_point: Input | None = None
@@ -159,6 +159,8 @@ class Elementwise:
     """Whether all runtimes agree on it for every type, so that it is worked out on constants."""
     on_lengths: Callable[..., Dim] | None = None
     """The operator on integers, of which some may be dynamic lengths."""
+    arity: int | None = None
+    """How many operands an operator that is worked out on constants takes, if that is fixed."""
 
 
 @_operator
@@ -202,6 +204,8 @@ class Normalize:
 
     axes: Axes
     never_negative: bool = False
+    reverses: bool = False
+    """Whether it only turns those axes around."""
     parameter_axis: int | None = None
     """The axis of the data on which its scale and bias start. None if they end on the last."""
 
@@ -217,15 +221,17 @@ class Reduce:
 
 @_operator
 class Product:
-    """Multiplies and sums, as MatMul, Gemm and Einsum do. The format gives its output's shape."""
+    """Multiplies and sums, as MatMul, Gemm and Einsum do."""
 
     subscripts: tuple[str, ...]
-    """For each input in Einsum's notation."""
+    """Those of each input, in Einsum's notation."""
     result: str
     flattens: bool = False
     """Whether input 0 is first reshaped to a matrix that suits input 1."""
     vectors: str = ""
-    """For each input of a MatMul, its one letter if it is a vector. The factors have a "j"."""
+    """The one letter of each input of a MatMul, if that is a vector. The factors have a "j"."""
+    broadcasts: bool = True
+    """Whether an axis that is summed over may have length 1 in only some inputs."""
 
 
 @_operator
@@ -388,7 +394,7 @@ class Resize:
     """Without any, all."""
     keeps_aspect_ratio: bool = False
     rank: int = 0
-    """Of its data, if the operator fixes that."""
+    """The rank of its data, if the operator fixes that."""
     antialias: bool = False
     multiplies: bool = False
     """Whether runtimes find a cell by multiplying by 1 / scale, and not by dividing by scale."""
@@ -467,15 +473,17 @@ Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
 Copying = Rearrange | Gather | Tile | Expand | Concat | Stack
 """They too only copy cells, but may repeat them or take them from several inputs."""
+Sized = Reshape | Slice | Resize | Expand | Tile | SpaceToBatch
+"""All their inputs but the first give sizes or bounds."""
 CellByCell = Elementwise | Clip | Cast | Quantize | Identity
 """They compute each cell from the cells in the same place."""
 Combining = Reduce | Product | Window | Recurrent
 """They compute each cell from several, and move none."""
-Inferred = Opaque | Product | Recurrent
+Inferred = Opaque | Recurrent
 """padtool has no rule of its own for the shapes that these give."""
 ControlFlow = Call | If | Loop | While | Scan
 Operator = (
     (Window | ListedWindow | Pad | Elementwise | Clip | Cast | Quantize | Normalize | Reduce)
     | (Rearrange | Concat | Stack | Gather | Tile | Expand | Resize | SpaceToBatch)
-    | (Full | Range | ShapeOf | Constant | ControlFlow | Inferred)
+    | (Full | Range | ShapeOf | Constant | ControlFlow | Product | Inferred)
 )

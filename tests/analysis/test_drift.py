@@ -192,7 +192,7 @@ def test_tflite_drifts_as_its_impulse_response(padding):
 @pytest.mark.parametrize(
     ("path", "known"),
     [
-        ([node("MatMul", ["a", "mix"], ["z"])], None),
+        ([node("MatMul", ["a", "mix"], ["z"])], (1.5, None)),
         ([node("Softmax", ["a"], ["b"]), node("Add", ["a", "b"], ["z"])], (1.5, None)),
         ([node("InstanceNormalization", ["a", "unit", "unit"], ["z"])], None),
         ([node("GroupNormalization", ["a", "unit", "unit"], ["z"], num_groups=1)], None),

@@ -17,7 +17,7 @@ from tflite_builder import Model
 import padtool
 from padtool._formats import elementwise
 from padtool._formats.onnx import operators as onnx_operators
-from padtool._formats.onnx.attributes import Attributes
+from padtool._formats.onnx.operators import Attributes
 from padtool._formats.tflite import operators as tflite_operators
 from padtool._formats.tflite.file import File
 from padtool._graph import operators as ops

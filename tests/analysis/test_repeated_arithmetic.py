@@ -10,8 +10,7 @@ from onnx import TensorProto, helper
 from support.judges import noise, session
 from support.onnx_models import graph, node, port, weights
 
-from padtool._core.assumptions import LONG_INPUTS
-from padtool._core.lengths import Length
+from padtool._core.lengths import LONG_INPUTS, Length
 from padtool._formats import read_model
 
 SOURCES = [

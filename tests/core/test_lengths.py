@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from padtool._core import lengths
 from padtool._core.geometry import Remainders
+from padtool._core.lengths import Periodic
 from padtool._core.notes import Cause
-from padtool._core.periodic import Periodic
 
 EXACT = {
     "+": (operator.add, operator.add),

@@ -45,7 +45,7 @@ def test_cuts_are_the_fewest_that_keep_only_unspoilt_cells(grid, blocks, room, b
     [
         (250, 128, "250 cells along x; the nearest that work are 248 and 256"),
         (256, 100, "halo of 48 before and 48 after, and a grid of 8, it needs at least 104"),
-        (1 << 40, 128, "more than 1,000,000 tiles"),
+        (1 << 40, 128, "more than 1,048,576 tiles"),
     ],
 )
 def test_refusals_give_the_numbers(size, tile, message):

@@ -1,1 +1,2 @@
-"""Follows each input axis through a model: its receptive fields, and the lengths that work."""
+# forwards
+# ruff: noqa

@@ -12,14 +12,12 @@ from onnx import FunctionProto, GraphProto, NodeProto, SparseTensorProto, Tensor
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSizes, Size, Window
 from padtool._formats.onnx import runtimes
-from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.inference import NodeType
-from padtool._formats.onnx.operators import pad_mode
+from padtool._formats.onnx.operators import Attributes, pad_mode
 from padtool._formats.onnx.tensors import declared_size, stored_value, type_name, unread_value
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Node, Review, Tensor, as_text
-from padtool._graph.operands import Operands
-from padtool._graph.values import Value
+from padtool._graph.values import Operands, Value
 
 FIRST_OPSET_WITH_PAD_INPUTS = 11
 

@@ -9,14 +9,14 @@ from functools import cached_property
 import onnx
 from onnx import AttributeProto, NodeProto, TypeProto, helper, numpy_helper
 
+from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.lengths import Dim, Length, unknown
 from padtool._core.notes import Cause
-from padtool._formats.onnx.attributes import Attributes
+from padtool._formats.onnx.operators import Attributes
 from padtool._formats.onnx.tensors import TYPE_CODES, type_name
 from padtool._graph import operators
 from padtool._graph.graph import Node, as_text
-from padtool._graph.operands import Operands
-from padtool._graph.values import RULE_FAILURES, Value
+from padtool._graph.values import Operands, Value
 
 ALIGNMENT_ATTRIBUTES = "coordinate_transformation_mode", "nearest_mode"
 WINDOW_ATTRIBUTES = (
@@ -43,7 +43,7 @@ class NodeType:
 
     @cached_property
     def settings(self) -> Hashable:
-        """Subgraphs are left out, since a rewrite may change them."""
+        """Its name and attributes, without geometry and subgraphs, which a rewrite may change."""
         skipped: tuple[str, ...] = ()
         if isinstance(self.op, operators.Window):
             skipped = WINDOW_ATTRIBUTES
@@ -58,7 +58,7 @@ class NodeType:
 
     @cached_property
     def result_types(self) -> Sequence[int | str]:
-        """For its first output: inputs whose type it has, or types. The first at hand counts."""
+        """Lists types, or inputs whose type its first output has. The first at hand counts."""
         named = self.attributes.get("to") or self.attributes.get("output_dtype")
         written = [type_name(named.i)] if named and named.i else []
         match as_text(self.op_type):
@@ -159,21 +159,26 @@ class NodeType:
             onnx.checker.ValidationError,
             onnx.shape_inference.InferenceError,
             RuntimeError,
-            *RULE_FAILURES,
+            # These are what C++ errors become.
+            LookupError,
+            OverflowError,
+            ValueError,
         ):
             return []
         return [answers.get(name, TypeProto()) for name in proto.output]
 
     def _stft(self, x: Operands) -> Value | None:
-        """PyTorch leaves out the signal's last axis, which onnxruntime takes and `onnx` not."""
+        """Sizes an STFT. PyTorch leaves out the signal's last axis, which `onnx` does not take."""
         try:
-            batch, length, *_ = x[0].dims
-            (step,) = x.integers(operators.Input(1))
-            (frame,) = x.integers(operators.Input(3)) or x[2].dims
-            frames = (length - frame) // step + 1
-            bins = frame // 2 + 1 if self.attributes.integer("onesided", 1) else frame
-        except RULE_FAILURES:
+            signal, steps = x[0].dims, x.integers(operators.Input(1))
+            widths = x.integers(operators.Input(3)) or x[2].dims
+            is_halved = self.attributes.integer("onesided", 1)
+        except (PadtoolError, Unknown):
             return None
+        if len(signal) < 2 or len(steps) != 1 or len(widths) != 1 or steps[0] < 1:
+            return None
+        (batch, length), frame = signal[:2], widths[0]
+        frames, bins = (length - frame) // steps[0] + 1, frame // 2 + 1 if is_halved else frame
         is_valid = all(isinstance(dim, Length) or dim >= 0 for dim in (frames, bins))
         return Value(x[0].dtype, (batch, frames, bins, 2)) if is_valid else None
 

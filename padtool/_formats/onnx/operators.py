@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,15 +15,14 @@ from onnx import AttributeProto
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim, onnx_mode
 from padtool._core.limits import MOST_AXES
-from padtool._core.names import WindowKind
 from padtool._core.notes import Note, illegal
+from padtool._core.words import WindowKind
 from padtool._formats import elementwise
-from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.tensors import stored_value
 from padtool._graph import operators as ops
 from padtool._graph.graph import as_text
 from padtool._graph.operators import Input, Operand
-from padtool._graph.values import RULE_FAILURES, Value
+from padtool._graph.values import Value
 
 _Word = TypeVar("_Word", bound=str)
 # Each window operator's kind, and the positions of its weights and of its data's zero point.
@@ -76,16 +76,62 @@ _LITERALS = {
 }
 
 
+class Attributes(dict[str, AttributeProto]):
+    """A node's attributes by name, with references to those of a function's caller resolved."""
+
+    def __init__(
+        self, written: Iterable[AttributeProto], caller: Mapping[str, AttributeProto] | None = None
+    ) -> None:
+        self.is_unbound = False
+        """Whether it refers to a caller's attributes, and has no caller."""
+        for each in written:
+            if not each.ref_attr_name:
+                self[each.name] = each
+            elif caller is None:
+                self.is_unbound = True
+            elif each.ref_attr_name in caller:
+                self[each.name] = caller[each.ref_attr_name]
+
+    def typed(self, name: str, kind: int) -> AttributeProto | None:
+        attribute = self.get(name)
+        if attribute is not None and attribute.type != kind:
+            raise PadtoolError(f"attribute {name} has the wrong type")
+        return attribute
+
+    def integer(self, name: str, default: int = 0) -> int:
+        attribute = self.typed(name, AttributeProto.INT)
+        return default if attribute is None else attribute.i
+
+    def number(self, name: str, default: float) -> float:
+        attribute = self.typed(name, AttributeProto.FLOAT)
+        return default if attribute is None else attribute.f
+
+    def string(self, name: str, default: str = "") -> str:
+        attribute = self.typed(name, AttributeProto.STRING)
+        return default if attribute is None else as_text(attribute.s)
+
+    def integers(self, name: str) -> tuple[int, ...]:
+        attribute = self.typed(name, AttributeProto.INTS)
+        return () if attribute is None else tuple(attribute.ints)
+
+    def numbers(self, name: str) -> tuple[float, ...]:
+        attribute = self.typed(name, AttributeProto.FLOATS)
+        return () if attribute is None else tuple(attribute.floats)
+
+
 @cache
 def schema(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    # onnx takes a version of 32 bits.
+    if abs(version) >= 1 << 31:
+        return None
     try:
         return onnx.defs.get_schema(as_text(op_type), version, as_text(domain))
-    except (onnx.defs.SchemaError, TypeError):
+    except onnx.defs.SchemaError:
         return None
 
 
 def decode(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operator:
-    """`name` has its domain in front, unless that is the default one. `outputs` counts them."""
+    """Translates a node with this many outputs. `name` starts with any domain but the default."""
     if name in _WINDOWS or name in _ONLY_LISTED:
         return _window(name, given, opset)
     if name == "Pad":
@@ -104,7 +150,7 @@ def decode(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operat
         if name in elementwise.ONNX:
             return _elementwise(name, given, opset, outputs)
         return _other(name, given, opset)
-    except RULE_FAILURES:
+    except PadtoolError:
         return ops.Opaque()
 
 
@@ -119,7 +165,7 @@ def constant(given: Attributes, model_path: Path | None) -> ops.Operator:
 
 
 def control_flow(name: str, given: Attributes, opset: int) -> ops.Operator:
-    """For a node with subgraphs."""
+    """Translates a node that has subgraphs."""
     graphs = [key for key, attribute in given.items() if attribute.type == AttributeProto.GRAPH]
     if name == "If" and set(graphs) == {"else_branch", "then_branch"}:
         return ops.If(graphs.index("then_branch"))
@@ -152,6 +198,11 @@ def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.Listed
         pads, is_transposed = given.integers("pads"), kind == "conv_transpose"
         groups = max(given.integer("group", 1), 1) if is_transposed else 1
         is_clamped = name.endswith("FusedConv") and given.string("activation") == "Relu"
+        layout = None
+        if weights:
+            # The zero point of quantised weights stands two inputs behind them.
+            weights_zero = weights + 2 if zero_point else None
+            layout = ops.Weights(weights, 2, int(is_transposed), groups, weights_zero)
         return ops.Window(
             kind,
             mode,
@@ -165,22 +216,13 @@ def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.Listed
             counts_pads=kind != "average_pool" or bool(given.integer("count_include_pad")),
             output_padding=given.integers("output_padding") or 0,
             output_shape=(given.integers("output_shape") or None) if is_transposed else None,
-            weights=ops.Weights(
-                weights, 2, int(is_transposed), groups, _zero_point_of(weights, zero_point)
-            )
-            if weights
-            else None,
+            weights=layout,
             zero_point=Input(zero_point) if zero_point else None,
             activation="relu" if is_clamped else "other" if "activation" in given else "none",
             addend=Input(3) if name.endswith("FusedConv") else None,
         )
     except PadtoolError as error:
         return ops.ListedWindow(kind, spelling, True, illegal(error), is_last)
-
-
-def _zero_point_of(weights: int, zero_point: int | None) -> int | None:
-    """In a quantised convolution it stands two inputs behind the weights."""
-    return weights + 2 if zero_point else None
 
 
 def pad_mode(given: Attributes) -> ops.PadMode:
@@ -224,7 +266,7 @@ def _elementwise(name: str, given: Attributes, opset: int, outputs: int) -> ops.
 
 def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
     def operand(key: str, at: int) -> Operand:
-        """It is an attribute in older opsets, and an input in newer ones."""
+        """Finds what is an attribute in older opsets, and an input in newer ones."""
         return given.integers(key) if key in given else Input(at)
 
     if name in _REDUCTIONS:
@@ -316,7 +358,9 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "ConstantOfShape":
             written = given.typed("value", AttributeProto.TENSOR)
             cell = np.zeros(1) if written is None else stored_value(written.t, None).constant
-            return ops.Full(() if cell is None else tuple(cell.ravel().tolist()))
+            return ops.Full(
+                () if cell is None or cell.dtype.kind == "c" else tuple(cell.ravel().tolist())
+            )
         case "Range":
             return ops.Range()
         case "Shape":
@@ -332,7 +376,7 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
 
 
 def _einsum(equation: str) -> ops.Product:
-    """Without an arrow, the result has the letters that occur once."""
+    """Reads an equation. Without an arrow, the result has the letters that occur once."""
     inputs, arrow, result = equation.partition("->")
     once = sorted(
         letter for letter in set(inputs) if letter.isalpha() and inputs.count(letter) == 1
@@ -360,5 +404,5 @@ def _resize(given: Attributes, is_old: bool) -> ops.Resize:
 
 
 def _one_of(word: str, words: tuple[_Word, ...]) -> _Word:
-    """The last of the words stands for any other."""
+    """Picks one of the words, the last of which stands for any other."""
     return next((each for each in words if each == word), words[-1])

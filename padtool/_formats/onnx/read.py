@@ -11,11 +11,10 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetI
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import NodeCounter, check_nesting
-from padtool._core.work import spend
 from padtool._formats.onnx import operators
-from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor
 from padtool._formats.onnx.inference import NodeType
+from padtool._formats.onnx.operators import Attributes
 from padtool._graph.graph import Graph, ModelGraph, ModelInput, Node, Tensor, as_text
 from padtool._graph.operators import Call
 
@@ -36,7 +35,7 @@ class _Caller(NamedTuple):
 
 class Reader:
     def __init__(self, model: ModelProto, path: Path | None, size: int) -> None:
-        """`size` is the bytes that the limit on nodes goes by."""
+        """Reads all graphs. `size` is the bytes that the limit on nodes goes by."""
         self._model, self._path, self._size = model, path, size
         self._functions = {
             (_domain(f.domain), f.name, f.overload): at for at, f in enumerate(model.functions)
@@ -143,7 +142,6 @@ class Reader:
             if known := self._types.get(key):
                 node.type, node.op = known, known.op
                 return
-        spend(45)
         given = Attributes(proto.attribute[:], caller.attributes)
         name = f"{as_text(domain)}.{node.op_name}" if domain else node.op_name
         subgraphs = list(self._subgraphs(node, caller))
@@ -215,13 +213,13 @@ def _undefined(graph: Graph, name: str) -> Tensor:
 
 
 def _inner_ports(graph: OnnxGraph, protos: Sequence[NodeProto]) -> int:
-    """Each call keeps its own copy of every name, so a long one counts as several."""
+    """Counts the names of which each call keeps a copy. A long one counts as several."""
     names = [name for proto in protos for name in (proto.name, *proto.input, *proto.output)]
     return len(names) + (len(graph.label) + sum(map(len, names))) // _LETTERS_PER_PORT
 
 
 def _sort(graph: Graph) -> None:
-    """onnxruntime runs files whose nodes are out of order."""
+    """Puts nodes in running order, since onnxruntime takes files in which they are not."""
 
     def producers(node: Node) -> Iterator[Node]:
         inner = [each for each in node.subgraphs if each.outer]

@@ -12,9 +12,9 @@ from padtool._core.geometry import (
     pads_text,
     pairs_from_onnx,
 )
-from padtool._core.names import WindowKind
 from padtool._core.notes import NeedsShape, Note, OnlyRefused
 from padtool._core.spelling import Geometry
+from padtool._core.words import WindowKind
 from padtool._formats.model import Edit
 from padtool._formats.onnx.inference import NodeType
 from padtool._graph import operators

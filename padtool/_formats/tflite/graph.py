@@ -11,40 +11,42 @@ from functools import cached_property, lru_cache
 import numpy as np
 from tflite import TensorType
 
-from padtool._analysis.unread import Unread
-from padtool._core.errors import PadtoolError
-from padtool._core.geometry import AxisSizes, Size, Window
-from padtool._core.lengths import with_unknowns
-from padtool._core.notes import Cause, LimitCause, Note
-from padtool._formats.tflite import faults, inference, operators
-from padtool._formats.tflite.file import OMITTED, File, Operator, TensorEntry
-from padtool._formats.tflite.schema import (
+from padtool._analysis.rules.facts import is_misfit
+from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.geometry import AxisSizes, Size, Window, admits
+from padtool._core.lengths import known, with_unknowns
+from padtool._core.limits import check_rank
+from padtool._core.notes import Cause, Note
+from padtool._formats.tflite import file as faults
+from padtool._formats.tflite import operators
+from padtool._formats.tflite.file import (
     DTYPES,
     GEOMETRY_SLOTS,
+    OMITTED,
     OPTION_LAYOUTS,
     PADDING_SLOT,
     TYPE_NAMES,
+    File,
     ModelSlot,
+    Operator,
     OperatorSlot,
     SubgraphSlot,
+    TensorEntry,
     TensorSlot,
 )
-from padtool._formats.tflite.table import Damaged
+from padtool._formats.tflite.flatbuffer import Damaged
+from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, ModelInput, Node, Review, Tensor
-from padtool._graph.operands import Operands
-from padtool._graph.operators import Operator as GraphOperator
-from padtool._graph.values import Value, is_short
+from padtool._graph.values import INDEX_TYPES, Operands, Value, is_short
 
 NEWER_SCHEMA = Note(
     "newer_schema",
     "The file has fields of a newer TFLite schema that a rewrite would lose. Update padtool.",
 )
 _CALLEE_SLOTS = {"IF": (0, 1), "WHILE": (0, 1), "CALL_ONCE": (0,), "STABLEHLO_COMPOSITE": (1,)}
-_MOST_AXES = 8
-_MANY_AXES = LimitCause(
-    f"a size or an amount comes from a constant of more than {_MOST_AXES} axes, "
-    "the most that padtool reads"
-)
+_SAME_SHAPE = ("DYNAMIC_UPDATE_SLICE", "DENSIFY", "REVERSE_SEQUENCE")
+_SIZED_BY_DATA = ("UNIQUE", "WHERE", "STRIDED_SLICE")
+"""A STRIDED_SLICE has no rule only if its ends count from its starts."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -111,10 +113,9 @@ class TfliteTensor(Tensor):
 
 @lru_cache(maxsize=256)
 def _unread(type_code: int, shape: tuple[int, ...]) -> tuple[Value, int | None]:
-    """With the bytes of its content, if that is worth reading."""
+    """Describes a stored tensor, and counts the bytes of its content if that is worth reading."""
     dtype = DTYPES.get(type_code)
-    if len(shape) > _MOST_AXES:
-        return Unread(TYPE_NAMES.get(type_code, ""), shape, cause=_MANY_AXES), None
+    check_rank(shape)
     size = math.prod(shape) * dtype.itemsize if dtype is not None and is_short(shape) else None
     return Value(TYPE_NAMES.get(type_code, ""), shape), size
 
@@ -128,7 +129,7 @@ class TfliteNode(Node):
 
     @property
     def name(self) -> str:
-        """Operators have no names, so each goes by that of its output."""
+        """The name of its output, since operators have none."""
         return (self.output and self.output.name) or f"{self.graph.label}/operator {self.index}"
 
     @property
@@ -152,7 +153,7 @@ class TfliteNode(Node):
 
     @property
     def uses_newer_schema(self) -> bool:
-        """A rewrite copies these tables slot by slot, and cannot copy a slot of unknown type."""
+        """Whether a table that a rewrite copies slot by slot has a slot of unknown type."""
         file, options = self.graph.file, self.operator.options
         window = operators.WINDOWS.get(self.op_name)
         return not (
@@ -166,10 +167,21 @@ class TfliteNode(Node):
         return self.output.declared_type if self.output else ""
 
     def infer(self, inputs: Sequence[Value]) -> list[Value]:
-        return inference.outputs(self.operator, Operands(self, inputs))
+        x, name = Operands(self, inputs), self.op_name
+        if not isinstance(self.op, ops.Inferred | ops.ListedWindow) or name in _SIZED_BY_DATA:
+            return []
+        try:
+            if isinstance(self.op, ops.Recurrent):
+                # The recurrent weights have one column for each output channel.
+                channels = x[2 if name.endswith("RNN") else 6].dims[-1:]
+                return [Value(shape=x[0].dims[:-1] + channels)]
+            return [Value(shape=x[0].dims)] if name in _SAME_SHAPE else _as_stored(x)
+        except Unknown:
+            return []
 
     def is_refused(self, inputs: Sequence[Value]) -> bool:
-        return inference.is_refused(self.operator, Operands(self, inputs))
+        # LiteRT checks the sizes of every operator, in branches too, before it runs any.
+        return is_misfit(Operands(self, inputs))
 
     def review(self, window: Window, size: AxisSizes) -> Review:
         is_same = window.axes[0].is_same and self.op_name in operators.WINDOWS
@@ -191,6 +203,26 @@ class TfliteNode(Node):
             raise PadtoolError(f"the amounts of a {name} must be one pair for each axis")
         if any(isinstance(cell, int) and cell < 0 for cell in amounts.ravel().tolist()):
             raise PadtoolError(f"the amounts of a {name} must not be negative")
+
+
+def _as_stored(x: Operands) -> list[Value]:
+    """Believes the stored output shapes, but only if the file is right about the inputs."""
+    inputs = [
+        (tensor, value) for tensor, value in zip(x.node.inputs, x.inputs, strict=True) if tensor
+    ]
+    stored = [tensor.declared_size or () for tensor, _ in inputs]
+    for (tensor, value), size in zip(inputs, stored, strict=True):
+        may_hold_a_size = tensor.declared_type in INDEX_TYPES and len(size) < 2
+        if may_hold_a_size and not tensor.is_stored:
+            return []
+        if size and not admits(size, known(value.with_rank(len(size)))):
+            return []
+    sizes = [tensor.declared_size if tensor else None for tensor in x.node.outputs]
+    if any(None in size[1:] for size in stored):
+        # An output with no open length then shows only that the file's signatures stop here.
+        sizes = [size if size and None in size[1:] else None for size in sizes]
+    cause = x.cause()
+    return [Value(shape=None if s is None else with_unknowns(s, cause), cause=cause) for s in sizes]
 
 
 def _window_options(operator: Operator) -> tuple[int, ...]:
@@ -218,7 +250,7 @@ def read_graph(file: File) -> ModelGraph:
         )
         for at, entry in enumerate(file.subgraphs)
     ]
-    windows: dict[Hashable, GraphOperator] = {}
+    windows: dict[Hashable, ops.Operator] = {}
     for graph in graphs:
         _read(graph, graphs, windows)
     callees = {
@@ -242,7 +274,7 @@ def read_graph(file: File) -> ModelGraph:
 
 
 def _read(
-    graph: TfliteGraph, graphs: Sequence[Graph], windows: dict[Hashable, GraphOperator]
+    graph: TfliteGraph, graphs: Sequence[Graph], windows: dict[Hashable, ops.Operator]
 ) -> None:
     stored = graph.file.subgraphs[graph.key]
     graph.tensors = {at: TfliteTensor(graph, at, entry) for at, entry in enumerate(stored.tensors)}

@@ -10,12 +10,17 @@ from tflite import TensorType
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Mode, PadDim
-from padtool._core.names import WindowKind
 from padtool._core.notes import Note, illegal
+from padtool._core.words import WindowKind
 from padtool._formats import elementwise
-from padtool._formats.tflite.file import Operator, TensorEntry
-from padtool._formats.tflite.schema import OperatorSlot, QuantisationSlot, TensorSlot
-from padtool._formats.tflite.table import unpack
+from padtool._formats.tflite.file import (
+    Operator,
+    OperatorSlot,
+    QuantisationSlot,
+    TensorEntry,
+    TensorSlot,
+)
+from padtool._formats.tflite.flatbuffer import unpack
 from padtool._graph import operators as ops
 from padtool._graph.operators import Input
 
@@ -94,7 +99,7 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "L2_NORMALIZATION": ops.Normalize((-1,)),
     "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,)),
     "CUMSUM": ops.Normalize(Input(1)),
-    "REVERSE_V2": ops.Normalize(Input(1)),
+    "REVERSE_V2": ops.Normalize(Input(1), reverses=True),
     "ARG_MAX": ops.Reduce(Input(1), False, "other"),
     "ARG_MIN": ops.Reduce(Input(1), False, "other"),
     "TRANSPOSE": ops.Permute(Input(1)),
@@ -118,7 +123,7 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
 
 
 def decode(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
-    """`tensors` are those of its subgraph."""
+    """Translates one operator. `tensors` are those of its subgraph."""
     name = operator.code.name
     if name in WINDOWS:
         return _window(operator, WINDOWS[name])
@@ -167,7 +172,7 @@ def _window(operator: Operator, kind: WindowOperator) -> ops.Window | ops.Listed
 
 
 def _mediapipe(operator: Operator, kind: WindowKind) -> ops.ListedWindow:
-    """Its options are a C struct of int32: padding, stride w and h, and a pool's filter w and h."""
+    """Reads a C struct of int32: padding, stride w and h, and a pool's filter w and h."""
     span = operator.table.span(OperatorSlot.CUSTOM_OPTIONS)
     numbers = unpack(operator.table.data, "i", span.start, min(len(span) // 4, 5))
     code, stride_w, stride_h, width, height = (*numbers, 0, 0, 0, 0, 0)[:5]
@@ -214,11 +219,13 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
             )
         case "FULLY_CONNECTED":
             keeps_axes = operator.accessor("FullyConnectedOptions").KeepNumDims()
-            return ops.Product(("...j", "kj", "k"), "...k", flattens=not keeps_axes)
+            return ops.Product(
+                ("...j", "kj", "k"), "...k", flattens=not keeps_axes, broadcasts=False
+            )
         case "BATCH_MATMUL":
             options = operator.accessor("BatchMatMulOptions")
             a, b = "...ji" if options.AdjX() else "...ij", "...kj" if options.AdjY() else "...jk"
-            return ops.Product((a, b), "...ik")
+            return ops.Product((a, b), "...ik", broadcasts=False)
         case _ if name in _RECURRENT:
             axes = (0, 1) if operator.accessor(_RECURRENT[name]).TimeMajor() else (1, 0)
             return ops.Recurrent(True, *axes, output_axes=axes)

@@ -1,0 +1,225 @@
+"""Matches --shape to a model's inputs, and finds sizes that work where those given do not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.rules.facts import is_misfit
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.survey import Survey
+from padtool._analysis.walk import InputAxis
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import Size, contradict, filled, size_text
+from padtool._core.notes import InputTooSmall
+from padtool._core.parsing import Shapes, shape_words
+from padtool._core.sizes import ANY_SIZE, nearest
+from padtool._graph import operators as ops
+from padtool._graph.graph import Graph, ModelInput, Node, Tensor
+from padtool._graph.values import Operands
+
+_MOST_SIZES_SHOWN = 4
+_MOST_TRIES, _MOST_NODES_TRIED = 256, 50_000
+_IN_A_BRANCH = (
+    "Runtimes check that when they load the model, even in a branch that does not run. "
+    "Write ? for that dimension to leave it open"
+)
+_MIRRORS_TWICE = "has too few cells to mirror in"
+_Lengths = Mapping[InputAxis, int]
+
+
+def pinned_inputs(
+    inputs: Sequence[ModelInput], shapes: Shapes, may_differ: bool = False
+) -> dict[Tensor, Size]:
+    """Matches shapes to inputs. With `may_differ`, they may set a length that the file fixes."""
+    # Weights that a caller may replace count only if the user names them.
+    inputs = [each for each in inputs if not each.has_default or each.tensor.name in shapes]
+    listing = ", ".join(_described(each.tensor) for each in inputs) or "none"
+    by_name: dict[str, list[Tensor]] = {}
+    for tensor, aliases, _ in inputs:
+        for name in ("", tensor.name, *aliases):
+            by_name.setdefault(name, []).append(tensor)
+    pinned: dict[Tensor, Size] = {}
+    for name, shape in shapes.items():
+        if not name and len(inputs) != 1:
+            raise PadtoolError(f"--shape needs NAME= in front; the inputs are: {listing}")
+        if name not in by_name:
+            raise PadtoolError(f"--shape names no input: {name!r}; the inputs are: {listing}")
+        for tensor in by_name[name]:
+            declared = tensor.declared_size
+            misfit = f"--shape {size_text(shape)} does not fit {_described(tensor)}"
+            if declared is not None and len(declared) != len(shape):
+                raise PadtoolError(f"{misfit}: give all {len(declared)} dimensions")
+            if declared is not None and not may_differ and contradict(declared, shape):
+                raise PadtoolError(f"{misfit}: only a dimension shown as ? can be set")
+            size = filled(shape, declared)
+            if pinned.setdefault(tensor, size) != size:
+                raise PadtoolError(f"--shape gives {tensor.name} two different shapes")
+    return pinned
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{tensor.name}={size_text(tensor.declared_size)}"
+
+
+def check_operands_fit(analysis: Analysis, may_be_rewritten: bool = False) -> None:
+    """Raises if an operator that always runs cannot do so at the given input sizes.
+
+    Runtimes refuse a Pad that mirrors more cells than there are, but a rewrite can cure that.
+    """
+    failures = dict(_failures(analysis)) if analysis.pinned else {}
+    if may_be_rewritten:
+        failures = {node: words for node, words in failures.items() if words != _MIRRORS_TWICE}
+    at_any_size = dict(_failures(analysis.plain)) if failures else {}
+    for node, problem in failures.items():
+        if node not in at_any_size:
+            raise _error(analysis, node, problem, _Advice(analysis).text())
+        # A site has a note that says so.
+        if node not in analysis.site_of:
+            raise _error(analysis, node, problem, "It fails at every size; export the model again")
+
+
+def check_can_be_fixed(analysis: Analysis) -> None:
+    """Raises if a file with these input sizes written into it would not load or not run."""
+    if not analysis.pinned:
+        return
+    check_operands_fit(analysis, may_be_rewritten=True)
+    checked = {*_always_run(analysis), *analysis.site_of}
+    for node in analysis.graph.running_order():
+        if node not in checked and node.is_refused(analysis.values.operands(node).inputs):
+            raise _error(analysis, node, "cannot take", _IN_A_BRANCH)
+
+
+def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
+    """Each operator that is sure to fail, with the words that stand before its input's size."""
+    for node in _always_run(analysis):
+        x, site = analysis.values.operands(node), analysis.site_of.get(node)
+        if site and isinstance(site.obstacle, InputTooSmall):
+            yield node, "has no output left from"
+        elif isinstance(site, PadSite) and site.is_too_short_to_mirror:
+            yield node, _MIRRORS_TWICE
+        elif isinstance(site, WindowSite) and (depth := _unmet_depth(site, x)):
+            yield node, f"needs a multiple of {depth} channels, and cannot take"
+        elif not site and (is_misfit(x) or node.is_refused(x.inputs)):
+            yield node, "cannot take"
+
+
+def _unmet_depth(site: WindowSite, x: Operands) -> int | None:
+    """The input channels of one filter, if the input's do not divide by them."""
+    op = site.layer.op
+    if not op.weights or not (filters := x[op.weights.at].size):
+        return None
+    first = op.weights.first_kernel_axis
+    taken = {op.weights.output_axis, *range(first, first + len(site.window.axes))}
+    depth = next((length for at, length in enumerate(filters) if at not in taken), None)
+    channels = site.layer.input_shape[-1 if op.channels_last else 1]
+    return depth if depth and channels and channels % depth else None
+
+
+def _always_run(analysis: Analysis) -> Iterator[Node]:
+    seen: set[Graph] = set()
+
+    def nodes_of(graph: Graph) -> Iterator[Node]:
+        seen.add(graph)
+        for node in graph.order:
+            if (inner := analysis.view.entered(node)) and inner not in seen:
+                yield from nodes_of(inner)
+            yield node
+
+    pinned = dict.fromkeys(tensor.graph for tensor in analysis.pinned)
+    for graph in pinned or analysis.graph.roots:
+        yield from nodes_of(graph)
+
+
+def _error(analysis: Analysis, node: Node, problem: str, advice: str) -> PadtoolError:
+    given = ", ".join(map(size_text, analysis.pinned.values()))
+    x = analysis.values.operands(node)
+    is_unary = node in analysis.site_of or isinstance(node.op, ops.Rearrange | ops.SpaceToBatch)
+    operands = [analysis.values[node.data]] if is_unary else x.given()
+    sizes = list(dict.fromkeys(size_text(value.size) for value in operands if value.size))
+    return PadtoolError(
+        f"the model does not work at --shape {given}: {node.op_name} '{node.name}' {problem} "
+        f"{' and '.join(sizes[:_MOST_SIZES_SHOWN]) or 'its input'}. {advice}"
+    )
+
+
+class _Advice:
+    """Looks for shapes near the given ones. It names only those at which no operator fails."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        survey = Survey(analysis)
+        # Without a window, any axis but the batch may be at fault.
+        axes = list(survey.titles) or [
+            InputAxis(tensor, at)
+            for tensor, size in survey.inputs.items()
+            for at in range(len(size) > 1, len(size))
+            if not survey.is_fixed(InputAxis(tensor, at))
+        ]
+        if len(axes) == 1 and not survey.titles:
+            survey = Survey(analysis, shared=axes)
+        self._analysis, self._survey = analysis, survey
+        # Of the inputs that share an axis, the longest stands for all.
+        firsts = dict.fromkeys(next(iter(survey.family(axis))) for axis in axes)
+        self._given = {
+            axis: length
+            for axis in firsts
+            if (length := survey.given_length(axis)) and not survey.is_fixed(axis)
+        }
+        self._sizes = {
+            axis: survey.sizes(axis) or survey.possible_sizes(axis) or ANY_SIZE
+            for axis in self._given
+        }
+
+    def text(self) -> str:
+        sizes, given, sentences = self._sizes, self._given, []
+        for axis, length in given.items():
+            title = self._survey.titles.get(axis, "length")
+            if length not in sizes[axis] and self._survey.sizes(axis):
+                sentences.append(f"Sizes that work for the {title}: {sizes[axis]}")
+            elif length < sizes[axis].min:
+                sentences.append(f"The {title} must be {sizes[axis].min} or more")
+        below = {a: n if n in sizes[a] else nearest(sizes[a], n)[0] for a, n in given.items()}
+        above = {axis: sizes[axis].at_least(length) for axis, length in given.items()}
+        if found := [self._flags(each) for each in (below, above) if self._works(each)]:
+            sentences.append(f"The nearest size that works is {' or '.join(dict.fromkeys(found))}")
+        elif larger := next(filter(self._works, self._larger(above)), None):
+            sentences = [f"The next larger size that works is {self._flags(larger)}"]
+        else:
+            return "Give another size, such as the one at which the model was exported"
+        if above != given and all(map(self._survey.sizes, given)):
+            sentences.append("`padtool fit` makes the model take every size")
+        return ". ".join(sentences)
+
+    def _larger(self, start: _Lengths) -> Iterator[_Lengths]:
+        """Lists larger sizes. In each round every axis grows by itself, and then all together."""
+
+        def rounds() -> Iterator[_Lengths]:
+            grown = start
+            for _ in count() if start else ():
+                grown = {axis: self._sizes[axis].at_least(n + 1) for axis, n in grown.items()}
+                if len(start) > 1:
+                    yield from ({**start, axis: length} for axis, length in grown.items())
+                yield grown
+
+        nodes = len(self._analysis.graph.nodes)
+        return islice(rounds(), min(_MOST_TRIES, _MOST_NODES_TRIED // nodes))
+
+    def _shapes(self, lengths: _Lengths) -> dict[Tensor, Size]:
+        shapes = {tensor: list(size) for tensor, size in self._analysis.pinned.items()}
+        for first, length in lengths.items():
+            for axis, rate in self._survey.family(first).items():
+                if axis.tensor in shapes and not self._survey.is_fixed(axis):
+                    shapes[axis.tensor][axis.axis] = math.ceil(length * rate)
+        return {tensor: tuple(size) for tensor, size in shapes.items()}
+
+    def _works(self, lengths: _Lengths) -> bool:
+        old = self._analysis
+        return not any(_failures(Analysis(old.graph, self._shapes(lengths), assumed=old.assumed)))
+
+    def _flags(self, lengths: _Lengths) -> str:
+        needs_names = sum(not each.has_default for each in self._analysis.graph.inputs) > 1
+        shapes = self._shapes(lengths)
+        named = {t.name if needs_names or len(shapes) > 1 else "": s for t, s in shapes.items()}
+        return " ".join(shape_words(named))

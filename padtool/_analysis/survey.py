@@ -1,0 +1,370 @@
+"""Finds the input axes along which windows slide, which inputs share one, and their sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.rules.facts import FIXED_PLACES, REARRANGES, Equal
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.sizes import Conditions, failing_node
+from padtool._analysis.view import View
+from padtool._analysis.walk import InputAxis, Walk
+from padtool._core import lengths
+from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.geometry import Size
+from padtool._core.lengths import LONG, LONG_INPUTS, Dim, Length
+from padtool._core.limits import LARGEST_TABLE, MOST_AXES
+from padtool._core.notes import Cause
+from padtool._core.parsing import Shapes
+from padtool._core.sizes import InputSizes, Sizes
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+
+_NAMES = {2: ("height", "width"), 3: ("depth", "height", "width")}
+_Rates = dict[InputAxis, Fraction]
+
+
+class SlidAxis(NamedTuple):
+    """An input axis along which a window slides."""
+
+    input: InputAxis
+    title: str
+    """A word such as "height"."""
+    walk: Walk
+
+
+class Survey:
+    """The axes of one model. A length that --shape gives is followed as if it were dynamic."""
+
+    def __init__(
+        self, given: Analysis, pins_hold: bool = False, shared: Sequence[InputAxis] = ()
+    ) -> None:
+        """Looks at each axis. With `pins_hold` such a length is fixed; `shared` axes are one."""
+        if not can_be_surveyed(given):
+            raise PadtoolError(
+                "the axes of the model's inputs, times the tensors that each leads to, are more "
+                f"than {LARGEST_TABLE:,}, which is padtool's limit"
+            )
+        self.given, self._pins_hold, self._shared = given, pins_hold, shared
+        self.inputs: dict[Tensor, Size] = {
+            tensor: size
+            for tensor, _, has_default in given.graph.inputs
+            if tensor.graph is given.graph.roots[0] and (not has_default or tensor in given.pinned)
+            if (size := given.values[tensor].size) is not None
+        }
+        free = [each for each in self._axes() if self.given_length(each) is None]
+        pinned = [each for each in self._axes() if self._is_pinned(each)]
+        if free and not pinned and given.assumed == LONG_INPUTS:
+            self.graph = given.view
+        else:
+            # The model may not work at the given lengths, which would hide where the axes go.
+            dynamic = free + [each for each in pinned if not _holds_weights(each.tensor)]
+            self.graph = self._with_lengths({each: _variable(each) for each in dynamic})
+        self._quick_walks = {each: self._quick_walk(each) for each in self._axes()}
+        self._families = (
+            [dict.fromkeys(shared, Fraction(1))] if shared else list(_families(self._quick_walks))
+        )
+        self._tie(free, pinned)
+        self._solved: dict[InputAxis, Sizes | None] = {}
+
+    def check_ranks(self) -> None:
+        for tensor, _, has_default in self.given.graph.inputs:
+            if not has_default and tensor.graph is self.graph.main and tensor not in self.inputs:
+                raise PadtoolError(
+                    f"the file gives no shape for the input '{tensor.name}'. Give one with "
+                    "--shape, with a letter for each length that varies"
+                )
+
+    def given_length(self, axis: InputAxis) -> int | None:
+        """The length at which the file or --shape fixes an axis."""
+        return self.inputs[axis.tensor][axis.axis]
+
+    def is_fixed(self, axis: InputAxis) -> bool:
+        """Whether the file fixes it."""
+        declared = self.inputs[axis.tensor] if self._pins_hold else axis.tensor.declared_size
+        return declared is not None and declared[axis.axis] is not None
+
+    def walk(self, axis: InputAxis) -> Walk:
+        """The walk of a slid axis, and of all that share it."""
+        return self._walks[next(iter(self.family(axis)))]
+
+    @cached_property
+    def _walks(self) -> dict[InputAxis, Walk]:
+        families = {next(iter(rates)): rates for rates in map(self.family, self.titles)}
+        walks = {first: Walk(self.graph, rates).to_the_end() for first, rates in families.items()}
+        # An output that has height and width along one of its axes keeps neither.
+        axes_of = defaultdict[Tensor, dict[Walk, int]](dict)
+        for walk in walks.values():
+            for port, origin in self.graph.outputs_in(walk.tracks):
+                axes_of[port][walk] = walk.tracks[origin].place.axis
+        for port, axes in axes_of.items():
+            counts = Counter(axes.values())
+            for walk in (walk for walk, axis in axes.items() if counts[axis] > 1):
+                walk.outputs.pop(port, None)
+        return walks
+
+    def freed_walk(self, axis: InputAxis) -> Walk:
+        """Follows a fixed axis as if the file left its length open."""
+        rates = self.family(axis)
+        length = _variable(next(iter(rates)))
+        dims = {each: self._dim(each) for each in self._axes()}
+        dims |= {each: scaled_up(length, rate) for each, rate in rates.items()}
+        return Walk(self._with_lengths(dims), rates).to_the_end()
+
+    @cached_property
+    def slid(self) -> list[SlidAxis]:
+        return [SlidAxis(each, title, self.walk(each)) for each, title in self.titles.items()]
+
+    def sizes(self, axis: InputAxis) -> Sizes | None:
+        """The lengths that work, unless the axis is fixed or padtool cannot tell."""
+        if axis not in self._solved:
+            sizes = None if self.in_doubt(axis) else self.possible_sizes(axis)
+            self._solved[axis] = sizes and self._lowered(axis, sizes)
+        return self._solved[axis]
+
+    def possible_sizes(self, axis: InputAxis) -> Sizes | None:
+        """The lengths that meet all needs which padtool can solve. Some may still not work."""
+        length = self._dim(axis)
+        return self._conditions.sizes(length) if isinstance(length, Length) else None
+
+    def _lowered(self, axis: InputAxis, sizes: Sizes) -> Sizes:
+        """Lowers the least size for a model that pads short inputs, which formulas do not show."""
+        if sizes.min <= (first := replace(sizes, min=1).at_least(1)) or not self._clamps_lengths:
+            return sizes
+        from_first = replace(sizes, min=first)
+
+        def runs(length: int) -> bool:
+            rates = self.family(axis)
+            longest = from_first.at_least(length) / rates[axis]
+            dims: dict[InputAxis, Dim] = {each: self._dim(each) for each in self._axes()}
+            dims |= {each: math.ceil(longest * rate) for each, rate in rates.items()}
+            return not failing_node(self._with_lengths(dims))
+
+        least = first if runs(first) else bisect_left(range(sizes.min), True, first, key=runs)
+        return replace(sizes, min=from_first.at_least(least))
+
+    @cached_property
+    def _clamps_lengths(self) -> bool:
+        values = self.graph.analysis.values
+        clamps = (
+            node
+            for node in self.graph.inputs_of
+            if isinstance(node.op, ops.Clip)
+            or (isinstance(node.op, ops.Elementwise) and node.op.clamps)
+        )
+        return any(values[node.output].data is not None for node in clamps)
+
+    def family(self, axis: InputAxis) -> _Rates:
+        """Lists the axes that share one, the longest first, each with its share of that length."""
+        return self._family_of.get(axis, {axis: Fraction(1)})
+
+    def in_doubt(self, axis: InputAxis) -> Node | None:
+        """A node because of which padtool cannot tell the sizes."""
+        length = self._dim(axis)
+        return (
+            self._conditions.in_doubt.get(length.variable) if isinstance(length, Length) else None
+        )
+
+    @cached_property
+    def slid_sizes(self) -> dict[InputAxis, Sizes]:
+        """The known sizes of the slid axes. It saves following the axes to the end."""
+        return {each: sizes for each in self.titles if (sizes := self.sizes(each))}
+
+    @cached_property
+    def _conditions(self) -> Conditions:
+        dims = map(self._dim, self._axes())
+        return Conditions(self.graph, {d.variable for d in dims if isinstance(d, Length)})
+
+    @cached_property
+    def _family_of(self) -> dict[InputAxis, _Rates]:
+        return {each: rates for rates in self._families for each in rates}
+
+    def _dim(self, axis: InputAxis) -> Dim:
+        return self.graph.analysis.values[axis.tensor].dims[axis.axis]
+
+    def _axes(self) -> Iterator[InputAxis]:
+        for tensor, size in self.inputs.items():
+            yield from (InputAxis(tensor, axis) for axis in range(len(size)))
+
+    def _is_pinned(self, axis: InputAxis) -> bool:
+        return self.given_length(axis) is not None and not self.is_fixed(axis)
+
+    def _with_lengths(self, dims: Mapping[InputAxis, Dim]) -> View:
+        if not dims:
+            return self.given.view
+        shapes = {
+            tensor: tuple(dims.get(InputAxis(tensor, at), n or 0) for at, n in enumerate(size))
+            for tensor, size in self.inputs.items()
+        }
+        return Analysis(self.given.graph, {}, shapes=shapes, assumed=LONG_INPUTS).view
+
+    def _quick_walk(self, axis: InputAxis) -> Walk:
+        walk = Walk(self.graph, {axis: Fraction(1)})
+        if walk.length == 1:
+            return walk
+        return walk.while_it_lasts(stops_at_window=len(self.inputs) == 1)
+
+    def _tie(self, free: list[InputAxis], pinned: list[InputAxis]) -> None:
+        """Follows the model again if lengths that were fixed or apart turn out not to be."""
+        families = [rates for rates in self._families if not any(map(self.is_fixed, rates))]
+        freed = [each for each in pinned if each in self.titles]
+        is_free = set(free).issuperset
+        tied = [r for r in families if is_free(r) or not self.titles.keys().isdisjoint(r)]
+        if freed == pinned and not tied:
+            return
+        dims: dict[InputAxis, Dim] = {each: _variable(each) for each in (*free, *freed)}
+        for rates in tied:
+            length = _variable(next(iter(rates)))
+            dims |= {each: scaled_up(length, rate) for each, rate in rates.items()}
+        self.graph = self._with_lengths(dims)
+
+    @cached_property
+    def titles(self) -> dict[InputAxis, str]:
+        """A word for each axis along which a window slides."""
+        titles = dict.fromkeys(self._shared, "length")
+        slid = {each.tensor for each, walk in self._quick_walks.items() if walk.first_window}
+        for each, walk in self._quick_walks.items():
+            if window := walk.first_window or self._window_behind_a_move(each, walk):
+                titles[each] = _title(*window)
+            elif each.tensor not in slid and self._may_be_slid_unseen(each, walk):
+                titles[each] = "length"
+        return titles
+
+    def _window_behind_a_move(self, axis: InputAxis, quick: Walk) -> tuple[WindowSite, int] | None:
+        """Finds the first window behind a flip or a roll, which ends the quick look."""
+        is_moved = not {REARRANGES, FIXED_PLACES}.isdisjoint(quick.blocked_by.values())
+        if not is_moved or not isinstance(quick.length, Length):
+            return None
+        return Walk(self.graph, {axis: Fraction(1)}).to_the_end().first_window
+
+    def _may_be_slid_unseen(self, axis: InputAxis, quick: Walk) -> bool:
+        """Whether an unknown operator hides a window, and this is not the batch or channels."""
+        size = self.inputs[axis.tensor]
+        channels = min((1, len(size) - 1), key=lambda at: size[at] or LONG) if size[2:] else None
+        if axis.axis == channels or (axis.axis == 0 and size[1:]):
+            return False
+        if not any(reason.kind == "unknown" for reason in quick.blocked_by.values()):
+            return False
+        dependent = Walk(self.graph, {axis: Fraction(1)}).to_the_end().dependent
+        windows = (site for site in self.graph.analysis.sites if not isinstance(site, PadSite))
+        return any(
+            site.node.data in dependent or site.node not in self.graph.inputs_of for site in windows
+        )
+
+
+def scaled_up(length: Dim, rate: Fraction) -> Dim:
+    """The length times the rate, rounded up."""
+    return (length * rate.numerator + rate.denominator - 1) // rate.denominator
+
+
+def _holds_weights(tensor: Tensor) -> bool:
+    return any(isinstance(n.op, ops.Window) and n.data is not tensor for n in tensor.readers)
+
+
+def _variable(axis: InputAxis) -> Length:
+    return lengths.unknown(Cause.dynamic_input(axis.tensor.name), LONG)
+
+
+def _title(site: WindowSite, axis: int) -> str:
+    """Names an axis. A signal often goes through 2-D operators, beside an axis of length 1."""
+    axes = [at for at in site.layer.axes if site.layer.input_shape[at] != 1 or at == axis]
+    return _NAMES[len(axes)][axes.index(axis)] if len(axes) in _NAMES else "length"
+
+
+def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
+    """The axes of different inputs that meet in a join, the longest of each first."""
+    family_of: dict[InputAxis, _Rates] = {each: {each: Fraction(1)} for each in walks}
+    first_at: dict[tuple[Node, int], tuple[InputAxis, Fraction]] = {}
+    for axis, walk in walks.items():
+        for join, rate in walk.joins.items():
+            other, others_rate = first_at.setdefault(join, (axis, rate))
+            family, joining = family_of[other], family_of[axis]
+            is_alike = isinstance(walk.length, int) == isinstance(walks[other].length, int)
+            if family is joining:
+                continue
+            tensors = {each.tensor for each in family}
+            if is_alike and tensors.isdisjoint(each.tensor for each in joining):
+                factor = family[other] * others_rate / rate / joining[axis]
+                family |= {each: own * factor for each, own in joining.items()}
+                family_of |= dict.fromkeys(joining, family)
+    for family in {id(each): each for each in family_of.values() if len(each) > 1}.values():
+        by_length = sorted(family, key=lambda each: -family[each])
+        yield {each: family[each] / family[by_length[0]] for each in by_length}
+
+
+def restricted_axes(analysis: Analysis) -> list[InputSizes]:
+    """Lists the axes along which some lengths do not work, however long they are."""
+    sizes = (each.tensor.declared_size for each in analysis.graph.inputs if not each.has_default)
+    if not any(size is None or None in size for size in sizes):
+        return []
+    if not analysis.pinned and not any(_may_restrict(analysis, n) for n in analysis.graph.nodes):
+        return []
+    if not can_be_surveyed(analysis):
+        return []
+    survey = Survey(analysis)
+    return [
+        InputSizes(axis.tensor.name, axis.axis, survey.titles[axis], sizes)
+        for axis, sizes in survey.slid_sizes.items()
+        if sizes.period > 1
+    ]
+
+
+def _may_restrict(analysis: Analysis, node: Node) -> bool:
+    """Whether a node may rule out some remainders. That spares most models a second analysis."""
+    site = analysis.site_of.get(node)
+    if isinstance(site, WindowSite) and node.size_input is None:
+        return False
+    has_open_pads = isinstance(site, PadSite) and None in (site.pads or [None])
+    try:
+        return any(
+            (need.a != need.b and Length in map(type, need.dims))
+            if isinstance(need, Equal)
+            else has_open_pads
+            for need in analysis.needs(node)
+        )
+    except Unknown:
+        return False
+
+
+def can_be_surveyed(analysis: Analysis) -> bool:
+    """Whether the table of input axes by the operands that they lead to is within its limit."""
+    view, cells, first = analysis.view, 0, 0
+    # Each tensor has a bit for each input axis that leads to it.
+    bits: dict[Tensor | None, int] = {}
+    for tensor in (each.tensor for each in analysis.graph.inputs if not each.has_default):
+        rank = len(analysis.values[tensor].shape or ())
+        bits[tensor], first = (1 << rank) - 1 << first, first + rank
+    for node in view.live if first > MOST_AXES else ():
+        reached = reduce(operator.or_, (bits.get(t, 0) for t in view.inputs_of[node]), 0)
+        bits |= dict.fromkeys(filter(None, node.outputs), reached)
+        cells += reached.bit_count() * len(view.inputs_of[node])
+    return cells <= LARGEST_TABLE
+
+
+def working_shapes(survey: Survey, guesses: Shapes, other: Survey | None) -> Shapes:
+    """Rounds guessed shapes up until the model works, and if possible the other model too."""
+    others = dict(zip(survey.titles, map(other.sizes, other.titles), strict=False)) if other else {}
+    found = {t: list(guesses[t.name]) for t in survey.inputs if t.name in guesses}
+    for axis in survey.titles:
+        longest = next(iter(survey.family(axis)))
+        length = guesses[longest.tensor.name][longest.axis] if longest.tensor in found else None
+        if not length or not (sizes := survey.sizes(longest)):
+            continue
+        if not survey.given_length(axis):
+            also = others.get(axis) or sizes
+            first = sizes.at_least(max(length, also.min))
+            tried = range(first, first + min(math.lcm(sizes.period, also.period), LARGEST_TABLE))
+            length = next((n for n in tried if n in sizes and n in also), sizes.at_least(length))
+        for each, rate in survey.family(axis).items():
+            if each.tensor in found:
+                found[each.tensor][each.axis] = math.ceil(length * rate)
+    return {tensor.name: tuple(size) for tensor, size in found.items()}

@@ -1,0 +1,210 @@
+"""Tells which tensors beside the data depend on the length of an axis, or differ along it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from padtool._analysis.constants import as_fraction
+from padtool._analysis.rules.facts import BY_POSITION
+from padtool._analysis.view import View
+from padtool._core import lengths
+from padtool._core.errors import Unknown
+from padtool._core.lengths import LONG, Dim, Length, Variable, slope
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import Operands, RunTimeFloat
+
+_TensorAxis = tuple[Tensor | None, int]
+
+
+class LengthUses:
+    """Follows the length of an axis into the tensors that do not depend on its cells.
+
+    Such a tensor is harmless if a longer axis only makes it repeat the same values more often.
+    """
+
+    def __init__(self, graph: View, length: Dim, inputs: Iterable[Tensor | None]) -> None:
+        """Starts from the `inputs` that have the axis."""
+        self._graph, self._values = graph, graph.analysis.values
+        self._variable = length.variable if isinstance(length, Length) else None
+        self._inputs = list(inputs)
+        self._computed = set[Tensor | None]()
+        """Those whose values follow from the length."""
+        self._hidden = set[Tensor | None]()
+        """Those of them whose content need not show it, such as min(length, 100)."""
+        self._sized = set[Tensor | None]()
+        """Those whose shape follows from the length."""
+        self._is_uniform: dict[_TensorAxis, bool] = {}
+        self.least = 0
+        """From this length on, each clamp and comparison goes as it does on a long axis."""
+
+    def is_of_axis(self, dim: Dim) -> bool:
+        """Whether it is known to change with the length of the axis."""
+        return any(each.variable is self._variable for each in _factors(dim))
+
+    def may_change(self, cell: object) -> bool:
+        """Whether a cell may change with the axis, as a lost one such as height + width may."""
+        if isinstance(cell, RunTimeFloat):
+            return cell.numerator is None or self.may_change(cell.numerator)
+        if not isinstance(cell, Length):
+            return False
+        return any(each.variable not in self._other_variables for each in _factors(cell))
+
+    @cached_property
+    def _other_variables(self) -> set[Variable]:
+        """The lengths of the inputs' other axes."""
+        inputs = (self._values[tensor] for tensor in (*self._graph.main.inputs, *self._inputs))
+        dims = [dim for value in inputs for dim in value.shape or () if isinstance(dim, Length)]
+        return {dim.variable for dim in dims if dim.variable is not self._variable}
+
+    def follow(self, node: Node) -> None:
+        is_shape = isinstance(node.op, ops.ShapeOf)
+        if not self._variable or not (is_shape or self.reaches(node)):
+            return
+        is_computed, is_hidden = is_shape or self.reads_length(node), False
+        if not is_shape:
+            if self._values[node.output].data is not None:
+                with suppress(Unknown):
+                    is_hidden = self.assume(_leads(self._graph.operands(node))) > 1
+            is_hidden = is_hidden or not self._hidden.isdisjoint(self._data(node))
+            is_hidden = is_hidden or not (is_computed or self._only_repeats(node))
+        for tensor in filter(None, node.outputs):
+            value = self._values[tensor]
+            if is_hidden:
+                self._hidden.add(tensor)
+            if value.shape is None or self._changing_axes(tensor):
+                self._sized.add(tensor)
+            if is_hidden or (
+                is_computed and (value.data is None or any(map(self.may_change, value.data.flat)))
+            ):
+                self._computed.add(tensor)
+
+    def assume(self, spares: Iterable[Dim]) -> int:
+        """Raises `least` to the length from which no growing number is negative, and gives that."""
+        found = 0
+        for spare in spares:
+            if isinstance(spare, Length) and spare.variable is self._variable:
+                bounded = lengths.at_least(replace(spare, least=None), 0)
+                if isinstance(bounded, Length) and found < (bounded.least or 0) < LONG:
+                    found = bounded.least or 0
+        self.least = max(self.least, found)
+        return found
+
+    def reaches(self, node: Node) -> bool:
+        """Whether the length of the axis gives one of its inputs its values or its shape."""
+        inputs = self._graph.inputs_of[node]
+        return not (self._computed.isdisjoint(inputs) and self._sized.isdisjoint(inputs))
+
+    def reads_length(self, node: Node) -> bool:
+        """Whether the length of the axis gets into the values of its output."""
+        if self._computed.isdisjoint(self._graph.inputs_of[node]):
+            return False
+        return not self._computed.isdisjoint(self._data(node))
+
+    def _data(self, node: Node) -> Sequence[Tensor | None]:
+        inputs = self._graph.inputs_of[node]
+        return inputs if node.subgraphs else [inputs[at] for at in node.data_inputs]
+
+    def _changing_axes(self, tensor: Tensor | None) -> list[int]:
+        dims = self._values[tensor].shape or ()
+        return [axis for axis, dim in enumerate(dims) if self.may_change(dim)]
+
+    def _only_repeats(self, node: Node) -> bool:
+        """Whether the outputs of a node are harmless if its data are."""
+        op, inputs = node.op, self._graph.inputs_of[node]
+        if isinstance(op, ops.CellByCell | ops.Expand | ops.Full):
+            return True
+        with suppress(Unknown):
+            if isinstance(op, ops.Reduce):
+                routes = self._graph.analysis.routes(node)[0]
+                return not any(routes[axis].is_lost for axis in self._changing_axes(inputs[0]))
+            if isinstance(op, ops.Slice | ops.Split) and not self._computed.isdisjoint(inputs):
+                return all(self.is_uniform(*each) for each in self._all_axes_of_data(node))
+        return isinstance(op, ops.Copying) and all(
+            self._values[tensor].shape is not None
+            and all(self.is_uniform(tensor, axis) for axis in self._changing_axes(tensor))
+            for tensor in filter(None, node.outputs)
+        )
+
+    def is_uniform(self, tensor: Tensor | None, axis: int) -> bool:
+        """Whether a tensor is sure to hold the same values at each place along one of its axes."""
+        found = self._is_uniform
+        # Each axis comes up twice: first alone, and then with those on which it depends.
+        pending: list[tuple[_TensorAxis, list[_TensorAxis] | None]] = [((tensor, axis), None)]
+        while pending:
+            key, sources = pending.pop()
+            if sources is not None:
+                found[key] = all(found[each] for each in sources)
+            elif key not in found:
+                found[key] = False
+                with suppress(Unknown):
+                    sources = self._uniform_if(*key)
+                    pending += [(key, sources), *((each, None) for each in sources)]
+        return found[tensor, axis]
+
+    def _uniform_if(self, tensor: Tensor | None, axis: int) -> list[_TensorAxis]:
+        """Lists the axes that make this one uniform if they all are, or raises `Unknown`."""
+        value, analysis = self._values[tensor], self._graph.analysis
+        if not tensor or axis >= len(value.dims):
+            raise Unknown("it lacks the axis")
+        if value.dims[axis] == 1:
+            return []
+        content = analysis.graph.content(tensor) if value.constant is None else value.constant
+        if content is not None:
+            if content.size and not np.all(content == content.take([0], axis)):
+                raise Unknown("its cells differ")
+            return []
+        node = tensor.producer
+        if not node or node not in self._graph.inputs_of:
+            raise Unknown("a caller gives it")
+        if isinstance(op := node.op, ops.Full):
+            return []
+        if not isinstance(op, ops.CellByCell | ops.Copying | ops.Reduce):
+            raise Unknown("its operator may treat cells by their place")
+        along = [
+            ((self._graph.inputs_of[node][at], own), route)
+            for at, routes in analysis.routes(node).items()
+            for own, route in enumerate(routes)
+            if route.axis == axis
+        ]
+        is_even = all(r.reason is not BY_POSITION and (r.cut or not r.move) for _, r in along)
+        if is_even and (along or isinstance(op, ops.Expand)):
+            return [source for source, _ in along]
+        if isinstance(op, ops.Rearrange | ops.Gather):
+            return self._all_axes_of_data(node)
+        raise Unknown("it joins several tensors along the axis, or scales its cells unequally")
+
+    def _all_axes_of_data(self, node: Node) -> list[_TensorAxis]:
+        data = self._graph.origin(node.data)
+        return [(data, axis) for axis in range(len(self._values[data].dims))]
+
+
+def _leads(x: Operands) -> Iterator[Dim]:
+    """Lists by how much one side of a clamp or of a comparison of lengths wins on a long axis."""
+    match op := x.node.op:
+        case ops.Clip():
+            bounds, needed = [np.array(n) for b in (op.low, op.high) for n in x.numbers(b)], 0
+        case ops.Elementwise() if op.clamps or (op.compares and op.on_lengths):
+            bounds = [value.content() for value in x.inputs[1:]] or [np.array(0)]
+            needed = int(op.compares)
+        case _:
+            return
+    for each in bounds:
+        for pair in np.broadcast(x[0].content().astype(object), each.astype(object)):
+            (a, m), (b, n) = map(as_fraction, pair)
+            # This is a positive multiple of the difference.
+            lead = 0 if a is None or b is None else a * n - b * m
+            yield (lead if slope(lead) > 0 else -lead) - needed
+
+
+def _factors(dim: Dim) -> Iterator[Length]:
+    """The lengths that it is computed from, as far as it is a product."""
+    if isinstance(dim, Length):
+        yield from (each for factor in dim.variable.factors for each in _factors(factor))
+        if not dim.variable.factors:
+            yield dim
