@@ -95,7 +95,7 @@ class Executor(ABC):
         limits = Cost.allowed_for(size)
         self.most_input_cells = limits.most_cells
         self.most_multiply_adds = limits.most_multiply_adds
-        """The limits of a run on made-up input."""
+        """These are the limits of a run on made-up input."""
         self._windows = WindowReader()
         self._short: dict[Tensor, Array] = {}
         """Stored shapes, bounds and biases, which take longer to decode than to use."""
@@ -189,7 +189,8 @@ class Executor(ABC):
             results: list[Array | None] = []
             with trace.running("", ""):
                 types = (self.analysis.values[each].dtype for each in node.inputs[len(sources) :])
-                operands = [*map(scope.get, sources), *(np.zeros((), each) for each in types)]
+                samples = (np.zeros((), each) if each else None for each in types)
+                operands = [*map(scope.get, sources), *samples]
                 results += self._step(node, operands, scope, trace)
             scope.update(zip_longest(node.outputs, results[: len(node.outputs)]))
             scope[None] = None
@@ -338,8 +339,8 @@ class Executor(ABC):
         return np.asarray(x[tuple(slice(-begin, n + end) for n, (begin, end) in crops)])
 
     def _window(self, node: Node, operands: Arrays, trace: Trace) -> Arrays:
-        site, outputs = self.analysis.site_of[node], [self.analysis.values[node.output]]
-        if not self._foreseen(node, operands):
+        site, outputs = self.analysis.site_of.get(node), [self.analysis.values[node.output]]
+        if not (site and self._foreseen(node, operands)):
             site, outputs = self._windows.read(node, self._values(node, operands, False), False)
         if site.obstacle and site.obstacle.code in ("unsupported_operator", "custom_operator"):
             raise Unsupported

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import cast
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
@@ -41,12 +40,8 @@ _PLAIN: dict[str, tuple[int, Callable[..., Array]]] = {
 _HALF_PRECISION = NUMPY_TYPES[TensorProto.FLOAT16], NUMPY_TYPES[TensorProto.BFLOAT16]
 # The reference runs these cell by cell in Python.
 _CELL_BY_CELL = (
-    "Col2Im",
-    "DeformConv",
-    "MaxUnpool",
-    "NonMaxSuppression",
-    "RoiAlign",
-    "ScatterElements",
+    *("Col2Im", "DeformConv", "MaxUnpool"),
+    *("NonMaxSuppression", "RoiAlign", "ScatterElements"),
 )
 _NO_ZERO_POINT = np.zeros((), np.uint8)
 
@@ -55,9 +50,10 @@ class OnnxExecutor(Executor):
     harmless_obstacles = ("runtimes_disagree",)
 
     def __init__(self, model: Model) -> None:
-        size = len(cast(OnnxModel, model).data) + sum(model.data_files.values())
+        assert isinstance(model, OnnxModel)
+        size = len(model.data) + sum(model.data_files.values())
         super().__init__(model, model.analysis.graph.roots[0], size)
-        graph, self._contents = cast(OnnxModel, model).proto.graph, cast(OnnxModel, model).contents
+        graph, self._contents = model.proto.graph, model.contents
         self._ports = graph.input
         self.inputs = [
             _port(info, tensor, optional=tensor.stored is not None)
@@ -168,15 +164,18 @@ class OnnxExecutor(Executor):
         if name in _CELL_BY_CELL:
             cells = sum(cells_of(value.size or ()) for value in outputs)
             trace.cost.admit(multiply_adds=PYTHON_STEP * max(cells, cells_in([*given.values()])))
+        elif isinstance(node.op, operators.Resize):
+            # The analysis cannot tell the size that every scale gives.
+            trace.cost.admit(onnx_kernels.resized_cells(node, given))
         elif name == "LRN":
             taps = max(node.attributes.integer("size"), 0)
             trace.cost.admit(multiply_adds=CELL_READ * taps * given[0].size)
         elif onnx_kernels.is_random(node, given):
-            return onnx_kernels.random(node, given, trace.draws)
+            return onnx_kernels.random(node, given, trace)
         elif name in onnx_kernels.QUANTIZED:
             return [onnx_kernels.quantized(node, given, trace.cost)]
         dtypes = self._output_types[form]
-        if all(dtype is not None and dtype in _HALF_PRECISION for dtype in dtypes):
+        if dtypes and all(dtype is not None and dtype in _HALF_PRECISION for dtype in dtypes):
             halves = {at: x for at, x in given.items() if x.dtype in _HALF_PRECISION}
             given.update({at: x.astype(np.float32) for at, x in halves.items()})
         return [

@@ -21,7 +21,7 @@ from padtool._formats.onnx.tensors import NUMPY_TYPES
 from padtool._graph.graph import as_text
 from padtool._graph.values import Array, cells_of
 from padtool._run.executor import Arrays, Given
-from padtool._run.trace import Cost, Draws, check_tensor
+from padtool._run.trace import Cost, Trace
 from padtool.ops._quantized import saturated
 
 _Activation = Callable[[Array], Array]
@@ -211,13 +211,8 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
     Sizes and positions are worked out in float32, as in onnxruntime. In float64, a position that
     lies on a tie would pick another cell.
     """
-    options, x = node.attributes, given[0]
-    if is_old := node.op_name == "Upsample" or node.opset < 11:
-        written = np.array(options.numbers("scales"), np.float32)
-        given = Given({2: written if written.size else given[1]})
-    roi, *target = (given[at] if at in given and given[at].size else None for at in (1, 2, 3))
-    axes = [range(x.ndim)[at] for at in options.integers("axes")] or list(range(x.ndim))
-    scales, sizes = _scales_and_sizes(options, np.take(x.shape, axes), *target)
+    options, x, is_old = node.attributes, given[0], _is_old_resize(node)
+    axes, scales, sizes = _resize_target(node, given)
     alignment = options.string(
         "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
     )
@@ -226,7 +221,7 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
         raise ValueError("antialias needs the mode linear or cubic")
     regions = np.array([[0, 1]] * len(axes), np.float32)
     if is_cropped:
-        regions = np.asarray(roi, np.float32).reshape(2, len(axes)).T
+        regions = np.asarray(given[1], np.float32).reshape(2, len(axes)).T
     elif sizes == [x.shape[axis] for axis in axes]:
         return [x]
     y, outside = x, []
@@ -238,7 +233,6 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
         is_kept = scale == 1 or (size == length and options.integer("antialias"))
         if is_kept and region == (0, 1):
             continue
-        check_tensor((*y.shape[:axis], size, *y.shape[axis + 1 :]))
         places = _places(alignment, length, size, scale, region)
         if is_cropped:
             outside.append((*[slice(None)] * axis, (places < 0) | (places > length - 1)))
@@ -260,10 +254,27 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
     return [y]
 
 
-def _scales_and_sizes(
-    options: Attributes, lengths: Array, scales: Array | None, sizes: Array | None
-) -> tuple[Array, list[int]]:
-    lengths, either = lengths.astype(np.float32), sizes if scales is None else scales
+def resized_cells(node: OnnxNode, given: Given) -> int:
+    axes, _, sizes = _resize_target(node, given)
+    return cells_of(
+        (dict(enumerate(given[0].shape)) | dict(zip(axes, sizes, strict=True))).values()
+    )
+
+
+def _is_old_resize(node: OnnxNode) -> bool:
+    return node.op_name == "Upsample" or node.opset < 11
+
+
+def _resize_target(node: OnnxNode, given: Given) -> tuple[list[int], Array, list[int]]:
+    """Gives the axes that a Resize lists, with the scale and the new length of each."""
+    options, x = node.attributes, given[0]
+    scales, sizes = (given[at] if at in given and given[at].size else None for at in (2, 3))
+    if _is_old_resize(node):
+        written = np.array(options.numbers("scales"), np.float32)
+        scales = written if written.size else given[1]
+    axes = [range(x.ndim)[at] for at in options.integers("axes")] or list(range(x.ndim))
+    lengths = np.take(x.shape, axes).astype(np.float32)
+    either = sizes if scales is None else scales
     if (
         either is None
         or either.shape != lengths.shape
@@ -273,13 +284,13 @@ def _scales_and_sizes(
     if not np.all(np.isfinite(either) & (either >= 0 if scales is None else either > 0)):
         raise ValueError("its scales and sizes must be above 0")
     if scales is not None:
-        return scales, [int(size) for size in scales * lengths]
+        return axes, scales, [int(size) for size in scales * lengths]
     scales = np.where(either == lengths, 1, either.astype(np.float32) / lengths)
     policy = options.string("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
-        return scales, either.tolist()
+        return axes, scales, either.tolist()
     scales[:] = scales.min() if policy == "not_larger" else scales.max()
-    return scales, [int(size) for size in scales * lengths + _HALF]
+    return axes, scales, [int(size) for size in scales * lengths + _HALF]
 
 
 def _places(
@@ -381,9 +392,9 @@ def is_random(node: OnnxNode, given: Given) -> bool:
     return node.type.name in _RANDOM
 
 
-def random(node: OnnxNode, given: Given, draws: Draws) -> Arrays:
+def random(node: OnnxNode, given: Given, trace: Trace) -> Arrays:
     check_numbers(given)
-    name, options = node.type.name, node.attributes
+    name, options, draws = node.type.name, node.attributes, trace.draws
     # The seed is an integer in Dropout, and a float elsewhere.
     seed = hash(options["seed"].i or options["seed"].f) if "seed" in options else 0
 
@@ -393,9 +404,12 @@ def random(node: OnnxNode, given: Given, draws: Draws) -> Arrays:
         return [np.asarray(y).astype(NUMPY_TYPES.get(code, default))]
 
     if name == "Multinomial":
-        return typed(draws.classes(given[0], options.integer("sample_size", 1), seed), np.int32)
+        samples = options.integer("sample_size", 1)
+        trace.cost.admit(cells_of((*given[0].shape[:1], samples)))
+        return typed(draws.classes(given[0], samples, seed), np.int32)
     shape = given[0].shape if given else options.integers("shape")
     dtype = given[0].dtype if given else np.float32
+    trace.cost.admit(cells_of(shape))
     if name.startswith("RandomNormal"):
         y = draws.normal(shape, seed) * options.number("scale", 1)
         return typed(y + options.number("mean", 0), dtype)

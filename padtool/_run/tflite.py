@@ -44,7 +44,7 @@ from padtool._run.tflite_integer import (
     run_time_steps,
     stored,
 )
-from padtool._run.trace import Draws, Port, SiteRun, Trace
+from padtool._run.trace import Port, SiteRun, Trace
 from padtool.ops._quantized import requantized, shift_right
 
 _Kernel = Callable[..., Array]
@@ -193,7 +193,7 @@ class TfliteExecutor(Executor):
         if name in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
             return self._use_variable(node, given)
         if name in _RANDOM:
-            return [_drawn(node, given, trace.draws).astype(node.output_entry().dtype)]
+            return [_drawn(node, given, trace).astype(node.output_entry().dtype)]
         is_elementwise = isinstance(op, operators.Elementwise) and op.function
         if not (name in _MOVING or name in _COMPUTING or is_elementwise or isinstance(op, _MOVED)):
             raise Unsupported
@@ -303,10 +303,13 @@ def _elementwise(node: TfliteNode, *operands: Array) -> Array:
         raise Unknown from error
 
 
-def _drawn(node: TfliteNode, given: Given, draws: Draws) -> Array:
+def _drawn(node: TfliteNode, given: Given, trace: Trace) -> Array:
+    draws = trace.draws
     if node.op_name == "MULTINOMIAL":
-        return draws.classes(given[0], int(given[1].item()))
+        trace.cost.admit(cells_of((*given[0].shape[:1], samples := int(given[1].item()))))
+        return draws.classes(given[0], samples)
     shape = given[0].ravel().astype(np.int64).tolist()
+    trace.cost.admit(cells_of(shape))
     return draws.uniform(shape) if node.op_name == "RANDOM_UNIFORM" else draws.normal(shape)
 
 

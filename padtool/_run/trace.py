@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,7 +14,7 @@ from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import Size
 from padtool._core.limits import LARGEST_TENSOR
 from padtool._graph.graph import Tensor
-from padtool._graph.values import Array, Encoding, cells_of
+from padtool._graph.values import Array, Encoding
 
 Sharing = Literal["none", "operators", "cells"]
 _REAL = Encoding()
@@ -92,7 +92,8 @@ class Cost:
 
     def admit(self, cells: int = 0, multiply_adds: int = 0) -> None:
         """Raises unless the run can afford a tensor of this size and this much arithmetic."""
-        check_tensor([cells])
+        if cells > LARGEST_TENSOR:
+            raise Unsupported(f"room for a tensor of more than {LARGEST_TENSOR:,} cells")
         if self.cells + cells > self.most_cells:
             lack = f"room for more than {self.most_cells:,} cells"
         elif self.multiply_adds + multiply_adds > self.most_multiply_adds:
@@ -101,11 +102,6 @@ class Cost:
             self.multiply_adds += multiply_adds
             return
         raise _TooLarge(f"{lack}, padtool's limit for a model and a given input of this size")
-
-
-def check_tensor(shape: Iterable[int]) -> None:
-    if cells_of(shape) > LARGEST_TENSOR:
-        raise Unsupported(f"room for a tensor of more than {LARGEST_TENSOR:,} cells")
 
 
 @dataclass
@@ -130,7 +126,6 @@ class Draws:
         """Draws indices for each row, each as likely as the softmax of the row says."""
         if logits.ndim != 2 or logits.dtype.kind not in "fV":
             raise ValueError("it needs a matrix of floats")
-        check_tensor((len(logits), samples))
         totals = np.exp(logits - logits.max(-1, keepdims=True)).cumsum(-1)
         drawn = self.uniform((len(logits), samples), seed) * totals[:, -1:]
         return np.array([np.searchsorted(*row) for row in zip(totals, drawn, strict=True)])
@@ -144,7 +139,6 @@ class Draws:
         return np.random.default_rng([1, self.count if self.shared_by == "none" else 0, abs(seed)])
 
     def _drawn(self, shape: Sequence[int]) -> Sequence[int]:
-        check_tensor(shape)
         return () if self.shared_by == "cells" else shape
 
 

@@ -60,12 +60,10 @@ def unread_value(code: int, dims: tuple[int, ...]) -> Value:
 
 
 def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
-    """Reads the content only if it could be a shape, pad amounts, a scale or a fill."""
+    """Reads the content only if it is as short as a shape, pad amounts, a scale or a fill."""
     shape = tuple(tensor.dims[:])
     unread, cells = unread_value(tensor.data_type, shape), math.prod(shape)
-    # With more than two axes they are weights, which a large model has by the thousand.
-    is_weights = len(shape) > 2 and cells > 1
-    if unread.shape is None or cells_of(shape) > MOST_CONSTANT_CELLS or is_weights:
+    if unread.shape is None or cells_of(shape) > MOST_CONSTANT_CELLS:
         return unread
     if tensor.data_location == TensorProto.EXTERNAL:
         if model_path is None or unread.dtype not in PLAIN_TYPES:

@@ -31,7 +31,6 @@ _REFERENCE = "R"
 _WIDEST_NUMBER = 8
 _BYTES_AT_HAND = 128
 """How much of a table is read at once: all of it, and often its small vectors."""
-_BLOCK = 2048
 _NO_BYTES = range(0)
 _SLOTS = 24
 """More than any table of the schema has."""
@@ -87,9 +86,6 @@ class Reading:
     """By position: the offset of each slot, and the size of the table."""
     end: int = 0
     """Behind the last table or vector that was met."""
-    block: bytes = b""
-    block_start: int = 0
-    """What was last read of the file. The next table is mostly in it."""
 
     def count(self, size: int) -> None:
         self.bytes_left -= size
@@ -98,18 +94,6 @@ class Reading:
                 "it refers to the same tables and vectors over and over, past padtool's limit of "
                 "8 reads for each byte"
             )
-
-    def read(self, data: Buffer, start: int, size: int) -> bytes:
-        """Reads through the last block. It gives fewer bytes where the file ends."""
-        at = start - self.block_start
-        if not 0 <= at <= len(self.block) - size:
-            if size > _BLOCK // 2:
-                return data[start : start + size]
-            # Builders write backwards, so the next table may lie on either side.
-            self.block_start = max(start - _BLOCK // 2, 0)
-            self.block = data[self.block_start : self.block_start + _BLOCK]
-            at = start - self.block_start
-        return self.block[at : at + size]
 
 
 @lru_cache(maxsize=256)
@@ -124,7 +108,7 @@ class Table:
 
     def __init__(self, data: Buffer, position: int, reading: Reading) -> None:
         self.data, self.position, self._reading = data, position, reading
-        self._at_hand = at_hand = reading.read(data, position, _BYTES_AT_HAND)
+        self._at_hand = at_hand = data[position : position + _BYTES_AT_HAND]
         if len(at_hand) < 4:
             check_span(data, position, 4)
         vtable = position - _SIGNED(at_hand)[0]
@@ -169,7 +153,7 @@ class Table:
     def _bytes(self, start: int, stop: int) -> bytes:
         self._reading.count(stop - start)
         if stop > len(self._at_hand):
-            return self._reading.read(self.data, self.position + start, stop - start)
+            return self.data[self.position + start : self.position + stop]
         return self._at_hand[start:stop]
 
     def field(self, slot: int) -> int | None:
@@ -179,7 +163,7 @@ class Table:
 
     def bytes_at(self, position: int, size: int) -> bytes:
         """Reads from anywhere in its file."""
-        return self._reading.read(self.data, position, size)
+        return self.data[position : position + size]
 
     def fits(self, layout: str) -> bool:
         """Tells whether every slot in use is one whose type is known."""
@@ -190,7 +174,7 @@ class Table:
         count = len(self._offsets) + 2
         vtable = struct.pack(f"<{count}Hi", 2 * count, 0, *self._offsets, 2 * count)
         stop = max(self._offsets) + _WIDEST_NUMBER
-        return vtable + self._reading.read(self.data, self.position + 4, stop - 4), 2 * count
+        return vtable + self.bytes_at(self.position + 4, stop - 4), 2 * count
 
     def number(self, slot: int, letter: str, default: int = 0) -> int:
         offset = self._offsets[slot]
