@@ -1,23 +1,26 @@
-"""What each format provides: it reads its file, says what it can spell, writes and runs."""
+"""What each format provides: it reads its file, says what it can take, and writes patches."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pad_chain import PadChain
 from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
-from padtool._core.records import value_record
 from padtool._core.spelling import Spelling
 from padtool._core.streams import METADATA_KEY, Stream, parsed_stream
+from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Patch, Rebuild
 from padtool._graph.values import Array
-from padtool._io.files import Piece
+from padtool._io.files import Buffer, Piece
 
 
 class Abilities(NamedTuple):
@@ -36,16 +39,15 @@ class Abilities(NamedTuple):
     """Up to this many cells are mirrored by one Slice each, and more by one that goes backwards."""
 
 
-@value_record
-class Edit:
+class Edit(NamedTuple):
     """A proposal to give a window operator another spelling."""
 
     site: WindowSite
     spelling: Spelling
     absorbs: PadChain | None = None
     """The operators in front or behind that the new spelling replaces."""
-    left_in_front: Note | None = None
-    """Why a Pad further in front is not among them."""
+    unpadded: Data | None = None
+    """What the operator gets without those in front."""
 
     @property
     def keeps_operator(self) -> bool:
@@ -55,20 +57,12 @@ class Edit:
     @property
     def is_local(self) -> bool:
         """Whether it changes the operator's own options and nothing else."""
-        spelling = self.spelling
-        return not (self.absorbs or spelling.border or spelling.crop or spelling.pads_at_run_time)
+        return not (self.absorbs or self.spelling.adds_pad or self.spelling.crop)
 
     @property
     def size(self) -> AxisSizes:
         """The spatial size of the data that the new spelling gets."""
         return self.absorbs.size if self.absorbs else self.site.layer.size
-
-
-class NewPad(NamedTuple):
-    """How a format would write a Pad in front of a site."""
-
-    op_name: str
-    has_fill_input: bool
 
 
 class Definition(NamedTuple):
@@ -83,6 +77,8 @@ class Model(ABC):
 
     format: ClassVar[str]
     abilities: ClassVar[Abilities]
+    data: Buffer
+    path: Path | None
     analysis: Analysis
     data_files: Mapping[str, int]
     """Files beside the model that hold its weights, and the size that each needs at least."""
@@ -92,60 +88,60 @@ class Model(ABC):
         return self.analysis.sites
 
     @abstractmethod
-    def refusal(self, edit: Edit) -> Note | None:
-        """Why this file cannot take an exact edit, or why its runtimes would not agree on it."""
+    def refusal(self, node: Node, *results: Data) -> Note | None:
+        """Tells why the file cannot have these results in the place of a node, or beside it."""
 
     @abstractmethod
-    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
-        """Why this file cannot have these results in the place of a node's output, or beside it."""
+    def dispute(self, edit: Edit) -> Note | None:
+        """Tells why runtimes might not run an exact spelling as they run the old one."""
 
     @abstractmethod
+    def write(self, patch: Patch) -> list[Piece]:
+        """Applies a patch to the file, and fixes the shapes that it was read under."""
+
+    def effects(self, patch: Patch) -> list[Note]:
+        """Lists what else a patch changes in the file that a user must hear of."""
+        return []
+
+    @abstractmethod
+    def note_on_new_pad(self, site: WindowSite) -> Note | None:
+        """Tells what a Pad in front of this site costs in the format's runtimes."""
+
+    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:  # goes
+        return self.refusal(node, *results)
+
+    def rebuild(self, rebuild: Rebuild) -> list[Piece]:  # goes
+        return self.write(rebuild.patch)
+
+    def rebuild_effects(self) -> list[Note]:  # goes
+        return self.effects(Patch(metadata={"": ""}))
+
     def slices_have_steps(self, node: Node) -> bool:
         """Whether a new Slice beside this node can skip cells or go backwards."""
+        return True
 
-    @abstractmethod
+    def pads_have_inputs(self, node: Node) -> bool:
+        """Whether a new Pad beside this node can take integers, and operands that are computed."""
+        return True
+
+    def fused_dequantize(self, site: WindowSite) -> Node | None:
+        """Gives the producer of a site's data, if new cells are to be added in front of it."""
+        return None
+
+    def is_misinferred(self, tensor: Tensor | None) -> bool:
+        """Whether a runtime that loads the file may expect another size here than the true one."""
+        return False
+
     def is_stored_constant(self, tensor: Tensor) -> bool:
         """Whether it is as plain a constant as its place in the file allows."""
+        return tensor.is_stored
 
     @abstractmethod
     def content(self, tensor: Tensor) -> Array | None:
         """Reads a constant of any size. None if it is none, or is packed in a special way."""
 
     @abstractmethod
-    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
-        """What else an edit changes that a user must hear of."""
-
-    @abstractmethod
-    def new_pad(self, edit: Edit) -> NewPad: ...
-
-    def fused_dequantize(self, site: WindowSite) -> Node | None:
-        """The node that gives a site's data, if new cells are to be added in front of it."""
-        return None
-
-    def dequantize_behind_pad(self, edit: Edit) -> Node | None:
-        """That node, if the edit adds a Pad there."""
-        adds_pad = edit.spelling.adds_pad and not edit.absorbs
-        return self.fused_dequantize(edit.site) if adds_pad else None
-
-    def is_misinferred(self, tensor: Tensor | None) -> bool:
-        """Whether a runtime that loads the file may expect another size here than the true one."""
-        return False
-
-    @abstractmethod
-    def write(self, patch: Patch) -> list[Piece]:
-        """The file with this patch applied, and with the shapes that it was read under fixed."""
-
-    @abstractmethod
-    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
-        """The file with these changes. It must have been read with no shapes given."""
-
-    def rebuild_effects(self) -> list[Note]:
-        """What else a rebuild changes that a user must hear of."""
-        return []
-
-    @abstractmethod
-    def metadata(self, key: str) -> bytes | None:
-        """What the file notes under this name."""
+    def metadata(self, key: str) -> bytes | None: ...
 
     @property
     def stream(self) -> Stream | None:
@@ -155,12 +151,63 @@ class Model(ABC):
 
     @abstractmethod
     def faults(self) -> Iterator[str]:
-        """Rules of its format that it breaks, so that its runtime would not load it. Not all."""
+        """Lists rules of its format that it breaks, so that no runtime would load it. Not all."""
 
     @abstractmethod
     def definition(self, node: Node) -> Definition:
-        """All that the file says of what a node does. Its subgraphs are left out."""
+        """Gives all that the file says of what a node does. Its subgraphs are left out."""
 
     @abstractmethod
     def digest(self, tensor: Tensor) -> Hashable:
-        """Equal on two stored tensors only if they hold the same. None if that cannot be told."""
+        """Gives a value that two stored tensors share only if they hold the same, or else None."""
+
+
+class StoredWeights(NamedTuple):
+    tensor: Tensor
+    content: Array
+    zero: Array
+    """What stands for a real zero, for all or for each output channel. It has their rank."""
+    kernel_axes: range
+    converter: Node | None
+    """The node, if any, that dequantises or casts them on their way to the convolution."""
+
+    def zeros(self, shape: Sequence[int]) -> Array:
+        """Makes weights of zeros for another kernel."""
+        return np.broadcast_to(self.zero, tuple(shape)).copy()
+
+
+def stored_weights(model: Model, site: WindowSite) -> StoredWeights | None:
+    """Finds a convolution's weights, unless they are computed, packed or quantised unusually."""
+    layout = site.layer.op.weights
+    if not layout or not (tensor := site.node.input(layout.at)):
+        return None
+    zero_point = site.node.input(layout.zero_point) if layout.zero_point else None
+    node = tensor.producer
+    if node and isinstance(node.op, ops.Cast | ops.Quantize) and node.data and not zero_point:
+        if isinstance(node.op, ops.Quantize):
+            if not _is_by_output(model, node, node.op, layout.output_axis):
+                return None
+            zero_point = node.input(2)
+        tensor = node.data
+    else:
+        node = None
+    content = model.content(tensor)
+    zero = model.content(zero_point) if zero_point else np.array(tensor.zero_point or 0)
+    if content is None or zero is None or content.ndim != len(site.layer.input_shape):
+        return None
+    # Types of under a byte are packed, and numpy does not know them.
+    if content.dtype.kind not in "fiu" or zero.size not in (1, content.shape[layout.output_axis]):
+        return None
+    shape = [-1 if axis == layout.output_axis else 1 for axis in range(content.ndim)]
+    zero = zero.astype(content.dtype).reshape(shape)
+    first = layout.first_kernel_axis
+    return StoredWeights(tensor, content, zero, range(first, first + content.ndim - 2), node)
+
+
+def _is_by_output(model: Model, node: Node, op: ops.Quantize, output_axis: int) -> bool:
+    if op.target or not op.source:
+        return False
+    if not isinstance(op.source.scale, ops.Input):
+        return True
+    shape = model.analysis.values[node.input(op.source.scale.at)].shape
+    return shape in ((), (1,)) or (len(shape or ()) == 1 and op.source.axis == output_axis)

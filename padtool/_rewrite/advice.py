@@ -6,30 +6,56 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache, partial
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.names import FORMS
+from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._io.files import Source
-from padtool._targets.judging import broken_in
+from padtool._targets.judging import Judgement, broken_in
 from padtool._targets.records import UNJUDGED, Finding
 from padtool._targets.rules import Rule, Target
-from padtool._targets.site_info import Judgement
 
 if TYPE_CHECKING:
     # A check that finds nothing need not load the planner.
-    from padtool._rewrite.passes import Passes
-    from padtool._rewrite.recipes import Recipe
+    from padtool._rewrite.driver import Passes
+    from padtool._rewrite.steps import Recipe
 
 StillBroken = Mapping[Node, set[str]]
 """For each site of a model, the names of the rules that it breaks after a rewrite."""
+_SITES_TRIED_FOR_A_FOLD = 200
+
+
+class Forecast(NamedTuple):
+    """What rewrites would make of a model."""
+
+    rewritable: int
+    """The sites that `--to explicit` would change."""
+    staying: list[Note]
+    """Why it would leave each of the others."""
+    foldable: bool
+    """Whether a Pad near the front folds. That is only a hint, and not worth a whole plan."""
+
+
+def forecast(source: Source, shapes: Shapes, model: Model) -> Forecast:
+    from padtool._rewrite.driver import settled_plan
+    from padtool._rewrite.forms import Forms, plan_form
+    from padtool._rewrite.plan import Replacement
+
+    plan = settled_plan(source, shapes, partial(plan_form, only=None, form="explicit"), model)
+    first, forms = model.sites[:_SITES_TRIED_FOR_A_FOLD], Forms(model, static=False)
+    outcomes = (forms.outcome("folded", site) for site in first if isinstance(site, WindowSite))
+    has_pads = any(isinstance(site, PadSite) for site in first)
+    foldable = has_pads and any(isinstance(outcome, Replacement) for outcome in outcomes)
+    return Forecast(len(plan.replacements), [reason for _, reason in plan.kept], foldable)
 
 
 def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judgement:
-    """`model` is `source` as read under `shapes`. A finding names a fix only if that clears it."""
+    """Judges `model`, which is `source` read under `shapes`. Each fix has been tried out."""
     broken = broken_in(model.analysis, target)
     warnings = {rule.name for rule in target.rules if rule.warning}
 
@@ -40,8 +66,8 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
 
     @cache
     def after(form: str, grows: bool = False) -> tuple[StillBroken, set[Node]] | None:
-        """What each site then breaks, and the sites that fail in a new way."""
-        from padtool._rewrite.recipes import to_form
+        """Gives what each site breaks in a form, and the sites that fail in a new way."""
+        from padtool._rewrite.steps import to_form
 
         recipe = partial(to_form, form=form, grow_kernels=grows)
         if not (passes := _tried(source, shapes, model, recipe)):
@@ -50,7 +76,7 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
         return left, {node for node, names in left.items() if names - warnings - tolerated(node)}
 
     def fix(node: Node, rule: Rule) -> str | None:
-        """Best is a form that harms no site, and next one that does not harm this site."""
+        """Picks a form that harms no site, or else one that does not harm this site."""
         forms = dict.fromkeys(filter(None, (rule.fix, *FORMS)))
         in_part = []
         for form in forms:
@@ -79,16 +105,16 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
     return judgement
 
 
-def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -> bool:
+def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -> bool:  # goes
     """Whether `rewrite --target` would change anything."""
-    from padtool._rewrite.recipes import for_target
+    from padtool._rewrite.steps import for_target
 
     return _tried(source, shapes, model, partial(for_target, target=target)) is not None
 
 
 def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target) -> StillBroken:
-    """What `rewrite --target` would leave, without the warnings."""
-    from padtool._rewrite.recipes import for_target
+    """Gives what `rewrite --target` would leave, without the warnings."""
+    from padtool._rewrite.steps import for_target
 
     passes = _tried(source, shapes, model, partial(for_target, target=target))
     broken = broken_in((passes.model if passes else model).analysis, target)
@@ -104,8 +130,8 @@ def _by_origin(passes: Passes | None, broken: Mapping[Node, list[Rule]]) -> Stil
 
 
 def _tried(source: Source, shapes: Shapes, model: Model, recipe: Recipe) -> Passes | None:
-    """None if it changes nothing, or the rewrite would be refused."""
-    from padtool._rewrite.passes import Passes
+    """Runs a recipe without its proof. Gives None if it changes nothing or is refused."""
+    from padtool._rewrite.driver import Passes
 
     passes = Passes(source, shapes, model=model, proves=False)
     try:

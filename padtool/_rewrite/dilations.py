@@ -6,38 +6,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from padtool._analysis.pad_chain import NotPadding
 from padtool._analysis.sites import WindowSite
-from padtool._analysis.unread import unread_amounts
 from padtool._analysis.wide_chain import only_data
+from padtool._core.errors import Unknown
 from padtool._core.geometry import Pair, Pairs, Size, Window, any_pad
 from padtool._core.limits import LARGEST_WINDOW
-from padtool._core.notes import NeedsShape, Note
+from padtool._core.notes import NeedsShape, Note, Refusal
 from padtool._core.spelling import NO_PADS
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
-from padtool._graph.operands import Values
 from padtool._graph.patch import Data
-from padtool._graph.values import FLOATS, INTEGERS, RULE_FAILURES
-from padtool._rewrite.alternatives import TOO_LARGE, obstacle
-from padtool._rewrite.bordering import on_all_axes
-from padtool._rewrite.building import Builder
-from padtool._rewrite.plan import Plan, plan_replacements
+from padtool._graph.values import FLOATS, INTEGERS, Values
+from padtool._rewrite.builder import Builder, on_all_axes
+from padtool._rewrite.folds import constant_shape, depends_on_size
+from padtool._rewrite.plan import Only, Plan, Replacement, check_provable, plan_each, windows_of
 from padtool._rewrite.records import Change
-from padtool._rewrite.replacements import Replacement, Stays, check_provable
-from padtool._rewrite.selection import Only
-from padtool._rewrite.unpadding import constant_shape, depends_on_size
+from padtool._rewrite.spellings import TOO_LARGE, obstacle
 from padtool._targets.judging import broken_at_blocks
 from padtool._targets.records import public_pads
 from padtool._targets.rules import Target
 
-_MOST_BETWEEN = 3
-_TOO_FAR = Note(
-    "space_to_batch",
-    f"No BATCH_TO_SPACE_ND follows it within {_MOST_BETWEEN} operators, the most that padtool "
-    "looks past.",
-)
 _NO_DILATION = Note(
     "space_to_batch",
     "It does not stand between SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND as a dilated convolution "
@@ -56,40 +45,41 @@ _RUN_TIME_AMOUNTS = NeedsShape(
 
 
 def plan_dilations(model: Model, only: Only, target: Target | None = None) -> Plan:
-    """With a target, only where that refuses the SPACE_TO_BATCH_ND."""
-    windows = (site for site in model.sites if isinstance(site, WindowSite))
-    blocked = [site for site in windows if site.is_behind_space_to_batch]
+    """Plans each such convolution, or with a target those whose SPACE_TO_BATCH_ND it refuses."""
+    blocked = [site for site in windows_of(model) if site.is_behind_space_to_batch]
     if target:
         found = broken_at_blocks(model.analysis, target)
         refused = {node for node, rules in found if not all(rule.warning for rule in rules)}
         blocked = [site for site in blocked if site.node in refused]
-    return plan_replacements(model, blocked, only, partial(_dilated, model))
+    return plan_each(model, blocked, only, partial(_dilated, model))
 
 
 def _dilated(model: Model, site: WindowSite) -> Replacement:
     values, weights = model.analysis.values, site.layer.op.weights
     if reason := obstacle(site):
-        raise Stays(reason)
+        raise Refusal(reason)
     if site.kind != "conv" or not weights or max(site.window.strides) > 1:
-        raise Stays(_NO_DILATION)
+        raise Refusal(_NO_DILATION)
     if site.layer.dtype in FLOATS and values[site.node.input(weights.at)].dtype in INTEGERS:
-        raise Stays(_HYBRID)
+        raise Refusal(_HYBRID)
     split, *reshapes = _in_front(site)
     *behind, join = _behind(site, values)
     moved = (node for node in (split, *reshapes, *behind, join) if not _is_function(node))
     if not (split.data and all(node.keeps_encoding for node in moved)):
-        raise Stays(_NO_DILATION)
+        raise Refusal(_NO_DILATION)
     idle = _added_axis(site, split, values)
     blocks, pads = _blocks_and_pads(site, split, join, idle, values)
 
-    build = Builder(model, site.node, len(site.layer.input_shape))
+    build = Builder.at(model, site)
     data: Data = split.data
     check_provable(build.size(data), site.window)
     for node in reshapes:
         size = build.size(data)
-        data = _reshaped(build, node, data, size if idle is None else _with_axis(size, idle))
+        data = _reshaped(
+            build, node, data, size if idle is None else (*size[:idle], 1, *size[idle:])
+        )
     data, window = _padded(build, site, data, blocks, pads)
-    data = build.window(site, data, window, None)
+    data = build.window(site, data, window)
     for node in behind:
         size = build.size(data)
         if _is_function(node):
@@ -97,9 +87,10 @@ def _dilated(model: Model, site: WindowSite) -> Replacement:
         elif idle is not None and len(size) == len(site.layer.input_shape):
             data = _reshaped(build, node, data, (*size[:idle], *size[idle + 1 :]))
     if len(build.size(data)) != len(build.size(split.data)):
-        raise Stays(_NO_DILATION)
+        raise Refusal(_NO_DILATION)
     change = Change(site.name, "space_to_batch", "dilated", public_pads(pads), ())
-    return Replacement(join, split.data, data, change, [site.node])
+    assert join.output
+    return Replacement(split.data, {join.output: data}, change, [site.node])
 
 
 def _is_function(node: Node) -> bool:
@@ -107,7 +98,7 @@ def _is_function(node: Node) -> bool:
 
 
 def _in_front(site: WindowSite) -> list[Node]:
-    """The SPACE_TO_BATCH_ND, and the reshape behind it if there is one."""
+    """Gives the SPACE_TO_BATCH_ND, and the reshape behind it if there is one."""
     nodes = [site.node]
     while not isinstance(nodes[0].op, ops.SpaceToBatch):
         assert nodes[0].data
@@ -117,10 +108,10 @@ def _in_front(site: WindowSite) -> list[Node]:
 
 
 def _behind(site: WindowSite, values: Values) -> Iterator[Node]:
-    """Up to the BATCH_TO_SPACE_ND. A bias, an activation or a reshape may come first."""
-    tensor = site.output
-    for _ in range(_MOST_BETWEEN + 1):
-        if len(tensor.readers) != 1 or tensor.is_output:
+    """Lists the nodes up to the BATCH_TO_SPACE_ND: biases, activations or a reshape."""
+    tensor, node = site.output, site.node
+    while len(tensor.readers) == 1 and not tensor.is_output:
+        if tensor.readers[0].position <= node.position:
             break
         yield (node := tensor.readers[0])
         before, after = values[tensor].shape, values[node.output].shape
@@ -141,66 +132,57 @@ def _behind(site: WindowSite, values: Values) -> Iterator[Node]:
         if not is_passed:
             break
         tensor = node.output
-    else:
-        raise Stays(_TOO_FAR)
-    raise Stays(_NO_DILATION)
+    raise Refusal(_NO_DILATION)
 
 
 def _added_axis(site: WindowSite, split: Node, values: Values) -> int | None:
-    """The axis of length 1 that makes a convolution along one axis into one along two."""
+    """Finds the axis of length 1 that makes a convolution along one axis into one along two."""
     blocked, shape = values[split.output].shape, values[site.data].shape
     if blocked is None or shape is None:
-        raise Stays(_RUN_TIME_AMOUNTS)
+        raise Refusal(_RUN_TIME_AMOUNTS)
     if blocked == shape:
         return None
     for axis, at in site.window.over(site.layer.axes):
         if axis.kernel == shape[at] == 1 and (*shape[:at], *shape[at + 1 :]) == blocked:
             return at
-    raise Stays(_NO_DILATION)
+    raise Refusal(_NO_DILATION)
 
 
 def _blocks_and_pads(
     site: WindowSite, split: Node, join: Node, idle: int | None, values: Values
 ) -> tuple[list[int], Pairs]:
-    """For each axis of the window. A negative pad leaves out cells of the input."""
+    """Gives each axis's block and pads. A negative pad leaves out cells of the input."""
     first, last = values.operands(split), values.operands(join)
     try:
         blocks, joined_blocks = first.integers(ops.Input(1)), last.integers(ops.Input(1))
-        amounts = zip(first.cells(ops.Input(2)), last.cells(ops.Input(2)), strict=True)
-        left = [padding - crop for padding, crop in amounts]
-    except RULE_FAILURES:
-        raise Stays(_why_no_amounts(split, join, values)) from None
-    if len(fixed := [amount for amount in left if isinstance(amount, int)]) < len(left):
-        raise Stays(_why_no_amounts(split, join, values))
+        paddings, crops = first.cells(ops.Input(2)), last.cells(ops.Input(2))
+    except Unknown:
+        raise Refusal(_RUN_TIME_AMOUNTS) from None
+    left = [padding - crop for padding, crop in zip(paddings, crops, strict=False)]
+    fixed = [amount for amount in left if isinstance(amount, int)]
+    if not len(fixed) == len(paddings) == len(crops):
+        raise Refusal(_RUN_TIME_AMOUNTS)
     outer = list(zip(fixed[::2], fixed[1::2], strict=False))
     if blocks != joined_blocks:
-        raise Stays(_NO_DILATION)
+        raise Refusal(_NO_DILATION)
     if idle is not None:
         blocks.insert(idle - 1, 1)
         outer.insert(idle - 1, NO_PADS)
     inner = [pair for pair in site.pads if pair]
     if not len(blocks) == len(outer) == len(inner):
-        raise Stays(_NO_DILATION)
+        raise Refusal(_NO_DILATION)
     rows = zip(outer, inner, blocks, strict=True)
     return blocks, tuple((a[0] + b[0] * block, a[1] + b[1] * block) for a, b, block in rows)
-
-
-def _why_no_amounts(split: Node, join: Node, values: Values) -> Note:
-    return (
-        unread_amounts(split, values, "the paddings of its SPACE_TO_BATCH_ND")
-        or unread_amounts(join, values, "the crops of its BATCH_TO_SPACE_ND")
-        or _RUN_TIME_AMOUNTS
-    )
 
 
 def _padded(
     build: Builder, site: WindowSite, data: Data, blocks: list[int], pads: Pairs
 ) -> tuple[Data, Window]:
-    """The dilated window, and its data with whatever of these pads SAME does not do."""
+    """Gives the dilated window, and its data with whatever of these pads SAME does not do."""
     axes = site.window.over(blocks)
     window = Window(tuple(replace(a.with_pads(NO_PADS), dilation=a.dilation * n) for a, n in axes))
     if window.longest + max(abs(amount) for pair in pads for amount in pair) > LARGEST_WINDOW:
-        raise Stays(TOO_LARGE)
+        raise Refusal(TOO_LARGE)
     if any_pad(pads) and window.as_same().pads_at((None,) * len(pads)) == pads:
         return data, window.as_same()
     data = build.crop(data, site.layer.axes, [_clamped(-begin, -end) for begin, end in pads])
@@ -213,14 +195,7 @@ def _clamped(begin: int, end: int) -> Pair:
     return max(begin, 0), max(end, 0)
 
 
-def _with_axis(size: Size, at: int) -> Size:
-    return *size[:at], 1, *size[at:]
-
-
 def _reshaped(build: Builder, node: Node, data: Data, size: Size) -> Data:
     if size.count(None) > 1 and not depends_on_size(node):
         return build.again(node, node.data, data, size)
-    try:
-        return build.reshape(data, constant_shape(size), size)
-    except NotPadding as error:
-        raise Stays(error.note) from None
+    return build.reshape(data, constant_shape(size), size)

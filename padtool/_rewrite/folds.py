@@ -1,4 +1,4 @@
-"""Decides which of the Pads in front of a window operator can become its own padding."""
+"""Decides which of the Pads and crops around a window operator can become its own padding."""
 
 from __future__ import annotations
 
@@ -9,36 +9,29 @@ from itertools import product
 from math import prod
 
 from padtool._analysis.fill import ZERO, CopiedFill, Fill, FixedFill
-from padtool._analysis.pad_chain import (
-    RUN_TIME_AMOUNTS,
-    Border,
-    NotPadding,
-    PadChain,
-    chain_between,
-    longest_chain,
-)
+from padtool._analysis.pad_chain import AxisOrder, Border, Link, NotPadding, PadChain, longest_chain
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.unread import unread_amounts
+from padtool._analysis.slices import Crop
 from padtool._analysis.value_range import ValueRanges
-from padtool._core.geometry import Pairs, any_pad, summed_pads
-from padtool._core.limits import LARGEST_WINDOW, LONGEST_CHAIN, LONGEST_PERIOD
-from padtool._core.notes import NeedsShape, Note
+from padtool._core.geometry import Pairs, Size, any_pad, summed_pads
+from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
+from padtool._core.notes import NeedsShape, Note, Refusal
 from padtool._core.spelling import AxisGeometry, Geometry, Spelling
-from padtool._core.work import spend
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node
-from padtool._rewrite.alternatives import CROPS_OUTPUT, TOO_LARGE, Alternatives, geometry_of
-from padtool._rewrite.unpadding import unpadded_steps
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, NewNode
+from padtool._rewrite.spellings import CROPS_OUTPUT, TOO_LARGE, Alternatives, geometry_of
 
 _MANY_REMAINDERS = NeedsShape(
     "dynamic_size",
     "The amounts of the Pad in front follow from the input's size, and the strides multiply to "
     f"more than {LONGEST_PERIOD}, the most sizes that padtool tries. Give the size with --shape.",
 )
-_MANY_BLOCKS = Note(
-    "too_large",
-    f"The Concat in front has more than {LONGEST_CHAIN} inputs, the most that padtool folds.",
+_OPEN_SHAPE = NeedsShape(
+    "dynamic_size",
+    "The reshape behind the Pad would need a new shape, and no constant one can stand for several "
+    "dynamic lengths. Give the input size with --shape.",
 )
 
 
@@ -47,8 +40,8 @@ class Folds:
 
     def __init__(self, model: Model) -> None:
         self._model, self._ranges = model, ValueRanges(model.analysis)
-        self._ranges_without_limit = ValueRanges(model.analysis, trusts_long_pools=True)
         self._chains: dict[WindowSite, PadChain] = {}
+        self._copies: dict[tuple[Node, Tensor], NewNode] = {}
 
     def chain(self, site: WindowSite) -> PadChain:
         if site not in self._chains:
@@ -56,66 +49,74 @@ class Folds:
         return self._chains[site]
 
     def pads_in_front(self, site: WindowSite) -> list[PadSite]:
-        """With the one at which the chain breaks off."""
+        """Lists the Pads of its chain, with the one at which that breaks off."""
         chain = self.chain(site)
         return [*chain.pads, chain.blocked.pad] if chain.blocked else chain.pads
 
     def of(self, site: WindowSite) -> Iterator[Alternatives | Note]:
-        """Longest first: each with fewer Pads than the one before, down to the nearest alone."""
-        chain, analysis = self.chain(site), self._model.analysis
+        """Lists the folds of ever fewer Pads, down to the nearest alone, or why each fails."""
+        chain = self.chain(site)
         if site.kind == "conv_transpose":
             if chain.links or chain.blocked:
                 yield CROPS_OUTPUT
-            yield from self._without_crop(site, chain)
+            # Without a pads attribute, a crop is how a transposed convolution spells its pads.
+            has_crop = chain.crop.pads and not self._model.abilities.pads_attribute
+            if has_crop and None not in site.input_size:
+                yield self.absorbing(shortened(chain, len(chain.links), with_crop=True))
             return
         if chain.blocked:
-            pad, reason = chain.blocked
-            limit = unread_amounts(pad.node, analysis.values, "the amounts of the Pad in front")
-            yield limit if limit and reason == RUN_TIME_AMOUNTS else reason
-        elif _joins_too_many_blocks(chain.source.producer):
-            yield _MANY_BLOCKS
-        for link in chain.padding:
+            yield chain.blocked.reason
+        for first in (at for at, link in enumerate(chain.links) if link.pads):
             try:
-                yield self.absorbing(chain_between(analysis, site, link.data.key, site.output.key))
-            except NotPadding as error:
-                yield error.note
+                yield self.absorbing(shortened(chain, first, with_crop=False))
+            except (Refusal, NotPadding) as refusal:
+                yield refusal.note
 
     def with_crop(self, site: WindowSite) -> Iterator[Alternatives]:
-        """Those that take in the Slices behind it too, longest first."""
+        """Lists the folds that take in the Slices behind it too, longest first."""
         chain = self.chain(site)
         if not any_pad(chain.crop.pads):
             return
-        for link in chain.padding if site.kind != "conv_transpose" else ():
-            with suppress(NotPadding):
-                shorter = chain_between(self._model.analysis, site, link.data.key, chain.sink.key)
-                yield self.absorbing(shorter)
-        yield self.absorbing(replace(chain, links=(), blocked=None))
-
-    def _without_crop(self, site: WindowSite, chain: PadChain) -> Iterator[Alternatives]:
-        """Without a pads attribute, a crop is how a transposed convolution spells its pads."""
-        if (
-            chain.crop.pads
-            and not self._model.abilities.pads_attribute
-            and None not in site.input_size
-        ):
-            geometry = geometry_of(
-                replace(site.layer.written, crop=chain.crop.pads), site.layer.size
-            )
-            yield Alternatives(self._model, site, geometry, replace(chain, links=(), blocked=None))
+        pads = [at for at, link in enumerate(chain.links) if link.pads]
+        for first in (*(pads if site.kind != "conv_transpose" else ()), len(chain.links)):
+            with suppress(Refusal, NotPadding):
+                yield self.absorbing(shortened(chain, first, with_crop=True))
 
     def absorbing(self, chain: PadChain) -> Alternatives:
-        """Raises `NotPadding` if the window cannot do what this chain does."""
-        site, written = chain.site, _written(chain)
-        unpadded_steps(chain)
+        """Raises `Refusal` if the window cannot do what this chain does."""
+        site, written, borders = chain.site, _written(chain), chain.example_borders()
+        unpadded = self.without_pads(chain)
         if chain.is_constant:
-            borders = chain.example_borders()
             geometry = geometry_of(replace(written, border=_summed(site, borders)), chain.size)
         else:
             geometry, borders = _geometry_by_remainder(chain)
-        for border in borders:
-            if any_pad(border.pads):
-                self._check_fill(chain, border.fill, geometry)
-        return Alternatives(self._model, site, geometry, chain)
+        for fill in dict.fromkeys(border.fill for border in borders if any_pad(border.pads)):
+            self._check_fill(chain, fill, geometry)
+        return Alternatives(self._model, site, geometry, chain, unpadded)
+
+    def without_pads(self, chain: PadChain) -> Data:
+        """Builds what a window would get without its Pads, from copies of the nodes between.
+
+        Windows that lie behind the same nodes share the copies.
+        """
+        data: Data = chain.source
+        if not chain.passed:
+            return data
+        source = self._model.analysis.values[chain.source].size
+        orders = [
+            *(link.order for link in chain.links),
+            tuple(range(len(chain.site.layer.input_shape))),
+        ]
+        for link, behind in zip(chain.links, orders[1:], strict=True):
+            if link.pads:
+                continue
+            if (key := (link.node, chain.source)) not in self._copies:
+                places = dict(zip(behind, orders[0], strict=False))
+                axes = (places[at] for at in range(len(behind) - behind.count(None)))
+                size = tuple(1 if at is None else source[at] if source else None for at in axes)
+                self._copies[key] = _copy(link, behind, data, size)
+            data = self._copies[key]
+        return data
 
     def _check_fill(self, chain: PadChain, fill: Fill, geometry: Geometry) -> None:
         site, zero = chain.site, chain.site.layer.zero
@@ -128,28 +129,43 @@ class Folds:
             problem += "pads with 0." if zero == ZERO else f"pads with its zero point{number}."
         elif fill != site.layer.fill and not self._ranges.is_never_below(chain, fill):
             below = "negative" if fill == zero else "lower"
-            if self._ranges_without_limit.is_never_below(chain, fill):
-                problem += (
-                    f"ignores its padding. padtool cannot tell whether the input can be {below}: "
-                    f"an earlier max pool spans more than {LARGEST_WINDOW} cells, the most that "
-                    "it follows."
-                )
-                raise NotPadding(Note("too_large", problem))
             problem += f"ignores its padding, and the input can be {below}."
         elif geometry.always_reads_input():
             return
         else:
             problem += "ignores its padding, and a window can lie wholly in it."
-        raise NotPadding(Note("other_fill", problem))
+        raise Refusal(Note("other_fill", problem))
 
 
-def _joins_too_many_blocks(node: Node | None) -> bool:
-    if not node or len(node.inputs) <= LONGEST_CHAIN or not isinstance(node.op, ops.Concat):
-        return False
-    spend(len(node.inputs) // 2)
-    makers = (tensor.producer for tensor in node.inputs if tensor and tensor.producer)
-    blocks = sum(isinstance(maker.op, ops.Tile | ops.Expand | ops.Full) for maker in makers)
-    return blocks == len(node.inputs) - 1
+def shortened(chain: PadChain, first: int, with_crop: bool) -> PadChain:
+    """Gives the chain from the link at `first` on."""
+    crop = chain.crop if with_crop else Crop((), [], list(filter(None, chain.site.node.outputs)))
+    return PadChain(chain.analysis, chain.site, chain.links[first:], crop)
+
+
+def _copy(link: Link, behind: AxisOrder, data: Data, size: Size) -> NewNode:
+    """Runs a node on unpadded data. A reshape whose shape counts the Pad's cells gets a new one."""
+    node = link.node
+    if not depends_on_size(node):
+        return NewNode(node.op, (data, *node.inputs[1:]), size, node.output, node, place=node)
+    shape = size
+    if isinstance(node.op, ops.Reshape) and node.op.copies_zeros:
+        unmoved = {at for at, before in zip(behind, link.order, strict=False) if at == before}
+        shape = tuple(0 if n is None and at in unmoved else n for at, n in enumerate(size))
+    return NewNode(ops.Reshape(constant_shape(shape)), (data,), size, node.output, place=node)
+
+
+def depends_on_size(node: Node) -> bool:
+    """Whether it is a reshape that does not name the axes which it adds or drops."""
+    if isinstance(op := node.op, ops.Squeeze):
+        return not (node.input(op.axes.at) if isinstance(op.axes, ops.Input) else op.axes)
+    return isinstance(op, ops.Reshape | ops.Flatten)
+
+
+def constant_shape(size: Size) -> tuple[int, ...]:
+    if size.count(None) > 1:
+        raise Refusal(_OPEN_SHAPE)
+    return tuple(-1 if length is None else length for length in size)
 
 
 def _written(chain: PadChain) -> Spelling:
@@ -158,11 +174,11 @@ def _written(chain: PadChain) -> Spelling:
 
 
 def _geometry_by_remainder(chain: PadChain) -> tuple[Geometry, tuple[Border, ...]]:
-    """For amounts that are computed from the size. Also gives every border that occurs."""
+    """Works out the geometry, and every border that occurs, of amounts that follow the size."""
     site, written = chain.site, _written(chain)
     samples = [axis.sample_lengths(length) for axis, length in site.window.over(chain.size)]
     if prod(map(len, samples)) > LONGEST_PERIOD:
-        raise NotPadding(_MANY_REMAINDERS)
+        raise Refusal(_MANY_REMAINDERS)
     found = {size: chain.borders(size, repeating=True) for size in product(*samples)}
     spellings = [
         zip(size, replace(written, border=_summed(site, borders)).by_axis, strict=True)
@@ -177,7 +193,7 @@ def _summed(site: WindowSite, borders: Iterable[Border]) -> Pairs:
     padding = [border for border in borders if any_pad(border.pads)]
     for pads, fill in padding:
         if isinstance(fill, CopiedFill):
-            raise NotPadding(
+            raise Refusal(
                 Note(
                     "pad_mode",
                     f"The Pad in front copies cells of its input (mode {fill.mode}), and "
@@ -186,8 +202,8 @@ def _summed(site: WindowSite, borders: Iterable[Border]) -> Pairs:
             )
         if min(map(min, pads)) < 0:
             problem = f"The Pad in front crops its input, which {site.op_name} cannot do."
-            raise NotPadding(Note("pad_crops", problem))
+            raise Refusal(Note("pad_crops", problem))
     total = tuple(map(summed_pads, zip(*(border.pads for border in padding), strict=True)))
     if any(max(pair) > LARGEST_WINDOW for pair in total):
-        raise NotPadding(TOO_LARGE)
+        raise Refusal(TOO_LARGE)
     return total

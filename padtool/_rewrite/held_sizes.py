@@ -11,40 +11,33 @@ from copy import copy
 from functools import cached_property, lru_cache
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.pad_chain import NotPadding, PadChain, chain_between
+from padtool._analysis.pad_chain import NotPadding, PadChain
 from padtool._analysis.pads import amounts_of
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
-from padtool._core.assumptions import LONG
-from padtool._core.geometry import Window
-from padtool._core.lengths import Dim, Length, Variable
-from padtool._core.notes import Cause
-from padtool._core.periodic import Periodic
+from padtool._core.lengths import LONG, Dim, Length, Periodic, Variable
+from padtool._core.notes import Cause, Refusal
 from padtool._core.sizes import Sizes, with_least_period
 from padtool._core.spelling import AxisGeometry, AxisSpelling
-from padtool._core.work import spend
 from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import Tensor
 from padtool._graph.patch import NewNode, Stored, new_nodes
-from padtool._rewrite.alternatives import Alternatives
-from padtool._rewrite.folds import Folds
-from padtool._rewrite.plan import Plan
+from padtool._rewrite.folds import Folds, shortened
+from padtool._rewrite.plan import Plan, Replacement
 from padtool._rewrite.records import FixedSize, HeldAxis
-from padtool._rewrite.replacements import Replacement
-from padtool._rewrite.unpadding import unpadded_steps
+from padtool._rewrite.spellings import Alternatives
 
 _Held = Iterator[HeldAxis]
 
 
-def size_notes(model: Model, plan: Plan) -> dict[Node, FixedSize]:
-    """For each changed site that is right at some sizes only."""
-    if model.format != "tflite" or not plan.changes_anything:
+def size_notes(plan: Plan) -> dict[Replacement, list[FixedSize]]:
+    """Gives a note to each change that is right at some sizes only."""
+    if plan.model.format != "tflite" or not plan.replacements:
         return {}
-    resized = _Resized(model)
-    found = {edit.site.node: list(resized.of_edit(edit)) for edit in plan.edits}
-    found |= {each.subjects[0]: list(resized.of_replacement(each)) for each in plan.replacements}
-    return {node: FixedSize.of(axes) for node, axes in found.items() if axes}
+    resized = _Resized(plan.model)
+    found = {each: list(resized.needed_by(each)) for each in plan.replacements}
+    return {each: [FixedSize.of(axes)] for each, axes in found.items() if axes}
 
 
 class _Resized:
@@ -79,14 +72,28 @@ class _Resized:
     def _folds(self) -> Folds:
         return Folds(self._free)
 
-    def of_edit(self, edit: Edit) -> _Held:
-        site, chain = edit.site, edit.absorbs
-        if site.kind == "conv_transpose":
+    def needed_by(self, replacement: Replacement) -> _Held:
+        edit, source = replacement.edit, replacement.source
+        if edit and edit.site.kind == "conv_transpose":
             yield from self._of_transposed(edit)
-        elif chain and any(step.shape for step in unpadded_steps(chain)):
-            yield from self._unchanged(chain.source)
-        elif chain or max(site.window.strides) > 1:
-            yield from self._of_window(site, chain, edit.spelling.by_axis)
+            return
+        added = new_nodes(*replacement.results.values())
+        if stores_sizes := any(map(_stores_sizes, added)):
+            yield from self._unchanged(source)
+        elif blocks := [new for new in added if _joins_a_block(new)]:
+            # A block has the lengths of the data on every axis but the one that it pads.
+            padded = {new.op.axis for new in blocks if isinstance(new.op, ops.Concat)}
+            yield from self._unchanged(source, but=padded.pop() if len(padded) == 1 else None)
+        site = self._model.analysis.site_of.get(replacement.subjects[0])
+        if isinstance(site, PadSite):
+            yield from self._of_amounts(site)
+        elif edit and not stores_sizes and (edit.absorbs or max(edit.site.window.strides) > 1):
+            yield from self._of_window(edit)
+        elif not edit and site and (join := replacement.sink.producer) not in (None, site.node):
+            # A dilation takes the place of the paddings in front and the crops behind.
+            operands = (node.input(2) for node in (*source.readers, join) if node)
+            if any(tensor and tensor.producer for tensor in operands):
+                yield from self._unchanged(source)
 
     def _of_transposed(self, edit: Edit) -> _Held:
         """Its pads follow from its output_shape, so a stored one keeps them at every size."""
@@ -102,42 +109,8 @@ class _Resized:
             unpadded = (n for n in range(axis.stride) if axis.extent - (n - 1) % axis.stride < 3)
             yield from self._with_remainders(site.output, at, axis.stride, frozenset(unpadded))
 
-    def of_replacement(self, replacement: Replacement) -> _Held:
-        site = self._model.analysis.site_of.get(replacement.subjects[0])
-        added = new_nodes(replacement.result)
-        if any(map(_stores_sizes, added)):
-            yield from self._unchanged(replacement.source)
-        elif blocks := [new for new in added if _joins_a_block(new)]:
-            # A block has the lengths of the data on every axis but the one that it pads.
-            padded = {new.op.axis for new in blocks if isinstance(new.op, ops.Concat)}
-            only = padded.pop() if len(padded) == 1 else None
-            yield from self._unchanged(replacement.source, but=only)
-        if isinstance(site, PadSite):
-            yield from self._of_amounts(site)
-        elif isinstance(site, WindowSite) and site.node is not replacement.node:
-            # A dilation takes the place of the paddings in front and the crops behind.
-            operands = (node.input(2) for node in (*replacement.source.readers, replacement.node))
-            if any(tensor and tensor.producer for tensor in operands):
-                yield from self._unchanged(replacement.source)
-        elif isinstance(site, WindowSite) and not any(map(_stores_sizes, added)):
-            yield from self._of_rebuilt(site, replacement.source, added)
-
-    def _of_rebuilt(self, site: WindowSite, source: Tensor, added: Sequence[NewNode]) -> _Held:
-        new = next(each for each in added if each.original is site.node)
-        op, data = new.op, new.inputs[site.layer.op.data]
-        assert isinstance(op, ops.Window) and op.kernel
-        chain = chain_between(self._model.analysis, site, source.key, site.output.key)
-        size = data.size if isinstance(data, NewNode) else self._values[source].size or ()
-        window = Window.of(op.kernel, op.padding, op.strides, op.dilations)
-        borders = (
-            (0, after - before) if isinstance(before, int) and after else (0, 0)
-            for before, after in zip(chain.size, size[1:-1], strict=True)
-        )
-        spelling = list(map(AxisSpelling, window.axes, borders))
-        yield from self._of_window(site, chain if chain.links else None, spelling)
-
     def _of_amounts(self, pad: PadSite) -> _Held:
-        """They are stored now, and may have been computed from the size."""
+        """Holds the lengths from which the Pad computed the amounts that are now stored."""
         assert isinstance(pad.node.op, ops.Pad)
         if not pad.is_computed:
             return
@@ -153,10 +126,9 @@ class _Resized:
                 else:
                     yield from self._fixed(dim)
 
-    def _of_window(
-        self, site: WindowSite, chain: PadChain | None, new: Sequence[AxisSpelling]
-    ) -> _Held:
-        source, size = (chain.source, chain.size) if chain else (site.data, site.layer.size)
+    def _of_window(self, edit: Edit) -> _Held:
+        site, chain, size, new = edit.site, edit.absorbs, edit.size, edit.spelling.by_axis
+        source = chain.source if chain else site.data
         if not (old := self._free_geometry(site, chain)):
             yield from self._unchanged(source)
             return
@@ -167,17 +139,19 @@ class _Resized:
                 yield from self._with_remainders(source, place, geometry.axis.stride, remainders)
 
     def _free_geometry(self, site: WindowSite, chain: PadChain | None) -> Sequence[AxisGeometry]:
-        """Empty if the original's windows follow no rule, as with a crop to a stored size."""
+        """Gives the original's geometry at any size. A crop to a stored size leaves it none."""
         free = self._free.analysis.site_of[site.node]
         if not isinstance(free, WindowSite):
             return ()
         if not chain:
             return Alternatives.alone(self._free, free).geometry.axes
+        longest = self._folds.chain(free)
+        first = len(longest.links) - len(chain.links)
+        twin = shortened(longest, max(first, 0), with_crop=bool(chain.crop.pads))
         try:
-            twin = chain_between(self._free.analysis, free, chain.source.key, chain.sink.key)
             is_whole = twin.source is chain.source and twin.crop.pads == chain.crop.pads
             return self._folds.absorbing(twin).geometry.axes if is_whole else ()
-        except NotPadding:
+        except (Refusal, NotPadding):
             return ()
 
     def _with_remainders(
@@ -202,7 +176,7 @@ class _Resized:
             yield HeldAxis(axis.input, axis.axis, axis.length, sizes)
 
     def _unchanged(self, tensor: Tensor | None, but: int | None = None) -> _Held:
-        """For a change that stores the fixed lengths of this tensor."""
+        """Holds the fixed lengths of a tensor, for a change that stores them."""
         size = self._values[tensor].size or ()
         shape = self._free.analysis.values[tensor].with_rank(len(size))
         for at, (length, dim) in enumerate(zip(size, shape, strict=False)):
@@ -243,7 +217,7 @@ def _is_block(data: object) -> bool:
 
 @lru_cache(maxsize=1024)
 def _agreeing(old: AxisGeometry, new: AxisSpelling, length: int) -> frozenset[int]:
-    """The remainders by the stride at which both have their windows as they do at `length`."""
+    """Finds the remainders by the stride at which both place their windows as at `length`."""
     stride = old.axis.stride
     gaps: dict[int, set[tuple[int, int]]] = {}
     for size, was in old.placements:
@@ -258,7 +232,6 @@ def _agreeing(old: AxisGeometry, new: AxisSpelling, length: int) -> frozenset[in
 
 def _lengths_with(formula: Periodic, stride: int, remainders: frozenset[int]) -> Sizes | None:
     period = formula.period * stride
-    spend(period)
     return _sizes(period, {n for n in range(period) if formula(n) % stride in remainders})
 
 

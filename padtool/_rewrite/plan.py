@@ -1,25 +1,24 @@
-"""A plan for the whole model."""
+"""A plan for a whole model: for each site that is not as it should be, new nodes or a reason."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
 from typing import TypeVar
 
-from padtool._analysis.sites import Layer, PadSite, Site, UnreadSite, WindowSite
-from padtool._core.notes import Note
-from padtool._core.spelling import Spelling
+from padtool._analysis.sites import Site, WindowSite
+from padtool._core.geometry import Size, Window
+from padtool._core.limits import LARGEST_TABLE
+from padtool._core.notes import Note, Refusal
 from padtool._formats.model import Edit, Model
-from padtool._graph.graph import Node
-from padtool._graph.patch import Patch
-from padtool._rewrite.folds import Folds
-from padtool._rewrite.forms import Forms, Outcome
-from padtool._rewrite.patching import patch_of
-from padtool._rewrite.replacements import Replacement, Stays, patch_for
-from padtool._rewrite.selection import Only, Selection, selects
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, Layout, Patch, new_nodes, old_tensors_read
+from padtool._proof.counterparts import Counterparts
+from padtool._rewrite.records import Change
 
 _Site = TypeVar("_Site", bound=Site)
-_SITES_TRIED_FOR_A_HINT = 200
+Only = Set[Hashable] | None
+"""The keys of the nodes that --only selects. None selects all."""
 NOT_SELECTED = Note("not_selected", "No --only pattern matches its name.")
 NO_FORM = Note(
     "no_exact_form", "The target refuses every way to write this site that keeps its output."
@@ -28,120 +27,133 @@ NO_WINDOW = Note(
     "no_window",
     "No convolution or pool reads it, directly or through operators that a fold can pass.",
 )
+_NO_CELLS = Note("no_exact_form", "Its input or its output has no cells.")
+_TOO_LONG = Note(
+    "too_large",
+    f"An axis has more than {LARGEST_TABLE:,} cells, or its windows have that many taps together, "
+    "which is the most that padtool proves.",
+)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """A change or a reason for each site that is not yet as it should be.
+@dataclass(eq=False, slots=True)
+class Replacement:
+    """Another way to compute the outputs of a node from `source`."""
 
-    It has edits or replacements, never both.
-    """
-
-    edits: list[Edit]
-    kept: list[tuple[Site, Note]]
-    patch: Patch
-    unread: list[Node] = field(default_factory=list)
-    """Operators that are no sites, and whose padding may not be in the form."""
-    replacements: list[Replacement] = field(default_factory=list)
+    source: Tensor
+    results: Mapping[Tensor, Data]
+    """The one result is `source` itself if the node does nothing."""
+    change: Change
+    subjects: Sequence[Node]
+    """The sites that it is about, first the one that the report names."""
+    edit: Edit | None = None
+    """The spelling that it gives a window operator, if that is all it does to the geometry."""
+    left_in_front: Note | None = None
+    """Why a Pad further in front stays."""
+    bypassed: Sequence[Node] = ()
+    """Pads on the way from `source` that from now on pass their data on as it is."""
+    shrunk: Sequence[Tensor] = ()
+    """The tensors that are smaller without those Pads."""
 
     @property
-    def changes_anything(self) -> bool:
-        return bool(self.edits or self.replacements)
+    def sink(self) -> Tensor:
+        return next(iter(self.results))
+
+    def checked(self, model: Model) -> Replacement:
+        """Raises `Refusal` unless the file can take it."""
+        assert self.sink.producer
+        if reason := model.refusal(self.sink.producer, *self.results.values()):
+            raise Refusal(reason)
+        return self
 
 
-def plan_windows(
-    model: Model, selection: Selection, decide: Callable[[WindowSite | UnreadSite], Outcome]
-) -> Plan:
-    edits: list[Edit] = []
-    kept: list[tuple[Site, Note]] = []
-    for site in model.sites:
-        if isinstance(site, PadSite) or not (outcome := decide(site)):
-            continue
-        if not selection.includes(site, outcome):
-            kept.append((site, NOT_SELECTED))
-        elif isinstance(outcome, Edit):
-            edits.append(outcome)
-        else:
-            kept.append((site, outcome))
-    return Plan(edits, kept, patch_of(model, edits))
+class Plan:
+    def __init__(
+        self,
+        model: Model,
+        replacements: Sequence[Replacement] = (),
+        kept: Iterable[tuple[Site, Note]] = (),
+        restates_shapes: bool = False,
+    ) -> None:
+        """Leaves out each site that only computed an operand for another, and so goes."""
+        replaced = {old: new for each in replacements for old, new in each.results.items()}
+        for pad in (pad for each in replacements for pad in each.bypassed):
+            assert pad.output and pad.data
+            replaced[pad.output] = pad.data
+        shrunk = {tensor for each in replacements for tensor in each.shrunk}
+        self.model = model
+        self.patch = Patch(replaced=replaced, shrunk=shrunk, restates_shapes=restates_shapes)
+        self.layout = layout = Layout(self.patch, model.analysis.graph)
+        self.replacements = [each for each in replacements if each.sink in layout.replaced]
+        self.kept = [(site, why) for site, why in kept if site.node not in layout.removed]
+        self.unread: list[Node] = []
+        """Operators that are no sites, and whose padding may not be in the form."""
+
+    def leaves_a_pad(self, replacement: Replacement) -> bool:
+        """Whether a Pad that it takes in stays, since something else reads it."""
+        return not self.layout.removed.issuperset(replacement.subjects[1:])
+
+    def new_sites(self, after: Model) -> dict[Replacement, list[Site]]:
+        """Finds the sites among the nodes that each replacement has added to the written model."""
+        find = self.counterparts(after).find
+        found: dict[Replacement, list[Site]] = {}
+        for each in self.replacements:
+            added = new_nodes(*each.results.values())
+            seen = {None, *map(find, old_tensors_read(added))}
+            pending, found[each] = [find(each.sink)] if added else [], []
+            while pending:
+                if (tensor := pending.pop()) not in seen and tensor and tensor.producer:
+                    seen.add(tensor)
+                    pending += tensor.producer.inputs
+                    found[each] += filter(None, [after.analysis.site_of.get(tensor.producer)])
+        return found
+
+    def counterparts(self, after: Model) -> Counterparts:
+        return Counterparts(self.model.analysis.graph, after.analysis.graph, self.layout.merged)
 
 
-def plan_form(model: Model, only: Only, form: str, static: bool = False) -> Plan:
-    forms = Forms(model, static)
-    selection, looks_in_front = Selection(forms.folds, only), form in ("same", "folded")
-    by_layer: dict[Layer, Spelling] = {}
-
-    def decide(site: WindowSite | UnreadSite) -> Outcome:
-        if isinstance(site, WindowSite) and site.layer in by_layer:
-            return Edit(site, by_layer[site.layer])
-        outcome = forms.outcome(form, site)
-        if isinstance(outcome, Edit) and outcome.is_local and not looks_in_front:
-            by_layer[outcome.site.layer] = outcome.spelling
-        return outcome
-
-    plan = plan_windows(model, selection, decide)
-    if forms.meaning(form) == "folded":
-        _explain_pads(model, forms.folds, plan, selection)
-    elif only is None:
-        others = model.analysis.other_padding.items()
-        plan.unread.extend(n for n, op in others if form != "explicit" or op.padding == "implicit")
-    return plan
-
-
-def plan_replacements(
+def plan_each(
     model: Model, sites: Iterable[_Site], only: Only, replace: Callable[[_Site], Replacement | None]
 ) -> Plan:
-    """`replace` gives None for a site that is as it should be, and may raise `Stays`."""
+    """Plans site by site. `replace` gives None for one that is as it should be, or refuses."""
     replacements: list[Replacement] = []
     kept: list[tuple[Site, Note]] = []
     for site in sites:
-        outcome: Replacement | Note | None
         try:
-            if outcome := replace(site):
-                outcome.check(model)
-        except Stays as error:
-            outcome = error.note
-        subjects = outcome.subjects if isinstance(outcome, Replacement) else [site.node]
-        if outcome and not selects(only, *subjects):
-            kept.append((site, NOT_SELECTED))
-        elif isinstance(outcome, Replacement):
-            replacements.append(outcome)
-        elif outcome:
-            kept.append((site, outcome))
-    return plan_of(replacements, kept)
+            found = replace(site)
+            if found and selects(only, *found.checked(model).subjects):
+                replacements.append(found)
+            elif found:
+                kept.append((site, NOT_SELECTED))
+        except Refusal as refusal:
+            kept.append((site, refusal.note if selects(only, site.node) else NOT_SELECTED))
+    return Plan(model, replacements, kept)
 
 
-def plan_of(replacements: Sequence[Replacement], kept: Iterable[tuple[Site, Note]] = ()) -> Plan:
-    """Leaves out each site that only computed an operand for another, and so goes."""
-    patch, needed = patch_for(replacements)
-    staying = [(site, why) for site, why in kept if site.node not in patch.removed_nodes]
-    return Plan([], staying, patch, replacements=needed)
+def selects(only: Only, *nodes: Node) -> bool:
+    return only is None or any(node.key in only for node in nodes)
 
 
-def shows_a_fold(model: Model) -> bool:
-    """Whether a Pad near the front folds. For a hint, which is not worth a whole plan."""
-    first, forms = model.sites[:_SITES_TRIED_FOR_A_HINT], Forms(model, static=False)
-    outcomes = (forms.outcome("folded", site) for site in first if isinstance(site, WindowSite))
-    has_pads = any(isinstance(site, PadSite) for site in first)
-    return has_pads and any(isinstance(outcome, Edit) for outcome in outcomes)
+def windows_of(model: Model) -> list[WindowSite]:
+    return [site for site in model.sites if isinstance(site, WindowSite)]
 
 
-def _explain_pads(model: Model, folds: Folds, plan: Plan, selection: Selection) -> None:
-    """Each Pad that remains gets a reason, unless a window operator behind it has given one."""
-    explained = set(plan.patch.removed_nodes)
-    reasons: dict[Site, Note] = {}
-    for site, _ in plan.kept:
-        if isinstance(site, WindowSite):
-            explained.update(pad.node for pad in folds.pads_in_front(site))
-    for edit in plan.edits:
-        absorbed = edit.absorbs.pads if edit.absorbs else []
-        explained.update(pad.node for pad in absorbed)
-        if edit.left_in_front:
-            left = [pad for pad in folds.pads_in_front(edit.site) if pad not in absorbed]
-            reasons |= dict.fromkeys(left, edit.left_in_front)
-    for site in model.sites:
-        if isinstance(site, PadSite) and (site in reasons or site.node not in explained):
-            reason = site.obstacle or reasons.get(site, NO_WINDOW)
-            plan.kept.append((site, reason if selection.names(site) else NOT_SELECTED))
-    places = {site: at for at, site in enumerate(model.sites)}
-    plan.kept.sort(key=lambda entry: places[entry[0]])
+def check_provable(size: Size, window: Window | None = None) -> None:
+    """Refuses what is too long for the proof, which numbers each tap of each window on an axis."""
+    if 0 in size:
+        raise Refusal(_NO_CELLS)
+    taps = max(window.kernel) * max(window.strides) if window else 1
+    if max((length or 1 for length in size), default=1) * taps > LARGEST_TABLE:
+        raise Refusal(_TOO_LONG)
+
+
+def plan_form(model: Model, only: Only, form: str) -> Plan:  # goes
+    from padtool._rewrite import forms
+
+    return forms.plan_form(model, only, form)
+
+
+def shows_a_fold(model: Model) -> bool:  # goes
+    from padtool._io.files import Source
+    from padtool._rewrite.advice import forecast
+
+    return forecast(Source(model.data, model.path), {}, model).foldable

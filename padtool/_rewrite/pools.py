@@ -11,22 +11,21 @@ import numpy as np
 
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import Axis, AxisSize, Pairs, Window
-from padtool._core.notes import Note
+from padtool._core.limits import LARGEST_TABLE
+from padtool._core.notes import Note, Refusal
 from padtool._core.spelling import NO_PADS, AxisSpelling, Spelling
 from padtool._graph.operators import Quantize
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS, Array
-from padtool._rewrite import candidates
-from padtool._rewrite.alternatives import geometry_of
-from padtool._rewrite.bordering import Padder, before_dequantize, spelled, with_neutral_border
-from padtool._rewrite.building import Builder
-from padtool._rewrite.replacements import Stays
+from padtool._rewrite import spellings
+from padtool._rewrite.builder import Builder, Padder
+from padtool._rewrite.spellings import geometry_of
 
 ROUNDS_DIFFERENTLY = Note(
     "rounds_differently",
     "The average now multiplies by a stored factor, which can change the last bits of a float.",
 )
-_MOST_SLICES, _MOST_FACTORS = 64, 1 << 22
+_MANY_SLICES = 64
 _QUANTISED = Note(
     "requantises",
     "A Mul could correct its divisor, but would round quantised or 16-bit data differently.",
@@ -43,50 +42,47 @@ _DISPUTED_SIZE = Note(
     "runtimes would refuse the factors.",
 )
 _TOO_MANY_FACTORS = Note(
-    "too_large", f"A Mul that corrects its divisor would need over {_MOST_FACTORS:,} factors."
+    "too_large", f"A Mul that corrects its divisor would need over {LARGEST_TABLE:,} factors."
 )
 
 
-def whatever_the_divisor(site: WindowSite, *styles: candidates.Style) -> Iterator[Spelling]:
-    """The spellings with the site's windows. An average's may divide by other numbers."""
+def whatever_the_divisor(site: WindowSite, *styles: spellings.Style) -> Iterator[Spelling]:
+    """Lists the spellings with the site's windows. An average's may divide by other numbers."""
     written = site.layer.written
     geometry = geometry_of(replace(written, counts_pads=None), site.layer.size)
     counts = written.counts_pads
     for style in styles:
-        for spelling in candidates.spellings(geometry, style, site.kind.endswith("_pool")):
+        for spelling in spellings.spellings(geometry, style, site.kind.endswith("_pool")):
             for counts_pads in [None] if counts is None else [counts, not counts]:
                 yield replace(spelling, counts_pads=counts_pads)
 
 
 def corrected(build: Builder, site: WindowSite, data: Data, new: Spelling, padder: Padder) -> Data:
-    """An average in a spelling with other divisors."""
+    """Builds an average in a spelling with other divisors, and a Mul that corrects them."""
     divisors = _divisors(site, new)
-    return _rescaled(build, site, spelled(build, site, data, new, padder), divisors)
+    return _rescaled(build, site, build.padded_window(site, data, new, padder), divisors)
 
 
 def full_border(site: WindowSite) -> Pairs | None:
-    """With it, every window lies inside the data, and rounding down gives their number."""
-    found = whatever_the_divisor(site, candidates.apart)
+    """Finds the border with which every window lies inside the data, without ceil_mode."""
+    found = whatever_the_divisor(site, spellings.apart)
     new = next((each for each in found if not each.window.axes[0].ceil_mode), None)
     return tuple(each.border for each in new.by_axis) if new else None
 
 
 def by_slices(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data | None:
-    """Along each axis in turn, one strided Slice for each tap, and their maximum or sum."""
+    """Takes the maximum or sum of one strided Slice for each tap, along each axis in turn."""
     is_max = site.kind == "max_pool"
     if site.kind == "lp_pool" or _is_quantised(site):
         return None
     if not is_max and not _may_round(build, site):
         return None
-    if sum(site.window.kernel) > _MOST_SLICES:
-        # At a fixed size, `side_by_side` does it.
-        if None not in site.input_size:
-            return None
-        problem = f"It would need more than {_MOST_SLICES} Slices, padtool's limit"
-        raise Stays(site.size_cause.with_remedy(f"{problem}, and {site.size_cause}.", "too_large"))
+    # At a fixed size, `side_by_side` takes fewer nodes.
+    if sum(site.window.kernel) > _MANY_SLICES and None not in site.input_size:
+        return None
     axes = site.window.over([*zip(site.layer.axes, border, strict=True)])
     data = build.failing_below(site.data, {at: a.extent - sum(pair) for a, (at, pair) in axes})
-    data = with_neutral_border(build, site, data, border, padder)
+    data = build.with_border(site, data, border, padder)
     for axis, at in site.window.over(site.layer.axes):
         starts = range(0, axis.extent, axis.dilation)
         cuts = (slice(start, start + 1 - axis.extent or None, axis.stride) for start in starts)
@@ -107,7 +103,7 @@ def side_by_side(
     padder: Padder,
     take: Callable[[Builder, Data, int, Array], Data],
 ) -> Data | None:
-    """The cells of each window are put side by side, for a pool whose stride is its kernel."""
+    """Puts the cells of each window side by side, for a pool whose stride is its kernel."""
     if None in site.input_size:
         return None
 
@@ -118,12 +114,12 @@ def side_by_side(
         return data
 
     counts = site.output_size
-    data = with_neutral_border(build, site, site.data, border, padder)
+    data = build.with_border(site, site.data, border, padder)
     axes = (axis.with_pads(NO_PADS) for axis in site.window.axes)
     window = Window(
         tuple(replace(a, stride=a.kernel, dilation=1) if skips_cells(a) else a for a in axes)
     )
-    result = build.window(site, before_dequantize(build, site, data, gathered), window, None)
+    result = build.window(site, build.before_dequantize(site, data, gathered), window, None)
     return _rescaled(build, site, result, window.kernel) if site.kind == "average_pool" else result
 
 
@@ -139,30 +135,30 @@ def _may_round(build: Builder, site: WindowSite) -> bool:
 
 
 def _taps(axis: Axis, count: int) -> Array:
-    """For each window the cells that it reads, counted from the start of the first."""
+    """Gives the cells that each window reads, counted from the start of the first."""
     return np.add.outer(np.arange(count) * axis.stride, np.arange(axis.kernel) * axis.dilation)
 
 
 def _rescaled(
     build: Builder, site: WindowSite, data: Data, divisors: Sequence[Array | int]
 ) -> Data:
-    """`data` has been divided by these numbers on each axis, and should be by the site's own."""
+    """Corrects data that was divided by these numbers on each axis, and not by the site's own."""
     wanted = _divisors(site, site.layer.written)
     if not all(np.all(counts) for counts in (*divisors, *wanted)):
-        raise Stays(_NOTHING_TO_AVERAGE)
+        raise Refusal(_NOTHING_TO_AVERAGE)
     ratios = [np.atleast_1d(have / want) for have, want in zip(divisors, wanted, strict=True)]
     ratios = [ratio[:1] if np.ptp(ratio) == 0 else ratio for ratio in ratios]
-    if math.prod(map(len, ratios)) > _MOST_FACTORS:
-        raise Stays(_TOO_MANY_FACTORS)
+    if math.prod(map(len, ratios)) > LARGEST_TABLE:
+        raise Refusal(_TOO_MANY_FACTORS)
     factors = reduce(np.multiply.outer, ratios)
     if (factors == 1).all():
         return data
     if not _may_round(build, site):
-        raise Stays(_QUANTISED)
+        raise Refusal(_QUANTISED)
     if site.layer.op.activation != "none":
-        raise Stays(_FUSED)
+        raise Refusal(_FUSED)
     if factors.size > 1 and not build.takes_fixed_shapes:
-        raise Stays(_DISPUTED_SIZE)
+        raise Refusal(_DISPUTED_SIZE)
     first = site.layer.axes.start
     shape = (*[1] * first, *factors.shape, *[1] * (2 - first))
     return build.combined("multiply", [data, build.stored(factors.reshape(shape), site.output)])
@@ -181,7 +177,7 @@ def _axis_divisors(
         placements = (spelling.placement(n, counts_pads) for n in axis.sample_lengths(size))
         if any(placement.uncounted != NO_PADS for placement in placements):
             cause = site.size_cause
-            raise Stays(cause.with_remedy(f"Its divisors change with the size, and {cause}."))
+            raise Refusal(cause.with_remedy(f"Its divisors change with the size, and {cause}."))
         return np.array([axis.kernel])
     placement = spelling.placement(size, counts_pads)
     cells, (first, last) = _taps(axis, placement.windows), placement.uncounted

@@ -23,7 +23,6 @@ from padtool._io.files import Buffer
 from padtool._proof import reference
 from padtool._proof.records import NotComparable
 from padtool._proof.wiring import is_wired_alike, parameters
-from padtool._rewrite.cases import case_of
 from padtool._rewrite.plan import Plan
 from padtool._rewrite.replacement_proof import replacement_problem
 from padtool._verify.comparer import Comparer
@@ -35,8 +34,13 @@ def prove(before: Model, written: Buffer, path: Path | None, plan: Plan) -> Mode
         after = read_model(written, path, {})
     except PadtoolError as error:
         raise _failure(f"the result cannot be read back ({error})") from None
-    if not plan.replacements:
-        _prove_edits(before, after, plan.edits)
+    edits = [
+        e.edit
+        for e in plan.replacements
+        if e.edit and not e.bypassed and not any(n.code == "kernel_grown" for n in e.change.notes)
+    ]
+    if len(edits) == len(plan.replacements) and not hasattr(plan, "is_cure"):
+        _prove_edits(before, after, edits)
     elif problem := replacement_problem(before, after, plan):
         raise _failure(problem)
     return after
@@ -49,16 +53,15 @@ def _prove_edits(before: Model, after: Model, edits: Sequence[Edit]) -> None:
     _check_sizes(before.analysis, edits)
     edited: dict[Site, Edit] = {edit.site: edit for edit in edits}
     comparer = Comparer("the original", "the rewrite")
-    is_rewired = any(edit.absorbs or before.dequantize_behind_pad(edit) for edit in edits)
+    is_rewired = any(
+        edit.absorbs
+        or (edit.spelling.adds_pad and not edit.absorbs and before.fused_dequantize(edit.site))
+        for edit in edits
+    )
     chains: list[tuple[PadChain, PadChain]] = []
-    proved: set[Hashable] = set()
     followed: set[Hashable] = set()
     for was, now in zip(old, new, strict=True):
         edit = edited.get(was)
-        if isinstance(was, WindowSite) and isinstance(now, WindowSite) and not is_rewired:
-            if (case := case_of(was, now, edit, after)) and case in proved:
-                continue
-            proved.add(case)
         try:
             if edit:
                 chains.append(_chains(before, edit, after, now, followed))
@@ -131,7 +134,11 @@ def _chains(
         raise NotComparable("the pads are still implicit")
     site, absorbs = edit.site, edit.absorbs
     source, sink = (absorbs.source, absorbs.sink) if absorbs else (site.data, site.output)
-    if (dequantize := before.dequantize_behind_pad(edit)) and dequantize.data:
+    if (
+        dequantize := (
+            edit.spelling.adds_pad and not edit.absorbs and before.fused_dequantize(edit.site)
+        )
+    ) and dequantize.data:
         source = dequantize.data
     new = chain_between(after.analysis, now, source.key, sink.key, followed)
     if after.abilities.relies_on_stored_shapes:

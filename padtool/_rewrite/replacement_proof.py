@@ -20,23 +20,23 @@ from padtool._rewrite.plan import Plan
 
 
 def replacement_problem(before: Model, after: Model, plan: Plan) -> str | None:
-    counterparts = Counterparts(before.analysis.graph, after.analysis.graph, plan.patch.merged)
+    counterparts = Counterparts(before.analysis.graph, after.analysis.graph, plan.layout.merged)
     comparison = PartComparer(before, after)
     old_parts, new_parts = list[Part](), list[Part]()
     idle = set[Node]()
     for each in plan.replacements:
         part = Part(each.source, each.sink)
         try:
-            if isinstance(each.result, NewNode):
+            if isinstance(each.results[each.sink], NewNode):
                 old_parts.append(part)
                 new_parts.append(Part(*map(counterparts.of, part)))
-                site = before.analysis.site_of.get(each.node)
+                site = before.analysis.site_of.get(each.subjects[0])
                 if isinstance(site, PadSite) and isinstance(site.obstacle, StrayFill):
                     problem = _problem_with_fill(before, site, after, new_parts[-1])
                 else:
                     problem = comparison.problem(part, new_parts[-1])
             else:
-                idle.add(each.node)
+                idle.add(each.subjects[0])
                 problem = comparison.problem(part, None)
         except NotComparable as error:
             problem = str(error)

@@ -1,31 +1,111 @@
-"""The steps of a rewrite: plan, write, prove, and only then let the output appear."""
+"""The steps of a rewrite: the passes of each kind, and then the output."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from padtool._analysis.quantized_fills import StrayFill
+from padtool._analysis.sites import PadSite
+from padtool._core.errors import PadtoolError
+from padtool._core.names import FORMS
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._rewrite.advice import judged
-from padtool._rewrite.passes import Passes
-from padtool._rewrite.plan import NO_FORM, NOT_SELECTED
-from padtool._rewrite.recipes import Recipe
+from padtool._rewrite.dilations import plan_dilations
+from padtool._rewrite.driver import Passes
+from padtool._rewrite.for_target import helpful_growths, plan_cures, plan_target
+from padtool._rewrite.forms import plan_call_folds, plan_form
+from padtool._rewrite.grow_kernels import plan_growth
+from padtool._rewrite.output import Content, writing
+from padtool._rewrite.pads import as_concat, as_constant, with_fitting_fill, without_empty_pad
+from padtool._rewrite.plan import NO_FORM, NOT_SELECTED, Only, Plan, Replacement, plan_each
 from padtool._rewrite.records import Change, Kept
-from padtool._rewrite.resampling import beyond_limit
-from padtool._rewrite.writing import Content, writing
+from padtool._targets.judging import Judgement
 from padtool._targets.rules import Target
-from padtool._targets.site_info import Judgement
 
 if TYPE_CHECKING:
     from padtool._formats.opening import ModelLike
 
+Recipe = Callable[[Passes], None]
+
+
+def recipe_for(
+    form: str | None,
+    target: Target | None,
+    like: ModelLike | None,
+    static: bool,
+    grow_kernels: bool,
+) -> Recipe:
+    if form is not None and target is not None:
+        raise PadtoolError("give either a form (--to) or a target (--target), not both")
+    if like is not None and (form is not None or target is not None):
+        raise PadtoolError("--like takes no --to and no --target; rewrite its result afterwards")
+    if form not in (None, *FORMS):
+        raise PadtoolError(f"unknown form {form!r}: padtool rewrites to {', '.join(FORMS)}")
+    if grow_kernels and not target and form not in ("folded", "same"):
+        raise PadtoolError("--grow-kernels needs --to folded, --to same or a --target")
+    if like is not None:
+        from padtool._rewrite.repair import repair
+
+        return partial(repair, original=like)
+    if target:
+        return partial(for_target, target=target, static=static, grow_kernels=grow_kernels)
+    return partial(to_form, form=form or FORMS[0], static=static, grow_kernels=grow_kernels)
+
+
+def to_form(passes: Passes, form: str, static: bool = False, grow_kernels: bool = False) -> None:
+    if form in ("concat", "constant", "folded", "same"):
+        _convert_fills(passes)
+    if form in ("concat", "constant"):
+        passes.run(partial(_plan_pads, as_concat if form == "concat" else as_constant))
+        return
+    windows = partial(plan_form, form=form, static=static)
+    if form == "folded":
+        passes.run(plan_dilations)
+    passes.run(windows)
+    if form == "folded":
+        lost_a_pad = passes.run(partial(_plan_pads, without_empty_pad))
+        if passes.run(plan_call_folds) or lost_a_pad:
+            passes.run(windows)
+    if grow_kernels:
+        passes.run(partial(plan_growth, takes_own_pads=form == "same"))
+
+
+def for_target(
+    passes: Passes, target: Target, static: bool = False, grow_kernels: bool = False
+) -> None:
+    _convert_fills(passes)
+    windows = partial(plan_target, target=target, static=static)
+    passes.run(windows)
+    if grow_kernels:
+        passes.run(
+            partial(plan_growth, takes_own_pads=True, wanted=partial(helpful_growths, target))
+        )
+    if passes.run(partial(plan_cures, target=target)):
+        # A cure may settle the size that a later site was waiting for.
+        passes.run(windows)
+
+
+def _convert_fills(passes: Passes) -> None:
+    """No other pass changes a Pad that its runtime refuses."""
+    if any(isinstance(site.obstacle, StrayFill) for site in passes.model.sites):
+        passes.run(partial(_plan_pads, with_fitting_fill))
+
+
+def _plan_pads(
+    replace: Callable[[Model, PadSite], Replacement | None], model: Model, only: Only
+) -> Plan:
+    pads = (site for site in model.sites if isinstance(site, PadSite))
+    return plan_each(model, pads, only, partial(replace, model))
+
 
 def refusals(kept: Sequence[Kept]) -> list[Kept]:
-    """What makes a strict rewrite write nothing."""
+    """Gives the records that make a strict rewrite write nothing."""
     return [site for site in kept if site.code != NOT_SELECTED.code]
 
 
@@ -36,7 +116,7 @@ class Request:
     recipe: Recipe
     shapes: Shapes
     patterns: Sequence[str]
-    """Of --only."""
+    """The patterns of --only."""
     target: Target | None
     output: str | None
     strict: bool
@@ -60,9 +140,9 @@ class RewriteOutcome:
     before: Model
     after: Model
     origin: Callable[[Node], Node]
-    """For a site or Resize of `after`, the node of `before` that it comes from."""
+    """Gives the node of `before` that a site or Resize of `after` comes from."""
     output: str | None
-    """None if nothing is written."""
+    """The path of the written file, if there is one."""
     changed_at: dict[Node, Change]
     kept_at: list[KeptAt]
     judgement: Judgement
@@ -115,12 +195,11 @@ def _kept(passes: Passes) -> list[KeptAt]:
 
 
 def _still_broken(passes: Passes, judgement: Judgement) -> list[KeptAt]:
-    """Each site that still breaks a rule, with those rules and the reason."""
+    """Lists each site that still breaks a rule, with those rules and the reason."""
     reasons, kept = passes.reasons(), []
     for node, findings in judgement.findings_at.items():
         origin = passes.origin(node)
-        no_form = beyond_limit(passes.model, node) or NO_FORM
-        why = reasons.get(origin, no_form if passes.is_selected(origin) else NOT_SELECTED)
+        why = reasons.get(origin, NO_FORM if passes.is_selected(origin) else NOT_SELECTED)
         rules = [] if why == NOT_SELECTED else [finding.message for finding in findings]
         # A Pad that was added for an operator goes by its own name.
         added = None if origin.op_name == node.op_name else node

@@ -13,26 +13,24 @@ from onnx import ModelProto
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
 from padtool._analysis.sites import WindowSite
-from padtool._core.assumptions import Assumptions
 from padtool._core.errors import PadtoolError
+from padtool._core.lengths import Assumptions
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
-from padtool._formats.model import Abilities, Definition, Edit, Model, NewPad
-from padtool._formats.onnx import legality, wire
+from padtool._formats.model import Abilities, Definition, Edit, Model
+from padtool._formats.onnx import legality, runtimes, wire
 from padtool._formats.onnx.content import Contents
 from padtool._formats.onnx.definitions import definition_of, stored_digest
 from padtool._formats.onnx.faults import faults
-from padtool._formats.onnx.graph import onnx_node
-from padtool._formats.onnx.node_list import FIRST_OPSET_WITH_SLICE_INPUTS
-from padtool._formats.onnx.padding_nodes import Filling
+from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, onnx_node
+from padtool._formats.onnx.new_nodes import FIRST_OPSET_WITH_SLICE_INPUTS
 from padtool._formats.onnx.read import Reader
-from padtool._formats.onnx.rebuild import rebuilt
 from padtool._formats.onnx.stored_shapes import misinferred_tensors
 from padtool._formats.onnx.survey import compiled_files, data_files
-from padtool._formats.onnx.write import Writer
+from padtool._formats.onnx.write import OnnxWriter
 from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operators import Constant
-from padtool._graph.patch import Data, Patch, Rebuild
+from padtool._graph.patch import Data, Patch, new_nodes
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside
 from padtool._io.ledger import note_references
@@ -61,7 +59,7 @@ class OnnxModel(Model):
         unsettled: Set[Hashable],
         assumed: Assumptions,
     ) -> None:
-        self.data, self._path = data, path
+        self.data, self.path = data, path
         self.proto = _parse(weightless)
         self.data_files = data_files(self.proto, anywhere=b"location" in weightless)
         compiled = list(compiled_files(self.proto)) if b"EPContext" in weightless else []
@@ -77,12 +75,27 @@ class OnnxModel(Model):
             graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
         )
 
-    def refusal(self, edit: Edit) -> Note | None:
-        return legality.refusal(edit, self._roots[0].opsets.get("", 0))
+    def refusal(self, node: Node, *results: Data) -> Note | None:
+        opsets = onnx_node(node).opset, self._roots[0].opsets.get("", 0)
+        return legality.refusal(new_nodes(*results), *opsets, self.analysis.values)
 
-    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
-        model_opset = self._roots[0].opsets.get("", 0)
-        return legality.refusal_to_replace(self.analysis, onnx_node(node), results, model_opset)
+    def dispute(self, edit: Edit) -> Note | None:
+        op_name = onnx_node(edit.site.node).type.name
+        if edit.spelling.crop and edit.site.layer.op.addend:
+            problem = "Rewrite the model before onnxruntime optimises it."
+            return Note("unsupported_operator", problem)
+        return runtimes.refusal(op_name, edit)
+
+    def write(self, patch: Patch) -> list[Piece]:
+        changes = OnnxWriter(self.proto, self.analysis, patch).changes(self._roots)
+        return wire.splice(self.data, changes, ModelProto.DESCRIPTOR)
+
+    def note_on_new_pad(self, site: WindowSite) -> Note | None:
+        splits = legality.dequantize_in_front(site) and not self.fused_dequantize(site)
+        return legality.SPLITS_QDQ if splits else None
+
+    def pads_have_inputs(self, node: Node) -> bool:
+        return onnx_node(node).opset >= FIRST_OPSET_WITH_PAD_INPUTS
 
     def slices_have_steps(self, node: Node) -> bool:
         return onnx_node(node).opset >= FIRST_OPSET_WITH_SLICE_INPUTS
@@ -95,13 +108,6 @@ class OnnxModel(Model):
     def content(self, tensor: Tensor) -> Array | None:
         return self.contents.of(tensor)
 
-    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
-        return () if self.dequantize_behind_pad(edit) else legality.side_effects(edit)
-
-    def new_pad(self, edit: Edit) -> NewPad:
-        filling = Filling.of(edit.site, self.dequantize_behind_pad(edit), self.analysis.values)
-        return NewPad("Pad", filling.needs_input(onnx_node(edit.site.node).opset))
-
     def fused_dequantize(self, site: WindowSite) -> Node | None:
         return legality.fused_dequantize(site, self.analysis.values)
 
@@ -111,14 +117,6 @@ class OnnxModel(Model):
     @cached_property
     def _misinferred(self) -> set[Tensor | None]:
         return misinferred_tensors(self.analysis)
-
-    def write(self, patch: Patch) -> list[Piece]:
-        changes = Writer(self.proto, self.analysis, patch).model(self._roots)
-        return wire.splice(self.data, changes, ModelProto.DESCRIPTOR)
-
-    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
-        changes = rebuilt(self.proto, self.analysis, self._roots, rebuild)
-        return wire.splice(self.data, changes, ModelProto.DESCRIPTOR)
 
     def metadata(self, key: str) -> bytes | None:
         found = (each.value for each in self.proto.metadata_props if each.key == key)

@@ -1,12 +1,15 @@
-"""Writes the nodes that a patch adds as ONNX nodes."""
+"""Encodes the nodes that a patch adds, and their constants, as a graph's opset needs them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from padtool._core.geometry import per_axis
+from padtool._core.geometry import PadDim
+from padtool._formats.elementwise import ONNX_NAME
 from padtool._formats.onnx.graph import (
     FIRST_OPSET_WITH_PAD_INPUTS,
     OnnxGraph,
@@ -14,187 +17,292 @@ from padtool._formats.onnx.graph import (
     name_of,
     onnx_node,
 )
-from padtool._formats.onnx.inference import ALIGNMENT_ATTRIBUTES, WINDOW_ATTRIBUTES
-from padtool._formats.onnx.node_list import Attribute, NodeList
 from padtool._formats.onnx.tensors import TYPE_CODES
+from padtool._formats.onnx.wire import MessagePatch, encode, sized, splice, tag
 from padtool._graph import operators as ops
-from padtool._graph.graph import Tensor
-from padtool._graph.operands import Values
-from padtool._graph.patch import Data, NewNode, NewTensor, Patch, Stored, new_nodes
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, FurtherOutput, Layout, NewNode, NewTensor, Stored
+from padtool._graph.values import Array, Values
 
+FIRST_OPSET_WITH_SLICE_INPUTS, FIRST_OPSET_WITH_INTEGER_MAX = 10, 12
+_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
+_INPUT, _OUTPUT = NodeProto.INPUT_FIELD_NUMBER, NodeProto.OUTPUT_FIELD_NUMBER
+_NAME, _ATTRIBUTE = NodeProto.NAME_FIELD_NUMBER, NodeProto.ATTRIBUTE_FIELD_NUMBER
+_INPUT_TAG, _OUTPUT_TAG, _NAME_TAG = tag(_INPUT), tag(_OUTPUT), tag(_NAME)
 _PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile"}
 """A new Expand always repeats a single cell, which Tile does in every opset."""
-_ELEMENTWISE = {
-    "add": "Add",
-    "and": "And",
-    "divide": "Div",
-    "less": "Less",
-    "max": "Max",
-    "min": "Min",
-    "multiply": "Mul",
-    "subtract": "Sub",
-    "where": "Where",
-}
-FIRST_OPSET_WITH_INTEGER_MAX = 12
 _NARROW_TYPES = "int8", "int16", "uint16"
 """onnxruntime has no Where for these."""
+Fields = list[bytes | MessagePatch]
+_Attribute = int | float | str | tuple[int, ...]
+_Changes = Mapping[str, _Attribute | None]
+"""New values of a node's attributes. None removes one."""
 
 
-class NewNodes(NodeList):
-    """What replaces one node, or what is added around all of a graph's."""
+class NodeEncoder:
+    """Encodes the new nodes of one graph. `label` gives each a name that the file lacks."""
 
     def __init__(
-        self,
-        graph: OnnxGraph,
-        prefix: str,
-        values: Values,
-        patch: Patch,
-        names_given: set[OnnxNode],
+        self, graph: OnnxGraph, layout: Layout, values: Values, label: Callable[[NewNode], str]
     ) -> None:
-        super().__init__(graph, prefix)
-        self._values, self._patch, self._names_given = values, patch, names_given
-        self._outputs: dict[NewNode, str] = {}
+        self._graph, self._opset = graph, graph.opsets.get("", 0)
+        self._layout, self._values, self._label = layout, values, label
+        self.initializers = bytearray()
+        self._fields: Fields = []
+        self._constants: dict[Hashable, str] = {}
+        """The names of those that the nodes of one place share, by their content."""
+        self._lengths: dict[Hashable, str] = {}
+        """The same for the initializers in length arithmetic, which all places share."""
+        self._respelled: dict[Hashable, MessagePatch] = {}
 
-    def add(self, results: Sequence[NewNode], output: str = "") -> None:
-        """`output` names that of the last, unless it has `outputs`."""
-        for new in new_nodes(*results):
-            if new in self._outputs:
-                continue
-            role = f"{type(new.op).__name__.lower()}_{len(self._outputs)}"
-            named = [self._name(each, role) for each in new.outputs]
-            own = output if output and new is results[-1] else f"{self._prefix}/{role}"
-            self._outputs[new] = (named and named[0]) or own
-            self._write(new, role, self._outputs[new], named[1:])
+    def fields(self, nodes: Sequence[NewNode], place: Node | None = None) -> Fields:
+        """Gives the records of these nodes, which stand at this old one."""
+        self._fields, self._constants = [], {}
+        for new in nodes:
+            if new.original:
+                self._from_original(new, onnx_node(new.original), is_at_home=new.original is place)
+            else:
+                self._from_scratch(new)
+        return self._fields
 
-    def _name(self, data: Data | None, role: str) -> str:
-        if isinstance(data, Stored):
-            content = data.content.astype(np.int64) if data.holds_lengths else data.content
-            return self._constant(role, content)
-        if isinstance(data, Tensor):
-            return name_of(self._patch.merged.get(data, data))
-        if isinstance(data, NewTensor):
-            return data.name
-        return self._outputs[data] if data else ""
-
-    def _inputs(self, new: NewNode, role: str) -> list[str]:
-        # OpenCV refuses a constant that is joined to data in two places.
-        is_join = isinstance(new.op, ops.Concat) and set(map(type, new.inputs)) != {Stored}
-        return [
-            self._store(f"{role}_input_{at}", data.content)
-            if is_join and isinstance(data, Stored)
-            else self._name(data, f"{role}_input_{at}")
-            for at, data in enumerate(new.inputs)
-        ]
-
-    def _write(self, new: NewNode, role: str, output: str, further: list[str]) -> None:
-        if isinstance(op := new.op, ops.Pad) and not new.is_as_before:
-            self._pad(new, op, role, output)
+    def _from_original(self, new: NewNode, old: OnnxNode, is_at_home: bool) -> None:
+        """Changes what differs, and keeps all other bytes."""
+        inputs, outputs = self._layout.ports(new)
+        is_heir, patch = self._layout.is_heir(new), MessagePatch()
+        keeps_ports = inputs == old.inputs and outputs == old.outputs
+        if is_at_home and is_heir and keeps_ports and isinstance(new.op, ops.Window):
+            # Nodes that are alike share one patch, and so the work of applying it.
+            if (key := (old.type, new.op)) not in self._respelled:
+                self._respelled[key] = patch
+                _change_attributes(patch, old, self._changed_attributes(new, old.op))
+            self._fields.append(self._respelled[key])
             return
-        inputs = self._inputs(new, role)
-        match op:
-            case _ if new.original:
-                dropped, given = _changed_attributes(new)
-                name = self._node_name(new, role)
-                self._again(
-                    onnx_node(new.original), name, inputs, [output, *further], dropped, given
-                )
-            case ops.Slice() if len(inputs) > 1:
-                self._encode("Slice", role, inputs, output, {})
-            case ops.Slice():
-                parts = {"starts": op.starts, "ends": op.ends, "axes": op.axes, "steps": op.steps}
-                bounds = {name: ops.written(part) for name, part in parts.items() if part}
-                self._slice(role, inputs[0], output, bounds)
-            case ops.Reshape():
-                self.reshape(role, inputs[0], ops.written(op.shape), output)
-            case ops.Concat() | ops.Gather():
-                self._encode(type(op).__name__, role, inputs, output, {"axis": op.axis})
+        set_ports(patch, old, self._input_names(new, inputs), list(map(self._name, outputs)))
+        _change_attributes(patch, old, self._changed_attributes(new, old.op))
+        if not is_heir:
+            patch.fields[_NAME, 0] = []
+            patch.appended += encode(_NAME, self._label(new))
+        if is_at_home:
+            self._fields.append(patch)
+            return
+        if old.graph is not self._graph:
+            _bind_attributes(patch, old)
+        content = old.proto.SerializeToString()
+        pieces = splice(content, patch, NodeProto.DESCRIPTOR)
+        self._emit(
+            b"".join(p if isinstance(p, bytes) else content[p.start : p.stop] for p in pieces)
+        )
+
+    def _changed_attributes(self, new: NewNode, old: ops.Operator) -> _Changes:
+        match op := new.op:
+            case ops.Window() if isinstance(old, ops.Window) and op is not old:
+                return _window_attributes(op, old)
+            case ops.Pad() if op is not old:
+                return {"pads": None, "paddings": None, "value": None, **self._pad_attributes(new)}
+            case ops.Resize() if op is not old:
+                rounding = op.rounding if op.mode == "nearest" else None
+                return {"coordinate_transformation_mode": op.alignment, "nearest_mode": rounding}
+        return {}
+
+    def _pad_attributes(self, new: NewNode) -> dict[str, _Attribute]:
+        assert isinstance(new.op, ops.Pad)
+        # pnnx converts a Pad only if it names its mode.
+        given: dict[str, _Attribute] = {"mode": str(new.op.mode)}
+        if self._opset < FIRST_OPSET_WITH_PAD_INPUTS:
+            fill = new.inputs[-1] if len(new.inputs) > 1 else None
+            given["pads"] = tuple(ops.written(new.op.amounts))
+            if isinstance(fill, Stored):
+                given["value"] = float(fill.content.item())
+        return given
+
+    def _from_scratch(self, new: NewNode) -> None:
+        inputs, outputs = self._layout.ports(new)
+        name, names = self._label(new), self._input_names(new, inputs)
+        given: dict[str, _Attribute] = {}
+        match op := new.op:
             case ops.Elementwise():
-                self._elementwise(new, op.name, role, inputs, output)
+                op_type, names, given = self._elementwise(new, op.name, names)
+            case ops.Concat() | ops.Gather():
+                op_type, given = type(op).__name__, {"axis": op.axis}
+            case ops.Pad():
+                op_type, given = "Pad", self._pad_attributes(new)
+            case ops.Slice():
+                op_type = "Slice"
+                parts = {"starts": op.starts, "ends": op.ends, "axes": op.axes, "steps": op.steps}
+                bounds = {k: ops.written(v) for k, v in parts.items() if v and len(inputs) == 1}
+                if self._opset < FIRST_OPSET_WITH_SLICE_INPUTS:
+                    given = {key: tuple(numbers) for key, numbers in bounds.items()}
+                else:
+                    names += [self._integers(f"{name}_{key}", bounds[key]) for key in bounds]
+            case ops.Reshape():
+                op_type = "Reshape"
+                names.append(self._integers(f"{name}_shape", ops.written(op.shape)))
             case ops.Cast():
-                to = TYPE_CODES[new.dtype or self._values[new.like].dtype]
-                self._encode("Cast", role, inputs, output, {"to": to})
+                dtype = new.dtype or self._values[new.like].dtype
+                op_type, given = "Cast", {"to": TYPE_CODES[dtype]}
             case _:
-                self._encode(_PLAIN[type(op)], role, inputs, output, {})
+                op_type = _PLAIN[type(op)]
+        self._node(op_type, name, names, given, self._name(outputs[0]))
 
     def _elementwise(
-        self, new: NewNode, name: str, role: str, inputs: list[str], output: str
-    ) -> None:
-        is_on_lengths, dtype = new.like is None and not new.dtype, self._values[new.like].dtype
-        if name in ("max", "min") and is_on_lengths and self._opset < FIRST_OPSET_WITH_INTEGER_MAX:
-            gap = self._add("Abs", f"{role}_gap", self._add("Sub", f"{role}_lead", *inputs))
-            total = self._add("Add", f"{role}_total", *inputs)
-            twice = self._add("Add" if name == "max" else "Sub", f"{role}_twice", total, gap)
-            self._encode("Div", role, [twice, self._integers(f"{role}_two", [2])], output, {})
-        elif name == "where" and dtype in _NARROW_TYPES:
-            wide = (
-                self._add("Cast", f"{role}_wide_{at}", inputs[at], to=TYPE_CODES["int32"])
+        self, new: NewNode, function: str, inputs: list[str]
+    ) -> tuple[str, list[str], dict[str, _Attribute]]:
+        """Gives the operator, inputs and attributes of the last of the nodes that compute it."""
+        name, is_on_lengths = self._label(new), new.like is None and not new.dtype
+        if function in ("max", "min") and is_on_lengths:
+            if self._opset < FIRST_OPSET_WITH_INTEGER_MAX:
+                gap = self._node("Abs", f"{name}_gap", [self._node("Sub", f"{name}_lead", inputs)])
+                total = self._node("Add", f"{name}_total", inputs)
+                twice = self._node("Add" if function == "max" else "Sub", f"{name}_2", [total, gap])
+                return "Div", [twice, self._integers(f"{name}_two", [2])], {}
+        elif function == "where" and (dtype := self._values[new.like].dtype) in _NARROW_TYPES:
+            wide = [
+                self._node("Cast", f"{name}_wide_{at}", [inputs[at]], {"to": TensorProto.INT32})
                 for at in (1, 2)
+            ]
+            chosen = self._node("Where", f"{name}_chosen", [inputs[0], *wide])
+            return "Cast", [chosen], {"to": TYPE_CODES[dtype]}
+        return ONNX_NAME[function], inputs, {}
+
+    def _input_names(self, new: NewNode, inputs: Sequence[Data | None]) -> list[str]:
+        op, is_new_pad = new.op, isinstance(new.op, ops.Pad) and not new.is_as_before
+        if is_new_pad and self._opset < FIRST_OPSET_WITH_PAD_INPUTS:
+            return [self._name(inputs[0])]
+        names = [
+            self._stored_input(new, at, data) if isinstance(data, Stored) else self._name(data)
+            for at, data in enumerate(inputs)
+        ]
+        if is_new_pad and isinstance(op, ops.Pad) and not isinstance(op.amounts, ops.Input):
+            names.insert(1, self._integers(f"{self._label(new)}_amounts", ops.written(op.amounts)))
+        return names
+
+    def _stored_input(self, new: NewNode, at: int, stored: Stored) -> str:
+        name = f"{self._label(new)}_input_{at}"
+        content = stored.content.astype(np.int64) if stored.holds_lengths else stored.content
+        if new.like is None and stored.holds_lengths and self._graph.takes_initializers:
+            return self._constant(name, content, self._lengths)
+        # OpenCV refuses a constant that is joined to data in two places.
+        is_joined = isinstance(new.op, ops.Concat) and set(map(type, new.inputs)) != {Stored}
+        return self._constant(name, content, {} if is_joined and new.like else self._constants)
+
+    def _name(self, data: Data | None) -> str:
+        if isinstance(data, NewNode):
+            return self._label(data)
+        if isinstance(data, FurtherOutput):
+            return f"{self._label(data.node)}_output_{data.at}"
+        assert not isinstance(data, Stored)
+        return port_name(data)
+
+    def _integers(self, name: str, numbers: Sequence[int]) -> str:
+        return self._constant(name, np.array(numbers, np.int64), self._constants)
+
+    def _constant(self, name: str, array: Array, known: dict[Hashable, str]) -> str:
+        """Stores an array under this name, unless it is known under another."""
+        key = array.dtype, array.shape, array.tobytes()
+        if key in known:
+            return known[key]
+        if self._graph.takes_initializers:
+            tensor = numpy_helper.from_array(array, name).SerializeToString()
+            self.initializers += encode(GraphProto.INITIALIZER_FIELD_NUMBER, tensor)
+        elif array.dtype == np.int64 and self._opset < _FIRST_OPSET_WITH_INTEGER_CONSTANTS:
+            floats = self._constant(f"{name}_as_float", array.astype(np.float32), {})
+            self._node("Cast", name, [floats], {"to": TensorProto.INT64})
+        else:
+            node = helper.make_node(
+                "Constant", [], [name], name, value=numpy_helper.from_array(array)
             )
-            chosen = self._add("Where", f"{role}_chosen", inputs[0], *wide)
-            self._encode("Cast", role, [chosen], output, {"to": TYPE_CODES[dtype]})
-        else:
-            self._encode(_ELEMENTWISE[name], role, inputs, output, {})
+            self._emit(node.SerializeToString())
+        known[key] = name
+        return name
 
-    def _pad(self, new: NewNode, op: ops.Pad, role: str, output: str) -> None:
-        # pnnx converts a Pad only if it names its mode.
-        given: dict[str, Attribute] = {"mode": str(op.mode)}
-        if self._opset >= FIRST_OPSET_WITH_PAD_INPUTS:
-            inputs = self._inputs(new, role)
-            if not isinstance(op.amounts, ops.Input):
-                inputs.insert(1, self._integers(f"{role}_amounts", ops.written(op.amounts)))
-        else:
-            inputs, given["pads"] = [self._name(new.inputs[0], role)], ops.written(op.amounts)
-            if isinstance(fill := new.inputs[-1], Stored) and len(new.inputs) > 1:
-                given["value"] = float(fill.content.item())
-        if new.original:
-            name, dropped = self._node_name(new, role), ("mode", "pads", "paddings", "value")
-            self._again(onnx_node(new.original), name, inputs, output, dropped, given)
-        else:
-            self._encode("Pad", role, inputs, output, given)
+    def _node(
+        self,
+        op_type: str,
+        name: str,
+        inputs: Sequence[str],
+        attributes: Mapping[str, _Attribute] | None = None,
+        output: str = "",
+    ) -> str:
+        """Adds a node and gives its name, which is that of its output unless that is given."""
+        # Encoded by hand, since protobuf refuses to set a name that is not UTF-8.
+        ports = _INPUT_TAG.join([b"", *map(sized, inputs)]) + _OUTPUT_TAG + sized(output or name)
+        self._emit(
+            ports + _NAME_TAG + sized(name) + _operator(op_type, *(attributes or {}).items())
+        )
+        return name
 
-    def _node_name(self, new: NewNode, role: str) -> str | None:
-        """None if it can have the name of its original, which goes."""
-        assert new.original
-        old = onnx_node(new.original)
-        goes = old in self._patch.removed_nodes or old in self._patch.replaced
-        if not goes or old in self._names_given:
-            return f"{self._prefix}/{role}"
-        self._names_given.add(old)
-        return None
+    def _emit(self, node: bytes) -> None:
+        self._fields.append(encode(self._graph.body.NODE_FIELD_NUMBER, node))
 
 
-def _changed_attributes(new: NewNode) -> tuple[tuple[str, ...], dict[str, Attribute]]:
-    """The names of those that its original loses, and those that it gets."""
-    if new.is_as_before:
-        return (), {}
-    if isinstance(op := new.op, ops.Window):
-        return WINDOW_ATTRIBUTES, _window_attributes(op)
-    if not isinstance(op, ops.Resize):
-        return (), {}
-    given: dict[str, Attribute] = {"coordinate_transformation_mode": op.alignment}
-    if op.mode == "nearest" and op.rounding:
-        given["nearest_mode"] = op.rounding
-    return ALIGNMENT_ATTRIBUTES, given
+def port_name(data: Data | None) -> str:
+    """Gives the name of an old tensor or a named new one, or none for a port that is left out."""
+    if isinstance(data, NewTensor):
+        return data.name
+    return name_of(data) if isinstance(data, Tensor) else ""
 
 
-def _window_attributes(op: ops.Window) -> dict[str, Attribute]:
-    """Those whose default differs between opsets or readers are always written."""
-    assert op.kernel
-    count = len(op.kernel)
-    given: dict[str, Attribute] = {
-        "kernel_shape": op.kernel,
-        "strides": per_axis(op.strides, count, "strides"),
-    }
-    if max(dilations := per_axis(op.dilations, count, "dilations")) > 1:
-        given["dilations"] = dilations
-    if any(extra := per_axis(op.output_padding, count, "output_padding", least=0)):
-        given["output_padding"] = extra
+def set_ports(patch: MessagePatch, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    for number, old, names in ((_INPUT, node.inputs, inputs), (_OUTPUT, node.outputs, outputs)):
+        for at, name in enumerate(names):
+            if at >= len(old):
+                patch.appended += encode(number, name)
+            elif name != name_of(old[at]):
+                patch.fields[number, at] = [encode(number, name)]
+        for at in range(len(names), len(old)):
+            patch.fields[number, at] = []
+
+
+def _change_attributes(patch: MessagePatch, node: OnnxNode, changes: _Changes) -> None:
+    """Puts the new attributes where the first of the changed ones stood."""
+    places = [at for at, each in enumerate(node.proto.attribute[:]) if each.name in changes]
+    written = b"".join(_attribute(k, value) for k, value in changes.items() if value is not None)
+    for at in places:
+        patch.fields[_ATTRIBUTE, at] = []
+    if places:
+        patch.fields[_ATTRIBUTE, places[0]] = [written]
+    else:
+        patch.appended += written
+
+
+def _bind_attributes(patch: MessagePatch, node: OnnxNode) -> None:
+    """Gives a node that leaves its function the values of the attributes that it refers to."""
+    for at, attribute in enumerate(node.proto.attribute):
+        if attribute.ref_attr_name and (_ATTRIBUTE, at) not in patch.fields:
+            patch.fields[_ATTRIBUTE, at] = []
+            if (passed := node.attributes.get(attribute.name)) is not None:
+                bound = type(passed).FromString(passed.SerializeToString())
+                bound.name = attribute.name
+                patch.appended += encode(_ATTRIBUTE, bound.SerializeToString())
+
+
+def _window_attributes(op: ops.Window, old: ops.Window) -> _Changes:
+    changes: dict[str, _Attribute | None] = dict.fromkeys(("auto_pad", "pads", "output_shape"))
     if op.padding.is_same:
-        given["auto_pad"] = op.spelling.upper()
-    elif any(pads := op.padding.to_onnx()):
-        given["pads"] = pads
-    if op.ceil_mode:
-        given["ceil_mode"] = 1
-    if op.kind == "average_pool" and op.counts_pads:
-        given["count_include_pad"] = 1
-    return given
+        changes["auto_pad"] = op.spelling.upper()
+    elif op.padding != PadDim.valid():
+        changes["pads"] = tuple(op.padding.to_onnx())
+    # Each row has the new value, the old one, and the default, which is not written.
+    options: dict[str, tuple[_Attribute | None, ...]] = {
+        "kernel_shape": (op.kernel, old.kernel, None),
+        "strides": (op.strides, old.strides, 1),
+        "dilations": (op.dilations, old.dilations, 1),
+        "output_padding": (op.output_padding, old.output_padding, 0),
+        "ceil_mode": (int(op.ceil_mode), int(old.ceil_mode), 0),
+        "count_include_pad": (int(op.counts_pads), int(old.counts_pads), 0),
+    }
+    for name, (value, old_value, default) in options.items():
+        if value != old_value:
+            changes[name] = None if value == default else value
+    return changes
+
+
+@lru_cache(maxsize=256)
+def _operator(op_type: str, *attributes: tuple[str, _Attribute]) -> bytes:
+    """Encodes the fields that say what a node does."""
+    encoded = (_attribute(name, value) for name, value in sorted(attributes))
+    return encode(NodeProto.OP_TYPE_FIELD_NUMBER, op_type) + b"".join(encoded)
+
+
+def _attribute(name: str, value: _Attribute) -> bytes:
+    return encode(_ATTRIBUTE, helper.make_attribute(name, value).SerializeToString())

@@ -10,7 +10,6 @@ import tflite
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._core.work import spend
 from padtool._formats.tflite import descriptions, versions
 from padtool._formats.tflite.file import File, Subgraph, TensorEntry
 from padtool._formats.tflite.header import Fields, Header, Offset, old, old_target
@@ -51,6 +50,7 @@ class Draft:
         self._runtimes_needed: set[versions.Release] = set()
         self.subgraphs: dict[int, SubgraphDraft] = {}
         self.new_metadata: dict[str, bytes] = {}
+        self.spoils_arena_plan = False
         if not self._buffers:
             self.buffer(b"")
 
@@ -67,7 +67,7 @@ class Draft:
         return len(self._buffers) - 1
 
     def code(self, name: str, version: int) -> int:
-        """For an operator that is added or gets another version. It needs a row in versions.py."""
+        """Gives the code of an operator that is added or gets another version."""
         self._runtimes_needed.add(versions.first_runtime(name, version))
         if (name, version) not in self._code_indices:
             builtin = getattr(tflite.BuiltinOperator, name)
@@ -116,7 +116,7 @@ class Draft:
         return self.header.table(MetadataSlot.LAYOUT, fields)
 
     def _signature(self, signature: Table) -> Offset:
-        """It gets the new inputs and outputs of its subgraph."""
+        """Gives a signature the new inputs and outputs of its subgraph."""
         if not (draft := self.subgraphs.get(signature.number(SignatureSlot.SUBGRAPH, "I"))):
             return old(signature)
         header, changes = self.header, {}
@@ -160,7 +160,7 @@ class Draft:
             return old(entry)
         plan = np.frombuffer(self.file.data[span.start : span.stop], "<i4", 3 + sum(counts))
         lead, *parts = (part.tolist() for part in np.split(plan, np.cumsum([3, *counts[:-1]])))
-        if any(draft.spoils_arena_plan for draft in self.subgraphs.values()):
+        if self.spoils_arena_plan:
             parts = [[_PLAN_AT_RUN_TIME] * count for count in counts]
         for at, draft in self.subgraphs.items():
             count = len(draft.tensors)
@@ -183,7 +183,6 @@ class SubgraphDraft:
         self.tensors = [old(tensor.table) for tensor in stored.tensors]
         self.operators = [[old(operator.table)] for operator in stored.operators]
         """What runs in the place of each old operator."""
-        self.spoils_arena_plan = False
         self.in_front: list[Offset] = []
         self.behind: list[Offset] = []
         """New operators around all old ones."""
@@ -215,7 +214,6 @@ class SubgraphDraft:
     def _add(
         self, wish: str, code: int, like: TensorEntry | None, shape: Fields, content: bytes
     ) -> int:
-        spend(150)
         name, number = wish, len(self.tensors)
         while name in self._names:
             name, number = f"{wish}_{number}", number + 1
@@ -231,15 +229,6 @@ class SubgraphDraft:
         self.tensors.append(self._header.table(TensorSlot.LAYOUT, {**fields, **shape}))
         return len(self.tensors) - 1
 
-    def rewire(self, operator: int, inputs: Sequence[int], outputs: Sequence[int]) -> None:
-        changes = {
-            OperatorSlot.INPUTS: self._header.integers(inputs),
-            OperatorSlot.OUTPUTS: self._header.integers(outputs),
-        }
-        table = self._stored.operators[operator].table
-        self.operators[operator] = [self._header.copy(table, OperatorSlot.LAYOUT, changes)]
-        self.spoils_arena_plan = True
-
     def discard(self, index: int) -> None:
         """TFLite Micro gives memory to a tensor that nothing uses, so an empty one stands in."""
         tensor = self._stored.tensors[index]
@@ -253,7 +242,7 @@ class SubgraphDraft:
         tensor = self._stored.tensors[index]
         shape = self._shape_fields(size, placeholder or tensor.shape)
         self.tensors[index] = self._header.copy(tensor.table, TensorSlot.LAYOUT, shape)
-        self.spoils_arena_plan = True
+        self._model.spoils_arena_plan = True
 
     def _shape_fields(self, size: Size, placeholder: Sequence[int]) -> Fields:
         guesses = placeholder if len(placeholder) == len(size) else [1] * len(size)
@@ -268,23 +257,16 @@ class SubgraphDraft:
         }
 
     def operator(
-        self,
-        name: str,
-        version: int,
-        options: str,
-        inputs: Sequence[int],
-        output: int,
-        table: Offset | None = None,
+        self, name: str, version: int, inputs: Sequence[int], output: int, options: Offset
     ) -> Offset:
-        """A built-in operator. `table` holds its options, unless they are the default ones."""
+        """Adds a built-in operator that has a row in versions.py."""
+        options_type = getattr(tflite.BuiltinOptions, versions.options_of(name))
         fields = {
             OperatorSlot.CODE: self._model.code(name, version),
             OperatorSlot.INPUTS: self._header.integers(inputs),
             OperatorSlot.OUTPUTS: self._header.integers([output]),
-            OperatorSlot.OPTIONS_TYPE: getattr(tflite.BuiltinOptions, options),
-            OperatorSlot.OPTIONS: None
-            if options == "NONE"
-            else table or self._header.table("", {}),
+            OperatorSlot.OPTIONS_TYPE: options_type,
+            OperatorSlot.OPTIONS: options if options_type else None,
         }
         return self._header.table(OperatorSlot.LAYOUT, fields)
 

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.pins import pinned_inputs
-from padtool._core.assumptions import Assumptions
+from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
+from padtool._core.lengths import Assumptions
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
-from padtool._formats.model import Abilities, Definition, Edit, Model, NewPad
+from padtool._formats.model import Abilities, Definition, Edit, Model
 from padtool._formats.tflite import legality, write
 from padtool._formats.tflite.arrays import plain_content
 from padtool._formats.tflite.definitions import options_of, stored_digest
@@ -21,10 +22,9 @@ from padtool._formats.tflite.draft import Draft, has_arena_plan
 from padtool._formats.tflite.faults import faults
 from padtool._formats.tflite.file import File
 from padtool._formats.tflite.graph import TfliteTensor, read_graph, tflite_node
-from padtool._formats.tflite.rebuild import carry_out
 from padtool._formats.tflite.table import Damaged
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, Patch, Rebuild
+from padtool._graph.patch import Data, Layout, Patch, new_nodes
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece, is_beside, is_same_file
 from padtool._io.ledger import note_references
@@ -58,61 +58,46 @@ class TfliteModel(Model):
             self.analysis = Analysis(
                 graph, pinned_inputs(graph.inputs, shapes), unsettled, assumed=assumed
             )
-        self._path = path
+        self.data, self.path = data, path
         # An application may supply a group itself, so a file that is not there is no fault.
         groups = self.file.external_groups
         self.data_files = {name: 0 for name in groups if path and is_beside(path, name)}
 
-    def refusal(self, edit: Edit) -> Note | None:
-        return legality.refusal(self.analysis, edit)
+    def refusal(self, node: Node, *results: Data) -> Note | None:
+        return legality.refusal(tflite_node(node), new_nodes(*results))
 
-    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:
-        return legality.refusal_to_replace(tflite_node(node), results)
+    def dispute(self, edit: Edit) -> Note | None:
+        return legality.dispute(edit, self.analysis.values)
 
-    def slices_have_steps(self, node: Node) -> bool:
-        return True
+    def write(self, patch: Patch) -> list[Piece]:
+        with _reporting_damage():
+            draft = Draft(self.file)
+            write.apply(draft, self.analysis, Layout(patch, self.analysis.graph))
+            if not (draft.subgraphs or draft.new_metadata):
+                return [range(len(self.data))]
+            self._check_weights_stay()
+            return draft.pieces()
 
-    def is_stored_constant(self, tensor: Tensor) -> bool:
-        return tensor.is_stored
+    def effects(self, patch: Patch) -> list[Note]:
+        if not has_arena_plan(self.file):
+            return []
+        is_reset = write.spoils_arena_plan(self.analysis, Layout(patch, self.analysis.graph))
+        return [legality.ARENA_PLAN_RESET] if is_reset or patch.metadata else []
+
+    def note_on_new_pad(self, site: WindowSite) -> Note | None:
+        return legality.ADDS_PADV2 if site.kind == "max_pool" else None
 
     def content(self, tensor: Tensor) -> Array | None:
         assert isinstance(tensor, TfliteTensor)
         return None if tensor.producer else plain_content(self.file, tensor.entry)
 
-    def side_effects(self, edit: Edit) -> tuple[Note, ...]:
-        return legality.side_effects(edit)
-
-    def new_pad(self, edit: Edit) -> NewPad:
-        return NewPad("PADV2", True) if edit.site.kind == "max_pool" else NewPad("PAD", False)
-
-    def write(self, patch: Patch) -> list[Piece]:
-        with _reporting_damage():
-            draft = Draft(self.file)
-            write.apply(draft, self.analysis, patch)
-            return self._pieces(draft)
-
-    def rebuild(self, rebuild: Rebuild) -> list[Piece]:
-        with _reporting_damage():
-            draft = Draft(self.file)
-            carry_out(draft, self.analysis, rebuild)
-            return self._pieces(draft)
-
-    def rebuild_effects(self) -> list[Note]:
-        return [legality.ARENA_PLAN_RESET] if has_arena_plan(self.file) else []
-
     def metadata(self, key: str) -> bytes | None:
         spans = (self.file.metadata_span(each) for each, name in self.file.metadata if name == key)
         return next((self.file.data[span.start : span.stop] for span in spans), None)
 
-    def _pieces(self, draft: Draft) -> list[Piece]:
-        if not draft.subgraphs:
-            return [range(len(self.file.data))]
-        self._check_weights_stay()
-        return draft.pieces()
-
     def _check_weights_stay(self) -> None:
         for name in self.file.external_groups:
-            if self._path and is_same_file(self._path.parent / name, self._path):
+            if self.path and is_same_file(self.path.parent / name, self.path):
                 raise PadtoolError(
                     f"its external weights {name!r} are the model's own file, in which a rewrite "
                     "would move them; export it with the weights in a file of their own"

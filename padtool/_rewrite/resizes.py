@@ -7,51 +7,44 @@ from dataclasses import replace
 from itertools import product
 from typing import get_args
 
-from padtool._core.lengths import factored, known
-from padtool._core.notes import Note
+from padtool._core.errors import Unknown
+from padtool._core.lengths import known
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import NewNode
+from padtool._rewrite.plan import Replacement
 from padtool._rewrite.records import Change
-from padtool._rewrite.replacements import Replacement
 
 _USUAL: tuple[ops.Alignment, ...] = "asymmetric", "half_pixel", "align_corners"
 _LARGEST_FACTOR = 8
 """Up to it, no runtime's float error can move a place across the border between two cells."""
-_LARGE_FACTOR = Note(
-    "no_exact_form",
-    f"It enlarges an axis by more than {_LARGEST_FACTOR}, the most at which padtool restates a "
-    "Resize.",
-)
 
 
 def samplings(op: ops.Resize) -> Iterator[ops.Resize]:
-    """The same Resize with each usual alignment and rounding."""
+    """Lists the same Resize with each usual alignment and rounding."""
     roundings = get_args(ops.Rounding) if op.mode == "nearest" else [op.rounding]
     return (replace(op, alignment=a, rounding=r) for a, r in product(_USUAL, roundings))
 
 
 def resampled(model: Model, node: Node, op: ops.Resize) -> Replacement:
-    """Raises `Stays` if the file cannot spell it."""
+    """Raises `Refusal` if the file cannot spell it."""
     assert isinstance(node.op, ops.Resize)
-    assert node.data
+    assert node.data and node.output
     size = known(model.analysis.values[node.output].with_rank(op.rank))
     result = NewNode(op, tuple(node.inputs), size, node.output, node)
-    change = Change(node.name, sampling_name(node.op), sampling_name(op), (), ())
-    replacement = Replacement(node, node.data, result, change, [node])
-    replacement.check(model)
-    return replacement
+    change = Change(node.name, _sampling_name(node.op), _sampling_name(op), (), ())
+    return Replacement(node.data, {node.output: result}, change, [node]).checked(model)
 
 
-def sampling_name(op: ops.Resize) -> str:
+def _sampling_name(op: ops.Resize) -> str:
     return (
         f"{op.alignment}, {op.rounding}" if op.mode == "nearest" and op.rounding else op.alignment
     )
 
 
 def exact_samplings(model: Model, node: Node, op: ops.Resize) -> Iterator[ops.Resize]:
-    """Those that take the same cells, whatever the size and however a runtime's floats round."""
+    """Lists the Resizes that take the same cells at any size, however a runtime's floats round."""
     if op.antialias or op.keeps_aspect_ratio or (factors := _whole_factors(model, node)) is None:
         return
     if op.mode != "nearest":
@@ -62,17 +55,8 @@ def exact_samplings(model: Model, node: Node, op: ops.Resize) -> Iterator[ops.Re
         yield from (new for new in samplings(op) if all(_repeats_cells(new, n) for n in factors))
 
 
-def beyond_limit(model: Model, node: Node) -> Note | None:
-    """For a Resize whose factor is too large for another sampling to count as exact."""
-    values = model.analysis.values
-    shapes = (values[tensor].shape or () for tensor in (node.data, node.output))
-    pairs = zip(*(map(factored, shape) for shape in shapes), strict=False)
-    is_large = any(a == b and new > _LARGEST_FACTOR * old for (old, a), (new, b) in pairs)
-    return _LARGE_FACTOR if is_large and isinstance(node.op, ops.Resize) else None
-
-
 def _whole_factors(model: Model, node: Node) -> set[int] | None:
-    """None unless it makes each axis a whole number of times as long."""
+    """Gives its factors, if it makes each axis a whole number of times as long."""
     op, x = node.op, model.analysis.values.operands(node)
     assert isinstance(op, ops.Resize)
     before, after = x[0].shape, model.analysis.values[node.output].shape
@@ -84,7 +68,7 @@ def _whole_factors(model: Model, node: Node) -> set[int] | None:
     # A scale of 2.1 may give twice the length, and still counts as 2.1.
     try:
         is_whole = all(scale in tried for scale in x.numbers(op.scales))
-    except LookupError:
+    except Unknown:
         return None
     return factors - {1} if is_whole and 0 not in factors else None
 

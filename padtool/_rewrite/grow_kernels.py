@@ -9,18 +9,14 @@ from functools import partial
 
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import Axis, Mode, Pair, Pairs, Window, any_pad, size_text
-from padtool._core.notes import Note
+from padtool._core.notes import Note, Refusal
 from padtool._core.spelling import NO_PADS, AxisGeometry, Spelling
-from padtool._formats.model import Edit, Model
-from padtool._formats.weights import StoredWeights, stored_weights
+from padtool._formats.model import Edit, Model, StoredWeights, stored_weights
 from padtool._graph.patch import Data, Stored
-from padtool._rewrite.alternatives import Alternatives, obstacle
-from padtool._rewrite.building import Builder
-from padtool._rewrite.changes import change_of
+from padtool._rewrite.builder import Builder
 from padtool._rewrite.folds import Folds
-from padtool._rewrite.plan import Plan, plan_of, plan_replacements
-from padtool._rewrite.replacements import Replacement, Stays, check_provable
-from padtool._rewrite.selection import Only
+from padtool._rewrite.plan import Only, Plan, Replacement, check_provable, plan_each, windows_of
+from padtool._rewrite.spellings import Alternatives, obstacle, respelled
 
 _NO_GROWTH = Note("not_same", "SAME gives other pads even with a kernel of up to twice the length.")
 _NOT_STORED = Note(
@@ -36,32 +32,24 @@ def plan_growth(
     model: Model,
     only: Only,
     takes_own_pads: bool,
-    is_wanted: Callable[[Edit], bool] = lambda _: True,
+    wanted: Callable[[Plan], list[Replacement]] | None = None,
 ) -> Plan:
-    """With `takes_own_pads`, a kernel also grows so that SAME can replace a pads attribute."""
-    windows = (site for site in model.sites if isinstance(site, WindowSite))
-    plan = plan_replacements(
-        model, windows, only, partial(_grown, model, Folds(model), takes_own_pads, is_wanted)
-    )
-    while in_vain := [each for each in plan.replacements if _leaves_its_pad(each, plan)]:
-        kept = [(model.analysis.site_of[each.node], _FOR_NOTHING) for each in in_vain]
-        useful = [each for each in plan.replacements if not _leaves_its_pad(each, plan)]
-        plan = plan_of(useful, [*plan.kept, *kept])
+    """Grows kernels to take in Pads, and with `takes_own_pads` to replace a pads attribute too."""
+    grown = partial(_grown, model, Folds(model), takes_own_pads)
+    plan = plan_each(model, windows_of(model), only, grown)
+    if wanted:
+        plan = Plan(model, wanted(plan), plan.kept)
+    while in_vain := list(filter(plan.leaves_a_pad, plan.replacements)):
+        kept = [(model.analysis.site_of[each.subjects[0]], _FOR_NOTHING) for each in in_vain]
+        useful = [each for each in plan.replacements if not plan.leaves_a_pad(each)]
+        plan = Plan(model, useful, [*plan.kept, *kept])
     return plan
 
 
-def _leaves_its_pad(replacement: Replacement, plan: Plan) -> bool:
-    return any(pad not in plan.patch.removed_nodes for pad in replacement.subjects[1:])
-
-
 def _grown(
-    model: Model,
-    folds: Folds,
-    takes_own_pads: bool,
-    is_wanted: Callable[[Edit], bool],
-    site: WindowSite,
+    model: Model, folds: Folds, takes_own_pads: bool, site: WindowSite
 ) -> Replacement | None:
-    """None if it is no convolution, or has no padding that SAME could do."""
+    """Grows a convolution's kernel, if it has padding that SAME could do."""
     if site.kind != "conv" or obstacle(site):
         return None
     possible = (fold for fold in folds.of(site) if isinstance(fold, Alternatives))
@@ -72,17 +60,17 @@ def _grown(
     for fold in choices:
         for mode in model.abilities.same_modes:
             if found := _same_window(fold, mode):
-                edit = Edit(site, Spelling(found[0]), fold.absorbs)
-                if not (reason := model.refusal(edit)):
-                    return _replacement(model, edit, found[1]) if is_wanted(edit) else None
+                edit = fold.edit(Spelling(found[0]))
+                if not (reason := model.dispute(edit)):
+                    return _replacement(model, edit, found[1]) if any_pad(found[1]) else None
                 refusal = reason
     if choices:
-        raise Stays(refusal)
+        raise Refusal(refusal)
     return None
 
 
 def _same_window(fold: Alternatives, mode: Mode) -> tuple[Window, Pairs] | None:
-    """With the rows of zeros in front of the old kernel and behind it, on each axis."""
+    """Finds a SAME window, and its rows of zeros around the old kernel on each axis."""
     found = [each for needed in fold.geometry.axes if (each := _same_axis(needed, mode))]
     if len(found) < len(fold.geometry.axes):
         return None
@@ -102,20 +90,15 @@ def _same_axis(needed: AxisGeometry, mode: Mode) -> tuple[Axis, Pair] | None:
     return None
 
 
-def _replacement(model: Model, edit: Edit, rows: Pairs) -> Replacement | None:
-    site, chain, window = edit.site, edit.absorbs, edit.spelling.window
-    if not any_pad(rows):
-        return None
-    if not (weights := stored_weights(model, site)):
-        raise Stays(_NOT_STORED)
-    build = Builder(model, site.node, len(site.layer.input_shape))
+def _replacement(model: Model, edit: Edit, rows: Pairs) -> Replacement:
+    site, window = edit.site, edit.spelling.window
+    if not (weights := stored_weights(model, site)) or not site.layer.op.weights:
+        raise Refusal(_NOT_STORED)
+    build = Builder.at(model, site)
     check_provable(build.size(site.data), window)
-    data = build.without_pads(chain) if chain else site.data
-    result = build.window(site, data, window, None, _with_rows(build, weights, rows))
-    change = change_of(model, edit)
-    change = replace(change, notes=(_cost(site.window, window, weights), *change.notes))
-    subjects = [site.node, *(link.node for link in chain.padding)] if chain else [site.node]
-    return Replacement(site.node, chain.source if chain else site.data, result, change, subjects)
+    found = respelled(model, edit, {site.layer.op.weights.at: _with_rows(build, weights, rows)})
+    notes = _cost(site.window, window, weights), *found.change.notes
+    return replace(found, change=replace(found.change, notes=notes))
 
 
 def _with_rows(build: Builder, weights: StoredWeights, rows: Pairs) -> Data:
