@@ -13,13 +13,13 @@ from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import NOT_READ, Note
 from padtool._core.parsing import Shapes
-from padtool._formats import read_model
+from padtool._formats import read
 from padtool._formats.model import Model
-from padtool._formats.opening import read
 from padtool._graph.graph import Node
 from padtool._io.files import Piece, Source, Spliced
+from padtool._proof.regions import ChangedRegion, local_problem
 from padtool._rewrite.held_sizes import size_notes
-from padtool._rewrite.output import blaming_a_fault
+from padtool._rewrite.output import blaming_a_fault, read_back
 from padtool._rewrite.plan import (
     NO_FORM,
     NO_WINDOW,
@@ -29,7 +29,6 @@ from padtool._rewrite.plan import (
     Replacement,
     windows_of,
 )
-from padtool._rewrite.proof import prove
 from padtool._rewrite.records import Change
 
 Planner = Callable[[Model, Only], Plan]
@@ -141,13 +140,28 @@ class Passes:
         pieces = Spliced(first.data, self.pieces).resolved(plan.model.write(plan.patch))
         self.pieces = first.with_short_ones_joined(pieces)
         self.source = Source(Spliced(first.data, self.pieces), first.path)
-        if proves:
-            with blaming_a_fault(plan.model):
-                self.model = prove(plan.model, self.source.data, first.path, plan)
-        else:
-            self.model = read_model(self.source.data, first.path, {})
+        with blaming_a_fault(plan.model):
+            self.model = read_back(first, self.pieces)
+            if proves:
+                prove(plan, self.model)
         self._origins = cache(partial(_traced, self._origins, plan, self.model))
         self._unwritten_shapes = {}
+
+
+def prove(plan: Plan, after: Model) -> None:
+    """Raises unless the written model computes what the planned one does, and in the new way."""
+    regions = [ChangedRegion(r.change.name, r.source, [*r.results]) for r in plan.replacements]
+    problem = local_problem(plan.model, after, regions, plan.layout.merged)
+    edits = (each.edit for each in plan.replacements if each.edit)
+    gained = sum(e.spelling.window.axes[0].is_same - e.site.window.axes[0].is_same for e in edits)
+    was, now = (sum(s.window.axes[0].is_same for s in windows_of(m)) for m in (plan.model, after))
+    if not problem and gained < 0 and now > was + gained:
+        problem = "the pads are still implicit"
+    if problem:
+        raise PadtoolError(
+            f"the proof failed, so nothing was written: {problem}. "
+            "The model is invalid there, or padtool is at fault; --only can leave the site out"
+        )
 
 
 def settled_plan(

@@ -218,9 +218,7 @@ def plan_cures(model: Model, only: Only, target: Target) -> Plan:
             if new := next((each for each in exact if not broken_by_resize(target, each)), None):
                 with suppress(Refusal):
                     chosen.append(resampled(model, node, new))
-    plan = Plan(model, chosen, [*reasons.items(), *dilated.kept])
-    plan.is_cure = True  # type: ignore
-    return plan
+    return Plan(model, chosen, [*reasons.items(), *dilated.kept])
 
 
 def _cures(

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from padtool._core.errors import PadtoolError
-from padtool._formats import read_model
+from padtool._formats import opened, path_of, read_model, text_for
 from padtool._formats.model import Model
-from padtool._formats.opening import opened, path_of, text_for
 from padtool._io.files import Piece, Source, Spliced, fingerprint
 from padtool._io.ledger import current, note_input
 from padtool._io.staging import Staging, output_path, staging
 
 if TYPE_CHECKING:
-    from padtool._formats.opening import ModelLike
+    from padtool._formats import ModelLike
 
 Content = bytes | Callable[[], bytes]
 """A new model, or what reads it from the disk."""

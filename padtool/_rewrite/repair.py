@@ -34,7 +34,7 @@ from padtool._rewrite.plan import NOT_SELECTED, Only, Plan, Replacement, selects
 from padtool._rewrite.records import Change
 from padtool._rewrite.resizes import resampled, samplings
 from padtool._rewrite.spellings import Alternatives, first_possible
-from padtool._run.runs import Trace
+from padtool._run.trace import Trace
 from padtool._targets.records import public_pads
 from padtool._verify import fills, resizes
 from padtool._verify.comparer import Comparer, busy_axes
@@ -45,7 +45,7 @@ from padtool._verify.steps import verifying
 from padtool._verify.subject import Subject, no_progress
 
 if TYPE_CHECKING:
-    from padtool._formats.opening import ModelLike
+    from padtool._formats import ModelLike
 
 _MOST_ROUNDS = 4
 """One repair can show the next: behind a wrong size, a port may not run far enough to compare."""

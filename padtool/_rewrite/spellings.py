@@ -211,7 +211,7 @@ def _all_pads(spelling: Spelling, size: AxisSizes) -> Pads:
 
 @lru_cache(maxsize=4096)
 def spellings(geometry: Geometry, style: Style, is_pool: bool) -> tuple[Spelling, ...]:
-    """Lists every exact spelling in this style, those that keep `ceil_mode` and the divisor first."""
+    """Lists the exact spellings in a style, first those that keep `ceil_mode` and the divisor."""
     rounds_up, counts = geometry.axes[0].axis.rounds_up, geometry.counts_pads
     found: dict[Spelling, None] = {}
     for counts_pads, ceil_mode, trimmed in product(

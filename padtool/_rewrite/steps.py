@@ -29,7 +29,7 @@ from padtool._targets.judging import Judgement
 from padtool._targets.rules import Target
 
 if TYPE_CHECKING:
-    from padtool._formats.opening import ModelLike
+    from padtool._formats import ModelLike
 
 Recipe = Callable[[Passes], None]
 

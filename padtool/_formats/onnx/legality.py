@@ -8,13 +8,13 @@ from functools import lru_cache
 from padtool._analysis.quantization import keeps_order
 from padtool._analysis.sites import WindowSite
 from padtool._core.notes import Note
+from padtool._formats.onnx.faults import FIRST_OPSET_WITH_WRAP
 from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, onnx_node
 from padtool._formats.onnx.new_nodes import (
     FIRST_OPSET_WITH_INTEGER_MAX,
     FIRST_OPSET_WITH_SLICE_INPUTS,
 )
 from padtool._formats.onnx.operators import schema
-from padtool._formats.onnx.opset_rules import FIRST_OPSET_WITH_WRAP
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import NewNode, Stored

@@ -26,7 +26,7 @@ from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, onnx_node
 from padtool._formats.onnx.new_nodes import FIRST_OPSET_WITH_SLICE_INPUTS
 from padtool._formats.onnx.read import Reader
 from padtool._formats.onnx.stored_shapes import misinferred_tensors
-from padtool._formats.onnx.survey import compiled_files, data_files
+from padtool._formats.onnx.tensors import compiled_files, data_files
 from padtool._formats.onnx.write import OnnxWriter
 from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.operators import Constant
@@ -61,8 +61,8 @@ class OnnxModel(Model):
     ) -> None:
         self.data, self.path = data, path
         self.proto = _parse(weightless)
-        self.data_files = data_files(self.proto, anywhere=b"location" in weightless)
-        compiled = list(compiled_files(self.proto)) if b"EPContext" in weightless else []
+        self.data_files = data_files(self.proto)
+        compiled = list(compiled_files(self.proto))
         note_references(path, [*self.data_files, *compiled])
         # An application may supply such a file itself, so one that is not there is no fault.
         present = {name: 0 for name in compiled if path and is_beside(path, name)}

@@ -21,8 +21,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, onnx_node
 from padtool._formats.onnx.new_nodes import Fields, NodeEncoder, port_name, set_ports
 from padtool._formats.onnx.stored_shapes import StoredShapes
-from padtool._formats.onnx.survey import all_names
-from padtool._formats.onnx.tensors import TYPE_CODES
+from padtool._formats.onnx.tensors import TYPE_CODES, all_names
 from padtool._formats.onnx.wire import MessagePatch, encode
 from padtool._graph.graph import Node, Tensor, as_text
 from padtool._graph.patch import Layout, NewNode, Patch

@@ -11,22 +11,23 @@ import tflite
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._formats.tflite import descriptions, versions
-from padtool._formats.tflite.file import File, Subgraph, TensorEntry
-from padtool._formats.tflite.header import Fields, Header, Offset, old, old_target
-from padtool._formats.tflite.schema import (
+from padtool._formats.tflite.attachments import Shift
+from padtool._formats.tflite.file import (
     DTYPES,
     LAST_DEPRECATED_CODE,
     BufferSlot,
     CodeSlot,
+    File,
     MetadataSlot,
     ModelSlot,
     OperatorSlot,
     SignatureSlot,
+    Subgraph,
     SubgraphSlot,
+    TensorEntry,
     TensorSlot,
 )
-from padtool._formats.tflite.shift import Shift
-from padtool._formats.tflite.table import Table
+from padtool._formats.tflite.flatbuffer import Fields, Header, Offset, Table, old, old_target
 from padtool._io.files import Piece
 
 _ARENA_PLAN = "OfflineMemoryAllocation"

@@ -19,10 +19,9 @@ from padtool._formats.tflite import legality, write
 from padtool._formats.tflite.arrays import plain_content
 from padtool._formats.tflite.definitions import options_of, stored_digest
 from padtool._formats.tflite.draft import Draft, has_arena_plan
-from padtool._formats.tflite.faults import faults
-from padtool._formats.tflite.file import File
+from padtool._formats.tflite.file import File, faults
+from padtool._formats.tflite.flatbuffer import Damaged
 from padtool._formats.tflite.graph import TfliteTensor, read_graph, tflite_node
-from padtool._formats.tflite.table import Damaged
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Layout, Patch, new_nodes
 from padtool._graph.values import Array

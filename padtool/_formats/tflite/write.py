@@ -8,19 +8,20 @@ from padtool._analysis.analysis import Analysis
 from padtool._core.geometry import Pairs, Size, pairs_from_onnx, per_axis
 from padtool._formats.elementwise import TFLITE_NAME
 from padtool._formats.tflite.draft import Draft
-from padtool._formats.tflite.file import OMITTED, TensorEntry
-from padtool._formats.tflite.graph import TfliteGraph, TfliteTensor, index_of, tflite_node
-from padtool._formats.tflite.header import Fields, Offset
-from padtool._formats.tflite.operators import WINDOWS
-from padtool._formats.tflite.schema import (
+from padtool._formats.tflite.file import (
     ACTIVATION_SLOTS,
     GEOMETRY_SLOTS,
+    OMITTED,
     OPTION_LAYOUTS,
     PADDING_SLOT,
     SAME,
     VALID,
     OperatorSlot,
+    TensorEntry,
 )
+from padtool._formats.tflite.flatbuffer import Fields, Offset
+from padtool._formats.tflite.graph import TfliteGraph, TfliteTensor, index_of, tflite_node
+from padtool._formats.tflite.operators import WINDOWS
 from padtool._formats.tflite.versions import version_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
