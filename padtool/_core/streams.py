@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from padtool._core.errors import PadtoolError
@@ -69,9 +69,14 @@ class Stream:
         return steps * self.grid * output.chunk // self.chunk + output.tail[remainder]
 
     def runs(self, total: int) -> int:
-        """How many chunks it takes to feed a signal of this length, and to flush its outputs."""
+        """Counts the chunks that feed a signal of this length, and flush its outputs."""
         ends = ((each.delay + self.output_length(each, total), each.chunk) for each in self.outputs)
         return max(-(-cells // chunk) for cells, chunk in [(total, self.chunk), *ends])
+
+
+def stream_metadata(stream: Stream) -> dict[str, str]:
+    """Writes the report that a file carries. It names no path, so it is the same anywhere."""
+    return {METADATA_KEY: json.dumps({"schema": 1, "path": None, "output": None, **asdict(stream)})}
 
 
 def parsed_stream(text: bytes) -> Stream:
@@ -99,10 +104,11 @@ def _checked(found: dict[str, Any]) -> Stream:
         states=list(map(_state, found["states"])),
     )
     has_tails = all(len(output.tail) == grid for output in stream.outputs)
-    has_residues = stream.sizes.residues and stream.sizes.residues[-1] < period <= grid
+    has_residues = stream.sizes.residues and stream.sizes.residues[-1] < period
     step = math.gcd(multiple, period)
-    has_totals = grid % multiple == 0 and any(n % step == 0 for n in stream.sizes.residues)
-    if not (stream.inputs and stream.outputs and has_tails and has_residues and has_totals):
+    has_totals = any(n % step == 0 for n in stream.sizes.residues)
+    is_on_grid = grid % math.lcm(multiple, period) == 0
+    if not all((stream.inputs, stream.outputs, has_tails, has_residues, has_totals, is_on_grid)):
         raise ValueError("its numbers do not agree")
     return stream
 

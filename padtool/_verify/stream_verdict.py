@@ -1,4 +1,4 @@
-"""What `verify` finds of a streamed model and its original."""
+"""Verifies a streamed model against its original."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from padtool._core.errors import PadtoolError
-from padtool._core.limits import MOST_RUNTIME_RUNS
 from padtool._core.streams import METADATA_KEY
 from padtool._core.words import counted, listed
-from padtool._proof import streams
 from padtool._proof.records import OutputError, Remark
 from padtool._proof.tolerance import Gap
+from padtool._proof.whole_model import StreamProof
 from padtool._run import feeds
-from padtool._verify import pairing, runtime
+from padtool._run.drive import Runnable
+from padtool._run.runtimes import require_runtime, runtime_name
+from padtool._verify import pairing
 from padtool._verify.compare import foldable_steps
 from padtool._verify.criteria import Criteria
 from padtool._verify.findings import Findings
@@ -24,7 +25,7 @@ _MOST_TOTALS_SHOWN = 8
 
 
 def streamed_pair(subjects: Sequence[Subject]) -> tuple[Subject, Subject] | None:
-    """The original and the streamed one, if exactly one of two is streamed."""
+    """Gives the original and the streamed one, if exactly one of two is streamed."""
     streamed = [each for each in subjects if each.model.metadata(METADATA_KEY)]
     if len(subjects) != 2 or len(streamed) != 1:
         return None
@@ -38,33 +39,28 @@ def verify_stream(
     criteria: Criteria,
     with_runtime: bool,
 ) -> Findings:
-    stream, found, pair = streamed.model.stream, Findings(), (original, streamed)
+    stream, found = streamed.model.stream, Findings()
     assert stream
     if criteria.geometry_only:
         raise PadtoolError(
             "--geometry-only does not apply: a streamed model has no pads along time"
         )
-    comparison = streams.StreamComparison(
-        original.executor, streamed.executor, stream, criteria.tolerance
-    )
-    if mismatch := comparison.mismatch():
+    whole, in_chunks = (Runnable(s.label, s.source, s.model) for s in (original, streamed))
+    proof = StreamProof(whole, in_chunks, stream, streamed.progress, criteria.tolerance)
+    if mismatch := proof.mismatch():
         found.differ("", mismatch)
         return found
     _compare_weights(original, streamed, criteria, found)
-    obstacles = []
     given = None if inputs is None else feeds.given(inputs, original.executor.inputs, {})
-    on_executor = [streams.on_executor(each.executor, each.label) for each in pair]
-    places = {"on the reference executor": (streams.most_runs(streamed.model), on_executor)}
     if with_runtime:
-        runtime.require(original)
-        places[f"in {runtime.name_of(streamed)}"] = (
-            MOST_RUNTIME_RUNS,
-            list(map(runtime.runner, pair)),
-        )
-    for place, (most_runs, (whole, in_chunks)) in places.items():
-        # A runtime starts a process for each call, so it gets all totals at once.
-        in_turn = whole in on_executor
-        result = streams.compared(comparison, most_runs, whole, in_chunks, given, in_turn)
+        require_runtime(original.model)
+    proofs, obstacles = [proof.where_quickest()], []
+    if with_runtime and not proofs[0].streamed.in_runtime:
+        proofs.append(proof.in_runtime())
+    for proof in proofs:
+        result, place = proof.run(given), "on the reference executor"
+        if proof.streamed.in_runtime:
+            place = f"in {runtime_name(streamed.model)}"
         if result.totals:
             found.checked.append(
                 f"{streamed.label} in chunks of {stream.chunk} against {original.label} in one "
@@ -75,7 +71,7 @@ def verify_stream(
             found.differ(problem.name, f"{place}, {problem.message}")
         if obstacle := result.obstacle:
             obstacles.append(Remark(obstacle.name, f"not compared {place}: {obstacle.message}"))
-    if found.differences or len(obstacles) < len(places):
+    if found.differences or len(obstacles) < len(proofs):
         found.unchecked += obstacles
     else:
         advice = "Give --input with a signal like those that the model is made for"
@@ -89,7 +85,7 @@ def verify_stream(
 def _compare_weights(
     original: Subject, streamed: Subject, criteria: Criteria, found: Findings
 ) -> None:
-    """A signal need not reach every weight, as behind a threshold."""
+    """Compares them apart, since a signal need not reach every weight, as behind a threshold."""
     subjects, constants = (original, streamed), (original.constants, streamed.constants)
     a, b = ([s for s in each.model.sites if s.kind.startswith("conv")] for each in subjects)
     depths = [pairing.depths(each.model.analysis) for each in subjects]

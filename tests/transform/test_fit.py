@@ -14,7 +14,8 @@ from support.tflite_models import add_window
 from tflite_builder import Model, options
 
 import padtool
-from padtool._transform.fit import plan, proof, steps
+from padtool._proof import whole_model
+from padtool._transform import fit_goals, fit_plan, pipeline
 
 UNET = ROOT / "models/unet.onnx"
 BLOCKS = "d = SpaceToDepth <blocksize = 2> (a)  c = Conv(d, w16)  y = Resize(c, , twice)"
@@ -490,7 +491,7 @@ def plant(monkeypatch, function, fault):
                 monkeypatch.setattr(module, key, fault)
 
 
-def swapped_ends(numbers, real=plan.vector):
+def swapped_ends(numbers, real=fit_plan.vector):
     return real(numbers[len(numbers) // 2 :] + numbers[: len(numbers) // 2])
 
 
@@ -498,16 +499,17 @@ def swapped_ends(numbers, real=plan.vector):
 @pytest.mark.parametrize(
     ("function", "fault"),
     [
-        (plan._extra, lambda goal, length: 3),
-        (plan._stop, lambda goal, output, length, extra: plan.computed("add", length, 1)),
-        (plan.vector, swapped_ends),
-        (plan.real_zero, lambda graph, tensor: 1.0),
+        (fit_plan._extra, lambda goal, length: 3),
+        (fit_plan._stop, lambda goal, output, length, extra: fit_plan.computed("add", length, 1)),
+        (fit_plan._scaled, lambda length, rate: fit_plan.computed("subtract", length, 1)),
+        (fit_plan.vector, swapped_ends),
+        (fit_plan.real_zero, lambda graph, tensor: 1.0),
     ],
 )
 def test_the_proof_catches_a_planted_fault(function, fault, is_run_whole, monkeypatch):
     plant(monkeypatch, function, fault)
     if not is_run_whole:
-        monkeypatch.setattr(proof, "_MOST_WORK", 0)
+        monkeypatch.setattr(whole_model, "_FIT_COST", 0)
     with pytest.raises(padtool.PadtoolError, match="the proof failed"):
         padtool.fit(UNET)
 
@@ -521,7 +523,7 @@ def test_the_proof_catches_a_planted_fault(function, fault, is_run_whole, monkey
     ],
 )
 def test_the_proof_finds_the_real_zero_by_itself(model, shapes, monkeypatch):
-    plant(monkeypatch, plan.real_zero, lambda graph, tensor: 7)
+    plant(monkeypatch, fit_plan.real_zero, lambda graph, tensor: 7)
     with pytest.raises(padtool.PadtoolError, match=r"the proof failed.*not padded at its end"):
         padtool.fit(model, shapes=shapes)
 
@@ -529,7 +531,7 @@ def test_the_proof_finds_the_real_zero_by_itself(model, shapes, monkeypatch):
 def test_the_proof_catches_a_stale_shape_that_is_left(monkeypatch):
     model = signal_model(f"{BY_FOUR}  y = Neg(a)")
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("a", 1, [1, 4, 16]))
-    plant(monkeypatch, plan.stale_lengths, lambda analysis: [])
+    plant(monkeypatch, fit_plan.stale_lengths, lambda analysis: [])
     with pytest.raises(padtool.PadtoolError, match="stores a wrong shape for 'a'"):
         padtool.fit(model)
 
@@ -538,9 +540,19 @@ def test_the_whole_run_catches_a_changed_weight(monkeypatch):
     model = parsed(FEATURES, [1, 4, "h", "w"])
     (weights,) = (each.raw_data for each in model.graph.initializer if each.name == "k")
 
-    def damaged(source, pieces, real=steps.read_back):
+    def damaged(source, pieces, real=pipeline.read_back):
         return real(source, [source.joined(pieces).replace(weights, weights[4:] + weights[:4])])
 
-    plant(monkeypatch, steps.read_back, damaged)
+    plant(monkeypatch, pipeline.read_back, damaged)
     with pytest.raises(padtool.PadtoolError, match="on signed data, 'y' differs"):
         padtool.fit(model)
+
+
+def test_the_proof_works_out_the_length_of_a_second_input_by_itself(monkeypatch):
+    body = "p = MaxPool <kernel_shape = [2], strides = [2]> (x)  y = Conv <strides = [2]> (p, k1)"
+    model = parsed(f"{body}  s = Add(p, z)", SIGNAL, outputs="y s", z=[1, 4, "m"])
+    shapes = {"x": (1, 4, 3), "z": (1, 4, 1)}
+    assert [axis.padded for axis in padtool.fit(model, shapes=shapes).axes] == [6, 3]
+    monkeypatch.setattr(fit_goals.Goal, "share", lambda goal, axis, length: length)
+    with pytest.raises(padtool.PadtoolError, match="the proof failed"):
+        padtool.fit(model, shapes=shapes)

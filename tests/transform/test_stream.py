@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 import onnx
-import onnx.inliner
 import pytest
 from support.atrous import Axis, atrous
-from support.judges import noise, session
+from support.judges import noise
 from support.nets import Geometry, Net
 from support.onnx_text import parsed
 from support.paths import ROOT
@@ -16,7 +15,10 @@ from support.stored import operator_names
 from support.streaming import assert_streams, by_name, check_stream, metadata, streamed
 
 import padtool
-from padtool._transform.stream import signals, timing
+from padtool._proof import whole_model
+from padtool._run import drive
+from padtool._transform.masks import Masks
+from padtool._transform.stream_state import Timing
 
 SAMPLES = entries("streams/index.json")
 CENTRED, CAUSAL = "Conv <pads = [1, 1]>", "Conv <pads = [2, 0]>"
@@ -209,11 +211,33 @@ def test_the_counters_stop():
     assert [results[state["output"]].item() for state in counters] == [2**30 + 4] * 2
 
 
-def test_a_delay_of_very_many_chunks_is_proved_at_a_longer_one():
-    body = "y = Conv <dilations = [40000], pads = [40000, 40000]> (x, k1)"
-    result = padtool.stream(parsed(body, [1, 4, "n"]), 1)
-    assert [note.code for note in result.notes] == ["proved_at_longer_chunk"]
-    assert session(result.model).get_inputs()[0].shape == [1, 4, 1]
+def far_sighted(cells):
+    body = f"y = Conv <dilations = [{cells}], pads = [{cells}, {cells}]> (x, k1)"
+    return parsed(body, [1, 4, "n"])
+
+
+@pytest.mark.parametrize("has_runtime", [True, False])
+def test_a_delay_of_many_chunks_is_proved_on_the_file_itself(has_runtime, monkeypatch):
+    def run(self, runs, *rest, real=drive.Runnable.run):
+        if self.model.stream:
+            seen.add((self.model.stream.chunk, self.in_runtime))
+        return real(self, runs, *rest)
+
+    seen = set()
+    monkeypatch.setattr(drive.Runnable, "run", run)
+    monkeypatch.setattr(whole_model, "_OPERATOR_RUNS", 0)
+    monkeypatch.setattr(whole_model, "has_runtime", lambda model: has_runtime)
+    assert padtool.stream(far_sighted(40), 1).notes == []
+    assert seen == {(1, has_runtime)}
+    monkeypatch.setattr(Masks, "fill_outside", unmasked)
+    with pytest.raises(padtool.PadtoolError, match="the proof failed"):
+        padtool.stream(far_sighted(40), 1)
+
+
+def test_a_delay_that_is_too_long_to_prove_asks_for_a_larger_chunk():
+    with pytest.raises(padtool.PadtoolError, match=r"padtool's limit.*a larger --chunk"):
+        padtool.stream(far_sighted(100_000), 1)
+    assert padtool.stream(far_sighted(100_000), 50_000).outputs[0].delay == 100_000
 
 
 @pytest.mark.parametrize(
@@ -244,21 +268,61 @@ def test_the_advice_for_space_to_batch_works():
     assert padtool.stream(padtool.rewrite(model, "folded").model, 4, 1).outputs[0].delay == 2
 
 
-def test_the_advice_for_a_function_works():
-    function = '<domain: "local", opset_import: ["" : 19]> block (p) => (r) { r = Relu(p) }'
-    model = network("b = local.block(a)", functions=function)
-    with pytest.raises(padtool.PadtoolError, match=r"onnx\.inliner"):
-        padtool.stream(model, 4)
-    assert padtool.stream(onnx.inliner.inline_local_functions(onnx.load_from_string(model)), 4)
+FUNCTIONS = """
+<domain: "local", opset_import: ["" : 19]> slope <by> (p) => (r) {
+    r = LeakyRelu <alpha: float = @by> (p) }
+<domain: "local", opset_import: ["" : 19, "local" : 1]> block (p, w) => (r) {
+    c = Conv <pads = [1, 1]> (p, w)  s = local.slope <by = 0.5> (c)  r = Add(s, p) }
+<domain: "local", opset_import: ["" : 19]> pooled (p) => (r, size) {
+    amounts = Constant <value = int64[6] {0, 0, 2, 0, 0, 0}> ()  size = Shape(p)
+    wide = Pad(p, amounts)  r = MaxPool <kernel_shape = [3]> (wide) }
+<domain: "local", opset_import: ["" : 19]> halves (p) => (r, s) {
+    r, s = Split <axis = 1, num_outputs = 2> (p) }
+"""
+INSIDE = {
+    "attribute of the caller": "b = local.slope <by = 0.25> (a)",
+    "two calls": "c = local.block(a, k1)  b = local.block(c, k1)",
+    "weights from a call": "w = local.slope <by = 0.25> (k1)  b = local.block(a, w)",
+    "constants and a shape": "p, s = local.pooled(a)  e = Expand(column, s)  b = Add(p, e)",
+    "two outputs": "p, q = local.halves(a)  b = Concat <axis = 1> (q, p)",
+    "decided If": """on = Constant <value = bool {1}> ()  b = If <
+        then_branch = yes () => (float[1, 4, ?] r) <float[1] by = {3}> {
+            c = Conv <pads = [1, 1]> (a, k1)  r = Mul(c, by) },
+        else_branch = no () => (float[1, 4, ?] r) { r = Softmax(a) }> (on)""",
+}
+
+
+@pytest.mark.parametrize("name", INSIDE)
+def test_functions_and_decided_branches_stream(name):
+    model = network(INSIDE[name], functions=FUNCTIONS)
+    result = padtool.stream(model, 3)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert "If" not in operator_names(result.model)
+    assert_streams(model, result.model, signals_of([1, 3, 8]))
+
+
+def test_an_output_that_a_function_gives_keeps_its_name():
+    model = parsed("y = local.block(x, k1)", [1, 4, "n"], functions=FUNCTIONS).SerializeToString()
+    assert_streams(model, padtool.stream(model, 2).model, signals_of([1, 5]))
+
+
+def test_an_operand_is_computed_from_the_length_by_any_number_of_operators():
+    steps = " ".join(f"e{n + 1} = Sin(e{n})" for n in range(1100))
+    model = network(f"s = Shape(a)  e0 = Expand(column, s)  {steps}  b = Add(a, e1100)", CAUSAL)
+    assert_streams(model, padtool.stream(model, 4).model, signals_of([6]))
+
+
+def unmasked(self, data, mask, fill, is_finite):
+    return data
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        (signals.Signals, "_masked", lambda self, signal, fill, ends: signal),
-        (timing.Timing, "least_fed", lambda self, track, cells: np.zeros(len(cells), int)),
-        (timing.Timing, "least_totals", lambda *a, real=timing.Timing.least_totals: real(*a) + 1),
-        (timing.Timing, "tail", lambda self, track: (1,)),
+        (Masks, "fill_outside", unmasked),
+        (Timing, "least_fed", lambda self, track, cells: np.zeros(len(cells), int)),
+        (Timing, "least_totals", lambda *a, real=Timing.least_totals: real(*a) + 1),
+        (Timing, "tail", lambda self, track: (1,)),
     ],
 )
 def test_the_proof_catches_a_planted_fault(owner, name, fault, monkeypatch):

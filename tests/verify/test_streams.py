@@ -1,7 +1,5 @@
 """A stream is held to the same evidence as any other model."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -9,7 +7,7 @@ from support.judges import noise
 from support.onnx_text import parsed
 
 import padtool
-from padtool._transform.stream import steps
+from padtool._transform.stream_state import Signals
 
 
 def net(front, level=1e6):
@@ -46,13 +44,10 @@ def test_another_activation_that_signed_noise_does_not_reach(front, level):
 
 @pytest.mark.parametrize("front", ["r = Log(x)", THRESHOLD])
 def test_the_proof_finds_a_planted_fault_behind_a_log_or_a_threshold(front, monkeypatch):
-    def with_wrong_states(*arguments):
-        pieces, stream = written(*arguments)
-        stream.states[-1] = replace(stream.states[-1], initial=1.0)
-        return pieces, stream
+    def with_wrong_start(self, size, like, initial, real=Signals.add_state):
+        return real(self, size, like, 1.0)
 
-    written = steps._written
-    monkeypatch.setattr(steps, "_written", with_wrong_states)
+    monkeypatch.setattr(Signals, "add_state", with_wrong_start)
     body = f"{front} y = Conv<pads=[2, 0]>(r, k1)"
     with pytest.raises(padtool.PadtoolError, match="the proof failed"):
         padtool.stream(parsed(body, [1, 4, "t"], stored={"level": np.float32(20)}), 4)
@@ -72,3 +67,19 @@ def test_an_output_that_shows_nothing_proves_nothing(last, words):
     assert padtool.verify(thresholded(1e6), streamed).answer == "undecided"
     signal = {"x": 2e6 + 1e4 * noise([1, 4, 21])}
     assert padtool.verify(thresholded(1e6), streamed, inputs=signal).equal
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"output": "next_state_1"', '"output": "next_state_0"'),
+        ('"name": "y", "axis": 2', '"name": "y", "axis": 7'),
+        ('"name": "x"', '"name": "valid"'),
+    ],
+)
+def test_metadata_that_does_not_suit_the_model_is_a_difference(old, new):
+    original = net("r = Relu(x)")
+    streamed = padtool.stream(original, 4).model
+    assert old in streamed.metadata_props[0].value
+    streamed.metadata_props[0].value = streamed.metadata_props[0].value.replace(old, new)
+    assert padtool.verify(original, streamed).answer == "not_equal"

@@ -1,1 +1,2 @@
-"""Makes a model take every input size, by padding its inputs and cropping its outputs."""
+# forwards
+# ruff: noqa

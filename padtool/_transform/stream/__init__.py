@@ -1,1 +1,2 @@
-"""Turns the padding along one axis into state, so that a model runs chunk by chunk."""
+# forwards
+# ruff: noqa

@@ -1,0 +1,491 @@
+"""Proves a change to a whole model, by running the written file against its original.
+
+It knows nothing of the planners. A streamed model is driven by its metadata, as a user drives it.
+A fitted one is held to a `FitClaim`, from which the fills and the lengths are worked out anew.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import accumulate, zip_longest
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.fills import FixedFill
+from padtool._analysis.origins import Origin
+from padtool._analysis.sites import WindowSite
+from padtool._analysis.sizes import failing_node
+from padtool._analysis.survey import Survey
+from padtool._analysis.walk import InputAxis
+from padtool._core.errors import Unknown
+from padtool._core.geometry import contradict, size_text
+from padtool._core.lengths import LONG_INPUTS
+from padtool._core.limits import LARGEST_TENSOR, LONGEST_STREAM_PROOF
+from padtool._core.sizes import Sizes
+from padtool._core.streams import Stream
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import FLOATS, cells_of
+from padtool._proof.cells import FIRST_FILL, Line
+from padtool._proof.records import Remark
+from padtool._proof.rounding import Rounding
+from padtool._proof.tolerance import Dependence, holds_numbers, result_gap
+from padtool._proof.trace import Tracer
+from padtool._proof.wiring import RewriteWiring
+from padtool._run.drive import DoesNotRun, Progress, Runnable, drive, total_of
+from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
+from padtool._run.runtimes import has_runtime
+from padtool._run.trace import Trace
+from padtool.ops import pad
+
+_OPERATOR, _CELL, _RUN = 1 << 18, 64, 1 << 26
+"""The multiply-adds that take as long as starting an operator, a cell of its ports, and a run."""
+_FIT_COST, _STREAM_COST = 1 << 30, 1 << 37
+"""What the runs may cost that a proof can do without: a fit's whole run, and further totals."""
+_LEAST_RUNS, _OPERATOR_RUNS, _RUNTIME_RUNS = 16, 150_000, 10_000
+"""A stream's sample: the chunks and further operators on the executor, and chunks in a runtime."""
+_SHORT = 8
+"""A length that shows more than a single cell does, and costs little."""
+_ZERO_POINTS = {
+    **dict.fromkeys(("DequantizeLinear", "ConvInteger", "QLinearConv", "QLinearAveragePool"), (2,)),
+    "MatMulInteger": (2, 3),
+    "QLinearMatMul": (2, None, None, 5),
+}
+"""For each input of an ONNX operator, the input that holds its zero point."""
+_Changes = dict[Tensor, dict[int, int]]
+"""For each port, the cells that some of its axes gain or lose at their end."""
+
+
+def _cost(analysis: Analysis) -> int:
+    """Estimates the multiply-adds that take as long as one run."""
+    cost = 0
+    for node in analysis.graph.nodes:
+        cells = [cells_of(_shape(analysis, t)) for t in (*node.inputs, *node.outputs) if t]
+        cost += _OPERATOR + _CELL * sum(cells)
+        if isinstance(node.op, ops.Combining):
+            cost += math.isqrt(math.prod(sorted(cells)[-3:]))
+    return cost
+
+
+def _shape(analysis: Analysis, tensor: Tensor) -> tuple[int, ...]:
+    """Gives a tensor's size, with 1 for a length that is still open, such as the batch."""
+    return tuple(1 if n is None else n for n in analysis.true_size(tensor))
+
+
+@dataclass
+class StreamFindings:
+    totals: list[int] = field(default_factory=list)
+    errors: dict[str, float | None] = field(default_factory=dict)
+    """The largest of each output. None if its shape differs."""
+    problem: Remark | None = None
+    obstacle: Remark | None = None
+    """Why the two could not be compared."""
+
+
+class _Differs(Exception):
+    """An output is not the original's. The arguments are its name and a message."""
+
+
+@dataclass
+class StreamProof:
+    """Compares a streamed model with its original, in the place where both are set to run."""
+
+    original: Runnable
+    streamed: Runnable
+    stream: Stream
+    progress: Progress
+    tolerance: float | None = None
+    """The share of an output's largest number that is allowed as an error."""
+
+    def __post_init__(self) -> None:
+        self._axes = {each.name: each.axis for each in self.stream.inputs}
+        self._cost = _cost(self.streamed.model.analysis) + _RUN
+        self._found, self._dependence = StreamFindings(), defaultdict[str, Dependence](Dependence)
+
+    def mismatch(self) -> str | None:
+        """Tells why the metadata does not suit the two models."""
+        stream, inputs = self.stream, self.streamed.inputs
+        given = {name for name, port in self.original.inputs.items() if not port.optional}
+        own = {*given, *filter(None, [stream.valid]), *(state.input for state in stream.states)}
+        if own != {name for name, port in inputs.items() if not port.optional}:
+            return "the two have different inputs"
+        outputs = {each.name for each in stream.outputs}
+        if outputs != {port.name for port in self.original.executor.outputs}:
+            return "the two have different outputs"
+        sizes = {name: inputs[name].size or () for name in own}
+        carried = {state.output for state in stream.states} - outputs
+        suits = (
+            all(None not in sizes[name] and (inputs[name].dtype or name in given) for name in own)
+            and self._axes.keys() <= given
+            and all(sizes[n][at : at + 1] == (stream.chunk,) for n, at in self._axes.items())
+            and all(sizes[state.input] == state.shape for state in stream.states)
+            and len(carried) == len(stream.states)
+            and carried | outputs <= {port.name for port in self.streamed.executor.outputs}
+        )
+        return None if suits else "the metadata does not suit the streamed model"
+
+    def in_runtime(self) -> StreamProof:
+        original, streamed = (replace(m, in_runtime=True) for m in (self.original, self.streamed))
+        return replace(self, original=original, streamed=streamed)
+
+    def where_quickest(self) -> StreamProof:
+        """Moves a delay of many chunks to the real runtime, if that is there and runs the model."""
+        if self._needed_runs > self._sample_runs and has_runtime(self.original.model):
+            with suppress(DoesNotRun, NoFeeds):
+                self._check_limits()
+                proof = self.in_runtime()
+                proof.original.run([self._signal(min(self._totals), USUAL_DATA[0])])
+                return proof
+        return self
+
+    def run(self, given: Feeds | None = None) -> StreamFindings:
+        """Streams the given signal, or else noise at several totals."""
+        found = self._found
+        try:
+            self._check_limits(is_given=bool(given))
+            if given:
+                self._compare([given, {name: altered(x) for name, x in given.items()}])
+            else:
+                self._on_noise()
+        except _Differs as error:
+            return replace(found, problem=Remark(*error.args))
+        except NoFeeds as error:
+            return StreamFindings(obstacle=Remark("", str(error)))
+        except DoesNotRun as error:
+            if error.is_unsure:
+                return StreamFindings(obstacle=Remark(error.node, str(error)))
+            return StreamFindings(problem=Remark(error.node, str(error)))
+        if name := self._unshown():
+            how = "the same" if self._dependence[name].was_finite else "not finite"
+            message = f"'{name}' was {how} on every signal, so its chunks show nothing"
+            found.obstacle = Remark(name, message)
+        return found
+
+    @cached_property
+    def _totals(self) -> list[int]:
+        """One that fills every state, the shortest, and one of each remainder by the grid."""
+        stream, sizes, first = self.stream, self.stream.sizes, self.stream.inputs[0]
+        if any((self.original.inputs[first.name].size or ())[first.axis : first.axis + 1]):
+            return [sizes.min]
+
+        def one_of_each(start: int) -> list[int]:
+            grids, rest = divmod(max(start, sizes.min), stream.grid)
+            rests = rest + np.arange(stream.grid)
+            works = np.isin(rests % sizes.period, sizes.residues) & (rests % stream.multiple == 0)
+            return [grids * stream.grid + n for n in rests[works].tolist()]
+
+        long = one_of_each(2 * stream.chunk + 1 + stream.history)
+        # A total that ends with a chunk is a case of its own.
+        whole = [n for n in one_of_each(stream.chunk) if n % stream.chunk == 0]
+        found = long[-1], one_of_each(1)[0], *whole, *one_of_each(stream.chunk + 1)[:_RUNTIME_RUNS]
+        return list(dict.fromkeys(found))
+
+    @property
+    def _medium(self) -> int:
+        """The shortest of them that takes more than one chunk."""
+        return min((n for n in self._totals if n > self.stream.chunk), default=max(self._totals))
+
+    @property
+    def _needed_runs(self) -> int:
+        """The chunks of the signals that are always tried."""
+        on_other_data = [self._medium] * len(USUAL_DATA[1:])
+        return sum(map(self.stream.runs, [*self._totals[:2], *on_other_data]))
+
+    @property
+    def _sample_runs(self) -> int:
+        """The chunks up to which further totals are tried."""
+        by_operators = _OPERATOR_RUNS // (len(self.streamed.model.analysis.graph.nodes) + 1)
+        on_executor = _LEAST_RUNS + min(by_operators, _STREAM_COST // self._cost)
+        return _RUNTIME_RUNS if self.streamed.in_runtime else on_executor
+
+    def _check_limits(self, is_given: bool = False) -> None:
+        stream, executor = self.stream, self.streamed.executor
+        cells = {p.name: cells_of(p.size or ()) for p in (*executor.inputs, *executor.outputs)}
+        runs = stream.runs(0 if is_given else max(self._totals))
+        # A signal is held whole and in chunks, and so are the outputs of both models.
+        in_chunks = sum(cells[name] for name in (*self._axes, *(o.name for o in stream.outputs)))
+        if sum(cells.values()) + 2 * runs * in_chunks > LARGEST_TENSOR:
+            raise NoFeeds(
+                f"a signal, its outputs and the states would have more than {LARGEST_TENSOR:,} "
+                "cells, which is padtool's limit"
+            )
+        most = max(LONGEST_STREAM_PROOF // self._cost, _LEAST_RUNS)
+        if (needed := runs if is_given else self._needed_runs) > most:
+            raise NoFeeds(
+                f"to span the delay, it would have to run {needed:,} chunks, and padtool's limit "
+                f"for a model of this size is {most:,}; stream it with a larger --chunk"
+            )
+
+    def _signal(self, total: int, data: Data, seed: int = 0) -> Feeds:
+        rng, feeds = np.random.default_rng([total, seed]), {}
+        for port in (port for port in self.original.executor.inputs if not port.optional):
+            size = enumerate(self.streamed.inputs[port.name].size or ())
+            shape = tuple(total if at == self._axes.get(port.name) else n or 0 for at, n in size)
+            feeds[port.name] = noise(port, shape, rng, data)
+        return feeds
+
+    def _on_noise(self) -> None:
+        """Finds a kind of data that the outputs depend on, and runs every total on that."""
+        longest, untried = self._totals[0], list(USUAL_DATA)
+        for data in (*USUAL_DATA, *MORE_DATA):
+            (whole,), untried = self._compare([self._signal(longest, data)]), untried[1:]
+            for name, x in self.original.run([self._signal(longest, data, seed=1)])[0].items():
+                self._dependence[name].add(longest, x)
+            has_nan = any(np.any(x != x) for x in whole.values())
+            if not self._unshown() and not (has_nan and untried):
+                break
+        runs = list(accumulate(map(self.stream.runs, self._totals)))
+        totals = self._totals[1 : max(bisect_right(runs, self._sample_runs), 2)]
+        plan = [*((total, data) for total in totals), *((self._medium, each) for each in untried)]
+        # A runtime starts a process for each call, so it gets all signals at once.
+        for some in [plan] if self.streamed.in_runtime and plan else [[each] for each in plan]:
+            self._compare([self._signal(*each) for each in some])
+
+    def _compare(self, signals: Sequence[Feeds]) -> list[Feeds]:
+        """Adds to the findings, and gives the original's outputs."""
+        totals = [total_of(self.stream, signal) for signal in signals]
+        runs, wholes = sum(map(self.stream.runs, totals)), self.original.run(signals)
+        with self.progress(f"Running {self.streamed.label}", runs) as tick:
+            results = list(drive(self.streamed, self.stream, signals, tick))
+        self._found.totals = list(dict.fromkeys(self._found.totals + totals))
+        for signal, total, whole, joined in zip(signals, totals, wholes, results, strict=True):
+            rounding = Rounding(self._traced, signal, whole, self._rounds_to_steps)
+            for name, y in joined.items():
+                x, where = whole[name], f"at a length of {total}, '{name}'"
+                if x.shape != y.shape:
+                    self._found.errors[name] = None
+                    sizes = f"{size_text(x.shape)} in one run, and {size_text(y.shape)} in chunks"
+                    raise _Differs(name, f"{where} is {sizes}")
+                gap = result_gap(x, y)
+                self._found.errors[name] = max(gap.error, self._found.errors.get(name) or 0)
+                if not gap.is_within(self.tolerance) and not rounding.explains(name, gap):
+                    raise _Differs(name, f"{where} differs by up to {gap.error:.3g} when streamed")
+                self._dependence[name].add(total, x, gap.share)
+        return wholes
+
+    def _unshown(self) -> str | None:
+        """Names an output that is computed from the data, and that no run has shown to be."""
+        executor = self.original.executor
+        names = (p.name for p in executor.outputs if executor.origins[p.tensor] is Origin.DATA)
+        return next((name for name in names if not self._dependence[name].is_shown), None)
+
+    def _traced(self, feeds: Feeds, trace: Trace) -> Feeds:
+        self.original.executor.run(feeds, trace)
+        return trace.outputs
+
+    @cached_property
+    def _rounds_to_steps(self) -> bool:
+        """Whether floats that are summed in another order can quantise to the next step."""
+        analysis = self.original.executor.analysis
+        sites = (site for site in analysis.sites if isinstance(site, WindowSite))
+        return analysis.quantises and any(site.layer.dtype in FLOATS for site in sites)
+
+
+class CropClaim(NamedTuple):
+    axis: int
+    scale: Fraction
+    is_exact: bool
+    """Whether it applies also at a length that needs no padding."""
+
+
+@dataclass(frozen=True)
+class FitClaim:
+    """What a fitted model is to do along one axis. Its tensors are ports of the original."""
+
+    title: str
+    rates: Mapping[InputAxis, Fraction]
+    """The length of each input that has the axis, as a share of the first's."""
+    given: Mapping[InputAxis, int | None]
+    """The lengths that the new model fixes."""
+    padded_to: Sizes | int
+    pads: bool
+    crops: Mapping[Tensor, CropClaim]
+    example: int
+    """A length at which it pads and crops, if there is one."""
+
+    @property
+    def first(self) -> InputAxis:
+        return next(iter(self.rates))
+
+    def padded(self, length: int) -> int:
+        sizes = self.padded_to
+        return sizes if isinstance(sizes, int) else sizes.at_least(length)
+
+    def share(self, each: InputAxis, length: int) -> int:
+        """Gives the length of one input, where the first has this one."""
+        if length == self.padded_to and (size := each.tensor.declared_size):
+            return size[each.axis] or length
+        return math.ceil(length * self.rates[each])
+
+    def lengths(self, reflects: bool) -> list[int]:
+        """Lists the example, the shortest length, and those around lengths that work."""
+        if length := self.given[self.first]:
+            return [length]
+        if not (self.pads or self.crops):
+            return [_SHORT, _SHORT + 1]
+        legal = self.padded(1)
+        found = [self.example, 1, max(legal - 1, 1), legal]
+        if isinstance(self.padded_to, Sizes):
+            found += (later := self.padded(max(2 * legal + 1, _SHORT))), later + 1
+        return [n for n in dict.fromkeys(found) if not reflects or self._can_mirror(n)]
+
+    def _can_mirror(self, n: int) -> bool:
+        return all(self.share(a, self.padded(n)) < 2 * self.share(a, n) for a in self.rates)
+
+
+class FitProof:
+    """Traces the new Pads and crops at several sizes, and runs the whole model at the first."""
+
+    def __init__(
+        self,
+        original: Runnable,
+        fitted: Runnable,
+        inner_names: Mapping[Tensor, str],
+        mode: Literal["constant", "reflect", "edge"],
+    ) -> None:
+        """`inner_names` tells what the original's nodes now have in the place of some ports."""
+        self._original, self._fitted, self._mode = original, fitted, mode
+        old, new = (each.model.analysis.graph.roots[0] for each in (original, fitted))
+        self._outer = {t: new.tensors[t.key] for t in (*old.inputs, *old.outputs) if t}
+        by_name = {tensor.name: tensor for tensor in new.tensors.values()}
+        self._inner = self._outer | {port: by_name[name] for port, name in inner_names.items()}
+        self._added = set[Node]()
+
+    def problems(self, claims: Sequence[FitClaim]) -> Iterator[str]:
+        choices = [claim.lengths(reflects=self._mode == "reflect") for claim in claims]
+        for number, row in enumerate(zip_longest(*choices)):
+            lengths = [n or own[0] for n, own in zip(row, choices, strict=True)]
+            yield from self._at(list(zip(claims, lengths, strict=True)), runs_whole=number == 0)
+        old, new = self._original.model.analysis, self._fitted.model.analysis
+        for _ in RewriteWiring(old, new, idle=self._added).differences():
+            yield "an operator of the original would read another tensor"
+        # The samples leave out most remainders of a long period.
+        dynamic = [claim for claim in claims if not claim.given[claim.first]]
+        if dynamic and all(isinstance(claim.padded_to, Sizes) for claim in claims):
+            survey = Survey(new)
+            for claim in dynamic:
+                sizes = survey.sizes(InputAxis(self._outer[claim.first.tensor], claim.first.axis))
+                if sizes and sizes.period > 1:
+                    yield f"the {claim.title}s that work would still be {sizes}"
+
+    def _at(self, lengths: Sequence[tuple[FitClaim, int]], runs_whole: bool) -> Iterator[str]:
+        """Checks the model at one length of each axis."""
+        new, sizes = self._fitted.model.analysis, dict[Tensor, list[int | None]]()
+        changes: _Changes = defaultdict(dict)
+        for claim, length in lengths:
+            for each, given in claim.given.items():
+                port, axis = self._outer[each.tensor], each.axis
+                own = given or claim.share(each, length)
+                sizes.setdefault(port, list(new.true_size(port)))[axis] = own
+                padded = claim.share(each, claim.padded(length)) if claim.pads else own
+                changes[each.tensor][axis] = padded - own
+        pinned = {port: tuple(size) for port, size in sizes.items()}
+        analysis = Analysis(new.graph, pinned, assumed=LONG_INPUTS)
+        where = ", ".join(map(size_text, pinned.values()))
+        yield from (f"at {where}, {problem}" for problem in _size_problems(analysis))
+        for claim, length in lengths:
+            for port, (axis, scale, is_exact) in claim.crops.items():
+                if (
+                    whole := dict(enumerate(analysis.true_size(self._inner[port]))).get(axis)
+                ) is None:
+                    yield f"at {where}, the size of '{port.name}' cannot be worked out"
+                    return
+                is_cut = is_exact or claim.padded(length) > length
+                changes[port][axis] = min(math.ceil(length * scale) - whole, 0) if is_cut else 0
+        yield from (f"at {where}, {problem}" for problem in self._trace(analysis, changes))
+        if runs_whole and _cost(analysis) <= _FIT_COST:
+            yield from (f"at {where}, {problem}" for problem in self._run(analysis, changes))
+
+    def _trace(self, analysis: Analysis, changes: _Changes) -> Iterator[str]:
+        """Follows the cells through the new nodes in front of each input and behind each output."""
+        tracer = Tracer(analysis, self._fitted.model.content)
+        for port, amounts in changes.items():
+            source, sink = self._outer[port], self._inner[port]
+            wanted = f"padded at its end with {self._mode} cells"
+            if port.producer:
+                source, sink, wanted = sink, source, "cropped to its first cells"
+            shape = _shape(analysis, source)
+            try:
+                region = tracer.region(source, sink)
+                cells = tracer.trace(region, shape)
+                lines = [
+                    Line.whole(axis, n).padded((0, amounts.get(axis, 0)), self._mode, FIRST_FILL)
+                    for axis, n in enumerate(shape)
+                ]
+            except Unknown as error:
+                yield f"'{port.name}' is not known to be {wanted}: {error}"
+                continue
+            self._added.update(region.nodes)
+            is_right = len(lines) == len(cells.lines) and all(map(Line.is_like, lines, cells.lines))
+            if any(line.fills for line in lines):
+                is_right &= [f.value for f in cells.fills] == [FixedFill(_zero(analysis, sink))]
+            if not is_right or cells.steps or source.encoding != sink.encoding:
+                yield f"'{port.name}' is not {wanted}"
+
+    def _run(self, analysis: Analysis, changes: _Changes) -> Iterator[str]:
+        """Runs both on noise. It can only refute: they may agree on NaN, or not run at all."""
+        original, rng = self._original.executor, np.random.default_rng(0)
+        given = [port for port in original.inputs if port.tensor in changes or not port.optional]
+        for data in USUAL_DATA if all(port.dtype for port in given) else ():
+            feeds, padded, before, after = {}, {}, Trace(), Trace()
+            for port, tensor in ((port, port.tensor) for port in given if port.tensor):
+                x = feeds[port.name] = noise(port, _shape(analysis, self._outer[tensor]), rng, data)
+                widths = [(0, changes.get(tensor, {}).get(axis, 0)) for axis in range(x.ndim)]
+                zero = _zero(analysis, self._inner[tensor])
+                padded[port.name] = pad(x, widths, self._mode, constant_values=zero)
+            original.run(padded, before)
+            self._fitted.executor.run(feeds, after)
+            # An input that is also an output stays as it is given.
+            results = before.outputs | feeds
+            for name, tensor in ((p.name, p.tensor) for p in original.outputs if p.tensor):
+                if not holds_numbers(results.get(name)):
+                    continue
+                cuts = changes.get(tensor, {}) if tensor.producer else {}
+                y = results[name]
+                y = y[tuple(slice(cuts.get(axis) or None) for axis in range(y.ndim))]
+                if (own := after.outputs.get(name)) is None:
+                    if after.stop and after.stop.blame != "executor":
+                        yield after.stop.message
+                elif own.shape != y.shape:
+                    yield f"'{name}' is {size_text(own.shape)}, not {size_text(y.shape)}"
+                elif not (gap := result_gap(y, own)).is_rounding:
+                    yield f"on {data} data, '{name}' {gap}"
+            if not before.outputs:
+                return
+
+
+def _size_problems(analysis: Analysis) -> Iterator[str]:
+    """Checks all sizes with the code of `field`, which covers a model that is not run whole."""
+    if node := failing_node(analysis.view):
+        yield f"{node.op_name} '{node.name}' cannot run"
+    for tensor in (each for node in analysis.view.inputs_of for each in node.outputs if each):
+        stored, true = tensor.declared_size or (), analysis.values[tensor].size or ()
+        if len(stored) == len(true) and contradict(stored, true):
+            yield f"the file stores a wrong shape for '{tensor.name}'"
+
+
+def _zero(analysis: Analysis, data: Tensor) -> float:
+    """Reads what stands for 0 off the file anew, so that a fault in the planner's answer shows."""
+    if data.zero_point is not None or analysis.values[data].dtype in FLOATS:
+        return data.zero_point or 0
+    view, copies = analysis.view, {data}
+    for node in view.behind([data]):
+        operands = view.inputs_of[node]
+        for tensor, at in zip(operands, _ZERO_POINTS.get(node.op_name, ()), strict=False):
+            if tensor in copies and at and (zero_point := node.input(at)):
+                stored = analysis.values[zero_point].constant
+                return math.nan if stored is None else float(stored.flat[0])
+        if isinstance(node.op, ops.Copying | ops.Resize | ops.Pad) or node.op_name == "MaxPool":
+            moved = operands if isinstance(node.op, ops.Concat) else operands[:1]
+            if not copies.isdisjoint(moved):
+                copies.update(filter(None, node.outputs))
+    return 0

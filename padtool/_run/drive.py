@@ -1,0 +1,135 @@
+"""Runs a streamed model chunk by chunk, driven by its metadata alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from padtool._core.streams import Stream
+from padtool._formats.model import Model
+from padtool._graph.values import Array
+from padtool._io.files import Source
+from padtool._run.executor import Executor, executor_for
+from padtool._run.feeds import Feeds
+from padtool._run.runtimes import RuntimeFailed, run_in_runtime, runtime_name
+from padtool._run.trace import Port, Trace
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+"""Given a title and a number of steps, gives the function to call after each."""
+
+
+def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
+
+
+class DoesNotRun(Exception):
+    """A run gave no result. It `is_unsure` if the fault may be the executor's."""
+
+    def __init__(self, message: str, node: str = "", is_unsure: bool = False) -> None:
+        super().__init__(message)
+        self.node, self.is_unsure = node, is_unsure
+
+
+@dataclass(frozen=True)
+class Runnable:
+    """A model with its name in messages, and the place where it runs."""
+
+    label: str
+    source: Source
+    model: Model
+    in_runtime: bool = False
+
+    @cached_property
+    def executor(self) -> Executor:
+        return executor_for(self.model)
+
+    @cached_property
+    def inputs(self) -> dict[str, Port]:
+        return {port.name: port for port in self.executor.inputs}
+
+    def run(
+        self,
+        runs: Sequence[Feeds],
+        carried: Mapping[str, str] = {},
+        tick: Callable[[], None] = lambda: None,
+    ) -> list[Feeds]:
+        """Runs on each in turn. An input that one lacks gets its `carried` output from before."""
+        if self.in_runtime:
+            try:
+                return run_in_runtime(self.source, self.model, runs, carried).outputs
+            except RuntimeFailed as error:
+                runtime = runtime_name(self.model)
+                raise DoesNotRun(f"{runtime} does not run {self.label}: {error}") from None
+        results, states = [], Feeds()
+        for feeds in runs:
+            outputs = self._on_executor(states | feeds)
+            states = {name: outputs.pop(origin) for name, origin in carried.items()}
+            results.append(outputs)
+            tick()
+        return results
+
+    def _on_executor(self, feeds: Feeds) -> Feeds:
+        trace = Trace()
+        self.executor.run(feeds, trace)
+        if all(port.name in trace.outputs for port in self.executor.outputs):
+            return trace.outputs
+        if not (stop := trace.stop):
+            raise DoesNotRun(f"{self.label} does not run: an output is missing", is_unsure=True)
+        message = f"{self.label} does not run: at {stop.name}, {stop.message}"
+        raise DoesNotRun(message, stop.name, is_unsure=stop.blame != "model")
+
+
+def drive(
+    streamed: Runnable, stream: Stream, signals: Sequence[Feeds], tick: Callable[[], None]
+) -> Iterator[Feeds]:
+    """Streams each whole signal, and gives its joined outputs. It ticks after each chunk."""
+    runs = [chunk for signal in signals for chunk in _chunks(stream, streamed.inputs, signal)]
+    carried = {state.input: state.output for state in stream.states}
+    results = iter(streamed.run(runs, carried, tick))
+    for signal in signals:
+        total = total_of(stream, signal)
+        parts, outputs = [next(results) for _ in range(stream.runs(total))], {}
+        for output in stream.outputs:
+            if parts[0][output.name].ndim <= output.axis:
+                raise DoesNotRun(f"'{output.name}' has no axis {output.axis}", output.name)
+            joined = np.concatenate([part[output.name] for part in parts], output.axis)
+            stop = output.delay + stream.output_length(output, total)
+            outputs[output.name] = np.split(joined, [output.delay, stop], output.axis)[1]
+        yield outputs
+
+
+def total_of(stream: Stream, signal: Feeds) -> int:
+    first = stream.inputs[0]
+    return int(signal[first.name].shape[first.axis])
+
+
+def _chunks(stream: Stream, ports: Mapping[str, Port], signal: Feeds) -> Iterator[Feeds]:
+    """Gives the inputs of each run, up to the last that flushes. Only the first has states."""
+    total = total_of(stream, signal)
+    runs, parts = stream.runs(total), {}
+    for each in stream.inputs:
+        x, added = signal[each.name], runs * stream.chunk - total
+        amounts = [(0, added if axis == each.axis else 0) for axis in range(x.ndim)]
+        fill = _most_harmful(x) if stream.valid else ports[each.name].encoding.zero_point
+        parts[each.name] = np.split(np.pad(x, amounts, constant_values=fill), runs, each.axis)
+    for run in range(runs):
+        feeds = signal | {name: chunks[run] for name, chunks in parts.items()}
+        if stream.valid:
+            real = min(max(total - run * stream.chunk, 0), stream.chunk)
+            feeds[stream.valid] = np.full(1, real, ports[stream.valid].dtype)
+        if run == 0:
+            for state in stream.states:
+                initial = np.full(state.shape, state.initial)
+                feeds[state.input] = initial.astype(ports[state.input].dtype)
+        yield feeds
+
+
+def _most_harmful(x: Array) -> float:
+    """Chooses the cells past `valid`. They may hold anything, and these show a missing mask."""
+    if x.dtype.kind in "iu":
+        return int(np.iinfo(x.dtype).max)
+    return 1 if x.dtype.kind == "b" else np.nan

@@ -1,0 +1,223 @@
+"""Emits a node again on data of another length, along any number of axes.
+
+The new nodes stand in the main graph, also those made from the nodes of a function or a branch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from padtool._analysis.constants import as_index
+from padtool._analysis.rules.resize import resized_axes
+from padtool._analysis.rules.slices import index_of
+from padtool._analysis.rules.windows import begin_of
+from padtool._analysis.sites import WindowSite
+from padtool._analysis.walk import Walk
+from padtool._core import lengths
+from padtool._core.errors import Unknown
+from padtool._core.geometry import Axis, Pairs, Size, Window, any_pad
+from padtool._core.notes import Note, Refusal
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, NewNode, Stored
+from padtool._graph.values import PLAIN_TYPES
+from padtool._rewrite.builder import Builder, on_all_axes
+
+Extent = Mapping[Walk, int]
+"""The cells that a tensor is to have along each of the followed axes."""
+_FROM_LENGTH = "Another of its inputs is computed from the length of the signal."
+
+
+def refusal(node: Node, reason: str) -> Refusal:
+    return Refusal(Note("unsupported_operator", reason), node)
+
+
+class Reemitter:
+    def __init__(self, build: Builder, walks: Sequence[Walk]) -> None:
+        """Each walk follows one axis through the same analysis."""
+        self._build, self._view = build, walks[0].graph
+        self._values = self._view.analysis.values
+        self._dependent = set[Tensor | None]().union(*(walk.dependent for walk in walks))
+        self._made: dict[tuple[Tensor, tuple[tuple[Walk, int], ...]], Data] = {}
+        self._stale = set[Tensor | None]()
+        """Tensors whose old node cannot stay, since it sees the data or follows from its shape."""
+        for node in self._view.main.order:
+            read = {tensor for each in node.with_inner_nodes() for tensor in each.inputs}
+            if self._stale & read or not self._dependent.isdisjoint(self._view.inputs(node)):
+                self._stale.update(filter(None, node.outputs))
+
+    def size(self, tensor: Tensor, cells: Extent) -> Size:
+        """Gives the size of a tensor at this extent."""
+        dims = self._values[tensor].dims
+        factors: dict[int, int] = {}
+        for walk, count in cells.items():
+            track = walk.tracks[tensor]
+            # Other axes may be merged with it.
+            merged = factors.get(track.place.axis) or lengths.factored(dims[track.place.axis])[0]
+            factors[track.place.axis] = merged // lengths.factored(track.length)[0] * count
+        size = tuple(factors.get(axis, n) for axis, n in enumerate(lengths.known(dims)))
+        if None in size and tensor.producer:
+            raise refusal(tensor.producer, "Another axis of its output changes with the length.")
+        return size
+
+    def node(
+        self, node: Node, output: Tensor, parts: Mapping[Tensor, Data], cells: Extent
+    ) -> NewNode:
+        """Emits a node on parts of its inputs, such that this one of its outputs has `cells`."""
+        op, size, x = node.op, self.size(output, cells), self._values.operands(node)
+        inputs = self._view.inputs(node)
+        given: dict[int, Data] = {at: parts[t] for at, t in enumerate(inputs) if t and t in parts}
+        if isinstance(op, ops.Reshaping):
+            return reshaped(given[0], size, output)
+        if (at := node.size_input) is not None and x[at].size != (0,):
+            axes = resized_axes(op, x) if isinstance(op, ops.Resize) else range(len(size))
+            given[at] = Stored(np.array([size[axis] for axis in axes]))
+        # In a model of a fixed size, a constant can be as long as the axis, and the same all along.
+        for walk in cells:
+            length = size[walk.tracks[output].place.axis] or 0
+            for at, axis in walk.beside.get(node, ()):
+                if inputs[at] in self._dependent or x[at].dims[axis] in (1, length):
+                    continue
+                data = given.get(at) or self.operand(node, inputs[at], {**cells, walk: length})
+                if data and self._build.size(data)[axis] != length:
+                    given[at] = self._build.gather(data, axis, np.zeros(length, int))
+        return self.with_inputs(node, given, size, cells)
+
+    def with_inputs(
+        self, node: Node, given: Mapping[int, Data | None], size: Size, cells: Extent
+    ) -> NewNode:
+        """Emits the same operator with some inputs given, and the others as `operand` has them."""
+        inputs = [
+            given[at] if at in given else self.operand(node, node.input(at), cells)
+            for at in range(max(len(node.inputs), max(given) + 1))
+        ]
+        return NewNode(node.op, tuple(inputs), size, node.output, node)
+
+    def operand(self, reader: Node, tensor: Tensor | None, cells: Extent) -> Data | None:
+        """Gives an input that is no data. If it was as long as an axis, it now has `cells`."""
+        extent = tuple(cells.items())
+
+        def at_hand(wanted: Tensor) -> Data | None:
+            if (origin := self._view.origin(wanted)) in self._dependent:
+                raise refusal(reader, f"It reads '{origin.name}', which has no time axis.")
+            outer = (each for each in self._view.aliases(wanted) if each.graph is self._view.main)
+            kept = next((each for each in outer if each not in self._stale), None)
+            return kept or self._made.get((origin, extent))
+
+        pending = [tensor] if tensor else []
+        while pending:
+            origin = self._view.origin(wanted := pending.pop())
+            if at_hand(wanted):
+                continue
+            if stored := self._stored(reader, origin, cells):
+                self._made[origin, extent] = stored
+                continue
+            node, shape = origin.producer, self._values[origin].shape
+            if not node or node.subgraphs or len(node.outputs) > 1 or shape is None:
+                raise refusal(reader, _FROM_LENGTH)
+            if missing := [each for each in node.inputs if each and not at_hand(each)]:
+                pending += wanted, *missing
+                continue
+            inputs = tuple(each and at_hand(each) for each in node.inputs)
+            size = tuple(map(int, _at_extent(reader, shape, cells)))
+            self._made[origin, extent] = NewNode(node.op, inputs, size, origin, node)
+        return tensor and at_hand(tensor)
+
+    def _stored(self, reader: Node, tensor: Tensor, cells: Extent) -> Stored | None:
+        value, content = self._values[tensor], self._build.model.content(tensor)
+        if content is None and value.data is not None and value.dtype in PLAIN_TYPES:
+            numbers = _at_extent(reader, value.data.ravel().tolist(), cells)
+            content = np.array(numbers, PLAIN_TYPES[value.dtype]).reshape(value.data.shape)
+        return None if content is None else Stored(content, tensor)
+
+    def slice(self, node: Node, op: ops.Slice, data: Data, cuts: Mapping[int, slice]) -> Data:
+        """Emits a Slice with these cuts on some axes, and its own on others. It drops no axis."""
+        entries = [entry for entry in index_of(op, self._values.operands(node)) if entry]
+        try:
+            own = {axis: as_index(entry) for axis, entry in enumerate(entries) if axis not in cuts}
+        except Unknown:
+            reason = "Its bounds on another axis are known only at run time. Make them constants."
+            raise refusal(node, reason) from None
+        cells = {at: slice(n, n + 1 or None) for at, n in own.items() if isinstance(n, int)}
+        ranges = {at: cut for at, cut in own.items() if isinstance(cut, slice)}
+        return self._build.slice(data, {**cells, **ranges, **cuts})
+
+    def window(self, site: WindowSite, data: Data, axes: Iterable[Axis]) -> NewNode:
+        """Emits a window operator with this geometry."""
+        new = self._build.window(site, data, Window(tuple(axes)), None)
+        inputs = (
+            self.operand(site.node, t, {}) if isinstance(t, Tensor) and t is not data else t
+            for t in new.inputs
+        )
+        return replace(new, inputs=tuple(inputs))
+
+    def unpadded(self, site: WindowSite, data: Data, along: Container[int], fill: float) -> NewNode:
+        """Emits a window with no pads `along` some axes, and with its own along the others."""
+        axes = explicit_axes(site, along)
+        if not self._build.model.abilities.pads_attribute:
+            pads = on_all_axes(site, [axis.pads for axis in axes])
+            if fill == -math.inf:
+                data = self.edge_padded(data, pads)
+            elif any_pad(pads):
+                is_usual = fill == self._build.zero(data)
+                data = self._build.pad(data, pads, "constant", None if is_usual else fill)
+            axes = [axis.with_pads((0, 0)) for axis in axes]
+        return self.window(site, data, axes)
+
+    def edge_padded(self, data: Data, pads: Pairs) -> Data:
+        """Pads with the first and the last cells, which changes no maximum."""
+        for axis, (begin, end) in enumerate(pads):
+            first, last = (self._build.slice(data, {axis: c}) for c in (slice(1), slice(-1, None)))
+            data = self._build.concat([*[first] * begin, data, *[last] * end], axis)
+        return data
+
+    def transposed(self, site: WindowSite, data: Data, kept: Mapping[int, range]) -> Data:
+        """Emits a transposed convolution. `kept` counts cells of its output with no pads."""
+        layer, size = site.layer, self._build.size(data)
+        before, after = self._values[site.data].dims, self._values[site.output].dims
+        axes, cuts = [], {}
+        for axis, place in layer.window.over(layer.axes):
+            if (wanted := kept.get(place)) is None:
+                begin = begin_of(layer, place, before[place], after[place]) or 0
+                wanted = range(*lengths.fixed([begin, begin + after[place]]))
+            spare = axis.covered(size[place] or 0) - wanted.stop
+            plain = replace(axis.with_pads((0, 0)), output_padding=max(-spare, 0))
+            if self._build.model.abilities.pads_attribute:
+                axes.append(plain.with_pads((wanted.start, max(spare, 0))))
+            else:
+                axes.append(plain)
+                cuts[place] = slice(wanted.start, wanted.stop)
+        return self._build.slice(self.window(site, data, axes), cuts)
+
+
+def reshaped(data: Data, size: Size, like: Tensor) -> NewNode:
+    return NewNode(ops.Reshape(tuple(n or 0 for n in size)), (data,), size, like)
+
+
+def explicit_axes(site: WindowSite, unpadded: Container[int]) -> list[Axis]:
+    """Gives a window's axes with explicit pads, or with none. They round up only if one must."""
+    sizes = [None if at in unpadded else site.layer.input_shape[at] for at in site.layer.axes]
+    axes = site.window.over(sizes)
+    rounds_up = any(length and axis.overhangs(length) for axis, length in axes)
+    found = []
+    for axis, length in axes:
+        begin, end = axis.span(length).pads if length else (0, 0)
+        # onnx would infer one more window from pads that none reads.
+        found.append(axis.with_pads((begin, min(end, axis.reach(length or 0))), rounds_up))
+    return found
+
+
+def _at_extent(reader: Node, numbers: Iterable[object], cells: Extent) -> list[float]:
+    """Puts the new length of an axis in the place of each number that follows that axis."""
+    found = []
+    for n in numbers:
+        if isinstance(n, lengths.Length):
+            n = next((count for walk, count in cells.items() if walk.uses.is_of_axis(n)), None)
+        if not isinstance(n, int | float):
+            raise refusal(reader, _FROM_LENGTH)
+        found.append(n)
+    return found

@@ -1,0 +1,328 @@
+"""Times the tensors of a streamed model, and builds the states and masks that delay and pad them.
+
+Two counters among the states tell where the signal starts and ends.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from padtool._analysis.reach import Numbers, at
+from padtool._analysis.rules.facts import Move, Resample, Slide, Spread
+from padtool._analysis.walk import Track
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import Pair, Size
+from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR
+from padtool._formats.model import Model
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, NewNode, NewTensor
+from padtool._graph.values import FLOATS
+from padtool._rewrite.builder import Builder, Names, Number, as_data, computed, like_of, with_length
+from padtool._transform.masks import Masks
+from padtool._transform.reemit import Reemitter, refusal
+from padtool._transform.stream_axis import TimeAxis
+
+_MOST_COUNTED = 1 << 30
+"""A counter stops here: beyond any delay, and far below the end of int32."""
+_OVERFLOWING = 1e4
+"""A fill this large, such as a max pool's, can become infinite in the next layers."""
+
+
+class Ends(NamedTuple):
+    start: bool
+    end: bool
+
+
+class Timing:
+    """Tells where each tensor starts and ends, and which of its ends a reader passes.
+
+    This holds for any chunk, and a total's remainder by the grid is all that it depends on.
+    """
+
+    def __init__(self, axis: TimeAxis) -> None:
+        self._grid, self._totals, self._least = axis.grid, axis.totals, axis.sizes.min
+        self._first = int(axis.totals[0])
+        self.overruns: dict[Track, Ends] = {}
+        """For each track with a move, the ends of its source past which a needed cell reads."""
+        # It goes back from the outputs, since a crop can make an earlier pad harmless.
+        needed = {track: (0, self._lengths(track)) for track in axis.walk.outputs.values()}
+        for track in (track for track in reversed(axis.walk.tracks.values()) if track in needed):
+            first, stops = self._needed_of_sources(track, *needed.pop(track))
+            for source in track.sources:
+                earlier, others = needed.get(source, (first, stops))
+                needed[source] = min(first, earlier), np.maximum(stops, others)
+        passed = self.overruns.values()
+        self.passed_ends = Ends(any(e.start for e in passed), any(e.end for e in passed))
+        """The ends that any of them passes. Beyond the others, no tensor holds a NaN."""
+
+    def _needed_of_sources(self, track: Track, first: int, stops: Numbers) -> tuple[int, Numbers]:
+        op = track.node.op if track.node else None
+        is_linear = isinstance(op, ops.Resize) and op.mode == "linear"
+        if not (track.move or is_linear):
+            return (0 if isinstance(op, ops.Recurrent) else first), stops
+        firsts, lasts = self._spans(track.move or Slide(0), np.append(first, stops - 1))
+        # Runtimes also read a neighbour whose weight is 0, and that must not be NaN.
+        spare = (firsts == lasts) & is_linear
+        first, stops = int((firsts - spare)[0]), (lasts + spare)[1:] + 1
+        lengths = self._lengths(track.sources[0])
+        if track.move:
+            self.overruns[track] = Ends(first < 0, bool(np.any(stops > lengths)))
+        return max(first, 0), np.minimum(stops, lengths)
+
+    def _lengths(self, track: Track) -> Numbers:
+        return at(track.length, self._totals)
+
+    def begin(self, move: Slide | Spread) -> int:
+        return move.begin if isinstance(move.begin, int) else move.begin.formula(self._first)
+
+    def read(self, move: Move, cells: range) -> range:
+        """Gives the cells that these read, from the first to the last."""
+        firsts, lasts = self._spans(move, np.array([cells[0], cells[-1]]))
+        return range(firsts[0], lasts[1] + 1)
+
+    def _spans(self, move: Move, cells: Numbers) -> tuple[Numbers, Numbers]:
+        """Gives the first and the last cell that each reads."""
+        if isinstance(move, Resample):
+            spans = np.array(list(map(move.span, cells.tolist())))
+            return spans[:, 0], spans[:, 1]
+        if isinstance(move, Slide):
+            firsts = cells * move.stride - self.begin(move)
+            return firsts, firsts + move.extent - 1
+        places = cells + self.begin(move)
+        lasts = places // move.stride
+        return np.minimum(-((move.extent - 1 - places) // move.stride), lasts), lasts
+
+    def taps_outside(self, pool: Track, data: Track, shift: int = 0) -> Pair | None:
+        """Counts the most taps of one window in front of `data`, and behind it.
+
+        It gives None if a window can miss the data. A Pad between the two puts `shift` cells in
+        front.
+        """
+        move = pool.move
+        assert isinstance(move, Slide)
+        begin, step = self.begin(move) + shift, move.dilation
+        last_starts = (self._lengths(pool) - 1) * move.stride - begin
+        room = int((self._lengths(data) - last_starts).min())
+        if begin >= move.extent or room < 1:
+            return None
+        if step > 1 and begin > 0:
+            # A short signal can lie between two taps.
+            count = self._grid + math.ceil(move.extent / data.rate)
+            _check_table(data, max(count, move.extent))
+            totals = self._least + np.arange(count)
+            totals = totals[np.isin(totals % self._grid, self._totals % self._grid)]
+            first_taps = np.maximum.accumulate(np.arange(-begin, 0, move.stride) % step)
+            windows = at(pool.length, totals).clip(1, len(first_taps))
+            if (first_taps[windows - 1] >= at(data.length, totals)).any():
+                return None
+        return math.ceil(max(begin, 0) / step), math.ceil(max(move.extent - room, 0) / step)
+
+    def length(self, track: Track, total: int) -> int:
+        """Gives a track's length at the least total from this one on that is like the first."""
+        steps = -((self._first - total) // self._grid)
+        return int(self._lengths(track)[0]) + int(steps * self._grid * track.rate)
+
+    def least_totals(self, track: Track, cells: range) -> Numbers:
+        """Gives, for each cell, the least total at which the tensor has it."""
+        lengths, gain = self._lengths(track), int(self._grid * track.rate)
+        periods, rests = np.divmod(np.array(cells) - lengths[0], gain)
+        # No length shrinks as the total grows, so they are sorted.
+        places = np.searchsorted(lengths - lengths[0], rests, side="right")
+        totals = np.append(self._totals, self._first + self._grid)
+        return np.asarray(totals[places] + periods * self._grid)
+
+    def least_fed(self, track: Track, cells: range) -> Numbers:
+        """Gives, for each cell of a chunk, the input cells fed before the tensor starts there."""
+        return np.asarray(-(np.array(cells) * track.rate.denominator // track.rate.numerator))
+
+    def tail(self, track: Track) -> tuple[int, ...]:
+        remainders = np.arange(self._grid)
+        if not isinstance(track.length, int):
+            return tuple(at(track.length, remainders).tolist())
+        gained = (math.floor((rest - self._first) * track.rate) for rest in remainders.tolist())
+        return tuple(track.length + cells for cells in gained)
+
+
+def _check_table(track: Track, cells: int) -> None:
+    if cells > LARGEST_TABLE:
+        raise PadtoolError(
+            f"one run would hold more than {LARGEST_TABLE:,} cells of '{track.tensor.name}' along "
+            "time, which is padtool's limit"
+        )
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What each run of the streamed model has of one tensor."""
+
+    track: Track
+    data: Data
+    cells: range
+    """The cells of the original's tensor that the first run has. Each later run has those one
+    chunk further on. They start at 0 or before, and are at least a chunk long."""
+    is_finite: bool = False
+    """Whether the cells outside the original's tensor hold no NaN and no infinity."""
+
+
+class State(NamedTuple):
+    input: NewTensor
+    output: NewTensor
+    initial: float
+
+
+class Signals:
+    """The streamed model so far: the signal of each track, and the states."""
+
+    def __init__(self, model: Model, axis: TimeAxis, chunk: int) -> None:
+        self.walk, self.view = axis.walk, axis.walk.graph
+        self.timing, self.chunk = Timing(axis), chunk
+        self.build = Builder(model, values=self.view.analysis.values)
+        self.reemit, self.masks = Reemitter(self.build, [axis.walk]), Masks(self.build)
+        self.names = Names(model.analysis.graph)
+        self.of: dict[Track, Signal] = {}
+        self.states: list[State] = []
+        self.nodes: list[NewNode] = []
+        """The new nodes that write a named tensor, in running order."""
+        self.valid: NewTensor | None = None
+        self.history = 0
+        """The input cells that the longest state stands for."""
+        self._histories: dict[tuple[Data, float], Signal] = {}
+        """The longest so far for some data, by what it starts as."""
+        self._masks: dict[Hashable, NewNode] = {}
+
+    def chunk_of(self, track: Track) -> int:
+        return self.chunk * track.rate.numerator // track.rate.denominator
+
+    def size(self, track: Track, cells: int) -> Size:
+        return self.reemit.size(track.tensor, {self.walk: cells})
+
+    def up_to(self, track: Track, stop: int) -> range:
+        """Gives a chunk that ends here. One that would start behind cell 0 is longer."""
+        start = min(stop - self.chunk_of(track), 0)
+        if -stop > LARGEST_TENSOR * track.rate:
+            raise PadtoolError(f"the delay is more than {LARGEST_TENSOR:,} cells, padtool's limit")
+        return range(start, stop)
+
+    def usable_stop(self, signal: Signal, ends: Ends) -> int:
+        """Stops where a full first chunk still tells that the tensor has not ended, for a mask."""
+        stop = signal.cells.stop
+        return min(stop, self.timing.length(signal.track, self.chunk)) if ends.end else stop
+
+    def add_state(self, size: Size, like: Tensor | None, initial: float) -> State:
+        before, after = (
+            NewTensor(self.names.unused(f"{role}_{len(self.states)}"), size, like)
+            for role in ("state", "next_state")
+        )
+        self.states.append(State(before, after, initial))
+        return self.states[-1]
+
+    def _hand_on(self, state: State, result: Data) -> None:
+        assert isinstance(result, NewNode)
+        self.nodes.append(replace(result, outputs=(state.output,)))
+
+    @cached_property
+    def fed(self) -> NewTensor:
+        """The counter of the input cells in front of this chunk."""
+        return self._counter(self.chunk)
+
+    @cached_property
+    def _left(self) -> Data:
+        """The real input cells from the start of this chunk on, as far as they are known."""
+        self.valid = NewTensor(self.names.unused("valid"), (1,), None)
+        past_the_end = self._counter(computed("subtract", self.chunk, self.valid))
+        return as_data(computed("subtract", self.valid, past_the_end))
+
+    def _counter(self, step: Number) -> NewTensor:
+        state = self.add_state((1,), None, 0)
+        held = computed("min", state.input, _MOST_COUNTED)
+        self._hand_on(state, as_data(computed("add", held, step)))
+        return state.input
+
+    def cut(self, signal: Signal, cells: range, reader: Node, start: float | None = None) -> Signal:
+        """Gives these cells. Earlier ones come from a state, which is filled with `start`."""
+        if cells == signal.cells:
+            return signal
+        if not signal.track.place.is_plain:
+            raise refusal(reader, "Its input needs a delay, but has time merged with another axis.")
+        if cells.start < signal.cells.start:
+            initial = self.build.zero(signal.data) if start is None else start
+            signal = self._with_history(signal, cells.start, initial)
+        part = slice(cells.start - signal.cells.start, cells.stop - signal.cells.start)
+        data = self.build.slice(signal.data, {signal.track.place.axis: part})
+        return replace(signal, data=data, cells=cells)
+
+    def _with_history(self, signal: Signal, start: int, initial: float) -> Signal:
+        key, axis = (signal.data, initial), signal.track.place.axis
+        longest = self._histories.get(key, signal)
+        # A crop counts the cells of the same data from elsewhere.
+        data, known = longest.data, signal.cells.stop - len(longest.cells)
+        if (missing := known - start) > 0:
+            size, chunk = self.build.size(data), self.chunk_of(signal.track)
+            state = self.add_state(with_length(size, axis, missing), like_of(data), initial)
+            data = self.build.concat([state.input, data], axis)
+            self._hand_on(state, self.build.slice(data, {axis: slice(chunk, chunk + missing)}))
+            self.history = max(self.history, math.ceil(missing / signal.track.rate))
+        cells = range(min(start, known), signal.cells.stop)
+        self._histories[key] = replace(signal, data=data, cells=cells)
+        return self._histories[key]
+
+    def padded(self, signal: Signal, cells: range, fill: float, ends: Ends, reader: Node) -> Signal:
+        """Gives these cells, with the fill beyond the given ends of the tensor."""
+        if (stop := self.usable_stop(signal, ends)) < signal.cells.stop:
+            known = range(min(stop - self.chunk_of(signal.track), signal.cells.start), stop)
+            signal = self.cut(signal, known, reader)
+        found = self.cut(self._masked(signal, fill, ends), cells, reader, fill)
+        return found if abs(fill) < _OVERFLOWING else replace(found, is_finite=False)
+
+    def without_nan(self, signal: Signal) -> Signal:
+        """Gives the same cells, with ordinary numbers beyond the tensor's ends."""
+        if signal.is_finite or self.build.dtype(signal.data) not in FLOATS:
+            return signal
+        return self._masked(signal, 0, self.timing.passed_ends)
+
+    def _masked(self, signal: Signal, fill: float, ends: Ends) -> Signal:
+        # A signal that starts at its first cell needs no mask there: its state starts as the fill.
+        starts_early = signal.cells.start < 0
+        if not any(ends := Ends(ends.start and starts_early, ends.end)):
+            return signal
+        mask = self.inside(signal.track, signal.cells, ends, len(self.build.size(signal.data)))
+        data = self.masks.fill_outside(signal.data, mask, fill, signal.is_finite)
+        covers_all = ends.end and (ends.start or not starts_early)
+        return replace(signal, data=data, is_finite=signal.is_finite or covers_all)
+
+    def with_edges(self, data: Data, track: Track, cells: range, taps: Pair, step: int = 1) -> Data:
+        """Repeats the nearest tap inside in that many taps beyond each end, `step` apart."""
+        inside, rank = partial(self.inside, track, cells), len(self.build.size(data))
+        before, behind = (partial(inside, Ends(not end, end), rank) for end in (False, True))
+        data = self.masks.repeat_edge(data, track.place.axis, before, taps[0], -step)
+        return self.masks.repeat_edge(data, track.place.axis, behind, taps[1], step)
+
+    def inside(self, track: Track, cells: range, ends: Ends, rank: int, margin: int = 0) -> NewNode:
+        """Builds a mask that is false beyond these ends, or beyond a margin around them."""
+        axis = track.place.axis
+        key = track.rate, track.length, cells, ends, rank - axis, margin
+        if key not in self._masks:
+            _check_table(track, len(cells))
+            parts = []
+            if ends.start:
+                least = self.timing.least_fed(track, moved(cells, margin))
+                parts.append(self.masks.reached(self.fed, least, axis, rank))
+            if ends.end:
+                # After a full chunk, the total is at least the next length that the model takes.
+                least = np.minimum(
+                    self.timing.least_totals(track, moved(cells, -margin)), self.chunk
+                )
+                parts.append(self.masks.reached(self._left, least, axis, rank))
+            self._masks[key] = self.masks.all_of(*parts)
+        return self._masks[key]
+
+
+def moved(cells: range, by: int) -> range:
+    return range(cells.start + by, cells.stop + by)

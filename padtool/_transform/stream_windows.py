@@ -1,0 +1,324 @@
+"""Streams the operators that read past the ends of the signal: windows, Pads and Resizes.
+
+Their earlier cells come from a state. A float max pool is padded without the lowest float wherever
+that is exact: a quantiser takes each range from the values, and one -3.4e38 rounds all others to 0.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from padtool._analysis.fills import NO_FILL, Fill, FixedFill, zero_of
+from padtool._analysis.rules.facts import Resample, Slide, Spread
+from padtool._analysis.rules.pads import amounts_of
+from padtool._analysis.signs import ValueRanges
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.walk import Track
+from padtool._core import lengths
+from padtool._core.geometry import Axis, Pair, Pairs, any_pad
+from padtool._core.limits import LARGEST_TABLE
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._graph.patch import Data, NewNode, Stored
+from padtool._graph.values import FLOATS, Array, lowest
+from padtool._rewrite.builder import on_all_axes
+from padtool._transform.reemit import explicit_axes, refusal
+from padtool._transform.stream_state import Ends, Signal, Signals, moved
+
+_LOWEST_BFLOAT16 = -(2.0**128) * (1 - 2.0**-8)
+_AWAY_FROM_ZERO = 1 + 2.0**-20
+"""Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
+_EXACT_TAPS = 1024
+"""Up to this many cells in a window, that holds."""
+
+
+class WindowStreamer:
+    def __init__(self, signals: Signals) -> None:
+        self._signals, self._timing, self._build = signals, signals.timing, signals.build
+        self._view, self._values = signals.view, signals.view.analysis.values
+        self._ranges = ValueRanges(signals.view.analysis)
+        self._unfilled: dict[Track, int] = {}
+        """Pads that leave their cells for max pools to fill, each with the cells in front."""
+
+    def window(self, site: WindowSite, track: Track, move: Slide | Spread) -> Signal:
+        signals, reemit, time = self._signals, self._signals.reemit, track.place.axis
+        source, fill, dequantize = self._source(site, track)
+        ends, begin = self._timing.overruns[track], self._timing.begin(move)
+        stop = signals.usable_stop(source, ends)
+        if isinstance(move, Spread):
+            cells = signals.up_to(track, stop * move.stride - begin)
+        else:
+            cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1)
+        read = self._timing.read(move, cells)
+        if fill == -math.inf:
+            padded, fill = self._padded_for_maximum(site.node, track, source, read)
+        else:
+            padded = signals.padded(source, read, fill, ends, site.node)
+        data = padded.data
+        if dequantize:
+            data = reemit.with_inputs(dequantize, {0: data}, self._build.size(data), {})
+        if isinstance(move, Spread):
+            kept = moved(cells, begin - read.start * move.stride)
+            result = reemit.transposed(site, data, {time: kept})
+        elif (average := _Average(signals, site, track, read)).needs_divisor():
+            return Signal(track, average.of(data), cells)
+        else:
+            result = reemit.unpadded(site, data, [time], fill)
+        return Signal(track, result, cells, padded.is_finite)
+
+    def _source(self, site: WindowSite, track: Track) -> tuple[Signal, float, Node | None]:
+        """Gives the signal and its fill. In a QDQ model they are integers, so it still fuses."""
+        source, layer = track.sources[0], site.layer
+        fill: Fill = layer.zero if layer.fill == NO_FILL else layer.fill
+        dequantize, dtype = self._build.model.fused_dequantize(site), layer.dtype
+        if dequantize and isinstance(dequantize.op, ops.Quantize) and source.node is dequantize:
+            source = source.sources[0]
+            dtype = self._values[source.tensor].dtype
+            zero = zero_of(dequantize, dequantize.op.source, self._values)
+            fill = FixedFill(lowest(dtype)) if site.kind == "max_pool" else zero
+        if dtype == "bool":
+            raise refusal(site.node, "Its input is of type bool, which no window takes.")
+        if not isinstance(fill, FixedFill):
+            raise refusal(site.node, "Its zero point is no single stored number.")
+        return self._signals.of[source], fill.value, dequantize
+
+    def _padded_for_maximum(
+        self, node: Node, pool: Track, source: Signal, read: range
+    ) -> tuple[Signal, float]:
+        """Gives the cells that a max pool reads, and the fill for its other axes."""
+        signals, data, ends = self._signals, source.track, self._timing.overruns[pool]
+        passed, shift = ends, self._unfilled.get(data, 0)
+        if data in self._unfilled:
+            passed, data = Ends(*map(max, ends, self._timing.overruns[data])), data.sources[0]
+        taps = self._timing.taps_outside(pool, data, shift)
+        if taps and data is source.track and (least := self._ranges.least(data.tensor)) is not None:
+            return signals.padded(source, read, least, ends, node), least
+        # A window that holds no cell gives the fill itself.
+        if not taps or not self._has_masks():
+            fill = _lowest_finite(self._build.dtype(source.data))
+            return signals.padded(source, read, fill, ends, node), -math.inf
+        # A cell that a window holds twice does not change its maximum.
+        assert isinstance(pool.move, Slide)
+        part, step = signals.cut(source, read, node), pool.move.dilation
+        needed = taps[0] if passed.start else 0, taps[1] if passed.end else 0
+        filled = signals.with_edges(part.data, data, moved(read, -shift), needed, step)
+        return replace(part, data=filled), -math.inf
+
+    def _has_masks(self) -> bool:
+        """Tells whether the opset has masks. A causal model can do without."""
+        return not self._build.refusal(NewNode(ops.Elementwise("less"), (), (1,), None))
+
+    def pad(self, site: PadSite, op: ops.Pad, track: Track, move: Slide) -> Signal:
+        node, source, time = site.node, self._signals.of[track.sources[0]], track.place.axis
+        if any(self._timing.overruns[track]) and site.mode != "constant":
+            reason = f"It pads time with mode {site.mode}, and only a constant can be a state."
+            raise refusal(node, reason)
+        if site.mode == "constant" and not isinstance(site.fill, FixedFill):
+            raise refusal(node, "Its fill is no stored number.")
+        fill = site.fill.value if isinstance(site.fill, FixedFill) else None
+        amounts = enumerate(amounts_of(op, self._values.operands(node)) or ())
+        pairs = [(0, 0) if axis == time else lengths.fixed(pair) for axis, pair in amounts]
+        others = tuple((begin, end) for begin, end in pairs)
+        pools = self._hiding_pools(track, move, fill or 0)
+        if pools and all(
+            _hides(pool, at, pair) for pool in pools for at, pair in enumerate(others)
+        ):
+            source = replace(source, data=self._signals.reemit.edge_padded(source.data, others))
+        elif any_pad(others) or not node.keeps_encoding:
+            is_usual = fill is None or fill == self._build.zero(track.tensor)
+            # A fill has the quantisation of the output, which LiteRT lets differ from the input's.
+            filler = None if is_usual else fill if node.keeps_encoding else node.input(2)
+            data = self._build.pad(source.data, others, site.mode or "constant", filler, node)
+            source = replace(source, data=data, is_finite=source.is_finite and not fill)
+        return self.shifted(node, source, track, move, fill or 0)
+
+    def shifted(self, node: Node, source: Signal, track: Track, move: Slide, fill: float) -> Signal:
+        """Pads time, which only renumbers the cells. The first run gets the fill from a state."""
+        signals, ends, begin = self._signals, self._timing.overruns[track], self._timing.begin(move)
+        if not math.isfinite(fill) and not (fill == -math.inf and self._max_pools_behind(track)):
+            raise refusal(node, f"A state cannot start as {fill}.")
+        cells = signals.up_to(track, signals.usable_stop(source, ends) + begin)
+        if self._hiding_pools(track, move, fill):
+            self._unfilled[track] = begin
+            padded = signals.cut(source, moved(cells, -begin), node)
+        else:
+            fill = max(fill, _lowest_finite(self._build.dtype(source.data)))
+            padded = signals.padded(source, moved(cells, -begin), fill, ends, node)
+        return Signal(track, padded.data, cells, padded.is_finite)
+
+    def _max_pools_behind(self, pad: Track) -> list[WindowSite]:
+        """Lists the readers of a Pad, if max pools are all that see its cells."""
+        sites = list(map(self._view.analysis.site_of.get, self._view.readers(pad.tensor)))
+        pools = [site for site in sites if isinstance(site, WindowSite) and site.kind == "max_pool"]
+        return pools if len(pools) == len(sites) and not self._view.is_output(pad.tensor) else []
+
+    def _hiding_pools(self, pad: Track, move: Slide, fill: float) -> list[WindowSite]:
+        """Lists those max pools, if no maximum shows the Pad's fill along time."""
+        if fill > _lowest_finite(self._values[pad.tensor].dtype) or move.crops:
+            return []
+        sites = self._max_pools_behind(pad)
+        for pool in (self._signals.walk.tracks.get(site.output) for site in sites):
+            if not (pool and isinstance(pool.move, Slide)):
+                return []
+            if not self._timing.taps_outside(pool, pad.sources[0], self._timing.begin(move)):
+                return []
+        return sites if self._has_masks() else []
+
+    def resize(self, node: Node, op: ops.Resize, track: Track, move: Resample) -> Signal:
+        signals, ends = self._signals, self._timing.overruns[track]
+        if op.mode == "cubic":
+            raise refusal(node, "padtool streams a nearest or linear Resize, and no cubic one.")
+        source, (gain, step) = signals.of[track.sources[0]], move.rate.as_integer_ratio()
+        usable = signals.usable_stop(source, ends) // step * step
+        stop = next(n for n in count(usable // step * gain, -1) if move.span(n - 1)[1] < usable)
+        cells = signals.up_to(track, stop)
+        first = min(move.span(cells.start)[0], math.floor(cells.start / move.rate)) // step * step
+        # An output of one cell is a special case in some alignments.
+        read = range(min(first, usable - step * (2 if gain == 1 else 1)), usable)
+        part = signals.cut(source, read, node)
+        # A Resize repeats the first and the last cell, and reads at most one cell beyond either.
+        data = signals.with_edges(part.data, part.track, read, (int(ends.start), int(ends.end)))
+        extent = {signals.walk: len(read) // step * gain}
+        result = signals.reemit.node(node, track.tensor, {part.track.tensor: data}, extent)
+        kept = moved(cells, -read.start // step * gain)
+        data = self._build.slice(result, {track.place.axis: slice(kept.start, kept.stop)})
+        return Signal(track, data, cells, part.is_finite)
+
+
+def _lowest_finite(dtype: str) -> float:
+    """Gives what stands for -inf, which JSON lacks. Integers need no such number."""
+    if dtype == "bfloat16":
+        return _LOWEST_BFLOAT16
+    return float(np.finfo(dtype).min) if dtype in FLOATS else -math.inf
+
+
+def _hides(pool: WindowSite, place: int, pads: Pair) -> bool:
+    """Tells whether a pool also takes a real cell wherever it reads these pads of a fixed axis."""
+    if not any(pads):
+        return True
+    axis = dict(zip(pool.layer.axes, pool.window.axes, strict=True)).get(place)
+    length = pool.layer.input_shape[place]
+    if not axis or not length or axis.dilation > 1 or min(pads) < 0:
+        return False
+    span = axis.span(length)
+    last_start = (span.length - 1) * axis.stride - span.begin
+    return span.begin + pads[0] < axis.kernel and last_start < length - pads[1]
+
+
+class _Average:
+    """Streams an average whose divisor changes near the ends, by pooling a mask as well."""
+
+    def __init__(self, signals: Signals, site: WindowSite, track: Track, read: range) -> None:
+        """`read` has the cells of its input that each run gets."""
+        self._signals, self._site, self._track, self._read = signals, site, track, read
+        self._build, self._place = signals.build, track.place.axis - site.layer.axes.start
+        self._axes = explicit_axes(site, [track.place.axis])
+        self._dtype = site.layer.dtype if site.layer.dtype in FLOATS else "float32"
+        self._pads: Pairs = ()
+        """Those along the other axes, in a format in which they need a Pad."""
+        if not self._build.model.abilities.pads_attribute:
+            self._pads = on_all_axes(site, [axis.pads for axis in self._axes])
+            self._axes = [axis.with_pads((0, 0)) for axis in self._axes]
+        self._uncounted = signals.timing.overruns[track]
+        """The ends of time past which it leaves cells out of its divisor."""
+        if site.layer.op.counts_pads:
+            axis = site.window.axes[self._place]
+            overhangs = site.kind == "average_pool" and axis.rounds_up and axis.stride > 1
+            self._uncounted = Ends(False, self._uncounted.end and overhangs)
+
+    def needs_divisor(self) -> bool:
+        # It would count the cells of a Pad along the other axes.
+        return any(self._uncounted) or (any_pad(self._pads) and not self._site.layer.op.counts_pads)
+
+    def of(self, data: Data) -> Data:
+        site, dtype = self._site, self._site.layer.dtype
+        is_on_bytes = dtype in ("int8", "uint8") and site.data.scale and site.node.keeps_encoding
+        if dtype in FLOATS and not self._signals.view.analysis.quantises:
+            mean = replace(self._mean(data), like=site.output, dtype="")
+        elif is_on_bytes and site.kind == "average_pool":
+            mean = self._on_integers(data, site.data)
+        else:
+            trouble = "and a quantised model could then round differently"
+            if dtype == "bfloat16":
+                trouble = "which padtool does not compute in bfloat16"
+            reason = f"Its divisor changes near the ends, {trouble}. Let it count its padding."
+            raise refusal(site.node, reason)
+        if site.layer.op.activation == "none":
+            return mean
+        # A pool of single cells applies the fused activation, and nothing else.
+        return self._signals.reemit.window(site, mean, [Axis(1)] * len(self._axes))
+
+    def _on_integers(self, data: Data, like: Tensor) -> NewNode:
+        """Divides the sum of the stored numbers and rounds ties away from zero, as LiteRT does."""
+        if math.prod(self._site.window.kernel) > _EXACT_TAPS:
+            reason = f"Its divisor changes near the ends, and with more than {_EXACT_TAPS:,} cells"
+            raise refusal(self._site.node, f"{reason} in a window it could round differently.")
+        scale, zero_point = like.scale or 1, like.zero_point or 0
+        side, size = ops.Quantization((scale,), (zero_point,)), self._build.size(data)
+        real = NewNode(ops.Quantize(side, None, False), (data,), size, None, dtype="float32")
+        steps = self._with("round", self._with("multiply", real, 1 / scale))
+        stored = self._with("add", steps, zero_point)
+        if any(self._uncounted):
+            stored = self._with("multiply", stored, self._counted())
+        mean = self._with("round", self._with("multiply", self._mean(stored), _AWAY_FROM_ZERO))
+        result = self._with("multiply", self._with("add", mean, -zero_point), scale)
+        return NewNode(ops.Quantize(None, side, False), (result,), result.size, self._site.output)
+
+    def _with(self, name: str, data: NewNode, *operands: Data | Array | float) -> NewNode:
+        given = (
+            each if isinstance(each, Data) else Stored(np.array(each, self._dtype, ndmin=1))
+            for each in operands
+        )
+        return NewNode(ops.Elementwise(name), (data, *given), data.size, None, dtype=self._dtype)
+
+    def _mean(self, data: Data) -> NewNode:
+        """Averages data that has zeros beyond the ends."""
+        if any_pad(self._pads):
+            padded = self._build.pad(data, self._pads, "constant", None)
+            data = replace(padded, like=None, dtype=self._dtype)
+        mean, in_time = self._pooled(data, self._axes), self._axes[self._place]
+        if any(self._uncounted):
+            lone = [Axis(1).with_pads((0, 0), axis.ceil_mode) for axis in self._axes]
+            lone[self._place] = in_time
+            counted = self._pooled(self._counted(), lone)
+            if self._signals.timing.taps_outside(self._track, self._track.sources[0]):
+                # Only windows outside the output are empty. Their 0/0 would spoil a calibration.
+                counted = self._with("max", counted, 0.5 / in_time.kernel)
+            mean = self._with("divide", mean, counted)
+        return self._with("divide", mean, self._shares()) if any_pad(self._pads) else mean
+
+    def _pooled(self, data: Data, axes: list[Axis]) -> NewNode:
+        """Pools with no activation, and with as many channels as the data has."""
+        new, spatial = self._signals.reemit.window(self._site, data, axes), self._site.layer.axes
+        assert isinstance(new.op, ops.Window)
+        given = self._build.size(data)
+        size = tuple(new.size[at] if at in spatial else given[at] for at in range(len(given)))
+        op = replace(new.op, activation="none")
+        return replace(new, op=op, size=size, like=None, dtype=self._dtype)
+
+    def _counted(self) -> NewNode:
+        """Builds ones for the cells that count, in the rank of the data."""
+        site, source, rank = self._site, self._track.sources[0], len(self._site.layer.input_shape)
+        margin = site.window.axes[self._place].pads[1] if site.layer.op.counts_pads else 0
+        mask = self._signals.inside(source, self._read, self._uncounted, rank, margin)
+        shape = (1,) * (rank - len(mask.size)) + tuple(n or 1 for n in mask.size)
+        numbers = self._signals.masks.as_numbers(mask, self._dtype)
+        return NewNode(ops.Reshape(shape), (numbers,), shape, None, dtype=self._dtype)
+
+    def _shares(self) -> Array:
+        """Gives, for each output cell, the share of its window that is no Pad's."""
+        layer, shares = self._site.layer, np.ones((1,) * len(self._pads))
+        for axis, at in zip(self._axes, layer.axes, strict=True):
+            if at != self._track.place.axis and (length := layer.input_shape[at]):
+                outputs = axis.with_pads(self._pads[at]).span(length).length
+                if shares.size * outputs > LARGEST_TABLE:
+                    reason = f"Its other axes need more than {LARGEST_TABLE:,} divisors"
+                    raise refusal(self._site.node, f"{reason}, which is padtool's limit.")
+                starts = np.arange(outputs) * axis.stride - self._pads[at][0]
+                cells = np.minimum(starts + axis.kernel, length) - np.maximum(starts, 0)
+                shares = shares * (cells / axis.kernel).reshape(-1, *[1] * (shares.ndim - 1 - at))
+        return np.sqrt(shares) if self._site.kind == "lp_pool" else shares
