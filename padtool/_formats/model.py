@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.pad_chain import PadChain
+from padtool._analysis.chains import PadChain
 from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note

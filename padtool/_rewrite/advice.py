@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.errors import PadtoolError
-from padtool._core.names import FORMS
 from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
+from padtool._core.words import FORMS
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._io.files import Source

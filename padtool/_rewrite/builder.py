@@ -12,8 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from padtool._analysis.fill import FixedFill
-from padtool._analysis.quantization import fill_in
+from padtool._analysis.fills import FixedFill, fill_in
 from padtool._analysis.sites import Layer, WindowSite
 from padtool._core.geometry import PadDim, Pair, Pairs, Size, Window, any_pad, padded_size
 from padtool._core.lengths import is_at_least, known

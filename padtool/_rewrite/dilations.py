@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from padtool._analysis.chains import only_data
 from padtool._analysis.sites import WindowSite
-from padtool._analysis.wide_chain import only_data
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Pair, Pairs, Size, Window, any_pad
 from padtool._core.limits import LARGEST_WINDOW

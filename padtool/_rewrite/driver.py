@@ -8,7 +8,7 @@ from dataclasses import replace
 from fnmatch import translate
 from functools import cache, partial
 
-from padtool._analysis.given_shapes import check_can_be_fixed
+from padtool._analysis.input_shapes import check_can_be_fixed
 from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import NOT_READ, Note

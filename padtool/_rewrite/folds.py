@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from itertools import product
 from math import prod
 
-from padtool._analysis.fill import ZERO, CopiedFill, Fill, FixedFill
-from padtool._analysis.pad_chain import AxisOrder, Border, Link, NotPadding, PadChain, longest_chain
+from padtool._analysis.chains import (
+    AxisOrder,
+    Border,
+    Link,
+    PadChain,
+    find_chain,
+)
+from padtool._analysis.fills import ZERO, CopiedFill, Fill, FixedFill
+from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.slices import Crop
-from padtool._analysis.value_range import ValueRanges
 from padtool._core.geometry import Pairs, Size, any_pad, summed_pads
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.notes import NeedsShape, Note, Refusal
@@ -33,20 +39,17 @@ _OPEN_SHAPE = NeedsShape(
     "The reshape behind the Pad would need a new shape, and no constant one can stand for several "
     "dynamic lengths. Give the input size with --shape.",
 )
+_NEAREST_TRIED = 32
+"""Where a whole chain does not fold, shorter ones are tried from this many of its last Pads."""
 
 
 class Folds:
     """The possible folds of one model."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, through_calls: bool = False) -> None:
         self._model, self._ranges = model, ValueRanges(model.analysis)
-        self._chains: dict[WindowSite, PadChain] = {}
         self._copies: dict[tuple[Node, Tensor], NewNode] = {}
-
-    def chain(self, site: WindowSite) -> PadChain:
-        if site not in self._chains:
-            self._chains[site] = longest_chain(self._model.analysis, site)
-        return self._chains[site]
+        self.chain = cache(partial(find_chain, model.analysis, through_calls=through_calls))
 
     def pads_in_front(self, site: WindowSite) -> list[PadSite]:
         """Lists the Pads of its chain, with the one at which that breaks off."""
@@ -62,14 +65,14 @@ class Folds:
             # Without a pads attribute, a crop is how a transposed convolution spells its pads.
             has_crop = chain.crop.pads and not self._model.abilities.pads_attribute
             if has_crop and None not in site.input_size:
-                yield self.absorbing(shortened(chain, len(chain.links), with_crop=True))
+                yield self.absorbing(replace(chain, links=(), blocked=None))
             return
         if chain.blocked:
             yield chain.blocked.reason
-        for first in (at for at, link in enumerate(chain.links) if link.pads):
+        for link in _starts(chain):
             try:
-                yield self.absorbing(shortened(chain, first, with_crop=False))
-            except (Refusal, NotPadding) as refusal:
+                yield self.absorbing(chain.starting_at(link))
+            except Refusal as refusal:
                 yield refusal.note
 
     def with_crop(self, site: WindowSite) -> Iterator[Alternatives]:
@@ -77,10 +80,10 @@ class Folds:
         chain = self.chain(site)
         if not any_pad(chain.crop.pads):
             return
-        pads = [at for at, link in enumerate(chain.links) if link.pads]
-        for first in (*(pads if site.kind != "conv_transpose" else ()), len(chain.links)):
-            with suppress(Refusal, NotPadding):
-                yield self.absorbing(shortened(chain, first, with_crop=True))
+        for link in _starts(chain) if site.kind != "conv_transpose" else ():
+            with suppress(Refusal):
+                yield self.absorbing(chain.starting_at(link, with_crop=True))
+        yield self.absorbing(replace(chain, links=(), blocked=None))
 
     def absorbing(self, chain: PadChain) -> Alternatives:
         """Raises `Refusal` if the window cannot do what this chain does."""
@@ -137,10 +140,8 @@ class Folds:
         raise Refusal(Note("other_fill", problem))
 
 
-def shortened(chain: PadChain, first: int, with_crop: bool) -> PadChain:
-    """Gives the chain from the link at `first` on."""
-    crop = chain.crop if with_crop else Crop((), [], list(filter(None, chain.site.node.outputs)))
-    return PadChain(chain.analysis, chain.site, chain.links[first:], crop)
+def _starts(chain: PadChain) -> list[Link]:
+    return chain.padding[:1] + chain.padding[1:][-_NEAREST_TRIED:]
 
 
 def _copy(link: Link, behind: AxisOrder, data: Data, size: Size) -> NewNode:

@@ -14,9 +14,9 @@ from typing import TypeVar
 
 from padtool._analysis.sites import PadSite, Site, WindowSite
 from padtool._core.geometry import Pairs, Window
-from padtool._core.names import WINDOW_FORMS
 from padtool._core.notes import UNKNOWN_TYPE, Note, Refusal
 from padtool._core.spelling import NO_PADS, Spelling
+from padtool._core.words import WINDOW_FORMS
 from padtool._formats import read_model
 from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops

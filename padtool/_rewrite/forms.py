@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
-from itertools import dropwhile
+from functools import lru_cache
 
-from padtool._analysis.pad_chain import (
+from padtool._analysis.chains import (
     RUN_TIME_AMOUNTS,
-    Link,
-    NotPadding,
     PadChain,
-    link_of,
-    links_before,
 )
 from padtool._analysis.sites import Layer, PadSite, Site, UnreadSite, WindowSite, is_behind_pad
-from padtool._analysis.slices import Crop
 from padtool._core.geometry import Pairs, Window, any_pad, pads_text, size_text
 from padtool._core.lengths import known
 from padtool._core.notes import NeedsShape, Note, Refusal
@@ -346,55 +340,50 @@ def _why_not_same(options: Alternatives) -> Note:
 
 
 def plan_call_folds(model: Model, only: Only) -> Plan:
-    """Folds the Pads that reach their window operator through the call of a function."""
-    sites = windows_of(model) if model.analysis.view.opened else []
-    plan = plan_each(model, sites, only, partial(_folded_through_calls, model, Folds(model)))
-    for site, why in list(plan.kept):
-        assert isinstance(site, WindowSite)
-        pads = (model.analysis.site_of.get(link.node) for link in _links(model, site))
-        plan.kept.extend((pad, why) for pad in pads if pad)
+    """Folds the Pads that reach their window operator through a call or a decided If."""
+    folds = Folds(model, through_calls=True)
+
+    def folded(site: WindowSite) -> Replacement | None:
+        if not any(_is_beyond_a_call(pad, site) for pad in folds.pads_in_front(site)):
+            return None
+        reason = obstacle(site)
+        for fold in () if reason else folds.of(site):
+            if isinstance(fold, Note):
+                reason = fold
+            elif fold.absorbs and any(_is_beyond_a_call(pad, site) for pad in fold.absorbs.pads):
+                if isinstance(outcome := _bypassing(fold, fold.absorbs), Replacement):
+                    return outcome
+                reason = outcome
+        raise Refusal(reason or RUN_TIME_AMOUNTS)
+
+    plan = plan_each(model, windows_of(model) if model.analysis.view.opened else [], only, folded)
+    windows = [(site, why) for site, why in plan.kept if isinstance(site, WindowSite)]
+    plan.kept += [(pad, why) for site, why in windows for pad in folds.pads_in_front(site)]
     return plan
 
 
-def _links(model: Model, site: WindowSite) -> list[Link]:
-    return links_before(model.analysis.values, site, None, link_of, model.analysis.view.origin)
+def _is_beyond_a_call(pad: PadSite, site: WindowSite) -> bool:
+    output = pad.node.output
+    return output is not None and site.node.graph.find(output.key) is not output
 
 
-def _folded_through_calls(model: Model, folds: Folds, site: WindowSite) -> Replacement | None:
-    links, reason = _links(model, site), None
-    while links := list(dropwhile(lambda link: link.node not in model.analysis.site_of, links)):
-        if all(link.node.graph is site.node.graph for link in links):
-            break
-        first = links[0]._replace(data=model.analysis.view.origin(links[0].data))
-        chain = PadChain(model.analysis, site, [first, *links[1:]], Crop((), [], [site.output]))
-        try:
-            return _bypassing(model, folds, chain)
-        except (Refusal, NotPadding) as refusal:
-            links, reason = links[1:], refusal.note
-    if reason:
-        raise Refusal(reason)
-    return None
-
-
-def _bypassing(model: Model, folds: Folds, chain: PadChain) -> Replacement:
+def _bypassing(fold: Alternatives, chain: PadChain) -> Replacement | Note:
     """No new tensor can cross a call, so the Pads pass their data on and all else stays."""
-    site = chain.site
-    if reason := CROPS_OUTPUT if site.kind == "conv_transpose" else obstacle(site):
-        raise Refusal(reason)
+    model, site = fold.model, fold.site
     if not chain.is_constant:
-        raise Refusal(RUN_TIME_AMOUNTS)
-    for op in (node.op for node in chain.passed):
-        if isinstance(op, ops.Reshaping) or (isinstance(op, ops.Elementwise) and op.quantizes):
-            raise Refusal(_IN_THE_WAY)
-    fold = replace(folds.absorbing(chain), unpadded=None)
+        return RUN_TIME_AMOUNTS
     has_own_fill = all(border.fill == site.fill for border in chain.example_borders())
-    if site.kind == "max_pool" and chain.passed and not has_own_fill:
-        raise Refusal(_IN_THE_WAY)
+    for op in (node.op for node in chain.passed):
+        is_sized = isinstance(op, ops.Reshaping) or (
+            isinstance(op, ops.Elementwise) and op.quantizes
+        )
+        if is_sized or (site.kind == "max_pool" and not has_own_fill):
+            return _IN_THE_WAY
     read = (*(link.data for link in chain.links[1:]), site.data)
     padded = [alias for tensor in read for alias in model.analysis.view.aliases(tensor)]
     if any(len(each.readers) + each.graph.outputs.count(each) != 1 for each in padded):
-        raise Refusal(_SHARED)
-    found = first_possible(model, fold.folded()) or _why_not_folded(fold)
+        return _SHARED
+    found = first_possible(model, replace(fold, unpadded=None).folded()) or _why_not_folded(fold)
     if isinstance(found, Note):
-        raise Refusal(found)
+        return found
     return replace(found, bypassed=[pad.node for pad in chain.pads], shrunk=padded)

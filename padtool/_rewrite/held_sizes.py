@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.pad_chain import NotPadding, PadChain
-from padtool._analysis.pads import amounts_of
+from padtool._analysis.chains import (
+    PadChain,
+)
+from padtool._analysis.rules.pads import amounts_of
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
 from padtool._core.lengths import LONG, Dim, Length, Periodic, Variable
@@ -23,7 +26,7 @@ from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.patch import NewNode, Stored, new_nodes
-from padtool._rewrite.folds import Folds, shortened
+from padtool._rewrite.folds import Folds
 from padtool._rewrite.plan import Plan, Replacement
 from padtool._rewrite.records import FixedSize, HeldAxis
 from padtool._rewrite.spellings import Alternatives
@@ -145,13 +148,14 @@ class _Resized:
             return ()
         if not chain:
             return Alternatives.alone(self._free, free).geometry.axes
-        longest = self._folds.chain(free)
-        first = len(longest.links) - len(chain.links)
-        twin = shortened(longest, max(first, 0), with_crop=bool(chain.crop.pads))
+        twin = self._folds.chain(free)
+        if not chain.crop.pads:
+            twin = replace(twin, crop=chain.crop)
+        twin = replace(twin, links=twin.links[len(twin.links) - len(chain.links) :])
         try:
             is_whole = twin.source is chain.source and twin.crop.pads == chain.crop.pads
             return self._folds.absorbing(twin).geometry.axes if is_whole else ()
-        except (Refusal, NotPadding):
+        except Refusal:
             return ()
 
     def _with_remainders(

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from padtool._analysis.fill import FixedFill
-from padtool._analysis.quantization import wrapped_fill
-from padtool._analysis.quantized_fills import StrayFill, as_stored_in, meant_fill
+from padtool._analysis.fills import FixedFill, StrayFill, as_stored_in, meant_fill, wrapped_fill
 from padtool._analysis.sites import PadSite
 from padtool._core.geometry import Pair, Pairs
 from padtool._core.limits import LARGEST_WINDOW

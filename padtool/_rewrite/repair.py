@@ -10,10 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from padtool._analysis.fill import CopiedFill, Fill
-from padtool._analysis.pad_chain import NotPadding, PadChain, longest_chain
+from padtool._analysis.chains import (
+    CELL_BY_CELL,
+    FOLDABLE,
+    Crop,
+    PadChain,
+    find_chain,
+)
+from padtool._analysis.fills import CopiedFill, Fill
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.wide_chain import wide_chain
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Pairs, Size, Window, any_pad, summed_pads
 from padtool._core.lengths import known
@@ -28,7 +33,7 @@ from padtool._proof.records import NotComparable
 from padtool._rewrite import pools, spellings
 from padtool._rewrite.builder import Builder, Padder, like_of, on_all_axes
 from padtool._rewrite.driver import Passes
-from padtool._rewrite.folds import Folds, shortened
+from padtool._rewrite.folds import Folds
 from padtool._rewrite.pads import by_concat, constant_amounts
 from padtool._rewrite.plan import NOT_SELECTED, Only, Plan, Replacement, selects
 from padtool._rewrite.records import Change
@@ -139,7 +144,8 @@ class _Finder:
                 continue
             analyses = self._original.model.analysis, self._port.model.analysis
             wide, near = (
-                tuple(map(each, analyses, (a, b))) for each in (wide_chain, longest_chain)
+                tuple(map(find_chain, analyses, (a, b), (crossing,) * 2))
+                for crossing in (CELL_BY_CELL, FOLDABLE)
             )
             if is_unfollowed(*wide) == unfollowed and self._differ(*wide) and self._differ(*near):
                 yield b.node, partial(self._porter.window, *_parts_that_differ(*near))
@@ -186,7 +192,8 @@ def _parts_that_differ(right: PadChain, wrong: PadChain) -> tuple[PadChain, PadC
     """Equal Slices behind them stay as they are."""
     if right.crop.pads != wrong.crop.pads or right.site.kind == "conv_transpose":
         return right, wrong
-    return shortened(right, 0, with_crop=False), shortened(wrong, 0, with_crop=False)
+    right, wrong = (replace(c, crop=Crop((), [], [c.site.output])) for c in (right, wrong))
+    return right, wrong
 
 
 class _Porter:
@@ -201,12 +208,9 @@ class _Porter:
         if any(wrong.site.node.outputs[1:]):
             raise Refusal(_INDICES)
         if right.site.kind != "conv_transpose" and right.links:
-            with suppress(NotPadding, Refusal):
+            with suppress(Refusal):
                 return self._by_pad_or_concat(partial(self._window, right, wrong, True))
-        try:
-            return self._by_pad_or_concat(partial(self._window, right, wrong, False))
-        except NotPadding as error:
-            raise Refusal(error.note) from None
+        return self._by_pad_or_concat(partial(self._window, right, wrong, False))
 
     def lone_pad(self, right: PadSite | None, wrong: PadSite) -> Replacement:
         """Repairs a Pad, or removes one that has no counterpart."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
-from padtool._analysis.pad_chain import PadChain
+from padtool._analysis.chains import PadChain, cropped_shape
 from padtool._analysis.sites import UnreadSite, WindowSite
-from padtool._analysis.slices import cropped_shape
 from padtool._core.geometry import Axis, AxisSizes, Mode, Pair, Window, summed_pads
 from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
 from padtool._core.notes import UNKNOWN_TYPE, Note, Refusal

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from padtool._analysis.quantized_fills import StrayFill
+from padtool._analysis.fills import StrayFill
 from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
-from padtool._core.names import FORMS
 from padtool._core.parsing import Shapes
+from padtool._core.words import FORMS
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._rewrite.advice import judged

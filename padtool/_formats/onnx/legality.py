@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 
-from padtool._analysis.quantization import keeps_order
+from padtool._analysis.fills import keeps_order
 from padtool._analysis.sites import WindowSite
 from padtool._core.notes import Note
 from padtool._formats.onnx.faults import FIRST_OPSET_WITH_WRAP

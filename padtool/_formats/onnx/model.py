@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.pins import pinned_inputs
+from padtool._analysis.input_shapes import pinned_inputs
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.lengths import Assumptions

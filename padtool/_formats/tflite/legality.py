@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tflite import TensorType
 
-from padtool._analysis.slices import cropped_shape
+from padtool._analysis.chains import cropped_shape
 from padtool._core.geometry import Window
 from padtool._core.notes import Note
 from padtool._formats.model import Edit

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.pins import pinned_inputs
+from padtool._analysis.input_shapes import pinned_inputs
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._core.lengths import Assumptions
