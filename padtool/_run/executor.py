@@ -15,11 +15,11 @@ import numpy as np
 
 from padtool import ops
 from padtool._analysis.constants import output_values
-from padtool._analysis.fill import FixedFill
+from padtool._analysis.fills import FixedFill
 from padtool._analysis.origins import Origin, Origins, value_operands
-from padtool._analysis.pads import read_pad
+from padtool._analysis.rules.pads import read_pad
+from padtool._analysis.rules.windows import WindowReader
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.windows import WindowReader
 from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import PadDim, Window
 from padtool._core.lengths import Shape

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from padtool._core.errors import Unknown, Unsupported
-from padtool._formats.onnx.attributes import Attributes
 from padtool._formats.onnx.graph import OnnxNode
+from padtool._formats.onnx.operators import Attributes
 from padtool._formats.onnx.tensors import NUMPY_TYPES
 from padtool._graph.graph import as_text
 from padtool._graph.values import Array, cells_of
