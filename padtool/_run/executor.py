@@ -156,18 +156,6 @@ class Executor(ABC):
         pairs = zip(self.outputs, results, strict=True)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 
-    def run_part(  # goes
-        self,
-        nodes: Sequence[Node],
-        given: Mapping[Tensor, Array],
-        wanted: Sequence[Tensor],
-        trace: Trace,
-    ) -> Arrays:
-        """Runs only these nodes of the main graph, in this order."""
-        trace.start(self.size, {tensor.name: x for tensor, x in given.items()})
-        part = replace(self.main, order=list(nodes), inputs=list(given), outputs=list(wanted))
-        return self._graph(part, list(given.values()), ChainMap(), trace)
-
     def constant(self, tensor: Tensor | None) -> Array | None:
         """Computes what a tensor holds in every run, or gives None."""
         if tensor is None or self.origins[tensor] is not Origin.CONSTANTS:

@@ -89,7 +89,7 @@ def fused_activation(node: OnnxNode, y: Array) -> Array:
     raise Unsupported(f"the fused activation {name}")
 
 
-class _Cell(NamedTuple):
+class _Direction(NamedTuple):
     """One direction of a layer."""
 
     node: OnnxNode
@@ -104,11 +104,11 @@ class _Cell(NamedTuple):
         return self.activations[which](x if self.clip is None else x.clip(-self.clip, self.clip))
 
 
-def _rnn(cell: _Cell, x: Array, h: Array) -> list[Array]:
+def _rnn(cell: _Direction, x: Array, h: Array) -> list[Array]:
     return [cell.gate(0, x + h @ cell.r + cell.r_bias)]
 
 
-def _gru(cell: _Cell, x: Array, h: Array) -> list[Array]:
+def _gru(cell: _Direction, x: Array, h: Array) -> list[Array]:
     size = h.shape[1]
     gates, new = slice(2 * size), slice(2 * size, None)
     both = cell.gate(0, x[:, gates] + h @ cell.r[:, gates] + cell.r_bias[gates])
@@ -120,7 +120,7 @@ def _gru(cell: _Cell, x: Array, h: Array) -> list[Array]:
     return [(1 - update) * cell.gate(1, x[:, new] + past) + update * h]
 
 
-def _lstm(cell: _Cell, x: Array, h: Array, c: Array) -> list[Array]:
+def _lstm(cell: _Direction, x: Array, h: Array, c: Array) -> list[Array]:
     i, o, f, new = (x + h @ cell.r + cell.r_bias).reshape(len(h), 4, -1).swapaxes(0, 1)
     if cell.peepholes is not None:
         i, f = i + cell.peepholes[0] * c, f + cell.peepholes[2] * c
@@ -187,7 +187,7 @@ def recurrent(node: OnnxNode, given: Given) -> list[Array]:
     y, shortest = np.zeros((time, ways, batch, size), x.dtype), lengths.min(initial=time)
     for way, is_backward in enumerate(backwards):
         holes = None if peepholes is None else shaped("P", peepholes, ways, 3 * size)[way]
-        cell = _Cell(
+        cell = _Direction(
             *(node, r[way].T, bias[way, 1], None if holes is None else holes.reshape(3, size)),
             *(activations[way * count :], clip),
         )

@@ -17,7 +17,7 @@ Session = Callable[[Named], tuple[list[object], dict[str, object]]]
 """Gives the outputs, and the probed tensors by name. Not all of them need be arrays."""
 
 
-class Request(TypedDict):
+class RuntimeRequest(TypedDict):
     """What to run and what to return. Ports go by padtool's names, in the model's order."""
 
     format: str
@@ -30,7 +30,7 @@ class Request(TypedDict):
     probes: list[str]
 
 
-def in_onnxruntime(request: Request) -> Session:
+def in_onnxruntime(request: RuntimeRequest) -> Session:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -50,7 +50,7 @@ def in_onnxruntime(request: Request) -> Session:
     return run
 
 
-def in_litert(request: Request) -> Session:
+def in_litert(request: RuntimeRequest) -> Session:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     # A delegate would hide the tensors between its operators.
@@ -79,7 +79,7 @@ def in_litert(request: Request) -> Session:
     return run
 
 
-def answer(request: Request) -> tuple[list[Named], Named]:
+def answer(request: RuntimeRequest) -> tuple[list[Named], Named]:
     """Gives the outputs of each run, and the probes of the last."""
     session = (in_onnxruntime if request["format"] == "onnx" else in_litert)(request)
     results, states, probes = [], Named(), dict[str, object]()

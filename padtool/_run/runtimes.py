@@ -68,7 +68,7 @@ def run_in_runtime(
     """
     executor = executor_for(model)
     probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
-    request: runtime_worker.Request = {
+    request: runtime_worker.RuntimeRequest = {
         "format": model.format,
         "model": executor.for_runtime() if probed else source.data[:],
         "data_folder": None,

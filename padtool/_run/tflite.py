@@ -24,7 +24,7 @@ from padtool._formats.tflite.file import (
     OPTION_LAYOUTS,
     OperatorSlot,
     QuantisationSlot,
-    Signature,
+    SignatureDef,
     TensorSlot,
 )
 from padtool._formats.tflite.graph import TfliteGraph, TfliteNode, TfliteTensor, tflite_node
@@ -83,12 +83,12 @@ _PRODUCTS = {"BATCH_MATMUL": "BatchMatMulOptions", "FULLY_CONNECTED": "FullyConn
 _RESIZE_BITS = 10
 
 
-def signatures_of(model: Model) -> list[Signature]:
+def signatures_of(model: Model) -> list[SignatureDef]:
     """Lists the ways to call a model, with one for each subgraph that nothing else leads to."""
     found = cast(TfliteModel, model).file.signatures
     named = {each.subgraph for each in found}
     roots = (graph.key for graph in model.analysis.graph.roots if isinstance(graph, TfliteGraph))
-    unnamed = [Signature(None, at, {}, {}) for at in roots if at not in named]
+    unnamed = [SignatureDef(None, at, {}, {}) for at in roots if at not in named]
     return sorted(found + unnamed, key=lambda each: each.subgraph)
 
 
@@ -97,9 +97,9 @@ class TfliteExecutor(Executor):
 
     harmless_obstacles = ("newer_schema",)
 
-    def __init__(self, model: Model, signature: Signature | None = None) -> None:
+    def __init__(self, model: Model, signature: SignatureDef | None = None) -> None:
         file, roots = cast(TfliteModel, model).file, model.analysis.graph.roots
-        signature = signature or Signature(None, 0, file.aliases[0], {})
+        signature = signature or SignatureDef(None, 0, file.aliases[0], {})
         main = next(graph for graph in roots if graph.key == signature.subgraph)
         super().__init__(model, main, len(file.data))
         self.signature = signature.key

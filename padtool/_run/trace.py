@@ -68,7 +68,7 @@ class Stop:
     """Whether it is the size of the run that the executor refuses."""
 
 
-class _TooLarge(Unsupported):
+class _TooCostly(Unsupported):
     """A run is past the limit that grows with the model and with the user's input."""
 
 
@@ -101,7 +101,7 @@ class Cost:
         else:
             self.multiply_adds += multiply_adds
             return
-        raise _TooLarge(f"{lack}, padtool's limit for a model and a given input of this size")
+        raise _TooCostly(f"{lack}, padtool's limit for a model and a given input of this size")
 
 
 @dataclass
@@ -252,7 +252,7 @@ def beyond(x: Array, level: float) -> Array:
 def _stop(op: str, name: str, error: Exception) -> Stop:
     if isinstance(error, Unsupported):
         message = f"the reference executor lacks {str(error) or f'the operator {op}'}"
-        return Stop(name, message, "executor", is_too_large=isinstance(error, _TooLarge))
+        return Stop(name, message, "executor", is_too_large=isinstance(error, _TooCostly))
     if isinstance(error, MemoryError):
         return Stop(name, f"{op} needs more memory than there is", "executor")
     cause = error.__cause__ or error

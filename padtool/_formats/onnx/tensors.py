@@ -127,14 +127,10 @@ def _external_span(tensor: TensorProto) -> tuple[str, int, int]:
     return entries["location"], int(numbers[0]), int(numbers[1])
 
 
-def data_files(model: ModelProto, anywhere: bool = True) -> dict[str, int]:
-    """Finds the files that hold external data, and the size that each needs at least.
-
-    Looking `anywhere` takes long, and finds the few that are not the main graph's initializers.
-    """
-    tensors = _tensors(model) if anywhere else model.graph.initializer
+def data_files(model: ModelProto) -> dict[str, int]:
+    """Finds the files that hold external data, and the size that each needs at least."""
     needed: dict[str, int] = {}
-    for tensor in tensors:
+    for tensor in _tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             name, start, length = _external_span(tensor)
             needed[name] = max(needed.get(name, 0), start + length)

@@ -166,14 +166,14 @@ def _replaced_records(
     return sorted([*found, *merged.values()], key=lambda each: each.record.start, reverse=True)
 
 
-class _Field(NamedTuple):
+class _FieldKind(NamedTuple):
     is_repeated: bool
     wire_types: tuple[int, ...]
     message: Descriptor
 
 
 @cache
-def _fields_of(message: Descriptor) -> dict[int, _Field]:
+def _fields_of(message: Descriptor) -> dict[int, _FieldKind]:
     fields = {}
     for each in message.fields:
         # Unlike `label` and `is_repeated`, this is there in every release of protobuf.
@@ -184,7 +184,7 @@ def _fields_of(message: Descriptor) -> dict[int, _Field]:
             each.TYPE_DOUBLE: _FIXED64,
         }.get(each.type, _VARINT)
         wire_types = (own, _DELIMITED) if is_repeated else (own,)
-        fields[each.number] = _Field(is_repeated, wire_types, each.message_type)
+        fields[each.number] = _FieldKind(is_repeated, wire_types, each.message_type)
     return fields
 
 

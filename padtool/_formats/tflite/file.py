@@ -227,7 +227,7 @@ class Subgraph:
     operators: list[Operator]
 
 
-class Signature(NamedTuple):
+class SignatureDef(NamedTuple):
     """A way to call a subgraph, with the names that it gives to tensors."""
 
     key: str | None
@@ -345,10 +345,10 @@ class File:
             tuple(filter(None, custom_options)),
         )
 
-    def _signature(self, table: Table) -> Signature:
+    def _signature(self, table: Table) -> SignatureDef:
         subgraph = table.number(SignatureSlot.SUBGRAPH, "I")
         _check_indices([subgraph], self.subgraphs, "subgraph")
-        signature = Signature(as_text(table.string(SignatureSlot.KEY)), subgraph, {}, {})
+        signature = SignatureDef(as_text(table.string(SignatureSlot.KEY)), subgraph, {}, {})
         aliases = self.aliases.setdefault(subgraph, {})
         for tensor, name in _ports(table, SignatureSlot.INPUTS):
             signature.inputs.setdefault(tensor, []).append(name)
