@@ -26,7 +26,6 @@ NOTHING, FIRST_FILL = -1, -2
 Each further fill has the next lower number.
 """
 SHORT_LINE = 1 << 12
-LONGEST_LINE = LARGEST_TABLE  # goes
 _LINES_REMEMBERED = 2048
 _SIDES = [("front", "back"), ("top", "bottom"), ("left", "right")]
 
@@ -273,16 +272,19 @@ def joined(lines: Sequence[Line]) -> Line:
     return replace(whole, pads=_sum(longest.pads, (sum(lengths[:at]), sum(lengths[at + 1 :]))))
 
 
-def written_difference(a: Line, b: Line, at: int, count: int) -> tuple[str, object, object] | None:
-    """Names an amount in which two lines differ, for spatial axis `at` of `count`."""
-    if a.pads != b.pads:
+def written_difference(
+    pads: Sequence[Pair], windows: Sequence[Axis | None], at: int, count: int
+) -> tuple[str, object, object] | None:
+    """Names an amount in which two spellings differ, on spatial axis `at` of `count`."""
+    if pads[0] != pads[1]:
         first, last = _SIDES[at - count] if count in (2, 3) else ("begin", "end")
-        one, other = (f"{first} {begin}, {last} {end}" for begin, end in (a.pads, b.pads))
+        one, other = (f"{first} {begin}, {last} {end}" for begin, end in pads)
         return "pads", one, other
-    if a.window and b.window and a.window.ceil_mode != b.window.ceil_mode:
-        return "ceil_mode", int(a.window.ceil_mode), int(b.window.ceil_mode)
-    if a.window and b.window and a.window.output_padding != b.window.output_padding:
-        return "output_padding", a.window.output_padding, b.window.output_padding
+    a, b = windows
+    if a and b and a.ceil_mode != b.ceil_mode:
+        return "ceil_mode", int(a.ceil_mode), int(b.ceil_mode)
+    if a and b and a.output_padding != b.output_padding:
+        return "output_padding", a.output_padding, b.output_padding
     return None
 
 

@@ -8,7 +8,7 @@ from padtool._analysis.calls import is_inlined
 from padtool._analysis.constants import is_computed
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._proof.counterparts import independent_graphs
+from padtool._proof.wiring import _independent_graphs as independent_graphs
 
 
 def numbered_outputs(

@@ -1,15 +1,49 @@
-"""The public records of a verification."""
+"""The terms and the results of a comparison. The command line imports it, so it needs no numpy."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal
 
+from padtool._core.errors import PadtoolError, Unknown
+
 Answer = Literal["equal", "not_equal", "undecided"]
+Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
+"""Given a title and a number of steps, gives the function to call after each."""
+LOOSEST_SUGGESTION = 0.1
+"""The largest tolerance that padtool suggests."""
+NotComparable = Unknown  # goes
 
 
-class NotComparable(Exception):
-    """The operators could not be run, so nothing is known either way."""
+def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:
+    return nullcontext(lambda: None)
+
+
+@dataclass(frozen=True)
+class Criteria:
+    geometry_only: bool = False
+    tolerance: float | None = None
+    """As a share of a tensor's scale. None allows what rounding explains."""
+
+    def __post_init__(self) -> None:
+        tolerance = self.tolerance
+        if tolerance is None:
+            return
+        if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < math.inf:
+            raise PadtoolError(f"--tolerance takes a number from 0 up, such as 0.01: {tolerance!r}")
+        if self.geometry_only:
+            raise PadtoolError("--geometry-only compares no numbers, so it takes no --tolerance")
+
+    @property
+    def flags(self) -> list[str]:
+        """As the command line takes them."""
+        if self.tolerance is not None:
+            return ["--tolerance", f"{self.tolerance:g}"]
+        return ["--geometry-only"] if self.geometry_only else []
 
 
 @dataclass(frozen=True)

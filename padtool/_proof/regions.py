@@ -15,17 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fill import FixedFill
-from padtool._analysis.quantization import is_dynamic
-from padtool._analysis.quantized_fills import StrayFill, meant_fill
+from padtool._analysis.fills import FixedFill, StrayFill, is_dynamic, meant_fill
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Remainders, size_text
 from padtool._core.lengths import Dim
 from padtool._core.limits import LONGEST_PERIOD
-from padtool._formats.model import Model
-from padtool._formats.weights import StoredWeights, stored_weights
+from padtool._formats.model import Model, StoredWeights, stored_weights
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import Array
@@ -403,7 +400,8 @@ def _other_cells(a: Cells, b: Cells, at: int) -> str:
     if a.shape != b.shape:
         problem = f"the output's shape would be {b.shape}, not {a.shape}"
     spatial = [place for place, line in enumerate(a.lines) if line.window]
-    if one.window and (found := written_difference(one, other, spatial.index(at), len(spatial))):
+    written = (one.pads, other.pads), (one.window, other.window)
+    if one.window and (found := written_difference(*written, spatial.index(at), len(spatial))):
         return "{}: {} {} in the original; {} in the rewrite".format(problem, *found)
     return problem
 

@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fill import ChannelFill, CopiedFill, Fill, FixedFill, RunTimeFill
-from padtool._analysis.quantization import parameter
+from padtool._analysis.fills import ChannelFill, CopiedFill, Fill, FixedFill, RunTimeFill, parameter
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.limits import LARGEST_WINDOW
 from padtool._graph import operators as ops

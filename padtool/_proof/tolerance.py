@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from padtool.ops._arguments import Array
+from padtool._graph.values import Array
+from padtool._run.feeds import Feeds
+from padtool._run.trace import Trace, jittered
 
 _TOLERANCES = {2: 1e-2, 4: 1e-4, 8: 1e-4}
 """By the bytes of a float: what another order of summation can explain."""
@@ -17,11 +19,13 @@ _SAMPLE, _HUGE = 4096, 1000
 _CLEARLY = 10
 """How many times the tolerance a result must move for its input to count as the cause."""
 _RUNS_KEPT = 4
+_JITTERED_RUNS, _MARGIN = 3, 2
+"""The runs are a sample, and a small output can fare better in all of them."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Between two arrays of one shape."""
+    """How far two arrays of one shape lie apart."""
 
     error: float = 0
     """The largest. Infinite if a NaN or an infinity stands on one side only."""
@@ -52,13 +56,13 @@ class OtherShapes:
 
 
 def result_gap(x: Array, y: Array, slack: float = 1) -> Gap:
-    """Integers must be equal. `slack` widens the tolerance of floats."""
+    """Compares two results. Integers must be equal, and `slack` widens the tolerance of floats."""
     share = slack * _tolerance(x, y)
     return gap_between(x, y, share, slack * _NEGLIGIBLE if share else 0)
 
 
 def gap_between(x: Array, y: Array, share: float, floor: float, scale: float | None = None) -> Gap:
-    """Rounding explains errors up to `share`, or up to `floor`. `scale` is that of `x`."""
+    """Measures a gap in which rounding explains up to `share`, or `floor`. `scale` is that of x."""
     x, y = _numbers(x), _numbers(y)
     unlike = (x != y) & ((x == x) | (y == y))
     if not unlike.any():
@@ -79,7 +83,7 @@ def gap_between(x: Array, y: Array, share: float, floor: float, scale: float | N
 
 
 def scale_of(x: Array, differing: Array | None = None) -> float:
-    """Its largest number, leaving out those that dwarf the rest, such as a mask of -1e9.
+    """Finds its largest number, leaving out those that dwarf the rest, such as a mask of -1e9.
 
     Numbers up to 1 always count, so that small probabilities are not held to their own digits.
     """
@@ -95,7 +99,7 @@ def scale_of(x: Array, differing: Array | None = None) -> float:
 
 
 def holds_numbers(x: object) -> bool:
-    """Outputs may also be strings or sequences."""
+    """Tells arrays of numbers from the strings and sequences that an output may also be."""
     return isinstance(x, np.ndarray) and x.dtype.kind not in "OSU"
 
 
@@ -145,3 +149,38 @@ def _has_moved(x: Array, y: Array, error: float) -> bool:
     is_finite = np.isfinite(x) & np.isfinite(y)
     gap = result_gap(x[is_finite], y[is_finite], slack)
     return not gap.is_rounding and gap.share > 2 * error
+
+
+class Rounding:
+    """Tells whether rounding explains how far a model's outputs lie from others.
+
+    Some models magnify rounding: a quantised one, or any on data far larger than it is made for. So
+    the model runs again with each result moved at random, as rounding might. What that does is the
+    bound. With `steps`, quantised results move too, by one step.
+    """
+
+    def __init__(
+        self, run: Callable[[Feeds, Trace], Feeds], feeds: Feeds, outputs: Feeds, steps: bool
+    ) -> None:
+        self._run, self._feeds, self._outputs, self._steps = run, feeds, outputs, steps
+        self._moved: list[Feeds] = []
+
+    def _runs(self) -> Iterator[Feeds]:
+        for seed in range(_JITTERED_RUNS):
+            if seed == len(self._moved):
+                rng = np.random.default_rng(seed)
+                feeds = {name: jittered(x, rng) for name, x in self._feeds.items()}
+                self._moved.append(self._run(feeds, Trace(jitter=rng, jitters_steps=self._steps)))
+            yield self._moved[seed]
+
+    def explains(self, name: str, gap: Gap, real: Callable[[Array], Array] = np.asarray) -> bool:
+        """Judges the gap of one output, which `real` gives in the numbers that were measured."""
+        plain, share, mean_share = self._outputs[name], 0.0, 0.0
+        for outputs in self._runs():
+            moved = outputs.get(name)
+            if moved is not None and holds_numbers(moved) and moved.shape == plain.shape:
+                spread = result_gap(real(plain), real(moved))
+                share, mean_share = max(share, spread.share), max(mean_share, spread.mean_share)
+            if gap.share <= _MARGIN * share and gap.mean_share <= _MARGIN * mean_share:
+                return True
+        return False

@@ -8,12 +8,25 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from padtool._analysis import constants, quantization, shapes
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fill import ZERO, Fill, FixedFill, RunTimeFill
-from padtool._analysis.pads import read_pad
+from padtool._analysis.constants import is_computed, output_values
+from padtool._analysis.fills import (
+    ZERO,
+    Fill,
+    FixedFill,
+    RunTimeFill,
+    fill_behind,
+    is_dynamic,
+    is_lowest_finite,
+    keeps_order,
+    treats_cells_alike,
+    wrapped_fill,
+)
+from padtool._analysis.rules.facts import Cut, output_shapes
+from padtool._analysis.rules.layout import permutation
+from padtool._analysis.rules.pads import read_pad
+from padtool._analysis.rules.slices import index_of
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._analysis.slices import Cut, index_of
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Length, fixed
 from padtool._graph import operators as ops
@@ -234,7 +247,7 @@ class Tracer:
         """Lists the nodes of shape arithmetic that give those of these tensors that can vary."""
         varying = (t for t in tensors if self._values[t].constant is None)
         nodes = filter(None, map(self.analysis.view.producer, varying))
-        return [n for n in nodes if constants.is_computed(n.op) or isinstance(n.op, ops.Pad)]
+        return [n for n in nodes if is_computed(n.op) or isinstance(n.op, ops.Pad)]
 
     def trace(self, region: Region, shape: Sequence[int]) -> Cells:
         """Gives the sink's cells for a source of this shape, or raises `TooSmall`."""
@@ -258,7 +271,7 @@ class Tracer:
             return self._block(node)
         if isinstance(op, ops.Concat):
             return self._concat(node, op)
-        if isinstance(op, _CONVERTERS) or quantization.is_dynamic(node):
+        if isinstance(op, _CONVERTERS) or is_dynamic(node):
             return self._converted(node)
         if isinstance(op, _FUNCTIONS):
             return self._function(node)
@@ -294,7 +307,7 @@ class Tracer:
     def _computed(self, node: Node) -> list[Value]:
         if isinstance(node.op, ops.Pad):
             return self._worked_out(node, self._read_pad)[1]
-        return self._worked_out(node, constants.output_values)
+        return self._worked_out(node, output_values)
 
     def _worked_out(self, node: Node, rule: Callable[[Operands], _T]) -> _T:
         """Applies a rule, once for each operator and operands: layers repeat their arithmetic."""
@@ -314,7 +327,7 @@ class Tracer:
         return read_pad(x.node, x.node.op, values)
 
     def _output_shape(self, node: Node) -> tuple[int, ...]:
-        return tuple(fixed(self._worked_out(node, shapes.output_shapes)[0]))
+        return tuple(fixed(self._worked_out(node, output_shapes)[0]))
 
     def _content(self, tensor: Tensor | None) -> Array:
         content = self._values[tensor].constant
@@ -332,7 +345,7 @@ class Tracer:
                 return cells.reshaped(self._output_shape(node))
             case ops.Permute():
                 x = Operands(node, self._operands(node))
-                order = shapes.permutation(op, x, len(cells.lines))
+                order = permutation(op, x, len(cells.lines))
                 return cells._replace(lines=tuple(cells.lines[axis] for axis in order))
             case ops.SpaceToBatch():
                 return self._blocked(node, op, cells)
@@ -381,14 +394,14 @@ class Tracer:
         fill, lines = NOTHING, list(cells.lines)
         if site.mode == "constant" and any(max(pair) > 0 for pair in amounts):
             tensor = node.input(2)
-            value = quantization.wrapped_fill(tensor, self._values) if tensor else site.fill
+            value = wrapped_fill(tensor, self._values) if tensor else site.fill
             cells, fill = cells.with_fill(self._as_stored(value, tensor, node.output))
         spare = {"reflect": 1, "symmetric": 0}.get(site.mode)
         for at, pair in enumerate(amounts):
             if any(pair):
                 kept = lines[at].length + min(pair[0], 0) + min(pair[1], 0)
-                is_dynamic = site.input_size and site.input_size[at] is None
-                if is_dynamic and spare is not None and max(pair) > kept - spare:
+                is_open = site.input_size and site.input_size[at] is None
+                if is_open and spare is not None and max(pair) > kept - spare:
                     raise TooSmall("runtimes do not mirror an axis twice")
                 lines[at] = lines[at].padded(pair, site.mode, fill)
         return cells._replace(lines=tuple(lines))
@@ -416,7 +429,7 @@ class Tracer:
             maker = cell.producer
             is_reshaped = maker and isinstance(maker.op, ops.Reshape)
             cell = maker.data if maker and maker.data and is_reshaped else cell
-            fill = quantization.wrapped_fill(cell, self._values)
+            fill = wrapped_fill(cell, self._values)
         else:
             raise Unknown(f"'{node.name}' repeats more than one value")
         return _Block(self._output_shape(node), self._as_stored(fill, cell, node.output))
@@ -482,16 +495,12 @@ class Tracer:
         assert node.data
         channels: Hashable = None
         if isinstance(op, ops.Quantize):
-            if not quantization.treats_cells_alike(node, op, self._values, None, rank):
+            if not treats_cells_alike(node, op, self._values, None, rank):
                 axes = (at for at, line in enumerate(cells.lines) if line.is_whole)
-                fits = (
-                    at
-                    for at in axes
-                    if quantization.treats_cells_alike(node, op, self._values, at, rank)
-                )
+                fits = (at for at in axes if treats_cells_alike(node, op, self._values, at, rank))
                 if not (channels := tuple(cells.lines[at].axis for at in fits)):
                     raise Unknown(f"'{node.name}' has scales for cells that have moved")
-        elif quantization.is_dynamic(node) and not self._has_range_of_source(cells):
+        elif is_dynamic(node) and not self._has_range_of_source(cells):
             raise Unknown(f"'{node.name}' would quantise to another range")
         fills = tuple(self._converted_fill(fill, node) for fill in cells.fills)
         return self._with_step(cells._replace(fills=fills), node, node.data, channels)
@@ -509,12 +518,11 @@ class Tracer:
 
     def _converted_fill(self, fill: TracedFill, node: Node) -> TracedFill:
         maker = self.analysis.view.producer(node.data) or node
-        value, is_lowest = quantization.fill_behind(fill.value, maker, [node], self._values)
-        keeps_order = isinstance(node.op, ops.Cast) or (
-            isinstance(node.op, ops.Quantize)
-            and quantization.keeps_order(node, node.op, self._values)
+        value, is_lowest = fill_behind(fill.value, maker, [node], self._values)
+        is_rising = isinstance(node.op, ops.Cast) or (
+            isinstance(node.op, ops.Quantize) and keeps_order(node, node.op, self._values)
         )
-        return fill._replace(value=value, is_lowest=is_lowest or (fill.is_lowest and keeps_order))
+        return fill._replace(value=value, is_lowest=is_lowest or (fill.is_lowest and is_rising))
 
     def _function(self, node: Node) -> Cells:
         op, data = node.op, self._data(node)
@@ -590,8 +598,7 @@ class Tracer:
         return cells.ignoring_fills(kept) if kept < len(cells.fills) else cells
 
     def _combination(self, site: WindowSite) -> Combination:
-        op, node = site.layer.op, site.node
-        how: Taps = "weighted" if op.weights else "max" if op.kind == "max_pool" else "sum"
+        op, node, how = site.layer.op, site.node, taps_of(site)
         is_plain = how == "max" or (op.kind == "average_pool" and site.layer.dtype in FLOATS)
         if is_plain and op.activation == "none" and node.keeps_encoding and not op.zero_point:
             return Combination(how)
@@ -621,6 +628,12 @@ class Tracer:
         places = [(sampled_places(op, m, n) + 0.0).tobytes() for m, n in pairs if m != n]
         unusual = None if op.alignment in ops.PLAIN_ALIGNMENTS else (op.alignment, op.rounding)
         return self._with_step(Cells.of_source(shape), node, node.data, unusual, *places)
+
+
+def taps_of(site: WindowSite) -> Taps:
+    if site.kind.startswith("conv"):
+        return "weighted"
+    return "max" if site.kind == "max_pool" else "sum"
 
 
 def is_in_order(node: Node) -> bool:
@@ -655,7 +668,7 @@ def _zero_of(tensor: Tensor | None) -> FixedFill:
 
 
 def _is_lowest(fill: Fill, dtype: str) -> bool:
-    return fill == FixedFill(lowest(dtype)) or quantization.is_lowest_finite(fill, dtype)
+    return fill == FixedFill(lowest(dtype)) or is_lowest_finite(fill, dtype)
 
 
 def _cut(line: Line, cut: Cut) -> Line:

@@ -14,8 +14,6 @@ from padtool._analysis.origins import value_operands
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._proof.old_wiring import is_wired_alike as is_wired_alike  # goes
-from padtool._proof.old_wiring import parameters as parameters  # goes
 from padtool._proof.trace import is_in_order
 
 Twins = tuple[Tensor, Tensor]

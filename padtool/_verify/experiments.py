@@ -1,96 +1,308 @@
-"""Chooses the inputs on which two models run, for each of their signatures."""
+"""Runs two models on the same inputs, for each signature, and measures how far they lie apart."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import replace
-from itertools import islice, product
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import combinations, islice, product
 
-from padtool._analysis.sites import PadSite
-from padtool._core.work import spend
-from padtool._graph import operators
-from padtool._graph.graph import Graph, Tensor
+import numpy as np
+
+from padtool._analysis.analysis import Analysis
+from padtool._analysis.sites import PadSite, Site
+from padtool._core.geometry import size_text
+from padtool._graph import operators as ops
+from padtool._graph.graph import Graph, Node, Tensor
+from padtool._graph.values import Array, Encoding
 from padtool._io.files import data_path, open_source
-from padtool._proof.records import Remark
-from padtool._proof.tolerance import Gap
-from padtool._run.feeds import MORE_DATA, USUAL_DATA, Inputs, Variation, fit_each_other
-from padtool._run.runs import Trace, place_of
-from padtool._verify import branches, fills, runtime
-from padtool._verify.agreement import Agreement, Doubt
-from padtool._verify.criteria import LOOSEST_SUGGESTION, Criteria
-from padtool._verify.evidence import Evidence, Measured
-from padtool._verify.structure import Pair, Structure, origin_of
+from padtool._proof.records import LOOSEST_SUGGESTION, Criteria, Remark
+from padtool._proof.tolerance import Gap, OtherShapes, Rounding, holds_numbers, result_gap
+from padtool._proof.wiring import Twins
+from padtool._run import feeds as _feeds
+from padtool._run.feeds import MORE_DATA, USUAL_DATA, Feeds, Inputs, Variation
+from padtool._run.runtimes import runtime_name
+from padtool._run.trace import Port, SiteRun, Stop, Trace, place_of
+from padtool._verify.geometry import real_fill
+from padtool._verify.structure import Agreement, Doubt, Structure
 from padtool._verify.subject import Subject
-from padtool._verify.trials import Runner, Shifts, Trial, site_gap
 
-_FEW_SETTINGS = (
-    f"; padtool tries at most {branches.MOST_SETTINGS} settings of the inputs, with "
-    f"{branches.MOST_NUMBERS} numbers for each"
-)
+_OFFSET_SLACK = 30
+"""Sums of numbers that lie far from zero lose digits."""
+_FAR_APART = 0.05
+"""A mean share that rounding in floats does not reach, on data of the usual size."""
+Shifts = Sequence[Mapping[Hashable, float]]
+"""For each model, the `shifts` of its trace."""
+_SETTINGS_TRIED, _NUMBERS_TRIED = 32, 12
 _FAR = 32.0
 """How many times the largest fill the data must lie from zero to stay beyond it for some layers."""
 _LARGEST_FILL = 32
 """Beyond a larger one the data would lose too many digits."""
 
 
-class _Signature:
-    """One way to call both models."""
+@dataclass
+class Trial:
+    """The runs of two models on one input."""
 
-    def __init__(self, runner: Runner, prefix: str, structure: Structure) -> None:
-        self.runner, self.prefix = runner, prefix
-        a, b = (each.executor for each in runner.subjects)
-        suited = (pair for pair in runner.inputs() or () if fit_each_other(*pair))
-        structure.add_inputs((one.tensor, other.tensor) for one, other in suited)
-        self.outputs: dict[str, Pair] = {
-            one.name: structure.add_output(one.tensor, other.tensor)
-            for one, other in runner.outputs or ()
+    signature: Signature
+    variation: Variation
+    traces: Sequence[Trace] = field(default_factory=lambda: (Trace(), Trace()))
+    """They are dropped once they are measured, since they hold every site's output."""
+    feeds: Feeds = field(default_factory=dict)
+    outputs: dict[str, Gap | OtherShapes] = field(default_factory=dict)
+    results: dict[str, Array] = field(default_factory=dict)
+    """Those outputs of A, in the numbers in which they were compared."""
+    mismatches: list[Remark] = field(default_factory=list)
+    """What else keeps the two from being equal, whatever their precision."""
+    other_types: list[Remark] = field(default_factory=list)
+    rounds_differently: bool = False
+    """Whether the two quantise with other operators, each of which rounds its own way."""
+    problem: str = ""
+    """Why no input could be made up."""
+    draws_differently: bool = False
+    """Whether one draws random numbers more often. Shared numbers then hide a difference."""
+    leaves_range: bool = False
+    """Whether the data is too large for a quantised or float16 copy to follow its original."""
+    sites: dict[Site, Gap] = field(default_factory=dict)
+    """The gaps of paired sites' own outputs, by the site of A."""
+    callers: set[Node] = field(default_factory=set)
+    """The nodes with subgraphs that ran, of both models."""
+    entered: set[Hashable] = field(default_factory=set)
+    """The keys of graphs, each with the number of its model."""
+    stops: tuple[Stop | None, Stop | None] = None, None
+
+    @property
+    def is_first(self) -> bool:
+        return self is self.signature.trials[0]
+
+    @property
+    def slack(self) -> float:
+        return _OFFSET_SLACK if self.variation.level else 1
+
+    @property
+    def agrees(self) -> bool:
+        return not self.mismatches and all(
+            isinstance(gap, Gap) and gap.is_rounding for gap in self.outputs.values()
+        )
+
+    @property
+    def worst_share(self) -> float:
+        shares = (gap.share if isinstance(gap, Gap) else np.inf for gap in self.outputs.values())
+        return max(shares, default=0)
+
+
+class Signature:
+    """One way to call both models, with the trials that were made of it."""
+
+    def __init__(
+        self, a: Subject, b: Subject, inputs: Inputs | None, is_usual: bool, structure: Structure
+    ) -> None:
+        self.subjects, self._inputs = (a, b), inputs
+        self.prefix = "" if is_usual else f"{a.executor.signature or a.executor.main.label}/"
+        """What stands in front of its outputs' names."""
+        self.trials: list[Trial] = []
+        self.watched: Set[Tensor] = frozenset()
+        guesses = [subject.is_guessed(inputs) for subject in (a, b)]
+        self.is_given, self.is_guessed = inputs is not None, all(guesses)
+        self._order = (1, 0) if guesses == [True, False] else (0, 1)
+        """The model that fixes its input runs first."""
+        self._crosses_formats = a.model.format != b.model.format
+        self._layout: int | None = None
+        """Which layout of the input suited the second model in the first trial."""
+        for one, other in self._input_ports() or ():
+            if one.tensor and other.tensor and _feeds.fit_each_other(one, other):
+                structure.inputs.add((one.tensor, other.tensor))
+        self._ports = _feeds.paired(a.executor.outputs, b.executor.outputs)
+        self.outputs: dict[str, Twins] = {
+            one.name: structure.follow(structure.pair(one.tensor, other.tensor))
+            for one, other in self._ports or ()
             if one.tensor and other.tensor
         }
-        self.effects = structure.add_effects(a.main, b.main)
+        self.effects = structure.add_effects(a.executor.main, b.executor.main)
         self.is_same = (
-            runner.outputs is not None
+            self._ports is not None
             and self.effects is not None
             and structure.same.issuperset([*self.outputs.values(), *self.effects])
         )
-        self.reachable = [
-            branches.reachable(subject.model.analysis, [subject.executor.main])
-            for subject in runner.subjects
+        self.reachable = [_reachable(each.model.analysis, each.executor.main) for each in (a, b)]
+
+    def _input_ports(self, first: int = 0) -> list[tuple[Port, Port]] | None:
+        ports = [[p for p in each.executor.inputs if not p.optional] for each in self.subjects]
+        return _feeds.paired(ports[first], ports[1 - first])
+
+    def trial(self, variation: Variation, shifts: Shifts = ({}, {})) -> Trial:
+        try:
+            return self._trial(variation, shifts)
+        except _feeds.InputMismatch as error:
+            return Trial(self, Variation(), mismatches=[Remark("", str(error))])
+        except _feeds.NoFeeds as error:
+            return Trial(self, variation, problem=str(error))
+
+    def _trial(self, variation: Variation, shifts: Shifts) -> Trial:
+        lead, other = (self.subjects[at] for at in self._order)
+        if (pairs := self._input_ports(self._order[0])) is None:
+            raise _feeds.InputMismatch("the two have different numbers of inputs")
+        feeds, trace = lead.first_run(self._inputs, variation, shifts[self._order[0]], self.watched)
+        attempts: dict[int, Trial] = {}
+        for layout, carried in enumerate(_feeds.carried_over(feeds, pairs, self._crosses_formats)):
+            if self._layout not in (None, layout) and attempts:
+                continue
+            given = feeds, carried if self._crosses_formats else feeds | carried
+            second = Trace(records=True, watched=self.watched, shifts=shifts[self._order[1]])
+            traces = trace, other.run(given[1], second)
+            attempts[layout] = trial = Trial(
+                self, variation, [traces[at] for at in self._order], feeds
+            )
+            self._compare_outputs(trial, [given[at] for at in self._order])
+            if trial.agrees:
+                break
+        best = min(attempts, key=lambda layout: attempts[layout].worst_share)
+        self._layout = best if self._layout is None else self._layout
+        return attempts[best]
+
+    def _compare_outputs(self, trial: Trial, given: Sequence[Feeds]) -> None:
+        (a, b), traces = self.subjects, trial.traces
+        rounds = [trace.rounds for trace in traces]
+        operators = [{s.op_name for s in each.model.sites if s.kind != "pad"} for each in (a, b)]
+        trial.rounds_differently = (
+            any(rounds) if self._crosses_formats else all(rounds) and operators[0] != operators[1]
+        )
+        trial.draws_differently = traces[0].draws.count != traces[1].draws.count
+        roundings = [
+            Rounding(_outputs_of(subject, trace), feeds, trace.outputs, trial.rounds_differently)
+            for subject, feeds, trace in zip((a, b), given, traces, strict=True)
         ]
-        self.trials: list[Measured] = []
+        if self._ports is None:
+            counts = len(a.executor.outputs), len(b.executor.outputs)
+            trial.mismatches.append(Remark("", "outputs: {} in A; {} in B".format(*counts)))
+        for ports in dict.fromkeys(self._ports or ()):
+            found = (
+                trace.outputs.get(port.name) for trace, port in zip(traces, ports, strict=True)
+            )
+            if all(map(holds_numbers, found)):
+                trial.outputs[ports[0].name] = self._gap(trial, ports, roundings)
+        if trial.variation.is_large and any(x.dtype.kind in "fV" for x in trial.feeds.values()):
+            overflows = _has_other_floats(traces) and trial.worst_share == np.inf
+            trial.leaves_range = any(rounds) or overflows
+
+    def _gap(
+        self, trial: Trial, ports: tuple[Port, Port], roundings: Sequence[Rounding]
+    ) -> Gap | OtherShapes:
+        one, other = ports
+        stored = trial.traces[0].outputs[one.name], trial.traces[1].outputs[other.name]
+        if stored[0].dtype != stored[1].dtype and not self._crosses_formats:
+            types = f"this output is {stored[0].dtype} in A; {stored[1].dtype} in B"
+            trial.other_types.append(Remark(one.name, types))
+        encodings = _encodings(one, stored[0], other, stored[1])
+        x, real = encodings[0].real(stored[0]), encodings[1].real(stored[1])
+        trial.results[one.name] = x
+        y = _in_layout_of(x, real) if self._crosses_formats else real
+        if y is None or x.shape != y.shape:
+            sizes = size_text(x.shape), size_text(real.shape)
+            return OtherShapes("this output is {} in A; {} in B".format(*sizes))
+        gap = result_gap(x, y, trial.slack)
+        if gap.is_rounding:
+            return gap
+        explained = (
+            roundings[at].explains(ports[at].name, gap, encodings[at].real)
+            for at in (0, 1)
+            if trial.traces[at].rounds or not trial.rounds_differently
+        )
+        if trial.rounds_differently:
+            return replace(gap, is_rounding=all(explained))
+        is_plain = not trial.variation.is_large and not self.subjects[0].in_runtime
+        if is_plain and (gap.mean_share > _FAR_APART or _has_other_floats(trial.traces)):
+            return gap
+        return replace(gap, is_rounding=any(explained))
+
+
+def _has_other_floats(traces: Sequence[Trace]) -> bool:
+    narrow = [trace.float_types - {"float32", "float64"} for trace in traces]
+    return narrow[0] != narrow[1]
+
+
+def _outputs_of(subject: Subject, first: Trace) -> Callable[[Feeds, Trace], Feeds]:
+    return lambda feeds, trace: subject.run(feeds, replace(trace, shifts=first.shifts)).outputs
+
+
+def _encodings(one: Port, x: Array, other: Port, y: Array) -> tuple[Encoding, Encoding]:
+    """Chooses the numbers in which to compare two outputs. ONNX's integers borrow a scale."""
+    if x.dtype == y.dtype and one.encoding == other.encoding:
+        return Encoding(), Encoding()
+    if x.dtype != y.dtype or (one.encoding.scale and other.encoding.scale):
+        return one.encoding, other.encoding
+    encoding = one.encoding if one.encoding.scale else other.encoding
+    return encoding, encoding
+
+
+def _in_layout_of(x: Array, y: Array) -> Array | None:
+    """Puts the channels of `y` where they suit `x` best, or gives None if they suit nowhere."""
+    forms = (form for form in _feeds.layouts(y) if form.squeeze().shape == x.squeeze().shape)
+    fitted = (form.reshape(x.shape) for form in forms)
+    return min(fitted, key=lambda form: result_gap(x, form).error, default=None)
+
+
+def _site_gap(a: SiteRun | None, b: SiteRun | None, slack: float) -> Gap | None:
+    """Compares the own outputs of two sites, if both were computed and are of one kind."""
+    if not (a and b) or a.output is None or b.output is None or not np.any(a.output == a.output):
+        return None
+    x, y = a.output.squeeze(), b.output.squeeze()
+    # Integers are already rounded and clipped, or still lack their scale.
+    if x.shape != y.shape or (x.dtype.kind in "iu") != (y.dtype.kind in "iu"):
+        return None
+    if a.encoding != b.encoding:
+        x, y = a.encoding.real(x), b.encoding.real(y)
+    return result_gap(x, y, slack)
 
 
 class Experiments:
+    """Chooses the trials, and keeps what they show."""
+
     def __init__(
         self, a: Subject, b: Subject, inputs: Inputs | None, criteria: Criteria, with_runtime: bool
     ) -> None:
         """Makes the first trial of each signature."""
-        self._subjects, self._criteria = (a, b), criteria
-        self._unfinished: list[Remark] = []
+        self._subjects, self._tolerance = (a, b), criteria.tolerance
         self._structure = structure = Structure(a, b)
-        pairs, self._lone_signatures = _paired_signatures(a, b)
+        pairs, self.lone_signatures = _paired_signatures(a, b)
         self._signatures = [
-            _Signature(Runner(*pair, None if at else inputs), _prefix(pair[0], at), structure)
-            for at, pair in enumerate(pairs)
+            Signature(one, other, None if at else inputs, not at, structure)
+            for at, (one, other) in enumerate(pairs)
         ]
-        outputs = {pair for each in self._signatures for pair in each.outputs.values()}
-        self._agreement = Agreement(a, b, structure, outputs)
+        outputs = [pair for each in self._signatures for pair in each.outputs.values()]
+        self.same_outputs = sum(pair in structure.same for pair in outputs)
+        """How many the two compute with the same operators from the same weights."""
+        self._agreement = Agreement(a, b, structure, set(outputs))
         for each in self._signatures:
-            each.runner.watched = self._agreement.watched
-        self.firsts = [each.runner.trial(Variation()) for each in self._signatures]
-        self.first_traces = [_merged(trial.traces[at] for trial in self.firsts) for at in (0, 1)]
-        self._with_runtime, self._leaves_out_settings = with_runtime, False
+            each.watched = self._agreement.watched
+        self._firsts = [each.trial(Variation()) for each in self._signatures]
+        self.first_traces = [_merged(trial.traces[at] for trial in self._firsts) for at in (0, 1)]
+        usual, is_stopped = self._signatures[0], any(t.stop for t in self._firsts[0].traces)
         # A runtime rounds quantised numbers in its own way, and so cannot speak across formats.
-        first, is_one_format = self._signatures[0], a.model.format == b.model.format
-        is_stopped = any(trace.stop for trace in self.firsts[0].traces) and not first.is_same
-        self._runtime_would_help = is_one_format and is_stopped
-        if with_runtime and self._runtime_would_help:
-            for subject in first.runner.subjects:
-                subject.in_runtime = runtime.outputs_from(subject)
-            self.firsts[0] = first.runner.trial(Variation())
+        would_help = is_stopped and not usual.is_same and a.model.format == b.model.format
+        self.runtime = runtime_name(a.model) if would_help and not with_runtime else None
+        """The one that --runtime would add, if that could decide anything."""
+        if would_help and with_runtime:
+            for subject in usual.subjects:
+                subject.in_runtime = True
+            self._firsts[0] = usual.trial(Variation())
+        self.is_quantised = any(trace.rounds for trace in self._firsts[0].traces)
+        self.trials: list[Trial] = []
+        self.not_run: list[Remark] = []
+        """What may differ and no trial ran, such as a subgraph that some input may reach."""
+        self._leaves_out_settings = False
+
+    @property
+    def is_same(self) -> bool:
+        """Whether the structure speaks for all, so that nothing rests on a run."""
+        return all(each.is_same for each in self._signatures) and not self.not_run
+
+    def can_reach(self, node: Node) -> bool:
+        """Whether no constant condition keeps it from running."""
+        return any(node.graph in graphs for each in self._signatures for graphs in each.reachable)
 
     def doubts(self, tolerance: float | None) -> dict[str, Doubt]:
-        """By the names of the outputs, and of what is stored for later runs."""
+        """Lists by name the outputs and stored results that lack evidence."""
         found = self._agreement.doubts(tolerance)
         named = (
             (each.prefix + name, pair)
@@ -99,91 +311,80 @@ class Experiments:
         )
         return {name: found[pair] for name, pair in named if pair in found}
 
-    def finish(self, seen: Evidence, may_hide_fills: bool) -> None:
+    def finish(self, pairs: Sequence[tuple[Site, Site]], may_hide_fills: bool) -> None:
         """Makes the other trials, once the sites are paired."""
-        self._seen = seen
-        for signature, first in zip(self._signatures, self.firsts, strict=True):
-            self._add(signature, first)
+        self._pairs = pairs
+        for signature, first in zip(self._signatures, self._firsts, strict=True):
+            # A float model does not saturate where its quantised twin does.
+            saturate_alike = len({trace.rounds for trace in first.traces}) == 1
+            self._add(first)
             if not (signature.is_same or first.problem or first.mismatches):
-                self._vary(signature, first, may_hide_fills)
-        seen.lone_signatures = self._lone_signatures
-        outputs = [pair for each in self._signatures for pair in each.outputs.values()]
-        seen.same_outputs = sum(pair in self._structure.same for pair in outputs)
-        seen.not_run = list(
-            dict.fromkeys([*self._graphs_left_out(), *self._other_things_left_out()])
-        )
-        seen.is_same = all(each.is_same for each in self._signatures) and not seen.not_run
-        seen.lacks_data = any(
-            each.model.data_files and not each.source.path for each in self._subjects
-        )
-        if self._runtime_would_help and not self._with_runtime:
-            seen.runtime = runtime.name_of(self._subjects[0])
+                self._vary(signature, first, may_hide_fills and saturate_alike)
+        left_out = *self._graphs_left_out(), *self.not_run, *self._other_things_left_out()
+        self.not_run = list(dict.fromkeys(left_out))
 
-    def _vary(self, signature: _Signature, first: Trial, may_hide_fills: bool) -> None:
-        runner = signature.runner
+    def _vary(self, signature: Signature, first: Trial, may_hide_fills: bool) -> None:
         variations = [Variation(), *self._into_other_branches(signature, first)]
-        if runner.is_given:
+        if signature.is_given:
             self._try_in_turn(signature, [Variation(is_altered=True)])
         else:
             other_data = product(variations, USUAL_DATA[1:])
             self._try_in_turn(signature, (replace(each, data=data) for each, data in other_data))
-        for variation in variations if runner.is_guessed and first.outputs else ():
+        for variation in variations if signature.is_guessed and first.outputs else ():
             # Padding can be right at one size and wrong at the next.
             larger = self._try(signature, replace(variation, larger_by=variation.larger_by + 1))
             stop = larger.stops[0] or larger.stops[1]
-            if stop and stop.blame == "executor" and signature.trials[0].is_whole:
-                self._unfinished.append(
-                    Remark(stop.name, f"at a second size, {stop.message}. Give --shape")
-                )
-        if first.outputs and not runner.is_given:
+            if stop and stop.blame == "executor" and len(first.outputs) == len(signature.outputs):
+                message = f"at a second size, {stop.message}. Give --shape"
+                self.not_run.append(Remark(stop.name, message))
+        if first.outputs and not signature.is_given:
             self._try_in_turn(signature, [Variation(data="large")])
-        # A float model does not saturate where its quantised twin does.
-        saturate_alike = len({trace.rounds for trace in first.traces}) == 1
-        agree = first.outputs and all(each.trial.agrees for each in signature.trials)
-        if may_hide_fills and saturate_alike and agree and not runner.subjects[0].in_runtime:
+        agree = first.outputs and all(each.agrees for each in signature.trials)
+        if may_hide_fills and agree and not signature.subjects[0].in_runtime:
             self._expose_fills(signature, variations)
-        if not runner.is_given:
+        if not signature.is_given:
             self._try_in_turn(signature, self._while_hidden(signature, first))
 
-    def _while_hidden(self, signature: _Signature, first: Trial) -> Iterator[Variation]:
-        """Further inputs, for as long as a difference might lie where no run has shown it."""
+    def _while_hidden(self, signature: Signature, first: Trial) -> Iterator[Variation]:
+        """Yields further inputs while a difference might lie where no run has shown it."""
         more = [Variation(data=data) for data in MORE_DATA if data != "large"]
         for variation in [*more, *self._settings(first)]:
-            doubts = self._agreement.doubts(self._criteria.tolerance)
-            spend(2 * len(self._structure.operands))
+            doubts = self._agreement.doubts(self._tolerance)
             if not any(doubts[p].lack.is_hidden for p in signature.outputs.values() if p in doubts):
                 return
             yield variation
 
-    def _try_in_turn(self, signature: _Signature, variations: Iterable[Variation]) -> None:
-        """Until the outputs lie so far apart that more trials could change nothing."""
-        share = max(self._criteria.tolerance or 0, LOOSEST_SUGGESTION)
+    def _try_in_turn(self, signature: Signature, variations: Iterable[Variation]) -> None:
+        """Tries them until the outputs lie so far apart that more trials could change nothing."""
+        share = max(self._tolerance or 0, LOOSEST_SUGGESTION)
         for variation in variations:
-            trials = (each.trial for each in signature.trials if not each.trial.variation.is_large)
+            trials = (each for each in signature.trials if not each.variation.is_large)
             gaps = (gap for trial in trials for gap in trial.outputs.values())
             if not all(isinstance(gap, Gap) and gap.is_near(share) for gap in gaps):
                 return
             self._try(signature, variation)
 
-    def _try(
-        self, signature: _Signature, variation: Variation, shifts: Shifts = ({}, {})
-    ) -> Measured:
-        return self._add(signature, signature.runner.trial(variation, shifts))
+    def _try(self, signature: Signature, variation: Variation, shifts: Shifts = ({}, {})) -> Trial:
+        return self._add(signature.trial(variation, shifts))
 
     def _settings(self, first: Trial) -> list[Variation]:
-        numbers = [n for each in self._subjects for n in branches.thresholds(each.model.analysis)]
-        self._leaves_out_settings |= branches.is_cut_short(first.feeds, numbers)
-        settings = islice(branches.settings(first.feeds, numbers), branches.MOST_SETTINGS)
-        return [Variation(settings=setting) for setting in settings]
+        """Gives other values to the inputs that hold one number."""
+        thresholds = [n for each in self._subjects for n in _thresholds(each.model.analysis)]
+        numbers = [*dict.fromkeys([*(n + step for n in thresholds for step in (0, 1, -1)), 0, 2])]
+        found = list(islice(_settings(first.feeds, numbers[:_NUMBERS_TRIED]), _SETTINGS_TRIED + 1))
+        takes_number = any(x.size == 1 and x.dtype.kind != "b" for x in first.feeds.values())
+        if len(found) > _SETTINGS_TRIED or (takes_number and len(numbers) > _NUMBERS_TRIED):
+            self._leaves_out_settings = True
+        return [Variation(settings=setting) for setting in found[:_SETTINGS_TRIED]]
 
-    def _into_other_branches(self, signature: _Signature, first: Trial) -> Iterator[Variation]:
+    def _into_other_branches(self, signature: Signature, first: Trial) -> Iterator[Variation]:
         """Varies a made-up input, and gives each variation that is the first to enter a graph."""
-        if signature.runner.is_given:
+        if signature.is_given:
             return
         wanted: set[Hashable] = {(at, g.key) for at in (0, 1) for g in signature.reachable[at]}
         wanted.difference_update(*(each.entered for each in signature.trials))
         variations = [*self._settings(first), Variation(level=-_FAR), Variation(level=_FAR)]
-        if signature.runner.is_guessed:
+        if signature.is_guessed:
             variations += [Variation(larger_by=cells) for cells in (1, -56, 192)]
         # A bool can also choose between two results that are both computed.
         has_bool = any(x.size == 1 and x.dtype.kind == "b" for x in first.feeds.values())
@@ -196,83 +397,66 @@ class Experiments:
                 wanted -= entered
                 yield variation
 
-    def _expose_fills(self, signature: _Signature, variations: list[Variation]) -> None:
-        """A maximum hides a fill that lies among the data, so move the data to either side of it.
+    def _expose_fills(self, signature: Signature, variations: list[Variation]) -> None:
+        """Moves the data to either side of the fills, since a maximum hides one among the data.
 
         That is done to the input, and behind each convolution on which the two agree.
         """
         sites = ((each, site) for each in self._subjects for site in each.model.sites)
-        real = (fills.of_pad(each, site) for each, site in sites if isinstance(site, PadSite))
+        real = (real_fill(each, site) for each, site in sites if isinstance(site, PadSite))
         sizes = [abs(fill.value) for fill in real if fill and abs(fill.value) <= _LARGEST_FILL]
         distance = _FAR * max([1, *sizes])
         measured = signature.trials[0].sites
         convolutions = [
             (a.node.key, b.node.key)
-            for a, b in self._seen.pairs
-            if a and b and a.kind.startswith("conv") and a in measured and measured[a].is_rounding
+            for a, b in self._pairs
+            if a.kind.startswith("conv") and a in measured and measured[a].is_rounding
         ]
         for variation, level in product(variations, (-distance, distance)):
             shifts = [{keys[at]: level for keys in convolutions} for at in (0, 1)]
             self._try(signature, replace(variation, level=variation.level or level), shifts)
 
-    def _add(self, signature: _Signature, trial: Trial) -> Measured:
-        runner, (first, second) = signature.runner, trial.traces
+    def _add(self, trial: Trial) -> Trial:
+        signature, (first, second) = trial.signature, trial.traces
         if not trial.draws_differently:
-            data = USUAL_DATA if runner.is_given else [trial.variation.data]
+            data = USUAL_DATA if signature.is_given else [trial.variation.data]
             sizes = tuple(x.shape for x in trial.feeds.values())
             self._agreement.add_inner(data, sizes, trial.slack, first, second)
             for name, gap in trial.outputs.items():
                 if (pair := signature.outputs.get(name)) and isinstance(gap, Gap):
                     # The verdict may pass over such a difference, so the run must not count either.
-                    shown = (
-                        replace(gap, share=math.inf)
-                        if trial.leaves_range and not gap.is_rounding
-                        else gap
-                    )
+                    is_void = trial.leaves_range and not gap.is_rounding
+                    shown = replace(gap, share=math.inf) if is_void else gap
                     self._agreement.add(pair, data, sizes, trial.results[name], shown)
-        pairs = [(a, b) for a, b in self._seen.pairs if a and b and not trial.rounds_differently]
-        spend(80 * len(pairs))
-        found = {
-            a: site_gap(first.sites.get(a.node.key), second.sites.get(b.node.key), trial.slack)
-            for a, b in pairs
-        }
-        ran = {
-            node
-            for subject, trace in zip(self._subjects, trial.traces, strict=True)
-            for node in subject.model.analysis.graph.nodes
-            if node.output and place_of(node.output) in trace.shapes
-        }
-        measured = Measured(
-            # The traces hold every site's output, which many trials could not afford.
-            replace(trial, traces=(), results={}),
-            {site: gap for site, gap in found.items() if gap},
-            ran,
-            {(at, key) for at, trace in enumerate(trial.traces) for key in trace.entered},
-            (first.stop, second.stop),
-            len(trial.outputs) == len({port.name for port in runner.subjects[0].executor.outputs}),
-            signature.prefix,
-            is_first=not signature.trials,
-            is_given=runner.is_given,
-            is_guessed=runner.is_guessed,
-        )
-        signature.trials.append(measured)
-        self._seen.trials.append(measured)
-        return measured
+        for a, b in () if trial.rounds_differently else self._pairs:
+            runs = first.sites.get(a.node.key), second.sites.get(b.node.key)
+            if found := _site_gap(*runs, trial.slack):
+                trial.sites[a] = found
+        for at, trace in enumerate(trial.traces):
+            trial.entered.update((at, key) for key in trace.entered)
+            callers = (node for node in signature.reachable[at].values() if node)
+            trial.callers.update(
+                n for n in callers if n.output and place_of(n.output) in trace.shapes
+            )
+        trial.stops, trial.traces, trial.results = (first.stop, second.stop), (), {}
+        signature.trials.append(trial)
+        self.trials.append(trial)
+        return trial
 
     def _graphs_left_out(self) -> Iterator[Remark]:
-        """Those that may differ, and that no run went through although their caller ran."""
-        seen, same = self._seen, {tensor for pair in self._structure.same for tensor in pair}
-        limit = _FEW_SETTINGS if self._leaves_out_settings else ""
-        for at, subject in enumerate(self._subjects):
-            analysis = subject.model.analysis
+        """Names those that may differ, and that no run went through although their caller ran."""
+        same, limit = {tensor for pair in self._structure.same for tensor in pair}, ""
+        if self._leaves_out_settings:
+            limit = f"; padtool tries at most {_SETTINGS_TRIED} settings of the inputs, with "
+            limit += f"{_NUMBERS_TRIED} numbers for each"
+        for at, subject in enumerate(self._signatures[0].subjects):
             graphs = {g: n for each in self._signatures for g, n in each.reachable[at].items()}
-            seen.unreachable |= {node for node in analysis.graph.nodes if node.graph not in graphs}
-            is_unwatched = bool(self._signatures[0].runner.subjects[at].in_runtime)
             for graph, caller in graphs.items():
-                if not caller or caller.output in same or self._is_same(at, graph, same):
+                outputs = (self._structure.origin(at, tensor) for tensor in graph.outputs if tensor)
+                if not caller or caller.output in same or same.issuperset(outputs):
                     continue
-                runs = [each for each in seen.trials if caller in each.ran]
-                has_run = runs or (is_unwatched and isinstance(caller.op, operators.If))
+                runs = [each for each in self.trials if caller in each.callers]
+                has_run = runs or (subject.in_runtime and isinstance(caller.op, ops.If))
                 if has_run and not any((at, graph.key) in each.entered for each in runs):
                     yield Remark(
                         caller.name,
@@ -280,12 +464,7 @@ class Experiments:
                         "Give --input with arrays that lead there",
                     )
 
-    def _is_same(self, at: int, graph: Graph, same: set[Tensor]) -> bool:
-        outputs = (origin_of(self._subjects[at], tensor) for tensor in graph.outputs if tensor)
-        return same.issuperset(outputs)
-
     def _other_things_left_out(self) -> Iterator[Remark]:
-        yield from self._unfinished
         if any(each.effects is None for each in self._signatures):
             yield Remark(
                 "",
@@ -314,7 +493,7 @@ def _have_same_file(a: Subject, b: Subject, name: str) -> bool:
 def _paired_signatures(
     a: Subject, b: Subject
 ) -> tuple[list[tuple[Subject, Subject]], list[Remark]]:
-    """By name, and the rest in order. With a remark on each that only one model has."""
+    """Pairs them by name and the rest in order, with a remark on each that one model lacks."""
     first, second = a.signatures(), b.signatures()
     named = {each.executor.signature: each for each in second if each.executor.signature}
     twins = {at: named.pop(each.executor.signature or "", None) for at, each in enumerate(first)}
@@ -336,12 +515,8 @@ def _paired_signatures(
     return pairs, remarks
 
 
-def _prefix(subject: Subject, at: int) -> str:
-    return f"{subject.executor.signature or subject.executor.main.label}/" if at else ""
-
-
 def _merged(traces: Iterable[Trace]) -> Trace:
-    """What the runs of all signatures have recorded."""
+    """Gathers what the runs of all signatures have recorded."""
     merged = Trace()
     for trace in traces:
         merged.sites = trace.sites | merged.sites
@@ -349,3 +524,46 @@ def _merged(traces: Iterable[Trace]) -> Trace:
         merged.float_types |= trace.float_types
         merged.rounds |= trace.rounds
     return merged
+
+
+def _reachable(analysis: Analysis, main: Graph) -> dict[Graph, Node | None]:
+    """Maps each graph that no constant rules out to a node that runs it."""
+    found: dict[Graph, Node | None] = {main: None}
+    pending = [main]
+    while pending:
+        for node in [node for node in pending.pop().nodes if node.subgraphs]:
+            taken = analysis.view.entered(node) if isinstance(node.op, ops.If) else None
+            for graph in [taken] if taken else node.subgraphs:
+                if graph not in found:
+                    found[graph] = node
+                    pending.append(graph)
+    return found
+
+
+def _thresholds(analysis: Analysis) -> list[float]:
+    """Lists the numbers that the model compares something with."""
+    return [
+        constant.item()
+        for node in analysis.graph.nodes
+        if isinstance(node.op, ops.Elementwise) and node.op.compares
+        for tensor in node.inputs
+        if (constant := analysis.values[tensor].constant) is not None
+        if constant.size == 1 and math.isfinite(constant.item())
+    ]
+
+
+def _settings(feeds: Feeds, numbers: Sequence[float]) -> Iterator[dict[str, float]]:
+    """Yields values for the inputs that hold one number: every bool turned, then few at a time."""
+    choices = {
+        name: [float(not x.item())] if x.dtype.kind == "b" else numbers
+        for name, x in feeds.items()
+        if x.size == 1
+    }
+    turned = {name: choices[name][0] for name in choices if feeds[name].dtype == np.bool_}
+    if turned:
+        yield turned
+    for count in range(1, len(choices) + 1):
+        for names in combinations(choices, count):
+            for values in product(*(choices[name] for name in names)):
+                if (setting := dict(zip(names, values, strict=True))) != turned:
+                    yield setting

@@ -13,15 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis.origins import Origin
+from padtool._analysis.rules.facts import Cut
+from padtool._analysis.rules.slices import index_of
 from padtool._analysis.sites import PadSite
-from padtool._analysis.slices import Cut, index_of
-from padtool._core.work import spend
+from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import RULE_FAILURES, digest_of
+from padtool._graph.values import digest_of
 from padtool._proof.records import Remark
-from padtool._verify.geometry import Geometry, layouts
-from padtool._verify.resizes import Resize
+from padtool._verify.geometry import GeometryComparer, layouts
+from padtool._verify.pairing import SizedResize
 from padtool._verify.subject import Subject
 
 _MOVERS = (ops.Slice | ops.Split | ops.Concat | ops.Stack | ops.Tile | ops.Permute | ops.Resize) | (
@@ -40,9 +41,9 @@ class _Place(NamedTuple):
 
 
 def unmatched(
-    a: Subject, b: Subject, geometry: Geometry, paired: Set[Node], resizes: Set[Resize]
+    a: Subject, b: Subject, geometry: GeometryComparer, paired: Set[Node], resizes: Set[SizedResize]
 ) -> Iterator[Remark]:
-    """`paired` has the convolutions of both that have a counterpart."""
+    """Names each such operator. `paired` has the convolutions that have a counterpart."""
     is_one_format = a.model.format == b.model.format
     names = [{node.op_name for node in each.model.analysis.graph.nodes} for each in (a, b)]
     first, second = (
@@ -58,9 +59,9 @@ class _Movers:
     def __init__(
         self,
         subject: Subject,
-        geometry: Geometry,
+        geometry: GeometryComparer,
         paired: Set[Node],
-        resizes: Set[Resize],
+        resizes: Set[SizedResize],
         is_one_format: bool,
         other_operators: Set[str],
     ) -> None:
@@ -68,12 +69,11 @@ class _Movers:
         self._geometry, self._origins = geometry, subject.executor.origins
         self._is_one_format, self._other_operators = is_one_format, other_operators
         self._lengths = {resize.node: resize.lengths for resize in resizes}
-        self._places: dict[Tensor, _Place] = {}
+        self._places: dict[Tensor | None, _Place] = {}
         self._recipes: dict[Tensor, int] = {}
         """For shape arithmetic, a hash of how it is computed."""
         self.found: dict[Hashable, Node] = {}
         for node in self._analysis.graph.running_order():
-            spend(20 + 2 * len(node.inputs))
             if self._origins[node.output] is Origin.DATA:
                 self._add(node, node in paired)
             elif self._origins[node.output] is not Origin.CONSTANTS:
@@ -97,9 +97,7 @@ class _Movers:
                 self._places[tensor] = place
 
     def _place(self, tensor: Tensor | None) -> _Place:
-        return (
-            self._places.get(self._analysis.calls.origin(tensor), _Place()) if tensor else _Place()
-        )
+        return self._places.get(self._analysis.view.origin(tensor), _Place())
 
     def _moves_cells(self, node: Node) -> bool:
         op, site = node.op, self._analysis.site_of.get(node)
@@ -114,7 +112,7 @@ class _Movers:
         if isinstance(op, ops.Resize):
             return node in self._lengths
         if isinstance(op, ops.Permute) and not self._is_one_format:
-            with suppress(*RULE_FAILURES):
+            with suppress(Unknown):
                 order = tuple(self._analysis.values.operands(node).integers(op.order))
                 return order not in layouts(tuple(range(len(order))))
         if isinstance(op, ops.Opaque) and node.op_name not in self._other_operators:
@@ -143,26 +141,26 @@ class _Movers:
         return node
 
     def _cuts(self, node: Node) -> tuple[Hashable, ...] | None:
-        """What a Slice keeps of each axis that it cuts, if that is the same at every size."""
+        """Lists what a Slice keeps of each axis that it cuts, if that is the same at every size."""
         if not isinstance(node.op, ops.Slice):
             return None
         try:
             index = index_of(node.op, self._analysis.values.operands(node))
-        except RULE_FAILURES:
+        except Unknown:
             return None
         found: list[Hashable] = []
         for at, cut in enumerate(index):
-            kept: Hashable = cut.crop or cut[:3] if isinstance(cut, Cut) else cut
-            if cut and not all(isinstance(n, int) for n in kept):  # type: ignore[attr-defined]
+            kept = (cut.crop or cut[:3]) if isinstance(cut, Cut) else cut
+            if not all(isinstance(n, int) for n in kept or ()):
                 return None
             if kept != (0, 0):
                 found.append((at if self._is_one_format else None, kept))
         return tuple(found)
 
     def _resampling(self, node: Node, op: ops.Resize) -> Hashable:
-        """All of a Resize but its alignment, which is compared by itself."""
+        """Describes all of a Resize but its alignment, which is compared by itself."""
         factors = [after / before for before, after in self._lengths.get(node) or () if before]
-        with suppress(*RULE_FAILURES):
+        with suppress(Unknown):
             # The lengths do not tell a scale that is no whole number.
             scales = self._analysis.values.operands(node).numbers(op.scales)
             factors = [scale for scale in scales if scale != 1] or factors
@@ -172,13 +170,13 @@ class _Movers:
         return found, self._subject.model.definition(node).options, self._operand(node.input(1))
 
     def _operand(self, tensor: Tensor | None, is_block: bool = False) -> Hashable:
-        """A block that a Concat joins counts by its value only if it has just one."""
+        """Describes an operand. A block in a Concat counts by its value only if it has just one."""
         if tensor is None or self._origins[tensor] is Origin.DATA:
             return tensor and self._place(tensor)
         if (x := self._subject.executor.constant(tensor)) is None:
             known = self._analysis.values[tensor].constant
             if (x := known) is None:
-                return self._recipes.get(self._analysis.calls.origin(tensor), 0)
+                return self._recipes.get(self._analysis.view.origin(tensor), 0)
         if is_block:
             is_uniform = x.size and x.dtype.kind == "f" and np.all(x == x.flat[0])
             return x.size, f"{x.flat[0] + 0:.1g}" if is_uniform else None

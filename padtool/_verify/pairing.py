@@ -1,4 +1,4 @@
-"""Pairs the sites of two models, whose names, order and layout may all have changed."""
+"""Pairs the sites and Resizes of two models, whose names, order and layout may all have changed."""
 
 from __future__ import annotations
 
@@ -7,16 +7,20 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
-from padtool._graph.graph import Tensor
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import Array
-from padtool._run.runs import SiteRun
-from padtool._verify.weights import Constants, Summary
+from padtool._proof.reference import sampled_places
+from padtool._run.trace import SiteRun, Trace, place_of
+from padtool._verify.weights import ModelConstants, Summary
 
+_T = TypeVar("_T")
 _MOST_LOOKALIKES, _LEAST_COSINE = 2048, 0.95
 
 
@@ -57,11 +61,10 @@ def _sums(y: Array | None) -> Hashable:
 
 # From the surest sign of identity to the weakest. None matches nothing.
 _Key = Callable[[_Candidate], Hashable]
-_Step = Callable[[list[_Candidate], list[_Candidate]], Iterator[tuple[Site, Site]]]
 _SURE_KEYS: list[_Key] = [
     lambda c: (c.weights, c.outline, c.result) if c.result else None,
     lambda c: (c.weights, c.outline, c.depth, c.pads, c.site.output_size),
-    lambda c: (c.weights, c.depth) if c.weights else c.weights,
+    lambda c: (c.weights, c.depth) if c.weights else None,
     lambda c: c.weights,
 ]
 _WEAK_KEYS: list[_Key] = [
@@ -74,7 +77,7 @@ _WEAK_KEYS: list[_Key] = [
 
 
 def depths(analysis: Analysis) -> dict[Site, int]:
-    """For each site, the most convolutions on a way to it."""
+    """Counts for each site the most convolutions on a way to it."""
     of_tensor: dict[Tensor | None, int] = {}
     of_site = {}
     for node in analysis.graph.running_order():
@@ -89,11 +92,11 @@ def depths(analysis: Analysis) -> dict[Site, int]:
 def pair(
     sites: tuple[Sequence[Site], Sequence[Site]],
     depths: Sequence[Mapping[Site, int]],
-    constants: Sequence[Constants],
+    constants: Sequence[ModelConstants],
     runs: Sequence[Mapping[Hashable, SiteRun]],
     by_name: bool,
 ) -> dict[Site, Site]:
-    """Each site of A that has a counterpart in B."""
+    """Maps each site of A that has a counterpart in B to that."""
     a, b = (
         [_candidate(s, depth[s], stored.of_site(s).summary, run.get(s.node.key)) for s in listed]
         for listed, depth, stored, run in zip(sites, depths, constants, runs, strict=True)
@@ -115,7 +118,7 @@ def _by_name(a: Sequence[Site], b: Sequence[Site]) -> dict[Site, Site]:
 
 
 def _named(sites: Sequence[Site]) -> dict[Hashable, Site]:
-    """A name repeats with each call of its function, so namesakes are numbered."""
+    """Numbers namesakes, since a name repeats with each call of its function."""
     seen = Counter[Hashable]()
     found: dict[Hashable, Site] = {}
     for site in sites:
@@ -126,34 +129,45 @@ def _named(sites: Sequence[Site]) -> dict[Hashable, Site]:
 
 
 def _by_structure(a: list[_Candidate], b: list[_Candidate]) -> dict[Site, Site]:
-    pairs: dict[Site, Site] = {}
     sure, weak = ([partial(_by_key, key) for key in keys] for keys in (_SURE_KEYS, _WEAK_KEYS))
-    steps: list[_Step] = [*sure, _by_like_weights, *weak]
+    pairs, a, b = _in_turn([*sure, _by_like_weights, *weak], a, b)
+    if len(a) == len(b):
+        pairs.update(zip(a, b, strict=True))
+    return {one.site: other.site for one, other in pairs.items()}
+
+
+def _in_turn(
+    steps: Sequence[Callable[[list[_T], list[_T]], Iterator[tuple[_T, _T]]]],
+    a: list[_T],
+    b: list[_T],
+) -> tuple[dict[_T, _T], list[_T], list[_T]]:
+    """Lets each step pair what those before it have left, and also gives what is left at last."""
+    pairs: dict[_T, _T] = {}
     for step in steps:
         pairs.update(step(a, b))
         taken = set(pairs.values())
-        a, b = [c for c in a if c.site not in pairs], [c for c in b if c.site not in taken]
-    if len(a) == len(b):
-        pairs.update((one.site, other.site) for one, other in zip(a, b, strict=True))
-    return pairs
+        a, b = [each for each in a if each not in pairs], [each for each in b if each not in taken]
+    return pairs, a, b
 
 
-def _by_key(key: _Key, a: list[_Candidate], b: list[_Candidate]) -> Iterator[tuple[Site, Site]]:
-    waiting: defaultdict[Hashable, deque[Site]] = defaultdict(deque)
+def _by_key(key: Callable[[_T], Hashable], a: list[_T], b: list[_T]) -> Iterator[tuple[_T, _T]]:
+    waiting = defaultdict[Hashable, deque[_T]](deque)
     for other in b:
-        waiting[key(other)].append(other.site)
+        waiting[key(other)].append(other)
     for one in a:
         if key(one) is not None and waiting[key(one)]:
-            yield one.site, waiting[key(one)].popleft()
+            yield one, waiting[key(one)].popleft()
 
 
-def _by_like_weights(a: list[_Candidate], b: list[_Candidate]) -> Iterator[tuple[Site, Site]]:
-    """For a copy in another precision: the weights that clearly point the same way."""
-    groups: defaultdict[Hashable, list[dict[Site, Array]]] = defaultdict(lambda: [{}, {}])
+def _by_like_weights(
+    a: list[_Candidate], b: list[_Candidate]
+) -> Iterator[tuple[_Candidate, _Candidate]]:
+    """Pairs the weights that clearly point the same way, as in a copy in another precision."""
+    groups = defaultdict[Hashable, list[dict[_Candidate, Array]]](lambda: [{}, {}])
     for side, candidates in enumerate((a, b)):
         for each in candidates:
             if each.sample is not None and 0 < (norm := np.linalg.norm(each.sample)) < np.inf:
-                groups[each.outline][side][each.site] = each.sample / norm
+                groups[each.outline][side][each] = each.sample / norm
     for first, second in groups.values():
         if first and second and max(len(first), len(second)) <= _MOST_LOOKALIKES:
             cosines = np.array([*first.values()]) @ np.array([*second.values()]).T
@@ -161,3 +175,60 @@ def _by_like_weights(a: list[_Candidate], b: list[_Candidate]) -> Iterator[tuple
             is_clear = is_like & (is_like.sum(0) == 1) & (is_like.sum(1, keepdims=True) == 1)
             ones, others = [*first], [*second]
             yield from ((ones[m], others[n]) for m, n in np.argwhere(is_clear))
+
+
+@dataclass(frozen=True)
+class SizedResize:
+    node: Node
+    op: ops.Resize
+    lengths: tuple[tuple[int, int], ...] | None
+    """Before and after, for each axis whose length it changes. None if they are not known."""
+
+    @property
+    def sampling(self) -> str:
+        op = self.op
+        rounding = f" and {op.rounding}" if op.mode == "nearest" and op.rounding else ""
+        return f"{op.mode} with {op.alignment}{rounding}{', antialiased' if op.antialias else ''}"
+
+    def difference(self, other: SizedResize) -> str | None:
+        if self.sampling == other.sampling or self._samples_like(other):
+            return None
+        return f"it samples other cells: {self.sampling} in A; {other.sampling} in B"
+
+    def _samples_like(self, other: SizedResize) -> bool:
+        a, b = self.op, other.op
+        if (a.mode, a.antialias, self.lengths) != (b.mode, b.antialias, other.lengths):
+            return False
+        if self.lengths is None or {a.alignment, b.alignment}.difference(ops.PLAIN_ALIGNMENTS):
+            return False
+        places = ((sampled_places(a, *axis), sampled_places(b, *axis)) for axis in self.lengths)
+        return all(np.array_equal(*each) for each in places)
+
+
+def sized_resizes(analysis: Analysis, trace: Trace) -> list[SizedResize]:
+    """Lists those that change a length, at the sizes of this run or else those in the file."""
+
+    def size(tensor: Tensor | None) -> list[int]:
+        found = trace.shapes.get(place_of(tensor), analysis.values[tensor].size) if tensor else None
+        return [] if not found or None in found else [length or 0 for length in found]
+
+    found = []
+    for node in analysis.graph.running_order():
+        if isinstance(node.op, ops.Resize):
+            before, after = size(node.data), size(node.output)
+            lengths = tuple((m, n) for m, n in zip(before, after, strict=False) if m != n)
+            found.append(SizedResize(node, node.op, lengths if before and after else None))
+    return [resize for resize in found if resize.lengths != ()]
+
+
+def paired_resizes(
+    a: list[SizedResize], b: list[SizedResize]
+) -> list[tuple[SizedResize | None, SizedResize | None]]:
+    """Pairs them by name, then by sizes, then in order. None stands where one model has fewer."""
+    keys: list[Callable[[SizedResize], Hashable]] = [
+        lambda resize: (resize.node.name, resize.lengths),
+        lambda resize: resize.lengths or (),
+        lambda _: (),
+    ]
+    pairs, a, b = _in_turn([partial(_by_key, key) for key in keys], a, b)
+    return [*pairs.items(), *((one, None) for one in a), *((None, other) for other in b)]

@@ -24,10 +24,10 @@ from padtool._proof.streams import DoesNotRun, Runner
 from padtool._proof.tolerance import result_gap
 from padtool._run import feeds as _feeds
 from padtool._run import worker
-from padtool._run.runs import Trace
+from padtool._run.trace import Trace
 from padtool._run.worker import Request
-from padtool._verify.findings import Findings
 from padtool._verify.subject import Subject
+from padtool._verify.verdict import Findings
 from padtool.ops._arguments import Array
 
 _RUNTIMES = {"onnx": ("onnxruntime", "onnxruntime"), "tflite": ("LiteRT", "ai_edge_litert")}

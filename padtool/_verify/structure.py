@@ -1,133 +1,158 @@
-"""Follows two models back from their outputs, for as long as they compute in the same way.
+"""Decides for each output whether there is evidence that two models agree on it.
 
-That gives pairs of tensors. A pair is the same if the same operator computes it from pairs that
-are the same, or if tracing shows that its two spellings of padding read the same cells. Only runs
-can speak for the other pairs.
+`Structure` finds the pairs of tensors that are the same without a run. `Agreement` tells for which
+of the others the runs speak.
 """
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache, partial
 from itertools import islice, product
 
 import numpy as np
 
 from padtool._analysis.origins import Origin, value_operands
 from padtool._analysis.sites import PadSite
-from padtool._core import work
-from padtool._core.errors import PadtoolError
-from padtool._core.limits import LONGEST_CHAIN
+from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
-from padtool._graph.values import RULE_FAILURES
-from padtool._proof.parts import Part, PartComparer
-from padtool._proof.records import NotComparable
-from padtool._proof.tracing import Names
+from padtool._graph.values import INDEX_TYPES, PLAIN_TYPES, Array
+from padtool._proof.regions import RegionComparer
+from padtool._proof.tolerance import Dependence, Gap, holds_numbers, result_gap
+from padtool._proof.trace import TRACED, is_in_order
+from padtool._proof.wiring import Twins, Wiring
+from padtool._run.feeds import USUAL_DATA, Data
+from padtool._run.trace import Trace
 from padtool._verify.subject import Subject
+from padtool._verify.weights import tensor_gap
 
-Pair = tuple[Tensor, Tensor]
-_MOST_PARTNERS, _MOST_SOURCES = 4, 4
-_SHARE_OF_WORK = 0.35
-"""Past it nothing more is traced, so that the runs can still speak."""
-_MOVES_CELLS = ops.Window | ops.Pad | ops.Slice | ops.Concat | ops.Gather | ops.SpaceToBatch
-_TRACED = (_MOVES_CELLS | ops.Reshaping | ops.Permute | ops.Identity) | (
-    ops.Elementwise | ops.Clip | ops.Cast | ops.Quantize | ops.Resize
+_PARTNERS_TRIED, _TENSORS_TRIED, _SOURCES_TRIED = 4, 64, 4
+_PROBE_SLACK, _PROBE_CELLS, _ANY_LENGTH = 100, 1 << 14, 16
+_Layout = tuple[tuple[int, ...], np.dtype[np.generic]]
+_MOVES_CELLS = (
+    ops.Window | ops.Pad | ops.Slice | ops.Concat | ops.Gather | ops.SpaceToBatch | ops.Resize
 )
+_CHANGES_LAYOUT = ops.Reshaping | ops.Permute | ops.Expand | ops.Tile | ops.Reduce | ops.Full
+_IGNORES_CHANGES = ops.Normalize | ops.Slice | ops.Gather | ops.Split | ops.ShapeOf
+"""What these ignore of their data, they ignore for all data: a Softmax ignores any offset."""
 
 
-class Structure:
+class Structure(Wiring):
+    """Pairs the tensors of two models that a user gives, and searches for regions to trace."""
+
     def __init__(self, a: Subject, b: Subject) -> None:
-        self._subjects = a, b
-        self._is_one_format = a.model.format == b.model.format
-        self.operands: dict[Pair, list[Pair] | None] = {}
-        """For each pair, after those it is computed from. None if the two compute it otherwise."""
-        self.same: set[Pair] = set()
-        self.changed: set[Pair] = set()
-        """Those that two different operators compute, from operands that pair up all the same."""
-        self._inputs: set[Pair] = set()
+        self._subjects, self._is_one_format = (a, b), a.model.format == b.model.format
+        pads = (s for each in (a, b) for s in each.model.sites if isinstance(s, PadSite))
+        idle = {pad.node for pad in pads if pad.pads_nothing and not pad.obstacle}
+        labels = [partial(self._label, each) for each in (a, b)]
+        super().__init__([a.model.analysis, b.model.analysis], labels, idle)
+        # A kernel may have grown in either, and either may take the more sizes.
+        self._forwards = RegionComparer(a.model, b.model, labels)
+        self._backwards = RegionComparer(b.model, a.model, labels[::-1])
         self._partners = Counter[Tensor]()
-        self._twins: dict[Node, Node] = {}
-        self._effects = cache(_effects)
+        self.followed: dict[Twins, list[Twins] | None] = {}
+        """Each pair's operands, which come before it. None if the two compute it otherwise."""
+        self.same: set[Twins] = set()
+        self.changed: set[Twins] = set()
+        """Those that two different operators compute, from operands that pair up all the same."""
+        self.changed_windows: set[Twins] = set()
+        """Those of them whose padding is spelled in other ways too."""
 
-    def add_inputs(self, pairs: Iterable[tuple[Tensor | None, Tensor | None]]) -> None:
-        """Those that get the same numbers."""
-        self._inputs.update((a, b) for a, b in pairs if a and b)
-
-    def add_output(self, a: Tensor, b: Tensor) -> Pair:
-        self._follow(pair := self._pair(a, b))
-        return pair
-
-    def add_effects(self, a: Graph, b: Graph) -> list[Pair] | None:
-        """What two graphs store for later runs. None if they do that in other ways."""
-        pairs = self._of_effects(a, b)
+    def add_effects(self, a: Graph, b: Graph) -> list[Twins] | None:
+        """Follows what two graphs store for later runs, or gives None if they do that otherwise."""
+        if not self._is_one_format:
+            return None if self.effects(a) or self.effects(b) else []
+        pairs = self.of_effects(a, b)
         for pair in pairs or ():
-            self._follow(pair)
+            self.follow(pair)
         return pairs
 
-    def _follow(self, root: Pair) -> None:
-        pending, opened = [root], dict[Pair, list[Pair] | None]()
+    def follow(self, root: Twins) -> Twins:
+        pending, opened = [root], dict[Twins, list[Twins] | None]()
         while pending:
             pair = pending[-1]
-            if pair in self.operands:
+            if pair in self.followed:
                 pending.pop()
             elif pair in opened:
-                self.operands[pair] = operands = opened.pop(pair)
+                self.followed[pair] = operands = opened.pop(pair)
                 is_alike = operands is not None and pair not in self.changed
                 if is_alike and self.same.issuperset(operands or ()):
                     self.same.add(pair)
             else:
-                work.spend(30)
-                opened[pair] = operands = self._operands(*pair)
+                opened[pair] = operands = self._any_operands(*pair)
                 # Only a damaged file leads back to a pair on the way.
-                if not opened.keys().isdisjoint(operands or ()):
+                if any(each in opened for each in operands or ()):
                     opened[pair] = operands = None
                 pending += operands or ()
+        return root
 
-    def _pair(self, a: Tensor, b: Tensor) -> Pair:
-        return origin_of(self._subjects[0], a), origin_of(self._subjects[1], b)
+    def _label(self, subject: Subject, node: Node) -> Hashable:
+        if not is_in_order(node):
+            return node
+        detail: Hashable = None
+        if isinstance(node.op, ops.Cast):
+            detail = subject.model.analysis.values[node.output].dtype or node
+        elif isinstance(node.op, ops.Opaque):
+            # It may read a variable, so it counts what was stored before it.
+            detail = bisect_left(self.effects(node.graph), node.position, key=lambda n: n.position)
+        return subject.model.definition(node), detail
 
-    def _pairs(self, a: Sequence[Tensor | None], b: Sequence[Tensor | None]) -> list[Pair] | None:
-        """None unless they leave out the same places."""
-        first, second = ({at: t for at, t in enumerate(each) if t} for each in (a, b))
-        if first.keys() != second.keys():
-            return None
-        return [self._pair(tensor, second[at]) for at, tensor in first.items()]
-
-    def _operands(self, a: Tensor, b: Tensor) -> list[Pair] | None:
+    def _any_operands(self, a: Tensor, b: Tensor) -> list[Twins] | None:
         if not self._is_one_format or a.encoding != b.encoding:
             return None
-        if (a, b) in self._inputs or self._hold_the_same(a, b):
+        if (a, b) in self.inputs or self._hold_the_same(a, b):
             return []
         # Operands in another order would lead to every pair there is.
         self._partners[a] += 1
-        if self._partners[a] > _MOST_PARTNERS and not self._are_constants(a, b):
+        if self._partners[a] > _PARTNERS_TRIED and not self._are_constants(a, b):
             return None
-        one, other = a.producer, b.producer
-        is_one_result = one and other and one.outputs.index(a) == other.outputs.index(b)
-        if one and other and is_one_result and (found := self._of_nodes(one, other)) is not None:
+        if (found := self.operands(a, b)) is not None:
             return found
         if self._are_constants(a, b):
             return [] if self._come_to_the_same(a, b) else None
-        if (found := self._traced(a, b)) is None and one and other and is_one_result:
-            found = self._of_changed_nodes(one, other)
-            self.changed.update([(a, b)] if found else [])
+        sources = list(islice(self._likely_sources(a, b), _SOURCES_TRIED))
+        if found := next(filter(None, (self._trace(each, (a, b)) for each in sources)), None):
+            return found
+        found = self._of_changed_nodes(a, b)
+        if not found and sources and self._have_other_options(a, b):
+            found = [self.pair(*sources[0])]
+            self.changed_windows.add((a, b))
+        if found:
+            self.changed.add((a, b))
         return found
 
-    def _of_changed_nodes(self, a: Node, b: Node) -> list[Pair] | None:
-        """The data of two activations, or of one operator with other options."""
-        are_functions = all(isinstance(node.op, ops.Elementwise | ops.Clip) for node in (a, b))
-        if not (are_functions or a.op_name == b.op_name) or a.subgraphs or b.subgraphs:
+    def _of_changed_nodes(self, a: Tensor, b: Tensor) -> list[Twins] | None:
+        """Pairs the data of two activations, or of one operator with other options."""
+        one, other = a.producer, b.producer
+        if not (one and other) or one.outputs.index(a) != other.outputs.index(b):
             return None
-        first, second = map(varying_operands, self._subjects, (a, b))
+        are_functions = all(isinstance(n.op, ops.Elementwise | ops.Clip) for n in (one, other))
+        if not (are_functions or one.op_name == other.op_name) or one.subgraphs or other.subgraphs:
+            return None
+        first, second = map(_varying_operands, self._subjects, (one, other))
         sizes = (
             [subject.model.analysis.values[tensor].size for tensor in tensors]
             for subject, tensors in zip(self._subjects, (first, second), strict=True)
         )
-        return self._pairs(first, second) if next(sizes) == next(sizes) and first else None
+        return self.pairs(first, second) if next(sizes) == next(sizes) and first else None
+
+    def _have_other_options(self, a: Tensor, b: Tensor) -> bool:
+        """Whether one kind of window gives both, with options that are no matter of padding."""
+        nodes = (a.producer, b.producer)
+        one, other = (
+            n.data.producer if n and n.data and isinstance(n.op, ops.Slice) else n for n in nodes
+        )
+        if not (one and other and isinstance(one.op, ops.Window) and one.op_name == other.op_name):
+            return False
+        first, second = (subject.model for subject in self._subjects)
+        return first.definition(one).options != second.definition(other).options
 
     def _are_constants(self, a: Tensor, b: Tensor) -> bool:
         first, second = (each.executor.origins for each in self._subjects)
@@ -147,7 +172,7 @@ class Structure:
         return x is not None and y is not None and x.dtype == y.dtype and np.array_equal(x, y)
 
     def _come_to_the_same(self, a: Tensor, b: Tensor) -> bool:
-        """For constants that are computed in other ways, or in one model only."""
+        """Compares constants that are computed in other ways, or in one model only."""
         if not (a.producer or b.producer):
             return False
         x, y = (
@@ -155,141 +180,271 @@ class Structure:
         )
         return bool(x and y and (x.shape, x.dtype, x.digest) == (y.shape, y.dtype, y.digest))
 
-    def _of_nodes(self, a: Node, b: Node) -> list[Pair] | None:
-        """None unless they are the same operator."""
-        if self._operator(0, a) != self._operator(1, b) or not (
-            _is_in_order(a) and _is_in_order(b)
-        ):
-            return None
-        # Two draws of random numbers are not one draw that is used twice.
-        draws = isinstance(a.op, ops.Opaque) and a.op.state == "draws"
-        if draws and (self._twins.setdefault(a, b), self._twins.setdefault(b, a)) != (b, a):
-            return None
-        parts = [self._pairs(value_operands(a), value_operands(b))]
-        for one, other in zip(_subgraphs(a), _subgraphs(b), strict=True):
-            if len(one.inputs) != len(other.inputs):
-                return None
-            self.add_inputs(zip(one.inputs, other.inputs, strict=True))
-            parts += self._pairs(one.outputs, other.outputs), self._of_effects(one, other)
-        return _joined(parts)
-
-    def _of_effects(self, a: Graph, b: Graph) -> list[Pair] | None:
-        first, second = self._effects(a), self._effects(b)
-        if len(first) != len(second) or (first and not self._is_one_format):
-            return None
-        work.spend(10 * len(first))
-        return _joined(list(map(self._of_nodes, first, second)))
-
-    def _operator(self, at: int, node: Node) -> Hashable:
-        model, op = self._subjects[at].model, node.op
-        extra: Hashable = None
-        if isinstance(op, ops.Window | ops.Resize):
-            extra = tuple(vars(op).values())
-        elif isinstance(op, ops.Cast):
-            extra = model.analysis.values[node.output].dtype or node
-        elif isinstance(op, ops.Opaque):
-            # It may read a variable, so it counts what was stored before it.
-            effects = self._effects(node.graph)
-            extra = bisect_left(effects, node.position, key=lambda each: each.position)
-        return model.definition(node), len(node.outputs), len(node.subgraphs), extra
-
-    def _traced(self, a: Tensor, b: Tensor) -> list[Pair] | None:
-        """The source and the parameters of two parts that take the same cells."""
-        for sources in islice(self._likely_sources(a, b), _MOST_SOURCES):
-            parts = Part(sources[0], a), Part(sources[1], b)
-            for old, new in ((0, 1), (1, 0)):
-                if not work.is_within(_SHARE_OF_WORK):
-                    return None
-                names = [_Parameters(each) for each in self._subjects]
-                models = self._subjects[old].model, self._subjects[new].model
-                comparer = PartComparer(*models, (names[old], names[new]))
-                with suppress(NotComparable, PadtoolError, RecursionError, *RULE_FAILURES):
-                    if comparer.problem(parts[old], parts[new]):
-                        break
-                    if (parameters := self._pairs(*(list(n.met) for n in names))) is not None:
-                        return [self._pair(*sources), *parameters]
+    def _trace(self, sources: Twins, sinks: Twins) -> list[Twins] | None:
+        """Pairs the sources and the parameters of two regions, if they take the same cells."""
+        for comparer, step in ((self._forwards, 1), (self._backwards, -1)):
+            with suppress(Unknown):
+                match = comparer.match(_turned(sources, step), _turned(sinks, step))
+                results, operands = ([_turned(p, step) for p in pairs] for pairs in match[:2])
+                self.add_traced(results, operands)
+                return self.traced.get(sinks)
         return None
 
-    def _likely_sources(self, a: Tensor, b: Tensor) -> Iterator[Pair]:
-        """First those with one key, which a rewrite keeps. Then those of one size."""
+    def _likely_sources(self, a: Tensor, b: Tensor) -> Iterator[Twins]:
+        """Yields first those with one key, which a rewrite keeps, and then those of one size."""
         lines = [list(_line(each, t)) for each, t in zip(self._subjects, (a, b), strict=True)]
-        values = [each.model.analysis.values for each in self._subjects]
-        work.spend(len(lines[0]) * len(lines[1]))
         found = [
             (one.key != other.key, m + n, m, n)
-            for (m, (one, moves)), (n, (other, also_moves)) in product(*map(enumerate, lines))
-            if (moves or also_moves) and values[0][one].size == values[1][other].size
+            for (m, (one, size, moves)), (n, (other, other_size, also_moves)) in product(
+                *map(enumerate, lines)
+            )
+            if (moves or also_moves) and size == other_size
         ]
         return ((lines[0][m][0], lines[1][n][0]) for *_, m, n in sorted(found))
 
 
-class _Parameters(Names):
-    """Numbers a part's parameters as they are met, so that they can be paired afterwards."""
-
-    def __init__(self, subject: Subject) -> None:
-        self._model, self.met = subject.model, dict[Tensor, int]()
-
-    def of_node(self, node: Node) -> Hashable:
-        encodings = [tensor and tensor.encoding for tensor in (node.data, node.output)]
-        return self._model.definition(node), *encodings
-
-    def of_tensor(self, tensor: Tensor) -> Hashable:
-        return self.met.setdefault(tensor, len(self.met))
+def _turned(pair: Twins, step: int) -> Twins:
+    return pair if step == 1 else (pair[1], pair[0])
 
 
-def varying_operands(subject: Subject, node: Node) -> list[Tensor]:
+def _varying_operands(subject: Subject, node: Node) -> list[Tensor]:
     origins = subject.executor.origins
     return [t for t in value_operands(node) if t and origins[t] is not Origin.CONSTANTS]
 
 
-def origin_of(subject: Subject, tensor: Tensor) -> Tensor:
-    """Past calls of functions, and past nodes that give their data as it is."""
-    analysis = subject.model.analysis
-    while (node := (tensor := analysis.calls.origin(tensor)).producer) and node.data:
-        site = analysis.site_of.get(node)
-        is_idle = isinstance(site, PadSite) and site.pads_nothing and not site.obstacle
-        if not (is_idle or isinstance(node.op, ops.Identity)) or not node.keeps_encoding:
-            break
-        if tensor is not node.output or not _is_in_order(node):
-            break
-        work.spend(2)
-        tensor = node.data
-    return tensor
-
-
-def _line(subject: Subject, tensor: Tensor) -> Iterator[tuple[Tensor, bool]]:
-    """It and the tensors that it comes from, each with whether cells move on the way from there.
+def _line(subject: Subject, tensor: Tensor) -> Iterator[tuple[Tensor, Hashable, bool]]:
+    """Yields it and the tensors that it comes from, with their sizes and whether cells move since.
 
     The line ends in front of a second window operator.
     """
-    moves, windows, origins = False, 0, subject.executor.origins
-    for _ in range(2 * LONGEST_CHAIN):
-        yield tensor, moves
-        if not (node := tensor.producer) or not isinstance(node.op, _TRACED):
+    moves, windows, analysis = False, 0, subject.model.analysis
+    for _ in range(_TENSORS_TRIED):
+        yield tensor, analysis.values[tensor].size, moves
+        if not (node := tensor.producer) or not isinstance(node.op, TRACED):
             return
         windows += isinstance(node.op, ops.Window)
-        moves = moves or isinstance(node.op, _MOVES_CELLS | ops.Resize)
-        data = max((node.data, *node.inputs), key=origins.__getitem__)
+        moves = moves or isinstance(node.op, _MOVES_CELLS)
+        data = max((node.data, *node.inputs), key=subject.executor.origins.__getitem__)
         if windows > 1 or not data:
             return
-        tensor = subject.model.analysis.calls.origin(data)
+        tensor = analysis.view.origin(data)
 
 
-def _is_in_order(node: Node) -> bool:
-    """In TFLite an operator can run before the one that writes its input."""
-    earlier = (each.producer for each in node.inputs if each and each.graph is node.graph)
-    return all(each.position < node.position for each in earlier if each)
+class Lack(Enum):
+    """Why nothing shows that a pair of tensors agrees."""
+
+    NO_RUN = auto()
+    """Not every kind of data has reached it."""
+    DIFFERS = auto()
+    NOT_FINITE = auto()
+    CONSTANT = auto()
+    """No input has changed it."""
+    OTHER_WEIGHTS = auto()
+    """A constant differs, and no run has shown that."""
+    OTHER_OPERATOR = auto()
+    """Likewise an operator, which gives other numbers for data that no run has brought to it."""
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether a difference there would have left no trace in what comes behind."""
+        return self not in (Lack.NO_RUN, Lack.DIFFERS)
 
 
-def _subgraphs(node: Node) -> Sequence[Graph]:
-    is_turned = isinstance(node.op, ops.If) and node.op.then
-    return node.subgraphs[::-1] if is_turned else node.subgraphs
+@dataclass(frozen=True)
+class Doubt:
+    lack: Lack
+    tensor: Tensor
+    """Of A: where the evidence ends."""
+    cause: Doubt | None = None
+    """For a pair that differs or never ran: the changed constant or operator behind it."""
 
 
-def _effects(graph: Graph) -> list[Node]:
-    """Nodes without an output, such as one that assigns a variable."""
-    return [node for node in graph.order if not node.outputs]
+@dataclass
+class _Runs:
+    """What the runs have shown of one pair."""
+
+    data: set[Data] = field(default_factory=set)
+    """The kinds of data on which both computed it."""
+    differs: bool = False
+    layout: _Layout | None = None
+    """The shape and type that it first had."""
+    has_other_shapes: bool = False
+    dependence: Dependence = field(default_factory=Dependence)
 
 
-def _joined(parts: Sequence[list[Pair] | None]) -> list[Pair] | None:
-    return None if None in parts else [pair for part in parts for pair in part or ()]
+class Agreement:
+    def __init__(self, a: Subject, b: Subject, structure: Structure, outputs: Set[Twins]) -> None:
+        self._subjects, self._structure, self._outputs = (a, b), structure, outputs
+        self._runs = defaultdict[Twins, _Runs](_Runs)
+        self._constant_gap = cache(partial(tensor_gap, (a.constants, b.constants)))
+        self._computes_alike = cache(self._try_operators)
+        unsettled = [pair for pair in structure.followed if pair not in structure.same]
+        beside = (each for pair in unsettled for each in structure.followed[pair] or ())
+        self._watched = {
+            pair
+            for pair in (*unsettled, *beside)
+            if pair not in outputs and self._origin(pair) is not Origin.CONSTANTS
+        }
+        self.watched = {tensor for pair in self._watched for tensor in pair}
+        """The tensors that a run must keep."""
+
+    def _origin(self, pair: Twins) -> Origin:
+        return max(s.executor.origins[t] for s, t in zip(self._subjects, pair, strict=True))
+
+    def add_inner(
+        self, data: Iterable[Data], sizes: Hashable, slack: float, *traces: Trace
+    ) -> None:
+        """Takes the watched tensors of a run of each model."""
+        for pair in self._watched:
+            x, y = (trace.values.get(t) for trace, t in zip(traces, pair, strict=True))
+            if x is not None and y is not None and holds_numbers(x) and holds_numbers(y):
+                kinds = {(z.shape, z.dtype, t.encoding) for z, t in zip((x, y), pair, strict=True)}
+                gap = result_gap(x, y, slack) if len(kinds) == 1 else None
+                self.add(pair, data, sizes, x, gap)
+
+    def add(
+        self, pair: Twins, data: Iterable[Data], sizes: Hashable, x: Array, gap: Gap | None
+    ) -> None:
+        """Takes what A computed on a kind of data. There is no `gap` between other shapes."""
+        runs = self._runs[pair]
+        runs.data.update(data)
+        if gap is None:
+            runs.has_other_shapes = True
+            return
+        runs.differs |= not gap.is_rounding
+        runs.layout = runs.layout or (x.shape, x.dtype)
+        runs.dependence.add(sizes, x, gap.share)
+
+    def doubts(self, tolerance: float | None) -> dict[Twins, Doubt]:
+        """Lists the pairs without evidence. How far an output differs is for the verdict to say."""
+        found: dict[Twins, Doubt] = {}
+        for pair, operands in self._structure.followed.items():
+            earlier = {each: found[each] for each in operands or () if each in found}
+            if operands is not None and not earlier and pair not in self._structure.changed:
+                continue
+            hidden = (doubt for doubt in earlier.values() if doubt.lack.is_hidden)
+            if doubt := next(hidden, None) or self._doubt(pair, earlier, tolerance):
+                found[pair] = doubt
+        return found
+
+    def _doubt(
+        self, pair: Twins, earlier: dict[Twins, Doubt], tolerance: float | None
+    ) -> Doubt | None:
+        """Judges one pair. `earlier` has the doubts on its operands."""
+        runs, tensor = self._runs.get(pair), pair[0]
+        if self._origin(pair) is Origin.CONSTANTS and pair not in self._outputs:
+            return self._of_constants(pair, tolerance)
+        differs = runs and (runs.has_other_shapes or runs.differs)
+        if differs and pair not in self._outputs:
+            return Doubt(Lack.DIFFERS, tensor, self._cause(pair, earlier))
+        if runs and not differs and (hidden := self._hidden_at(pair, earlier)):
+            return hidden
+        if not runs or not runs.data.issuperset(USUAL_DATA):
+            # What agrees further on must not excuse a change that no run has watched.
+            cause = None if runs else self._hidden_at(pair, earlier)
+            return Doubt(
+                Lack.NO_RUN, next((each.tensor for each in earlier.values()), tensor), cause
+            )
+        if self._origin(pair) is Origin.DATA and not runs.dependence.is_shown:
+            return Doubt(Lack.CONSTANT if runs.dependence.was_finite else Lack.NOT_FINITE, tensor)
+        return None
+
+    def _cause(self, pair: Twins, earlier: dict[Twins, Doubt]) -> Doubt | None:
+        """Finds the change behind a difference, unless it may be another way to the same end."""
+        if isinstance(_operator(pair), _CHANGES_LAYOUT) and self._runs[pair].has_other_shapes:
+            is_passed_on = earlier and all(self._origin(each) is Origin.DATA for each in earlier)
+            if not is_passed_on:
+                return None
+        if pair in self._structure.changed:
+            return None if earlier else Doubt(Lack.OTHER_OPERATOR, pair[0])
+        causes = [doubt.cause for doubt in earlier.values()]
+        return causes[0] if causes and all(causes) else None
+
+    def _of_constants(self, pair: Twins, tolerance: float | None) -> Doubt:
+        """Doubts two constants: only a run of what reads them tells if their difference counts."""
+        gap = self._constant_gap(*pair)
+        if gap is None or gap.is_near(tolerance):
+            return Doubt(Lack.NO_RUN, pair[0])
+        return Doubt(Lack.DIFFERS, pair[0], Doubt(Lack.OTHER_WEIGHTS, pair[0]))
+
+    def _hidden_at(self, pair: Twins, earlier: dict[Twins, Doubt]) -> Doubt | None:
+        """Finds a change that no run shows, in the operator or an operand of a pair."""
+        if pair in self._structure.changed:
+            is_alike = bool(earlier) or self._computes_alike(pair)
+            return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
+        if len(earlier) != 1:
+            return None
+        op, ((operand, doubt),) = _operator(pair), earlier.items()
+        if self._origin(operand) is Origin.CONSTANTS:
+            # Shapes, axes and bounds have several spellings.
+            is_index = self._subjects[0].model.analysis.values[operand[0]].dtype in INDEX_TYPES
+            return None if is_index and not isinstance(op, ops.Elementwise) else doubt.cause
+        if doubt.cause and not isinstance(op, _IGNORES_CHANGES):
+            return doubt.cause
+        if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
+            return None
+        for other in self._structure.followed[pair] or ():
+            # Such as a mask that never lets that operand through.
+            varies = other not in self._runs or self._runs[other].dependence.is_shown
+            if other != operand and self._origin(other) >= Origin.SETTINGS and not varies:
+                return Doubt(Lack.CONSTANT, other[0])
+        return None
+
+    def _try_operators(self, pair: Twins) -> bool:
+        """Whether its two operators agree on numbers of every size, if that can be tried."""
+        if pair in self._structure.changed_windows:
+            return False
+        found = list(map(self._layout, self._structure.followed[pair] or ()))
+        layouts = [each for each in found if each and (each[1].kind == "f" or each[1].itemsize < 3)]
+        if len(layouts) < len(found):
+            return True
+        # A threshold shows only on numbers close to it, which a small tensor rarely holds.
+        op, cells = _operator(pair), max(math.prod(shape) for shape, _ in layouts)
+        is_by_cell = isinstance(op, ops.Clip) or (
+            isinstance(op, ops.Elementwise) and op.parameter_axis is None
+        )
+        is_stacked = is_by_cell and len({shape for shape, _ in layouts}) == 1
+        batches = [(), (_PROBE_CELLS // max(cells, 1) + 1,)] if is_stacked else [()]
+        rng = np.random.default_rng(0)
+        for batch, exponents in product(batches, ((-4, 4), (-4, -2), (0, 2))):
+            data = [_of_sizes(rng, batch + shape, dtype, exponents) for shape, dtype in layouts]
+            x, y = (_result(s, t, data) for s, t in zip(self._subjects, pair, strict=True))
+            if x is None or y is None:
+                break
+            if x.shape != y.shape or not result_gap(x, y, _PROBE_SLACK).is_rounding:
+                return False
+        return True
+
+    def _layout(self, pair: Twins) -> _Layout | None:
+        """Gives the shape and type of a pair in its first run, or else as the file has them."""
+        if pair in self._runs:
+            return self._runs[pair].layout
+        value = self._subjects[0].model.analysis.values[pair[0]]
+        if value.size is None or value.dtype not in PLAIN_TYPES:
+            return None
+        shape = tuple(_ANY_LENGTH if length is None else length for length in value.size)
+        return (shape, PLAIN_TYPES[value.dtype]) if math.prod(shape) <= 64 * _PROBE_CELLS else None
+
+
+def _operator(pair: Twins) -> ops.Operator | None:
+    return pair[0].producer.op if pair[0].producer else None
+
+
+def _of_sizes(
+    rng: np.random.Generator,
+    shape: tuple[int, ...],
+    dtype: np.dtype[np.generic],
+    exponents: tuple[int, int],
+) -> Array:
+    """Draws numbers of both signs between these powers of ten, or any that integers can hold."""
+    if dtype.kind != "f":
+        return np.asarray(rng.integers(0, 2 if dtype.kind == "b" else 1 << 16, shape)).astype(dtype)
+    return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(*exponents, shape), dtype)
+
+
+def _result(subject: Subject, tensor: Tensor, data: Sequence[Array]) -> Array | None:
+    node = tensor.producer
+    assert node
+    given = dict(zip(_varying_operands(subject, node), data, strict=True))
+    results = dict(zip(node.outputs, subject.executor.run_node(node, given), strict=False))
+    return results[tensor] if holds_numbers(results.get(tensor)) else None

@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Set
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Hashable, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from padtool._analysis.axes.legal import working_shapes
-from padtool._analysis.axes.survey import Survey
+from padtool._analysis.survey import Survey, working_shapes
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Tensor
+from padtool._graph.operators import Elementwise
+from padtool._graph.values import INDEX_TYPES
 from padtool._io.files import Source
-from padtool._run import feeds as _feeds
-from padtool._run.budget import Budget
-from padtool._run.choice import executor_for, signature_executors
-from padtool._run.draws import Draws, Sharing
-from padtool._run.executor import Executor
-from padtool._run.runs import Trace
-from padtool._verify.weights import Constants
-
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""Given a title and a number of steps, gives the function to call after each."""
-
-
-def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:
-    return nullcontext(lambda: None)
+from padtool._proof.records import Progress as Progress  # goes
+from padtool._proof.records import no_progress as no_progress  # goes
+from padtool._run.executor import Executor, executor_for, signature_executors
+from padtool._run.feeds import Feeds, Inputs, Variation, given, is_guessed, seeded
+from padtool._run.runtimes import RuntimeFailed, run_in_runtime
+from padtool._run.trace import Draws, Sharing, Trace
+from padtool._verify.weights import ModelConstants
 
 
 @dataclass
@@ -48,19 +42,19 @@ class Subject:
     """The model that it is compared with, which must run at the same size."""
     signature: Executor | None = None
     """The way in which it is called, if that is not the usual one."""
-    in_runtime: Callable[[_feeds.Feeds], _feeds.Feeds] | None = None
-    """If given, the outputs of its runs come from there."""
+    in_runtime: bool = False
+    """Whether the outputs of its runs come from the real runtime, where that gives any."""
 
     @cached_property
     def executor(self) -> Executor:
         return self.signature or executor_for(self.model)
 
     @cached_property
-    def constants(self) -> Constants:
-        return Constants(self.executor)
+    def constants(self) -> ModelConstants:
+        return ModelConstants(self.executor)
 
     def signatures(self) -> list[Subject]:
-        """Itself for each way to call it. Only the first gets the user's input."""
+        """Lists itself once for each way to call it. Only the first gets the user's input."""
         first, *others = signature_executors(self.model)
         found, pinned = [replace(self, signature=first)], self.model.analysis.pinned
         for each in others:
@@ -69,20 +63,22 @@ class Subject:
             found.append(replace(self, signature=each, shapes=shapes, is_fed=False))
         return found
 
-    def run(self, feeds: _feeds.Feeds, trace: Trace | None = None) -> Trace:
+    def run(self, feeds: Feeds, trace: Trace | None = None) -> Trace:
         """Fills in the trace, or a new one that records."""
         trace = trace or Trace(records=True)
         with self.progress(f"Running {self.label}", self.executor.steps) as trace.tick:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
             trace.has_users_input = self.is_fed
             self.executor.run(feeds, trace)
-        if self.in_runtime and feeds and (outputs := self.in_runtime(feeds)):
-            trace.outputs, trace.stop = outputs, None
+        if self.in_runtime and feeds:
+            with suppress(RuntimeFailed):
+                if outputs := run_in_runtime(self.source, self.model, [feeds]).outputs[0]:
+                    trace.outputs, trace.stop = outputs, None
         return trace
 
     @cached_property
     def survey(self) -> Survey | None:
-        """None if every input length is fixed."""
+        """Follows its dynamic input axes, if it has any."""
         analysis = self.model.analysis
         sizes = (analysis.values[each.tensor].size for each in analysis.graph.inputs)
         return Survey(analysis) if any(None in (size or ()) for size in sizes) else None
@@ -93,23 +89,23 @@ class Subject:
         other = self.counterpart.survey if self.counterpart else None
         return {**guesses, **working_shapes(self.survey, guesses, other)}
 
-    def is_guessed(self, inputs: _feeds.Inputs | None) -> bool:
-        return inputs is None and _feeds.is_guessed(self.executor.inputs, self.shapes)
+    def is_guessed(self, inputs: Inputs | None) -> bool:
+        return inputs is None and is_guessed(self.executor.inputs, self.shapes)
 
     def first_run(
         self,
-        inputs: _feeds.Inputs | None,
-        variation: _feeds.Variation,
+        inputs: Inputs | None,
+        variation: Variation,
         shifts: Mapping[Hashable, float],
         watched: Set[Tensor] = frozenset(),
-    ) -> tuple[_feeds.Feeds, Trace]:
-        """On the user's inputs, or on noise of the first size that suits the model."""
+    ) -> tuple[Feeds, Trace]:
+        """Runs it on the user's inputs, or on noise of the first size that suits the model."""
         ports, first = self.executor.inputs, None
-        room = Budget(self.executor.size).most_cells
+        room = self.executor.most_input_cells
         candidates = (
-            _feeds.seeded(ports, self.shapes, room, variation, self.needs_long_batch, self._rounded)
+            seeded(ports, self.shapes, room, variation, self.needs_long_batch, self._rounded)
             if inputs is None
-            else [_feeds.given(inputs, ports, self.shapes)]
+            else [given(inputs, ports, self.shapes)]
         )
         for feeds in map(variation.applied, candidates):
             trace = self.run(feeds, Trace(records=True, shifts=shifts, watched=watched))
@@ -118,3 +114,14 @@ class Subject:
             first = first or (feeds, trace)
         assert first
         return first
+
+
+def foldable_steps(subject: Subject) -> int:
+    """Counts the operators that scale or offset data, as an optimiser might fold into weights."""
+    analysis = subject.model.analysis
+    return sum(
+        isinstance(node.op, Elementwise)
+        and node.op.is_foldable
+        and analysis.values[node.data].dtype not in INDEX_TYPES
+        for node in analysis.graph.nodes
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +14,6 @@ import numpy as np
 
 from padtool._analysis.sites import Site
 from padtool._core.geometry import size_text
-from padtool._core.work import spend
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array
 from padtool._proof.tolerance import Gap, OtherShapes, gap_between, holds_numbers, scale_of
@@ -35,7 +34,7 @@ class Summary(NamedTuple):
     """Its first cells."""
 
 
-class Weights:
+class LazyConstant:
     """A constant that is computed again whenever its cells are needed."""
 
     def __init__(self, load: Callable[[], Array | None], model_bytes: int) -> None:
@@ -43,18 +42,17 @@ class Weights:
 
     @cached_property
     def summary(self) -> Summary | None:
-        """None if it cannot be computed."""
+        """Describes its content, or gives None if that cannot be computed."""
         if (x := self._load()) is None or not holds_numbers(x):
             return None
-        spend(20 + x.size // 200)
         digest = hashlib.sha256()
         for block in _blocks(_as_rows(x)):
             # Adding 0 makes one number of 0 and -0.
             digest.update((block.astype(_wide_type(x.dtype)) + 0).tobytes())
         return Summary(x.shape, x.dtype, digest.digest(), x.flat[:_SAMPLE])
 
-    def gap(self, other: Weights, is_rescaled: bool = False) -> Gap:
-        """For two of one size. With `is_rescaled`, each channel may have a factor folded in."""
+    def gap(self, other: LazyConstant, is_rescaled: bool = False) -> Gap:
+        """Compares two of one size. With `is_rescaled`, each channel may have a factor."""
         assert self.summary and other.summary
         if self.summary.digest == other.summary.digest:
             return Gap()
@@ -69,15 +67,14 @@ class Weights:
                     found[axis].append(_gap(x, y, _ROUNDING, scale))
         return min(map(_worst, filter(None, found)), key=lambda gap: gap.share)
 
-    def _side_by_side(self, other: Weights) -> Iterator[tuple[Array, Array, float]]:
-        """Blocks of both, and the scale of this one.
+    def _side_by_side(self, other: LazyConstant) -> Iterator[tuple[Array, Array, float]]:
+        """Yields blocks of both, and the scale of this one.
 
         Where one tensor is most of its model, only a part of this one waits for the other.
         """
         start, most_bytes = 0, max(self._model_bytes // _PARTS_OF_A_MODEL, _LEAST_PART)
         while True:
             whole = self._content()
-            spend(whole.size // 50)
             shape, scale = whole.shape, scale_of(whole.flat[:: whole.size // _BLOCK + 1])
             rows, stop = (
                 len(_as_rows(whole)),
@@ -97,8 +94,8 @@ class Weights:
         assert content is not None
         return content
 
-    def trimmed(self) -> Weights:
-        """A convolution's weights without the outer rows of its kernel that hold only zeros."""
+    def trimmed(self) -> LazyConstant:
+        """Drops the outer rows of a convolution's kernel that hold only zeros."""
 
         def load() -> Array:
             w = self._content()
@@ -106,16 +103,16 @@ class Weights:
             used = (np.flatnonzero(w.any(tuple({*range(w.ndim)} - {axis}))) for axis in axes)
             return w[:, :, *(slice(at[0], at[-1] + 1) for at in used)] if w.any() else w
 
-        return Weights(load, self._model_bytes)
+        return LazyConstant(load, self._model_bytes)
 
 
 def _wide_type(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    """The same for a copy that is stored in fewer bits."""
+    """Gives a type that a copy in fewer bits shares."""
     return dtype if dtype.itemsize >= 4 else np.dtype(np.float32)
 
 
 def _as_rows(x: Array) -> Array:
-    """With its channels on the first axis."""
+    """Gives it with its channels on the first axis."""
     if x.ndim > 1 and len(x) == 1 and x.size > _BLOCK:
         return _as_rows(x[0])
     return np.atleast_1d(x)
@@ -142,7 +139,7 @@ def _gap(x: Array, y: Array, rounding: float, scale: float | None = None) -> Gap
 
 
 def _rescaled(x: Array, y: Array, axis: int) -> Array:
-    """`x` with the factor for each channel that brings it closest to `y`."""
+    """Multiplies each channel of `x` by the factor that brings it closest to `y`."""
     x, others = x.astype(np.float64), tuple({*range(x.ndim)} - {axis})
     factors = (x * y).sum(others, keepdims=True) / (x * x).sum(others, keepdims=True)
     return np.asarray(x * np.nan_to_num(factors))
@@ -156,7 +153,7 @@ def _worst(gaps: list[Gap]) -> Gap:
 
 @dataclass(frozen=True)
 class WeightGaps:
-    """Between two convolutions."""
+    """How far the parameters of two convolutions lie apart."""
 
     weights: Gap
     bias: Gap
@@ -166,23 +163,22 @@ class WeightGaps:
     """Whether one kernel is the other with outer rows of zeros."""
 
 
-class Constants:
+class ModelConstants:
     """The weights and other constants of one model."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
-        self._of_tensors: dict[Tensor, Weights] = {}
-        self._of_sites: dict[Hashable, Weights] = {}
+        self._of_tensors: dict[Tensor, LazyConstant] = {}
+        self._of_sites: dict[Hashable, LazyConstant] = {}
 
-    def of_tensor(self, tensor: Tensor) -> Weights:
-        """As it is stored or computed."""
-        weights = Weights(lambda: self._executor.constant(tensor), self._executor.size)
+    def of_tensor(self, tensor: Tensor) -> LazyConstant:
+        weights = LazyConstant(lambda: self._executor.constant(tensor), self._executor.size)
         return self._of_tensors.setdefault(tensor, weights)
 
-    def of_site(self, site: Site) -> Weights:
-        """In real numbers, and in one layout for every format."""
+    def of_site(self, site: Site) -> LazyConstant:
+        """Gives its weights in real numbers, and in one layout for every format."""
         node, executor = site.node, self._executor
-        weights = Weights(lambda: executor.parameters(node).weights, executor.size)
+        weights = LazyConstant(lambda: executor.parameters(node).weights, executor.size)
         # Many sites can share one tensor.
         others = (tensor for tensor in node.inputs if tensor is not node.data)
         return self._of_sites.setdefault((node.op_name, *others), weights)
@@ -192,7 +188,7 @@ class Constants:
         return np.zeros(1) if bias is None else bias.astype(np.float64).ravel()
 
     def by_name(self, skipped: Iterable[Site]) -> Mapping[str, Tensor]:
-        """The stored tensors that a graph reads, other than the operands of these sites."""
+        """Lists the stored tensors that a graph reads, other than the operands of these sites."""
         graph = self._executor.analysis.graph
         operands = {tensor for site in skipped for tensor in site.node.inputs}
         defaults = {each.tensor for each in graph.inputs if each.has_default}
@@ -207,9 +203,9 @@ class Constants:
 
 
 def site_gaps(
-    constants: tuple[Constants, Constants], a: Site, b: Site
+    constants: Sequence[ModelConstants], a: Site, b: Site
 ) -> WeightGaps | OtherShapes | None:
-    """None if the weights of one cannot be computed."""
+    """Compares two convolutions, or gives None if the weights of one cannot be computed."""
     one, other = constants[0].of_site(a), constants[1].of_site(b)
     if not (one.summary and other.summary):
         return None
@@ -229,23 +225,21 @@ def site_gaps(
     return WeightGaps(weights, bias, unscaled, has_grown)
 
 
-def _have_one_size(a: Weights, b: Weights) -> bool:
+def _have_one_size(a: LazyConstant, b: LazyConstant) -> bool:
     assert a.summary and b.summary
     return [n for n in a.summary.shape if n != 1] == [n for n in b.summary.shape if n != 1]
 
 
-def tensor_gap(constants: tuple[Constants, Constants], a: Tensor, b: Tensor) -> Gap | None:
-    """None unless both are constants of one shape."""
+def tensor_gap(constants: Sequence[ModelConstants], a: Tensor, b: Tensor) -> Gap | None:
+    """Compares two constants of one shape, or else gives None."""
     one, other = constants[0].of_tensor(a), constants[1].of_tensor(b)
     if not (one.summary and other.summary) or one.summary.shape != other.summary.shape:
         return None
     return one.gap(other)
 
 
-def namesake_gaps(
-    constants: tuple[Constants, Constants], skipped: Iterable[Site]
-) -> dict[str, Gap]:
-    """Of the weights that two models store under one name, and give to the same operators.
+def namesake_gaps(constants: Sequence[ModelConstants], skipped: Iterable[Site]) -> dict[str, Gap]:
+    """Compares the weights that two models store under one name, and give to one operator.
 
     The outputs need not show a change in those, as in one row of a table.
     """

@@ -11,11 +11,17 @@ from itertools import pairwise
 from tflite import BuiltinOptions
 
 from padtool._formats.tflite import dispatch
-from padtool._formats.tflite.file import File, TensorEntry
-from padtool._formats.tflite.flexbuffer import root
+from padtool._formats.tflite.file import (
+    File,
+    OperatorSlot,
+    QuantisationSlot,
+    SparsitySlot,
+    TensorEntry,
+    TensorSlot,
+)
+from padtool._formats.tflite.flatbuffer import Damaged, Reading, Table, unpack
+from padtool._formats.tflite.flatbuffer import flex_root as root
 from padtool._formats.tflite.graph import TfliteNode, _without_geometry
-from padtool._formats.tflite.schema import OperatorSlot, QuantisationSlot, SparsitySlot, TensorSlot
-from padtool._formats.tflite.table import Damaged, Reading, Table, unpack
 from padtool._graph import operators as ops
 from padtool._io.files import Source
 
