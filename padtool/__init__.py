@@ -13,20 +13,14 @@ from padtool._analysis.axes.records import (
     LayerField,
     Tile,
 )
-from padtool._api import check, inspect, rewrite
-from padtool._api.axes import field, fit
-from padtool._api.streams import stream
-from padtool._api.verdicts import run, verify
+from padtool._api.commands import check, field, fit, inspect, rewrite, run, stream, verify
+from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState
 from padtool._proof.records import OutputError, Remark
-from padtool._results import Checked, Report, Rewritten
-from padtool._results.axes import FieldReport, Fitted
-from padtool._results.streams import Streamed
-from padtool._results.verdict import Verdict
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target

@@ -1,34 +1,31 @@
-"""The `padtool` command. Each subcommand has a file with its flags and its terminal text."""
+"""The `padtool` command. It runs a subcommand, and turns bad input and signals into exit codes."""
 
 from __future__ import annotations
 
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 from typing import Any
 
 import click
 
-from padtool._cli import calc, check, field, fit, inspect, rewrite, stream, targets, verify
-from padtool._cli.output import (
-    BAD_INPUT,
-    abandon_stdout_if_broken,
-    complain,
-    replace_closed_streams,
-)
+from padtool._cli import calc, commands
+from padtool._cli.output import BAD_INPUT, abandon_stdout_if_broken, complain
 from padtool._core.errors import PadtoolError
-from padtool._core.garbage import NEW_OBJECTS_PER_COLLECTION
 
 _BY_SIGNAL = 128
+_NEW_OBJECTS_PER_COLLECTION = 2_000_000
 
 
 class _Commands(click.Group):
-    """Runs a subcommand, and turns bad input and signals into exit codes."""
-
     def main(self, *args: Any, **options: Any) -> Any:
-        replace_closed_streams()
+        # Otherwise the next file to be opened would take a closed stream's number, and its text.
+        for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+            if getattr(sys, name) is None:
+                setattr(sys, name, open(os.devnull, mode, errors="backslashreplace"))  # noqa: SIM115
         try:
             return super().main(*args, **options)
         except OSError as error:
@@ -41,7 +38,7 @@ class _Commands(click.Group):
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         # The graph stays alive until the end, and taking it apart at exit would be wasted.
-        gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+        gc.set_threshold(_NEW_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)
         # Leaving by an exception removes the temporary files.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_BY_SIGNAL + number))
@@ -56,17 +53,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        inspect.inspect,
-        rewrite.rewrite,
-        verify.verify,
-        check.check,
-        field.field,
-        fit.fit,
-        stream.stream,
-        targets.targets,
-        calc.calc,
-    ],
+    commands=[*commands.COMMANDS, calc.calc],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="padtool")

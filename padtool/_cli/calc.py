@@ -13,10 +13,9 @@ from padtool._core import parsing
 from padtool._core.geometry import Axis, PadDim, Pair, Size, Window, pads_text, per_axis, size_text
 from padtool._core.notes import Cause, Note, geometry_notes
 from padtool._core.words import counted
-from padtool._report.drift import axis_names
 from padtool._report.json import Json, json_report
-from padtool._report.sketch import LEGEND, sketch
-from padtool._report.strip import example_lengths, window_strip
+from padtool._report.site_answers import axis_names
+from padtool._report.strip import LEGEND, example_lengths, sketch, window_strip
 from padtool._report.text import Terminal
 from padtool._targets.records import public_pads
 
@@ -64,11 +63,11 @@ def calc(size: str, kernel: str, stride: str, dilation: str, padding: str, as_js
       padtool calc --size 224 --kernel 3 --stride 2
     """
     result = _calculate(size, kernel, stride, dilation, padding)
-    show(as_json, result.to_dict, _lines(Terminal.of_stdout(), result))
+    show(result.to_dict() if as_json else _lines(Terminal.of_stdout(), result))
 
 
 def _calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) -> _Calculation:
-    """A single number serves every axis."""
+    """Parses the flags. A single number serves every axis."""
     lengths = parsing.lengths(size, "--size", open_allowed=True)
     options = {"--kernel": kernel, "--stride": stride, "--dilation": dilation}
     typed = {flag: parsing.numbers(text, flag) for flag, text in options.items()}
@@ -87,7 +86,7 @@ def _calculate(size: str, kernel: str, stride: str, dilation: str, padding: str)
 
 
 def _on_same(window: Window, size: Size) -> Iterator[Note]:
-    """Where auto_pad does not give these pads in onnxruntime."""
+    """Notes where auto_pad does not give these pads in onnxruntime."""
     if not window.axes[0].is_same:
         return
     if max(window.dilations) > 1:
@@ -105,7 +104,7 @@ def _on_same(window: Window, size: Size) -> Iterator[Note]:
 
 
 def _lines(terminal: Terminal, result: _Calculation) -> Iterator[str]:
-    """The numbers, each distinct axis drawn, and the padding as three frameworks write it."""
+    """Gives the numbers, draws each distinct axis, and spells the pads for three frameworks."""
     yield f"pads    {pads_text(result.pads)}  (begin, end) of each axis"
     yield f"output  {size_text(result.output_size)}"
     for note in result.notes:

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import math
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import TypeAlias, cast
 
 Json: TypeAlias = "dict[str, Json] | list[Json] | str | int | float | bool | None"
 _SCHEMA = 1
 
 
-def json_report(**fields: object) -> dict[str, Json]:
-    """The object that a command prints: the version of the schema, then these fields."""
-    return {"schema": _SCHEMA} | {key: _json(value) for key, value in fields.items()}
+def json_report(record: object = None, /, **first: object) -> dict[str, Json]:
+    """Makes the object that a command prints: the schema, these keys, and the record's fields."""
+    return {"schema": _SCHEMA} | {key: _json(v) for key, v in (first | _public(record)).items()}
+
+
+def _public(record: object) -> dict[str, object]:
+    """Gives a record's public fields. The key of `from_` is `from`."""
+    names = [field.name for field in fields(record)] if is_dataclass(record) else []
+    return {name.removesuffix("_"): getattr(record, name) for name in names if name[0] != "_"}
 
 
 def _json(value: object) -> Json:
-    """Records as dicts, tuples as lists, and the floats that JSON lacks as strings, like "-inf"."""
+    """Turns records into dicts, tuples into lists, and a float that JSON lacks into "-inf"."""
     if value is None or isinstance(value, int | str):
         return value
     if is_dataclass(value):
-        value = {key: item for key, item in vars(value).items() if not key.startswith("_")}
+        value = _public(value)
     if isinstance(value, dict):
         return {key: _json(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -1,4 +1,4 @@
-"""One axis of a site as a row of cells, for the page and the terminal to draw."""
+"""One axis of a site as a row of cells. The page draws it in SVG, and `sketch` in ASCII."""
 
 from __future__ import annotations
 
@@ -14,6 +14,17 @@ Role = Literal["data", "pad", "border", "overhang", "cropped", "sliced", "unknow
 """A window operator's own `pad` and `cropped`, or another operator's `border` and `sliced`."""
 Layer = tuple[Pair | None, str]
 """What a Pad adds to the axis, and a label for its fill."""
+LEGEND = {
+    "#": "input",
+    "0": "pad",
+    "x": "input that no window reads",
+    "o": "pad that no window reads",
+    "^": "tap",
+    "~": "cells left out",
+}
+_LABELS = "  cells  ", "  first  ", "  last   "
+_DETAILS = (2, 5, True), (1, 3, True), (2, 5, False), (1, 2, False), (0, 1, False)
+"""Context, taps, and whether cells get brackets: from the clearest drawing to the narrowest."""
 
 
 class Cell(NamedTuple):
@@ -69,7 +80,7 @@ def pad_strip(size: int, layers: Iterable[Layer]) -> Strip:
 def window_strip(
     axis: Axis, size: int, fill: str, layers: Sequence[Layer] = (), crop: Pair = (0, 0)
 ) -> Strip:
-    """With the Pads in front, whose amounts must be known, and the crop behind."""
+    """Lays out a window with the Pads in front, whose amounts are known, and the crop behind."""
     runs, padded = _layered(size, layers)
     length = padded.stop - padded.start
     axis = axis.resolved(length)
@@ -98,7 +109,7 @@ def _ends(cells: range, amounts: Pair) -> tuple[range, range]:
 
 
 def _layered(size: int, layers: Iterable[Layer]) -> tuple[list[tuple[range, Cell]], range]:
-    """The runs, and the cells that are left for the next operator."""
+    """Gives the runs, and the cells that are left for the next operator."""
     cells = range(size)
     runs = [(cells, Cell("data"))]
     for pads, fill in layers:
@@ -111,7 +122,7 @@ def _layered(size: int, layers: Iterable[Layer]) -> tuple[list[tuple[range, Cell
 
 
 def example_lengths(axis: Axis, size: AxisSize = None) -> tuple[int, int]:
-    """Two lengths to draw for a dynamic one: whole strides, and the next that it can have."""
+    """Picks two lengths to draw for a dynamic one: whole strides, and the next that it can have."""
     if isinstance(size, int):
         return size, size
     whole = (max(2 * axis.extent, 20) // axis.stride + 1) * axis.stride
@@ -120,7 +131,7 @@ def example_lengths(axis: Axis, size: AxisSize = None) -> tuple[int, int]:
 
 
 def columns(strips: Iterable[Strip], context: int, taps: int) -> list[range]:
-    """The cells to draw, shared by these strips. A longer range stands for cells left out.
+    """Picks the cells that these strips draw. A longer range stands for cells left out.
 
     Keeps every edge and the outer `taps` of both windows, with `context` cells around them.
     """
@@ -147,5 +158,38 @@ def _with_gaps(kept: Sequence[int], shortest_gap: int) -> Iterator[range]:
 
 
 def width_of(column: range) -> int:
-    """len() refuses a range beyond 64 bits, which a hostile file can ask for."""
+    """Measures a column. len() refuses a range beyond 64 bits, which a file can ask for."""
     return column.stop - column.start
+
+
+def sketch(strip: Strip, width: int) -> tuple[list[str], set[str]]:
+    """Draws the cells with the first and the last window under them. Also gives its symbols."""
+    for context, taps, is_wide in _DETAILS:
+        rows = list(zip(*_parts(strip, columns([strip], context, taps), is_wide), strict=True))
+        lines = [(label + "".join(row)).rstrip() for label, row in zip(_LABELS, rows, strict=True)]
+        if len(lines[0]) <= width:
+            break
+    return lines, {"^", *(text.strip("[]") for text in rows[0])}
+
+
+def _parts(strip: Strip, shown: Sequence[range], is_wide: bool) -> Iterator[list[str]]:
+    for column in shown:
+        at, is_gap = column.start, width_of(column) > 1
+        if is_gap:
+            text = f" ..{width_of(column)}.. " if is_wide else "~"
+        else:
+            cell = strip.cell(at)
+            read, unread = ("#", "x") if cell and cell.role == "data" else ("0", "o")
+            symbol = unread if strip.is_skipped(at) else read
+            text = f"[{symbol}]" if is_wide else symbol
+        yield [text, *(_mark(taps, at, is_gap, len(text)) for taps in (strip.first, strip.last))]
+
+
+def _mark(taps: range, at: int, is_gap: bool, width: int) -> str:
+    if not taps[0] <= at <= taps[-1]:
+        return " " * width
+    if is_gap:
+        return "." * width
+    if at not in taps or width == 1:
+        return ("^" if at in taps else "-") * width
+    return f"{' ' if at == taps[0] else '-'}^{' ' if at == taps[-1] else '-'}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import sys
 import textwrap
@@ -15,23 +14,21 @@ from itertools import compress
 
 from rich.cells import cell_len, set_cell_size
 
+from padtool._report.cards import Card
+
 _GAP = 2
 
 
 def printable(text: str) -> str:
-    """Control characters and direction marks as escapes."""
+    """Writes control characters and direction marks as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def command(*words: str) -> str:
-    return printable(shlex.join(["padtool", *words]))
-
-
 @contextmanager
 def progress_bar(title: str, steps: int) -> Iterator[Callable[[], None]]:
-    """On a terminal only, and gone when done. Gives the function to call after each step."""
+    """Shows a bar on a terminal until the work is done. Gives what to call after each step."""
     if not sys.stderr.isatty():
         yield lambda: None
         return
@@ -68,8 +65,20 @@ class Terminal:
             break_on_hyphens=False,
         )
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-        """Columns are a number, a name, a kind of thing and then its details."""
+    def card(self, card: Card) -> Iterator[str]:
+        yield from self.paragraph(card.heading)
+        yield from self.paragraph(card.text, indent=2, hanging=0)
+        if card.rows:
+            yield from self._table(card.header, card.rows)
+        for text, label, _ in card.messages:
+            yield from self.paragraph(
+                f"{label}: {text}" if label else text, 2 if card.heading else 0
+            )
+        for name in card.names:
+            yield from self.paragraph(name, indent=4)
+
+    def _table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+        """Lays out a table whose columns are a number, a name, a kind of thing and its details."""
         cells = [
             row if "".join(row).isprintable() else list(map(printable, row))
             for row in (header, *rows)
@@ -99,7 +108,7 @@ class Terminal:
 
 
 def aligned(rows: Sequence[Sequence[str]], gap: int = _GAP) -> list[str]:
-    """A cell may run on into empty cells to its right, as in a spreadsheet."""
+    """Lines up columns. A cell may run on into empty cells to its right, as in a spreadsheet."""
     start = 0
     ends = [-gap] * len(rows)
     lines = [""] * len(rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from padtool._core.geometry import Pair, Size
@@ -79,10 +79,3 @@ class Finding:
     rule: str
     message: str
     fix: str | None
-
-
-def verdict_text(target: str, findings: Sequence[Finding], fails: str = "does not take") -> str:
-    """Says whether the target takes the padding, without a full stop."""
-    if findings and all(finding.rule == UNJUDGED for finding in findings):
-        return f"padtool cannot tell whether {target} takes this padding"
-    return f"{target} {fails if findings else 'takes'} this padding"

@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 from support.onnx_models import resize
 
-from padtool._api import reading
-from padtool._report.html.resize_figure import drawings, sampled_cells, sampling_of
+from padtool._api.commands import reading
+from padtool._report.html.resize_figure import sampled_cells, sampling_of
 
 ROUNDINGS = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"
 MODES = [("linear", "floor"), ("cubic", "floor"), *(("nearest", each) for each in ROUNDINGS)]
@@ -30,14 +30,14 @@ def test_the_drawn_cells_are_those_that_reach_the_output(alignment, scale):
         expected = [list(np.flatnonzero(abs(column) > 1e-5)) for column in y[:, 0, :, 0].T]
         sampling = sampling_in(proto)
         axis = dict(sampling.axes)[2]
-        drawn = [sampled_cells(sampling, axis, cell) for cell in range(axis.after)]
+        drawn = [sampled_cells(sampling.op, axis, cell) for cell in range(axis.after)]
         assert drawn == expected, (mode, rounding)
 
 
 def test_dynamic_axes_are_drawn_at_an_example():
-    (drawing,) = drawings(sampling_in(resize("linear", shape=[1, 1, "h", "w"])))
+    (drawing,) = sampling_in(resize("linear", shape=[1, 1, "h", "w"])).drawings()
     assert drawing.title == "Axes 2 and 3: dynamic, for example 16 to 32 cells"
 
 
 def test_an_alignment_that_is_not_followed_is_not_drawn():
-    assert list(drawings(sampling_in(resize("linear", "half_pixel_symmetric")))) == []
+    assert list(sampling_in(resize("linear", "half_pixel_symmetric")).drawings()) == []

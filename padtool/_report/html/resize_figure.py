@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.axes.moves import sampled
 from padtool._analysis.shapes import resized_axes
+from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim
 from padtool._graph.graph import Node
 from padtool._graph.operators import PLAIN_ALIGNMENTS, Resize
-from padtool._graph.values import RULE_FAILURES
-from padtool._report.html.svg import Drawing, Label, Picture
+from padtool._report.html.svg import Drawing, Picture
 
 _WIDTH, _LEFT, _MOST_OUTPUTS, _MOST_INPUTS, _MOST_AXES = 320, 50, 8, 12, 8
 _EXAMPLE_LENGTH = 16
-_HALF = Fraction(1, 2)
+_LINES = "Lines join the first output cells to the cells they read."
 _HOW = {
     "nearest": "Each output cell copies the input cell nearest to its position, after rounding.",
     "linear": "Each output cell blends the two input cells around its position.",
@@ -38,29 +40,39 @@ class ResizedAxis(NamedTuple):
 class Sampling(NamedTuple):
     """All that the drawings of a Resize depend on, so that equal Resizes share them."""
 
-    mode: str
-    alignment: str
-    rounding: str | None
+    op: Resize
     axes: tuple[tuple[int, ResizedAxis], ...]
     """With their numbers. Empty if padtool cannot tell which cells are sampled."""
 
     @property
     def title(self) -> str:
-        rounding = f" and {self.rounding}" if self.rounding else ""
-        return f"{self.mode} with {self.alignment}{rounding}"
+        op = self.op
+        rounding = f" and {op.rounding}" if op.mode == "nearest" and op.rounding else ""
+        return f"{op.mode} with {op.alignment}{rounding}"
+
+    def drawings(self) -> Iterator[Drawing]:
+        """Draws each axis. Those of equal lengths share a drawing."""
+        numbers: dict[ResizedAxis, list[str]] = {}
+        for at, axis in self.axes:
+            numbers.setdefault(axis, []).append(str(at))
+        for axis, found in numbers.items():
+            name = f"Axes {' and '.join(found)}" if found[1:] else f"Axis {found[0]}"
+            example = "dynamic, for example " if axis.is_example else ""
+            picture = _picture(self.op, axis)
+            text = f"{_HOW[self.op.mode]} {_LINES}"
+            if "data unread" in picture.paths:
+                text += " None of them reads a dotted cell."
+            yield Drawing(f"{name}: {example}{axis.before} to {axis.after} cells", picture, text)
 
 
 def sampling_of(analysis: Analysis, node: Node) -> Sampling:
     op = node.op
     assert isinstance(op, Resize)
     is_plain = op.alignment in PLAIN_ALIGNMENTS and op.mode in _HOW
-    axes: tuple[tuple[int, ResizedAxis], ...] = ()
     if is_plain and not op.antialias and not op.keeps_aspect_ratio:
-        try:
-            axes = tuple(_resized_axes(analysis, node, op))[:_MOST_AXES]
-        except RULE_FAILURES:
-            axes = ()
-    return Sampling(op.mode, op.alignment, op.rounding if op.mode == "nearest" else None, axes)
+        with suppress(Unknown):
+            return Sampling(op, tuple(_resized_axes(analysis, node, op))[:_MOST_AXES])
+    return Sampling(op, ())
 
 
 def _resized_axes(analysis: Analysis, node: Node, op: Resize) -> Iterator[tuple[int, ResizedAxis]]:
@@ -87,70 +99,45 @@ def _ratio(before: Dim, after: Dim) -> Fraction | None:
     return next((Fraction(n) for n in range(1, 9) if before * n == after), None)
 
 
-def position(sampling: Sampling, axis: ResizedAxis, cell: int) -> Fraction:
-    """Where an output cell lies in the input, whose first cell is at 0."""
-    if sampling.alignment == "asymmetric":
-        return cell / axis.scale
-    if sampling.alignment == "align_corners":
-        return Fraction(cell * (axis.before - 1), max(axis.after - 1, 1))
-    if sampling.alignment == "pytorch_half_pixel" and axis.after == 1:
-        return Fraction(0)
-    return (cell + _HALF) / axis.scale - _HALF
+def _pitch(op: Resize, axis: ResizedAxis) -> Fraction:
+    """Measures the distance between two output cells, in input cells."""
+    if op.alignment == "align_corners":
+        return Fraction(axis.before - 1, max(axis.after - 1, 1))
+    # A single cell is then taken from the very start.
+    is_single = op.alignment == "pytorch_half_pixel" and axis.after == 1
+    return Fraction(1) if is_single else 1 / axis.scale
 
 
-def sampled_cells(sampling: Sampling, axis: ResizedAxis, cell: int) -> list[int]:
-    place = position(sampling, axis, cell)
-    low, high = math.floor(place), math.ceil(place)
-    if sampling.mode == "nearest":
-        low = high = {
-            "floor": low,
-            "ceil": high,
-            "round_prefer_floor": math.ceil(place - _HALF),
-            "round_prefer_ceil": math.floor(place + _HALF),
-        }[sampling.rounding or ("floor" if axis.scale > 1 else "ceil")]
-    elif sampling.mode == "cubic" and low < high:
-        low, high = low - 1, high + 1
-    return sorted({min(max(at, 0), axis.before - 1) for at in range(low, high + 1)})
+def sampled_cells(op: Resize, axis: ResizedAxis, cell: int) -> list[int]:
+    first, last = sampled(op, _pitch(op, axis), cell)
+    return sorted({min(max(at, 0), axis.before - 1) for at in range(first, last + 1)})
 
 
-def drawings(sampling: Sampling) -> Iterator[Drawing]:
-    """Axes of equal lengths share a drawing."""
-    numbers: dict[ResizedAxis, list[str]] = {}
-    for at, axis in sampling.axes:
-        numbers.setdefault(axis, []).append(str(at))
-    for axis, found in numbers.items():
-        name = f"Axes {' and '.join(found)}" if found[1:] else f"Axis {found[0]}"
-        example = "dynamic, for example " if axis.is_example else ""
-        picture = _picture(sampling, axis)
-        text = f"{_HOW[sampling.mode]} Lines join the first output cells to the cells they read."
-        if "data unread" in picture.paths:
-            text += " None of them reads a dotted cell."
-        yield Drawing(f"{name}: {example}{axis.before} to {axis.after} cells", picture, text)
-
-
-def _picture(sampling: Sampling, axis: ResizedAxis) -> Picture:
+def _picture(op: Resize, axis: ResizedAxis) -> Picture:
     count = min(axis.after, _MOST_OUTPUTS, max(math.floor(_MOST_OUTPUTS * axis.scale), 2))
-    reads = [sampled_cells(sampling, axis, cell) for cell in range(count)]
+    reads = [sampled_cells(op, axis, cell) for cell in range(count)]
     read = {at for cells in reads for at in cells}
     inputs = list(range(max(read) + 1)) if max(read) < _MOST_INPUTS else sorted(read)
     picture = Picture(_WIDTH, 116)
 
     def row(cells: list[int], styles: list[str], y: int) -> dict[int, float]:
-        """Gives the middle of each cell."""
+        """Draws a row of cells, and gives the middle of each."""
         pitch, middles = (_WIDTH - _LEFT) / len(cells), {}
         for place, (at, style) in enumerate(zip(cells, styles, strict=True)):
-            picture.box(style, round(_LEFT + place * pitch, 1), y, round(pitch - 3, 1), 22)
+            picture.box(style, _LEFT + place * pitch, y, pitch - 3, 22)
             middles[at] = round(_LEFT + (place + 0.5) * pitch - 1.5, 1)
-            picture.labels.append(Label(middles[at], y + 11, str(at), "fill"))
+            picture.write(middles[at], y + 11, str(at))
         return middles
 
     tops = row(inputs, ["data" if at in read else "data unread" for at in inputs], 2)
     bottoms = row(list(range(count)), ["under last"] * count, 72)
+    step = _pitch(op, axis)
+    start = (step - 1) / 2 if "half_pixel" in op.alignment else 0
     for cell, cells in enumerate(reads):
         for at in cells:
             picture.draw("sample", f"M{tops[at]:g} 24L{bottoms[cell]:g} 72")
-        place = round(float(position(sampling, axis, cell)), 2)
-        picture.labels.append(Label(bottoms[cell], 106, f"{place:g}", "place"))
+        place = round(float(cell * step + start), 2)
+        picture.write(bottoms[cell], 106, f"{place:g}", "place")
     for y, text in ((13, "input"), (83, "output"), (106, "lies at")):
-        picture.labels.append(Label(_LEFT - 6, y, text, "scale"))
+        picture.write(_LEFT - 6, y, text, "scale")
     return picture

@@ -7,22 +7,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from padtool._report.drift import pixels_text
+from padtool._report.site_answers import pixels_text
 from padtool._report.strip import Cell, Role, Strip, width_of
 
 _PITCH, _CELL, _MARGIN = 26, 22, 6
 _STRIP_GAP = 52
 _OUTERMOST_FIRST: tuple[Role, ...] = ("unknown", "overhang", "pad", "cropped", "sliced", "border")
 _CHART_WIDTH, _CHART_HEIGHT, _CHART_LEFT, _MOST_BARS = 320, 72, 46, 90
-
-
-class Label(NamedTuple):
-    """A text at a place in a picture."""
-
-    x: float
-    y: float
-    text: str
-    style: str
 
 
 @dataclass
@@ -33,13 +24,18 @@ class Picture:
     height: int
     paths: dict[str, str] = field(default_factory=dict)
     """One path for each style, from back to front."""
-    labels: list[Label] = field(default_factory=list)
+    labels: list[tuple[float, float, str, str]] = field(default_factory=list)
+    """The place, text and style of each."""
 
     def draw(self, style: str, path: str) -> None:
         self.paths[style] = self.paths.get(style, "") + path
 
     def box(self, style: str, x: float, y: float, width: float, height: float) -> None:
+        x, y, width, height = (round(number, 1) for number in (x, y, width, height))
         self.draw(style, f"M{x:g} {y:g}h{width:g}v{height:g}h{-width:g}z")
+
+    def write(self, x: float, y: float, text: str, style: str = "fill") -> None:
+        self.labels.append((round(x, 1), round(y, 1), text, style))
 
     def dot(self, style: str, x: float, y: float) -> None:
         self.draw(style, f"M{x:g} {y:g}h0")
@@ -49,7 +45,7 @@ class Picture:
         self.box(f"{cell.role} unread" if is_faded else cell.role, x, y, _CELL, _CELL)
         if cell.fill:
             style = "fill long" if len(cell.fill) > 2 else "fill"
-            self.labels.append(Label(x + _CELL / 2, y + _CELL / 2, cell.fill, style))
+            self.write(x + _CELL / 2, y + _CELL / 2, cell.fill, style)
         if cell.role in ("cropped", "sliced"):
             self.draw("cross", f"M{x + 7:g} {y + 7:g}l8 8m0 -8l-8 8")
 
@@ -70,7 +66,7 @@ class Ruler(NamedTuple):
     """Where the two models differ."""
 
     def places(self, gap: int) -> tuple[dict[range, int], int]:
-        """Where each column begins, and the length of the whole."""
+        """Gives where each column begins, and the length of the whole."""
         widths = (_PITCH if width_of(column) == 1 else gap for column in self.columns)
         *starts, end = accumulate(widths, initial=_MARGIN)
         return dict(zip(self.columns, starts, strict=True)), end + _MARGIN - _PITCH + _CELL
@@ -81,7 +77,7 @@ def _taps(window: range, places: dict[range, int]) -> list[int]:
 
 
 def strip(cells: Strip, ruler: Ruler, is_open: bool) -> Picture:
-    """The first window above the cells, the last below. An open axis has no numbers."""
+    """Draws the first window above the cells, the last below. An open axis has no numbers."""
     places, width = ruler.places(_STRIP_GAP)
     top = 30 if cells.starts else _MARGIN
     picture = Picture(width, top + _CELL + (34 if cells.starts else 18))
@@ -97,11 +93,11 @@ def strip(cells: Strip, ruler: Ruler, is_open: bool) -> Picture:
             for by in (-8, 0, 8):
                 picture.dot("gap", middle + by, top + 16)
             if not is_open:
-                picture.labels.append(Label(middle, top + 5, f"{width_of(column)}", "index"))
+                picture.write(middle, top + 5, f"{width_of(column)}", "index")
             continue
         picture.cell(cell, cells.is_skipped(column.start), x, top)
         if column.start in (*data[:1], *data[-1:]) and not cells.starts and not is_open:
-            picture.labels.append(Label(x + _CELL / 2, top + 32, f"{column.start}", "index"))
+            picture.write(x + _CELL / 2, top + 32, f"{column.start}", "index")
     for name, window, y, away in (
         ("first", cells.first, top - 8, -13),
         ("last", cells.last, top + _CELL + 8, 14),
@@ -112,12 +108,12 @@ def strip(cells: Strip, ruler: Ruler, is_open: bool) -> Picture:
                 picture.dot(f"{name} tap", tap, y)
             # Each label runs towards the middle, and ends inside a short picture.
             edge = min(taps[0] - 5, width - 28) if name == "first" else max(taps[-1] + 5, 28)
-            picture.labels.append(Label(edge, y + away, name, f"{name} name"))
+            picture.write(edge, y + away, name, f"{name} name")
     return picture
 
 
 def plane(down: Strip, along: Strip, rows: Ruler, columns: Ruler) -> Picture:
-    """Both axes at once, with the first and the last window on the cells."""
+    """Draws both axes at once, with the first and the last window on the cells."""
     (ys, height), (xs, width) = rows.places(_PITCH), columns.places(_PITCH)
     picture = Picture(width, height)
     for column, x in xs.items():
@@ -157,7 +153,7 @@ def _crossing(a: Cell, b: Cell) -> Cell:
 
 
 def chart(series: Sequence[Sequence[float | None]]) -> Picture | None:
-    """A bar for each site and model. Where there are too many, each is the largest of a few."""
+    """Draws a bar for each site and model. If there are too many, each is the largest of a few."""
     known = [pixels for drifts in series for pixels in drifts if pixels]
     if not known:
         return None
@@ -173,15 +169,14 @@ def chart(series: Sequence[Sequence[float | None]]) -> Picture | None:
         y = round(zero - pixels * scale, 1)
         if not pixels or abs(y - zero) > 11:
             picture.draw("level" if pixels else "zero", f"M{_CHART_LEFT} {y:g}H{right}")
-            picture.labels.append(Label(_CHART_LEFT - 6, y, pixels_text(pixels), "scale"))
+            picture.write(_CHART_LEFT - 6, y, pixels_text(pixels), "scale")
     width = pitch * 0.76 / len(series)
     for place, start in enumerate(starts):
         for at, drifts in enumerate(series):
             x = round(_CHART_LEFT + (place + 0.12) * pitch + at * width, 1)
             found = [pixels for pixels in drifts[start : start + few] if pixels is not None]
             if found:
-                rise = round(-max(found, key=abs) * scale, 1)
-                picture.box(f"bar side{at}", x, zero, round(width, 1), rise)
+                picture.box(f"bar side{at}", x, zero, width, -max(found, key=abs) * scale)
             else:
                 picture.dot("gap", round(x + width / 2, 1), zero)
     return picture

@@ -1,4 +1,4 @@
-"""Chooses what to draw of a site, and marks where it differs between two models."""
+"""Chooses what to draw of a site, marks where two models differ, and explains the marks used."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
-from padtool._report.drift import axis_names
 from padtool._report.html import svg
-from padtool._report.html.site_view import SiteView
+from padtool._report.html.site_table import SiteView
+from padtool._report.site_answers import axis_names
 from padtool._report.strip import Strip, columns, pad_strip, window_strip
 
 _DETAILS = (2, 4), (1, 3), (1, 2), (0, 2)
@@ -19,6 +19,30 @@ _ANY_LENGTH = 12
 _MOST_AXES = 8
 _LONGEST_LABEL = 4
 _MODE_LABELS = {"reflect": "R", "symmetric": "S", "edge": "E", "wrap": "W"}
+_COLOURS = {
+    "data": "input cell",
+    "pad": "the operator's own pad",
+    "border": "added by a Pad",
+    "overhang": "overhang of ceil_mode",
+    "cropped": "cropped by the operator",
+    "sliced": "cut off by a Slice or Pad",
+    "unknown": "not known",
+    "data unread": "input that no window reads",
+    "pad unread": "pad that no window reads",
+    "border unread": "a Pad's cell that no window reads",
+    "mark": "differs between the sides",
+}
+_TRANSPOSED_COLOURS = _COLOURS | {"data": "output cell", "data unread": "output of the bias alone"}
+_FILLS = {
+    "R": "R is reflect: the pad mirrors the input without its edge cell, as in c b | a b c.",
+    "S": "S is symmetric: the pad mirrors the input with its edge cell, as in b a | a b c.",
+    "E": "E is edge: the pad repeats the edge cell, as in a a | a b c.",
+    "W": "W is wrap: the pad repeats the other end of the input, as in b c | a b c.",
+    "\N{EMPTY SET}": "\N{EMPTY SET} is a cell that the pool leaves out of its average.",
+    "-\N{INFINITY}": "-\N{INFINITY} is a cell that never wins the maximum.",
+    "v": "v is a value that is too long for the cell, or given at run time. The facts name it.",
+    "?": "? stands for a number of cells that is not known.",
+}
 
 
 class _DrawnAxis(NamedTuple):
@@ -38,15 +62,35 @@ class Figure:
     """Each with its caption."""
     remark: str = ""
 
-    def shapes(self) -> set[str]:
-        return {shape for _, picture in self.strips for shape in picture.paths}
+
+def comparison(views: Sequence[SiteView | None]) -> dict[str, object]:
+    """Gives a site's figure and facts in each model, with the legend that they share."""
+    drawn, facts = _figures(views), [view.facts() if view else {} for view in views]
+    names = dict.fromkeys(name for found in facts for name in found)
+    texts = {name: {found.get(name) for found in facts if found} for name in names}
+    listed = [
+        [(n, found.get(n) or "none", len(texts[n]) > 1) for n in names if found and any(texts[n])]
+        for found in facts
+    ]
+    shapes = {shape for figure in drawn for _, strip in figure.strips for shape in strip.paths}
+    is_transposed = any(view and view.kind == "conv_transpose" and view.examples for view in views)
+    colours = _TRANSPOSED_COLOURS if is_transposed else _COLOURS
+    legend = {shape: text for shape, text in colours.items() if shape in shapes}
+    for name in ("first", "last"):
+        if any(figure.plane and f"{name} window" in figure.plane.paths for figure in drawn):
+            framed = (
+                f"what the {name} input cell writes to" if is_transposed else f"the {name} window"
+            )
+            legend |= {f"{name} window": f"frame around {framed}", f"{name} under": "its cells"}
+    explanation = [*_marks_explained(views, shapes, is_transposed), *_fills_explained(drawn)]
+    return {"views": zip(drawn, listed, strict=True), "legend": legend, "explanation": explanation}
 
 
-def figures(views: Sequence[SiteView | None]) -> list[Figure]:
-    """Views with equally many axes share their columns, so that their cells line up."""
+def _figures(views: Sequence[SiteView | None]) -> list[Figure]:
+    """Draws each view. Those with equally many axes share their columns, so that cells line up."""
     axes = [list(_drawn_axes(view)) if view else [] for view in views]
     if len({tuple(len(axis.strips) for axis in found) for found in axes}) > 1:
-        return [figure for view in views for figure in figures([view])]
+        return [figure for view in views for figure in _figures([view])]
     drawn = [Figure(remark=_remark(view)) for view in views]
     alike: dict[object, list[tuple[_DrawnAxis, ...]]] = {}
     for across in zip(*axes, strict=True):
@@ -119,7 +163,7 @@ def _window_axes(view: SiteView) -> Iterator[_DrawnAxis]:
 
 
 def _label(fill: Fill) -> str:
-    """What fits in a cell."""
+    """Names a fill in as few letters as fit in a cell."""
     if isinstance(fill, CopiedFill):
         return _MODE_LABELS[fill.mode]
     if fill == NO_FILL:
@@ -132,9 +176,7 @@ def _caption(names: str, axis: _DrawnAxis, example: int, view: SiteView) -> str:
     length, strip = axis.strips[example]
     if not strip.starts:
         return f"{names}: {'dynamic' if axis.length is None else length}"
-    text = (
-        f"{names}: dynamic, for example {length}" if axis.length is None else f"{names}: {length}"
-    )
+    text = f"{names}: {'dynamic, for example ' if axis.length is None else ''}{length}"
     if view.kind == "conv_transpose":
         return f"{text} in, drawn on the output"
     windows = strip.starts.index(strip.starts[-1]) + 1
@@ -146,6 +188,33 @@ def _remark(view: SiteView | None) -> str:
         return "No convolution, pool or Pad stands in its place here."
     if view.kind == "pad":
         return "Its amounts are not known." if view.pads is None or None in view.pads else ""
-    if view.examples:
-        return ""
-    return "Its windows cannot be placed, so only its input is drawn."
+    return "" if view.examples else "Its windows cannot be placed, so only its input is drawn."
+
+
+def _marks_explained(
+    views: Sequence[SiteView | None], shapes: set[str], is_transposed: bool
+) -> Iterator[str]:
+    if is_transposed:
+        yield (
+            "A transposed convolution is drawn on its output. The dots mark the cells that the "
+            "first and the last input cell write to. Its pads crop the output."
+        )
+    elif "first tap" in shapes:
+        yield "The dots mark the cells that the first and the last window read."
+    windows = [view.window for view in views if view and view.window and view.examples]
+    if any(axis.dilation > 1 and axis.kernel > 1 for window in windows for axis in window.axes):
+        yield "The window is dilated: it skips the cells between its dots."
+    if "overhang" in shapes:
+        yield "ceil_mode keeps a last window that hangs over the end. It ignores the cells there."
+    if "gap" in shapes:
+        yield "Three small dots stand for cells that are not drawn; any number above counts them."
+
+
+def _fills_explained(figures: Sequence[Figure]) -> Iterator[str]:
+    labels = (label for f in figures for _, strip in f.strips for label in strip.labels)
+    fills = {text for _, _, text, style in labels if style.startswith("fill")}
+    yield from (text for fill, text in _FILLS.items() if fill in fills)
+    if numbers := fills - _FILLS.keys():
+        yield "A number in a cell is the value that fills it."
+    if any(number.lstrip("-").isdecimal() for number in numbers - {"0"}):
+        yield "In a quantised model that is the stored integer, and the zero point means 0."

@@ -1,0 +1,438 @@
+"""The subcommands: their flags, and the text that each prints."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from padtool._api import commands as api
+from padtool._api.results import Checked, CommandResult, Report, Rewritten, SitesStay
+from padtool._cli import options
+from padtool._cli.options import file_argument, file_option, html_option, json_option, shape_option
+from padtool._cli.output import BAD_INPUT, FINDING, complain, lines, show
+from padtool._core.errors import PadtoolError
+from padtool._core.geometry import size_text
+from padtool._core.names import FORMATS, FORMS
+from padtool._core.parsing import shape_options
+from padtool._core.words import counted
+from padtool._formats import is_converted
+from padtool._report import axis_answers, site_answers
+from padtool._report.cards import Card
+from padtool._report.json import json_report
+from padtool._report.next_steps import NextStep, after_stream
+from padtool._report.text import aligned, progress_bar
+from padtool._targets.catalogue import TARGETS, find_target
+from padtool._targets.rules import Target
+from padtool._transform.fit.records import FIT_MODES
+from padtool._verify.criteria import Criteria
+
+if TYPE_CHECKING:
+    from padtool._report.html.page import Page
+
+Result = TypeVar("Result", bound=CommandResult)
+Words = tuple[str, ...]
+_UNTOUCHED = "The file is untouched."
+
+
+def _for_each_model(
+    names: Words,
+    formats: Collection[str],
+    html: str | None,
+    work: Callable[[str, Page | None], tuple[Result, list[NextStep]]],
+    text: Callable[[Result, list[NextStep]], Iterator[str]] | None,
+) -> None:
+    """Reports on several models and folders, and carries on past those that are broken."""
+    paths: list[str] = []
+    results: list[bool] = []
+    failures: list[str] = []
+
+    @contextmanager
+    def carrying_on() -> Iterator[None]:
+        try:
+            yield
+        except PadtoolError as error:
+            complain(error)
+            failures.append(str(error))
+
+    for name in names:
+        with carrying_on():
+            paths += options.model_files(name, formats)
+    bar = progress_bar("Reading", len(paths)) if paths[1:] else nullcontext(lambda: None)
+    with api.session(html, names, failures) as page, bar as advance:
+        for path in paths:
+            answer = None
+            with carrying_on():
+                answer = work(path, page)
+            if answer:
+                gap = [""] if results else []
+                show([*gap, *text(*answer)] if text else answer[0].to_dict())
+                results.append(bool(answer[0]))
+            advance()
+    if failures or not all(results):
+        sys.exit(BAD_INPUT if failures else FINDING)
+
+
+@click.command()
+@file_argument("models", metavar="MODEL...", nargs=-1, required=True)
+@shape_option
+@json_option
+@html_option
+def inspect(models: Words, shapes: Words, as_json: bool, html: str | None) -> None:
+    """List every convolution, pool and Pad with its pads.
+
+    A folder as MODEL means the models in it.
+
+    \b
+    Examples:
+      padtool inspect model.onnx
+      padtool inspect dynamic.onnx --shape 1x3x224x224 --json
+    """
+    given = shape_options(shapes)
+    _for_each_model(
+        models,
+        FORMATS,
+        html,
+        lambda path, page: api.inspect_with_steps(path, given, page, wants_steps=not as_json),
+        None if as_json else _inspect_text,
+    )
+
+
+def _inspect_text(report: Report, steps: list[NextStep]) -> Iterator[str]:
+    sites = site_answers.site_cards(report.sites, report.format, with_drift=False)
+    title, cards = report._overview(sites)
+    closing = list(site_answers.site_totals(report.sites)) if report.sites else []
+    if not (report.sites or report.others):
+        closing.append("The model has no convolution, pool or Pad.")
+    return lines([Card(title.word), *cards], closing, steps)
+
+
+@click.command()
+@file_argument("models", metavar="MODEL...", nargs=-1, required=True)
+@options.target_option(
+    required=True, help="The runtime or converter; `padtool targets` lists them."
+)
+@shape_option
+@json_option
+@html_option
+def check(models: Words, target: str, shapes: Words, as_json: bool, html: str | None) -> None:
+    """Tell whether a target takes a model's padding.
+
+    Exits 1 if a site breaks a rule, or cannot be judged; a warning does not count.
+    In a folder, models of a format that the target does not read are skipped.
+
+    \b
+    Examples:
+      padtool check model.onnx --target tensorrt
+      padtool check exports/ --target onnxruntime --json
+    """
+    found, given = find_target(target), shape_options(shapes)
+    _for_each_model(
+        models,
+        found.formats,
+        html,
+        lambda path, page: api.check_with_steps(path, found, given, page, wants_steps=not as_json),
+        None if as_json else _check_text,
+    )
+
+
+def _check_text(checked: Checked, steps: list[NextStep]) -> Iterator[str]:
+    verdict, cards = checked._overview()
+    return lines(cards, [f"{checked.path}: {verdict.word}."], steps)
+
+
+@click.command()
+@file_argument("model")
+@options.output_option()
+@options.in_place_option
+@click.option("--dry-run", is_flag=True, help="Plan and prove, but write nothing.")
+@click.option(
+    "--to",
+    type=click.Choice(FORMS, case_sensitive=False),
+    help="The form to write.  [default: explicit]",
+)
+@options.target_option(help="Instead of --to: make the fewest changes that this target needs.")
+@file_option(
+    "--like",
+    metavar="ORIGINAL",
+    help="Instead of --to: repair a port, so that it pads as ORIGINAL does.",
+)
+@click.option(
+    "--grow-kernels",
+    is_flag=True,
+    help="With folded, same or a target: add zero weights where SAME can then replace a Pad.",
+)
+@shape_option
+@click.option(
+    "--only", multiple=True, metavar="GLOB", help="Rewrite only sites whose name matches."
+)
+@click.option("--static", is_flag=True, help="Add no nodes that compute pads at run time.")
+@click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site cannot change.")
+@json_option
+@html_option
+def rewrite(model: str, shapes: Words, as_json: bool, **flags: Any) -> None:
+    """Rewrite the padding, and prove the result before writing it.
+
+    A site (a convolution, pool or Pad) that cannot be rewritten is listed with the reason. With
+    --shape, the new model takes only that shape. Exits 1 if it still breaks a rule of --target.
+
+    \b
+    Forms:
+      explicit   no SAME is left: pads in ONNX, PAD + VALID in TFLite
+      same       SAME wherever that has the same geometry
+      folded     no Pad in front of an operator that can pad by itself
+      split      operators do not pad; a Pad in front of them does
+      symmetric  equal begin and end pads on every operator
+      constant   each Pad has stored amounts, axes and fill
+      concat     no Pad is left: slices and Concat do its work
+
+    \b
+    Examples:
+      padtool rewrite model.onnx -o explicit.onnx
+      padtool rewrite model.tflite --to folded --in-place
+      padtool rewrite model.onnx --target opencv -o opencv.onnx
+      padtool rewrite port.onnx --like original.tflite -o repaired.onnx
+    """
+    has_output, in_place, is_refused = flags["output"] is not None, flags["in_place"], False
+    if (has_output and in_place) or not (has_output or in_place or flags["dry_run"]):
+        raise PadtoolError("say where the result goes, with one of -o OUT, --in-place or --dry-run")
+    result: Rewritten[object]
+    try:
+        result = api.rewrite(model, shapes=shape_options(shapes), **flags)
+    except SitesStay as error:
+        assert error.result
+        result, is_refused = error.result, True
+    if result.output is None:
+        outcome = f"Nothing written ({'--strict' if is_refused else '--dry-run'})."
+    elif result.changed or shapes or is_converted(model, result.output):
+        outcome = f"Wrote {result.output}"
+    else:
+        outcome = _UNTOUCHED if in_place else f"Wrote an exact copy to {result.output}"
+    show(result.to_dict() if as_json else _rewrite_text(result, outcome))
+    if is_refused or result.findings:
+        sys.exit(FINDING)
+
+
+def _rewrite_text(result: Rewritten[object], outcome: str) -> Iterator[str]:
+    closing = [f"{site_answers.rewrite_counts(result.changed, result.kept)}. {outcome}"]
+    closing += site_answers.size_condition(result.changed)
+    if result.target:
+        verdict = site_answers.target_text(result.target, result.findings, "still does not take")
+        closing.append(f"{verdict}.")
+    if result.warnings:
+        count = counted(len(result.warnings), "warning")
+        closing.append(f"--target does not act on warnings; `check` lists {count}.")
+    return lines(site_answers.rewrite_cards(result.changed, result.kept), closing)
+
+
+@click.command()
+@file_argument("a")
+@file_argument("b", required=False)
+@shape_option
+@file_option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
+@click.option("--runtime", is_flag=True, help="Also run in onnxruntime or LiteRT.")
+@click.option(
+    "--geometry-only",
+    is_flag=True,
+    help="Compare only padding, windows and Resizes, as for a float16 or quantised copy.",
+)
+@click.option(
+    "--tolerance",
+    type=float,
+    metavar="T",
+    help="Let weights and outputs differ by this share of their largest number, such as 0.01.",
+)
+@json_option
+@html_option
+def verify(
+    shapes: Words, geometry_only: bool, tolerance: float | None, as_json: bool, **flags: Any
+) -> None:
+    """Tell whether two models are the same, and where they differ.
+
+    Compares padding, weights and outputs; the formats may differ. With A alone, looks for
+    faults in its padding. Exits 1 on a difference or a fault, and if it cannot decide.
+
+    \b
+    Examples:
+      padtool verify model.onnx simplified.onnx
+      padtool verify model.tflite converted.onnx
+      padtool verify model.onnx model_int8.onnx --geometry-only
+    """
+    criteria, given = Criteria(geometry_only, tolerance), shape_options(shapes)
+    verdict, steps = api.verify_with_steps(
+        shapes=given, criteria=criteria, progress=progress_bar, **flags
+    )
+    (headline, _), cards = verdict._overview()
+    # A full stop behind a name would read as part of it.
+    closing = [headline if verdict.differences and verdict.differences[0].name else f"{headline}."]
+    for name, shape in verdict.shapes.items():
+        closing.append(f"This holds for {name or 'the input'} of {size_text(shape)}.")
+    # What matters most comes last, where a terminal leaves it in sight.
+    show(verdict.to_dict() if as_json else lines(reversed(cards), closing, steps))
+    if not verdict.equal:
+        sys.exit(FINDING)
+
+
+@click.command()
+@file_argument("model")
+@shape_option
+@json_option
+@html_option
+def field(model: str, shapes: Words, as_json: bool, html: str | None) -> None:
+    """Tell which sizes work, and how much overlap tiles need.
+
+    Also gives the receptive field of each layer, and how far the model looks ahead.
+
+    \b
+    Examples:
+      padtool field unet.onnx
+      padtool field unet.onnx --shape 1x3x256x256 --json
+    """
+    report, steps = api.field_with_steps(model, shape_options(shapes), html)
+    (verdict, cards), count = report._overview(), len(report.axes)
+    text = list(lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=steps))
+    if layers := cards[count:]:
+        text += "", *lines(layers)
+    show(report.to_dict() if as_json else text)
+
+
+@click.command()
+@file_argument("model")
+@options.output_option()
+@options.in_place_option
+@click.option(
+    "--mode",
+    type=click.Choice(FIT_MODES, case_sensitive=False),
+    default="constant",
+    show_default=True,
+    help="Pad with zeros, with a mirror image, or with the last cell.",
+)
+@shape_option
+@json_option
+@html_option
+def fit(shapes: Words, in_place: bool, as_json: bool, **flags: Any) -> None:
+    """Make a model take every input size.
+
+    The new model pads the end of each axis to the next length that works, and crops its outputs
+    to match the input. With --shape it takes only that size. A TFLite model needs --shape.
+
+    \b
+    Examples:
+      padtool fit unet.onnx -o any_size.onnx
+      padtool fit unet.tflite --shape 1x250x250x3 --mode reflect -o unet_250.tflite
+    """
+    if (flags["output"] is not None) == in_place:
+        raise PadtoolError("say where the result goes, with either -o OUT or --in-place")
+    result = api.fit(shapes=shape_options(shapes), in_place=in_place, **flags)
+    is_corrected = any(note.code == "stale_shapes" for note in result.notes)
+    is_untouched = in_place and not (result.axes or shapes or is_corrected)
+    outcome = _UNTOUCHED if is_untouched else f"Wrote {result.output}"
+    verdict, cards = result._overview()
+    show(result.to_dict() if as_json else lines(cards, [f"{verdict.word}. {outcome}"]))
+
+
+@click.command()
+@file_argument("model")
+@options.output_option(required=True)
+@click.option(
+    "--chunk",
+    type=int,
+    required=True,
+    metavar="N",
+    help="How many frames or samples one run takes.",
+)
+@click.option(
+    "--axis",
+    multiple=True,
+    metavar="[INPUT=]2",
+    help="The axis of time. Needed unless padtool finds just one dynamic axis to stream.",
+)
+@click.option(
+    "--multiple",
+    type=int,
+    metavar="N",
+    help="Promise that every total length is a multiple of N. Some strided models need that.",
+)
+@shape_option
+@json_option
+@html_option
+def stream(shapes: Words, as_json: bool, **flags: Any) -> None:
+    """Make a model run chunk by chunk, with no clicks at the seams.
+
+    The padding along time becomes state that each run hands to the next. The joined output equals
+    the original's, which is proved before the file is written.
+
+    \b
+    Examples:
+      padtool stream vocoder.onnx --chunk 8 -o streamed.onnx
+      padtool stream denoiser.onnx --chunk 1 --axis 2 --shape 1x2xTx96 -o streamed.onnx
+      padtool stream encoder.tflite --chunk 16 --multiple 4 -o streamed.tflite
+    """
+    result = api.stream(shapes=shape_options(shapes), **flags)
+    how = axis_answers.how_to_drive(result, result.notes)
+    closing = [f"Proved against the original. Wrote {result.output}"]
+    steps = after_stream(result.path, result.output)
+    show(result.to_dict() if as_json else lines([how], closing, steps))
+
+
+@click.command()
+@click.argument("name", required=False, shell_complete=options.target_names)
+@json_option
+def targets(name: str | None, as_json: bool) -> None:
+    """List the targets, or the rules of one.
+
+    \b
+    Examples:
+      padtool targets
+      padtool targets coreml
+    """
+    if name is None:
+        show(json_report(targets=list(map(_record, TARGETS.values()))) if as_json else _listing())
+    else:
+        target = find_target(name)
+        show(json_report(**_record(target)) if as_json else lines(_rule_cards(target)))
+
+
+def _record(target: Target) -> dict[str, object]:
+    rules = [
+        {
+            "rule": r.name,
+            "message": r.sentence,
+            "fix": r.fix,
+            "warning": r.warning,
+            "source": r.source,
+        }
+        for r in target.rules
+    ]
+    about = {"name": target.name, "about": target.about, "formats": target.formats}
+    return {**about, "run": target.run, "rules": rules}
+
+
+def _listing() -> Iterator[str]:
+    rows = [("target", "reads", "rules", "warnings", "evidence")]
+    for target in TARGETS.values():
+        warnings = sum(rule.warning for rule in target.rules)
+        formats = ", ".join(FORMATS[name] for name in target.formats)
+        counts = str(len(target.rules) - warnings), str(warnings)
+        rows.append((target.name, formats, *counts, "run" if target.run else "read"))
+    yield from (*aligned(rows), "")
+    yield from lines([], ["padtool checks padding alone. `padtool targets NAME` shows the rules."])
+
+
+def _rule_cards(target: Target) -> Iterator[Card]:
+    evidence = "It was run to try these rules." if target.run else "It was only read, not run."
+    advice = "`padtool check` tries every form on your model, and names one that helps."
+    yield Card.saying([f"{target.name}: {target.about}", evidence, advice])
+    for rule in target.rules:
+        # Without a usual form, one may still help a given model, and `check` finds it.
+        remarks = ["warning"] if rule.warning else []
+        remarks += [f"fix: {rule.fix}"] if rule.fix else []
+        no_cure = [f"Where no rewrite helps: {rule.no_cure}"] if rule.no_cure else []
+        heading = f"{rule.name} ({'; '.join(remarks)})" if remarks else rule.name
+        yield Card.saying([rule.sentence, *no_cure, f"Source: {rule.source}"], heading)
+
+
+COMMANDS = inspect, rewrite, verify, check, field, fit, stream, targets
