@@ -5,26 +5,19 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from padtool._analysis.axes.records import (
-    AxisField,
-    AxisOutput,
-    Blocker,
-    InputSizes,
-    LayerField,
-    Tile,
-)
 from padtool._api.commands import check, field, fit, inspect, rewrite, run, stream, verify
 from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
-from padtool._core.sizes import Sizes
+from padtool._core.sizes import InputSizes, Sizes
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState
+from padtool._core.tiling import AxisField, AxisOutput, Blocker, LayerField, Tile
 from padtool._proof.records import OutputError, Remark
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
-from padtool._transform.fit.records import FittedAxis
+from padtool._transform.fit_records import FittedAxis
 
 __all__ = [
     "AxisField",

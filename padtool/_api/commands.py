@@ -1,14 +1,14 @@
-"""The public functions. The command line calls their twins, which also suggest what to do next.
+"""The public functions. The command line calls them too, and adds nothing but text.
 
 Whatever needs numpy is imported on first use, so that `padtool --help` does not wait for it.
 """
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
@@ -39,12 +39,12 @@ from padtool._core.words import listed
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
 from padtool._report import next_steps, site_answers
-from padtool._report.json import json_report
+from padtool._report.text import progress_bar
 from padtool._report.next_steps import NextStep, command
 from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
-from padtool._transform.fit.records import FIT_MODES
+from padtool._transform.fit_records import FIT_MODES
 from padtool._verify.criteria import Criteria
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def session(
+def reporting(
     html: PathLike | None, names: Sequence[str] = (), failures: Sequence[str] = ()
 ) -> Iterator[Page | None]:
     """Guards a command's inputs. Gives its page, if any, and writes that unless the block fails.
@@ -86,7 +86,7 @@ def reading(
     model: ModelLike, shapes: ShapesLike, assumed: Assumptions = NOTHING, for_target: bool = False
 ) -> Iterator[tuple[str | None, Source, Model]]:
     """Gives a model's path, if any, its bytes and the parsed model. Errors in the block name it."""
-    from padtool._analysis.given_shapes import check_operands_fit
+    from padtool._analysis.input_shapes import check_operands_fit
     from padtool._formats import naming, opened, path_of, read
 
     with naming(path_of(model)), opened(model) as source:
@@ -112,15 +112,17 @@ def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | Non
     `torch.onnx.export` returns. `shapes` maps input names to shapes, for a model with dynamic
     sizes. `html` names a file for a page that draws each site.
     """
-    with session(html) as page:
-        return inspect_with_steps(model, shapes, page, wants_steps=False)[0]
+    with reporting(html) as page:
+        return inspect_with_steps(model, page, shapes, wants_steps=False)[0]
 
 
 def inspect_with_steps(
-    model: ModelLike, shapes: ShapesLike, page: Page | None, wants_steps: bool
+    model: ModelLike, page: Page | None, shapes: ShapesLike, wants_steps: bool
 ) -> tuple[Report, list[NextStep]]:
-    from padtool._analysis.axes.legal import restricted_axes
+    """Inspects one model, of which a page may hold several. The next steps cost a plan."""
     from padtool._analysis.drift import drifts
+    from padtool._analysis.survey import restricted_axes
+    from padtool._rewrite.advice import forecast
     from padtool._targets.judging import resize_info, site_info
 
     with reading(model, shapes) as (path, source, parsed):
@@ -132,12 +134,8 @@ def inspect_with_steps(
         report = Report(path, parsed.format, sites, others, resizes, sizes, parsed.stream)
         if not (page or wants_steps):
             return report, []
-        from padtool._rewrite.plan import plan_form, shows_a_fold
-        from padtool._rewrite.settling import settled_plan
-
-        _, plan = settled_plan(source, given, lambda m: plan_form(m, None, "explicit"), parsed)
-        forecast = len(plan.edits), [reason for _, reason in plan.kept], shows_a_fold(parsed)
-        steps = list(next_steps.after_inspect(path, parsed, given, bool(sizes), forecast))
+        rewrites = forecast(source, given, parsed)
+        steps = list(next_steps.after_inspect(path, parsed, given, bool(sizes), rewrites))
         if page:
             from padtool._report.html.site_pages import inspect_section
 
@@ -155,13 +153,14 @@ def check(
 ) -> Checked:
     """Tells whether a target takes the model's padding. Nothing else about the model is checked."""
     found = find_target(target)
-    with session(html) as page:
-        return check_with_steps(model, found, shapes, page, wants_steps=False)[0]
+    with reporting(html) as page:
+        return check_with_steps(model, page, found, shapes, wants_steps=False)[0]
 
 
 def check_with_steps(
-    model: ModelLike, target: Target, shapes: ShapesLike, page: Page | None, wants_steps: bool
+    model: ModelLike, page: Page | None, target: Target, shapes: ShapesLike, wants_steps: bool
 ) -> tuple[Checked, list[NextStep]]:
+    """Checks one model, of which a page may hold several. The next steps cost a trial rewrite."""
     from padtool._rewrite.advice import judged, left_by_target
 
     with reading(model, shapes, for_target=True) as (path, source, parsed):
@@ -237,15 +236,15 @@ def rewrite(
     """
     from padtool._formats import naming, path_of
     from padtool._rewrite import steps
-    from padtool._rewrite.recipes import recipe_for
-    from padtool._rewrite.writing import destination
+    from padtool._rewrite.output import destination
+    from padtool._rewrite.steps import recipe_for
 
     path = path_of(model)
     patterns = [only] if isinstance(only, str) else list(only or ())
     found = None if target is None else find_target(target)
     name = found.name if found else None
     recipe = recipe_for(to, found, like, static, grow_kernels)
-    with session(html) as page, naming(path):
+    with reporting(html) as page, naming(path):
         file, given = destination(path, output, in_place), as_shapes(shapes)
         request = steps.Request(recipe, given, patterns, found, file, strict, dry_run)
         with steps.rewriting(model, request) as outcome:
@@ -293,36 +292,23 @@ def verify(
     geometry_only: bool = False,
     tolerance: float | None = None,
     html: PathLike | None = None,
+    progress: bool = False,
 ) -> Verdict:
     """Compares two models, in geometry, weights and outputs; or validates one.
 
     Both run on the reference executor, on `inputs` or else on seeded noise. With `runtime`, each
     site is also checked against onnxruntime or LiteRT. `geometry_only` judges pads, windows, fills
     and Resizes alone. `tolerance` is a share of a tensor's scale, for weights and outputs.
+    `progress` shows a bar if stderr is a terminal.
     """
-    from padtool._verify.subject import no_progress
-
-    criteria = Criteria(geometry_only, tolerance)
-    return verify_with_steps(a, b, shapes, inputs, criteria, runtime, html, no_progress)[0]
-
-
-def verify_with_steps(
-    a: ModelLike,
-    b: ModelLike | None,
-    shapes: ShapesLike,
-    inputs: Inputs | None,
-    criteria: Criteria,
-    runtime: bool,
-    html: PathLike | None,
-    progress: Progress,
-) -> tuple[Verdict, list[NextStep]]:
     from padtool._verify.steps import verifying
 
-    given = as_shapes(shapes)
+    criteria, given = Criteria(geometry_only, tolerance), as_shapes(shapes)
+    bar = partial(progress_bar, is_wanted=progress)
     file = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
     with (
-        session(html) as page,
-        verifying(a, b, given, inputs, criteria, runtime, progress) as outcome,
+        reporting(html) as page,
+        verifying(a, b, given, inputs, criteria, runtime, bar) as outcome
     ):
         found, words = outcome.findings, site_answers.verified(outcome.findings, is_alone=b is None)
         is_repairable = page is not None and _is_repairable(outcome, given)
@@ -333,7 +319,7 @@ def verify_with_steps(
             paths = [path or letter for path, letter in zip(outcome.paths, "AB", strict=False)]
             flags = {"shape": given, "input": file, **vars(criteria), "runtime": bool(runtime)}
             page.add(command("verify", *paths, **flags), verify_section(outcome, words), steps)
-    verdict = Verdict(
+    return Verdict(
         differences=found.differences,
         unchecked=found.undecided + found.unchecked,
         checked=found.checked,
@@ -343,8 +329,8 @@ def verify_with_steps(
         suggestions=[" ".join(each.flags) for each in found.suggestions],
         answer=found.answer,
         _words=words,
+        _steps=steps,
     )
-    return verdict, steps
 
 
 def _is_repairable(outcome: VerifyOutcome, shapes: ShapesLike) -> bool:
@@ -393,18 +379,12 @@ def field(
 
     It runs no data. `report.tiles` cuts a large input into tiles that leave no seam.
     """
-    return field_with_steps(model, shapes, html)[0]
-
-
-def field_with_steps(
-    model: ModelLike, shapes: ShapesLike, html: PathLike | None
-) -> tuple[FieldReport, list[NextStep]]:
-    from padtool._analysis.axes.figures import details
-    from padtool._analysis.axes.survey import Survey
-    from padtool._transform.fit.advice import shapes_for_fit
+    from padtool._analysis.fields import details
+    from padtool._analysis.survey import Survey
+    from padtool._transform.fit_plan import shapes_for_fit
 
     given = as_shapes(shapes)
-    with session(html) as page, reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
+    with reporting(html) as page, reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
         survey = Survey(parsed.analysis)
         survey.check_ranks()
         axes, fit = details(survey), shapes_for_fit(parsed, survey)
@@ -414,7 +394,7 @@ def field_with_steps(
             from padtool._report.html.axis_pages import field_section
 
             page.add(command("field", path, shape=given), field_section(axes), steps)
-    return FieldReport(path, [axis.figures for axis in axes], axes, ports), steps
+    return FieldReport(path, [axis.figures for axis in axes], axes, ports, steps)
 
 
 @overload
@@ -452,13 +432,13 @@ def fit(
     and crop are constants. No file is written without `output` or `in_place`.
     """
     from padtool._formats import naming, path_of
-    from padtool._rewrite.writing import destination, writing
-    from padtool._transform.fit.steps import fitted
+    from padtool._rewrite.output import destination, writing
+    from padtool._transform.pipeline import fitted
 
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
     path, given = path_of(model), as_shapes(shapes)
-    with session(html) as page:
+    with reporting(html) as page:
         with naming(path), writing(model, destination(path, output, in_place)) as file:
             before, pieces, axes, notes = fitted(file.source, given, known)
             content = file.put(pieces, before)
@@ -481,6 +461,7 @@ def stream(
     *,
     multiple: int | None = ...,
     html: PathLike | None = ...,
+    progress: bool = ...,
 ) -> Streamed[ModelProto]: ...
 @overload
 def stream(
@@ -492,6 +473,7 @@ def stream(
     *,
     multiple: int | None = ...,
     html: PathLike | None = ...,
+    progress: bool = ...,
 ) -> Streamed[bytes]: ...
 def stream(
     model: ModelLike,
@@ -502,15 +484,17 @@ def stream(
     *,
     multiple: int | None = None,
     html: PathLike | None = None,
+    progress: bool = False,
 ) -> Streamed[object]:
     """Makes a model that runs on `chunk` cells of time at once, and gives the same joined output.
 
     `axis` is a number, or maps input names to numbers. It may be left out if windows slide along
     one dynamic axis only. `shapes` fixes the other dynamic lengths. `multiple` promises that every
     total length is a multiple of it, which a model needs if its begin pad depends on the total.
+    `progress` shows a bar during a long proof, if stderr is a terminal.
     """
     from padtool._formats import naming, path_of
-    from padtool._rewrite.writing import destination, writing
+    from padtool._rewrite.output import destination, writing
     from padtool._transform.stream.steps import streaming
 
     (chunk,) = integers([chunk], "the cells of a chunk")
@@ -520,16 +504,10 @@ def stream(
     if not 1 <= multiple <= LARGEST_LENGTH:
         raise PadtoolError(f"--multiple must be from 1 to {LARGEST_LENGTH:,}, not {multiple}")
     path, axes, given = path_of(model), as_axes(axis), as_shapes(shapes)
-    with session(html) as page:
+    bar = partial(progress_bar, is_wanted=progress)
+    with reporting(html) as page:
         with naming(path), writing(model, destination(path, output, None)) as file:
-            before, pieces, found, notes = streaming(
-                file.source,
-                chunk,
-                multiple,
-                axes,
-                given,
-                lambda each: json.dumps(json_report(each, path=None, output=None)),
-            )
+            before, pieces, found, notes = streaming(file.source, chunk, multiple, axes, given, bar)
             content = file.put(pieces, before)
         if page:
             from padtool._report.html.axis_pages import stream_section

@@ -12,15 +12,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
-from padtool._analysis.axes.records import AxisDetails, AxisField, InputSizes, Tile
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import per_axis
-from padtool._core.limits import MOST_TILES
-from padtool._core.names import FORMATS
+from padtool._core.tiling import MOST_TILES
+from padtool._report.next_steps import NextStep
 from padtool._core.notes import Note
+from padtool._core.sizes import InputSizes
 from padtool._core.streams import Stream
-from padtool._core.tiling import Cut, too_many_tiles
-from padtool._core.words import counted
+from padtool._core.tiling import AxisDetails, AxisField, Cut, Tile, too_many_tiles
+from padtool._core.words import FORMATS, counted
 from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
 from padtool._io.staging import output_path, staging
@@ -30,7 +30,7 @@ from padtool._report.cards import Card, Overview, Status
 from padtool._report.json import Json, json_report
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
-from padtool._transform.fit.records import FittedAxis
+from padtool._transform.fit_records import FittedAxis
 
 ModelType = TypeVar("ModelType", covariant=True)
 
@@ -85,7 +85,7 @@ class WithModel(CommandResult, Generic[ModelType]):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the new model whole or not at all, with its external data beside it."""
         from padtool._formats import text_for
-        from padtool._rewrite.writing import changed_since
+        from padtool._rewrite.output import changed_since
 
         file, output = self._file, output_path(path, "the output")
         content = file.read()
@@ -189,6 +189,7 @@ class Verdict(CommandResult):
     answer: Answer
     """It is "undecided" if nothing differs and nothing shows that the two are equal."""
     _words: Overview = field(repr=False, compare=False)
+    _steps: list[NextStep] = field(repr=False, compare=False)
 
     @property
     def equal(self) -> bool:
@@ -213,6 +214,7 @@ class FieldReport(CommandResult):
     _details: list[AxisDetails] = field(repr=False, compare=False)
     _ports: tuple[int, int] = field(repr=False)
     """The numbers of inputs and of outputs."""
+    _steps: list[NextStep] = field(repr=False, compare=False)
 
     def tiles(self, size: int | Sequence[int], tile: int | Sequence[int]) -> list[Tile]:
         """Lists the fewest tiles whose outputs, stitched, equal the output for the whole input.

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.shell_completion import CompletionItem
 
 from padtool._api import commands as api
 from padtool._api.results import Checked, CommandResult, Report, Rewritten, SitesStay
-from padtool._cli import options
-from padtool._cli.options import file_argument, file_option, html_option, json_option, shape_option
 from padtool._cli.output import BAD_INPUT, FINDING, complain, lines, show
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import size_text
-from padtool._core.names import FORMATS, FORMS
-from padtool._core.parsing import shape_options
-from padtool._core.words import counted
+from padtool._core.parsing import Shapes, shape_options
+from padtool._core.words import FORMATS, FORMS, counted
 from padtool._formats import is_converted
 from padtool._report import axis_answers, site_answers
 from padtool._report.cards import Card
@@ -27,19 +27,62 @@ from padtool._report.next_steps import NextStep, after_stream
 from padtool._report.text import aligned, progress_bar
 from padtool._targets.catalogue import TARGETS, find_target
 from padtool._targets.rules import Target
-from padtool._transform.fit.records import FIT_MODES
-from padtool._verify.criteria import Criteria
+from padtool._transform.fit_records import FIT_MODES
 
 if TYPE_CHECKING:
     from padtool._report.html.page import Page
 
 Result = TypeVar("Result", bound=CommandResult)
-Words = tuple[str, ...]
+_SUFFIXES = {
+    "onnx": [".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"],
+    "tflite": [".tflite", ".lite"],
+}
 _UNTOUCHED = "The file is untouched."
 
 
+def _file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+file_argument = partial(click.argument, shell_complete=_file_names)
+file_option = partial(click.option, shell_complete=_file_names)
+shape_option = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=lambda ctx, param, typed: shape_options(typed),
+    metavar="[NAME=]1x3x224x224",
+    help="Set the dynamic sizes of an input; a letter or ? leaves a dimension as it is. "
+    "Repeat it for several inputs.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
+html_option = file_option("--html", metavar="FILE", help="Also write a page that draws the result.")
+output_option = partial(
+    file_option, "-o", "--output", metavar="OUT", help="Write the result to this file."
+)
+in_place_option = click.option("--in-place", is_flag=True, help="Replace MODEL with the result.")
+
+
+def _target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    return [name for name in TARGETS if name.startswith(typed)]
+
+
+target_option = partial(click.option, "--target", metavar="NAME", shell_complete=_target_names)
+
+
+def _models_in(folder: Path, formats: Collection[str]) -> list[str]:
+    suffixes = [suffix for format in formats for suffix in _SUFFIXES[format]]
+    return [
+        str(path)
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in suffixes
+        and not os.path.isdir(path)
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
 def _for_each_model(
-    names: Words,
+    names: Sequence[str],
     formats: Collection[str],
     html: str | None,
     work: Callable[[str, Page | None], tuple[Result, list[NextStep]]],
@@ -47,32 +90,27 @@ def _for_each_model(
 ) -> None:
     """Reports on several models and folders, and carries on past those that are broken."""
     paths: list[str] = []
-    results: list[bool] = []
-    failures: list[str] = []
-
-    @contextmanager
-    def carrying_on() -> Iterator[None]:
-        try:
-            yield
-        except PadtoolError as error:
-            complain(error)
-            failures.append(str(error))
-
     for name in names:
-        with carrying_on():
-            paths += options.model_files(name, formats)
-    bar = progress_bar("Reading", len(paths)) if paths[1:] else nullcontext(lambda: None)
-    with api.session(html, names, failures) as page, bar as advance:
+        paths += (os.path.isdir(name) and _models_in(Path(name), formats)) or [name]
+    passed: list[bool] = []
+    failures: list[str] = []
+    bar = progress_bar("Reading", len(paths), is_wanted=len(paths) > 1)
+    with api.reporting(html, names, failures) as page, bar as advance:
         for path in paths:
-            answer = None
-            with carrying_on():
-                answer = work(path, page)
-            if answer:
-                gap = [""] if results else []
-                show([*gap, *text(*answer)] if text else answer[0].to_dict())
-                results.append(bool(answer[0]))
+            try:
+                if os.path.isdir(path):
+                    kinds = " or ".join(_SUFFIXES[format][0] for format in formats)
+                    raise PadtoolError(f"{path}: this folder holds no {kinds} file")
+                result, steps = work(path, page)
+            except PadtoolError as error:
+                complain(error)
+                failures.append(str(error))
+            else:
+                gap = [""] if passed else []
+                show([*gap, *text(result, steps)] if text else result.to_dict())
+                passed.append(bool(result))
             advance()
-    if failures or not all(results):
+    if failures or not all(passed):
         sys.exit(BAD_INPUT if failures else FINDING)
 
 
@@ -81,7 +119,7 @@ def _for_each_model(
 @shape_option
 @json_option
 @html_option
-def inspect(models: Words, shapes: Words, as_json: bool, html: str | None) -> None:
+def inspect(models: Sequence[str], shapes: Shapes, as_json: bool, html: str | None) -> None:
     """List every convolution, pool and Pad with its pads.
 
     A folder as MODEL means the models in it.
@@ -91,14 +129,8 @@ def inspect(models: Words, shapes: Words, as_json: bool, html: str | None) -> No
       padtool inspect model.onnx
       padtool inspect dynamic.onnx --shape 1x3x224x224 --json
     """
-    given = shape_options(shapes)
-    _for_each_model(
-        models,
-        FORMATS,
-        html,
-        lambda path, page: api.inspect_with_steps(path, given, page, wants_steps=not as_json),
-        None if as_json else _inspect_text,
-    )
+    work = partial(api.inspect_with_steps, shapes=shapes, wants_steps=not as_json)
+    _for_each_model(models, FORMATS, html, work, None if as_json else _inspect_text)
 
 
 def _inspect_text(report: Report, steps: list[NextStep]) -> Iterator[str]:
@@ -112,13 +144,13 @@ def _inspect_text(report: Report, steps: list[NextStep]) -> Iterator[str]:
 
 @click.command()
 @file_argument("models", metavar="MODEL...", nargs=-1, required=True)
-@options.target_option(
+@target_option(
     required=True, help="The runtime or converter; `padtool targets` lists them."
 )
 @shape_option
 @json_option
 @html_option
-def check(models: Words, target: str, shapes: Words, as_json: bool, html: str | None) -> None:
+def check(models: Sequence[str], target: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
     """Tell whether a target takes a model's padding.
 
     Exits 1 if a site breaks a rule, or cannot be judged; a warning does not count.
@@ -129,14 +161,9 @@ def check(models: Words, target: str, shapes: Words, as_json: bool, html: str | 
       padtool check model.onnx --target tensorrt
       padtool check exports/ --target onnxruntime --json
     """
-    found, given = find_target(target), shape_options(shapes)
-    _for_each_model(
-        models,
-        found.formats,
-        html,
-        lambda path, page: api.check_with_steps(path, found, given, page, wants_steps=not as_json),
-        None if as_json else _check_text,
-    )
+    found = find_target(target)
+    work = partial(api.check_with_steps, target=found, shapes=shapes, wants_steps=not as_json)
+    _for_each_model(models, found.formats, html, work, None if as_json else _check_text)
 
 
 def _check_text(checked: Checked, steps: list[NextStep]) -> Iterator[str]:
@@ -146,15 +173,15 @@ def _check_text(checked: Checked, steps: list[NextStep]) -> Iterator[str]:
 
 @click.command()
 @file_argument("model")
-@options.output_option()
-@options.in_place_option
+@output_option()
+@in_place_option
 @click.option("--dry-run", is_flag=True, help="Plan and prove, but write nothing.")
 @click.option(
     "--to",
     type=click.Choice(FORMS, case_sensitive=False),
     help="The form to write.  [default: explicit]",
 )
-@options.target_option(help="Instead of --to: make the fewest changes that this target needs.")
+@target_option(help="Instead of --to: make the fewest changes that this target needs.")
 @file_option(
     "--like",
     metavar="ORIGINAL",
@@ -173,7 +200,7 @@ def _check_text(checked: Checked, steps: list[NextStep]) -> Iterator[str]:
 @click.option("--strict", is_flag=True, help="Write nothing and exit 1 if a site cannot change.")
 @json_option
 @html_option
-def rewrite(model: str, shapes: Words, as_json: bool, **flags: Any) -> None:
+def rewrite(model: str, shapes: Shapes, as_json: bool, **flags: Any) -> None:
     """Rewrite the padding, and prove the result before writing it.
 
     A site (a convolution, pool or Pad) that cannot be rewritten is listed with the reason. With
@@ -201,7 +228,7 @@ def rewrite(model: str, shapes: Words, as_json: bool, **flags: Any) -> None:
         raise PadtoolError("say where the result goes, with one of -o OUT, --in-place or --dry-run")
     result: Rewritten[object]
     try:
-        result = api.rewrite(model, shapes=shape_options(shapes), **flags)
+        result = api.rewrite(model, shapes=shapes, **flags)
     except SitesStay as error:
         assert error.result
         result, is_refused = error.result, True
@@ -247,9 +274,7 @@ def _rewrite_text(result: Rewritten[object], outcome: str) -> Iterator[str]:
 )
 @json_option
 @html_option
-def verify(
-    shapes: Words, geometry_only: bool, tolerance: float | None, as_json: bool, **flags: Any
-) -> None:
+def verify(as_json: bool, **flags: Any) -> None:
     """Tell whether two models are the same, and where they differ.
 
     Compares padding, weights and outputs; the formats may differ. With A alone, looks for
@@ -261,17 +286,14 @@ def verify(
       padtool verify model.tflite converted.onnx
       padtool verify model.onnx model_int8.onnx --geometry-only
     """
-    criteria, given = Criteria(geometry_only, tolerance), shape_options(shapes)
-    verdict, steps = api.verify_with_steps(
-        shapes=given, criteria=criteria, progress=progress_bar, **flags
-    )
+    verdict = api.verify(**flags, progress=True)
     (headline, _), cards = verdict._overview()
     # A full stop behind a name would read as part of it.
     closing = [headline if verdict.differences and verdict.differences[0].name else f"{headline}."]
     for name, shape in verdict.shapes.items():
         closing.append(f"This holds for {name or 'the input'} of {size_text(shape)}.")
     # What matters most comes last, where a terminal leaves it in sight.
-    show(verdict.to_dict() if as_json else lines(reversed(cards), closing, steps))
+    show(verdict.to_dict() if as_json else lines(reversed(cards), closing, verdict._steps))
     if not verdict.equal:
         sys.exit(FINDING)
 
@@ -281,7 +303,7 @@ def verify(
 @shape_option
 @json_option
 @html_option
-def field(model: str, shapes: Words, as_json: bool, html: str | None) -> None:
+def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
     """Tell which sizes work, and how much overlap tiles need.
 
     Also gives the receptive field of each layer, and how far the model looks ahead.
@@ -291,9 +313,9 @@ def field(model: str, shapes: Words, as_json: bool, html: str | None) -> None:
       padtool field unet.onnx
       padtool field unet.onnx --shape 1x3x256x256 --json
     """
-    report, steps = api.field_with_steps(model, shape_options(shapes), html)
+    report = api.field(model, shapes, html=html)
     (verdict, cards), count = report._overview(), len(report.axes)
-    text = list(lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=steps))
+    text = list(lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=report._steps))
     if layers := cards[count:]:
         text += "", *lines(layers)
     show(report.to_dict() if as_json else text)
@@ -301,8 +323,8 @@ def field(model: str, shapes: Words, as_json: bool, html: str | None) -> None:
 
 @click.command()
 @file_argument("model")
-@options.output_option()
-@options.in_place_option
+@output_option()
+@in_place_option
 @click.option(
     "--mode",
     type=click.Choice(FIT_MODES, case_sensitive=False),
@@ -313,7 +335,7 @@ def field(model: str, shapes: Words, as_json: bool, html: str | None) -> None:
 @shape_option
 @json_option
 @html_option
-def fit(shapes: Words, in_place: bool, as_json: bool, **flags: Any) -> None:
+def fit(shapes: Shapes, in_place: bool, as_json: bool, **flags: Any) -> None:
     """Make a model take every input size.
 
     The new model pads the end of each axis to the next length that works, and crops its outputs
@@ -326,7 +348,7 @@ def fit(shapes: Words, in_place: bool, as_json: bool, **flags: Any) -> None:
     """
     if (flags["output"] is not None) == in_place:
         raise PadtoolError("say where the result goes, with either -o OUT or --in-place")
-    result = api.fit(shapes=shape_options(shapes), in_place=in_place, **flags)
+    result = api.fit(shapes=shapes, in_place=in_place, **flags)
     is_corrected = any(note.code == "stale_shapes" for note in result.notes)
     is_untouched = in_place and not (result.axes or shapes or is_corrected)
     outcome = _UNTOUCHED if is_untouched else f"Wrote {result.output}"
@@ -336,7 +358,7 @@ def fit(shapes: Words, in_place: bool, as_json: bool, **flags: Any) -> None:
 
 @click.command()
 @file_argument("model")
-@options.output_option(required=True)
+@output_option(required=True)
 @click.option(
     "--chunk",
     type=int,
@@ -359,7 +381,7 @@ def fit(shapes: Words, in_place: bool, as_json: bool, **flags: Any) -> None:
 @shape_option
 @json_option
 @html_option
-def stream(shapes: Words, as_json: bool, **flags: Any) -> None:
+def stream(as_json: bool, **flags: Any) -> None:
     """Make a model run chunk by chunk, with no clicks at the seams.
 
     The padding along time becomes state that each run hands to the next. The joined output equals
@@ -371,7 +393,7 @@ def stream(shapes: Words, as_json: bool, **flags: Any) -> None:
       padtool stream denoiser.onnx --chunk 1 --axis 2 --shape 1x2xTx96 -o streamed.onnx
       padtool stream encoder.tflite --chunk 16 --multiple 4 -o streamed.tflite
     """
-    result = api.stream(shapes=shape_options(shapes), **flags)
+    result = api.stream(**flags, progress=True)
     how = axis_answers.how_to_drive(result, result.notes)
     closing = [f"Proved against the original. Wrote {result.output}"]
     steps = after_stream(result.path, result.output)
@@ -379,7 +401,7 @@ def stream(shapes: Words, as_json: bool, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("name", required=False, shell_complete=options.target_names)
+@click.argument("name", required=False, shell_complete=_target_names)
 @json_option
 def targets(name: str | None, as_json: bool) -> None:
     """List the targets, or the rules of one.

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
-from padtool._analysis.axes.records import AxisDetails, AxisField
 from padtool._core.geometry import size_text
 from padtool._core.notes import Note
 from padtool._core.sizes import ANY_SIZE
 from padtool._core.streams import METADATA_KEY, Stream, StreamOutput
+from padtool._core.tiling import AxisDetails, AxisField
 from padtool._core.words import counted, listed
 from padtool._report.cards import Card, Overview, Status
-from padtool._transform.fit.records import FittedAxis
+from padtool._transform.fit_records import FittedAxis
 
 _MOST_BLOCKERS_SHOWN, _LONGEST_TAIL = 5, 1024
 MOST_AXES_SHOWN = 32

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from padtool._analysis.axes.records import AxisDetails
 from padtool._core.notes import NeedsShape, Note
 from padtool._core.parsing import Shapes, shape_words
+from padtool._core.tiling import AxisDetails
 from padtool._core.words import counted
 from padtool._report.site_answers import are_unjudged
 from padtool._report.text import printable
@@ -22,6 +22,7 @@ from padtool._targets.rules import Target
 
 if TYPE_CHECKING:
     from padtool._formats.model import Model
+    from padtool._rewrite.advice import Forecast
     from padtool._rewrite.steps import RewriteOutcome
     from padtool._verify.findings import VerifyOutcome
 
@@ -79,13 +80,8 @@ def _is_built_in(target: Target) -> bool:
 
 
 def after_inspect(
-    path: str | None,
-    model: Model,
-    shapes: Shapes,
-    has_sizes: bool,
-    forecast: tuple[int, Sequence[Note], bool],
+    path: str | None, model: Model, shapes: Shapes, has_sizes: bool, forecast: Forecast
 ) -> Iterator[NextStep]:
-    """Suggests a rewrite. `forecast` has the sites it changes, why others stay, and if it folds."""
     if not path:
         yield _IN_MEMORY
         return

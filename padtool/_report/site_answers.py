@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from padtool._analysis.axes.records import InputSizes
 from padtool._core.geometry import pads_text, size_text
+from padtool._core.sizes import InputSizes
 from padtool._core.words import counted
 from padtool._proof.records import Remark, error_text
 from padtool._report.axis_answers import note_text

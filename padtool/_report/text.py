@@ -27,9 +27,9 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, steps: int) -> Iterator[Callable[[], None]]:
+def progress_bar(title: str, steps: int, is_wanted: bool) -> Iterator[Callable[[], None]]:
     """Shows a bar on a terminal until the work is done. Gives what to call after each step."""
-    if not sys.stderr.isatty():
+    if not (is_wanted and sys.stderr.isatty()):
         yield lambda: None
         return
     from rich.console import Console

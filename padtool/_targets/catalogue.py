@@ -6,7 +6,7 @@ import difflib
 import re
 
 from padtool._core.errors import PadtoolError
-from padtool._core.names import FORMATS
+from padtool._core.words import FORMATS
 from padtool._targets import converters, engines, onnxruntime, tflite
 from padtool._targets.rules import Target
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fill import NO_FILL, FixedFill
-from padtool._analysis.pads import amounts_of
+from padtool._analysis.fills import NO_FILL, FixedFill
+from padtool._analysis.rules.pads import amounts_of
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite, traits
 from padtool._core.lengths import Dim, Length, Shape, cause_of, is_at_least, is_bounded
 from padtool._core.notes import Cause, NeedsShape, Note

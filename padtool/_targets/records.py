@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from padtool._core.geometry import Pair, Size
-from padtool._core.names import Kind
 from padtool._core.notes import Note
+from padtool._core.words import Kind
 
 Pads = tuple[tuple[int | None, int | None], ...]
 """Begin and end of each axis. Both are None where they depend on a size that is not fixed."""

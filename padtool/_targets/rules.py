@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from padtool._core.errors import PadtoolError
-from padtool._core.names import FORMATS, FORMS
+from padtool._core.words import FORMATS, FORMS
 from padtool._targets.records import SiteInfo
 
 if TYPE_CHECKING:

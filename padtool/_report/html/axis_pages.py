@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from padtool._analysis.axes.records import AxisDetails, LayerField
 from padtool._core.geometry import Pair
 from padtool._core.notes import Note
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream, StreamOutput, StreamState
+from padtool._core.tiling import AxisDetails, LayerField
 from padtool._core.words import counted
 from padtool._report import axis_answers
 from padtool._report.cards import Card
 from padtool._report.html.page import Section
 from padtool._report.html.svg import Drawing, Picture
-from padtool._transform.fit.records import FittedAxis
+from padtool._transform.fit_records import FittedAxis
 
 _WIDTH, _LEFT, _COLUMNS, _ROWS = 320, 56, 8, 4
 _MOST_BARS, _MOST_RUNS, _MOST_STATES, _MOST_OUTPUTS = 80, 24, 40, 6

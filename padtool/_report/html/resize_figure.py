@@ -9,8 +9,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.axes.moves import sampled
-from padtool._analysis.shapes import resized_axes
+from padtool._analysis.rules.resize import place_of, resized_axes, sampled
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim
 from padtool._graph.graph import Node
@@ -78,11 +77,13 @@ def sampling_of(analysis: Analysis, node: Node) -> Sampling:
 def _resized_axes(analysis: Analysis, node: Node, op: Resize) -> Iterator[tuple[int, ResizedAxis]]:
     x = analysis.values.operands(node)
     numbers = () if x.cells(op.sizes) else x.numbers(op.scales)
+    if not all(0 < number < math.inf for number in numbers):
+        return
     scales = dict(zip(resized_axes(op, x), map(Fraction, numbers), strict=False))
     lengths = zip(x[0].with_rank(op.rank), analysis.values[node.output].dims, strict=True)
     for at, (before, after) in enumerate(lengths):
         scale = scales.get(at) or _ratio(before, after)
-        if scale is None or scale == 1 or scale < 0:
+        if not scale or scale == 1:
             continue
         if isinstance(before, int) and isinstance(after, int):
             axis = ResizedAxis(before, after, scale, False)
@@ -131,12 +132,10 @@ def _picture(op: Resize, axis: ResizedAxis) -> Picture:
 
     tops = row(inputs, ["data" if at in read else "data unread" for at in inputs], 2)
     bottoms = row(list(range(count)), ["under last"] * count, 72)
-    step = _pitch(op, axis)
-    start = (step - 1) / 2 if "half_pixel" in op.alignment else 0
     for cell, cells in enumerate(reads):
         for at in cells:
             picture.draw("sample", f"M{tops[at]:g} 24L{bottoms[cell]:g} 72")
-        place = round(float(cell * step + start), 2)
+        place = round(float(place_of(op, _pitch(op, axis), cell)), 2)
         picture.write(bottoms[cell], 106, f"{place:g}", "place")
     for y, text in ((13, "input"), (83, "output"), (106, "lies at")):
         picture.write(_LEFT - 6, y, text, "scale")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, FixedFill
+from padtool._analysis.fills import NO_FILL, CopiedFill, Fill, FixedFill
 from padtool._report.html import svg
 from padtool._report.html.site_table import SiteView
 from padtool._report.site_answers import axis_names

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
 from padtool._core.geometry import any_pad, size_text
-from padtool._core.names import FORMATS
-from padtool._core.words import counted
+from padtool._core.words import FORMATS, counted
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._proof.records import Remark

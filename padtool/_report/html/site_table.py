@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from padtool._analysis.chains import Border
+from padtool._analysis.chains import find_chain as find_chain
 from padtool._analysis.drift import Drift, drifts
-from padtool._analysis.fill import NO_FILL, CopiedFill, Fill, fill_text
-from padtool._analysis.pad_chain import Border, longest_chain
+from padtool._analysis.fills import NO_FILL, CopiedFill, Fill, fill_text
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
-from padtool._core.errors import PadtoolError
+from padtool._core.notes import Refusal
 from padtool._core.geometry import (
     Pair,
     Pairs,
@@ -23,7 +24,7 @@ from padtool._core.geometry import (
     summed_pads,
 )
 from padtool._core.lengths import known
-from padtool._core.names import Kind
+from padtool._core.words import Kind
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
 from padtool._report.cards import TONES, Message, Status
@@ -143,12 +144,12 @@ def view_of(model: Model, site: Site) -> SiteView:
     is_settled = None not in site.pads and site.pads == site.window.pads_at(site.input_size)
     if site.kind == "conv_transpose" and not is_settled:
         return view
-    chain = longest_chain(model.analysis, site)
+    chain = find_chain(model.analysis, site)
     lengths = (example_lengths(axis, size) for axis, size in site.window.over(chain.size))
     try:
         sizes = dict.fromkeys(zip(*lengths, strict=True))
         examples = tuple(DrawnSize(size, chain.borders(size)) for size in sizes)
-    except PadtoolError:
+    except Refusal:
         examples = ()
     names = sorted(pad.name for pad in chain.pads)
     return replace(
