@@ -39,8 +39,8 @@ from padtool._core.words import listed
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
 from padtool._report import next_steps, site_answers
-from padtool._report.text import progress_bar
 from padtool._report.next_steps import NextStep, command
+from padtool._report.text import progress_bar
 from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
@@ -56,7 +56,6 @@ if TYPE_CHECKING:
     from padtool._report.html.page import Page
     from padtool._run.feeds import Inputs
     from padtool._verify.findings import VerifyOutcome
-    from padtool._verify.subject import Progress
     from padtool.ops._arguments import Array
 
 PathLike = str | os.PathLike[str]
@@ -306,10 +305,7 @@ def verify(
     criteria, given = Criteria(geometry_only, tolerance), as_shapes(shapes)
     bar = partial(progress_bar, is_wanted=progress)
     file = os.fspath(inputs) if isinstance(inputs, str | os.PathLike) else None
-    with (
-        reporting(html) as page,
-        verifying(a, b, given, inputs, criteria, runtime, bar) as outcome
-    ):
+    with reporting(html) as page, verifying(a, b, given, inputs, criteria, runtime, bar) as outcome:
         found, words = outcome.findings, site_answers.verified(outcome.findings, is_alone=b is None)
         is_repairable = page is not None and _is_repairable(outcome, given)
         steps = list(next_steps.after_verify(outcome, given, file, is_repairable))
@@ -495,7 +491,7 @@ def stream(
     """
     from padtool._formats import naming, path_of
     from padtool._rewrite.output import destination, writing
-    from padtool._transform.stream.steps import streaming
+    from padtool._transform.pipeline import streaming
 
     (chunk,) = integers([chunk], "the cells of a chunk")
     if not 1 <= chunk <= LARGEST_TABLE:

@@ -14,12 +14,10 @@ from typing import Generic, TypeVar, cast
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import per_axis
-from padtool._core.tiling import MOST_TILES
-from padtool._report.next_steps import NextStep
 from padtool._core.notes import Note
 from padtool._core.sizes import InputSizes
 from padtool._core.streams import Stream
-from padtool._core.tiling import AxisDetails, AxisField, Cut, Tile, too_many_tiles
+from padtool._core.tiling import MOST_TILES, AxisDetails, AxisField, Cut, Tile, too_many_tiles
 from padtool._core.words import FORMATS, counted
 from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
@@ -28,6 +26,7 @@ from padtool._proof.records import Answer, OutputError, Remark
 from padtool._report import axis_answers, site_answers
 from padtool._report.cards import Card, Overview, Status
 from padtool._report.json import Json, json_report
+from padtool._report.next_steps import NextStep
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._transform.fit_records import FittedAxis

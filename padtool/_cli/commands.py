@@ -144,13 +144,13 @@ def _inspect_text(report: Report, steps: list[NextStep]) -> Iterator[str]:
 
 @click.command()
 @file_argument("models", metavar="MODEL...", nargs=-1, required=True)
-@target_option(
-    required=True, help="The runtime or converter; `padtool targets` lists them."
-)
+@target_option(required=True, help="The runtime or converter; `padtool targets` lists them.")
 @shape_option
 @json_option
 @html_option
-def check(models: Sequence[str], target: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
+def check(
+    models: Sequence[str], target: str, shapes: Shapes, as_json: bool, html: str | None
+) -> None:
     """Tell whether a target takes a model's padding.
 
     Exits 1 if a site breaks a rule, or cannot be judged; a warning does not count.
@@ -315,7 +315,9 @@ def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
     """
     report = api.field(model, shapes, html=html)
     (verdict, cards), count = report._overview(), len(report.axes)
-    text = list(lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=report._steps))
+    text = list(
+        lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=report._steps)
+    )
     if layers := cards[count:]:
         text += "", *lines(layers)
     show(report.to_dict() if as_json else text)

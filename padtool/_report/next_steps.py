@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from padtool._core.notes import NeedsShape, Note
+from padtool._core.notes import NeedsShape
 from padtool._core.parsing import Shapes, shape_words
 from padtool._core.tiling import AxisDetails
 from padtool._core.words import counted

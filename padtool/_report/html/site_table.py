@@ -12,7 +12,6 @@ from padtool._analysis.chains import find_chain as find_chain
 from padtool._analysis.drift import Drift, drifts
 from padtool._analysis.fills import NO_FILL, CopiedFill, Fill, fill_text
 from padtool._analysis.sites import Site, UnreadSite, WindowSite
-from padtool._core.notes import Refusal
 from padtool._core.geometry import (
     Pair,
     Pairs,
@@ -24,6 +23,7 @@ from padtool._core.geometry import (
     summed_pads,
 )
 from padtool._core.lengths import known
+from padtool._core.notes import Refusal
 from padtool._core.words import Kind
 from padtool._formats.model import Model
 from padtool._graph.graph import Node
