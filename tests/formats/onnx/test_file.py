@@ -188,3 +188,16 @@ def test_the_file_of_a_compiled_partition_follows_the_output(tmp_path, embed_mod
     path.with_name("npu.bin").write_bytes(b"compiled")
     assert padtool.rewrite(path, output=tmp_path / "m.onnx").changed
     assert [file.name for file in tmp_path.glob("*.bin")] == copied
+
+
+def test_amounts_are_read_from_external_floats_of_any_rank(tmp_path):
+    nodes = [
+        node("Reshape", ["table", "flat"], ["listed"]),
+        node("Slice", ["listed", "first", "last"], ["floats"]),
+        node("Cast", ["floats"], ["amounts"], to=onnx.TensorProto.INT64),
+        node("Pad", ["x", "amounts"], ["y"]),
+    ]
+    table = np.float32([0, 0, 1, 2, 0, 0, 3, 4, 9, 9, 9, 9]).reshape(3, 2, 2)
+    built = model(nodes, [1, 1, 8, 8], {"table": table, "flat": [-1], "first": [0], "last": [8]})
+    onnx.save(built, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    assert padtool.inspect(tmp_path / "m.onnx").sites[0].pads[-2:] == ((1, 3), (2, 4))

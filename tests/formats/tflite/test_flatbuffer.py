@@ -6,7 +6,8 @@ from flatbuffers.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from padtool._formats.tflite.header import Header
+from padtool._formats.tflite import flatbuffer
+from padtool._formats.tflite.flatbuffer import Header
 
 NUMBERS = {
     "b": st.integers(-128, 127),
@@ -61,3 +62,10 @@ def test_every_field_reads_back_and_is_aligned(tables, alignment):
         assert table.Pos % 4 == 0
         for slot, field in enumerate(fields):
             assert_holds(table, slot, *field)
+
+
+def test_a_table_with_hundreds_of_slots_is_read_and_known_to_be_newer():
+    header = Header()
+    content = header.finish(header.table("i" * 400, {1: 7, 399: 8}), 64)
+    table = flatbuffer.Table(content, flatbuffer.follow(content, 0), flatbuffer.Reading())
+    assert table.number(1, "i") == 7 and not table.fits("ii")
