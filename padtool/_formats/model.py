@@ -18,7 +18,7 @@ from padtool._core.spelling import Spelling
 from padtool._core.streams import METADATA_KEY, Stream, parsed_stream
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, Patch, Rebuild
+from padtool._graph.patch import Data, Patch
 from padtool._graph.values import Array
 from padtool._io.files import Buffer, Piece
 
@@ -106,15 +106,6 @@ class Model(ABC):
     @abstractmethod
     def note_on_new_pad(self, site: WindowSite) -> Note | None:
         """Tells what a Pad in front of this site costs in the format's runtimes."""
-
-    def refusal_to_replace(self, node: Node, *results: Data) -> Note | None:  # goes
-        return self.refusal(node, *results)
-
-    def rebuild(self, rebuild: Rebuild) -> list[Piece]:  # goes
-        return self.write(rebuild.patch)
-
-    def rebuild_effects(self) -> list[Note]:  # goes
-        return self.effects(Patch(metadata={"": ""}))
 
     def slices_have_steps(self, node: Node) -> bool:
         """Whether a new Slice beside this node can skip cells or go backwards."""

@@ -340,23 +340,3 @@ def _reads(node: Node) -> list[Tensor]:
 def _can_read(nodes: Sequence[Node], tensor: Tensor) -> bool:
     """A name that an inner graph defines again means another tensor there."""
     return all(node.graph.find(tensor.key) is tensor for node in nodes)
-
-
-@dataclass(frozen=True)
-class Rebuild:  # goes
-    front: Sequence[NewNode] = ()
-    back: Sequence[NewNode] = ()
-    stand_ins: Mapping[Tensor, NewTensor] = field(default_factory=dict)
-    removed_nodes: Set[Node] = frozenset()
-    removed_tensors: Set[Tensor] = frozenset()
-    inputs: Sequence[NewTensor] = ()
-    outputs: Sequence[NewTensor] = ()
-    sizes: Mapping[Tensor, Size] = field(default_factory=dict)
-    own_lengths: Mapping[tuple[Tensor, int], str] = field(default_factory=dict)
-    metadata: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def patch(self) -> Patch:
-        same = ["front", "back", "inputs", "outputs", "sizes", "own_lengths", "metadata"]
-        given = {name: getattr(self, name) for name in same}
-        return Patch(**given, redirected=self.stand_ins, prunes=bool(self.removed_nodes))

@@ -22,8 +22,7 @@ from padtool._targets.rules import Rule, Target
 
 if TYPE_CHECKING:
     # A check that finds nothing need not load the planner.
-    from padtool._rewrite.driver import Passes
-    from padtool._rewrite.steps import Recipe
+    from padtool._rewrite.driver import Passes, Recipe
 
 StillBroken = Mapping[Node, set[str]]
 """For each site of a model, the names of the rules that it breaks after a rewrite."""
@@ -42,9 +41,8 @@ class Forecast(NamedTuple):
 
 
 def forecast(source: Source, shapes: Shapes, model: Model) -> Forecast:
-    from padtool._rewrite.driver import settled_plan
     from padtool._rewrite.forms import Forms, plan_form
-    from padtool._rewrite.plan import Replacement
+    from padtool._rewrite.plan import Replacement, settled_plan
 
     plan = settled_plan(source, shapes, partial(plan_form, only=None, form="explicit"), model)
     first, forms = model.sites[:_SITES_TRIED_FOR_A_FOLD], Forms(model, static=False)
@@ -67,7 +65,7 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
     @cache
     def after(form: str, grows: bool = False) -> tuple[StillBroken, set[Node]] | None:
         """Gives what each site breaks in a form, and the sites that fail in a new way."""
-        from padtool._rewrite.steps import to_form
+        from padtool._rewrite.driver import to_form
 
         recipe = partial(to_form, form=form, grow_kernels=grows)
         if not (passes := _tried(source, shapes, model, recipe)):
@@ -107,14 +105,14 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
 
 def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -> bool:  # goes
     """Whether `rewrite --target` would change anything."""
-    from padtool._rewrite.steps import for_target
+    from padtool._rewrite.driver import for_target
 
     return _tried(source, shapes, model, partial(for_target, target=target)) is not None
 
 
 def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target) -> StillBroken:
     """Gives what `rewrite --target` would leave, without the warnings."""
-    from padtool._rewrite.steps import for_target
+    from padtool._rewrite.driver import for_target
 
     passes = _tried(source, shapes, model, partial(for_target, target=target))
     broken = broken_in((passes.model if passes else model).analysis, target)
@@ -138,4 +136,4 @@ def _tried(source: Source, shapes: Shapes, model: Model, recipe: Recipe) -> Pass
         recipe(passes)
     except PadtoolError:
         return None
-    return passes if passes.changed else None
+    return passes if passes.changed_at else None

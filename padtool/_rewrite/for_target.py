@@ -5,26 +5,22 @@ The rules look at many details of a site, which are known for sure only in a wri
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from itertools import product
 from typing import TypeVar
 
 from padtool._analysis.sites import PadSite, Site, WindowSite
-from padtool._core.geometry import Pairs, Window
-from padtool._core.notes import UNKNOWN_TYPE, Note, Refusal
-from padtool._core.spelling import NO_PADS, Spelling
+from padtool._core.notes import Note, Refusal
 from padtool._core.words import WINDOW_FORMS
 from padtool._formats import read_model
 from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
-from padtool._graph.patch import Data, NewNode, Stored, new_nodes
+from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._io.files import Spliced
-from padtool._rewrite import pads, pools, spellings
-from padtool._rewrite.builder import Builder, Padder
+from padtool._rewrite import spellings
+from padtool._rewrite.cures import cures_for
 from padtool._rewrite.dilations import plan_dilations
 from padtool._rewrite.forms import Forms
 from padtool._rewrite.plan import (
@@ -33,16 +29,13 @@ from padtool._rewrite.plan import (
     Only,
     Plan,
     Replacement,
-    check_provable,
     selects,
     windows_of,
 )
-from padtool._rewrite.records import Change
 from padtool._rewrite.resizes import exact_samplings, resampled
-from padtool._rewrite.spellings import Alternatives, beyond_limits, obstacle, possible, source_of
+from padtool._rewrite.spellings import Alternatives, obstacle, possible
 from padtool._targets.catalogue import check_format
 from padtool._targets.judging import Answers, answers, broken_by_resize, for_rules
-from padtool._targets.records import public_pads
 from padtool._targets.rules import Lack, Rule, Target
 
 _FREE_STYLES = spellings.own, spellings.even, spellings.own_without_output_padding
@@ -53,16 +46,7 @@ _STYLES_WITH_A_NODE = (
     spellings.apart_without_output_padding,
 )
 _STAYS_UNJUDGED = Note("unjudged", "No rewrite makes it a site that is sure to pass.")
-_CURE_STYLES = spellings.own, spellings.even_with_pad, spellings.apart
-_PADDERS: tuple[Padder, ...] = Builder.pad, pads.by_concat
-_PADS_BY_ZERO = Note(
-    "runtimes_disagree",
-    "SAME asked for fewer than 0 cells here, which onnxruntime refuses. It now pads by 0, as other "
-    "runtimes read it.",
-)
 _Site = TypeVar("_Site", bound=Site)
-_Method = Callable[..., Data | None]
-"""Builds a site anew from a builder and the site, or gives None where it does not apply."""
 
 
 def plan_target(model: Model, only: Only, target: Target, static: bool = False) -> Plan:
@@ -224,14 +208,8 @@ def plan_cures(model: Model, only: Only, target: Target) -> Plan:
 def _cures(
     model: Model, site: Site, target: Target, reasons: dict[Site, Note]
 ) -> Iterator[Replacement]:
-    """Lists the cures, cheapest first. Notes the first refusal, unless a limit is another."""
-    cures: Iterable[Callable[[], Replacement | None]] = ()
-    if isinstance(site, PadSite) and not site.obstacle:
-        ways = pads.without_empty_pad, pads.restated, partial(pads.as_concat, for_target=True)
-        cures = (partial(way, model, site) for way in ways)
-    elif isinstance(site, WindowSite) and site.has_one_meaning and not beyond_limits(site):
-        cures = (partial(_rebuilt, model, site, *method) for method in _methods(model, site))
-    for cure in cures:
+    """Builds the possible cures. Notes the first refusal, unless a limit is another."""
+    for cure in cures_for(model, site):
         try:
             if replacement := cure():
                 _check_operators(replacement.checked(model), target)
@@ -259,80 +237,3 @@ def _special_need(new: NewNode) -> Lack | None:
         case ops.Concat(axis=0), _ if new.size[1:2] == (1,):
             return Lack.BATCH_CONCAT
     return None
-
-
-def _methods(model: Model, site: WindowSite) -> Iterator[tuple[str, _Method, Spelling | None]]:
-    """Lists the ways to build a window, each with its name in reports and any plain spelling."""
-    # An output_shape on a dynamic input crops by another amount at each size.
-    if any(site.node.outputs[1:]) or (site.kind == "conv_transpose" and None in site.pads):
-        return
-
-    def padded(found: Iterable[Spelling]) -> Iterator[tuple[Padder, Spelling]]:
-        edits = possible(model, (Edit(site, each) for each in dict.fromkeys(found)))
-        ways = product(_PADDERS, [each.edit.spelling for each in edits if each.edit])
-        return ((padder, new) for padder, new in ways if new.border or padder is Builder.pad)
-
-    alone, data = Alternatives.alone(model, site), site.data
-    exact = [_without_idle_dilation(edit.spelling) for edit in alone.spelled(*_CURE_STYLES)]
-    for padder, new in padded(exact):
-        name = "concat" if padder is pads.by_concat else "pad" if new.border else "explicit"
-        yield name, partial(Builder.padded_window, data=data, spelling=new, padder=padder), new
-    if site.kind == "conv_transpose":
-        longer = spellings.on_longer_input(alone.geometry)
-        for padder, new in product(_PADDERS, [_without_idle_dilation(longer)] if longer else []):
-            yield (
-                "slice",
-                partial(Builder.padded_window, data=data, spelling=new, padder=padder),
-                None,
-            )
-        return
-    if site.kind == "average_pool":
-        inexact = map(_without_idle_dilation, pools.whatever_the_divisor(site, *_CURE_STYLES))
-        for padder, new in padded(each for each in inexact if each not in exact):
-            yield "mul", partial(pools.corrected, data=data, new=new, padder=padder), new
-    if (border := pools.full_border(site)) is None:
-        return
-    methods: list[tuple[str, _Method]] = []
-    if site.kind != "conv" and max(site.window.dilations) > 1:
-        methods.append(("slices", pools.by_slices))
-    if site.kind != "conv" and any(map(pools.skips_cells, site.window.axes)):
-        methods.append(("gather", partial(pools.side_by_side, take=Builder.gather)))
-        methods.append(("concat", partial(pools.side_by_side, take=pads.gathered_by_slices)))
-    counts_all = not any(axis.leaves_cells_uncounted for axis in alone.geometry.axes)
-    if max(site.window.strides) > 1 and counts_all:
-        methods.append(("slice", _at_stride_one))
-    for (name, method), padder in product(methods, _PADDERS):
-        yield name, partial(method, border=border, padder=padder), None
-
-
-def _without_idle_dilation(spelling: Spelling) -> Spelling:
-    axes = (replace(a, dilation=1) if a.kernel == 1 else a for a in spelling.window.axes)
-    return replace(spelling, window=Window(tuple(axes)))
-
-
-def _rebuilt(
-    model: Model, site: WindowSite, name: str, method: _Method, spelling: Spelling | None
-) -> Replacement | None:
-    build = Builder.at(model, site, for_target=True)
-    check_provable(build.size(site.data), site.window)
-    if not build.dtype(site.data):
-        raise Refusal(UNKNOWN_TYPE)
-    if not (result := method(build, site)):
-        return None
-    op = result.op if isinstance(result, NewNode) else None
-    is_scaled = isinstance(op, ops.Elementwise) and op.name == "multiply"
-    notes = [site.layer.review.caveat, pools.ROUNDS_DIFFERENTLY if is_scaled else None]
-    notes.append(_PADS_BY_ZERO if site.obstacle else None)
-    change = Change(
-        site.name, site.spelling, name, public_pads(site.pads), tuple(filter(None, notes))
-    )
-    edit = Edit(site, spelling) if spelling and site.kind != "conv_transpose" else None
-    return Replacement(source_of(site, result), {site.output: result}, change, [site.node], edit)
-
-
-def _at_stride_one(build: Builder, site: WindowSite, border: Pairs, padder: Padder) -> Data:
-    """Computes every window, and has a Slice keep those that the stride would have."""
-    window = Window(tuple(replace(a.with_pads(NO_PADS), stride=1) for a in site.window.axes))
-    new = Spelling(window, site.layer.written.counts_pads, border)
-    steps = {at: slice(0, None, axis.stride) for axis, at in site.window.over(site.layer.axes)}
-    return build.slice(build.padded_window(site, site.data, new, padder), steps)

@@ -10,9 +10,12 @@ from padtool._analysis.sites import Site, WindowSite
 from padtool._core.geometry import Size, Window
 from padtool._core.limits import LARGEST_TABLE
 from padtool._core.notes import Note, Refusal
+from padtool._core.parsing import Shapes
+from padtool._formats import read
 from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Layout, Patch, new_nodes, old_tensors_read
+from padtool._io.files import Source
 from padtool._proof.counterparts import Counterparts
 from padtool._rewrite.records import Change
 
@@ -129,6 +132,27 @@ def plan_each(
     return Plan(model, replacements, kept)
 
 
+def settled_plan(
+    source: Source, shapes: Shapes, planner: Callable[[Model], Plan], model: Model
+) -> Plan:
+    """Plans again until nothing relies on the size behind a site that stays and is disputed."""
+    unsettled: frozenset[Hashable] = frozenset()
+    while True:
+        plan = planner(model)
+        disputed = {
+            site.node
+            for site in windows_of(model)
+            if site.layer.review.output_size == "disputed until rewritten"
+        }
+        for each in plan.replacements if disputed else ():
+            if not (each.edit and each.edit.spelling.window.axes[0].is_same):
+                disputed.discard(each.subjects[0])
+        if (found := {node.key for node in disputed}) <= unsettled:
+            return plan
+        unsettled |= found
+        model = read(source, shapes, unsettled)
+
+
 def selects(only: Only, *nodes: Node) -> bool:
     return only is None or any(node.key in only for node in nodes)
 
@@ -153,7 +177,6 @@ def plan_form(model: Model, only: Only, form: str) -> Plan:  # goes
 
 
 def shows_a_fold(model: Model) -> bool:  # goes
-    from padtool._io.files import Source
     from padtool._rewrite.advice import forecast
 
     return forecast(Source(model.data, model.path), {}, model).foldable

@@ -1,3 +1,3 @@
 # forwards
 # ruff: noqa
-from padtool._rewrite.steps import *
+from padtool._rewrite.driver import *

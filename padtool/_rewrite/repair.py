@@ -30,7 +30,7 @@ from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
 from padtool._graph.values import INTEGERS
 from padtool._proof.records import NotComparable
-from padtool._rewrite import pools, spellings
+from padtool._rewrite import cures, spellings
 from padtool._rewrite.builder import Builder, Padder, like_of, on_all_axes
 from padtool._rewrite.driver import Passes
 from padtool._rewrite.folds import Folds
@@ -372,10 +372,10 @@ def _with_divisors_of(
     wanted = replace(
         site, layer=replace(site.layer, op=op, window=right.window, size=right.layer.size)
     )
-    if (border := pools.full_border(wanted)) is None:
+    if (border := cures.full_border(wanted)) is None:
         raise Refusal(_NO_SPELLING)
     bare = Window(tuple(axis.with_pads(NO_PADS) for axis in right.window.axes))
-    return pools.corrected(build, wanted, data, Spelling(bare, False, border), padder)
+    return cures.corrected(build, wanted, data, Spelling(bare, False, border), padder)
 
 
 def _in_layout(right: PadSite, wrong: PadSite, is_one_format: bool) -> Pairs:

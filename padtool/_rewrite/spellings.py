@@ -17,7 +17,7 @@ from padtool._core.spelling import NO_PADS, AxisGeometry, AxisSpelling, Geometry
 from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
-from padtool._graph.patch import Data, FurtherOutput, new_nodes
+from padtool._graph.patch import Data, FurtherOutput, NewNode, new_nodes
 from padtool._rewrite.builder import Builder, as_data, computed
 from padtool._rewrite.plan import Replacement
 from padtool._rewrite.records import Change
@@ -147,7 +147,8 @@ def respelled(model: Model, edit: Edit, operands: Mapping[int, Data] | None = No
     build = Builder.at(model, site)
     result = build.padded_window(site, unpadded or site.data, spelling, operands=operands)
     results = {chain.sink if chain else site.output: result}
-    window = next(new for new in new_nodes(result) if new.original is site.node)
+    window = result.inputs[0] if isinstance(result, NewNode) and not result.original else result
+    assert isinstance(window, NewNode)
     if edit.keeps_operator:
         window.op = site.layer.op
     for at, tensor in enumerate(site.node.outputs[1:], start=1):
@@ -161,8 +162,9 @@ def respelled(model: Model, edit: Edit, operands: Mapping[int, Data] | None = No
 def source_of(site: WindowSite, result: Data) -> Tensor:
     """Finds what a site's new nodes start from: its data, or that of a DequantizeLinear's copy."""
     maker = site.data.producer
-    is_copied = maker and any(new.original is maker for new in new_nodes(result))
-    return maker.data if maker and maker.data and is_copied else site.data
+    if not (maker and maker.data and isinstance(maker.op, ops.Quantize)):
+        return site.data
+    return maker.data if any(new.original is maker for new in new_nodes(result)) else site.data
 
 
 def _with_output_shape(model: Model, edit: Edit, operand: ops.Input) -> tuple[Spelling, Data]:

@@ -1,4 +1,4 @@
-"""Sites that are alike are proved once. A fault in the last of three alone must still be caught."""
+"""Every site is proved, however alike they are: a fault in the last of three alone is caught."""
 
 import numpy as np
 import onnx
@@ -12,6 +12,7 @@ import padtool
 from padtool._formats.onnx.model import OnnxModel
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
+from padtool._rewrite.builder import Builder
 
 
 def assert_caught(original):
@@ -36,24 +37,24 @@ def reads(name, at, tensor):
 
 
 def adds_instead(nodes, graph):
-    nodes["y_pad/remainder"].op_type = "Add"
+    nodes["y_new/elementwise_4"].op_type = "Add"
 
 
 def reflects(nodes, graph):
-    nodes["y_pad/padded"].attribute[0].s = b"reflect"
+    nodes["y_new/pad_6"].attribute[0].s = b"reflect"
 
 
 def other_constant(nodes, graph):
     graph.initializer.append(numpy_helper.from_array(np.array([1, 3]), "wrong"))
-    nodes["y_pad/amounts"].input[3] = "wrong"
+    nodes["y_new/concat_5"].input[3] = "wrong"
 
 
 ONNX_FAULTS = {
-    "another divisor": reads("y_pad/steps", 1, "threes"),
-    "swapped axes": reads("y_pad/size", 1, "swapped"),
-    "the size of another tensor": reads("y_pad/shape", 0, "b"),
-    "another tensor padded": reads("y_pad/padded", 0, "other"),
-    "a fill": reads("y_pad/padded", 2, "one"),
+    "another divisor": reads("y_new/elementwise_2", 1, "threes"),
+    "swapped axes": reads("y_new/gather_1", 1, "swapped"),
+    "the size of another tensor": reads("y_new/shapeof_0", 0, "b"),
+    "another tensor padded": reads("y_new/pad_6", 0, "other"),
+    "a fill": reads("y_new/pad_6", 2, "one"),
     "other weights": reads("y", 1, "other_w"),
     "no Pad": reads("y", 0, "x"),
     "another operator": adds_instead,
@@ -82,17 +83,17 @@ def tflite_branches():
     return file.pack()
 
 
-def other_amounts(real, self, node, site, pads, source, padded):
-    pads = tuple(pair[::-1] for pair in pads) if node.name == "y" else pads
-    return real(self, node, site, pads, source, padded)
+def other_amounts(real, self, site, data, border, padder):
+    border = tuple(pair[::-1] for pair in border) if site.name == "y" else border
+    return real(self, site, data, border, padder)
 
 
-def stale_shape(real, self, name, like, size, placeholder):
-    return real(self, name, like, like.size if name == "y_pad" else size, placeholder)
+def stale_shape(real, self, name, like, size, *rest):
+    return real(self, name, like, like.size if name == "y/pad_0" else size, *rest)
 
 
 def no_quantisation(real, self, name, code, like, shape, content):
-    return real(self, name, code, None if name == "y_pad" else like, shape, content)
+    return real(self, name, code, None if name == "y/pad_0" else like, shape, content)
 
 
 def pad_behind_its_reader(real, draft, analysis, patch):
@@ -103,7 +104,7 @@ def pad_behind_its_reader(real, draft, analysis, patch):
 @pytest.mark.parametrize(
     ("owner", "name", "fault"),
     [
-        (write.SubgraphWriter, "_pad", other_amounts),
+        (Builder, "with_border", other_amounts),
         (SubgraphDraft, "activation", stale_shape),
         (SubgraphDraft, "_add", no_quantisation),
         (write, "apply", pad_behind_its_reader),

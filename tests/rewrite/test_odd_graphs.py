@@ -15,6 +15,7 @@ from tflite_builder import VALID, Model
 
 import padtool
 from padtool._formats import read_model
+from padtool._rewrite import driver
 
 SHAPE = [1, 1, 8, 8]
 
@@ -89,7 +90,8 @@ def test_only_the_site_at_such_a_tensor_is_kept():
     assert implicit_operators(result.model) == ["CONV_2D"]
 
 
-def test_an_invalid_model_that_fails_the_proof_is_told_its_fault():
+def test_an_invalid_model_that_fails_the_proof_is_told_its_fault(monkeypatch):
+    monkeypatch.setattr(driver, "local_problem", lambda *_: "it would read other cells")
     nodes = [
         node("Identity", ["x", "scale", "zero"], ["a"], "odd"),
         node("ConvInteger", ["a", "w", "zero"], ["y"], pads=[0, 0, 1, 0]),

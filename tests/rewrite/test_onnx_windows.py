@@ -15,7 +15,6 @@ from support.outcomes import outcome
 from support.stored import attributes, implicit_operators
 
 import padtool
-from padtool._formats.onnx.padding_nodes import PaddingNodes
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -251,10 +250,8 @@ def test_run_time_pads_take_fewer_nodes_at_stride_two(mode, kernel, strides, new
         assert_same(after.run(None, feeds), before.run(None, feeds), tolerance=1e-6)
 
 
-def test_the_longer_run_time_pads_of_earlier_releases_still_become_same(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(PaddingNodes, "_halves_at_stride_two", lambda *_: None)
-        earlier = padtool.rewrite(conv([1, 1, "h", "w"])).model
-    assert len(earlier.graph.node) == 12
-    (back,) = padtool.rewrite(earlier, "same").model.graph.node
+def test_run_time_pads_at_any_stride_become_same_again():
+    explicit = padtool.rewrite(conv([1, 1, "h", "w"], strides=[3, 3])).model
+    assert len(explicit.graph.node) == 12
+    (back,) = padtool.rewrite(explicit, "same").model.graph.node
     assert onnx.helper.get_node_attr_value(back, "auto_pad") == b"SAME_UPPER"

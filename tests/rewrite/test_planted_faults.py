@@ -11,28 +11,28 @@ from support.tflite_models import window_model
 from support.twins import Twin
 
 import padtool
-from padtool._analysis import value_range
+from padtool._analysis import signs
 from padtool._core import lengths
 from padtool._core.geometry import Axis, Remainders, Span, Window
-from padtool._formats import elementwise, read_model
-from padtool._formats.onnx.padding_nodes import PaddingNodes
+from padtool._formats import elementwise
+from padtool._formats.onnx import new_nodes
 from padtool._formats.tflite import write
 from padtool._formats.tflite.draft import SubgraphDraft
+from padtool._graph import patch as patches
 from padtool._graph.operators import Sign
 from padtool._rewrite import (
-    alternatives,
-    candidates,
-    concat,
+    builder,
+    cures,
     dilations,
+    driver,
     folds,
     forms,
-    growing,
-    passes,
-    pools,
-    removal,
-    resampling,
+    grow_kernels,
+    pads,
+    resizes,
+    spellings,
 )
-from padtool._rewrite.building import Builder
+from padtool._rewrite.builder import Builder
 
 DYNAMIC = [1, 1, "h", "w"]
 POOL = node("MaxPool", ["x"], ["y"], kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER")
@@ -53,17 +53,16 @@ def caught(tmp_path, monkeypatch):
 
 
 def with_pads(pads_for):
-    def fault(real, *arguments):
-        edit = real(*arguments)
-        spelling, pads = edit.spelling, pads_for(edit)
+    def fault(real, model, edit):
+        spelling, pairs = edit.spelling, pads_for(edit)
         if spelling.border or spelling.crop:
-            wrong = replace(spelling, **{"border" if spelling.border else "crop": pads})
+            wrong = replace(spelling, **{"border" if spelling.border else "crop": pairs})
         else:
             axes = (
-                replace(a, pads=pair) for a, pair in zip(spelling.window.axes, pads, strict=True)
+                replace(a, pads=pair) for a, pair in zip(spelling.window.axes, pairs, strict=True)
             )
             wrong = replace(spelling, window=Window(tuple(axes)))
-        return replace(edit, spelling=wrong)
+        return real(model, edit._replace(spelling=wrong))
 
     return fault
 
@@ -80,7 +79,9 @@ def with_pads(pads_for):
 )
 def test_swapped_begin_and_end(caught, original):
     swapped = with_pads(lambda edit: tuple(pair[::-1] for pair in edit.site.pads))
-    caught(original, forms, "explicit", swapped, "top 0, bottom 1 in the original; top 1, bottom 0")
+    caught(
+        original, forms, "respelled", swapped, "top 0, bottom 1 in the original; top 1, bottom 0"
+    )
 
 
 @pytest.mark.parametrize(
@@ -93,32 +94,25 @@ def test_swapped_begin_and_end(caught, original):
 )
 def test_ignored_dilation(caught, original):
     undilated = with_pads(lambda edit: (same_pads(8, 3),) * 2)
-    caught(original, forms, "explicit", undilated, "top 2, bottom 2 in the original")
+    caught(original, forms, "respelled", undilated, "top 2, bottom 2 in the original")
 
 
 @pytest.mark.parametrize("opset", [8, 19])
 def test_zero_fill_before_an_onnx_max_pool(caught, opset):
-    def zero(real, self, rank):
-        return self._constant("fill", np.zeros((1,) * rank, np.float32))
-
-    caught(model([POOL], DYNAMIC, opset=opset), PaddingNodes, "_fill", zero, "fill")
+    caught(model([POOL], DYNAMIC, opset=opset), Builder, "_lowest", lambda *_: 0, "fill")
 
 
 def test_zero_fill_where_the_zero_point_is_not_zero(caught):
     nodes = [node("ConvInteger", ["x", "w", "z"], ["y"], strides=[2, 2], auto_pad="SAME_UPPER")]
     stored = {"w": np.ones((1, 1, 3, 3), np.uint8), "z": np.uint8(7)}
     original = model(nodes, DYNAMIC, stored, dtype="uint8", out="int32")
-
-    def zero(real, self, rank):
-        return self._constant("fill", np.uint8(0))
-
-    caught(original, PaddingNodes, "_fill", zero, "fill")
+    caught(original, Builder, "real_zero", lambda *_: 0, "fill")
 
 
 @pytest.mark.parametrize(("dtype", "fill"), [("float32", 0), ("int8", -7), ("int8", -127)])
 def test_wrong_fill_before_a_tflite_max_pool(caught, dtype, fill):
-    def wrong(real, self, name, values, like=None):
-        return real(self, name, fill if like else values, like)
+    def wrong(real, self, name, values, like=None, dtype=""):
+        return real(self, name, fill if like else values, like, dtype)
 
     original = window_model("MAX_POOL_2D", [8, 8], dtype=dtype).pack()
     caught(original, SubgraphDraft, "constant", wrong, "fill")
@@ -128,14 +122,18 @@ def test_wrong_fill_before_a_tflite_max_pool(caught, dtype, fill):
 def test_swapped_run_time_amounts(caught, opset):
     original = conv(DYNAMIC)
     original.opset_import[0].version = opset
-    caught(original, PaddingNodes, "_same_amounts", lambda real, *args: real(*args)[::-1], "pads")
+    caught(original, builder, "_same_amounts", lambda real, *args: real(*args)[::-1], "pads")
 
 
 def test_constant_pads_that_hold_at_one_size_only(caught):
-    def constant(real, self, shared):
-        return self.constant_pad(((0, 1), (0, 1)))
+    def constant(real, self, site, data, border, padder):
+        return real(self, site, data, ((0, 1), (0, 1)), padder)
 
-    caught(conv(DYNAMIC), PaddingNodes, "run_time_pad", constant, "at input size")
+    caught(conv(DYNAMIC), Builder, "with_border", constant, "at input size")
+
+
+def test_a_writer_that_leaves_the_old_attributes(caught):
+    caught(conv([1, 1, 8, 8]), new_nodes, "_window_attributes", lambda *_: {}, "still implicit")
 
 
 def test_padded_tensor_without_the_quantisation(caught):
@@ -154,8 +152,8 @@ def test_pad_behind_its_reader(caught):
 
 
 def test_wrong_stored_shape(caught):
-    def unpadded(real, self, name, like, size, placeholder):
-        return real(self, name, like, like.size, placeholder)
+    def unpadded(real, self, name, like, size, *rest):
+        return real(self, name, like, like.size, *rest)
 
     caught(window_model("CONV_2D", [8, 8]).pack(), SubgraphDraft, "activation", unpadded, "shape")
 
@@ -181,16 +179,16 @@ def test_a_fold_that_ignores_a_transpose(caught):
 @pytest.mark.parametrize("output", ["t", "u"])
 def test_a_fold_that_overlooks_another_reader(caught, output):
     def never_an_output(real, self, tensor):
-        return len(tensor.readers) + self._new_reads[tensor] > 0
+        return len(tensor.readers) + self._surplus[tensor] > 0
 
     original = padded_conv(output)
-    caught(original, removal.Removal, "_is_read", never_an_output, "another tensor", "folded")
+    caught(original, patches._Unused, "_is_read", never_an_output, "another tensor", "folded")
 
 
 @pytest.fixture
 def planted(monkeypatch):
     """Checks that a fault, once planted, gets past neither the proof nor `verify`."""
-    caches = alternatives.geometry_of, candidates.spellings, candidates.same_spellings
+    caches = spellings.geometry_of, spellings.spellings, spellings.same_spellings
 
     def check(original, form, plant):
         for cache in caches:
@@ -198,9 +196,7 @@ def planted(monkeypatch):
         plant(monkeypatch.setattr)
         with pytest.raises(padtool.PadtoolError, match="the proof failed"):
             padtool.rewrite(original, form)
-        monkeypatch.setattr(
-            passes, "prove", lambda _, written, path, __: read_model(written, path, {})
-        )
+        monkeypatch.setattr(driver, "prove", lambda *_: None)
         unproved = padtool.rewrite(original, form)
         assert unproved.changed
         assert not padtool.verify(original, unproved.model).equal
@@ -252,7 +248,7 @@ def test_a_fault_in_the_size_that_same_gives(caught, format):
 
 
 def with_data_that_is_never_negative(patch):
-    patch(value_range.ValueRanges, "is_never_below", lambda *_: True)
+    patch(signs.ValueRanges, "is_never_below", lambda *_: True)
 
 
 def with_a_wrong_sign_in_the_table(patch):
@@ -290,14 +286,14 @@ def test_a_mirror_that_repeats_the_border(caught, shape):
     def repeating(real, at, length, mode):
         return real(at, length, "symmetric")
 
-    caught(edge_padded(shape=shape), concat, "_copied", repeating, "other cells", "concat")
+    caught(edge_padded(shape=shape), pads, "_copied", repeating, "other cells", "concat")
 
 
 def test_a_wrap_that_holds_for_long_axes_only(caught):
     def once(real, build, data, axis, cut, amount):
         return build.slice(data, {axis: cut})
 
-    caught(edge_padded("wrap"), concat, "_wrapped", once, "shape", "concat")
+    caught(edge_padded("wrap"), pads, "_wrapped", once, "shape", "concat")
 
 
 @pytest.mark.parametrize("shape", [DYNAMIC, [1, 1, 6, 7]])
@@ -322,7 +318,15 @@ def test_zero_weights_on_the_wrong_side(caught):
         return real(build, stored, tuple(pair[::-1] for pair in rows))
 
     original = Twin("tflite", (8, 8)).pad((1, 1)).conv(stride=2, is_same=False).content()
-    caught(original, growing, "_with_rows", swapped, "weights changed", "folded", grow_kernels=True)
+    caught(
+        original,
+        grow_kernels,
+        "_with_rows",
+        swapped,
+        "weights changed",
+        "folded",
+        grow_kernels=True,
+    )
 
 
 def test_a_factor_that_ignores_the_corners(caught):
@@ -330,9 +334,9 @@ def test_a_factor_that_ignores_the_corners(caught):
         return np.minimum(real(site, counts_pads, spelling, size) + 1, 3)
 
     original = model([node("AveragePool", ["x"], ["y"], kernel_shape=[3], pads=[2, 2])], [1, 1, 8])
-    caught(original, pools, "_axis_divisors", nine, "divide", None, target="rknn")
+    caught(original, cures, "_axis_divisors", nine, "divide", None, target="rknn")
 
 
 def test_a_resize_that_takes_other_cells(caught):
     original = resize("nearest", "asymmetric", "ceil")
-    caught(original, resampling, "_repeats_cells", lambda *_: True, "", None, target="nnapi")
+    caught(original, resizes, "_repeats_cells", lambda *_: True, "", None, target="nnapi")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -10,7 +11,7 @@ import tflite
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._formats.tflite import descriptions, versions
+from padtool._formats.tflite import descriptions
 from padtool._formats.tflite.attachments import Shift
 from padtool._formats.tflite.file import (
     DTYPES,
@@ -32,6 +33,60 @@ from padtool._io.files import Piece
 
 _ARENA_PLAN = "OfflineMemoryAllocation"
 _PLAN_AT_RUN_TIME = -1
+_RUNTIME_VERSION, _VERSION_LENGTH = "min_runtime_version", 16
+# For each operator that the writer may add: its options, and the first runtime for its versions 1,
+# 2, ... A new row comes from LiteRT's tflite/converter/tools/versioning/runtime_version.cc.
+_OPERATORS = {
+    "ADD": ("AddOptions", "1.5.0 1.14.0 2.4.0 2.6.0 2.13.0"),
+    "BROADCAST_TO": ("BroadcastToOptions", "2.5.0 2.5.0 2.5.0"),
+    "CAST": ("CastOptions", "1.5.0 2.7.0 2.8.0 2.9.0 2.12.0 2.15.0 2.17.0 2.21.0"),
+    "CONCATENATION": ("ConcatenationOptions", "1.5.0 1.14.0 2.3.0 2.14.0 2.21.0"),
+    "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", "1.5.0 1.12.0 1.14.0 2.2.0 2.3.0 2.3.0 2.11.0"),
+    "DEQUANTIZE": ("DequantizeOptions", "1.13.1 1.14.0 1.15.0 2.2.0 2.7.0 2.18.0 2.21.0 2.22.0"),
+    "DIV": ("DivOptions", "1.6.0 2.3.0"),
+    "GATHER": ("GatherOptions", "1.6.0 1.14.0 1.15.0 2.4.0 2.5.0 2.13.0 2.15.0"),
+    "LESS": ("LessOptions", "1.14.0 1.14.0 2.13.0"),
+    "LOGICAL_AND": ("LogicalAndOptions", "1.11.0"),
+    "MAXIMUM": ("MaximumMinimumOptions", "1.14.0 1.14.0 2.3.0 2.3.0"),
+    "MINIMUM": ("MaximumMinimumOptions", "1.14.0 1.14.0 2.3.0 2.3.0"),
+    "MIRROR_PAD": ("MirrorPadOptions", "1.13.1 2.3.0 2.12.0"),
+    "MUL": ("MulOptions", "1.5.0 1.14.0 1.15.0 2.3.0 2.6.0 2.11.0 2.13.0"),
+    "PAD": ("PadOptions", "1.5.0 1.14.0 2.4.0 2.6.0 2.20.0"),
+    "PADV2": ("PadV2Options", "1.9.0 1.14.0 2.4.0 2.6.0 2.20.0"),
+    "QUANTIZE": ("QuantizeOptions", "1.14.0 1.15.0 2.7.0 2.21.0 2.21.0 2.21.0"),
+    "RESHAPE": ("ReshapeOptions", "1.5.0"),
+    "RESIZE_BILINEAR": ("ResizeBilinearOptions", "1.7.0 1.14.0 2.2.0 2.5.0"),
+    "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighborOptions", "1.13.1 1.14.0 2.3.0 2.4.0"),
+    "ROUND": ("NONE", "1.14.0"),
+    "SELECT_V2": ("SelectV2Options", "2.2.0 2.12.0"),
+    "SHAPE": ("ShapeOptions", "1.10.0"),
+    "SLICE": ("SliceOptions", "1.14.0 1.14.0 1.14.0 2.4.0 2.5.0 2.14.0 2.21.0"),
+    "STRIDED_SLICE": ("StridedSliceOptions", "1.6.0 1.14.0 2.1.0 2.2.0 2.5.0 2.6.0 2.14.0 2.14.0"),
+    "SUB": ("SubOptions", "1.6.0 1.14.0 2.3.0 2.4.0 2.4.0"),
+}
+# The version of an operator by the type of its data. LiteRT runs an operator whose version is too
+# low, but older runtimes and delegates rely on it.
+_BY_TYPE = {
+    "BROADCAST_TO": {"float32": 2, "uint8": 2, "int32": 2, "int64": 2, "int8": 3, "int16": 3},
+    "SLICE": {"int8": 2, "int16": 4},
+    "STRIDED_SLICE": {"int8": 2},
+    "DEQUANTIZE": {"int8": 2, "int16": 3},
+    "GATHER": {"int8": 2, "int16": 4},
+    "MAXIMUM": {"int8": 2, "int16": 4},
+    **{name: {"int8": 2, "int16": 4} for name in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")},
+    **{name: {"int8": 2, "int16": 3} for name in ("CONCATENATION", "MIRROR_PAD", "PAD", "PADV2")},
+}
+_IN_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4}
+
+
+def version_of(name: str, dtype: str, rank: int) -> int:
+    if rank > 4 and name in _IN_FIVE_AXES:
+        return _IN_FIVE_AXES[name]
+    return _BY_TYPE.get(name, {}).get(dtype, 1)
+
+
+def _release(text: bytes) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(rb"\d+", text)))
 
 
 def has_arena_plan(file: File) -> bool:
@@ -48,7 +103,7 @@ class Draft:
         self._code_indices = {(code.name, code.version): at for at, code in enumerate(file.codes)}
         self._contents: dict[bytes, Offset] = {}
         """Equal constants are stored once."""
-        self._runtimes_needed: set[versions.Release] = set()
+        self._runtimes_needed: set[tuple[int, ...]] = set()
         self.subgraphs: dict[int, SubgraphDraft] = {}
         self.new_metadata: dict[str, bytes] = {}
         self.spoils_arena_plan = False
@@ -69,7 +124,9 @@ class Draft:
 
     def code(self, name: str, version: int) -> int:
         """Gives the code of an operator that is added or gets another version."""
-        self._runtimes_needed.add(versions.first_runtime(name, version))
+        # A version past the table's can only come from the file, whose metadata covers it already.
+        releases = _OPERATORS[name][1].split()
+        self._runtimes_needed.add(_release(releases[: max(version, 1)][-1].encode()))
         if (name, version) not in self._code_indices:
             builtin = getattr(tflite.BuiltinOperator, name)
             fields = {
@@ -89,7 +146,7 @@ class Draft:
         ]
         updates = {
             _ARENA_PLAN: self._arena_plan,
-            versions.METADATA_NAME: self._runtime_version,
+            _RUNTIME_VERSION: self._runtime_version,
             descriptions.METADATA_NAME: self._descriptions,
         }
         kept = [entry for entry in file.metadata if entry[1] not in self.new_metadata]
@@ -135,11 +192,12 @@ class Draft:
         return draft.new_indices.get(operator, operator) if draft else operator
 
     def _runtime_version(self, entry: Table) -> Offset:
-        span = self.file.metadata_span(entry)[: versions.STORED_LENGTH]
+        span = self.file.metadata_span(entry)[:_VERSION_LENGTH]
         stored = self.file.data[span.start : span.stop]
-        if (raised := versions.raised(stored, self._runtimes_needed)) == stored:
+        if (newest := max(self._runtimes_needed, default=())) <= _release(stored):
             return old(entry)
-        return self._with_content(entry, raised)
+        text = ".".join(map(str, newest))
+        return self._with_content(entry, text.encode().ljust(_VERSION_LENGTH, b"\0"))
 
     def _descriptions(self, entry: Table) -> Offset:
         if not (main := self.subgraphs.get(0)) or not (main.new_inputs or main.new_outputs):
@@ -260,8 +318,8 @@ class SubgraphDraft:
     def operator(
         self, name: str, version: int, inputs: Sequence[int], output: int, options: Offset
     ) -> Offset:
-        """Adds a built-in operator that has a row in versions.py."""
-        options_type = getattr(tflite.BuiltinOptions, versions.options_of(name))
+        """Adds a built-in operator that has a row in `_OPERATORS`."""
+        options_type = getattr(tflite.BuiltinOptions, _OPERATORS[name][0])
         fields = {
             OperatorSlot.CODE: self._model.code(name, version),
             OperatorSlot.INPUTS: self._header.integers(inputs),

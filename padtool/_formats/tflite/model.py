@@ -81,7 +81,7 @@ class TfliteModel(Model):
         if not has_arena_plan(self.file):
             return []
         is_reset = write.spoils_arena_plan(self.analysis, Layout(patch, self.analysis.graph))
-        return [legality.ARENA_PLAN_RESET] if is_reset or patch.metadata else []
+        return [legality.ARENA_PLAN_RESET] if is_reset else []
 
     def note_on_new_pad(self, site: WindowSite) -> Note | None:
         return legality.ADDS_PADV2 if site.kind == "max_pool" else None

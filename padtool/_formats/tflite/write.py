@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from padtool._analysis.analysis import Analysis
 from padtool._core.geometry import Pairs, Size, pairs_from_onnx, per_axis
 from padtool._formats.elementwise import TFLITE_NAME
-from padtool._formats.tflite.draft import Draft
+from padtool._formats.tflite.draft import Draft, version_of
 from padtool._formats.tflite.file import (
     ACTIVATION_SLOTS,
     GEOMETRY_SLOTS,
@@ -22,7 +22,6 @@ from padtool._formats.tflite.file import (
 from padtool._formats.tflite.flatbuffer import Fields, Offset
 from padtool._formats.tflite.graph import TfliteGraph, TfliteTensor, index_of, tflite_node
 from padtool._formats.tflite.operators import WINDOWS
-from padtool._formats.tflite.versions import version_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import (
