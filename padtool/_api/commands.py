@@ -38,6 +38,7 @@ from padtool._core.parsing import (
 from padtool._core.words import listed
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
+from padtool._proof.records import Criteria
 from padtool._report import next_steps, site_answers
 from padtool._report.next_steps import NextStep, command
 from padtool._report.text import progress_bar
@@ -45,7 +46,6 @@ from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
 from padtool._transform.fit_records import FIT_MODES
-from padtool._verify.criteria import Criteria
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from padtool._io.files import Source
     from padtool._report.html.page import Page
     from padtool._run.feeds import Inputs
-    from padtool._verify.findings import VerifyOutcome
+    from padtool._verify.steps import VerifyOutcome
     from padtool.ops._arguments import Array
 
 PathLike = str | os.PathLike[str]
@@ -175,9 +175,8 @@ def check_with_steps(
         if page:
             from padtool._report.html.site_pages import check_section
 
-            ran = command(
-                "check", *(page.names or [path or "MODEL"]), target=target.name, shape=given
-            )
+            models = page.names or [path or "MODEL"]
+            ran = command("check", *models, target=target.name, shape=given)
             page.add(ran, check_section(path, parsed, target, judgement, left), steps)
     return checked, steps
 

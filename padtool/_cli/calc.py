@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -13,34 +12,11 @@ from padtool._core import parsing
 from padtool._core.geometry import Axis, PadDim, Pair, Size, Window, pads_text, per_axis, size_text
 from padtool._core.notes import Cause, Note, geometry_notes
 from padtool._core.words import counted
-from padtool._report.json import Json, json_report
+from padtool._report.json import json_report
 from padtool._report.site_answers import axis_names
 from padtool._report.strip import LEGEND, example_lengths, sketch, window_strip
 from padtool._report.text import Terminal
 from padtool._targets.records import public_pads
-
-
-@dataclass(frozen=True)
-class _Calculation:
-    """A window on an input of some size, and what follows from the two."""
-
-    window: Window
-    size: Size
-    pads: tuple[Pair | None, ...]
-    output_size: Size
-    notes: tuple[Note, ...]
-
-    def to_dict(self) -> dict[str, Json]:
-        return json_report(
-            spelling=self.window.mode,
-            input_size=self.size,
-            kernel=self.window.kernel,
-            strides=self.window.strides,
-            dilations=self.window.dilations,
-            pads=public_pads(self.pads),
-            output_size=self.output_size,
-            notes=self.notes,
-        )
 
 
 @click.command()
@@ -62,11 +38,25 @@ def calc(size: str, kernel: str, stride: str, dilation: str, padding: str, as_js
     Example:
       padtool calc --size 224 --kernel 3 --stride 2
     """
-    result = _calculate(size, kernel, stride, dilation, padding)
-    show(result.to_dict() if as_json else _lines(Terminal.of_stdout(), result))
+    window, lengths = _parsed(size, kernel, stride, dilation, padding)
+    pads = window.pads_at(lengths)
+    notes = [*geometry_notes(pads, Cause("--size has a ?")), *_on_same(window, lengths)]
+    report = json_report(
+        spelling=window.mode,
+        input_size=lengths,
+        kernel=window.kernel,
+        strides=window.strides,
+        dilations=window.dilations,
+        pads=public_pads(pads),
+        output_size=window.output_size(lengths),
+        notes=notes,
+    )
+    show(report if as_json else _lines(Terminal.of_stdout(), window, lengths, notes))
 
 
-def _calculate(size: str, kernel: str, stride: str, dilation: str, padding: str) -> _Calculation:
+def _parsed(
+    size: str, kernel: str, stride: str, dilation: str, padding: str
+) -> tuple[Window, Size]:
     """Parses the flags. A single number serves every axis."""
     lengths = parsing.lengths(size, "--size", open_allowed=True)
     options = {"--kernel": kernel, "--stride": stride, "--dilation": dilation}
@@ -79,10 +69,7 @@ def _calculate(size: str, kernel: str, stride: str, dilation: str, padding: str)
         per_axis(numbers[0] if len(numbers) == 1 else numbers, axes, flag)
         for flag, numbers in typed.items()
     )
-    window = Window.of(taps, parsing.padding(padding, axes), strides, dilations)
-    pads = window.pads_at(lengths)
-    notes = (*geometry_notes(pads, Cause("--size has a ?")), *_on_same(window, lengths))
-    return _Calculation(window, lengths, pads, window.output_size(lengths), notes)
+    return Window.of(taps, parsing.padding(padding, axes), strides, dilations), lengths
 
 
 def _on_same(window: Window, size: Size) -> Iterator[Note]:
@@ -103,20 +90,21 @@ def _on_same(window: Window, size: Size) -> Iterator[Note]:
         )
 
 
-def _lines(terminal: Terminal, result: _Calculation) -> Iterator[str]:
+def _lines(terminal: Terminal, window: Window, size: Size, notes: list[Note]) -> Iterator[str]:
     """Gives the numbers, draws each distinct axis, and spells the pads for three frameworks."""
-    yield f"pads    {pads_text(result.pads)}  (begin, end) of each axis"
-    yield f"output  {size_text(result.output_size)}"
-    for note in result.notes:
+    pads = window.pads_at(size)
+    yield f"pads    {pads_text(pads)}  (begin, end) of each axis"
+    yield f"output  {size_text(window.output_size(size))}"
+    for note in notes:
         yield from terminal.paragraph(note.message)
-    yield from _drawings(terminal, result)
+    yield from _drawings(terminal, window, size)
     yield ""
-    for framework, lines in _spellings(result).items():
+    for framework, lines in _spellings(window, pads).items():
         for at, line in enumerate(lines):
             first, *rest = Terminal(terminal.width - 9, terminal.bounded).paragraph(line)
             yield f"{'' if at else framework:9}{first}"
             yield from (" " * 9 + more for more in rest)
-    if any(pair and any(pair) for pair in result.pads):
+    if any(pair and any(pair) for pair in pads):
         yield ""
         yield from terminal.paragraph(
             "F.pad and ZeroPadding add zeros, which suits a convolution. A max pool needs -inf, "
@@ -124,11 +112,9 @@ def _lines(terminal: Terminal, result: _Calculation) -> Iterator[str]:
         )
 
 
-def _drawings(terminal: Terminal, result: _Calculation) -> Iterator[str]:
+def _drawings(terminal: Terminal, window: Window, sizes: Size) -> Iterator[str]:
     names: dict[tuple[Axis, int | None], list[str]] = {}
-    for key, name in zip(
-        result.window.over(result.size), axis_names(len(result.size)), strict=True
-    ):
+    for key, name in zip(window.over(sizes), axis_names(len(sizes)), strict=True):
         names.setdefault(key, []).append(name)
     symbols: set[str] = set()
     for (axis, size), alike in names.items():
@@ -147,12 +133,12 @@ def _drawings(terminal: Terminal, result: _Calculation) -> Iterator[str]:
     yield from terminal.paragraph(", ".join(used), indent=2)
 
 
-def _spellings(result: _Calculation) -> dict[str, list[str]]:
-    pairs = [pair for pair in result.pads if pair]
-    is_same = result.window.mode.startswith("same")
-    onnx = [f'auto_pad="{result.window.mode.upper()}"'] if is_same else []
-    keras = ['padding="same"'] if result.window.mode == "same_upper" else []
-    if len(pairs) < len(result.pads):
+def _spellings(window: Window, pads: Sequence[Pair | None]) -> dict[str, list[str]]:
+    pairs = [pair for pair in pads if pair]
+    is_same = window.mode.startswith("same")
+    onnx = [f'auto_pad="{window.mode.upper()}"'] if is_same else []
+    keras = ['padding="same"'] if window.mode == "same_upper" else []
+    if len(pairs) < len(pads):
         none = ["no constant pads suit every size"]
         return {"ONNX": onnx, "PyTorch": none, "Keras": keras or none}
     padding = PadDim.from_pairs(pairs)

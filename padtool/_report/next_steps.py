@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from padtool._formats.model import Model
     from padtool._rewrite.advice import Forecast
     from padtool._rewrite.steps import RewriteOutcome
-    from padtool._verify.findings import VerifyOutcome
+    from padtool._verify.steps import VerifyOutcome
 
 _TILE, _IMAGE = 512, 2048
 _USUAL_TARGET = {"onnx": "onnxruntime", "tflite": "xnnpack"}

@@ -18,7 +18,7 @@ from padtool._targets.catalogue import TARGETS
 from padtool._targets.records import UNJUDGED, Finding, OtherOperator, Pads, ResizeInfo, SiteInfo
 
 if TYPE_CHECKING:
-    from padtool._verify.findings import Findings
+    from padtool._verify.verdict import Findings
 
 _AXIS_NAMES = {1: ("length",), 2: ("height", "width"), 3: ("depth", "height", "width")}
 _SITE_COLUMNS = "# name operator input kernel stride dil. spelling pads output"

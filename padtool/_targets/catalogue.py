@@ -12,30 +12,9 @@ from padtool._targets.rules import Target
 
 TARGETS: dict[str, Target] = {
     target.name: target
-    for target in (
-        onnxruntime.CPU,
-        onnxruntime.COREML,
-        onnxruntime.NNAPI,
-        onnxruntime.QNN,
-        onnxruntime.WEBNN,
-        engines.TENSORRT,
-        engines.OPENCV,
-        engines.OPENVINO,
-        engines.RKNN,
-        converters.ONNX2TORCH,
-        converters.ONNX2TF,
-        converters.NCNN,
-        converters.TVM,
-        converters.TORCH_MLIR,
-        engines.CANDLE,
-        engines.BURN,
-        engines.CAFFE,
-        tflite.XNNPACK,
-        tflite.TFLITE_MICRO,
-        tflite.VELA,
-        tflite.VELA_U85,
-        tflite.EDGETPU,
-    )
+    for module in (onnxruntime, engines, converters, tflite)
+    for target in vars(module).values()
+    if isinstance(target, Target)
 }
 _SHORT_NAMES = {
     "ort": "onnxruntime",

@@ -399,3 +399,107 @@ TORCH_MLIR = shared.target(
     source=_MLIR_RUN,
     run=True,
 )
+
+CANDLE = shared.target(
+    "candle",
+    "The candle-onnx crate.",
+    Rule(
+        "auto_pad",
+        "Conv and the pools take no auto_pad, not even VALID.",
+        ask.has_auto_pad,
+        "explicit",
+    ),
+    Rule("pool_pads", "A pool cannot pad.", ask.is_pool & ask.is_padded),
+    Rule("ceil_mode_ignored", "A pool ignores ceil_mode.", ask.overhangs),
+    shared.POOL_DILATION,
+    Rule(
+        "pad_mode",
+        "A Pad must reflect, and have no inputs but its data and amounts.",
+        ask.is_pad & (~ask.mode("reflect") | ask.trait("fill_input", "axes_input")),
+        "folded",
+    ),
+    shared.PAD_ATTRIBUTES,
+    source="huggingface/candle at 7415f26, candle-onnx/src/eval.rs",
+)
+
+_BURN = "tracel-ai/burn-onnx at {}, crates/onnx-ir/src/node/{}.rs"
+_BURN_TRANSPOSE = _BURN.format("c602d1f", "conv_transpose2d")
+_BURN_PAD = _BURN.format("2769539", "pad")
+_has_many_axes = Predicate(lambda site: len(site.kernel or ()) > 2)
+
+BURN = shared.target(
+    "burn",
+    "The burn-onnx importer, after its change of August 2026 to dynamic SAME.",
+    Rule(
+        "same_dynamic",
+        "On a dynamic size, SAME must be SAME_UPPER, undilated and on at most two axes.",
+        ask.is_same & ask.is_dynamic & (ask.is_lower | ask.has_dilation | _has_many_axes),
+        "explicit",
+    ),
+    Rule(
+        "asymmetric_3d",
+        "A 3-D Conv needs equal begin and end pads.",
+        ask.is_conv & ask.has_axes(3) & ask.is_asymmetric,
+        "symmetric",
+    ),
+    replace(shared.TRANSPOSE_AUTO_PAD, source=_BURN_TRANSPOSE),
+    replace(shared.TRANSPOSE_ASYMMETRIC, source=_BURN_TRANSPOSE),
+    replace(shared.OUTPUT_SHAPE_REFUSED, source=_BURN_TRANSPOSE),
+    replace(shared.PAD_CROPS, source=_BURN_PAD),
+    replace(shared.PAD_WRAP, source=_BURN_PAD),
+    Rule(
+        "old_pad_computed",
+        "Only 0.21 and older panic on a Pad whose amounts or axes are not stored.",
+        ask.trait("computed_amounts", "computed_axes"),
+        "folded",
+        "https://github.com/tracel-ai/burn-onnx/pull/409",
+        warning=True,
+    ),
+    Rule(
+        "old_same_dynamic",
+        "Only 0.21 and older refuse every SAME on a dynamic size.",
+        ask.is_same & ask.is_dynamic,
+        "explicit",
+        "https://github.com/tracel-ai/burn-onnx/issues/468",
+        warning=True,
+    ),
+    source=_BURN.format("c602d1f", "padding"),
+)
+
+_CAFFE_POOL = "BVLC/caffe at 0323844, src/caffe/layers/pooling_layer.cpp"
+
+CAFFE = shared.target(
+    "caffe",
+    "What the layers of BVLC Caffe can express, whichever converter writes them.",
+    Rule(
+        "asymmetric",
+        "A layer has one pad for each axis, which serves both ends at every size.",
+        ask.is_asymmetric,
+        "symmetric",
+        f"{_CAFFE_POOL}; at 022587b, include/caffe/layers/conv_layer.hpp",
+        no_cure="Pads that change with the size need a Pad, which Caffe lacks. Give --shape.",
+    ),
+    shared.POOL_PADS_REACH_KERNEL,
+    shared.POOL_DILATION,
+    Rule("average_divisor", "An average always counts its pads.", ask.ignores_pads & ask.is_padded),
+    Rule(
+        "output_padding",
+        "A deconvolution has no output_padding, and cannot add cells through output_shape.",
+        ask.is_transposed & ask.on_some_axis(lambda axis, size: ask.appended(axis, size) > 0),
+        source="BVLC/caffe, src/caffe/layers/deconv_layer.cpp",
+    ),
+    Rule(
+        "pad_operator",
+        "There is no Pad layer.",
+        ask.is_pad,
+        "folded",
+        "BVLC/caffe at 03766e9, docs/tutorial/layers.md",
+    ),
+    Rule(
+        "old_pool_rounding",
+        "Only versions without round_mode always round the size of a pool up.",
+        ask.is_pool & ask.misreads(lambda axis, n: axis.with_pads(axis.span(n).pads, True).span(n)),
+        warning=True,
+    ),
+    source=_CAFFE_POOL,
+)

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from support.onnx_models import conv, model, node, weights
 from support.pages import cells, chain, names, opened, single
+from support.paths import ROOT
 from support.tflite_models import window_model
 
 import padtool
@@ -258,3 +259,19 @@ def test_a_notebook_table_is_escaped_and_bounded(command):
     assert (len(rows), rows[0][0].text) == (100, HOSTILE)
     assert shown.findall("p")[1].text.startswith("and 5")
     assert len(rows[1][0].text) <= 300
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "texts"),
+    [
+        ("inspect", ["unet.onnx"], ["drift", "Heights of image that work: multiples of 8."]),
+        ("field", ["unet.onnx"], ["54x54", "24 cells of overlap", "The field at each layer"]),
+        ("fit", ["unet.onnx"], ["2 axes fitted", "mask is cropped back"]),
+        ("stream", ["vocoder.onnx", 8], ["chunks of 8", "Drop the first 76", "next_state_0"]),
+        ("verify", ["unet.onnx"], ["Valid", "Checked"]),
+    ],
+)
+def test_a_notebook_says_what_the_terminal_says(command, arguments, texts):
+    result = getattr(padtool, command)(ROOT / "models" / arguments[0], *arguments[1:])
+    shown = "".join(ElementTree.fromstring(result._repr_html_()).itertext())
+    assert [text for text in texts if text not in shown] == []

@@ -1,5 +1,6 @@
 """The commands that pages suggest, followed for many models and targets."""
 
+import re
 from pathlib import Path
 
 import onnx
@@ -74,3 +75,25 @@ def test_other_weights_get_no_repair_of_the_padding(cli, factor, is_rounding):
     for line in next_lines():
         assert line.startswith("verify")
         cli(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "exit_code"),
+    [
+        ("inspect stem_same.onnx", 0),
+        ("inspect stem_pad_conv.onnx", 0),
+        ("inspect stem_dynamic.onnx --shape 1x3x32x32", 0),
+        ("check stem_same.onnx --target onnx2torch", 1),
+        ("check stem_dynamic.onnx --target caffe", 1),
+    ],
+)
+def test_the_page_has_each_command_that_the_terminal_suggests(cli, line, exit_code):
+    text = cli(f"{line} --html page.html", exit_code).stdout
+    suggested = set(re.findall("padtool (rewrite .*)", text))
+    assert suggested and suggested <= set(next_lines())
+
+
+def test_a_check_page_gives_a_users_reason_why_no_rewrite_helps(cli):
+    rule = padtool.Rule("any", "No site.", lambda _: True, no_cure="It has no such layer.")
+    padtool.check(chain(["a"]), padtool.Target("own", [rule]), html="page.html")
+    assert "No site. No rewrite helps. It has no such layer." in Path("page.html").read_text()

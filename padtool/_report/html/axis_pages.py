@@ -78,8 +78,7 @@ def _tile(halo: Pair, grid: int) -> Picture:
             middle = min(max(x + width / 2, 28), _WIDTH - 28)
             picture.write(middle, 20 if width > 50 else 46, text)
         x += width
-    picture.box("under last", 2 + before, 56, inner, 24)
-    picture.write(2 + before + inner / 2, 68, "output that is kept")
+    picture.box("under last", 2 + before, 56, inner, 24, "output that is kept")
     return picture
 
 
@@ -136,10 +135,8 @@ def _bar(name: str, cells: int, whole: int, styles: tuple[str, str], end_text: s
     # Both parts stay wide enough for their labels.
     end = min(max(round(room * (whole - cells) / whole), 72), room - 72)
     picture.write(_LEFT - 6, 15, name, "scale")
-    picture.box(styles[0], _LEFT, 2, room - end, 26)
-    picture.box(styles[1], _LEFT + room - end, 2, end, 26)
-    picture.write(_LEFT + (room - end) / 2, 15, f"{cells:,}")
-    picture.write(_LEFT + room - end / 2, 15, end_text)
+    picture.box(styles[0], _LEFT, 2, room - end, 26, f"{cells:,}")
+    picture.box(styles[1], _LEFT + room - end, 2, end, 26, end_text)
     return picture
 
 

@@ -125,9 +125,8 @@ def _picture(op: Resize, axis: ResizedAxis) -> Picture:
         """Draws a row of cells, and gives the middle of each."""
         pitch, middles = (_WIDTH - _LEFT) / len(cells), {}
         for place, (at, style) in enumerate(zip(cells, styles, strict=True)):
-            picture.box(style, _LEFT + place * pitch, y, pitch - 3, 22)
+            picture.box(style, _LEFT + place * pitch, y, pitch - 3, 22, str(at))
             middles[at] = round(_LEFT + (place + 0.5) * pitch - 1.5, 1)
-            picture.write(middles[at], y + 11, str(at))
         return middles
 
     tops = row(inputs, ["data" if at in read else "data unread" for at in inputs], 2)

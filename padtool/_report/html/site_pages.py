@@ -22,17 +22,15 @@ from padtool._report.site_answers import (
     rewrite_counts,
     target_text,
 )
-from padtool._run.trace import Trace
 from padtool._targets.judging import Judgement
 from padtool._targets.records import UNJUDGED, Finding
 from padtool._targets.rules import Target
-from padtool._verify import resizes
 
 if TYPE_CHECKING:
     from padtool._rewrite.advice import StillBroken
     from padtool._rewrite.records import Change
     from padtool._rewrite.steps import KeptAt, RewriteOutcome
-    from padtool._verify.findings import VerifyOutcome
+    from padtool._verify.steps import VerifyOutcome
 
 _LONGEST_HEADLINE = 70
 _BY_NOTE = {
@@ -230,9 +228,7 @@ def verify_section(outcome: VerifyOutcome, overview: Overview) -> Section:
         entries.append(Entry([each.node if each else None for each in sites], status, messages))
     titles = list(map(_title, outcome.paths, models))
     labels = [""] if is_alone else [f"A: {titles[0]}", f"B: {titles[1]}"]
-    drawn = [
-        each for pair in _differing_resizes(*models) for each in zip(labels, pair, strict=True)
-    ]
+    drawn = [each for pair in found.differing_resizes for each in zip(labels, pair, strict=True)]
     lists = {
         "Flags with which they are equal": [Message(" ".join(c.flags)) for c in found.suggestions],
         "Holds for these shapes": [
@@ -245,10 +241,3 @@ def verify_section(outcome: VerifyOutcome, overview: Overview) -> Section:
     table = site_table(dict(zip(labels, models, strict=True)), entries, drawn)
     cards = [*overview.cards, *_cards(lists)]
     return Section(Status(headline, tone), cards, " against ".join(titles), table)
-
-
-def _differing_resizes(*models: Model) -> list[tuple[Node, Node]]:
-    if len(models) == 1:
-        return []
-    pairs = resizes.paired(*(resizes.resizes(model.analysis, Trace()) for model in models))
-    return [(a.node, b.node) for a, b in pairs if a and b and resizes.difference(a, b)]

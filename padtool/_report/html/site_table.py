@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -270,18 +269,12 @@ def site_table(
     for label, node in resizes:
         alike.setdefault((label, sampling_of(models[label].analysis, node)), []).append(node.name)
     series = list(dict.fromkeys(zip(*of_windows.values(), strict=True)))
-    return SiteTable(
-        list(models),
-        len(numbers),
-        list(rows),
-        list(alike.items()),
-        svg.chart(series),
-        len(series) > 1,
-    )
+    chart, differ = svg.chart(series), len(series) > 1
+    return SiteTable(list(models), len(numbers), list(rows), list(alike.items()), chart, differ)
 
 
 def _main_graph(model: Model) -> str:
-    nodes = itertools.chain((site.node for site in model.sites), model.analysis.resizes)
-    return (
-        next((node.graph.label for node in nodes), "main") if model.format == "tflite" else "main"
-    )
+    if model.format != "tflite":
+        return "main"
+    first = model.sites[0].node if model.sites else next(iter(model.analysis.resizes), None)
+    return first.graph.label if first else "main"

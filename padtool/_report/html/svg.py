@@ -30,7 +30,11 @@ class Picture:
     def draw(self, style: str, path: str) -> None:
         self.paths[style] = self.paths.get(style, "") + path
 
-    def box(self, style: str, x: float, y: float, width: float, height: float) -> None:
+    def box(
+        self, style: str, x: float, y: float, width: float, height: float, text: str = ""
+    ) -> None:
+        if text:
+            self.write(x + width / 2, y + height / 2, text)
         x, y, width, height = (round(number, 1) for number in (x, y, width, height))
         self.draw(style, f"M{x:g} {y:g}h{width:g}v{height:g}h{-width:g}z")
 
