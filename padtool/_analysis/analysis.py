@@ -14,8 +14,8 @@ from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
 from padtool._analysis.rules.pads import read_pad
-from padtool._analysis.rules.windows import WindowReader
-from padtool._analysis.sites import Site
+from padtool._analysis.rules.windows import WindowReader, window_facts
+from padtool._analysis.sites import Site, WindowSite
 from padtool._analysis.view import View
 from padtool._core import lengths
 from padtool._core.errors import Unknown
@@ -103,6 +103,8 @@ class Analysis:
         return self._facts_of(node).axes()
 
     def _facts_of(self, node: Node) -> Facts:
+        if node not in self._facts and isinstance(site := self.site_of.get(node), WindowSite):
+            self._facts[node] = window_facts(site, self.values)
         if not (facts := self._facts.get(node)):
             raise Unknown("no rule tells the shape of its output")
         return facts
@@ -179,21 +181,24 @@ class Analysis:
             return self._control_flow(node, [self.values[tensor] for tensor in node.inputs])
         if isinstance(op, _WINDOWS):
             is_unsettled = bool(self._unsettled) and node.key in self._unsettled
-            site, values = self._windows.read(node, self.values, is_unsettled)
+            self.site_of[node], values = self._windows.read(node, self.values, is_unsettled)
         elif isinstance(op, ops.Pad):
             site, values = read_pad(node, op, self.values)
+            self.site_of[node], self._facts[node] = site, site.facts
         else:
             values, self._facts[node] = self._evaluate(self.values.operands(node))
-            return values
-        self.site_of[node], self._facts[node] = site, site.facts
         return values
 
     def _evaluate(self, x: Operands) -> tuple[list[Value], Facts | None]:
         """Gives equal shape arithmetic one result, so that its new variables are the same."""
         node = x.node
-        if not node.inputs or any(value.data is None for value in x.given()):
+        operands: list[Hashable] = []
+        for tensor, value in zip(node.inputs, x.inputs, strict=True):
+            if tensor and (value.data is None or tensor.zero_point is not None):
+                return evaluate(x)
+            operands.append(tensor and _content_key(value))
+        if not operands:
             return evaluate(x)
-        operands = (t and (t.zero_point, _content_key(self.values[t])) for t in node.inputs)
         key = node.op, node.output_type(x.inputs), len(node.outputs), *operands
         if not (found := self._arithmetic.get(key)):
             found = evaluate(x)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.reach import Reach, joined
-from padtool._analysis.rules.facts import ONE_RANGE, Move, Place, Resample, Route, Slide
+from padtool._analysis.rules.facts import ONE_RANGE, Move, Place, Resample, Route, Slide, in_place
 from padtool._analysis.sites import Site, WindowSite
 from padtool._core import lengths
 from padtool._core.errors import Unknown
@@ -31,7 +31,7 @@ _Crops = dict[int, Pair]
 """The cells at each end that nothing uses, on some axes of a tensor."""
 
 
-class _Field(NamedTuple):
+class _AxisFields(NamedTuple):
     """The receptive fields along one axis of a tensor, as if the input had no ends."""
 
     origin: int
@@ -47,7 +47,7 @@ class _Field(NamedTuple):
 
 
 class _State(NamedTuple):
-    fields: Mapping[int, _Field] = {}
+    fields: Mapping[int, _AxisFields] = {}
     origins: int = 0
     """The bits of all input axes that it depends on, with or without a field."""
 
@@ -83,7 +83,7 @@ def _states(analysis: Analysis) -> dict[Tensor | None, _State]:
     for tensor, _, has_default in analysis.graph.inputs:
         if not has_default or tensor in analysis.pinned:
             rank = len(analysis.values[tensor].shape or ())
-            fields = {at: _Field(1 << count + at, start) for at in range(rank)}
+            fields = {at: _AxisFields(1 << count + at, start) for at in range(rank)}
             states[tensor], count = _State(fields, (1 << rank) - 1 << count), count + rank
     closed = (node for node in analysis.graph.nodes if node.subgraphs and node not in view.opened)
     inner = {node: [g for g in node.subgraphs if not g.is_shared] for node in closed}
@@ -109,8 +109,10 @@ def _states(analysis: Analysis) -> dict[Tensor | None, _State]:
 
 def _behind(analysis: Analysis, node: Node, given: Mapping[int, _State]) -> _State:
     """Gives the output a field of each input axis that all operands put on one of its axes."""
+    if len(given) == 1 and _keeps_all_cells(analysis, node, *given):
+        return next(iter(given.values()))
     origins = reduce(or_, (state.origins for state in given.values()))
-    columns: dict[int, list[_Field | None]] = {}
+    columns: dict[int, list[_AxisFields | None]] = {}
     mixed = 0
     for at, state in given.items():
         kept = 0
@@ -132,13 +134,22 @@ def _behind(analysis: Analysis, node: Node, given: Mapping[int, _State]) -> _Sta
     return _State({at: field for at, field in fields.items() if not field.origin & mixed}, origins)
 
 
+def _keeps_all_cells(analysis: Analysis, node: Node, at: int) -> bool:
+    """Whether each cell of an input stays in its place, as in most nodes of a model."""
+    shape = analysis.values[node.output].shape
+    with suppress(Unknown):
+        if shape and analysis.routes(node).get(at) is in_place(len(shape)):
+            return analysis.values[node.inputs[at]].shape == shape
+    return False
+
+
 def _joins_along(analysis: Analysis, node: Node, axis: int) -> bool:
     return any(routes[axis].pads for routes in analysis.routes(node).values())
 
 
 def _routed(
-    analysis: Analysis, node: Node, at: int, fields: Mapping[int, _Field]
-) -> Iterator[tuple[int, _Field | None]]:
+    analysis: Analysis, node: Node, at: int, fields: Mapping[int, _AxisFields]
+) -> Iterator[tuple[int, _AxisFields | None]]:
     """Lists the axes of the output on which one input's fields land. A merged axis has none."""
     site = analysis.site_of.get(node)
     if not fields or (site and site.obstacle):
@@ -150,6 +161,13 @@ def _routed(
         return
     for axis, field in fields.items() if at in axis_map else ():
         route = axis_map[at][axis]
+        if (
+            route.axis == axis
+            and before[axis] == after[axis]
+            and not (route.move or route.reason or route.via)
+        ):
+            yield axis, field
+            continue
         place, move, reason = route.follow(Place(axis), before[axis])
         if route.pads and route.axis is not None:
             place, reason = Place(route.axis), None
@@ -169,16 +187,17 @@ def _routed(
             )
 
 
-def _padded(field: _Field, begin: Dim, end: Dim) -> _Field | None:
+def _padded(field: _AxisFields, begin: Dim, end: Dim) -> _AxisFields | None:
     if not isinstance(begin, int) or not isinstance(end, int):
         return None
     return _through(field, Slide(begin), begin, begin + end) if begin or end else field
 
 
-def _moved(field: _Field, move: Move, before: Dim, after: Dim) -> _Field | None:
+def _moved(field: _AxisFields, move: Move, before: Dim, after: Dim) -> _AxisFields | None:
     """Follows a field through a move that leaves the same cells over at every length."""
     count, step = move.rate.as_integer_ratio()
-    gain = lengths.at_least(after, 1) * step - lengths.at_least(before, 1) * count
+    after, before = lengths.at_least(after, 1) * step, lengths.at_least(before, 1) * count
+    gain = 0 if after == before else after - before
     period = field.reach.period // math.gcd(field.reach.period, step) * count
     if not isinstance(gain, int) or period > LONGEST_PERIOD:
         return None
@@ -190,14 +209,14 @@ def _moved(field: _Field, move: Move, before: Dim, after: Dim) -> _Field | None:
     return _through(field, move._replace(kernel=move.extent, dilation=1), move.begin, gain / count)
 
 
-def _through(field: _Field, move: Move, begin: int, gain: float) -> _Field | None:
+def _through(field: _AxisFields, move: Move, begin: int, gain: float) -> _AxisFields | None:
     with suppress(Unknown):
         reach = field.reach.moved(move, begin, has_gaps=False)
-        return _Field(field.origin, reach, field.surplus + field.reach.pitch * gain)
+        return _AxisFields(field.origin, reach, field.surplus + field.reach.pitch * gain)
     return None
 
 
-def _joined(column: Sequence[_Field | None]) -> _Field | None:
+def _joined(column: Sequence[_AxisFields | None]) -> _AxisFields | None:
     """Joins paths, so that a cell sees all that either path sees."""
     fields = list(filter(None, column))
     if len(fields) < len(column):

@@ -17,7 +17,7 @@ from padtool._core.notes import InputTooSmall
 from padtool._core.parsing import Shapes, shape_words
 from padtool._core.sizes import ANY_SIZE, nearest
 from padtool._graph import operators as ops
-from padtool._graph.graph import Graph, ModelInput, Node, Tensor
+from padtool._graph.graph import ModelInput, Node, Tensor
 from padtool._graph.values import Operands
 
 _MOST_SIZES_SHOWN = 4
@@ -119,18 +119,8 @@ def _unmet_depth(site: WindowSite, x: Operands) -> int | None:
 
 
 def _always_run(analysis: Analysis) -> Iterator[Node]:
-    seen: set[Graph] = set()
-
-    def nodes_of(graph: Graph) -> Iterator[Node]:
-        seen.add(graph)
-        for node in graph.order:
-            if (inner := analysis.view.entered(node)) and inner not in seen:
-                yield from nodes_of(inner)
-            yield node
-
     pinned = dict.fromkeys(tensor.graph for tensor in analysis.pinned)
-    for graph in pinned or analysis.graph.roots:
-        yield from nodes_of(graph)
+    return analysis.view.always_run(pinned or analysis.graph.roots, set())
 
 
 def _error(analysis: Analysis, node: Node, problem: str, advice: str) -> PadtoolError:

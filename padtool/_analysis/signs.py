@@ -29,7 +29,7 @@ _Bounds = Mapping[Tensor | None, Fill | None]
 
 
 class ValueRanges:
-    def __init__(self, analysis: Analysis, trusts_long_pools: bool = False) -> None:  # goes
+    def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._values = analysis, analysis.values
 
     def is_never_below(self, chain: PadChain, fill: Fill) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -46,8 +46,6 @@ _SPACE_TO_BATCH = Note(
 @dataclass(eq=False, slots=True)
 class _Site:
     node: Node
-    facts: Facts | None = field(default=None, kw_only=True)
-    """What its rule tells, if the shape of its output is known."""
 
     @property
     def name(self) -> str:
@@ -218,6 +216,8 @@ class PadSite(_Site):
     dtype: ElementType = ""
     find_ruined_scale: Callable[[], Note | None] | None = None
     """It reads the operators behind the Pad, which are analysed later."""
+    facts: Facts | None = None
+    """What its rule tells, if the shape of its output is known."""
 
     @property
     def ruined_scale(self) -> Note | None:

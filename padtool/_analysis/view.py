@@ -2,19 +2,21 @@
 
 Its nodes and tensors are the file's own, so sites, values and patches apply to them as they are.
 Only the connections differ: ask the view for a node's inputs, and a tensor's producer and readers.
+`Origins` tells from this what each tensor is computed from.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from enum import IntEnum, auto
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
-from padtool._graph.values import Operands
+from padtool._graph.values import FLOATS, Operands
 
 if TYPE_CHECKING:
     from padtool._analysis.analysis import Analysis
@@ -68,6 +70,15 @@ class View:
             if node in self.opened:
                 yield from self.nodes_of(self.opened[node])
             else:
+                yield node
+
+    def always_run(self, graphs: Iterable[Graph], seen: set[Graph]) -> Iterator[Node]:
+        """Lists the nodes that run whenever these graphs do, also in shared graphs not yet seen."""
+        for graph in (each for each in graphs if each not in seen):
+            seen.add(graph)
+            for node in self.nodes_of(graph):
+                if inner := self.entered(node):
+                    yield from self.always_run([inner], seen)
                 yield node
 
     def origin(self, tensor: _MaybeTensor) -> _MaybeTensor | Tensor:
@@ -221,3 +232,50 @@ def _finder(test: Callable[[Node], bool]) -> Callable[[Node], Node | None]:
 
 def _state(node: Node) -> str:
     return node.op.state if isinstance(node.op, ops.Opaque) else "none"
+
+
+class Origin(IntEnum):
+    """What a tensor is computed from. Each may include those before it."""
+
+    CONSTANTS = auto()
+    SIZES = auto()
+    """Or anything else that other numbers in the inputs do not change."""
+    SETTINGS = auto()
+    """Inputs that hold one integer or one bool."""
+    DATA = auto()
+
+
+class Origins:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._found: dict[Tensor, Origin] = {}
+        self._defaults = {each.tensor for each in analysis.graph.inputs if each.has_default}
+        self._inputs = {t for n in analysis.graph.nodes for g in n.subgraphs for t in g.inputs}
+        self._inputs.update(tensor for graph in analysis.graph.roots for tensor in graph.inputs)
+        for node in analysis.graph.running_order():
+            self._found |= dict.fromkeys(filter(None, node.outputs), self._of_results(node))
+
+    def __getitem__(self, tensor: Tensor | None) -> Origin:
+        if tensor is None:
+            return Origin.CONSTANTS
+        tensor = self._analysis.view.origin(tensor)
+        value = self._analysis.values[tensor]
+        if tensor.is_stored or tensor in self._defaults or value.constant is not None:
+            return Origin.CONSTANTS
+        if tensor not in self._inputs:
+            return self._found.get(tensor, Origin.SIZES)
+        is_one_number = value.size is not None and set(value.size) <= {1}
+        return Origin.SETTINGS if is_one_number and value.dtype not in FLOATS else Origin.DATA
+
+    def _of_results(self, node: Node) -> Origin:
+        inner = [tensor for graph in node.subgraphs for tensor in graph.outputs]
+        origin = max(map(self.__getitem__, [*value_operands(node), *inner, None]))
+        if isinstance(node.op, ops.ShapeOf):
+            return min(origin, Origin.SIZES)
+        has_state = isinstance(node.op, ops.Opaque) and node.op.state != "none"
+        return max(origin, Origin.SIZES) if node.subgraphs or has_state else origin
+
+
+def value_operands(node: Node) -> list[Tensor | None]:
+    """Its inputs, without one that only gives a type."""
+    return node.inputs[:1] if isinstance(node.op, ops.Cast) else node.inputs

@@ -392,18 +392,18 @@ def _spreads_one_cell(x: Operands, at: int, axis: int, values: Values) -> bool:
 
 def _along(routes: facts.AxisMap, found: Mapping[int, Track]) -> _Passage:
     """Reads off a node's axis map what becomes of the axis that the `found` inputs have."""
-    own = {
-        at: routes[at][track.place.axis]
-        for at, track in found.items()
-        if track.place.axis < len(routes.get(at, ()))
-    }
-    steps = {
-        at: route.follow(found[at].place, found[at].length)
-        for at, route in own.items()
-        if not route.is_parameter
-    }
+    own: dict[int, Route] = {}
+    steps: dict[int, Step] = {}
+    for at, track in found.items():
+        if track.place.axis < len(routes.get(at, ())):
+            own[at] = route = routes[at][track.place.axis]
+            if not route.is_parameter:
+                steps[at] = route.follow(track.place, track.length)
     if not steps:
         return _lost(facts.AS_PARAMETER)
+    if len(routes) == 1:
+        ((at, step),) = steps.items()
+        return _Passage(*step, [at], own[at])
     first = next((at for at, step in steps.items() if step.place), min(steps))
     (place, move, reason), route = steps[first], own[first]
     if not place:

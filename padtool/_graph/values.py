@@ -148,10 +148,6 @@ class Values(dict[Tensor | None, Value]):
         value = self[tensor] = tensor.stored_value() or _UNDEFINED
         return value
 
-    # goes
-    def content(self, tensor: Tensor | None) -> Any:
-        return None
-
     def operands(self, node: Node) -> Operands:
         return Operands(node, [self[tensor] for tensor in node.inputs])
 

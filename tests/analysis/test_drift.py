@@ -110,6 +110,7 @@ STORED = {
     "backwards": [-1],
     "far": [-999],
     "third": [2],
+    "column": [0] * 7 + [1],
 }
 PATHS = {
     "residual": [
@@ -141,6 +142,25 @@ PATHS = {
         node("ReduceMean", ["a", "first"], ["b"]),
         node("Add", ["a", "b"], ["z"]),
     ],
+    "a product over the channels": [
+        node("Transpose", ["a"], ["b"], perm=[0, 2, 3, 1]),
+        node("MatMul", ["b", "one"], ["c"]),
+        node("Transpose", ["c"], ["z"], perm=[0, 3, 1, 2]),
+    ],
+    "a Gather of channels": [
+        node("Concat", ["a", "a"], ["b"], axis=1),
+        node("Gather", ["b", "first"], ["z"], axis=1),
+    ],
+    "DepthToSpace": [
+        node("Concat", ["a"] * 4, ["b"], axis=1),
+        node("DepthToSpace", ["b"], ["z"], blocksize=2),
+    ],
+    "SpaceToDepth": [
+        node("Pad", ["a", "column"], ["b"]),
+        node("SpaceToDepth", ["b"], ["c"], blocksize=2),
+        node("ReduceMax", ["c", "first"], ["z"]),
+    ],
+    "a Slice with a step": [node("Slice", ["a", "first", "backwards", "third", "third"], ["z"])],
     "an axis dropped and added": [
         node("Squeeze", ["a", "first"], ["b"]),
         node("Unsqueeze", ["b", "first"], ["z"]),

@@ -1,4 +1,4 @@
-"""Shape arithmetic that repeats on other lengths is worked out once. onnxruntime judges it."""
+"""Shape arithmetic that repeats, on the same lengths and on others. onnxruntime judges it."""
 
 import itertools
 

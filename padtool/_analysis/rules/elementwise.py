@@ -13,6 +13,7 @@ from padtool._analysis.rules.facts import (
     Need,
     Route,
     all_equal,
+    in_place,
     lost,
     no_needs,
     parameter,
@@ -35,7 +36,7 @@ def broadcast(a: Shape, b: Shape) -> Shape:
 @rule(ops.Identity, ops.Clip, ops.Cast)
 def _copy(op: ops.Identity | ops.Clip | ops.Cast, x: Operands) -> Facts:
     shape = x[0].dims
-    return Facts([shape], no_needs, lambda: {0: [Route(axis) for axis in range(len(shape))]})
+    return Facts([shape], no_needs, lambda: {0: in_place(len(shape))})
 
 
 @rule(ops.Elementwise)
@@ -50,10 +51,9 @@ def _elementwise(op: ops.Elementwise, x: Operands) -> Facts:
         yield from _parameters_fit(x, shape, data, op.parameter_axis)
 
     def axes() -> AxisMap:
-        routes = [
-            Route(axis, reason=facts.ONE_RANGE) if op.quantizes else Route(axis, further=axis)
-            for axis in range(len(shape))
-        ]
+        routes = in_place(len(shape))
+        if op.quantizes:
+            routes = tuple(Route(axis, reason=facts.ONE_RANGE) for axis in range(len(shape)))
         return _aligned(x, routes, data, op.parameter_axis)
 
     return Facts([shape], needs, axes)
@@ -68,7 +68,7 @@ def _normalize(op: ops.Normalize, x: Operands) -> Facts:
             yield from _parameters_fit(x, shape, range(1), op.parameter_axis)
 
     def axes() -> AxisMap:
-        routes = [Route(axis, further=axis) for axis in range(len(shape))]
+        routes = list(in_place(len(shape)))
         for axis in x.axes(op.axes, len(shape)):
             order: facts.Order = "reversed" if op.reverses else "combined"
             routes[axis] = Route(axis, reason=facts.WHOLE_AXIS, order=order)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from padtool._core import lengths
@@ -15,6 +16,8 @@ from padtool._core.geometry import Pair
 from padtool._core.lengths import Dim, Length, Misfit, Shape, slope
 from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
 from padtool._graph.values import Operands
+
+_SAME_RATE = Fraction(1)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Slide(NamedTuple):
 
     @property
     def rate(self) -> Fraction:
-        return Fraction(1, self.stride)
+        return _SAME_RATE if self.stride == 1 else Fraction(1, self.stride)
 
 
 class Spread(NamedTuple):
@@ -311,6 +314,12 @@ class Route(NamedTuple):
         return Step(place.on(self.axis), None if self.rate else self.move, self.reason)
 
 
+@cache
+def in_place(rank: int) -> tuple[Route, ...]:
+    """Routes the axes of an operand whose cells all stay where they are, in every output."""
+    return tuple(Route(axis, further=axis) for axis in range(rank))
+
+
 def lost(reason: Reason, axis: int | None = None) -> Route:
     return Route(axis, None, reason, True, "combined" if reason is WHOLE_AXIS else "moved")
 
@@ -359,10 +368,13 @@ def no_axes() -> AxisMap:
 
 def as_shape(dims: Iterable[Dim]) -> Shape:
     """Takes these numbers for lengths, so no run in which one is negative gets further."""
-    shape = tuple([dim if isinstance(dim, int) else lengths.at_least(dim, 0) for dim in dims])
-    if any(isinstance(dim, int) and dim < 0 for dim in shape):
-        raise Unknown("a length is negative")
-    return shape
+    shape = list(dims)
+    for axis, dim in enumerate(shape):
+        if not isinstance(dim, int):
+            shape[axis] = lengths.at_least(dim, 0)
+        elif dim < 0:
+            raise Unknown("a length is negative")
+    return tuple(shape)
 
 
 def as_length(cell: Dim) -> Dim:

@@ -25,6 +25,7 @@ from padtool._analysis.rules.facts import (
     all_equal,
     as_length,
     as_shape,
+    in_place,
     lost,
     no_axes,
     no_needs,
@@ -221,7 +222,7 @@ def _concat(op: ops.Concat, x: Operands) -> Facts:
     shape.insert(joined, sum(parts))
 
     def axes() -> AxisMap:
-        same = [Route(axis) for axis in range(rank)]
+        same = in_place(rank)
         along = _as_padding(joined, parts) if parts[1:] else [same[joined]]
         pairs = zip(given, along, strict=True)
         return {at: [*same[:joined], route, *same[joined + 1 :]] for at, route in pairs}

@@ -79,11 +79,14 @@ def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, li
 
 def _needs(site: PadSite, x: Operands, amounts: _Amounts, shape: Shape) -> Iterator[Need]:
     yield from not_empty(shape)
-    if site.mode in MIRROR_SPARES:
+    if isinstance(site.fill, CopiedFill):
         for dim, pair in zip(x[0].dims, amounts, strict=True):
-            # It crops first, and mirrors what is left.
+            # It crops first, and copies from what is left.
             left = dim + sum(lengths.minimum(pad, 0) for pad in pair)
-            yield from (AtLeast(left - pad, MIRROR_SPARES[site.mode]) for pad in pair)
+            if site.mode in MIRROR_SPARES:
+                yield from (AtLeast(left - pad, MIRROR_SPARES[site.mode]) for pad in pair)
+            elif left != dim:
+                yield AtLeast(left, 1)
 
 
 def _axes(site: PadSite, amounts: _Amounts) -> AxisMap:

@@ -60,7 +60,7 @@ def _resize(op: ops.Resize, x: Operands) -> Facts:
         if not all(0 < number < math.inf for number in numbers):
             raise Unknown("a scale is not positive")
         scales = dict(zip(resized, map(Fraction, numbers), strict=False))
-        routes = [Route(axis) for axis in range(len(dims))]
+        routes = list(facts.in_place(len(dims)))
         for axis in resized:
             routes[axis] = _route(op, x[0].dtype, axis, dims[axis], shape[axis], scales.get(axis))
         return {0: routes}

@@ -54,7 +54,6 @@ class WindowReader:
         try:
             if site := self._site(op, x, values):
                 shape = _output_shape(site, x, is_unsettled)
-                site.facts = _facts(site, x, shape)
                 result = Value(node.output_type(x.inputs) or site.layer.dtype, shape)
                 return site, [result, Value("int64", shape)] if node.outputs[1:] else [result]
             implicit, obstacle = op.implicit, _UNKNOWN_KERNEL
@@ -75,7 +74,6 @@ class WindowReader:
             twin = None
         if twin and twin.output_size == stored:
             twin.layer = replace(twin.layer, fill=NO_FILL, review=Review(op.reason))
-            twin.facts = _facts(twin, x, outputs[0].dims)
             return twin, outputs
         return UnreadSite(
             x.node, op.kind, op.spelling, op.implicit, op.reason, size, stored
@@ -91,7 +89,7 @@ class WindowReader:
             zero = fill_in(zero_point, values)
         else:
             zero = ZERO if data.zero_point is None else FixedFill(data.zero_point)
-        wanted = _wanted_shape(op, x)
+        wanted = _wanted_shape(op, x) if op.output_shape else None
         case = (
             source.dtype or _data_type(op, x),
             zero,
@@ -103,8 +101,10 @@ class WindowReader:
             layer = self._layers[op, case] = _layer(node, op, *case)
         if not layer:
             return None
-        shape = wanted or source.with_rank(len(layer.input_shape))
-        cause = cause_of(shape[layer.axes.start : layer.axes.stop])
+        cause = None
+        if wanted or None in layer.input_shape:
+            shape = wanted or source.with_rank(len(layer.input_shape))
+            cause = cause_of(shape[layer.axes.start : layer.axes.stop])
         return WindowSite(node, layer, data, output, cause or _FIXED)
 
 
@@ -235,7 +235,7 @@ def _transposed(layer: Layer, output: AxisSizes) -> Layer:
 
 def _output_shape(site: WindowSite, x: Operands, is_unsettled: bool) -> Shape:
     layer, op = site.layer, site.layer.op
-    if wanted := _wanted_shape(op, x):
+    if op.output_shape and (wanted := _wanted_shape(op, x)):
         return tuple(lengths.at_least(dim, 1) for dim in wanted)
     shape = x[op.data].with_rank(len(layer.input_shape))
     if is_unsettled or layer.review.output_size == "disputed":
@@ -259,12 +259,14 @@ def _output_length(axis: Axis, dim: Dim) -> Dim:
     length = lengths.at_least(dim, 1)
     assert not isinstance(length, int)
     if axis.stride == 1:
-        return lengths.at_least(length + (axis.span(1).length - 1), 1)
+        gain = axis.output_length(1) - 1
+        return lengths.at_least(length + gain, 1) if gain else length
     stride = 1 if axis.transposed else axis.stride
     return lengths.at_least(lengths.strided(axis.output_length, length, stride=stride), 1)
 
 
-def _facts(site: WindowSite, x: Operands, shape: Shape) -> Facts:
+def window_facts(site: WindowSite, values: Values) -> Facts:
+    x, shape = values.operands(site.node), values[site.output].dims
     return Facts([shape], partial(_needs, site.layer, x, shape), partial(_axes, site, x, shape))
 
 
@@ -291,7 +293,7 @@ def _axes(site: WindowSite, x: Operands, after: Shape) -> AxisMap:
     # With integer weights for float data, it quantises each item of its batch.
     hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
     indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
-    routes = [Route(0, reason=indices)]
+    routes, reason = [Route(0, reason=indices)], indices or _doubt(site) or hybrid
     for at, before in enumerate(x[op.data].dims[1:], start=1):
         if at not in layer.axes:
             routes.append(lost(facts.WHOLE_AXIS) if op.weights else Route(at, reason=indices))
@@ -304,7 +306,6 @@ def _axes(site: WindowSite, x: Operands, after: Shape) -> AxisMap:
         move = (Spread if axis.transposed else Slide)(
             begin, axis.stride, axis.kernel, axis.dilation
         )
-        reason = indices or _doubt(site) or hybrid
         routes.append(Route(at, move, reason, via=partial(_step, axis, move, reason)))
     if op.addend and x.tensor(op.addend):
         return {op.data: routes, op.addend.at: [parameter(at) for at in range(len(after))]}

@@ -12,8 +12,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetI
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import NodeCounter, check_nesting
 from padtool._formats.onnx import operators
-from padtool._formats.onnx.graph import OnnxGraph, OnnxNode, OnnxTensor
-from padtool._formats.onnx.inference import NodeType
+from padtool._formats.onnx.graph import NodeType, OnnxGraph, OnnxNode, OnnxTensor
 from padtool._formats.onnx.operators import Attributes
 from padtool._graph.graph import Graph, ModelGraph, ModelInput, Node, Tensor, as_text
 from padtool._graph.operators import Call

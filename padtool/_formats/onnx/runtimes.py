@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from padtool._analysis.sites import traits
 from padtool._core.geometry import (
     Axis,
@@ -16,9 +18,11 @@ from padtool._core.notes import NeedsShape, Note, OnlyRefused
 from padtool._core.spelling import Geometry
 from padtool._core.words import WindowKind
 from padtool._formats.model import Edit
-from padtool._formats.onnx.inference import NodeType
 from padtool._graph import operators
 from padtool._graph.graph import Review
+
+if TYPE_CHECKING:
+    from padtool._formats.onnx.graph import NodeType
 
 _CODE = "runtimes_disagree"
 # The SAME total at which onnxruntime starts the first window inside the input.
@@ -67,7 +71,7 @@ def review(node: NodeType, op: operators.Window, window: Window, size: AxisSizes
 
 
 def _disagreement_on_size(window: Window, size: AxisSizes, written: Pairs | None) -> Note | None:
-    """On a node with auto_pad: what reaches the output size, and so every later node."""
+    """Finds a dispute on auto_pad that reaches the output size, and so every later node."""
     if written is not None and written != window.pads_at(size):
         return Note(
             _CODE,
@@ -220,7 +224,7 @@ def _to_overhang(edit: Edit, size: AxisSizes) -> Note | None:
 
 
 def _to_rounding(edit: Edit, size: AxisSizes) -> Note | None:
-    """As `_rounding_by_size`: a pool without pads that covers its input takes another path."""
+    """Objects where a pool without pads covers its input, which onnxruntime rounds otherwise."""
     site, spelling = edit.site, edit.spelling
     if site.implicit and not (edit.absorbs or spelling.adds_pad):
         return None
