@@ -83,7 +83,7 @@ class FitPlanner:
         back = [self._cropped(tensor, inner.true_size(tensor)) for tensor in self._stops]
         nodes = self._survey.graph.main.nodes
         if (front or back) and (why := model.refusal(nodes[0], *front, *back)):
-            is_open = not shapes and why.code == "old_opset"
+            is_open = not shapes and _takes_fixed_pad(model, self._changing[0].first.tensor)
             raise PadtoolError(f"{why.message} {_OLD_OPSET_WILL_DO}" if is_open else why.message)
         if any(len(crop.inputs) > 1 for crop in back) and not model.slices_have_steps(nodes[0]):
             raise PadtoolError(
@@ -237,14 +237,9 @@ def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:
         found = [goal for goal in fit_goals(survey, {}) if goal.pads or goal.crops]
     except PadtoolError:
         return None
-
-    def takes_pad(amounts: ops.Operand, *inputs: Tensor) -> bool:
-        pad = NewNode(ops.Pad("constant", amounts), inputs, (), inputs[0])
-        return not Builder(model).refusal(pad)
-
-    if not found or not takes_pad((0,), tensor := found[0].first.tensor):
+    if not found or not _takes_fixed_pad(model, found[0].first.tensor):
         return None
-    if model.abilities.run_time_pads and takes_pad(ops.Input(1), tensor, tensor):
+    if model.abilities.run_time_pads and model.pads_have_inputs(survey.graph.main.nodes[0]):
         return {}
     sizes = dict(survey.inputs)
     for goal in found:
@@ -252,6 +247,10 @@ def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:
         for axis in goal.given:
             sizes[axis.tensor] = with_length(sizes[axis.tensor], axis[1], goal.share(axis, example))
     return {tensor.name if len(sizes) > 1 else "": size for tensor, size in sizes.items()}
+
+
+def _takes_fixed_pad(model: Model, tensor: Tensor) -> bool:
+    return not Builder(model).refusal(NewNode(ops.Pad("constant", (0,)), (tensor,), (), tensor))
 
 
 def stale_lengths(analysis: Analysis) -> Iterator[tuple[Tensor, int, Dim]]:

@@ -22,6 +22,7 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch
 from padtool._graph.values import INTEGERS
+from padtool._rewrite.builder import as_data
 from padtool._transform.reemit import refusal, reshaped
 from padtool._transform.stream_axis import TimeAxis
 from padtool._transform.stream_state import Signal, Signals, State
@@ -307,11 +308,10 @@ class _StreamPlanner:
             parts.append(run(build.slice(data, {time: slice(lead)}), now, between))
             now = between
         if cells.start or None in starts:
-            is_later = signals.masks.reached(
-                signals.fed, np.array([chunks * signals.chunk + 1]), 0, 1
-            )
-            pairs = zip(now, map(first_state, op.states, starts), strict=True)
-            now = [signals.masks.where(is_later, *pair) for pair in pairs]
+            bound = signals.fed, as_data(chunks * signals.chunk + 1)
+            is_first = NewNode(ops.Elementwise("less"), bound, (1,), None, dtype="bool")
+            pairs = zip(map(first_state, op.states, starts), now, strict=True)
+            now = [signals.masks.where(is_first, *pair) for pair in pairs]
         rest = build.slice(data, {time: slice(lead, None)})
         parts.append(run(rest, now, [state.output for state in states]))
         return Signal(track, build.concat(parts, track.place.axis), cells)

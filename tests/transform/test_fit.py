@@ -119,6 +119,7 @@ def lite_net():
         (ROOT / "models/stem_same.onnx", {"shapes": (1, 3, 225, 9)}, "at most 224"),
         (parsed("a = Conv(x, k)  [odd] y = other.Thing(a)", [1, 4, "h", "w"]), {}, "Thing 'odd'"),
         (parsed("y = Conv(x, k)", [1, 4, "h", "w"], opset=10), {}, "opset 11.*--shape"),
+        (parsed("y = Conv(x, k)", [1, 4, "h", "w"], opset=6), {}, r"opset 7.*raise it\.$"),
         (parsed(OVERSHOOTS, [1, 4, "h", "w"], opset=9), {}, "opset 10.*--shape"),
     ],
 )
