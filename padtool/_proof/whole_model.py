@@ -36,12 +36,11 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, cells_of
 from padtool._proof.cells import FIRST_FILL, Line
-from padtool._proof.records import Remark
-from padtool._proof.rounding import Rounding
-from padtool._proof.tolerance import Dependence, holds_numbers, result_gap
+from padtool._proof.records import Progress, Remark
+from padtool._proof.tolerance import Dependence, Rounding, holds_numbers, result_gap
 from padtool._proof.trace import Tracer
 from padtool._proof.wiring import RewriteWiring
-from padtool._run.drive import DoesNotRun, Progress, Runnable, drive, total_of
+from padtool._run.drive import DoesNotRun, Runnable, drive, total_of
 from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
 from padtool._run.runtimes import has_runtime
 from padtool._run.trace import Trace

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,13 +16,6 @@ from padtool._run.executor import Executor, executor_for
 from padtool._run.feeds import Feeds
 from padtool._run.runtimes import RuntimeFailed, run_in_runtime, runtime_name
 from padtool._run.trace import Port, Trace
-
-Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
-"""Given a title and a number of steps, gives the function to call after each."""
-
-
-def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:
-    return nullcontext(lambda: None)
 
 
 class DoesNotRun(Exception):

@@ -26,9 +26,10 @@ from padtool._formats import read
 from padtool._formats.model import Model
 from padtool._graph.patch import Patch
 from padtool._io.files import Piece, Source, Spliced
+from padtool._proof.records import Progress, no_progress
 from padtool._proof.whole_model import CropClaim, FitClaim, FitProof, StreamProof
 from padtool._rewrite.output import blaming_a_fault, read_back
-from padtool._run.drive import Progress, Runnable, no_progress
+from padtool._run.drive import Runnable
 from padtool._transform.fit_goals import Goal
 from padtool._transform.fit_plan import FitPlanner
 from padtool._transform.fit_records import FitMode, FittedAxis

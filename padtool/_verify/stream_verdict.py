@@ -8,17 +8,15 @@ from dataclasses import replace
 from padtool._core.errors import PadtoolError
 from padtool._core.streams import METADATA_KEY
 from padtool._core.words import counted, listed
-from padtool._proof.records import OutputError, Remark
+from padtool._proof.records import Criteria, OutputError, Remark
 from padtool._proof.tolerance import Gap
 from padtool._proof.whole_model import StreamProof
 from padtool._run import feeds
 from padtool._run.drive import Runnable
 from padtool._run.runtimes import require_runtime, runtime_name
 from padtool._verify import pairing
-from padtool._verify.compare import foldable_steps
-from padtool._verify.criteria import Criteria
-from padtool._verify.findings import Findings
-from padtool._verify.subject import Subject
+from padtool._verify.subject import Subject, foldable_steps
+from padtool._verify.verdict import Findings
 from padtool._verify.weights import WeightGaps, namesake_gaps, site_gaps
 
 _MOST_TOTALS_SHOWN = 8
