@@ -335,7 +335,7 @@ class Passes:
 
 def prove(plan: Plan, after: Model) -> None:
     """Raises unless the written model computes what the planned one does, and in the new way."""
-    regions = [ChangedRegion(r.change.name, r.source, [*r.results]) for r in plan.replacements]
+    regions = [ChangedRegion(r.change.name, r.source, r.sinks) for r in plan.replacements]
     problem = local_problem(plan.model, after, regions, plan.layout.merged)
     if not problem and _keeps_same(plan, after):
         problem = "the pads are still implicit"

@@ -16,7 +16,7 @@ from padtool._formats.model import Edit, Model
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, Layout, Patch, new_nodes, old_tensors_read
 from padtool._io.files import Source
-from padtool._proof.counterparts import Counterparts
+from padtool._proof.wiring import Counterparts
 from padtool._rewrite.records import Change
 
 _Site = TypeVar("_Site", bound=Site)
@@ -60,6 +60,11 @@ class Replacement:
     @property
     def sink(self) -> Tensor:
         return next(iter(self.results))
+
+    @property
+    def sinks(self) -> list[Tensor]:
+        """The sink, and a max pool's indices."""
+        return [self.sink, *filter(None, self.subjects[0].outputs[1:])]
 
     def checked(self, model: Model) -> Replacement:
         """Raises `Refusal` unless the file can take it."""

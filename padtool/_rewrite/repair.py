@@ -19,7 +19,7 @@ from padtool._analysis.chains import (
 )
 from padtool._analysis.fills import CopiedFill, Fill
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._core.errors import PadtoolError
+from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Pairs, Size, Window, any_pad, summed_pads
 from padtool._core.lengths import known
 from padtool._core.notes import Note, Refusal
@@ -29,7 +29,7 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.operators import PadMode
 from padtool._graph.patch import Data
 from padtool._graph.values import INTEGERS
-from padtool._proof.records import NotComparable
+from padtool._proof.records import Criteria, no_progress
 from padtool._rewrite import cures, spellings
 from padtool._rewrite.builder import Builder, Padder, like_of, on_all_axes
 from padtool._rewrite.driver import Passes
@@ -41,13 +41,17 @@ from padtool._rewrite.resizes import resampled, samplings
 from padtool._rewrite.spellings import Alternatives, first_possible
 from padtool._run.trace import Trace
 from padtool._targets.records import public_pads
-from padtool._verify import fills, resizes
-from padtool._verify.comparer import Comparer, busy_axes
-from padtool._verify.criteria import Criteria
-from padtool._verify.findings import VerifyOutcome
-from padtool._verify.geometry import is_unfollowed, layouts
-from padtool._verify.steps import verifying
-from padtool._verify.subject import Subject, no_progress
+from padtool._verify.geometry import (
+    ChainComparer,
+    busy_axes,
+    is_unfollowed,
+    layouts,
+    real_fill,
+    real_fills,
+)
+from padtool._verify.pairing import SizedResize, paired_resizes, sized_resizes
+from padtool._verify.steps import VerifyOutcome, verifying
+from padtool._verify.subject import Subject
 
 if TYPE_CHECKING:
     from padtool._formats import ModelLike
@@ -116,7 +120,7 @@ class _Finder:
 
     def __init__(self, outcome: VerifyOutcome, original: Subject, port: Subject) -> None:
         self._original, self._port, self._porter = original, port, _Porter(original, port)
-        self._compared, self._comparer = outcome.models[1], Comparer("A", "B")
+        self._compared, self._comparer = outcome.models[1], ChainComparer()
         self._nodes = {node.key: node for node in port.model.analysis.graph.nodes}
         found, excused = outcome.findings, set(outcome.findings.unchecked)
         self._pairs = [
@@ -153,23 +157,23 @@ class _Finder:
     def _differ(self, right: PadChain, wrong: PadChain) -> bool:
         """Compares at the original's size, which the port has once earlier sites are repaired."""
         axes = busy_axes(right, min(len(right.size), len(wrong.size)))
-        with suppress(NotComparable, PadtoolError):
+        with suppress(Unknown, Refusal):
             size = tuple(right.size[at] for at in axes)
             return self._comparer.difference(right, wrong, size) is not None
         return True
 
     def _resizes(self) -> Iterator[tuple[Node, _Repair]]:
         models = self._original.model, self._compared
-        for a, b in resizes.paired(*(resizes.resizes(m.analysis, Trace()) for m in models)):
-            if a and b and a.op.mode == b.op.mode and resizes.difference(a, b):
+        for a, b in paired_resizes(*(sized_resizes(m.analysis, Trace()) for m in models)):
+            if a and b and a.op.mode == b.op.mode and a.difference(b):
                 node = self._nodes[b.node.key]
                 yield node, partial(self._resize, a, replace(b, node=node, lengths=a.lengths))
 
-    def _resize(self, right: resizes.Resize, wrong: resizes.Resize) -> Replacement:
+    def _resize(self, right: SizedResize, wrong: SizedResize) -> Replacement:
         """Samples as the original is written, or else so as to take the same cells at this size."""
         copy = replace(wrong.op, alignment=right.op.alignment, rounding=right.op.rounding)
         for op in (copy, *samplings(wrong.op)):
-            if not resizes.difference(right, replace(wrong, op=op)):
+            if not right.difference(replace(wrong, op=op)):
                 with suppress(Refusal):
                     return resampled(self._port.model, wrong.node, op)
         return resampled(self._port.model, wrong.node, copy)
@@ -272,7 +276,7 @@ class _Porter:
         """Lists what the original's Pads add, each with its mode and its fill for `_padded`."""
         if not right.is_constant and None in known(right.size):
             raise Refusal(_OPEN)
-        values = {fill: real.value for fill, real in fills.of_chain(self._original, right).items()}
+        values = {fill: real.value for fill, real in real_fills(self._original, right).items()}
         neutral: dict[Fill, float | None] = {right.site.layer.zero: None}
         if right.site.kind == "max_pool":
             neutral[right.site.fill] = -np.inf
@@ -291,7 +295,7 @@ class _Porter:
         if not right:
             change = Change(wrong.name, "pad", "removed", ((0, 0),) * len(pads), ())
             return Replacement(data, {output: data}, change, [wrong.node])
-        fill = fills.of_pad(self._original, right)
+        fill = real_fill(self._original, right)
         if not right.mode or (right.mode == "constant" and not fill):
             raise Refusal(_OPEN)
         is_one_format = self._original.model.format == self._port.model.format

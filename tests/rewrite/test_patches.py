@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper
 from support.judges import assert_same, noise, run_onnx
-from support.onnx_models import conv, model, node, weights
+from support.onnx_models import conv, model, node, port, weights
 
 import padtool
 
@@ -52,6 +52,14 @@ def test_windows_behind_one_transpose_share_it_after_a_fold():
     assert_runs_alike(original, folded)
 
 
+def test_a_max_pool_gets_explicit_pads_although_its_indices_are_used():
+    pool = node("MaxPool", ["x"], ["y", "places"], kernel_shape=[3, 3], auto_pad="SAME_UPPER")
+    original = model([pool], SHAPE, outputs=[port("places", SHAPE, "int64")])
+    result = padtool.rewrite(original)
+    assert result.changed
+    assert_runs_alike(original, result.model)
+
+
 def test_a_window_that_only_gave_a_pad_its_amounts_goes():
     nodes = [
         node("MaxPool", ["x"], ["pooled"], kernel_shape=[8, 8]),
@@ -90,7 +98,7 @@ def test_a_long_dilated_pool_becomes_slices_at_any_size():
     pool = node("MaxPool", ["x"], ["y"], kernel_shape=[70], dilations=[2])
     original = model([pool], [1, 1, "n"])
     rule = padtool.Rule("dilated", "No dilation.", lambda site: site.dilations == (2,))
-    result = padtool.rewrite(original, target=padtool.Target("mine", "onnx", [rule]))
+    result = padtool.rewrite(original, target=padtool.Target("mine", [rule]))
     assert [change.to for change in result.changed] == ["slices"]
     assert_runs_alike(original, result.model, [1, 1, 150])
 
