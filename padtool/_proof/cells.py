@@ -7,16 +7,20 @@ product. Like `reference`, this uses none of the planner's arithmetic.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from padtool._analysis.fills import Fill, FixedFill
+from padtool._analysis.sites import WindowSite
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Axis, Pair
 from padtool._core.limits import LARGEST_TABLE
+from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import Array
 from padtool._proof import reference
 
@@ -259,6 +263,109 @@ class Line:
 
     def divisor(self) -> Array:
         return np.ones(1, int) if self.divisors is None else self.divisors
+
+
+class CellStep(NamedTuple):
+    """An operator that changes each cell by itself."""
+
+    what: Hashable
+    parameters: Sequence[Tensor | None]
+    is_behind_taps: bool
+
+
+class Combination(NamedTuple):
+    """How the taps of a cell give its value."""
+
+    how: Taps
+    what: Hashable = None
+    """The operator, unless it is a plain maximum or sum."""
+    parameters: Sequence[Tensor | None] = ()
+    """Any weights come first."""
+    site: WindowSite | None = None
+
+
+class TracedFill(NamedTuple):
+    value: Fill
+    """As the steps since then have left it."""
+    since: int = 0
+    """How many steps had come before it, unless it is a number."""
+    tensor: Tensor | None = None
+    """The one that gives it at run time."""
+    is_lowest: bool = False
+
+    def is_like(self, other: TracedFill) -> bool:
+        """Whether they are one value, if their tensors are."""
+        a, b = self.value, other.value
+        if isinstance(a, FixedFill) and isinstance(b, FixedFill):
+            return a == b or (math.isnan(a.value) and math.isnan(b.value))
+        return self.since == other.since and (a == b or bool(self.tensor and other.tensor))
+
+
+class Cells(NamedTuple):
+    """A tensor, in terms of the source."""
+
+    lines: tuple[Line, ...]
+    fills: tuple[TracedFill, ...] = ()
+    """First to last. A cell that is a fill on several axes holds the last of those."""
+    steps: tuple[CellStep, ...] = ()
+    combination: Combination | None = None
+    factors: Array | None = None
+    """By which the cells are multiplied in the end."""
+    passed: tuple[tuple[Node, Tensor], ...] = ()
+    """The node of each step, with its data."""
+
+    @classmethod
+    def of_source(cls, shape: Sequence[int]) -> Cells:
+        return cls(tuple(map(Line.whole, range(len(shape)), shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        lengths = [line.length for line in self.lines]
+        if lengths:
+            lengths[0] *= math.prod(line.phases for line in self.lines)
+        return tuple(lengths)
+
+    def with_line(self, at: int, line: Line) -> Cells:
+        return self._replace(lines=(*self.lines[:at], line, *self.lines[at + 1 :]))
+
+    def with_fill(self, fill: TracedFill) -> tuple[Cells, int]:
+        """Also gives the number by which lines refer to that fill."""
+        if self.combination:
+            raise Unknown("it pads behind a window")
+        fills, fill = self.fills, fill._replace(since=len(self.steps))
+        if not (fills and fills[-1].is_like(fill) and fills[-1].tensor is fill.tensor):
+            fills = (*fills, fill)
+        return self._replace(fills=fills), FIRST_FILL + 1 - len(fills)
+
+    def ignoring_fills(self, first: int) -> Cells:
+        lines = tuple([line.ignoring(FIRST_FILL - first) for line in self.lines])
+        return self._replace(lines=lines, fills=self.fills[:first])
+
+    def reshaped(self, shape: Sequence[int]) -> Cells:
+        """Adds and drops axes of length 1, and refuses any other reshape."""
+        waiting, lines = list(zip(self.lines, self.shape, strict=True)), list[Line]()
+
+        def is_spare() -> bool:
+            return bool(waiting) and waiting[0][1] == 1 and waiting[0][0].is_whole
+
+        for at, length in enumerate(shape):
+            while is_spare() and (length != 1 or len(waiting) > len(shape) - at):
+                del waiting[0]
+            fits = waiting and waiting[0][1] == length
+            lines.append(waiting.pop(0)[0] if fits else Line.whole(None, 1))
+        while is_spare():
+            del waiting[0]
+        found = self._replace(lines=tuple(lines))
+        if waiting or found.shape != tuple(shape):
+            raise Unknown("a reshape mixes its axes")
+        return found
+
+    def differs_on(self, other: Cells) -> list[int]:
+        """Lists the axes on which two tensors of one kind read other cells."""
+        if len(self.lines) != len(other.lines) or self.steps != other.steps:
+            raise Unknown("it joins tensors of different kinds")
+        pairs = enumerate(zip(self.lines, other.lines, strict=True))
+        return [at for at, (one, two) in pairs if not one.is_like(two)]
 
 
 def joined(lines: Sequence[Line]) -> Line:

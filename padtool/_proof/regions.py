@@ -30,12 +30,14 @@ from padtool._proof import reference
 from padtool._proof.cells import (
     FIRST_FILL,
     SHORT_LINE,
+    Cells,
+    Combination,
     Line,
     TooSmall,
     check_table,
     written_difference,
 )
-from padtool._proof.trace import Cells, Combination, Region, Tracer
+from padtool._proof.trace import Region, Tracer
 from padtool._proof.wiring import Label, RewriteWiring, Twins
 
 _FAR = 5000
@@ -70,7 +72,9 @@ def local_problem(
     assumed: list[tuple[str, _Assumption]] = []
     for name, source, sinks in regions:
         try:
-            for sink in sinks:
+            # A max pool that is not cropped gives its indices itself.
+            producer = sinks[0].producer if len(sinks) == 1 else None
+            for sink in filter(None, producer.outputs if producer else sinks):
                 if sink is sinks[0] or sink.readers or sink.is_output:
                     match = comparer.match((source, twin(source)), (sink, twin(sink)))
                     wiring.add_traced(match.results, match.operands)
@@ -98,15 +102,11 @@ def _wrong_output_size(analysis: Analysis) -> str | None:
     """Checks the sizes that windows give, on which the regions behind them rely."""
     layers = {site.layer: site for site in reversed(analysis.sites) if isinstance(site, WindowSite)}
     for layer, site in layers.items():
-        if not isinstance(layer.op.output_shape, ops.Input):
-            for axis, size, output in zip(
-                layer.window.axes, layer.size, layer.output_size, strict=True
-            ):
-                if isinstance(size, int) and output not in (
-                    None,
-                    reference.output_length(axis, size),
-                ):
-                    return f"at {site.name}, an input of {size} does not give {output} cells"
+        is_told = isinstance(layer.op.output_shape, ops.Input)
+        axes = zip(layer.window.axes, layer.size, layer.output_size, strict=True)
+        for axis, size, output in () if is_told else axes:
+            if isinstance(size, int) and output not in (None, reference.output_length(axis, size)):
+                return f"at {site.name}, an input of {size} does not give {output} cells"
     return None
 
 
@@ -267,26 +267,22 @@ class RegionComparer:
         old, new = expected.combination, found.combination
         if not (old and new and old.site and new.site and old.how == new.how == "weighted"):
             return expected, found
-        was, now = (
-            self._old.analysis.values[old.parameters[0]],
-            self._new.analysis.values[new.parameters[0]],
-        )
+        was = self._old.analysis.values[old.parameters[0]]
+        now = self._new.analysis.values[new.parameters[0]]
         if was.shape == now.shape or was.size == now.size:
             return expected, found
         small, large = map(stored_weights, self._models, (old.site, new.site))
         if not (small and large and small.content.ndim == large.content.ndim == len(found.lines)):
             raise Unknown("its weights changed")
-        choices = []
-        for axis, at in zip(small.kernel_axes, new.site.layer.axes, strict=True):
+        choices, places = [], list(zip(small.kernel_axes, new.site.layer.axes, strict=True))
+        for axis, at in places:
             line, taps = found.lines[at], small.content.shape[axis]
             cuts = (slice(first, first + taps) for first in range(len(line.taps) - taps + 1))
             trimmed = ((cut, replace(line, taps=line.taps[cut])) for cut in cuts)
             choices.append([each for each in trimmed if each[1].is_like(expected.lines[at])])
         for choice in product(*choices):
             index = [slice(None)] * small.content.ndim
-            for axis, at, (cut, line) in zip(
-                small.kernel_axes, new.site.layer.axes, choice, strict=True
-            ):
+            for (axis, at), (cut, line) in zip(places, choice, strict=True):
                 index[axis], found = cut, found.with_line(at, line)
             rebuilt = large.zeros(large.content.shape)
             if rebuilt[tuple(index)].shape == small.content.shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -32,7 +31,17 @@ from padtool._core.lengths import Length, fixed
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, INTEGERS, Array, Operands, Value, Values, lowest
-from padtool._proof.cells import FIRST_FILL, NOTHING, Line, Taps, TooSmall, joined
+from padtool._proof.cells import (
+    NOTHING,
+    Cells,
+    CellStep,
+    Combination,
+    Line,
+    Taps,
+    TooSmall,
+    TracedFill,
+    joined,
+)
 from padtool._proof.reference import sampled_places
 from padtool._proof.signs import LowerBounds
 
@@ -42,7 +51,6 @@ _BLOCK_MAKERS = ops.Tile | ops.Expand | ops.Full
 _CONVERTERS = ops.Quantize | ops.Cast
 _FUNCTIONS = ops.Elementwise | ops.Clip
 _MOVERS = ops.Slice | ops.Gather | ops.SpaceToBatch | ops.Permute | ops.Identity | ops.Reshaping
-_TAKE_LENGTHS = _MOVERS | ops.Tile | ops.Expand | ops.Resize
 TRACED = ops.Window | ops.Pad | ops.Concat | ops.Resize | _MOVERS | _CONVERTERS | _FUNCTIONS
 """The operators that cells are followed through."""
 
@@ -56,109 +64,6 @@ class Region(NamedTuple):
     """Those that handle its cells, in running order."""
     program: list[Node]
     """The same, with the nodes that compute amounts and bounds for them."""
-
-
-class CellStep(NamedTuple):
-    """An operator that changes each cell by itself."""
-
-    what: Hashable
-    parameters: _Tensors
-    is_behind_taps: bool
-
-
-class Combination(NamedTuple):
-    """How the taps of a cell give its value."""
-
-    how: Taps
-    what: Hashable = None
-    """The operator, unless it is a plain maximum or sum."""
-    parameters: _Tensors = ()
-    """Any weights come first."""
-    site: WindowSite | None = None
-
-
-class TracedFill(NamedTuple):
-    value: Fill
-    """As the steps since then have left it."""
-    since: int = 0
-    """How many steps had come before it, unless it is a number."""
-    tensor: Tensor | None = None
-    """The one that gives it at run time."""
-    is_lowest: bool = False
-
-    def is_like(self, other: TracedFill) -> bool:
-        """Whether they are one value, if their tensors are."""
-        a, b = self.value, other.value
-        if isinstance(a, FixedFill) and isinstance(b, FixedFill):
-            return a == b or (math.isnan(a.value) and math.isnan(b.value))
-        return self.since == other.since and (a == b or bool(self.tensor and other.tensor))
-
-
-class Cells(NamedTuple):
-    """A tensor, in terms of the source."""
-
-    lines: tuple[Line, ...]
-    fills: tuple[TracedFill, ...] = ()
-    """First to last. A cell that is a fill on several axes holds the last of those."""
-    steps: tuple[CellStep, ...] = ()
-    combination: Combination | None = None
-    factors: Array | None = None
-    """By which the cells are multiplied in the end."""
-    passed: tuple[tuple[Node, Tensor], ...] = ()
-    """The node of each step, with its data."""
-
-    @classmethod
-    def of_source(cls, shape: Sequence[int]) -> Cells:
-        return cls(tuple(map(Line.whole, range(len(shape)), shape)))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        lengths = [line.length for line in self.lines]
-        if lengths:
-            lengths[0] *= math.prod(line.phases for line in self.lines)
-        return tuple(lengths)
-
-    def with_line(self, at: int, line: Line) -> Cells:
-        return self._replace(lines=(*self.lines[:at], line, *self.lines[at + 1 :]))
-
-    def with_fill(self, fill: TracedFill) -> tuple[Cells, int]:
-        """Also gives the number by which lines refer to that fill."""
-        if self.combination:
-            raise Unknown("it pads behind a window")
-        fills, fill = self.fills, fill._replace(since=len(self.steps))
-        if not (fills and fills[-1].is_like(fill) and fills[-1].tensor is fill.tensor):
-            fills = (*fills, fill)
-        return self._replace(fills=fills), FIRST_FILL + 1 - len(fills)
-
-    def ignoring_fills(self, first: int) -> Cells:
-        lines = tuple([line.ignoring(FIRST_FILL - first) for line in self.lines])
-        return self._replace(lines=lines, fills=self.fills[:first])
-
-    def reshaped(self, shape: Sequence[int]) -> Cells:
-        """Adds and drops axes of length 1, and refuses any other reshape."""
-        waiting, lines = list(zip(self.lines, self.shape, strict=True)), list[Line]()
-
-        def is_spare() -> bool:
-            return bool(waiting) and waiting[0][1] == 1 and waiting[0][0].is_whole
-
-        for at, length in enumerate(shape):
-            while is_spare() and (length != 1 or len(waiting) > len(shape) - at):
-                del waiting[0]
-            fits = waiting and waiting[0][1] == length
-            lines.append(waiting.pop(0)[0] if fits else Line.whole(None, 1))
-        while is_spare():
-            del waiting[0]
-        found = self._replace(lines=tuple(lines))
-        if waiting or found.shape != tuple(shape):
-            raise Unknown("a reshape mixes its axes")
-        return found
-
-    def differs_on(self, other: Cells) -> list[int]:
-        """Lists the axes on which two tensors of one kind read other cells."""
-        if len(self.lines) != len(other.lines) or self.steps != other.steps:
-            raise Unknown("it joins tensors of different kinds")
-        pairs = enumerate(zip(self.lines, other.lines, strict=True))
-        return [at for at, (one, two) in pairs if not one.is_like(two)]
 
 
 class _Block(NamedTuple):
@@ -235,13 +140,11 @@ class Tracer:
         return wide if len(wide) == 1 else [tensor for tensor, _ in computed]
 
     def _length_makers(self, node: Node) -> list[Node]:
-        op = node.op
-        if isinstance(op, ops.Pad):
-            return self._computing(node.inputs[1:2])
-        if isinstance(op, ops.Full):
-            return self._computing(node.inputs[:1])
-        has_lengths = not isinstance(op, ops.Window) and isinstance(op, _TAKE_LENGTHS)
-        return self._computing(node.inputs[1:]) if has_lengths else []
+        if isinstance(node.op, ops.Window):
+            return []
+        return self._computing(
+            [t for at, t in enumerate(node.inputs) if at not in node.data_inputs]
+        )
 
     def _computing(self, tensors: _Tensors) -> list[Node]:
         """Lists the nodes of shape arithmetic that give those of these tensors that can vary."""
@@ -290,7 +193,7 @@ class Tracer:
         return cells
 
     def _operands(self, node: Node) -> list[Value]:
-        """What is known of a node's inputs at the size that is being traced."""
+        """Gives what is known of a node's inputs at the size that is being traced."""
         found = []
         for tensor in map(self._origin, node.inputs):
             value = self._lengths.get(tensor) or self._values[tensor]
@@ -484,37 +387,38 @@ class Tracer:
         is_padding = isinstance(node.op, ops.Pad)
         parameters = () if is_padding else tuple(None if t is data else t for t in node.inputs)
         what = None if is_padding else self.label(node), *details
-        if len(self.analysis.view.readers(data)) == 1:
+        if len(data.readers) == 1 and data is self._origin(data) and not data.is_output:
             # A long chain would else keep the steps so far for each of its nodes.
-            self._found.pop(self._origin(data), None)
+            self._found.pop(data, None)
         step = CellStep(what, parameters, is_behind_taps=cells.combination is not None)
         return cells._replace(steps=(*cells.steps, step), passed=(*cells.passed, (node, data)))
 
     def _converted(self, node: Node) -> Cells:
-        op, cells, rank = node.op, self._cells(node.data), len(self._cells(node.data).lines)
+        op, cells, values = node.op, self._cells(node.data), self._values
         assert node.data
-        channels: Hashable = None
-        if isinstance(op, ops.Quantize):
-            if not treats_cells_alike(node, op, self._values, None, rank):
-                axes = (at for at, line in enumerate(cells.lines) if line.is_whole)
-                fits = (at for at in axes if treats_cells_alike(node, op, self._values, at, rank))
-                if not (channels := tuple(cells.lines[at].axis for at in fits)):
-                    raise Unknown(f"'{node.name}' has scales for cells that have moved")
+        rank, channels = len(cells.lines), list[int | None]()
+        if isinstance(op, ops.Quantize) and not treats_cells_alike(node, op, values, None, rank):
+            for at, line in enumerate(cells.lines):
+                if line.is_whole and treats_cells_alike(node, op, values, at, rank):
+                    channels.append(line.axis)
+            if not channels:
+                raise Unknown(f"'{node.name}' has scales for cells that have moved")
         elif is_dynamic(node) and not self._has_range_of_source(cells):
             raise Unknown(f"'{node.name}' would quantise to another range")
         fills = tuple(self._converted_fill(fill, node) for fill in cells.fills)
-        return self._with_step(cells._replace(fills=fills), node, node.data, channels)
+        return self._with_step(cells._replace(fills=fills), node, node.data, *channels)
 
     def _has_range_of_source(self, cells: Cells) -> bool:
         """Whether it holds every cell of the source, and else only zeros."""
         if cells.combination or any(fill.value != ZERO for fill in cells.fills):
             return False
         for line in cells.lines:
-            if line.axis is not None and line is not Line.whole(line.axis, self._shape[line.axis]):
+            length = 1 if line.axis is None else self._shape[line.axis]
+            if not line.is_like(Line.whole(line.axis, length)):
                 reads = line.reads()
-                if len(np.unique(reads[reads >= 0])) != self._shape[line.axis]:
+                if len(np.unique(reads[reads >= 0])) != length:
                     return False
-        return all((line.reads() >= 0).any() for line in cells.lines if line.axis is None)
+        return True
 
     def _converted_fill(self, fill: TracedFill, node: Node) -> TracedFill:
         maker = self.analysis.view.producer(node.data) or node

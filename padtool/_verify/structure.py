@@ -54,8 +54,10 @@ class Structure(Wiring):
         labels = [partial(self._label, each) for each in (a, b)]
         super().__init__([a.model.analysis, b.model.analysis], labels, idle)
         # A kernel may have grown in either, and either may take the more sizes.
-        self._forwards = RegionComparer(a.model, b.model, labels)
-        self._backwards = RegionComparer(b.model, a.model, labels[::-1])
+        self._comparers = [
+            (RegionComparer(a.model, b.model, labels), 1),
+            (RegionComparer(b.model, a.model, labels[::-1]), -1),
+        ]
         self._partners = Counter[Tensor]()
         self.followed: dict[Twins, list[Twins] | None] = {}
         """Each pair's operands, which come before it. None if the two compute it otherwise."""
@@ -75,23 +77,42 @@ class Structure(Wiring):
         return pairs
 
     def follow(self, root: Twins) -> Twins:
-        pending, opened = [root], dict[Twins, list[Twins] | None]()
+        """Pairs all from which a pair is computed, and returns that pair."""
+        pending, opened, retried = [root], dict[Twins, list[Twins] | None](), set[Twins]()
         while pending:
             pair = pending[-1]
             if pair in self.followed:
                 pending.pop()
-            elif pair in opened:
+                continue
+            if pair not in opened:
+                operands = self._any_operands(*pair)
+            elif pair not in retried and (operands := self._with_pads(pair, opened[pair])):
+                retried.add(pair)
+            else:
                 self.followed[pair] = operands = opened.pop(pair)
                 is_alike = operands is not None and pair not in self.changed
                 if is_alike and self.same.issuperset(operands or ()):
                     self.same.add(pair)
-            else:
-                opened[pair] = operands = self._any_operands(*pair)
-                # Only a damaged file leads back to a pair on the way.
-                if any(each in opened for each in operands or ()):
-                    opened[pair] = operands = None
-                pending += operands or ()
+                continue
+            # Only a damaged file leads back to a pair on the way.
+            is_cycle = any(each == pair or each in opened for each in operands or ())
+            opened[pair] = None if is_cycle else operands
+            pending += opened[pair] or ()
         return root
+
+    def _with_pads(self, pair: Twins, operands: list[Twins] | None) -> list[Twins] | None:
+        """Traces two equal windows together with their Pads, where those differ by themselves."""
+        a, b = (tensor.producer for tensor in pair)
+        if not (operands and a and b and a.data and b.data and isinstance(a.op, ops.Window)):
+            return None
+        data = self.pair(a.data, b.data)
+        if pair in self.traced or pair in self.changed or data not in operands:
+            return None
+        is_padded = isinstance(_operator(data), ops.Pad | ops.Concat) or not self.followed[data]
+        if data in self.same or not is_padded:
+            return None
+        sources = (each for each in self._likely_sources(*pair) if self.pair(*each) != data)
+        return self._trace(list(islice(sources, _SOURCES_TRIED)), pair)
 
     def _label(self, subject: Subject, node: Node) -> Hashable:
         if not is_in_order(node):
@@ -118,7 +139,7 @@ class Structure(Wiring):
         if self._are_constants(a, b):
             return [] if self._come_to_the_same(a, b) else None
         sources = list(islice(self._likely_sources(a, b), _SOURCES_TRIED))
-        if found := next(filter(None, (self._trace(each, (a, b)) for each in sources)), None):
+        if found := self._trace(sources, (a, b)):
             return found
         found = self._of_changed_nodes(a, b)
         if not found and sources and self._have_other_options(a, b):
@@ -180,11 +201,11 @@ class Structure(Wiring):
         )
         return bool(x and y and (x.shape, x.dtype, x.digest) == (y.shape, y.dtype, y.digest))
 
-    def _trace(self, sources: Twins, sinks: Twins) -> list[Twins] | None:
-        """Pairs the sources and the parameters of two regions, if they take the same cells."""
-        for comparer, step in ((self._forwards, 1), (self._backwards, -1)):
+    def _trace(self, sources: Sequence[Twins], sinks: Twins) -> list[Twins] | None:
+        """Pairs the operands of the first regions from these sources that take the same cells."""
+        for source, (comparer, step) in product(sources, self._comparers):
             with suppress(Unknown):
-                match = comparer.match(_turned(sources, step), _turned(sinks, step))
+                match = comparer.match(_turned(source, step), _turned(sinks, step))
                 results, operands = ([_turned(p, step) for p in pairs] for pairs in match[:2])
                 self.add_traced(results, operands)
                 return self.traced.get(sinks)
