@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
-from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.errors import PadtoolError
 
 Answer = Literal["equal", "not_equal", "undecided"]
 Progress = Callable[[str, int], AbstractContextManager[Callable[[], None]]]
 """Given a title and a number of steps, gives the function to call after each."""
 LOOSEST_SUGGESTION = 0.1
 """The largest tolerance that padtool suggests."""
-NotComparable = Unknown  # goes
 
 
 def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[], None]]:

@@ -265,11 +265,17 @@ class ChainComparer:
             raise Unknown(f"its window or stride spans more than {LARGEST_WINDOW} cells")
         lost = [list(_lost_cells(*each)) for each in zip(chains, crops, strict=True)]
         for probe in _probes(axes, size, list(map(max, *lost)), legal):
-            sides = [self._axes(*each, probe) for each in zip(chains, crops, levels, strict=True)]
-            for at, (length, *pair) in enumerate(zip(probe, *sides, strict=True)):
-                if found := _axis_difference(pair[0], pair[1], length, at, len(size)):
+            pairs = zip(chains, crops, levels, strict=True)
+            first, second = (list(self._axes(*each, probe)) for each in pairs)
+            for at, length in enumerate(probe):
+                if found := _axis_difference(first[at], second[at], length, at, len(size)):
                     where = f", at input size {size_text(probe)}" if None in known(size) else ""
                     return _contrast(*found) + where
+            # What is written alike is alike at every size.
+            is_alike = a.site.layer.written == b.site.layer.written and crops[0] == crops[1]
+            has_same_pads = [x.borders for x in first] == [y.borders for y in second]
+            if is_alike and has_same_pads and a.is_constant and b.is_constant:
+                break
         return None
 
     def _axes(
@@ -352,7 +358,7 @@ def _probes(
     axes: Sequence[Axis], size: AxisSizes, lost: Sequence[int], legal: Sequence[Sizes | None]
 ) -> Iterator[tuple[int, ...]]:
     """Yields the size itself, or sizes that give each dynamic length every possible remainder."""
-    choices = []
+    choices: list[Sequence[int]] = []
     for at, (axis, length) in enumerate(zip(axes, size, strict=True)):
         if isinstance(length, int):
             choices.append([length])
@@ -364,7 +370,8 @@ def _probes(
         # One more than the stride, and a different length on each axis, to expose mixed-up axes.
         first = max(reference.taps(axis)[-1] + 1 + axis.stride + at + lost[at], sizes.min)
         tried = range(first, first + math.lcm(axis.stride, remainders.modulus, sizes.period) + 1)
-        choices.append([n for n in tried if n in sizes and n in remainders])
+        is_free = length is None and sizes is ANY_SIZE
+        choices.append(tried if is_free else [n for n in tried if n in sizes and n in remainders])
     if not all(choices):
         raise Unknown("the two take no common size")
     for step in range(max(map(len, choices))):

@@ -27,6 +27,7 @@ from padtool._run.feeds import Inputs, NoFeeds, Variation, input_text
 from padtool._run.runtimes import RuntimeFailed, require_runtime, run_in_runtime, runtime_name
 from padtool._run.trace import Trace
 from padtool._verify.geometry import ChainComparer, common_size
+from padtool._verify.stream_verdict import streamed_pair, verify_stream
 from padtool._verify.subject import Subject
 from padtool._verify.verdict import Evidence, Findings, judged
 
@@ -67,8 +68,6 @@ def verifying(
     progress: Progress,
 ) -> Iterator[VerifyOutcome]:
     """Compares two models, or validates one. They can be read inside the block."""
-    from padtool._verify.stream_verdict import streamed_pair, verify_stream  # goes
-
     if b is None and criteria.flags:
         raise PadtoolError(
             f"{criteria.flags[0]} is for comparing two models, and only one is given"
