@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from functools import cache
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.origins import value_operands
+from padtool._analysis.view import value_operands
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor

@@ -34,7 +34,7 @@ from padtool._analysis.fills import (
 )
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
 from padtool._analysis.walk import InputAxis
-from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.errors import Unknown
 from padtool._core.geometry import (
     Axis,
     AxisSizes,
@@ -284,8 +284,8 @@ class ChainComparer:
         site, lengths = chain.site, dict(zip(crops, size, strict=True))
         try:
             borders = chain.borders([lengths.get(at, 1) for at in range(len(site.window.axes))])
-        except Refusal as error:
-            raise Unknown(error.note.message) from None
+        except Refusal as refusal:
+            raise Unknown(refusal.note.message) from None
         for at, length in lengths.items():
             found = [self._border(chain, p[at], fill, levels) for p, fill in borders if any(p[at])]
             padded = length + sum(sum(border.pads) for border in found)
@@ -332,6 +332,8 @@ def _window_difference(
     a, b = (chain.site for chain in chains)
     if a.kind != b.kind:
         return _contrast("operator", a.op_name, b.op_name)
+    if len(crops[0]) != len(crops[1]):
+        return _contrast("kernel", size_text(a.window.kernel), size_text(b.window.kernel))
     first, second = (
         [(site.window.axes[at], site.output_size[at] == sum(crop) + 1) for at, crop in cuts.items()]
         for site, cuts in zip((a, b), crops, strict=True)
@@ -434,7 +436,7 @@ class GeometryComparer:
             if isinstance(b, UnreadSite):
                 return _of_unread(b, "A")
             return self._windows_difference(a, b) or _dispute(a, b, self._is_one_format)
-        except (Unknown, PadtoolError) as error:
+        except (Unknown, Refusal) as error:
             self.not_compared |= {a.node, b.node}
             return Difference(Certainty.NOT_COMPARABLE, str(error))
 
@@ -522,14 +524,15 @@ class GeometryComparer:
                 continue
             inputs = [tensor for tensor in other.survey.inputs if tensor.name == chain.source.name]
             if inputs and self._is_one_format:
-                order = (
-                    chain.links[0].order[chain.site.layer.axes[at]]
-                    for at in busy_axes(chain, count)
+                order, axes, sizes = (
+                    chain.links[0].order,
+                    chain.site.layer.axes,
+                    other.survey.slid_sizes,
                 )
-                sizes = other.survey.slid_sizes
-                return tuple(
-                    None if at is None else sizes.get(InputAxis(inputs[0], at)) for at in order
-                )
+                places = (order[axes[at]] for at in busy_axes(chain, count))
+                return [
+                    None if at is None else sizes.get(InputAxis(inputs[0], at)) for at in places
+                ]
         return ()
 
     def _common_fills(self, one: PadChain, other: PadChain) -> Sequence[_Levels]:
@@ -543,10 +546,8 @@ class GeometryComparer:
         if one.site.kind == "max_pool":
             for at, (own, twin_chain) in enumerate(((first, other), (second, one))):
                 if twin_chain.site.layer.dtype != "float16":
-                    lowest = [fill for fill, real in own.items() if real.is_clipped_lowest]
-                    levels[at].update(
-                        (fill, -math.inf) for fill in lowest if fill not in levels[at]
-                    )
+                    for fill in (fill for fill, real in own.items() if real.is_clipped_lowest):
+                        levels[at].setdefault(fill, -math.inf)
         return levels
 
     def _pad_difference(self, a: PadSite, b: PadSite) -> str | None:
@@ -625,13 +626,11 @@ def _dispute(a: WindowSite, b: WindowSite, is_one_format: bool) -> Difference | 
         if (note := site.obstacle) and note.code == "runtimes_disagree":
             # There onnxruntime gives other numbers. Elsewhere it refuses, or runtimes vary.
             shifts = site.window.axes[0].is_same and site.kind not in ("max_pool", "conv_transpose")
-            is_certain = shifts and not isinstance(note, NeedsShape)
+            certainty = Certainty.NOT_COMPARABLE if site.has_one_meaning else Certainty.DISPUTED
+            if shifts and not isinstance(note, NeedsShape):
+                certainty = Certainty.CERTAIN
             message = f"runtimes disagree on its spelling in {label}. {note.message}"
-            if is_certain:
-                return Difference(Certainty.CERTAIN, message)
-            return Difference(
-                Certainty.NOT_COMPARABLE if site.has_one_meaning else Certainty.DISPUTED, message
-            )
+            return Difference(certainty, message)
     return None
 
 
@@ -645,9 +644,8 @@ def _certainty(
         return Certainty.DOUBTFUL
     # What both leave unfollowed may be alike, and then makes up for nothing at other sizes.
     is_fixed = None not in known(one.size) or None not in known(other.size)
-    return (
-        Certainty.DOUBTFUL if has_open_fill or (one.is_partial and is_fixed) else Certainty.CERTAIN
-    )
+    is_doubtful = has_open_fill or (one.is_partial and is_fixed)
+    return Certainty.DOUBTFUL if is_doubtful else Certainty.CERTAIN
 
 
 def is_unfollowed(one: PadChain, other: PadChain) -> bool:
@@ -698,9 +696,8 @@ def _of_unread(site: UnreadSite, readable: str | None) -> Difference:
     """Judges a site without a geometry. `readable` labels the model, if any, where it has one."""
     if site.obstacle.code != "illegal" or not readable:
         raise Unknown(site.obstacle.message)
-    return Difference(
-        Certainty.CERTAIN, f"it has a geometry only in {readable}. {site.obstacle.message}"
-    )
+    message = f"it has a geometry only in {readable}. {site.obstacle.message}"
+    return Difference(Certainty.CERTAIN, message)
 
 
 def layouts(pads: tuple[_T, ...]) -> list[tuple[_T, ...]]:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from padtool._analysis.origins import Origin
 from padtool._analysis.rules.facts import Cut
 from padtool._analysis.rules.slices import index_of
 from padtool._analysis.sites import PadSite
+from padtool._analysis.view import Origin
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor

@@ -15,6 +15,7 @@ from padtool._analysis.input_shapes import check_operands_fit
 from padtool._analysis.sites import PadSite, Site, UnreadSite, WindowSite
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text
+from padtool._core.notes import Refusal
 from padtool._core.parsing import Shapes
 from padtool._core.words import counted
 from padtool._formats import naming, opened, path_of, read
@@ -230,7 +231,7 @@ def _check_site(subject: Subject, site: Site, comparer: ChainComparer, found: Fi
         elif site.obstacle and site.obstacle.code not in _FAULTS:
             raise Unknown(site.obstacle.message)
         found.compared += 1
-    except (Unknown, PadtoolError) as error:
+    except (Unknown, Refusal) as error:
         found.skip(site.name, str(error))
 
 

@@ -18,8 +18,8 @@ from itertools import islice, product
 
 import numpy as np
 
-from padtool._analysis.origins import Origin, value_operands
 from padtool._analysis.sites import PadSite
+from padtool._analysis.view import Origin, value_operands
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor

@@ -14,8 +14,7 @@ from padtool._graph.graph import Tensor
 from padtool._graph.operators import Elementwise
 from padtool._graph.values import INDEX_TYPES
 from padtool._io.files import Source
-from padtool._proof.records import Progress as Progress  # goes
-from padtool._proof.records import no_progress as no_progress  # goes
+from padtool._proof.records import Progress
 from padtool._run.executor import Executor, executor_for, signature_executors
 from padtool._run.feeds import Feeds, Inputs, Variation, given, is_guessed, seeded
 from padtool._run.runtimes import RuntimeFailed, run_in_runtime

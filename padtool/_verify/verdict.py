@@ -179,9 +179,8 @@ class Evidence:
         # Converters turn windows into other operators, such as a pool into a mean.
         certainty = Certainty.UNFOLLOWED
         if isinstance(site, PadSite):
-            certainty = (
-                Certainty.UNKNOWN_AMOUNTS if None in (site.pads or [None]) else Certainty.DOUBTFUL
-            )
+            is_open = None in (site.pads or [None])
+            certainty = Certainty.UNKNOWN_AMOUNTS if is_open else Certainty.DOUBTFUL
         # It is judged with the window that it feeds.
         if site not in self.comparer.unknown_pads:
             message = f"this {node.op_name} is only in {label}"
@@ -190,9 +189,8 @@ class Evidence:
     def _compare_pair(self, a: Site, b: Site) -> None:
         difference, gaps = self.comparer.difference(a, b), weights.site_gaps(self._constants, a, b)
         if difference and isinstance(gaps, WeightGaps) and gaps.has_grown:
-            difference = Difference(
-                Certainty.UNFOLLOWED, f"{difference.message}, with rows of zeros"
-            )
+            message = f"{difference.message}, with rows of zeros"
+            difference = Difference(Certainty.UNFOLLOWED, message)
         if difference:
             self.geometry.append(_Observation(a.node, a, *difference))
         are_windows = isinstance(a, WindowSite) and isinstance(b, WindowSite)
@@ -268,7 +266,7 @@ class _Judge:
         is_copy = evidence.has_other_precision or (criteria.tolerance and not self._first.agrees)
         skips = is_copy and criteria != Criteria()
         self._trials = [each for each in evidence.runs.trials if not (skips and each.leaves_range)]
-        self._runs_agree = cache(self._agreement)
+        self._runs_agree, self._has_listed_doubts = cache(self._agreement), False
         self._at_nodes: list[tuple[Node, Remark]] = []
         self._counts = Counter[Literal["geometry", "resizes", "weights", "folded"]]()
         """How many of each differ."""
@@ -277,11 +275,10 @@ class _Judge:
         found, seen = self._found, self._seen
         found.compared = sum(1 for a, b in seen.pairs if a and b) + seen.comparer.joined
         # Where the structure is the same, a difference at a site comes from how it was paired.
-        for observation in sorted(seen.geometry, key=lambda each: seen.place(each.node)):
-            if not seen.runs.is_same:
+        if not seen.runs.is_same:
+            for observation in sorted(seen.geometry, key=lambda each: seen.place(each.node)):
                 self._judge_geometry(observation)
-        if not self._criteria.geometry_only and not seen.runs.is_same:
-            for site, gaps in seen.weights.items():
+            for site, gaps in () if self._criteria.geometry_only else seen.weights.items():
                 self._judge_weights(site, gaps)
         self._at_nodes.sort(key=lambda entry: seen.place(entry[0]))
         found.differences += [*seen.runs.lone_signatures, *(remark for _, remark in self._at_nodes)]
@@ -353,15 +350,14 @@ class _Judge:
             found.undecided.append(found.note_at(node, site, message + advice))
         elif self._lacks_only_evidence(observation):
             found.undecided.append(found.note_at(node, site, f"{message}, and no run excuses that"))
-            if self._criteria.geometry_only:
-                found.undecided += [each for each in self._doubts if each not in found.undecided]
+            if self._criteria.geometry_only and not self._has_listed_doubts:
+                found.undecided += self._doubts
+                self._has_listed_doubts = True
         else:
             remark = found.note_at(node, site, message)
             # After one difference in geometry, every later size may follow from it.
-            if (
-                certainty not in (Certainty.INPUT_SIZE, Certainty.OUTPUT_SIZE)
-                or not self._counts["geometry"]
-            ):
+            may_follow = certainty in (Certainty.INPUT_SIZE, Certainty.OUTPUT_SIZE)
+            if not (may_follow and self._counts["geometry"]):
                 self._at_nodes.append((node, remark))
             if observation.is_paired:
                 self._counts["geometry" if site else "resizes"] += 1
@@ -384,22 +380,16 @@ class _Judge:
         if self._is_confirmed(0 if certainty is Certainty.DOUBTFUL else self._close):
             return ", but the outputs agree"
         has_run = any(observation.site in each.sites for each in self._trials)
-        if (
-            certainty is Certainty.UNKNOWN_AMOUNTS
-            and has_run
-            and self._own_output_agrees(observation)
-        ):
-            return ", but its output agrees"
-        return None
+        is_shown = has_run and certainty is Certainty.UNKNOWN_AMOUNTS
+        return (
+            ", but its output agrees" if is_shown and self._own_output_agrees(observation) else None
+        )
 
     def _lacks_only_evidence(self, observation: _Observation) -> bool:
         """Whether it may be another spelling, and no run speaks against that."""
-        certainty = observation.certainty
-        if certainty is Certainty.CERTAIN or (
-            certainty is Certainty.DOUBTFUL and observation.is_paired
-        ):
-            return False
-        return self._runs_agree(0 if certainty is Certainty.DOUBTFUL else self._close)
+        if observation.certainty is Certainty.DOUBTFUL:
+            return not observation.is_paired and self._runs_agree(0)
+        return observation.certainty is not Certainty.CERTAIN and self._runs_agree(self._close)
 
     def _own_output_agrees(self, observation: _Observation) -> bool:
         share = self._close if observation.certainty is Certainty.UNKNOWN_AMOUNTS else 0
@@ -479,17 +469,12 @@ class _Judge:
             is_doubtful = not seen.runs.is_same and not self._runs_agree(self._tolerance or 0)
             if not found.differences and is_doubtful:
                 self._name_first_site_that_differs()
-            found.outputs = [
-                OutputError(
-                    first.signature.prefix + name, gap.error if isinstance(gap, Gap) else None
-                )
-                for first in self._trials
-                if first.is_first
-                for each in [
-                    first if first.signature.is_given else shown.get(first.signature, first)
-                ]
-                for name, gap in each.outputs.items()
-            ]
+            for first in (each for each in self._trials if each.is_first):
+                signature = first.signature
+                trial = first if signature.is_given else shown.get(signature, first)
+                for name, gap in trial.outputs.items():
+                    error = gap.error if isinstance(gap, Gap) else None
+                    found.outputs.append(OutputError(signature.prefix + name, error))
         found.about[None] = [r for each in reversed(shown.values()) for r in self._mismatches(each)]
         found.differences += found.about[None]
 
@@ -526,13 +511,10 @@ class _Judge:
             first, second = each.stops
             if each.is_first:
                 is_shared = bool(first and second)
-                self._found.note_stop(
-                    "A", first, each.signature.is_guessed and is_shared, is_shared
-                )
+                is_guessed = each.signature.is_guessed and is_shared
+                self._found.note_stop("A", first, is_guessed, is_shared)
                 if second != first:
-                    self._found.note_stop(
-                        "B", second, each.signature.is_guessed and is_shared, is_shared
-                    )
+                    self._found.note_stop("B", second, is_guessed, is_shared)
                 continue
             # Data that is moved far from zero may well lie outside what a model is made for.
             is_far = each.variation.level or each.variation.is_large

@@ -10,8 +10,12 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto
 from padtool._core.errors import Unsupported
 from padtool._formats.model import Definition
 from padtool._formats.onnx.content import TENSOR_ATTRIBUTES, Contents
-from padtool._formats.onnx.graph import OnnxNode, OnnxTensor
-from padtool._formats.onnx.inference import ALIGNMENT_ATTRIBUTES, WINDOW_ATTRIBUTES
+from padtool._formats.onnx.graph import (
+    ALIGNMENT_ATTRIBUTES,
+    WINDOW_ATTRIBUTES,
+    OnnxNode,
+    OnnxTensor,
+)
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
 from padtool._graph.values import RULE_FAILURES, digest_of
