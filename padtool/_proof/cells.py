@@ -25,7 +25,7 @@ from padtool._graph.values import Array
 from padtool._proof import reference
 
 NOTHING, FIRST_FILL = -1, -2
-"""In the place of a cell's number: padding that adds nothing to the result, and a fill.
+"""The numbers that stand for padding which adds nothing to the result, and for a fill.
 
 Each further fill has the next lower number.
 """
@@ -80,7 +80,7 @@ class Line:
     table: Array | None = None
     """A row for each phase of a SpaceToBatch, or else one. None stands for [[0, 1, 2, ...]]."""
     divisors: Array | None = None
-    """For each place, if it is an average."""
+    """The divisor of each place, if it is an average."""
     pads: Pair = (0, 0)
     """What has been added in front of its window and cut off behind it. Only messages use it."""
     window: Axis | None = None
@@ -286,7 +286,7 @@ class Combination(NamedTuple):
 
 class TracedFill(NamedTuple):
     value: Fill
-    """As the steps since then have left it."""
+    """The fill as the later steps have left it."""
     since: int = 0
     """How many steps had come before it, unless it is a number."""
     tensor: Tensor | None = None

@@ -26,7 +26,7 @@ def no_progress(_title: str, _steps: int) -> AbstractContextManager[Callable[[],
 class Criteria:
     geometry_only: bool = False
     tolerance: float | None = None
-    """As a share of a tensor's scale. None allows what rounding explains."""
+    """A share of a tensor's scale. None allows what rounding explains."""
 
     def __post_init__(self) -> None:
         tolerance = self.tolerance
@@ -39,7 +39,7 @@ class Criteria:
 
     @property
     def flags(self) -> list[str]:
-        """As the command line takes them."""
+        """The flags that the command line takes for them."""
         if self.tolerance is not None:
             return ["--tolerance", f"{self.tolerance:g}"]
         return ["--geometry-only"] if self.geometry_only else []
@@ -59,7 +59,7 @@ class OutputError:
 
     name: str
     max_abs_error: float | None
-    """None if the shapes differ."""
+    """The largest error of a cell, or None if the shapes differ."""
 
 
 def error_text(output: OutputError) -> str:

@@ -133,7 +133,7 @@ class RegionMatch(NamedTuple):
     operands: list[Twins]
     """The sources, and then the parameters."""
     nodes: list[Node]
-    """Those of the second region."""
+    """The nodes of the second region."""
     assumed: list[_Assumption]
 
 

@@ -61,7 +61,7 @@ class Region(NamedTuple):
     source: Tensor
     sink: Tensor
     nodes: list[Node]
-    """Those that handle its cells, in running order."""
+    """The nodes that handle its cells, in running order."""
     program: list[Node]
     """The same, with the nodes that compute amounts and bounds for them."""
 

@@ -32,7 +32,7 @@ _OFFSET_SLACK = 30
 _FAR_APART = 0.05
 """A mean share that rounding in floats does not reach, on data of the usual size."""
 Shifts = Sequence[Mapping[Hashable, float]]
-"""For each model, the `shifts` of its trace."""
+"""The `shifts` of each model's trace."""
 _SETTINGS_TRIED, _NUMBERS_TRIED = 32, 12
 _FAR = 32.0
 """How many times the largest fill the data must lie from zero to stay beyond it for some layers."""
@@ -51,7 +51,7 @@ class Trial:
     feeds: Feeds = field(default_factory=dict)
     outputs: dict[str, Gap | OtherShapes] = field(default_factory=dict)
     results: dict[str, Array] = field(default_factory=dict)
-    """Those outputs of A, in the numbers in which they were compared."""
+    """The outputs of A, in the numbers in which they were compared."""
     mismatches: list[Remark] = field(default_factory=list)
     """What else keeps the two from being equal, whatever their precision."""
     other_types: list[Remark] = field(default_factory=list)

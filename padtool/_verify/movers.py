@@ -71,7 +71,7 @@ class _Movers:
         self._lengths = {resize.node: resize.lengths for resize in resizes}
         self._places: dict[Tensor | None, _Place] = {}
         self._recipes: dict[Tensor, int] = {}
-        """For shape arithmetic, a hash of how it is computed."""
+        """A hash of how each result of shape arithmetic is computed."""
         self.found: dict[Hashable, Node] = {}
         for node in self._analysis.graph.running_order():
             if self._origins[node.output] is Origin.DATA:

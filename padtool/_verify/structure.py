@@ -63,9 +63,9 @@ class Structure(Wiring):
         """Each pair's operands, which come before it. None if the two compute it otherwise."""
         self.same: set[Twins] = set()
         self.changed: set[Twins] = set()
-        """Those that two different operators compute, from operands that pair up all the same."""
+        """The pairs that two different operators compute, from operands that still pair up."""
         self.changed_windows: set[Twins] = set()
-        """Those of them whose padding is spelled in other ways too."""
+        """The changed pairs whose padding is spelled in other ways too."""
 
     def add_effects(self, a: Graph, b: Graph) -> list[Twins] | None:
         """Follows what two graphs store for later runs, or gives None if they do that otherwise."""
@@ -275,9 +275,9 @@ class Lack(Enum):
 class Doubt:
     lack: Lack
     tensor: Tensor
-    """Of A: where the evidence ends."""
+    """The tensor of A at which the evidence ends."""
     cause: Doubt | None = None
-    """For a pair that differs or never ran: the changed constant or operator behind it."""
+    """The changed constant or operator behind a pair that differs or never ran."""
 
 
 @dataclass
@@ -393,13 +393,20 @@ class Agreement:
         if pair in self._structure.changed:
             is_alike = bool(earlier) or self._computes_alike(pair)
             return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
+        op, values = _operator(pair), self._subjects[0].model.analysis.values
+        are_indices = not isinstance(op, ops.Elementwise) and all(
+            self._origin(each) is Origin.CONSTANTS and values[each[0]].dtype in INDEX_TYPES
+            for each in earlier
+        )
+        if earlier and are_indices:
+            # Shapes, axes and bounds have several spellings, which agree on any data.
+            is_alike = pair in self._structure.traced or self._computes_alike(pair)
+            return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
         if len(earlier) != 1:
             return None
-        op, ((operand, doubt),) = _operator(pair), earlier.items()
+        ((operand, doubt),) = earlier.items()
         if self._origin(operand) is Origin.CONSTANTS:
-            # Shapes, axes and bounds have several spellings.
-            is_index = self._subjects[0].model.analysis.values[operand[0]].dtype in INDEX_TYPES
-            return None if is_index and not isinstance(op, ops.Elementwise) else doubt.cause
+            return doubt.cause
         if doubt.cause and not isinstance(op, _IGNORES_CHANGES):
             return doubt.cause
         if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
@@ -415,9 +422,10 @@ class Agreement:
         """Whether its two operators agree on numbers of every size, if that can be tried."""
         if pair in self._structure.changed_windows:
             return False
-        found = list(map(self._layout, self._structure.followed[pair] or ()))
+        operands = self._structure.followed[pair] or ()
+        found = [self._layout(p) for p in operands if self._origin(p) is not Origin.CONSTANTS]
         layouts = [each for each in found if each and (each[1].kind == "f" or each[1].itemsize < 3)]
-        if len(layouts) < len(found):
+        if not layouts or len(layouts) < len(found):
             return True
         # A threshold shows only on numbers close to it, which a small tensor rarely holds.
         op, cells = _operator(pair), max(math.prod(shape) for shape, _ in layouts)
@@ -465,7 +473,8 @@ def _of_sizes(
 
 def _result(subject: Subject, tensor: Tensor, data: Sequence[Array]) -> Array | None:
     node = tensor.producer
-    assert node
-    given = dict(zip(_varying_operands(subject, node), data, strict=True))
+    if not node or len(operands := _varying_operands(subject, node)) != len(data):
+        return None
+    given = dict(zip(operands, data, strict=True))
     results = dict(zip(node.outputs, subject.executor.run_node(node, given), strict=False))
     return results[tensor] if holds_numbers(results.get(tensor)) else None

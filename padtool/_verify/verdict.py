@@ -23,7 +23,7 @@ from padtool._verify.subject import Subject, foldable_steps
 from padtool._verify.weights import WeightGaps
 
 _CLOSE = 0.05
-"""Of a tensor's scale. Other pads before a convolution move its output much further."""
+"""A share of a tensor's scale. Other pads before a convolution move its output much further."""
 _ROUNDED_TO_8_BITS = 0.01
 _TOLERANCES = [digit * 10.0**power for power in range(-6, -1) for digit in (1, 2, 5)]
 _GIVE_INPUT = "Give --input with arrays like those that the model is made for"
@@ -119,7 +119,7 @@ class Evidence:
         self.pairs: list[tuple[Site | None, Site | None]] = []
         self.geometry: list[_Observation] = []
         self.weights: dict[Site, WeightGaps | OtherShapes | None] = {}
-        """None where they could not be computed."""
+        """The gaps of each convolution's weights, or None where they could not be computed."""
         self._compare(lambda site: not isinstance(site, PadSite))
         lone_pads = self._lone_pads()
         self._compare(lone_pads.__contains__)

@@ -20,7 +20,7 @@ from padtool._proof.tolerance import Gap, OtherShapes, gap_between, holds_number
 from padtool._run.executor import Executor
 
 _ROUNDING = 1e-6
-"""Of the largest weight of a channel: what folding or dequantising in another order explains."""
+"""The share of a channel's largest weight that folding or dequantising otherwise explains."""
 _NEGLIGIBLE_BIAS = 1e-7
 _SAMPLE, _BLOCK = 256, 1 << 17
 _LEAST_PART, _PARTS_OF_A_MODEL = 1 << 24, 8

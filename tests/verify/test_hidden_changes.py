@@ -52,3 +52,16 @@ def test_a_fill_of_another_type_is_read_as_the_number_that_it_means():
     (difference,) = verdict.differences
     assert "LiteRT refuses" in difference.message
     assert verdict.checked[0] == "The geometry of 1 site: equal"
+
+
+@pytest.mark.parametrize(("bounds", "answer"), [("i0, minus", "undecided"), ("i1, i4", "equal")])
+def test_other_bounds_on_data_that_is_level_along_the_axis(bounds, answer):
+    body = (
+        "m = ReduceMax(x, i2) s = Sub(x, far) r = Relu(s) level = Add(r, m) "
+        "y = Slice(level, {}, i2)"
+    )
+    stored = {"far": np.float32(1e6), "end": np.array([99])}
+    a, b = (parsed(body.format(each), [1, 2, 4], stored=stored) for each in ("i1, end", bounds))
+    feeds = {"x": np.arange(8, dtype=np.float32).reshape(1, 2, 4) * 1e6}
+    assert np.array_equal(run_onnx(a, feeds), run_onnx(b, feeds)) == (answer == "equal")
+    assert padtool.verify(a, b).answer == answer

@@ -18,7 +18,7 @@ from padtool._formats.onnx.graph import (
 )
 from padtool._graph import operators as ops
 from padtool._graph.graph import Tensor
-from padtool._graph.values import RULE_FAILURES, digest_of
+from padtool._graph.values import digest_of
 
 _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
@@ -69,5 +69,6 @@ def stored_digest(tensor: Tensor, contents: Contents) -> Hashable:
         return None if is_external else hashlib.sha256(contents.written(tensor)).digest()
     try:
         return None if stored is None else digest_of(contents.array(tensor, stored))
-    except (Unsupported, *RULE_FAILURES):
+    except (Unsupported, ValueError):
+        # The second is for bytes that do not suit the shape.
         return None

@@ -56,7 +56,7 @@ def options_of(file: File, node: TfliteNode) -> Hashable:
 
 
 def _fields(table: Table, kind: int | None) -> Iterator[Hashable]:
-    """Each by its bytes, so that those of a newer schema count too."""
+    """Yields each field by its bytes, so that those of a newer schema count too."""
     vtable = table.position - unpack(table.data, "i", table.position)[0]
     vtable_size, size = unpack(table.data, "H", vtable, 2)
     offsets = unpack(table.data, "H", vtable + 4, vtable_size // 2 - 2)
@@ -91,7 +91,7 @@ def _custom_options(file: File, name: str, span: range) -> Hashable:
 
 
 def stored_digest(entry: TensorEntry) -> Hashable:
-    """None where the bytes and the scales do not say all."""
+    """Describes a stored tensor, or gives None where its bytes and scales do not say all."""
     quantisation = entry.table.table(TensorSlot.QUANTISATION)
     has_details = quantisation and quantisation.field(_QUANTISATION_DETAILS)
     if has_details or not entry.content:
