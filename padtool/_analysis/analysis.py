@@ -14,7 +14,7 @@ from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
 from padtool._analysis.rules.pads import read_pad
-from padtool._analysis.rules.windows import WindowReader, window_facts
+from padtool._analysis.rules.windows import WindowReader
 from padtool._analysis.sites import Site, WindowSite
 from padtool._analysis.view import View
 from padtool._core import lengths
@@ -103,8 +103,8 @@ class Analysis:
         return self._facts_of(node).axes()
 
     def _facts_of(self, node: Node) -> Facts:
-        if node not in self._facts and isinstance(site := self.site_of.get(node), WindowSite):
-            self._facts[node] = window_facts(site, self.values)
+        if isinstance(site := self.site_of.get(node), WindowSite):
+            return self._windows.facts(site, self.values)
         if not (facts := self._facts.get(node)):
             raise Unknown("no rule tells the shape of its output")
         return facts

@@ -122,7 +122,9 @@ def _behind(analysis: Analysis, node: Node, given: Mapping[int, _State]) -> _Sta
         mixed |= state.origins & ~kept
     fields, seen = {}, 0
     for axis, column in columns.items():
-        bits = sum({field.origin for field in column if field})
+        bits = 0
+        for each in filter(None, column):
+            bits |= each.origin
         # One input axis that lies along two axes, as in x + x.T, has no field on either.
         mixed, seen = mixed | (bits & seen), seen | bits
         # Parts that are joined along an axis each have their own fields.
@@ -138,7 +140,11 @@ def _keeps_all_cells(analysis: Analysis, node: Node, at: int) -> bool:
     """Whether each cell of an input stays in its place, as in most nodes of a model."""
     shape = analysis.values[node.output].shape
     with suppress(Unknown):
-        if shape and analysis.routes(node).get(at) is in_place(len(shape)):
+        if (
+            shape
+            and node not in analysis.site_of
+            and analysis.routes(node).get(at) is in_place(len(shape))
+        ):
             return analysis.values[node.inputs[at]].shape == shape
     return False
 
@@ -195,34 +201,37 @@ def _padded(field: _AxisFields, begin: Dim, end: Dim) -> _AxisFields | None:
 
 def _moved(field: _AxisFields, move: Move, before: Dim, after: Dim) -> _AxisFields | None:
     """Follows a field through a move that leaves the same cells over at every length."""
-    count, step = move.rate.as_integer_ratio()
-    after, before = lengths.at_least(after, 1) * step, lengths.at_least(before, 1) * count
-    gain = 0 if after == before else after - before
-    period = field.reach.period // math.gcd(field.reach.period, step) * count
-    if not isinstance(gain, int) or period > LONGEST_PERIOD:
-        return None
+    gain = 0.0
+    if before != after or not isinstance(move, Slide) or move.stride > 1:
+        count, step = move.rate.as_integer_ratio()
+        cells = lengths.at_least(after, 1) * step - lengths.at_least(before, 1) * count
+        period = field.reach.period // math.gcd(field.reach.period, step) * count
+        if not isinstance(cells, int) or period > LONGEST_PERIOD:
+            return None
+        gain = cells / count
     if isinstance(move, Resample):
-        return _through(field, move, 0, gain / count) if move.misfit == 0 else None
+        return _through(field, move, 0, gain) if move.misfit == 0 else None
     if not isinstance(move.begin, int):
         return None
     # Only the ends of a window count.
-    return _through(field, move._replace(kernel=move.extent, dilation=1), move.begin, gain / count)
+    hull = move._replace(kernel=move.extent, dilation=1) if move.dilation > 1 else move
+    return _through(field, hull, move.begin, gain)
 
 
 def _through(field: _AxisFields, move: Move, begin: int, gain: float) -> _AxisFields | None:
-    with suppress(Unknown):
+    try:
         reach = field.reach.moved(move, begin, has_gaps=False)
-        return _AxisFields(field.origin, reach, field.surplus + field.reach.pitch * gain)
-    return None
+    except Unknown:
+        return None
+    return _AxisFields(field.origin, reach, field.surplus + field.reach.pitch * gain)
 
 
 def _joined(column: Sequence[_AxisFields | None]) -> _AxisFields | None:
     """Joins paths, so that a cell sees all that either path sees."""
-    fields = list(filter(None, column))
-    if len(fields) < len(column):
+    if column.count(column[0]) == len(column):
+        return column[0]
+    if len(fields := list(filter(None, column))) < len(column):
         return None
-    if len(fields) == 1:
-        return fields[0]
     kinds = {(each.origin, each.reach.pitch, round(each.surplus, 6)) for each in fields}
     if len(kinds) > 1 or math.lcm(*(each.reach.period for each in fields)) > LONGEST_PERIOD:
         return None

@@ -23,7 +23,7 @@ from padtool._analysis.survey import SlidAxis, Survey
 from padtool._analysis.walk import Track, Walk, leading_to
 from padtool._core.geometry import Pair
 from padtool._core.lengths import LONG, Dim, common_period
-from padtool._core.limits import LARGEST_TABLE
+from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
 from padtool._core.sizes import Sizes, with_least_period
 from padtool._core.tiling import (
     AxisDetails,
@@ -139,10 +139,13 @@ class _Figures:
         )
 
     def _legal_remainders(self) -> Numbers:
-        remainders = np.arange(min(self._period, LARGEST_TABLE))
-        if not self._sizes:
+        # Past the limit the axis is blocked, and one period of any single branch serves its layers.
+        is_too_long = LONG_PERIOD in self._blocked_by.values()
+        remainders = np.arange(LONGEST_PERIOD if is_too_long else min(self._period, LARGEST_TABLE))
+        if not self._sizes or self._sizes.period == 1:
             return remainders
-        return remainders[np.isin(remainders % self._sizes.period, self._sizes.residues)]
+        legal = remainders[np.isin(remainders % self._sizes.period, self._sizes.residues)]
+        return legal if len(legal) else np.array(self._sizes.residues[:1])
 
     def _layers(self, measure: _Measure, places: Mapping[Node, int]) -> Iterator[LayerField]:
         nodes = (track.node for track in measure.reads if track.node)

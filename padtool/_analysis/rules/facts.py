@@ -17,8 +17,6 @@ from padtool._core.lengths import Dim, Length, Misfit, Shape, slope
 from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
 from padtool._graph.values import Operands
 
-_SAME_RATE = Fraction(1)
-
 
 @dataclass(frozen=True)
 class Equal:
@@ -85,7 +83,7 @@ class Slide(NamedTuple):
 
     @property
     def rate(self) -> Fraction:
-        return _SAME_RATE if self.stride == 1 else Fraction(1, self.stride)
+        return Fraction(1, self.stride)
 
 
 class Spread(NamedTuple):

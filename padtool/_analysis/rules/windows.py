@@ -44,6 +44,7 @@ class WindowReader:
 
     def __init__(self) -> None:
         self._layers: dict[Hashable, Layer | None] = {}
+        self._routes: dict[Hashable, list[Route]] = {}
 
     def read(self, node: Node, values: Values, is_unsettled: bool) -> tuple[Site, list[Value]]:
         """Works out a site and its outputs. If it `is_unsettled`, their size is left open."""
@@ -61,6 +62,24 @@ class WindowReader:
             implicit, obstacle = True, illegal(error)
         size = _spatial(x[op.data].size, op.channels_last)
         return UnreadSite(node, op.kind, op.spelling, implicit, obstacle, size), [_lost(node)]
+
+    def facts(self, site: WindowSite, values: Values) -> Facts:
+        x, shape = values.operands(site.node), values[site.output].dims
+
+        def axes() -> AxisMap:
+            layer = site.layer
+            # With integer weights for float data, it quantises each item of its batch.
+            hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
+            indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
+            key = layer, indices, indices or _doubt(site) or hybrid
+            # Only pads that change with the length differ among the sites of one layer.
+            if key not in self._routes or None in layer.pads:
+                self._routes[key] = _routes(*key, x[layer.op.data].with_rank(len(shape)), shape)
+            if (addend := layer.op.addend) and x.tensor(addend):
+                return {0: self._routes[key], addend.at: list(map(parameter, range(len(shape))))}
+            return {layer.op.data: self._routes[key]}
+
+        return Facts([shape], partial(_needs, site.layer, x, shape), axes)
 
     def _listed(
         self, op: operators.ListedWindow, x: Operands, values: Values
@@ -261,13 +280,11 @@ def _output_length(axis: Axis, dim: Dim) -> Dim:
     if axis.stride == 1:
         gain = axis.output_length(1) - 1
         return lengths.at_least(length + gain, 1) if gain else length
+    if not (axis.transposed or axis.rounds_up):
+        gain = axis.stride - (1 if axis.is_same else axis.extent - sum(axis.pads))
+        return lengths.at_least((length + gain) // axis.stride, 1)
     stride = 1 if axis.transposed else axis.stride
     return lengths.at_least(lengths.strided(axis.output_length, length, stride=stride), 1)
-
-
-def window_facts(site: WindowSite, values: Values) -> Facts:
-    x, shape = values.operands(site.node), values[site.output].dims
-    return Facts([shape], partial(_needs, site.layer, x, shape), partial(_axes, site, x, shape))
 
 
 def _needs(layer: Layer, x: Operands, after: Shape) -> Iterator[Need]:
@@ -288,13 +305,12 @@ def _needs(layer: Layer, x: Operands, after: Shape) -> Iterator[Need]:
             yield AtLeast(before[at], axis.extent - sum(axis.pads))
 
 
-def _axes(site: WindowSite, x: Operands, after: Shape) -> AxisMap:
-    layer, op = site.layer, site.layer.op
-    # With integer weights for float data, it quantises each item of its batch.
-    hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
-    indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
-    routes, reason = [Route(0, reason=indices)], indices or _doubt(site) or hybrid
-    for at, before in enumerate(x[op.data].dims[1:], start=1):
+def _routes(
+    layer: Layer, indices: Reason | None, reason: Reason | None, shape: Shape, after: Shape
+) -> list[Route]:
+    """Routes the axes of the data. `indices` blocks them all, and `reason` the spatial ones."""
+    op, routes = layer.op, [Route(0, reason=indices)]
+    for at, before in enumerate(shape[1:], start=1):
         if at not in layer.axes:
             routes.append(lost(facts.WHOLE_AXIS) if op.weights else Route(at, reason=indices))
             continue
@@ -307,9 +323,7 @@ def _axes(site: WindowSite, x: Operands, after: Shape) -> AxisMap:
             begin, axis.stride, axis.kernel, axis.dilation
         )
         routes.append(Route(at, move, reason, via=partial(_step, axis, move, reason)))
-    if op.addend and x.tensor(op.addend):
-        return {op.data: routes, op.addend.at: [parameter(at) for at in range(len(after))]}
-    return {op.data: routes}
+    return routes
 
 
 def _step(axis: Axis, move: Slide | Spread, reason: Reason | None, place: Place, _: Dim) -> Step:
