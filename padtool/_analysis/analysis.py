@@ -9,7 +9,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from padtool._analysis.calls import Calls
 from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
@@ -46,7 +45,6 @@ class Analysis:
         Nothing relies on the output size of an `unsettled` node.
         """
         self.graph, self.values = graph, Values()
-        vars(self.values)["analysis"] = self  # goes
         self.pinned, self._shapes, self.assumed = pinned, shapes or {}, assumed
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
@@ -75,11 +73,6 @@ class Analysis:
     @cached_property
     def view(self) -> View:
         return View(self)
-
-    # goes
-    @cached_property
-    def calls(self) -> Calls:
-        return Calls(self.graph)
 
     @cached_property
     def quantises(self) -> bool:

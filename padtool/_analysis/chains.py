@@ -158,11 +158,6 @@ class PadChain:
         """Whether its amounts and fills are the same at every size that it can get."""
         return len(self.pads) == len(self.padding) and all(pad.is_constant for pad in self.pads)
 
-    # goes
-    @property
-    def pattern(self) -> Hashable:
-        return self
-
     def starting_at(self, link: Link, with_crop: bool = False) -> PadChain:
         """Shortens it to one of its links. Raises `Refusal` if the amounts then are not known."""
         crop = self.crop if with_crop else _no_crop(self.site)
@@ -319,7 +314,7 @@ def find_chain(
     `through_calls`, the Pads may lie beyond a call or a decided If.
     """
     links = links_before(analysis, site, crossing, through_calls)
-    crop = crop_behind(analysis, site, crossing)
+    crop = _crop_behind(analysis, site, crossing)
     return followed(PadChain(analysis, site, links, crop, through_calls=through_calls))
 
 
@@ -370,16 +365,18 @@ def links_before(
     site: WindowSite,
     crossing: Crossing,
     through_calls: bool = False,
-    up_to: Hashable = None,
+    to_the_end: bool = False,
+    up_to: object = None,  # goes
 ) -> list[Link]:
-    """Lists the nodes in front of a window, back to the furthest Pad or the key `up_to`."""
+    """Lists the nodes in front of a window, back to the furthest Pad or else `to_the_end`."""
+    to_the_end = to_the_end or up_to is not None  # goes
     rank, graph = len(site.layer.input_shape), site.node.graph
     channels = rank - 1 if site.layer.op.channels_last else 1
     tensor, order = site.data, AxisOrder(range(rank))
     links: dict[Tensor, Link] = {}
     states: list[Hashable] = []
-    dead_ends = _SEARCHED.setdefault(analysis, _Searched()).dead_ends if up_to is None else set()
-    while tensor.key != up_to:
+    dead_ends = set() if to_the_end else _SEARCHED.setdefault(analysis, _Searched()).dead_ends
+    while True:
         tensor = analysis.view.origin(tensor) if through_calls else tensor
         node, state = tensor.producer, (tensor, order, channels, crossing, through_calls or graph)
         if not node or node.output is not tensor or state in dead_ends or tensor in links:
@@ -393,7 +390,7 @@ def links_before(
         links[tensor] = link
         states.append(state)
         tensor, order = link.data, link.order
-    if up_to is not None:
+    if to_the_end:
         return list(reversed(links.values()))
     found = list(dropwhile(lambda link: not link.pads, reversed(links.values())))
     dead_ends.update(states[len(found) :])
@@ -511,10 +508,8 @@ def _no_crop(site: WindowSite) -> Crop:
     return Crop((), [], [tensor for tensor in site.node.outputs if tensor])
 
 
-def crop_behind(
-    analysis: Analysis, site: WindowSite, crossing: Crossing, up_to: Hashable = None
-) -> Crop:
-    """Finds what is cut from all outputs of a window alike, up to the tensor with this key."""
+def _crop_behind(analysis: Analysis, site: WindowSite, crossing: Crossing) -> Crop:
+    """Finds what is cut from all outputs of a window alike."""
     _, slices, outputs = _no_crop(site)
     tensors, places, crops = outputs, AxisOrder(site.layer.axes), list[Pairs]()
     dead_ends = _SEARCHED.setdefault(analysis, _Searched()).dead_ends
@@ -522,9 +517,7 @@ def crop_behind(
     # A damaged TFLite file may have a cycle.
     for _ in analysis.graph.nodes:
         nodes = [node for tensor in tensors if (node := _only_reader(tensor))]
-        if len(nodes) < len(tensors) or tensors[0].key == up_to:
-            break
-        if is_wide and (tensors[0], places) in dead_ends:
+        if len(nodes) < len(tensors) or (is_wide and (tensors[0], places) in dead_ends):
             break
         behind = [node.output for node in nodes if node.output]
         found = {_crop_of(analysis, *pair, places) for pair in zip(nodes, tensors, strict=True)}

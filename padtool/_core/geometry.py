@@ -331,7 +331,10 @@ class Axis:
         return self.span(size).length
 
     def begin(self, size: int) -> int:
-        return self.span(size).begin
+        """The begin pad at this size."""
+        if self.is_same or self.wanted is not None:
+            return self._split(self.same_total(size))[0]
+        return self.pads[0]
 
     def span(self, size: int) -> Span:
         """Pads and output length. A length below 1 means that the window does not fit."""

@@ -75,7 +75,8 @@ class Periodic:
                 offsets, step = offsets[:shorter], gain
             else:
                 divisor = next(n for n in count(divisor + 1) if n > common or common % n == 0)
-        return cls(step, tuple(offsets))
+        # Equal numbers share one object, since a long period has few different ones.
+        return cls(step, tuple(map(dict[int, int]().setdefault, offsets, offsets)))
 
     def __call__(self, n: int) -> int:
         periods, remainder = divmod(n, len(self.offsets))

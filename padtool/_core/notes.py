@@ -70,9 +70,6 @@ class Cause:
         return Note(code, f"{problem} {remedy}")
 
 
-LimitCause = Cause  # goes
-
-
 NOT_READ = Note(
     "unsupported_operator",
     "This operator pads in a way that padtool does not know, so it neither checks nor changes it.",

@@ -71,10 +71,12 @@ class WindowReader:
             # With integer weights for float data, it quantises each item of its batch.
             hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
             indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
-            key = layer, indices, indices or _doubt(site) or hybrid
+            reason = indices or _doubt(site) or hybrid
+            before = x[layer.op.data].with_rank(len(shape))
             # Only pads that change with the length differ among the sites of one layer.
-            if key not in self._routes or None in layer.pads:
-                self._routes[key] = _routes(*key, x[layer.op.data].with_rank(len(shape)), shape)
+            key = layer, indices, reason, (before, shape) if None in layer.pads else None
+            if key not in self._routes:
+                self._routes[key] = _routes(layer, indices, reason, before, shape)
             if (addend := layer.op.addend) and x.tensor(addend):
                 return {0: self._routes[key], addend.at: list(map(parameter, range(len(shape))))}
             return {layer.op.data: self._routes[key]}
