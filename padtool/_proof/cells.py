@@ -314,9 +314,10 @@ class Cells(NamedTuple):
     passed: tuple[tuple[Node, Tensor], ...] = ()
     """The node of each step, with its data."""
 
-    @classmethod
-    def of_source(cls, shape: Sequence[int]) -> Cells:
-        return cls(tuple(map(Line.whole, range(len(shape)), shape)))
+    @staticmethod
+    @_remembered
+    def of_source(shape: tuple[int, ...]) -> Cells:
+        return Cells(tuple(map(Line.whole, range(len(shape)), shape)))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -372,6 +372,8 @@ def _check_cells(a: Cells, b: Cells) -> None:
         raise Unknown(f"the output's shape would be {b.shape}, not {a.shape}")
     how, has_other_divisors = a.combination.how if a.combination else "weighted", False
     for at, (one, other) in enumerate(zip(a.lines, b.lines, strict=True)):
+        if one is other:
+            continue
         if not one.reads_like(other, how):
             raise Unknown(_other_cells(a, b, at))
         has_other_divisors = has_other_divisors or not one.divides_like(other)

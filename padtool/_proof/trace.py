@@ -27,7 +27,7 @@ from padtool._analysis.rules.pads import read_pad
 from padtool._analysis.rules.slices import index_of
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.errors import Unknown
-from padtool._core.lengths import Length, fixed
+from padtool._core.lengths import Dim, Length, fixed, slope
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, INTEGERS, Array, Operands, Value, Values, lowest
@@ -91,7 +91,11 @@ class Tracer:
 
     def region(self, source: Tensor, sink: Tensor) -> Region:
         source, sink = self._origin(source), self._origin(sink)
-        first = source.producer
+        first, last = source.producer, sink.producer
+        # Most regions are one window, which needs no search.
+        if last and isinstance(last.op, ops.Window) and last.data is source and is_in_order(last):
+            nodes = [last]
+            return Region(source, sink, nodes, nodes)
 
         def data_makers(tensors: _Tensors) -> Iterable[Node]:
             for tensor in map(self._origin, tensors):
@@ -155,7 +159,7 @@ class Tracer:
     def trace(self, region: Region, shape: Sequence[int]) -> Cells:
         """Gives the sink's cells for a source of this shape, or raises `TooSmall`."""
         self._source, self._shape = region.source, shape
-        self._found, self._lengths = {region.source: Cells.of_source(shape)}, {}
+        self._found, self._lengths = {region.source: Cells.of_source(tuple(shape))}, {}
         inside = None if region.program is region.nodes else set(region.nodes)
         for node in region.program:
             if inside is None or node in inside:
@@ -200,12 +204,25 @@ class Tracer:
             if value.data is None and (traced := self._found.get(tensor)):
                 value = Value(value.dtype, traced.shape)
             elif isinstance(node.op, ops.ShapeOf) and value.shape:
-                # A tensor outside the region may share dynamic lengths with the source.
-                same = dict(zip(self._values[self._source].shape or (), self._shape, strict=False))
-                dims = (same.get(n, n) if isinstance(n, Length) else n for n in value.shape)
-                value = Value(value.dtype, tuple(dims))
+                value = Value(value.dtype, tuple(map(self._at_size, value.shape)))
+            elif value.data is not None and value.constant is None:
+                cells = list(map(self._at_size, value.data.flat))
+                is_fixed = value.dtype and all(isinstance(cell, int) for cell in cells)
+                dtype = value.dtype if is_fixed else object
+                value = Value.holding(value.dtype, np.array(cells, dtype).reshape(value.data.shape))
             found.append(value)
         return found
+
+    def _at_size(self, number: Dim) -> Dim:
+        """Works out a length from outside the region, if it is linear in one of the source's."""
+        for dim, length in zip(self._values[self._source].shape or (), self._shape, strict=False):
+            is_tied = isinstance(number, Length) and isinstance(dim, Length)
+            if is_tied and slope(dim):
+                times, parts = (slope(number) / slope(dim)).as_integer_ratio()
+                rest = number * parts - dim * times
+                if isinstance(rest, int) and (length * times + rest) % parts == 0:
+                    return (length * times + rest) // parts
+        return number
 
     def _computed(self, node: Node) -> list[Value]:
         if isinstance(node.op, ops.Pad):
@@ -506,13 +523,14 @@ class Tracer:
         is_plain = how == "max" or (op.kind == "average_pool" and site.layer.dtype in FLOATS)
         if is_plain and op.activation == "none" and node.keeps_encoding and not op.zero_point:
             return Combination(how)
-        weights = [node.input(op.weights.at)] if op.weights else []
-        skipped = [op.data, op.weights.at] if op.weights else [op.data]
+        parameters = list(node.inputs)
+        parameters[op.data] = None
         # An output shape that is fixed is part of the padding.
         if isinstance(op.output_shape, ops.Input) and None not in site.output_size:
-            skipped.append(op.output_shape.at)
-        others = [tensor for at, tensor in enumerate(node.inputs) if at not in skipped]
-        return Combination(how, self.label(node), weights + others, site)
+            parameters[op.output_shape.at] = None
+        if op.weights:
+            parameters.insert(0, parameters.pop(op.weights.at))
+        return Combination(how, self.label(node), parameters, site)
 
     def _ignores(self, site: WindowSite, cells: Cells, fill: TracedFill) -> bool:
         """Whether a window gives the same with this fill as with its own padding."""

@@ -98,3 +98,14 @@ def test_long_axes_and_windows_are_proved(length, kernel, stride):
     (change,) = padtool.rewrite(built).changed
     total = 2 if kernel == 3 else kernel - 1
     assert change.pads == ((total // 2, total - total // 2),)
+
+
+def test_a_crop_whose_end_follows_from_an_earlier_tensor():
+    body = (
+        "u = ConvTranspose<strides=[3]>(x, k1) c = ConvTranspose<strides=[2]>(u, k1) "
+        "n = Shape<start=2>(x) end = Mul(n, six) y = Slice(c, i0, end, i2)"
+    )
+    built = parsed(body, [1, 4, "t"], stored={"six": np.array([6])})
+    result, feeds = padtool.rewrite(built, "folded"), {"x": noise([1, 4, 5])}
+    assert "Slice" not in [each.op_type for each in result.model.graph.node]
+    assert np.allclose(run_onnx(built, feeds), run_onnx(result.model, feeds))
