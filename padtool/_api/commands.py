@@ -233,9 +233,9 @@ def rewrite(
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
     from padtool._formats import naming, path_of
-    from padtool._rewrite import steps
+    from padtool._rewrite import driver as steps
+    from padtool._rewrite.driver import recipe_for
     from padtool._rewrite.output import destination
-    from padtool._rewrite.steps import recipe_for
 
     path = path_of(model)
     patterns = [only] if isinstance(only, str) else list(only or ())

@@ -23,7 +23,7 @@ from padtool._targets.rules import Target
 if TYPE_CHECKING:
     from padtool._formats.model import Model
     from padtool._rewrite.advice import Forecast
-    from padtool._rewrite.steps import RewriteOutcome
+    from padtool._rewrite.driver import RewriteOutcome
     from padtool._verify.steps import VerifyOutcome
 
 _TILE, _IMAGE = 512, 2048

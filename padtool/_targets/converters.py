@@ -100,7 +100,7 @@ def _tf_source(*operators: str) -> str:
 
 @Predicate
 def _tf_mixes_up_pads(site: SiteInfo) -> bool:
-    """On two axes, the end of the first and the begin of the second trade places."""
+    """Whether it errs by swapping the end pad of one axis with the begin pad of the next."""
     match site.pads:
         case [_]:
             return False
@@ -111,7 +111,10 @@ def _tf_mixes_up_pads(site: SiteInfo) -> bool:
 
 @Predicate
 def _tf_skips_divisor(site: SiteInfo) -> bool:
-    """TensorFlow's SAME never counts pads and a Pad always does. It corrects that with a Mul."""
+    """Whether it leaves out the Mul that corrects the divisor of an average.
+
+    TensorFlow's SAME never counts pads, and a Pad always does.
+    """
     window, is_behind_pad = ask.window_of(site), "behind_pad" in site.traits
     if not window or not (is_behind_pad or (ask.is_explicit & ask.is_padded)(site)):
         return False
@@ -234,7 +237,7 @@ ONNX2TF = shared.target(
 
 @Predicate
 def _pnnx_misreads_same(site: SiteInfo) -> bool:
-    """It pads as much as any size could need."""
+    """Whether it errs by padding as much as any size could need."""
 
     def reading(axis: Axis, size: int) -> Span:
         padded = axis.with_pads(axis.span(1).pads)

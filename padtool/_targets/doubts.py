@@ -102,7 +102,7 @@ class WatchedSite(SiteInfo):
 
 
 def _unknown(site: SiteInfo) -> Iterator[str]:
-    """The attributes that are None, and the traits that are missing, although they may apply."""
+    """Names the attributes that are None and the traits that are missing, but may apply."""
     yield from (name for name in _PER_AXIS if getattr(site, name) is None)
     if site.kind != "pad" and site.kernel is None:
         yield from (*_OF_EVERY_WINDOW, *_OF_KIND[site.kind])

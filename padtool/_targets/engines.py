@@ -87,7 +87,7 @@ def _with_begin_pad_twice(axis: Axis) -> Axis:
 
 @Predicate
 def _opencv_misjudges_last_window(site: SiteInfo) -> bool:
-    """It holds the last window against the end pad, where the begin pad is meant."""
+    """Whether it errs by holding the last window against the end pad, not the begin pad."""
 
     def reading(axis: Axis, size: int) -> Span:
         span = ask.rounded_up(_with_begin_pad_twice(axis) if _is_1d(site) else axis, size)

@@ -28,8 +28,8 @@ from padtool._targets.rules import Target
 
 if TYPE_CHECKING:
     from padtool._rewrite.advice import StillBroken
+    from padtool._rewrite.driver import KeptAt, RewriteOutcome
     from padtool._rewrite.records import Change
-    from padtool._rewrite.steps import KeptAt, RewriteOutcome
     from padtool._verify.steps import VerifyOutcome
 
 _LONGEST_HEADLINE = 70
