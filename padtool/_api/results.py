@@ -17,7 +17,7 @@ from padtool._core.geometry import per_axis
 from padtool._core.notes import Note
 from padtool._core.sizes import InputSizes
 from padtool._core.streams import Stream
-from padtool._core.tiling import MOST_TILES, AxisDetails, AxisField, Cut, Tile, too_many_tiles
+from padtool._core.tiling import MOST_TILES, AxisDetails, AxisField, AxisTile, Tile, too_many_tiles
 from padtool._core.words import FORMATS, counted
 from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
@@ -234,7 +234,7 @@ class FieldReport(CommandResult):
             raise too_many_tiles()
         return [self._tile(each) for each in itertools.product(*cuts)]
 
-    def _tile(self, cuts: Sequence[Cut]) -> Tile:
+    def _tile(self, cuts: Sequence[AxisTile]) -> Tile:
         before, after = self._details[0].ranks
         read, keep, write = ([slice(None)] * rank for rank in (before, after, after))
         for axis, cut in zip(self.axes, cuts, strict=True):
@@ -246,7 +246,7 @@ class FieldReport(CommandResult):
         return axis_answers.fields(self._details)
 
 
-def _cuts(axis: AxisDetails, size: int, tile: int) -> list[Cut]:
+def _cuts(axis: AxisDetails, size: int, tile: int) -> list[AxisTile]:
     name = f"axis {axis.figures.axis} of '{axis.figures.input}'"
     if blocker := next(iter(axis.figures.blocked_by), None):
         raise PadtoolError(f"tiles cannot be exact along {name}. {blocker.name}: {blocker.reason}")
