@@ -59,7 +59,7 @@ def plan_target(model: Model, only: Only, target: Target, static: bool = False) 
 
     def candidates(site: WindowSite) -> Iterator[Replacement]:
         edits = _edits(forms, site, site in faults, unwanted, reasons)
-        found = possible(model, _each_once(edits))
+        found = (each for each in possible(model, _each_once(edits)) if not _lacking(each, target))
         return (each for each in found if forms.is_selected(only, site, each))
 
     while True:
@@ -212,18 +212,20 @@ def _cures(
     for cure in cures_for(model, site):
         try:
             if replacement := cure():
-                _check_operators(replacement.checked(model), target)
+                if reason := _lacking(replacement.checked(model), target):
+                    raise Refusal(reason)
                 yield replacement
         except Refusal as refusal:
             if site not in reasons or refusal.note.code == "too_large":
                 reasons[site] = refusal.note
 
 
-def _check_operators(replacement: Replacement, target: Target) -> None:
+def _lacking(replacement: Replacement, target: Target) -> Note | None:
     for lack in map(_special_need, new_nodes(*replacement.results.values())):
         if lack and lack in target.lacks:
             problem = f"A rewrite would need {lack.value}, which {target.name} does not take."
-            raise Refusal(replace(NO_FORM, message=problem))
+            return replace(NO_FORM, message=problem)
+    return None
 
 
 def _special_need(new: NewNode) -> Lack | None:
