@@ -39,8 +39,7 @@ _OPEN_SHAPE = NeedsShape(
     "The reshape behind the Pad would need a new shape, and no constant one can stand for several "
     "dynamic lengths. Give the input size with --shape.",
 )
-_NEAREST_TRIED = 32
-"""Where a whole chain does not fold, shorter ones are tried from this many of its last Pads."""
+_NEAREST_TRIED = 8
 
 
 class Folds:
@@ -141,7 +140,15 @@ class Folds:
 
 
 def _starts(chain: PadChain) -> list[Link]:
-    return chain.padding[:1] + chain.padding[1:][-_NEAREST_TRIED:]
+    """Picks the Pads to fold from: the first, the first of the last run of one fill, the nearest.
+
+    Trying each would take time with the square of their number.
+    """
+    borders = chain.example_borders()
+    odd = (fill != borders[-1].fill or min(map(min, pads)) < 0 for pads, fill in borders)
+    run = max((at + 1 for at, is_odd in enumerate(odd) if is_odd), default=0)
+    nearest = len(borders) - _NEAREST_TRIED
+    return [link for at, link in enumerate(chain.padding) if at in (0, run) or at >= nearest]
 
 
 def _copy(link: Link, behind: AxisOrder, data: Data, size: Size) -> NewNode:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 
 from padtool._analysis.chains import PadChain, cropped_shape
 from padtool._analysis.sites import UnreadSite, WindowSite
@@ -45,6 +45,7 @@ _INDICES_USED = Note(
     "indices_used",
     "Its Indices output is used, and adding or removing a Pad would change the indices.",
 )
+_is_met = lru_cache(maxsize=256)(AxisGeometry.is_met_by)
 geometry_of = lru_cache(maxsize=4096)(Geometry.of)
 
 
@@ -220,13 +221,11 @@ def spellings(geometry: Geometry, style: Style, is_pool: bool) -> tuple[Spelling
         [rounds_up, not rounds_up] if is_pool else [False],
         [False, True],
     ):
-        chosen = []
+        chosen: list[AxisSpelling] = []
         for needed in geometry.axes:
             bare = needed.axis.with_pads(NO_PADS, ceil_mode)
-            proposed = (
-                each for pads in _pads(needed, trimmed) for each in style(needed, bare, pads)
-            )
-            chosen += [each for each in proposed if needed.is_met_by(each, counts_pads)][:1]
+            proposed = (new for pads in _pads(needed, trimmed) for new in style(needed, bare, pads))
+            chosen += islice((new for new in proposed if _is_met(needed, new, counts_pads)), 1)
         if len(chosen) == len(geometry.axes):
             found[Spelling.of(chosen, counts_pads)] = None
     return tuple(found)

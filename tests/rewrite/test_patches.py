@@ -81,6 +81,17 @@ def test_a_fold_passes_more_operators_than_python_can_recurse():
     assert "Pad" not in operators(padtool.rewrite(original, "folded").model)
 
 
+def test_all_pads_behind_one_that_mirrors_fold():
+    names = [f"t{at}" for at in range(41)]
+    nodes = [node("Pad", ["x", "p"], names[:1], mode="reflect")]
+    nodes += (node("Pad", [a, "p"], [b]) for a, b in pairwise(names))
+    nodes.append(node("Conv", [names[-1], "w"], ["y"]))
+    original = model(nodes, SHAPE, {"p": BORDER, "w": weights(3, 3)})
+    folded = padtool.rewrite(original, "folded").model
+    assert operators(folded) == ["Pad", "Conv"]
+    assert_runs_alike(original, folded)
+
+
 def test_a_kernel_grows_behind_a_dynamic_quantiser():
     nodes = [
         node("Pad", ["x", "p"], ["padded"]),
