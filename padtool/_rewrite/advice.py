@@ -103,13 +103,6 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
     return judgement
 
 
-def target_helps(source: Source, shapes: Shapes, model: Model, target: Target) -> bool:  # goes
-    """Whether `rewrite --target` would change anything."""
-    from padtool._rewrite.driver import for_target
-
-    return _tried(source, shapes, model, partial(for_target, target=target)) is not None
-
-
 def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target) -> StillBroken:
     """Gives what `rewrite --target` would leave, without the warnings."""
     from padtool._rewrite.driver import for_target

@@ -22,18 +22,9 @@ from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import FLOATS, Array
 from padtool._rewrite import pads, spellings
 from padtool._rewrite.builder import Builder, Padder
-from padtool._rewrite.plan import (
-    Replacement,
-    check_provable,
-)
+from padtool._rewrite.plan import Replacement, check_provable
 from padtool._rewrite.records import Change
-from padtool._rewrite.spellings import (
-    Alternatives,
-    beyond_limits,
-    geometry_of,
-    possible,
-    source_of,
-)
+from padtool._rewrite.spellings import Alternatives, beyond_limits, geometry_of, possible, source_of
 from padtool._targets.records import public_pads
 
 _STYLES = spellings.own, spellings.even_with_pad, spellings.apart

@@ -9,13 +9,7 @@ from functools import cache, partial
 from itertools import product
 from math import prod
 
-from padtool._analysis.chains import (
-    AxisOrder,
-    Border,
-    Link,
-    PadChain,
-    find_chain,
-)
+from padtool._analysis.chains import AxisOrder, Border, Link, PadChain, find_chain
 from padtool._analysis.fills import ZERO, CopiedFill, Fill, FixedFill
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import PadSite, WindowSite

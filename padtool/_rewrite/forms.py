@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from padtool._analysis.chains import (
-    RUN_TIME_AMOUNTS,
-    PadChain,
-)
+from padtool._analysis.chains import RUN_TIME_AMOUNTS, PadChain
 from padtool._analysis.sites import Layer, PadSite, Site, UnreadSite, WindowSite, is_behind_pad
 from padtool._core.geometry import Pairs, Window, any_pad, pads_text, size_text
 from padtool._core.lengths import known
@@ -66,11 +63,14 @@ def plan_form(model: Model, only: Only, form: str, static: bool = False) -> Plan
     by_layer: dict[Layer, Replacement] = {}
     """A change of options alone holds for all sites of a layer."""
     for site in model.sites:
+        outcome: Outcome = None
         if isinstance(site, WindowSite) and site.layer in by_layer:
-            outcome: Outcome = _at_other_site(by_layer[site.layer], site)
-        elif isinstance(site, PadSite) or not (outcome := forms.outcome(form, site)):
+            outcome = _at_other_site(by_layer[site.layer], site)
+        elif not isinstance(site, PadSite):
+            outcome = forms.outcome(form, site)
+        if not outcome:
             continue
-        if not outcome or not forms.is_selected(only, site, outcome):
+        if not forms.is_selected(only, site, outcome):
             kept.append((site, NOT_SELECTED))
         elif isinstance(outcome, Note):
             kept.append((site, outcome))
@@ -172,10 +172,9 @@ class Forms:
             except Refusal as refusal:
                 first_reason = f"{refusal.note.message} "
         bare = _with_pads(written, (NO_PADS,) * len(pads))
-        is_transposed = site.kind == "conv_transpose"
-        found = self._apart(
-            site, replace(bare, crop=pads) if is_transposed else replace(bare, border=pads)
-        )
+        is_crop = site.kind == "conv_transpose"
+        apart = replace(bare, crop=pads) if is_crop else replace(bare, border=pads)
+        found = self._apart(site, apart)
         if isinstance(found, Note):
             return _with_way_out(site, replace(found, message=first_reason + found.message))
         return found
@@ -372,12 +371,11 @@ def _bypassing(fold: Alternatives, chain: PadChain) -> Replacement | Note:
     model, site = fold.model, fold.site
     if not chain.is_constant:
         return RUN_TIME_AMOUNTS
-    has_own_fill = all(border.fill == site.fill for border in chain.example_borders())
+    fills = {border.fill for border in chain.example_borders()}
+    is_harmless = site.kind != "max_pool" or fills == {site.fill}
     for op in (node.op for node in chain.passed):
-        is_sized = isinstance(op, ops.Reshaping) or (
-            isinstance(op, ops.Elementwise) and op.quantizes
-        )
-        if is_sized or (site.kind == "max_pool" and not has_own_fill):
+        quantizes = isinstance(op, ops.Elementwise) and op.quantizes
+        if quantizes or isinstance(op, ops.Reshaping) or not is_harmless:
             return _IN_THE_WAY
     read = (*(link.data for link in chain.links[1:]), site.data)
     padded = [alias for tensor in read for alias in model.analysis.view.aliases(tensor)]
@@ -386,4 +384,5 @@ def _bypassing(fold: Alternatives, chain: PadChain) -> Replacement | Note:
     found = first_possible(model, replace(fold, unpadded=None).folded()) or _why_not_folded(fold)
     if isinstance(found, Note):
         return found
-    return replace(found, bypassed=[pad.node for pad in chain.pads], shrunk=padded)
+    bypassed = {link.node.output: link.data for link in chain.padding if link.node.output}
+    return replace(found, results={**found.results, **bypassed}, shrunk=padded)

@@ -12,9 +12,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.chains import (
-    PadChain,
-)
+from padtool._analysis.chains import PadChain
 from padtool._analysis.rules.pads import amounts_of
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths

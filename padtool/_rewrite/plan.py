@@ -44,7 +44,7 @@ class Replacement:
 
     source: Tensor
     results: Mapping[Tensor, Data]
-    """The one result is `source` itself if the node does nothing."""
+    """The sink comes first. A node whose result is its own data is bypassed."""
     change: Change
     subjects: Sequence[Node]
     """The sites that it is about, first the one that the report names."""
@@ -52,10 +52,8 @@ class Replacement:
     """The spelling that it gives a window operator, if that is all it does to the geometry."""
     left_in_front: Note | None = None
     """Why a Pad further in front stays."""
-    bypassed: Sequence[Node] = ()
-    """Pads on the way from `source` that from now on pass their data on as it is."""
     shrunk: Sequence[Tensor] = ()
-    """The tensors that are smaller without those Pads."""
+    """The tensors that are smaller without the bypassed Pads."""
 
     @property
     def sink(self) -> Tensor:
@@ -84,9 +82,6 @@ class Plan:
     ) -> None:
         """Leaves out each site that only computed an operand for another, and so goes."""
         replaced = {old: new for each in replacements for old, new in each.results.items()}
-        for pad in (pad for each in replacements for pad in each.bypassed):
-            assert pad.output and pad.data
-            replaced[pad.output] = pad.data
         shrunk = {tensor for each in replacements for tensor in each.shrunk}
         self.model = model
         self.patch = Patch(replaced=replaced, shrunk=shrunk, restates_shapes=restates_shapes)
@@ -173,15 +168,3 @@ def check_provable(size: Size, window: Window | None = None) -> None:
     taps = max(window.kernel) * max(window.strides) if window else 1
     if max((length or 1 for length in size), default=1) * taps > LARGEST_TABLE:
         raise Refusal(_TOO_LONG)
-
-
-def plan_form(model: Model, only: Only, form: str) -> Plan:  # goes
-    from padtool._rewrite import forms
-
-    return forms.plan_form(model, only, form)
-
-
-def shows_a_fold(model: Model) -> bool:  # goes
-    from padtool._rewrite.advice import forecast
-
-    return forecast(Source(model.data, model.path), {}, model).foldable

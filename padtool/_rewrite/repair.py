@@ -10,13 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from padtool._analysis.chains import (
-    CELL_BY_CELL,
-    FOLDABLE,
-    Crop,
-    PadChain,
-    find_chain,
-)
+from padtool._analysis.chains import CELL_BY_CELL, FOLDABLE, Crop, PadChain, find_chain
 from padtool._analysis.fills import CopiedFill, Fill
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.errors import PadtoolError, Unknown

@@ -142,9 +142,10 @@ def respelled(model: Model, edit: Edit, operands: Mapping[int, Data] | None = No
         raise Refusal(reason)
     if spelling.adds_pad and not site.layer.dtype:
         raise Refusal(UNKNOWN_TYPE)
-    if isinstance(shape := site.layer.op.output_shape, ops.Input):
-        spelling, operand = _with_output_shape(model, edit, shape)
-        operands = {shape.at: operand}
+    operand = site.layer.op.output_shape
+    if isinstance(operand, ops.Input) and (shape := site.node.input(operand.at)):
+        spelling, new_shape = _with_output_shape(model, edit, shape)
+        operands = {operand.at: new_shape}
     build = Builder.at(model, site)
     result = build.padded_window(site, unpadded or site.data, spelling, operands=operands)
     results = {chain.sink if chain else site.output: result}
@@ -168,11 +169,10 @@ def source_of(site: WindowSite, result: Data) -> Tensor:
     return maker.data if any(new.original is maker for new in new_nodes(result)) else site.data
 
 
-def _with_output_shape(model: Model, edit: Edit, operand: ops.Input) -> tuple[Spelling, Data]:
+def _with_output_shape(model: Model, edit: Edit, shape: Tensor) -> tuple[Spelling, Data]:
     """Gives a transposed convolution the shape that its output has in front of the new crop."""
     site, spelling, values = edit.site, edit.spelling, model.analysis.values
-    shape, old_crop = site.node.input(operand.at), edit.absorbs.crop.pads if edit.absorbs else ()
-    assert shape
+    old_crop = edit.absorbs.crop.pads if edit.absorbs else ()
     if not (old_crop or spelling.crop):
         return spelling, shape
     extra = [-sum(pair) for pair in old_crop] or [sum(pair) for pair in spelling.crop]
@@ -183,7 +183,7 @@ def _with_output_shape(model: Model, edit: Edit, operand: ops.Input) -> tuple[Sp
         return spelling, smaller
     if not shape.is_stored:
         return spelling, as_data(computed("add", shape, as_data([0, *extra, 0])))
-    batch, *_, channels = values.operands(site.node).integers(operand)
+    batch, *_, channels = values[shape].content().tolist()
     return spelling, as_data([batch, *wanted, channels])
 
 

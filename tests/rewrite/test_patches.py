@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper
 from support.judges import assert_same, noise, run_onnx
-from support.onnx_models import conv, model, node, port, weights
+from support.onnx_models import conv, graph, model, node, port, weights
 
 import padtool
 
@@ -90,6 +90,22 @@ def test_all_pads_behind_one_that_mirrors_fold():
     folded = padtool.rewrite(original, "folded").model
     assert operators(folded) == ["Pad", "Conv"]
     assert_runs_alike(original, folded)
+
+
+def test_a_pad_folds_out_of_a_branch_that_is_sure_to_run():
+    def branch(name):
+        pad = node("Pad", ["x", "p"], [name])
+        return graph([pad], [], [port(name, [1, 1, 10, 10])])
+
+    nodes = [
+        node("If", ["yes"], ["padded"], then_branch=branch("a"), else_branch=branch("b")),
+        node("Conv", ["padded", "w"], ["y"]),
+    ]
+    original = model(nodes, SHAPE, {"p": BORDER, "w": weights(3, 3), "yes": np.array(True)})
+    result = padtool.rewrite(original, "folded")
+    assert [change.pads for change in result.changed] == [((1, 1), (1, 1))]
+    onnx.checker.check_model(result.model, full_check=True)
+    assert_runs_alike(original, result.model)
 
 
 def test_a_kernel_grows_behind_a_dynamic_quantiser():

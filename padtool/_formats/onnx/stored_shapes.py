@@ -24,6 +24,10 @@ class StoredShapes:
         assert isinstance(main, OnnxGraph)
         self._analysis, self._main, self._own_lengths = analysis, main, layout.patch.own_lengths
         self._sizes = {**_corrected(analysis, layout), **analysis.pinned, **layout.patch.sizes}
+        # A branch must declare its outputs, so those of a bypassed Pad lose only their lengths.
+        self._sizes |= {
+            t: (None,) * len(t.declared_size) for t in layout.resized if t.declared_size
+        }
 
     def restate(self, patch: MessagePatch, graph: OnnxGraph) -> None:
         """Adds the changes to a graph's inputs, outputs and value_info to its patch."""
