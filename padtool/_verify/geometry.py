@@ -662,9 +662,8 @@ def _changes_own_output(chain: PadChain) -> tuple[bool, ...]:
 def _is_rearranged(chain: PadChain, settled: Set[Tensor | None] = frozenset()) -> bool:
     """Whether its data is padded beyond a call, or cut, joined or gathered on a spatial axis."""
     values, site = chain.analysis.values, chain.site
-    # No tensor has this key, so the links go on past the furthest Pad.
-    near = links_before(chain.analysis, site, CELL_BY_CELL, up_to=())
-    links = links_before(chain.analysis, site, CELL_BY_CELL, through_calls=True, up_to=())
+    near = links_before(chain.analysis, site, CELL_BY_CELL, to_the_end=True)
+    links = links_before(chain.analysis, site, CELL_BY_CELL, through_calls=True, to_the_end=True)
     if not settled.isdisjoint([site.data, *(link.data for link in links)]):
         return False
     if any(link.pads for link in links[: len(links) - len(near)]):
