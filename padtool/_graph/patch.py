@@ -221,7 +221,7 @@ class Layout:
         return tensor
 
     def _inherit(self, new: NewNode) -> None:
-        """The first node that is made from one that goes takes over its free outputs."""
+        """Gives the free outputs of a node that goes to the first node that is made from it."""
         if new.outputs and new.outputs[0]:
             self._written[new] = new.outputs[0]
         old = new.original or new.place
@@ -338,5 +338,5 @@ def _reads(node: Node) -> list[Tensor]:
 
 
 def _can_read(nodes: Sequence[Node], tensor: Tensor) -> bool:
-    """A name that an inner graph defines again means another tensor there."""
+    """Whether the nodes see this tensor, and no namesake that an inner graph defines."""
     return all(node.graph.find(tensor.key) is tensor for node in nodes)

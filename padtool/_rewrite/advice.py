@@ -58,7 +58,7 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
     warnings = {rule.name for rule in target.rules if rule.warning}
 
     def tolerated(node: Node) -> set[str]:
-        """A site that fails may have been hard to judge all along."""
+        """Names the rules that a site fails already. If it does, it may be unjudged too."""
         failed = {rule.name for rule in broken.get(node, ())} - warnings
         return failed | {UNJUDGED} if failed else failed
 

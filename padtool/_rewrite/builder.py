@@ -198,7 +198,7 @@ class Builder:
         return NewNode(ops.Reshape(ones), (fill,), ones, like_of(like))
 
     def _fixed_block(self, shape: tuple[int, ...], fill: float, like: Data) -> Data:
-        """A large one is joined from smaller ones, so that the file stays small."""
+        """Stores a block. A large one is joined from smaller ones, so the file stays small."""
         if (shape, fill) not in self._made:
             if math.prod(shape) <= _MOST_STORED_CELLS:
                 self._made[shape, fill] = self.stored(np.full(shape, fill), like)
@@ -323,7 +323,7 @@ class Builder:
         return data if is_empty else self.before_dequantize(site, data, pad)
 
     def _lowest(self, dtype: str) -> float:
-        """Runtimes start a maximum from the lowest finite float, which more targets take."""
+        """Gives a max pool's fill. More targets take the lowest finite float, which acts alike."""
         if self._for_target and dtype in ("float32", "float64"):
             return float(np.finfo(dtype).min)
         return lowest(dtype)

@@ -230,7 +230,7 @@ def _is_quantised(site: WindowSite) -> bool:
 
 
 def _may_round(build: Builder, site: WindowSite) -> bool:
-    """Any later quantiser could turn a change in the last bit into a whole step."""
+    """Whether the last bit may change, which a later quantiser could turn into a whole step."""
     is_exact = _is_quantised(site) or build.model.analysis.quantises
     return site.layer.dtype in ("float32", "float64") and not is_exact
 

@@ -61,7 +61,7 @@ def refusals(kept: Sequence[Kept]) -> list[Kept]:
 
 
 @dataclass(frozen=True)
-class Request:
+class RewriteRequest:
     """What a rewrite is to do, and where its result goes."""
 
     recipe: Recipe
@@ -72,6 +72,9 @@ class Request:
     output: str | None
     strict: bool
     dry_run: bool
+
+
+Request = RewriteRequest  # goes
 
 
 class KeptAt(NamedTuple):
@@ -110,8 +113,8 @@ class RewriteOutcome:
 
 
 @contextmanager
-def rewriting(model: ModelLike, request: Request) -> Iterator[RewriteOutcome]:
-    """Both models can be read inside the block. The output appears if that ends without error."""
+def rewriting(model: ModelLike, request: RewriteRequest) -> Iterator[RewriteOutcome]:
+    """Rewrites a model. Both can be read in the block, and the output appears if it succeeds."""
     output = None if request.dry_run else request.output
     with writing(model, output) as file:
         passes = Passes(file.source, request.shapes, request.patterns)
@@ -216,7 +219,7 @@ def for_target(
 
 
 def _convert_fills(passes: Passes) -> None:
-    """No other pass changes a Pad that its runtime refuses."""
+    """Mends the Pads that their runtime refuses, which no other pass would change."""
     if any(isinstance(site.obstacle, StrayFill) for site in passes.model.sites):
         passes.run(partial(_plan_pads, with_fitting_fill))
 

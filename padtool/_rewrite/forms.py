@@ -367,7 +367,7 @@ def _is_beyond_a_call(pad: PadSite, site: WindowSite) -> bool:
 
 
 def _bypassing(fold: Alternatives, chain: PadChain) -> Replacement | Note:
-    """No new tensor can cross a call, so the Pads pass their data on and all else stays."""
+    """Folds Pads by letting them pass their data on, since no new tensor can cross a call."""
     model, site = fold.model, fold.site
     if not chain.is_constant:
         return RUN_TIME_AMOUNTS

@@ -97,7 +97,7 @@ class _Resized:
                 yield from self._unchanged(source)
 
     def _of_transposed(self, edit: Edit) -> _Held:
-        """Its pads follow from its output_shape, so a stored one keeps them at every size."""
+        """Holds what a computed output_shape needs. A stored one keeps the pads at every size."""
         site = edit.site
         shape = self._values.operands(site.node).tensor(site.layer.op.output_shape)
         if not shape or shape.is_stored:
@@ -186,7 +186,7 @@ class _Resized:
                 yield from self._batches if at == 0 and len(size) > 1 else self._fixed(dim)
 
     def _fixed(self, dim: Dim) -> Iterable[HeldAxis]:
-        """A length that padtool cannot trace may follow any input."""
+        """Holds the input axis that a length follows, or all if padtool cannot trace it."""
         if isinstance(dim, int):
             return ()
         return [self._axes[dim.variable]] if dim.variable in self._axes else self._axes.values()

@@ -191,7 +191,7 @@ def _sides(
 def _dynamic_sides(
     build: Builder, data: Data, axis: int, amounts: Pair, mode: PadMode
 ) -> list[list[Data]]:
-    """The longer side is made from a fixed number of cells, so a shorter input fails."""
+    """Copies both sides. The longer comes from a fixed number of cells, so a short input fails."""
     begin, end = amounts
     if mode == "wrap":
         cuts = (slice(-begin, None), begin), (slice(end), end)
@@ -241,7 +241,7 @@ def _cuts(cells: Sequence[int], most_single: float) -> Iterator[slice]:
 
 
 def _wrapped(build: Builder, data: Data, axis: int, cut: slice, amount: int) -> Data:
-    """A dynamic axis may be shorter than the amount, and is then gone through several times."""
+    """Takes the cells that wrap around, going through a short dynamic axis several times."""
     part, least = build.slice(data, {axis: cut}), 1
     while least < amount:
         repeats = min(-(-amount // least), _REPEATS)

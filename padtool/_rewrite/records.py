@@ -55,7 +55,7 @@ class FixedSize(Note):
 
     @classmethod
     def of(cls, axes: Iterable[HeldAxis], subject: str = "This change") -> FixedSize:
-        """The conditions must all hold."""
+        """Makes the note for conditions that must all hold."""
         merged: dict[tuple[str, int], HeldAxis] = {}
         for each in dict.fromkeys(axes):
             earlier = merged.setdefault((each.input, each.axis), each)
@@ -79,7 +79,7 @@ def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
 
 
 def _condition(axes: list[HeldAxis]) -> str:
-    """For axes of one input that have the same sizes."""
+    """Words the condition on those axes of one input that have the same sizes."""
     numbers, sizes = listed([str(each.axis) for each in axes]), axes[0].sizes
     now = listed([str(each.length) for each in axes])
     subject = f"{'axes' if axes[1:] else 'axis'} {numbers} of '{axes[0].input}'"

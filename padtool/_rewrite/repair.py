@@ -91,7 +91,7 @@ def repair(passes: Passes, original: ModelLike) -> None:
 def _plan(
     outcome: VerifyOutcome, passes: Passes, refusals: list[str], model: Model, only: Only
 ) -> Plan:
-    """A site whose spelling is not followed in one of the two comes last: it may be right."""
+    """Plans a round. A site that is not followed in one model may be right, so it comes last."""
     original, compared = outcome.subjects
     finder = _Finder(outcome, original, replace(compared, model=model))
     for repairs in (finder.sure(), finder.unsure()):
@@ -187,7 +187,7 @@ def _is_alike(a: WindowSite, b: WindowSite) -> bool:
 
 
 def _parts_that_differ(right: PadChain, wrong: PadChain) -> tuple[PadChain, PadChain]:
-    """Equal Slices behind them stay as they are."""
+    """Leaves out the Slices behind two chains if they are equal."""
     if right.crop.pads != wrong.crop.pads or right.site.kind == "conv_transpose":
         return right, wrong
     right, wrong = (replace(c, crop=Crop((), [], [c.site.output])) for c in (right, wrong))
@@ -215,7 +215,7 @@ class _Porter:
         return self._by_pad_or_concat(partial(self._lone_pad, right, wrong))
 
     def _by_pad_or_concat(self, build: Callable[[Padder], Replacement]) -> Replacement:
-        """Each format lacks some modes of Pad."""
+        """Builds with a Pad, or with Concat where the format lacks that mode of Pad."""
         with suppress(Refusal):
             return build(Builder.pad).checked(self._port.model)
         return build(by_concat).checked(self._port.model)
@@ -255,7 +255,7 @@ class _Porter:
         return Replacement(wrong.source, {wrong.sink: result}, change, subjects)
 
     def _as_original(self, site: WindowSite, geometry: Geometry) -> WindowSite:
-        """A format guards what runtimes make of a site now, and here the original's is to hold."""
+        """Gives a site the original's options, so that the format guards those in its runtimes."""
         layer, model = site.layer, self._port.model
         if geometry.counts_pads is not None and model.abilities.pads_attribute:
             layer = replace(layer, op=replace(layer.op, counts_pads=geometry.counts_pads))
@@ -328,7 +328,7 @@ def _twins(right: PadChain, wrong: PadChain) -> _Twins:
 
 
 def _repaired_size(size: Size, site: WindowSite, right: PadChain, twins: _Twins) -> Size:
-    """An earlier fault may have changed a fixed length, which its repair changes back."""
+    """Gives the size that a site's data has once the faults in front of it are repaired."""
     lengths, true = list(size), known(right.size)
     for at, twin in zip(site.layer.axes, twins, strict=True):
         if twin is not None and lengths[at] and true[twin]:
@@ -347,7 +347,7 @@ def _on_axes(geometry: Geometry, site: WindowSite, twins: _Twins) -> Geometry:
 
 
 def _spelling(options: Alternatives, was_same: bool) -> Replacement | Note:
-    """The port keeps SAME if it can, and gets it where the original's would hold at any size."""
+    """Picks a spelling. It keeps SAME, and gets it where the original's holds at any size."""
     follows_size = None in known(options.size) and options.geometry.axes[0].axis.is_same
     own, same = options.spelled(spellings.own), options.as_same()
     edits = [*same, *own] if was_same or follows_size else [*own, *same]

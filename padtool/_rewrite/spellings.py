@@ -124,7 +124,7 @@ def first_possible(model: Model, edits: Iterable[Edit]) -> Replacement | Note | 
 
 
 def _can_spell(model: Model, edit: Edit) -> bool:
-    """Without a pads attribute an operator is SAME or VALID, with one kind of divisor."""
+    """Whether the format has it. Without a pads attribute, only SAME and VALID are left."""
     spelling = edit.spelling
     if model.abilities.pads_attribute:
         return edit.keeps_operator or all(axis.wanted is None for axis in spelling.window.axes)

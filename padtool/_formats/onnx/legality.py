@@ -125,7 +125,7 @@ def dequantize_in_front(site: WindowSite) -> Node | None:
 
 
 def fused_dequantize(site: WindowSite, values: Values) -> Node | None:
-    """Runtimes fuse an operator with its DequantizeLinear only if nothing stands between them."""
+    """Finds the DequantizeLinear that runtimes fuse with a site if nothing stands between them."""
     node = dequantize_in_front(site)
     if not node or node.graph is not site.node.graph:
         return None

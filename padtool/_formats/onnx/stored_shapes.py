@@ -61,7 +61,7 @@ class StoredShapes:
         return calls
 
     def _rename_lengths(self, shape: TensorShapeProto, tensor: Tensor) -> None:
-        """Runtimes take lengths of one name to be equal, so only the ports keep their own names."""
+        """Leaves the ports' own length names to them, since runtimes take namesakes to be equal."""
         is_input = isinstance(tensor, OnnxTensor) and tensor.is_input and tensor.graph is self._main
         for axis, dim in enumerate(shape.dim) if self._own_lengths else ():
             name = self._own_lengths.get((tensor, axis))

@@ -129,7 +129,7 @@ class OnnxWriter:
                 main.appended += encode(number, info.SerializeToString())
 
     def _import_domains(self, patch: MessagePatch, main: OnnxGraph) -> None:
-        """A node that leaves a function may be of a domain that only the function imports."""
+        """Imports the domains of the nodes that leave a function, if only that imports them."""
         outer = (*self._layout.front, *self._layout.back)
         moved = [onnx_node(new.original) for new in outer if new.original]
         versions = {node.type.domain: node.graph.opsets.get(node.type.domain) for node in moved}

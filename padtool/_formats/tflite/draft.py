@@ -212,7 +212,7 @@ class Draft:
         return self.header.copy(entry, MetadataSlot.LAYOUT, changes)
 
     def _arena_plan(self, entry: Table) -> Offset:
-        """TFLite Micro wants three numbers, the last a count, then an offset for every tensor."""
+        """Updates the plan: three numbers, the last a count, and then each tensor's offset."""
         span = self.file.metadata_span(entry)
         counts = [len(subgraph.tensors) for subgraph in self.file.subgraphs]
         if len(span) < 4 * (3 + sum(counts)):
@@ -258,14 +258,14 @@ class SubgraphDraft:
         placeholder: Sequence[int],
         dtype: str = "",
     ) -> int:
-        """A new tensor with the type and quantisation of `like`, or else `dtype` or int32."""
+        """Adds a tensor with the type and quantisation of `like`, or else `dtype` or int32."""
         code = _type_code(like, dtype)
         return self._add(name, code, like, self._shape_fields(size, placeholder), b"")
 
     def constant(
         self, name: str, values: object, like: TensorEntry | None = None, dtype: str = ""
     ) -> int:
-        """A new stored tensor, whose type is chosen as that of an activation."""
+        """Adds a stored tensor, whose type is chosen as that of an activation."""
         code = _type_code(like, dtype)
         array = np.array(values, DTYPES[code])
         return self._add(name, code, like, self._shape_fields(array.shape, ()), array.tobytes())
@@ -289,7 +289,7 @@ class SubgraphDraft:
         return len(self.tensors) - 1
 
     def discard(self, index: int) -> None:
-        """TFLite Micro gives memory to a tensor that nothing uses, so an empty one stands in."""
+        """Empties a tensor, since TFLite Micro gives memory even to one that nothing uses."""
         tensor = self._stored.tensors[index]
         fields = {TensorSlot.TYPE: tensor.type, TensorSlot.NAME: self._header.string(tensor.name)}
         self.tensors[index] = self._header.table(

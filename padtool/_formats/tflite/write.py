@@ -67,7 +67,7 @@ def spoils_arena_plan(analysis: Analysis, layout: Layout) -> bool:
 
 
 def _new_sizes(analysis: Analysis, layout: Layout) -> dict[TfliteTensor, Size]:
-    """With an input pinned to another size, every tensor gets the shape that follows from it."""
+    """Gives the stored shapes that change. An input pinned to another size can change all."""
     sizes = dict(layout.patch.sizes)
     is_resized = any(size != (t.declared_size or ()) for t, size in analysis.pinned.items())
     if is_resized or layout.patch.restates_shapes:
