@@ -11,6 +11,8 @@ from functools import reduce
 import numpy as np
 
 from padtool._analysis.reach import Numbers
+from padtool._core.errors import PadtoolError
+from padtool._core.limits import LARGEST_TABLE
 from padtool._graph import operators as ops
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import FLOATS
@@ -23,6 +25,7 @@ class Masks:
     def __init__(self, build: Builder) -> None:
         self._build = build
         self._thresholds: dict[Hashable, Stored] = {}
+        self._stored_cells = 0
         self._made: dict[Hashable, NewNode] = {}
 
     def reached(self, counter: Data, least: Numbers, axis: int, rank: int) -> NewNode:
@@ -33,7 +36,10 @@ class Masks:
         size = len(least), *(1,) * (rank - 1 - axis)
         # Counted from the first cell, most masks have the same numbers, which are stored once.
         relative = (least - least[0]).reshape(size)
-        stored = self._thresholds.setdefault((relative.tobytes(), size), Stored(relative))
+        stored = self._thresholds.setdefault((relative.tobytes(), size), new := Stored(relative))
+        self._stored_cells += len(least) if stored is new else 0
+        if self._stored_cells > LARGEST_TABLE:
+            raise PadtoolError(f"the masks need more than {LARGEST_TABLE:,} cells, padtool's limit")
         shifted = as_data(computed("subtract", counter, int(least[0]) - 1))
         return NewNode(ops.Elementwise("less"), (stored, shifted), size, None, dtype="bool")
 

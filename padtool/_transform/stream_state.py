@@ -132,7 +132,7 @@ class Timing:
     def least_totals(self, track: Track, cells: range) -> Numbers:
         """Gives, for each cell, the least total at which the tensor has it."""
         lengths, gain = self._lengths(track), int(self._grid * track.rate)
-        periods, rests = np.divmod(np.array(cells) - lengths[0], gain)
+        periods, rests = np.divmod(np.arange(cells.start, cells.stop) - lengths[0], gain)
         # No length shrinks as the total grows, so they are sorted.
         places = np.searchsorted(lengths - lengths[0], rests, side="right")
         totals = np.append(self._totals, self._first + self._grid)
@@ -140,7 +140,8 @@ class Timing:
 
     def least_fed(self, track: Track, cells: range) -> Numbers:
         """Gives, for each cell of a chunk, the input cells fed before the tensor starts there."""
-        return np.asarray(-(np.array(cells) * track.rate.denominator // track.rate.numerator))
+        gain, step = track.rate.as_integer_ratio()
+        return np.asarray(-(np.arange(cells.start, cells.stop) * step // gain))
 
     def tail(self, track: Track) -> tuple[int, ...]:
         remainders = np.arange(self._grid)

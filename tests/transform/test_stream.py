@@ -17,6 +17,7 @@ from support.streaming import assert_streams, by_name, check_stream, metadata, s
 import padtool
 from padtool._proof import whole_model
 from padtool._run import drive
+from padtool._transform import masks
 from padtool._transform.masks import Masks
 from padtool._transform.stream_state import Timing
 
@@ -107,8 +108,8 @@ def test_the_shared_samples(sample):
         assert (result.grid, result.multiple) == (sample["grid"], sample["multiple"])
         assert [o.delay for o in result.outputs] == [o["least_delay"] for o in sample["outputs"]]
         assert (result.valid is None) == sample["causal"]
-        masks = {"Where", "SELECT_V2", "Less"} & set(operator_names(result.model))
-        assert bool(masks) != sample["causal"]
+        used = {"Where", "SELECT_V2", "Less"} & set(operator_names(result.model))
+        assert bool(used) != sample["causal"]
         totals = [n for n in (*range(1, 10), 40, 41, 42, 43) if n % step == 0 and n in result.sizes]
         feeds = [
             {
@@ -329,3 +330,10 @@ def test_the_proof_catches_a_planted_fault(owner, name, fault, monkeypatch):
     monkeypatch.setattr(owner, name, fault)
     with pytest.raises(padtool.PadtoolError, match="the proof failed"):
         padtool.stream(ROOT / "models/vocoder.onnx", 4)
+
+
+def test_all_masks_together_are_limited(monkeypatch):
+    monkeypatch.setattr(masks, "LARGEST_TABLE", 100)
+    assert padtool.stream(network("b = Relu(a)"), 8).valid
+    with pytest.raises(padtool.PadtoolError, match="the masks need more than 100 cells"):
+        padtool.stream(network("b = Relu(a)"), 80)
