@@ -26,10 +26,10 @@ from padtool._analysis.sites import WindowSite
 from padtool._analysis.sizes import failing_node
 from padtool._analysis.survey import Survey
 from padtool._analysis.walk import InputAxis
-from padtool._core.errors import Unknown
+from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text
 from padtool._core.lengths import LONG_INPUTS
-from padtool._core.limits import LARGEST_TENSOR, LONGEST_STREAM_PROOF
+from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR, LONGEST_STREAM_PROOF
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream
 from padtool._graph import operators as ops
@@ -413,6 +413,11 @@ class FitProof:
             if port.producer:
                 source, sink, wanted = sink, source, "cropped to its first cells"
             shape = _shape(analysis, source)
+            if any(by > 0 and shape[axis] + by > LARGEST_TABLE for axis, by in amounts.items()):
+                raise PadtoolError(
+                    f"'{port.name}' would be padded to more than {LARGEST_TABLE:,} cells along an "
+                    "axis, which is padtool's limit"
+                )
             try:
                 region = tracer.region(source, sink)
                 cells = tracer.trace(region, shape)

@@ -19,7 +19,7 @@ from padtool._run.trace import Port, Trace
 
 
 class DoesNotRun(Exception):
-    """A run gave no result. It `is_unsure` if the fault may be the executor's."""
+    """A run gave no result. It `is_unsure` if that shows no fault of a model under test."""
 
     def __init__(self, message: str, node: str = "", is_unsure: bool = False) -> None:
         super().__init__(message)
@@ -34,6 +34,8 @@ class Runnable:
     source: Source
     model: Model
     in_runtime: bool = False
+    is_judged: bool = True
+    """Whether it is under test. If not, a run that fails only leaves the question open."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -54,8 +56,8 @@ class Runnable:
             try:
                 return run_in_runtime(self.source, self.model, runs, carried).outputs
             except RuntimeFailed as error:
-                runtime = runtime_name(self.model)
-                raise DoesNotRun(f"{runtime} does not run {self.label}: {error}") from None
+                message = f"{runtime_name(self.model)} does not run {self.label}: {error}"
+                raise DoesNotRun(message, is_unsure=not self.is_judged) from None
         results, states = [], Feeds()
         for feeds in runs:
             outputs = self._on_executor(states | feeds)
@@ -72,7 +74,7 @@ class Runnable:
         if not (stop := trace.stop):
             raise DoesNotRun(f"{self.label} does not run: an output is missing", is_unsure=True)
         message = f"{self.label} does not run: at {stop.name}, {stop.message}"
-        raise DoesNotRun(message, stop.name, is_unsure=stop.blame != "model")
+        raise DoesNotRun(message, stop.name, is_unsure=stop.blame != "model" or not self.is_judged)
 
 
 def drive(

@@ -294,7 +294,9 @@ class _OrderFollower:
         inputs, track = self._graph.inputs_of[node], self._walk.tracks.get(node.output)
         operands = [self._orders[tensor] for tensor in inputs if self._orders.get(tensor)]
         is_rearranged = self._walk.blocked_by.get(node) in (REARRANGES, FIXED_PLACES)
-        if not track or not track.sources or is_rearranged:
+        routes = self._routes(node).get(0, ()) if node in self._walk.blocked_by else ()
+        is_flipped = any(route.order == "reversed" for route in routes)
+        if not track or not track.sources or is_rearranged or is_flipped:
             return self._behind_unfollowed(node, operands)
         if isinstance(node.op, ops.Concat) and track.move:
             operands = [self._orders[track.sources[0].tensor]]
@@ -378,8 +380,10 @@ class _OrderFollower:
 
     def _is_from_start(self, block: Tensor | None) -> bool | None:
         """Tells whether a block is cut from the start of the axis or its end, if that is known."""
-        while block and (node := block.producer) and node in self._graph.inputs_of:
-            block = self._graph.inputs_of[node][0]
+        seen = set[Node]()
+        while block and (node := block.producer) and node not in seen:
+            seen.add(node)
+            block = self._graph.origin(node.input(0))
             if source := self._walk.tracks.get(block):
                 routes = self._routes(node).get(0) if source.place.is_plain else None
                 if not (cut := routes and routes[source.place.axis].cut):

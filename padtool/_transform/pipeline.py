@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.fills import FixedFill
 from padtool._analysis.input_shapes import pinned_inputs
@@ -138,8 +140,8 @@ def _proved(
     new = Runnable(
         label, Source(Spliced(source.data, pieces), source.path), read_back(source, pieces)
     )
-    with blaming_a_fault(model):
-        prove(Runnable("the original", source, model), new)
+    with blaming_a_fault(model), np.errstate(all="ignore"):
+        prove(Runnable("the original", source, model, is_judged=False), new)
     return pieces
 
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.axes.flat import FlatGraph
 from padtool._analysis.fields import grid_of, period_of
 from padtool._analysis.input_shapes import check_operands_fit
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import SAMPLES_BY_LENGTH, Resample
 from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey
+from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis, Track, Walk
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
@@ -190,7 +190,7 @@ def _where_to_cut(survey: Survey, walk: Walk | None) -> str:
     )
 
 
-def _bottlenecks(graph: FlatGraph, sources: set[Tensor]) -> Iterator[Tensor]:
+def _bottlenecks(graph: View, sources: set[Tensor]) -> Iterator[Tensor]:
     """Finds the tensors through which alone the sources reach the outputs."""
     readers = Counter(t for node in graph.live for t in graph.inputs_of[node])
     readers.update(origin for _, origin in graph.outputs)
@@ -222,7 +222,7 @@ def _rest_streams(survey: Survey, cut: InputAxis) -> bool:
     sizes = (s.layer.input_shape for s in sites if isinstance(s, WindowSite) and s.data is cut[0])
     size = next(sizes, None) or survey.graph.analysis.true_size(cut.tensor)
     shapes = {cut.tensor: with_unknowns(size, Cause.dynamic_input(cut.tensor.name), LONG)}
-    graph = FlatGraph(Analysis(given.graph, given.pinned, shapes=shapes, assumed=LONG_INPUTS))
+    graph = Analysis(given.graph, given.pinned, shapes=shapes, assumed=LONG_INPUTS).view
     walk = Walk(graph, {cut: Fraction(1)}).to_the_end()
     is_free = all(reason.kind == "recurrent" for reason in walk.blocked_by.values())
     return is_free and len(walk.outputs) == len(dict(graph.outputs))

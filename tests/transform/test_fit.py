@@ -120,6 +120,7 @@ def lite_net():
         (parsed("a = Conv(x, k)  [odd] y = other.Thing(a)", [1, 4, "h", "w"]), {}, "Thing 'odd'"),
         (parsed("y = Conv(x, k)", [1, 4, "h", "w"], opset=10), {}, "opset 11.*--shape"),
         (parsed("y = Conv(x, k)", [1, 4, "h", "w"], opset=6), {}, r"opset 7.*raise it\.$"),
+        (UNET, {"shapes": (1, 3, 8, 2**24 + 1)}, "more than 16,777,216 cells along an axis"),
         (parsed(OVERSHOOTS, [1, 4, "h", "w"], opset=9), {}, "opset 10.*--shape"),
     ],
 )
@@ -221,6 +222,8 @@ MOVED = {
     "roll in other channels": f"{roll('a', 'r', 'i2')}  y = Concat <axis = 1> (a, r)",
     "roll by a Pad": 'y = Pad <mode = "wrap"> (a, turn)',
     "roll by a crop": f"{ENDS}  c = Concat <axis = 2> (last, a)  y = Slice(c, i0, minus, i2)",
+    "block that starts with a constant": "c = Constant <value_float = 2.0> ()"
+    "  m = GlobalAveragePool(a)  b = Mul(c, m)  y = Concat <axis = 2> (b, a)",
     "twice": "y = Concat <axis = 2> (a, a)",
     "tile": "repeats = Concat <axis = 0> (i1, i1, i2)  y = Tile(a, repeats)",
     "block in front": "y = Concat <axis = 2> (block, a)",
@@ -307,7 +310,8 @@ def test_same_padding_written_as_a_pad_is_cropped_as_before():
     assert_same(run_onnx(padtool.fit(explicit).model, {"x": x}), [whole[..., :7, :]], 1e-6)
 
 
-def test_a_tflite_output_is_cropped_only_along_the_axis_that_is_not_flipped():
+@pytest.mark.parametrize("op", ["STRIDED_SLICE", "REVERSE_V2"])
+def test_a_tflite_output_is_cropped_only_along_the_axis_that_is_not_flipped(op):
     model = Model()
     graph = model.subgraph()
     x = graph.input("x", [1, 8, 8, 2], "float32")
@@ -318,7 +322,9 @@ def test_a_tflite_output_is_cropped_only_along_the_axis_that_is_not_flipped():
         graph.tensor("y", [1, 8, 8, 2], "float32"),
         options("StridedSlice", beginMask=11, endMask=15),
     )
-    graph.output(graph.operator("STRIDED_SLICE", operands, y, options=table))
+    if op == "REVERSE_V2":
+        operands, table = [c, graph.constant("axes", [2])], None
+    graph.output(graph.operator(op, operands, y, options=table))
     content, x = model.pack(), noise((1, 5, 6, 2))
     (whole,) = run_tflite(content, {"x": np.pad(x, [(0, 0), (0, 3), (0, 2), (0, 0)])})
     result = padtool.fit(content, shapes=x.shape)

@@ -337,3 +337,9 @@ def test_all_masks_together_are_limited(monkeypatch):
     assert padtool.stream(network("b = Relu(a)"), 8).valid
     with pytest.raises(padtool.PadtoolError, match="the masks need more than 100 cells"):
         padtool.stream(network("b = Relu(a)"), 80)
+
+
+def test_an_original_that_does_not_run_is_no_failure_of_the_stream():
+    model = parsed(f"y = {CENTRED} (x, k1)", [1, 3, "n"])
+    with pytest.raises(padtool.PadtoolError, match=r"cannot be proved|model is invalid"):
+        padtool.stream(model, 4)
