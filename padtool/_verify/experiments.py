@@ -350,7 +350,9 @@ class Experiments:
         more = [Variation(data=data) for data in MORE_DATA if data != "large"]
         for variation in [*more, *self._settings(first)]:
             doubts = self._agreement.doubts(self._tolerance)
-            if not any(doubts[p].lack.is_hidden for p in signature.outputs.values() if p in doubts):
+            if not any(
+                doubts[p].missing.is_hidden for p in signature.outputs.values() if p in doubts
+            ):
                 return
             yield variation
 

@@ -251,7 +251,7 @@ def _line(subject: Subject, tensor: Tensor) -> Iterator[tuple[Tensor, Hashable, 
         tensor = analysis.view.origin(data)
 
 
-class Lack(Enum):
+class Missing(Enum):
     """Why nothing shows that a pair of tensors agrees."""
 
     NO_RUN = auto()
@@ -268,12 +268,12 @@ class Lack(Enum):
     @property
     def is_hidden(self) -> bool:
         """Whether a difference there would have left no trace in what comes behind."""
-        return self not in (Lack.NO_RUN, Lack.DIFFERS)
+        return self not in (Missing.NO_RUN, Missing.DIFFERS)
 
 
 @dataclass(frozen=True)
 class Doubt:
-    lack: Lack
+    missing: Missing
     tensor: Tensor
     """The tensor of A at which the evidence ends."""
     cause: Doubt | None = None
@@ -343,7 +343,7 @@ class Agreement:
             earlier = {each: found[each] for each in operands or () if each in found}
             if operands is not None and not earlier and pair not in self._structure.changed:
                 continue
-            hidden = (doubt for doubt in earlier.values() if doubt.lack.is_hidden)
+            hidden = (doubt for doubt in earlier.values() if doubt.missing.is_hidden)
             if doubt := next(hidden, None) or self._doubt(pair, earlier, tolerance):
                 found[pair] = doubt
         return found
@@ -357,17 +357,19 @@ class Agreement:
             return self._of_constants(pair, tolerance)
         differs = runs and (runs.has_other_shapes or runs.differs)
         if differs and pair not in self._outputs:
-            return Doubt(Lack.DIFFERS, tensor, self._cause(pair, earlier))
+            return Doubt(Missing.DIFFERS, tensor, self._cause(pair, earlier))
         if runs and not differs and (hidden := self._hidden_at(pair, earlier)):
             return hidden
         if not runs or not runs.data.issuperset(USUAL_DATA):
             # What agrees further on must not excuse a change that no run has watched.
             cause = None if runs else self._hidden_at(pair, earlier)
             return Doubt(
-                Lack.NO_RUN, next((each.tensor for each in earlier.values()), tensor), cause
+                Missing.NO_RUN, next((each.tensor for each in earlier.values()), tensor), cause
             )
         if self._origin(pair) is Origin.DATA and not runs.dependence.is_shown:
-            return Doubt(Lack.CONSTANT if runs.dependence.was_finite else Lack.NOT_FINITE, tensor)
+            return Doubt(
+                Missing.CONSTANT if runs.dependence.was_finite else Missing.NOT_FINITE, tensor
+            )
         return None
 
     def _cause(self, pair: Twins, earlier: dict[Twins, Doubt]) -> Doubt | None:
@@ -377,7 +379,7 @@ class Agreement:
             if not is_passed_on:
                 return None
         if pair in self._structure.changed:
-            return None if earlier else Doubt(Lack.OTHER_OPERATOR, pair[0])
+            return None if earlier else Doubt(Missing.OTHER_OPERATOR, pair[0])
         causes = [doubt.cause for doubt in earlier.values()]
         return causes[0] if causes and all(causes) else None
 
@@ -385,14 +387,14 @@ class Agreement:
         """Doubts two constants: only a run of what reads them tells if their difference counts."""
         gap = self._constant_gap(*pair)
         if gap is None or gap.is_near(tolerance):
-            return Doubt(Lack.NO_RUN, pair[0])
-        return Doubt(Lack.DIFFERS, pair[0], Doubt(Lack.OTHER_WEIGHTS, pair[0]))
+            return Doubt(Missing.NO_RUN, pair[0])
+        return Doubt(Missing.DIFFERS, pair[0], Doubt(Missing.OTHER_WEIGHTS, pair[0]))
 
     def _hidden_at(self, pair: Twins, earlier: dict[Twins, Doubt]) -> Doubt | None:
         """Finds a change that no run shows, in the operator or an operand of a pair."""
         if pair in self._structure.changed:
             is_alike = bool(earlier) or self._computes_alike(pair)
-            return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
+            return None if is_alike else Doubt(Missing.OTHER_OPERATOR, pair[0])
         op, values = _operator(pair), self._subjects[0].model.analysis.values
         are_indices = not isinstance(op, ops.Elementwise) and all(
             self._origin(each) is Origin.CONSTANTS and values[each[0]].dtype in INDEX_TYPES
@@ -401,7 +403,7 @@ class Agreement:
         if earlier and are_indices:
             # Shapes, axes and bounds have several spellings, which agree on any data.
             is_alike = pair in self._structure.traced or self._computes_alike(pair)
-            return None if is_alike else Doubt(Lack.OTHER_OPERATOR, pair[0])
+            return None if is_alike else Doubt(Missing.OTHER_OPERATOR, pair[0])
         if len(earlier) != 1:
             return None
         ((operand, doubt),) = earlier.items()
@@ -409,13 +411,13 @@ class Agreement:
             return doubt.cause
         if doubt.cause and not isinstance(op, _IGNORES_CHANGES):
             return doubt.cause
-        if doubt.lack is not Lack.DIFFERS or self._runs[operand].has_other_shapes:
+        if doubt.missing is not Missing.DIFFERS or self._runs[operand].has_other_shapes:
             return None
         for other in self._structure.followed[pair] or ():
             # Such as a mask that never lets that operand through.
             varies = other not in self._runs or self._runs[other].dependence.is_shown
             if other != operand and self._origin(other) >= Origin.SETTINGS and not varies:
-                return Doubt(Lack.CONSTANT, other[0])
+                return Doubt(Missing.CONSTANT, other[0])
         return None
 
     def _try_operators(self, pair: Twins) -> bool:

@@ -18,7 +18,7 @@ from padtool._run.trace import Stop
 from padtool._verify import movers, pairing, weights
 from padtool._verify.experiments import Experiments, Trial
 from padtool._verify.geometry import Certainty, Difference, GeometryComparer
-from padtool._verify.structure import Doubt, Lack
+from padtool._verify.structure import Doubt, Missing
 from padtool._verify.subject import Subject, foldable_steps
 from padtool._verify.weights import WeightGaps
 
@@ -27,15 +27,16 @@ _CLOSE = 0.05
 _ROUNDED_TO_8_BITS = 0.01
 _TOLERANCES = [digit * 10.0**power for power in range(-6, -1) for digit in (1, 2, 5)]
 _GIVE_INPUT = "Give --input with arrays like those that the model is made for"
-_LACKS = {
-    Lack.NOT_FINITE: "the two may differ at '{}', which was not finite in any run. " + _GIVE_INPUT,
-    Lack.CONSTANT: "the two may differ around '{}', which no input changed. " + _GIVE_INPUT,
-    Lack.OTHER_WEIGHTS: "the two have other numbers in '{}', and no run showed it. Give --input "
+_WHAT_IS_MISSING = {
+    Missing.NOT_FINITE: "the two may differ at '{}', which was not finite in any run. "
+    + _GIVE_INPUT,
+    Missing.CONSTANT: "the two may differ around '{}', which no input changed. " + _GIVE_INPUT,
+    Missing.OTHER_WEIGHTS: "the two have other numbers in '{}', and no run showed it. Give --input "
     "with arrays on which those numbers count",
-    Lack.OTHER_OPERATOR: "the two compute '{}' with other operators or options, and no run showed "
-    "it. Give --input with arrays on which that counts",
-    Lack.DIFFERS: "the two store other numbers for later runs, from '{}' on",
-    Lack.NO_RUN: "the two compute '{}' in other ways, and no run compared it. ",
+    Missing.OTHER_OPERATOR: "the two compute '{}' with other operators or options, and no run "
+    "showed it. Give --input with arrays on which that counts",
+    Missing.DIFFERS: "the two store other numbers for later runs, from '{}' on",
+    Missing.NO_RUN: "the two compute '{}' in other ways, and no run compared it. ",
 }
 
 
@@ -320,8 +321,8 @@ class _Judge:
             found.undecided = []
 
     def _why(self, doubt: Doubt) -> str:
-        remedy = self._remedy() if doubt.lack is Lack.NO_RUN else ""
-        return _LACKS[doubt.lack].format(doubt.tensor.name) + remedy
+        remedy = self._remedy() if doubt.missing is Missing.NO_RUN else ""
+        return _WHAT_IS_MISSING[doubt.missing].format(doubt.tensor.name) + remedy
 
     def _remedy(self) -> str:
         """Says what would help runs that did not get through."""
