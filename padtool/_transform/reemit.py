@@ -19,13 +19,14 @@ from padtool._analysis.sites import WindowSite
 from padtool._analysis.walk import Walk
 from padtool._core import lengths
 from padtool._core.errors import Unknown
-from padtool._core.geometry import Axis, Pairs, Size, Window, any_pad
+from padtool._core.geometry import Axis, Size, Window, any_pad
 from padtool._core.notes import Note, Refusal
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import PLAIN_TYPES
 from padtool._rewrite.builder import Builder, on_all_axes
+from padtool._rewrite.pads import by_concat
 
 Extent = Mapping[Walk, int]
 """The cells that a tensor is to have along each of the followed axes."""
@@ -161,19 +162,13 @@ class Reemitter:
         if not self._build.model.abilities.pads_attribute:
             pads = on_all_axes(site, [axis.pads for axis in axes])
             if fill == -math.inf:
-                data = self.edge_padded(data, pads)
+                # Repeating the first and the last cells changes no maximum.
+                data = by_concat(self._build, data, pads, "edge", None)
             elif any_pad(pads):
                 is_usual = fill == self._build.zero(data)
                 data = self._build.pad(data, pads, "constant", None if is_usual else fill)
             axes = [axis.with_pads((0, 0)) for axis in axes]
         return self.window(site, data, axes)
-
-    def edge_padded(self, data: Data, pads: Pairs) -> Data:
-        """Pads with the first and the last cells, which changes no maximum."""
-        for axis, (begin, end) in enumerate(pads):
-            first, last = (self._build.slice(data, {axis: c}) for c in (slice(1), slice(-1, None)))
-            data = self._build.concat([*[first] * begin, data, *[last] * end], axis)
-        return data
 
     def transposed(self, site: WindowSite, data: Data, kept: Mapping[int, range]) -> Data:
         """Emits a transposed convolution. `kept` counts cells of its output with no pads."""

@@ -26,6 +26,7 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import FLOATS, Array, lowest
 from padtool._rewrite.builder import on_all_axes
+from padtool._rewrite.pads import by_concat
 from padtool._transform.reemit import explicit_axes, refusal
 from padtool._transform.stream_state import Ends, Signal, Signals, moved
 
@@ -127,7 +128,7 @@ class WindowStreamer:
         if pools and all(
             _hides(pool, at, pair) for pool in pools for at, pair in enumerate(others)
         ):
-            source = replace(source, data=self._signals.reemit.edge_padded(source.data, others))
+            source = replace(source, data=by_concat(self._build, source.data, others, "edge", None))
         elif any_pad(others) or not node.keeps_encoding:
             is_usual = fill is None or fill == self._build.zero(track.tensor)
             # A fill has the quantisation of the output, which LiteRT lets differ from the input's.

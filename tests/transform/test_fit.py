@@ -223,7 +223,7 @@ MOVED = {
     "roll by a Pad": 'y = Pad <mode = "wrap"> (a, turn)',
     "roll by a crop": f"{ENDS}  c = Concat <axis = 2> (last, a)  y = Slice(c, i0, minus, i2)",
     "block that starts with a constant": "c = Constant <value_float = 2.0> ()"
-    "  m = GlobalAveragePool(a)  b = Mul(c, m)  y = Concat <axis = 2> (b, a)",
+    f"  {ENDS}  b = Mul(c, last)  y = Concat <axis = 2> (b, a)",
     "twice": "y = Concat <axis = 2> (a, a)",
     "tile": "repeats = Concat <axis = 0> (i1, i1, i2)  y = Tile(a, repeats)",
     "block in front": "y = Concat <axis = 2> (block, a)",
