@@ -16,7 +16,7 @@ import padtool
 from support.brute_force import same_pads
 from support.judges import assert_same, noise, run_onnx, run_tflite
 from support.onnx_models import graph, node, port
-from support.stored import unused_parts
+from support.stored import is_tflite, unused_parts
 from support.target_names import ONNX_TARGETS, TFLITE_TARGETS
 from support.tflite_models import CHANNELS, ENCODINGS, add_window
 
@@ -337,19 +337,26 @@ def random_goal(rng, targets):
     return goal | {"grow_kernels": can_grow and rng.random() < 0.4}
 
 
-def try_seed(seed, tally, goals=None):
-    """Applies a sequence of forms and targets, by default a random one, and checks each result."""
+def try_seed(seed, tally):
+    """Applies a random sequence of forms and targets to a random chain."""
     rng = random.Random(seed)
     is_onnx = rng.random() < 0.7
     chain, run = (OnnxChain(rng), run_onnx) if is_onnx else (TfliteChain(rng), run_tflite)
-    original = content = chain.model()
+    content = chain.model()
     expected = [] if is_onnx and chain.runs_dry() else list(samples(chain, content, run))
     if not expected:
         return tally.update(["refused by the runtime"])
     tally["ONNX graphs" if is_onnx else "TFLite graphs"] += 1
-    is_checked = is_onnx and passes_full_check(content)
     targets = ONNX_TARGETS if is_onnx else TFLITE_TARGETS
-    for goal in goals or [random_goal(rng, targets) for _ in range(rng.randint(2, 4))]:
+    goals = [random_goal(rng, targets) for _ in range(rng.randint(2, 4))]
+    return try_goals(content, goals, expected, tally)
+
+
+def try_goals(original, goals, expected, tally):
+    """Rewrites a model for each goal in turn, and checks each result on (feeds, outputs) pairs."""
+    content, is_onnx = original, not is_tflite(original)
+    run, is_checked = run_onnx if is_onnx else run_tflite, is_onnx and passes_full_check(original)
+    for goal in goals:
         result = padtool.rewrite(content, **goal)
         content = result.model
         tally["rewrites"] += 1
