@@ -61,7 +61,6 @@ the open rules and what would decide them. A site passes if no rule needs the un
 | unknown | what decides it |
 | --- | --- |
 | A kernel, a size or a Pad's amounts that follow from an input's size | `--shape` |
-| A stride above 4,096 on a dynamic axis, where not every size is tried | `--shape` |
 | A Pad's amounts, axes or fill that only a run gives | Make them constant in the source model. |
 | The element type of a Pad | Add it to `value_info`. |
 | An operator that onnxruntime's optimiser wrote | Check the model from before that step. |
@@ -151,9 +150,11 @@ padtool.rewrite("model.onnx", target=my_npu).save("for_my_npu.onnx")
 | `Rule.broken_by` | A function that takes a site and returns true if it breaks the rule. A rewrite also calls it on each spelling and new Pad that it considers. |
 | `Rule.fix` | `explicit`, `same`, `folded`, `split`, `symmetric`, `constant`, `concat` or None. |
 | `Rule.source`, `warning` | Where the rule comes from, and whether it only warns. |
+| `Rule.no_cure` | Why no rewrite cures the rule. The page of `check` shows it where none helps. |
 | `Target.name`, `rules` | Its name in reports, and a list of rules. |
 | `Target.formats` | `onnx`, `tflite` or, by default, both. |
 | `Target.about`, `run` | What it is, and whether its rules were tried on it. |
+| `Target.lacks` | What a rewrite must not add: `slice_steps` (a Slice with steps), `gather`, `mul_factors` (a Mul by a factor for each place) or `batch_concat` (a Concat along the batch of a single channel). |
 
 A site is what `padtool.inspect` lists. The attributes from `input_size` down to `output_padding` are
 None if they do not apply or are unknown, as on an illegal site. A single number in them, such as a
