@@ -93,7 +93,15 @@ class Analysis:
 
     def routes(self, node: Node) -> AxisMap:
         """Tells where each axis of each input of a node goes, or raises `Unknown`."""
-        return self._facts_of(node).axes()
+        facts = self._facts_of(node)
+        routes, shape = facts.axes(), self.values[node.output].shape
+        # A damaged file may lack an input, or write a tensor again after a node has read it.
+        if facts.shapes and shape is not None and len(shape) != len(facts.shapes[0]):
+            raise Unknown("its output has another rank")
+        for at, own in routes.items():
+            if len(self.values[node.input(at)].dims) != len(own):
+                raise Unknown("an input has another rank")
+        return routes
 
     def _facts_of(self, node: Node) -> Facts:
         if isinstance(site := self.site_of.get(node), WindowSite):

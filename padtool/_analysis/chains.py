@@ -366,10 +366,8 @@ def links_before(
     crossing: Crossing,
     through_calls: bool = False,
     to_the_end: bool = False,
-    up_to: object = None,  # goes
 ) -> list[Link]:
     """Lists the nodes in front of a window, back to the furthest Pad or else `to_the_end`."""
-    to_the_end = to_the_end or up_to is not None  # goes
     rank, graph = len(site.layer.input_shape), site.node.graph
     channels = rank - 1 if site.layer.op.channels_last else 1
     tensor, order = site.data, AxisOrder(range(rank))

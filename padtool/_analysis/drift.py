@@ -116,7 +116,7 @@ def _behind(analysis: Analysis, node: Node, given: Mapping[int, _State]) -> _Sta
     mixed = 0
     for at, state in given.items():
         kept = 0
-        for axis, field in _routed(analysis, node, at, state.fields):
+        for axis, field in _routed(analysis, node, at, state.fields, is_alone=len(given) == 1):
             columns.setdefault(axis, []).append(field)
             kept |= field.origin if field else 0
         mixed |= state.origins & ~kept
@@ -127,9 +127,7 @@ def _behind(analysis: Analysis, node: Node, given: Mapping[int, _State]) -> _Sta
             bits |= each.origin
         # One input axis that lies along two axes, as in x + x.T, has no field on either.
         mixed, seen = mixed | (bits & seen), seen | bits
-        # Parts that are joined along an axis each have their own fields.
-        is_joined = isinstance(node.op, ops.Concat) and _joins_along(analysis, node, axis)
-        if not (is_joined and column[1:]) and (field := _joined(column)):
+        if field := _joined(column):
             fields[axis] = field
         else:
             mixed |= bits
@@ -149,12 +147,8 @@ def _keeps_all_cells(analysis: Analysis, node: Node, at: int) -> bool:
     return False
 
 
-def _joins_along(analysis: Analysis, node: Node, axis: int) -> bool:
-    return any(routes[axis].pads for routes in analysis.routes(node).values())
-
-
 def _routed(
-    analysis: Analysis, node: Node, at: int, fields: Mapping[int, _AxisFields]
+    analysis: Analysis, node: Node, at: int, fields: Mapping[int, _AxisFields], is_alone: bool
 ) -> Iterator[tuple[int, _AxisFields | None]]:
     """Lists the axes of the output on which one input's fields land. A merged axis has none."""
     site = analysis.site_of.get(node)
@@ -184,7 +178,9 @@ def _routed(
         if not place.is_plain or (route.rate and not move):
             yield place.axis, None
         elif route.pads:
-            yield place.axis, _padded(field, *route.pads)
+            # Parts that a Concat joins are padding only if no input leads to them.
+            is_padded = is_alone or len(axis_map) == 1
+            yield place.axis, _padded(field, *route.pads) if is_padded else None
         # One cell that is repeated along an axis has no place on it.
         elif (site and move) or before[axis] != 1 or after[place.axis] == 1:
             yield (

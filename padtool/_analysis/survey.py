@@ -63,6 +63,8 @@ class Survey:
             for tensor, _, has_default in given.graph.inputs
             if tensor.graph is given.graph.roots[0] and (not has_default or tensor in given.pinned)
             if (size := given.values[tensor].size) is not None
+            # A damaged file may write to its own input.
+            if tensor.declared_size is None or len(tensor.declared_size) == len(size)
         }
         free = [each for each in self._axes() if self.given_length(each) is None]
         pinned = [each for each in self._axes() if self._is_pinned(each)]

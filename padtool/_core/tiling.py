@@ -108,9 +108,6 @@ class Tiling:
         return length * self.scale // 1 + self._margins(length).surplus
 
 
-Cut = AxisTile  # goes
-
-
 def too_many_tiles() -> PadtoolError:
     return PadtoolError(f"that makes more than {MOST_TILES:,} tiles; give a larger tile")
 

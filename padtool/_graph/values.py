@@ -27,8 +27,6 @@ FLOATS = ("float16", "float32", "float64")
 INDEX_TYPES = ("int32", "int64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 PLAIN_TYPES = {name: np.dtype(name) for name in (*FLOATS, *INTEGERS, "bool")}
-# goes
-RULE_FAILURES = (Unknown, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 RUN_TIME_VALUE = Cause("a shape is computed from run-time values")
 _NO_SHAPE = Cause("the model does not fix its shape")
 

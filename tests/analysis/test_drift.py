@@ -366,3 +366,13 @@ def test_inspect_reports_drift(cli):
     assert "+3.5 in height and +3.5 in width, at #6." in cli("inspect stem_same.onnx").stdout
     Path("odd.onnx").write_bytes(conv([1, 1, 9, 9]).SerializeToString())
     assert "drift" not in cli("inspect odd.onnx").stdout
+
+
+def test_a_state_that_is_joined_to_the_signal_leaves_no_drift():
+    nodes = [
+        node("Softmax", ["x"], ["mixed"]),
+        node("Concat", ["state", "mixed"], ["a"], axis=2),
+        node("Conv", ["a", "w"], ["y"]),
+    ]
+    proto = model(nodes, [1, 1, 8], {"w": ones(1, 1, 3)}, inputs=[port("state", [1, 1, 2])])
+    assert drift_of(proto) == {"y": None}

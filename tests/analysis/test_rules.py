@@ -106,3 +106,13 @@ def test_an_operand_is_found_to_be_uniform_behind_any_number_of_operators():
     model = parsed(body, [1, 4, "t"])
     (axis,) = padtool.field(model).axes
     assert (axis.field, axis.blocked_by) == (3, [])
+
+
+def test_an_input_that_is_left_out_is_no_crash():
+    model = parsed(
+        "a = Conv(x, k1)  p = Pad(a, amounts)  y = Add(p, a)",
+        [1, 4, 8],
+        stored={"amounts": [0, 0, -1, 0, 0, 1]},
+    )
+    model.graph.node[1].input[0] = ""
+    assert [site.drift for site in padtool.inspect(model).sites] == [(0,), None]

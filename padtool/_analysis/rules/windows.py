@@ -65,14 +65,15 @@ class WindowReader:
 
     def facts(self, site: WindowSite, values: Values) -> Facts:
         x, shape = values.operands(site.node), values[site.output].dims
+        layer, before = site.layer, x[site.layer.op.data].dims
+        if not len(before) == len(shape) == len(layer.input_shape):
+            raise Unknown("another node writes its input or its output again")
 
         def axes() -> AxisMap:
-            layer = site.layer
             # With integer weights for float data, it quantises each item of its batch.
             hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
             indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
             reason = indices or _doubt(site) or hybrid
-            before = x[layer.op.data].with_rank(len(shape))
             # Only pads that change with the length differ among the sites of one layer.
             key = layer, indices, reason, (before, shape) if None in layer.pads else None
             if key not in self._routes:
@@ -81,7 +82,7 @@ class WindowReader:
                 return {0: self._routes[key], addend.at: list(map(parameter, range(len(shape))))}
             return {layer.op.data: self._routes[key]}
 
-        return Facts([shape], partial(_needs, site.layer, x, shape), axes)
+        return Facts([shape], partial(_needs, layer, before, shape), axes)
 
     def _listed(
         self, op: operators.ListedWindow, x: Operands, values: Values
@@ -289,8 +290,7 @@ def _output_length(axis: Axis, dim: Dim) -> Dim:
     return lengths.at_least(lengths.strided(axis.output_length, length, stride=stride), 1)
 
 
-def _needs(layer: Layer, x: Operands, after: Shape) -> Iterator[Need]:
-    before = x[layer.op.data].dims
+def _needs(layer: Layer, before: Shape, after: Shape) -> Iterator[Need]:
     for axis, at in layer.window.over(layer.axes):
         if isinstance(layer.op.output_shape, operators.Input):
             forward = _forward(axis)
