@@ -211,7 +211,7 @@ class PadSite(_Site):
     output_size: Size | None
     fill: Fill
     find_traits: Callable[[], tuple[str, ...]]
-    """Only targets ask for them."""
+    """Works out its traits, which only targets ask for."""
     obstacle: Note | None
     dtype: ElementType = ""
     find_ruined_scale: Callable[[], Note | None] | None = None

@@ -41,7 +41,7 @@ class LengthUses:
         """Those whose shape follows from the length."""
         self._is_uniform: dict[_TensorAxis, bool] = {}
         self.least = 0
-        """From this length on, each clamp and comparison goes as it does on a long axis."""
+        """The length from which each clamp and comparison goes as it does on a long axis."""
 
     def is_of_axis(self, dim: Dim) -> bool:
         """Whether it is known to change with the length of the axis."""

@@ -124,7 +124,7 @@ class PadDim:
     def from_onnx(
         cls, auto_pad: str | bytes = "NOTSET", pads: Sequence[int] | None = None
     ) -> PadDim:
-        """From the `auto_pad` and `pads` attributes of an ONNX node."""
+        """Reads the `auto_pad` and `pads` attributes of an ONNX node."""
         mode = onnx_mode(auto_pad)
         amounts = () if pads is None else integers(pads, "pads")
         if mode == "explicit":
@@ -135,7 +135,7 @@ class PadDim:
 
     @classmethod
     def from_tflite(cls, padding: int | str) -> PadDim:
-        """From TFLite's padding type: 0 or "SAME", 1 or "VALID"."""
+        """Reads TFLite's padding type: 0 or "SAME", 1 or "VALID"."""
         try:
             return cls._make(_TFLITE_MODES[padding])
         except (KeyError, TypeError):

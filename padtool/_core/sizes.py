@@ -13,7 +13,7 @@ _MOST_RESIDUES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Sizes:
-    """From `min` up, the lengths whose remainder by `period` is in `residues`."""
+    """The lengths from `min` up whose remainder by `period` is in `residues`."""
 
     min: int
     period: int

@@ -96,7 +96,7 @@ class AxisGeometry:
     """Where the windows must lie on one axis of a site, at each of its sample lengths."""
 
     axis: Axis
-    """As written."""
+    """The axis as the file writes it."""
     placements: frozenset[tuple[int, Placement]]
     written_end: int
     """All the end padding that the file gives it."""
@@ -157,7 +157,7 @@ class Geometry:
 
     axes: tuple[AxisGeometry, ...]
     counts_pads: bool | None
-    """As written."""
+    """Whether the divisor counts the pads, as the file writes it."""
 
     @classmethod
     def of(cls, spelling: Spelling, size: AxisSizes) -> Geometry:

@@ -164,7 +164,7 @@ class AxisDetails:
     ranks: Pair
     """Those of the input, and of the first output that keeps the axis."""
     length: int | None
-    """As the file or --shape fixes it."""
+    """The length that the file or --shape fixes."""
     is_fixed: bool
     sizes_depend_on: str | None
     """The node because of which the sizes are not known."""

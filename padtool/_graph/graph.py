@@ -95,7 +95,7 @@ class Node(ABC):
         self.position = index
         """Its place in the order in which its graph runs."""
         self.inputs, self.outputs = inputs, outputs
-        """None stands for one that the file leaves out."""
+        """Its tensors, with None for one that the file leaves out."""
         self.subgraphs: Sequence[Graph] = ()
         for tensor in inputs:
             if tensor:
@@ -217,9 +217,9 @@ class Graph:
     outputs: list[Tensor | None] = field(default_factory=list)
     tensors: dict[Hashable, Tensor] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
-    """As the file lists them."""
+    """Its nodes in the order of the file."""
     order: list[Node] = field(default_factory=list)
-    """As they run."""
+    """Its nodes in running order."""
 
     def find(self, key: Hashable) -> Tensor | None:
         """The tensor that a node of this graph means by this key."""
@@ -243,7 +243,7 @@ class ModelGraph:
     """Those of all graphs, in the order of the file."""
     inputs: Sequence[ModelInput]
     size: int
-    """In bytes, for the limits that grow with the file."""
+    """The bytes of the file, for the limits that grow with it."""
     output_aliases: Sequence[str] = ()
     """The names that signatures give to outputs."""
     content: Callable[[Tensor], Array | None] = lambda _: None

@@ -72,7 +72,7 @@ class Window:
     padding: PadDim
     channels_last: bool
     kernel: tuple[int, ...] | None
-    """None where only the weights give it."""
+    """Its size, unless only the weights give that."""
     strides: tuple[int, ...] | int = 1
     dilations: tuple[int, ...] | int = 1
     ceil_mode: bool = False
@@ -98,7 +98,7 @@ class ListedWindow:
     implicit: bool
     reason: Note
     channels_last: bool | None
-    """None if its layout is not known."""
+    """Its layout, if that is known."""
     twin: Window | None = None
     """A standard operator that it probably acts like."""
 
@@ -106,7 +106,7 @@ class ListedWindow:
 @_operator
 class Pad:
     mode: PadMode | None
-    """None if the file names no valid one."""
+    """Its mode, if the file names a valid one."""
     amounts: Operand
     is_matrix: bool = False
     """Whether the amounts have a row for each axis. If not, all begins come before all ends."""
@@ -120,7 +120,7 @@ class Sign(Enum):
     UNKNOWN = auto()
     NEVER_NEGATIVE = auto()
     KEPT = auto()
-    """If none of its operands does."""
+    """The result is never negative if none of its operands is."""
 
 
 @_operator
@@ -216,7 +216,7 @@ class Reduce:
     keeps_axes: bool
     combine: Literal["sum", "product", "max", "min", "mean", "other"]
     may_reduce_nothing: bool = False
-    """If not, giving no axes means all."""
+    """Whether giving no axes means none, and not all."""
 
 
 @_operator
@@ -255,7 +255,7 @@ class Recurrent:
 @_operator
 class Permute:
     order: Operand
-    """Without one, it reverses the axes."""
+    """The new order of the axes. Without one, it reverses them."""
 
 
 @_operator
@@ -298,9 +298,9 @@ class Slice:
     ends: Operand
     steps: Operand = ()
     axes: Operand = ()
-    """Without any, the bounds are for the first axes."""
+    """The axes that the bounds are for. Without any, the first ones."""
     ends_are_lengths: bool = False
-    """Then -1 takes all that is left."""
+    """Whether `ends` holds lengths, of which -1 takes all that is left."""
     masks: SliceMasks | None = None
     """Only a Slice that follows Python's rules has them."""
 
@@ -323,9 +323,9 @@ class Stack:
 class Split:
     axis: Operand
     lengths: Operand = ()
-    """Without any, the parts are equal. -1 takes what is left."""
+    """The length of each part, with -1 for what is left. Without any, the parts are equal."""
     must_divide: bool = True
-    """If not, the last of the equal parts may be shorter."""
+    """Whether the last of the equal parts must be as long as the others."""
     data: int = 0
     drops_axis: bool = False
 
@@ -377,7 +377,7 @@ Alignment = Literal[
     "other",
 ]
 PLAIN_ALIGNMENTS = "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"
-"""With these, the lengths before and after say which cells are sampled."""
+"""The alignments with which the lengths before and after say which cells are sampled."""
 Rounding = Literal["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
 
 
@@ -391,7 +391,7 @@ class Resize:
     scales: Operand = ()
     """They count if there are no sizes."""
     axes: tuple[int, ...] = ()
-    """Without any, all."""
+    """The axes that it resizes. Without any, all."""
     keeps_aspect_ratio: bool = False
     rank: int = 0
     """The rank of its data, if the operator fixes that."""

@@ -112,7 +112,7 @@ class Resample(NamedTuple):
     misfit: Dim = 0
     """It samples so only at the lengths where this is 0."""
     most: int | None = None
-    """If given, it samples so only in this many cells at the start of its output."""
+    """The cells at the start of its output in which it samples so, if not all."""
 
 
 Move = Slide | Spread | Resample
@@ -259,7 +259,7 @@ class Step(NamedTuple):
     """Where an operator puts an axis that lies at one place in its operand."""
 
     place: Place | None
-    """None if the axis cannot be followed into the output."""
+    """Its place in the output, if it can be followed there."""
     move: Move | None = None
     reason: Reason | None = None
 

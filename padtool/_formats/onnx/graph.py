@@ -170,7 +170,7 @@ class NodeType:
     """An operator with its attributes. Most models repeat themselves, so nodes share these."""
 
     name: str
-    """With its domain in front, unless that is the default one."""
+    """Its name, with its domain in front unless that is the default one."""
     op_type: str
     domain: str
     schema: onnx.defs.OpSchema | None
@@ -340,5 +340,5 @@ def onnx_node(node: Node) -> OnnxNode:
 
 
 def name_of(tensor: Tensor | None) -> str:
-    """As the file has it, which may be bytes that are not UTF-8."""
+    """The name as the file has it, which may be bytes that are not UTF-8."""
     return tensor.key if isinstance(tensor, OnnxTensor) else ""

@@ -18,7 +18,7 @@ from padtool._graph.graph import Graph, ModelGraph, ModelInput, Node, Tensor, as
 from padtool._graph.operators import Call
 
 FIRST_IR_WITH_DEFAULTS = 4
-"""From here on, an initializer that is also a graph input is only a default."""
+"""An initializer that is also a graph input is only a default from this version on."""
 _LETTERS_PER_PORT = 128
 _NEVER_SHARED = frozenset({"Constant", "If", "Loop", "Scan"})
 _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS

@@ -68,7 +68,7 @@ _FLEX_PADDING = tuple(
 )
 """How the names of TensorFlow's own operators start, if they pad."""
 _RANDOM = ("RANDOM", "MULTINOMIAL", "TRUNCATEDNORMAL")
-"""In the names of the operators that draw numbers, be they built in, custom or TensorFlow's."""
+"""Words in the names of operators that draw numbers: built-in, custom or TensorFlow's."""
 _ACTIVATIONS: dict[int, ops.Activation] = {0: "none", 1: "relu", 3: "relu"}
 ROUNDINGS: dict[ops.Alignment, ops.Rounding] = {
     "asymmetric": "floor",
