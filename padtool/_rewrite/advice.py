@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
@@ -48,7 +49,9 @@ def forecast(source: Source, shapes: Shapes, model: Model) -> Forecast:
     first, forms = model.sites[:_SITES_TRIED_FOR_A_FOLD], Forms(model, static=False)
     outcomes = (forms.outcome("folded", site) for site in first if isinstance(site, WindowSite))
     has_pads = any(isinstance(site, PadSite) for site in first)
-    foldable = has_pads and any(isinstance(outcome, Replacement) for outcome in outcomes)
+    foldable = False
+    with suppress(PadtoolError):
+        foldable = has_pads and any(isinstance(outcome, Replacement) for outcome in outcomes)
     return Forecast(len(plan.replacements), [reason for _, reason in plan.kept], foldable)
 
 

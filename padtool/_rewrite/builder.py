@@ -65,10 +65,14 @@ class Builder:
         self._values = model.analysis.values if values is None else values
         self._made: dict[Hashable, Data] = {}
         self._assumed: dict[Data, Size] = {}
+        self._dtype = ""
+        """The type of data that has no known one. A pool's output may tell it."""
 
     @classmethod
     def at(cls, model: Model, site: WindowSite, for_target: bool = False) -> Builder:
-        return cls(model, site.node, len(site.layer.input_shape), for_target)
+        build = cls(model, site.node, len(site.layer.input_shape), for_target)
+        build._dtype = site.layer.dtype
+        return build
 
     def refusal(self, *results: Data) -> Note | None:
         """Tells why the file cannot take these nodes here."""
@@ -98,7 +102,8 @@ class Builder:
         return data.size
 
     def dtype(self, data: Data) -> str:
-        return (isinstance(data, NewNode) and data.dtype) or self._values[like_of(data)].dtype
+        own = data.dtype if isinstance(data, NewNode) else ""
+        return own or self._values[like_of(data)].dtype or self._dtype
 
     def zero(self, data: Data) -> float:
         """Gives what stands for a real zero, in a format whose tensors carry their quantisation."""

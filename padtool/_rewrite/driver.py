@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from padtool._analysis.fills import StrayFill
 from padtool._analysis.input_shapes import check_can_be_fixed
 from padtool._analysis.sites import PadSite
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
 from padtool._core.notes import NOT_READ, Note
 from padtool._core.parsing import Shapes
 from padtool._core.words import FORMS
@@ -38,6 +40,7 @@ from padtool._rewrite.plan import (
     Plan,
     Replacement,
     plan_each,
+    selects,
     settled_plan,
     windows_of,
 )
@@ -264,6 +267,7 @@ class Passes:
         only: Only = None
         if self._selected is not None:
             only = {key for key, node in self._origins().items() if node in self._selected}
+        _check_remainders(self.model, only)
         plan = self._planned(lambda model: planner(model, only))
         self._record(planner, plan, is_exact)
         if plan.replacements or plan.patch.restates_shapes:
@@ -334,6 +338,22 @@ class Passes:
                 prove(plan, self.model)
         self._origins = cache(partial(_traced, self._origins, plan, self.model))
         self._unwritten_shapes = {}
+
+
+def _check_remainders(model: Model, only: Only) -> None:
+    """Bounds the work on dynamic axes, which are traced at as many lengths as their strides."""
+    sites = (site for site in windows_of(model) if selects(only, site.node))
+    cells = sum(
+        count * axis.stride**2
+        for layer, count in Counter(site.layer for site in sites).items()
+        for axis, length in layer.window.over(layer.size)
+        if not isinstance(length, int) and axis.stride <= LONGEST_PERIOD
+    )
+    if cells > LARGEST_TABLE:
+        raise PadtoolError(
+            f"its strides on dynamic axes need traces of more than {LARGEST_TABLE:,} cells, which "
+            "is padtool's limit. Give the input size with --shape, or fewer sites with --only"
+        )
 
 
 def prove(plan: Plan, after: Model) -> None:

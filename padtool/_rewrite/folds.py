@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
 from itertools import product
 from math import prod
 
@@ -13,8 +12,9 @@ from padtool._analysis.chains import AxisOrder, Border, Link, PadChain, find_cha
 from padtool._analysis.fills import ZERO, CopiedFill, Fill, FixedFill
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import PadSite, WindowSite
+from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Pairs, Size, any_pad, summed_pads
-from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD
+from padtool._core.limits import LARGEST_WINDOW, LONGEST_PERIOD, MOST_NODES
 from padtool._core.notes import NeedsShape, Note, Refusal
 from padtool._core.spelling import AxisGeometry, Geometry, Spelling
 from padtool._formats.model import Model
@@ -42,7 +42,20 @@ class Folds:
     def __init__(self, model: Model, through_calls: bool = False) -> None:
         self._model, self._ranges = model, ValueRanges(model.analysis)
         self._copies: dict[tuple[Node, Tensor], NewNode] = {}
-        self.chain = cache(partial(find_chain, model.analysis, through_calls=through_calls))
+        self._chains: dict[WindowSite, PadChain] = {}
+        self._through_calls, self._links = through_calls, 0
+
+    def chain(self, site: WindowSite) -> PadChain:
+        if site not in self._chains:
+            chain = find_chain(self._model.analysis, site, through_calls=self._through_calls)
+            self._chains[site], self._links = chain, self._links + len(chain.links)
+        # Many windows can lie behind one long chain, and each is planned and proved with all of it.
+        if self._links > MOST_NODES:
+            raise PadtoolError(
+                f"counted for each window that they lead to, more than {MOST_NODES:,} nodes lie "
+                "between Pads and windows, which is padtool's limit"
+            )
+        return self._chains[site]
 
     def pads_in_front(self, site: WindowSite) -> list[PadSite]:
         """Lists the Pads of its chain, with the one at which that breaks off."""

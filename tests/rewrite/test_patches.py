@@ -10,6 +10,7 @@ from support.judges import assert_same, noise, run_onnx
 from support.onnx_models import conv, graph, model, node, port, weights
 
 import padtool
+from padtool._rewrite import folds
 
 SHAPE = [1, 1, 8, 8]
 BORDER = [0, 0, 1, 1, 0, 0, 1, 1]
@@ -128,6 +129,23 @@ def test_a_long_dilated_pool_becomes_slices_at_any_size():
     result = padtool.rewrite(original, target=padtool.Target("mine", [rule]))
     assert [change.to for change in result.changed] == ["slices"]
     assert_runs_alike(original, result.model, [1, 1, 150])
+
+
+def test_many_long_strides_on_dynamic_axes_are_refused_by_their_limit():
+    pool = {"kernel_shape": [1024] * 2, "strides": [1024] * 2, "auto_pad": "SAME_UPPER"}
+    nodes = [node("MaxPool", ["x"], [name], name, **pool) for name in "abcdefghy"]
+    original = model(nodes, [1, 1, "h", "w"])
+    with pytest.raises(padtool.PadtoolError, match=r"16,777,216 cells.*--shape"):
+        padtool.rewrite(original)
+    assert len(padtool.rewrite(original, shapes={"x": [1, 1, 2048, 2048]}).changed) == 9
+
+
+def test_a_chain_counts_for_each_window_behind_it(monkeypatch):
+    monkeypatch.setattr(folds, "MOST_NODES", 5)
+    nodes = [node("Pad", ["x", "p"], ["t"]), node("Identity", ["t"], ["u"])]
+    nodes += (node("Conv", ["u", "w"], [name]) for name in "aby")
+    with pytest.raises(padtool.PadtoolError, match="more than 5 nodes lie between"):
+        padtool.rewrite(model(nodes, SHAPE, {"p": BORDER, "w": weights(3, 3)}), "folded")
 
 
 def test_before_opset_7_attributes_change_and_no_node_is_added():

@@ -62,7 +62,7 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
             return _needs_opset("A Pad that wraps", FIRST_OPSET_WITH_WRAP)
         case ops.Pad() if opset < FIRST_OPSET_WITH_PAD_INPUTS:
             is_fixed = all(isinstance(fill, Stored) for fill in new.inputs[1:])
-            if not is_fixed or values[new.like].dtype not in FLOATS:
+            if not is_fixed or values[new.like].dtype not in (*FLOATS, ""):
                 return _needs_opset("This Pad", FIRST_OPSET_WITH_PAD_INPUTS)
         case ops.Elementwise(name="max") if new.like and values[new.like].dtype not in FLOATS:
             if opset < FIRST_OPSET_WITH_INTEGER_MAX:
