@@ -183,12 +183,20 @@ class Analysis:
         if isinstance(op, _WINDOWS):
             is_unsettled = bool(self._unsettled) and node.key in self._unsettled
             self.site_of[node], values = self._windows.read(node, self.values, is_unsettled)
+            self._take_type_of_pool(self.site_of[node])
         elif isinstance(op, ops.Pad):
             site, values = read_pad(node, op, self.values)
             self.site_of[node], self._facts[node] = site, site.facts
         else:
             values, self._facts[node] = self._evaluate(self.values.operands(node))
         return values
+
+    def _take_type_of_pool(self, site: Site) -> None:
+        """Gives data of an unknown type the one that the file declares for its pool's output."""
+        if isinstance(site, WindowSite) and not site.layer.op.weights:
+            value = self.values[site.data]
+            if site.layer.dtype and not value.dtype:
+                self.values[site.data] = replace(value, dtype=site.layer.dtype)
 
     def _evaluate(self, x: Operands) -> tuple[list[Value], Facts | None]:
         """Gives equal shape arithmetic one result, so that its new variables are the same."""
