@@ -65,14 +65,10 @@ class Builder:
         self._values = model.analysis.values if values is None else values
         self._made: dict[Hashable, Data] = {}
         self._assumed: dict[Data, Size] = {}
-        self._dtype = ""
-        """The type of data that has no known one. A pool's output may tell it."""
 
     @classmethod
     def at(cls, model: Model, site: WindowSite, for_target: bool = False) -> Builder:
-        build = cls(model, site.node, len(site.layer.input_shape), for_target)
-        build._dtype = site.layer.dtype
-        return build
+        return cls(model, site.node, len(site.layer.input_shape), for_target)
 
     def refusal(self, *results: Data) -> Note | None:
         """Tells why the file cannot take these nodes here."""
@@ -102,8 +98,7 @@ class Builder:
         return data.size
 
     def dtype(self, data: Data) -> str:
-        own = data.dtype if isinstance(data, NewNode) else ""
-        return own or self._values[like_of(data)].dtype or self._dtype
+        return (isinstance(data, NewNode) and data.dtype) or self._values[like_of(data)].dtype
 
     def zero(self, data: Data) -> float:
         """Gives what stands for a real zero, in a format whose tensors carry their quantisation."""
