@@ -26,7 +26,7 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
 from padtool._graph.values import Operands, Value, Values
 
-_WINDOWS = ops.Window, ops.ListedWindow
+_WINDOWS = ops.WindowOp, ops.ListedWindow
 
 
 class Analysis:

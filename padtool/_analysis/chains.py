@@ -456,7 +456,7 @@ def _padded_input(node: Node, op: ops.Concat, values: Values) -> Tensor | None:
 
 def _block_fill(block: Tensor | None, values: Values) -> Fill:
     maker = block.producer if block else None
-    if not block or not maker or not isinstance(maker.op, ops.Tile | ops.Expand | ops.Full):
+    if not block or not maker or not isinstance(maker.op, ops.TileOp | ops.Expand | ops.Full):
         return NO_FILL
     value = maker.op.value if isinstance(maker.op, ops.Full) else ops.Input(0)
     if not isinstance(value, ops.Input):

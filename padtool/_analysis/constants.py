@@ -102,7 +102,7 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
             return [np.asarray(np.frompyfunc(partial(_entry, data(0)), 1, 1)(data(1)), object)]
         case ops.Gather() if not op.batch_axes and data(1).dtype.kind in "iu":
             return [np.asarray(np.take(data(0), data(1), op.axis))]
-        case ops.Tile():
+        case ops.TileOp():
             return [np.tile(data(0), x.integers(ops.Input(1)))]
         case ops.Expand():
             return [np.broadcast_to(data(0), shape)]

@@ -399,7 +399,7 @@ def _levels_behind(padded: Tensor, fill: float, values: Values) -> Iterator[_Lev
 
 
 def _keeps_values(node: Node) -> bool:
-    is_max_pool = isinstance(node.op, ops.Window) and node.op.kind == "max_pool"
+    is_max_pool = isinstance(node.op, ops.WindowOp) and node.op.kind == "max_pool"
     return is_max_pool or isinstance(node.op, ops.Reshaping | ops.Permute | ops.Identity)
 
 

@@ -93,7 +93,7 @@ def check_can_be_fixed(analysis: Analysis) -> None:
 
 
 def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
-    """Each operator that is sure to fail, with the words that stand before its input's size."""
+    """Yields each operator that is sure to fail, with the words to put before its input's size."""
     for node in _always_run(analysis):
         x, site = analysis.values.operands(node), analysis.site_of.get(node)
         if site and isinstance(site.obstacle, InputTooSmall):

@@ -90,7 +90,7 @@ class ValueRanges:
         data = node.data
         is_real = bool(data and (self._values[data].dtype in FLOATS or data.zero_point is not None))
         match op := node.op:
-            case ops.Elementwise() | ops.Window() | ops.Concat() if op.activation == "relu":
+            case ops.Elementwise() | ops.WindowOp() | ops.Concat() if op.activation == "relu":
                 return True
             case ops.Elementwise() if is_real or not op.overflows:
                 is_kept = op.sign is ops.Sign.KEPT and holds_for(op.operands)

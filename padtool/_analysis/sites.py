@@ -60,7 +60,7 @@ class _Site:
 class Layer:
     """A window operator at one input size. Sites that differ only in their tensors share one."""
 
-    op: operators.Window
+    op: operators.WindowOp
     window: Window
     input_shape: Size
     axes: range

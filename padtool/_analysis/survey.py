@@ -272,7 +272,7 @@ def scaled_up(length: Dim, rate: Fraction) -> Dim:
 
 
 def _holds_weights(tensor: Tensor) -> bool:
-    return any(isinstance(n.op, ops.Window) and n.data is not tensor for n in tensor.readers)
+    return any(isinstance(n.op, ops.WindowOp) and n.data is not tensor for n in tensor.readers)
 
 
 def _variable(axis: InputAxis) -> Length:

@@ -267,7 +267,7 @@ class Walk:
         return reason
 
     def _places(self, node: Node, passage: _Passage) -> dict[Tensor, Place]:
-        """Where the outputs have the axis. A mask or a statistic that nothing uses is left out."""
+        """Finds the axis in the outputs. A mask or a statistic that nothing uses is left out."""
         places = {node.output: passage.place} if node.output and passage.place else {}
         if passage.place and (axis := passage.route.further) is not None:
             for tensor in filter(None, node.outputs[1:]):

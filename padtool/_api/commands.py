@@ -233,7 +233,7 @@ def rewrite(
     selected site stays. No file is written without `output` or `in_place`, or with `dry_run`.
     """
     from padtool._formats import naming, path_of
-    from padtool._rewrite import driver as steps
+    from padtool._rewrite import driver
     from padtool._rewrite.driver import recipe_for
     from padtool._rewrite.output import destination
 
@@ -244,8 +244,8 @@ def rewrite(
     recipe = recipe_for(to, found, like, static, grow_kernels)
     with reporting(html) as page, naming(path):
         file, given = destination(path, output, in_place), as_shapes(shapes)
-        request = steps.Request(recipe, given, patterns, found, file, strict, dry_run)
-        with steps.rewriting(model, request) as outcome:
+        request = driver.RewriteRequest(recipe, given, patterns, found, file, strict, dry_run)
+        with driver.rewriting(model, request) as outcome:
             if page:
                 from padtool._report.html.site_pages import rewrite_section
 
@@ -273,7 +273,7 @@ def rewrite(
     result: Rewritten[object] = Rewritten(
         path, outcome.output, outcome.changed, outcome.kept, name, findings, warnings, new
     )
-    if strict and (refused := steps.refusals(result.kept)):
+    if strict and (refused := driver.refusals(result.kept)):
         first = refused[0]
         problem = f"strict, and {len(refused)} site(s) would stay. {first.name}: {first.reason}"
         raise SitesStay(f"{path}: {problem}" if path else problem, result)

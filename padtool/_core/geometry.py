@@ -319,7 +319,7 @@ class Axis:
         return lengths if size is None else [length for length in lengths if length in size]
 
     def least_same_total(self, size: AxisSize) -> int:
-        """`same_total` at the possible length that makes it smallest."""
+        """Gives `same_total` at the possible length that makes it smallest."""
         return self.same_total(self.sample_lengths(size)[-1])
 
     def _split(self, total: int) -> Pair:

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from padtool._core.assumptions import NOTHING, Assumptions
 from padtool._core.errors import PadtoolError
-from padtool._core.names import ONNX_TEXT_FORMATS
+from padtool._core.lengths import NOTHING, Assumptions
+from padtool._core.words import ONNX_TEXT_FORMATS
 from padtool._formats.onnx import wire
 from padtool._io.files import Buffer, Piece, Source, check_data_files, open_source
 

@@ -116,13 +116,13 @@ class Node(ABC):
     def data(self) -> Tensor | None:
         """The input that holds the cells which it works on."""
         op = self.op
-        return self.input(op.data if isinstance(op, operators.Window | operators.Split) else 0)
+        return self.input(op.data if isinstance(op, operators.WindowOp | operators.Split) else 0)
 
     @property
     def data_inputs(self) -> range:
         """The inputs whose values get into the output. The others only give its size."""
         match op := self.op:
-            case operators.Full() | operators.Window(output_shape=operators.Input()):
+            case operators.Full() | operators.WindowOp(output_shape=operators.Input()):
                 return range(1, len(self.inputs))
             case operators.Split():
                 return range(len(self.inputs))[op.data : op.data + 1]
@@ -141,7 +141,7 @@ class Node(ABC):
             case (
                 operators.Reshape(shape=operators.Input(at))
                 | operators.Resize(sizes=operators.Input(at))
-                | operators.Window(output_shape=operators.Input(at))
+                | operators.WindowOp(output_shape=operators.Input(at))
             ) if self.input(at):
                 return at
         return None
@@ -250,7 +250,7 @@ class ModelGraph:
     """Reads a stored tensor of any size. None for any other, and where the format cannot."""
 
     def running_order(self) -> Iterator[Node]:
-        """Each node once, after the nodes of its subgraphs."""
+        """Yields each node once, after the nodes of its subgraphs."""
         seen: set[Graph] = set()
 
         def nodes_of(graphs: Sequence[Graph]) -> Iterator[Node]:

@@ -62,7 +62,7 @@ class Weights(NamedTuple):
 
 
 @_operator
-class Window:
+class WindowOp:
     """A convolution, transposed convolution or pool."""
 
     kind: WindowKind
@@ -99,7 +99,7 @@ class ListedWindow:
     reason: Note
     channels_last: bool | None
     """Its layout, if that is known."""
-    twin: Window | None = None
+    twin: WindowOp | None = None
     """A standard operator that it probably acts like."""
 
 
@@ -337,7 +337,7 @@ class Gather:
 
 
 @_operator
-class Tile:
+class TileOp:
     """Repeats its data as often as input 1 says."""
 
 
@@ -471,19 +471,19 @@ class Opaque:
 Reshaping = Reshape | Flatten | Squeeze | Unsqueeze
 Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
-Copying = Rearrange | Gather | Tile | Expand | Concat | Stack
+Copying = Rearrange | Gather | TileOp | Expand | Concat | Stack
 """They too only copy cells, but may repeat them or take them from several inputs."""
-Sized = Reshape | Slice | Resize | Expand | Tile | SpaceToBatch
+Sized = Reshape | Slice | Resize | Expand | TileOp | SpaceToBatch
 """All their inputs but the first give sizes or bounds."""
 CellByCell = Elementwise | Clip | Cast | Quantize | Identity
 """They compute each cell from the cells in the same place."""
-Combining = Reduce | Product | Window | Recurrent
+Combining = Reduce | Product | WindowOp | Recurrent
 """They compute each cell from several, and move none."""
 Inferred = Opaque | Recurrent
 """padtool has no rule of its own for the shapes that these give."""
 ControlFlow = Call | If | Loop | While | Scan
 Operator = (
-    (Window | ListedWindow | Pad | Elementwise | Clip | Cast | Quantize | Normalize | Reduce)
-    | (Rearrange | Concat | Stack | Gather | Tile | Expand | Resize | SpaceToBatch)
+    (WindowOp | ListedWindow | Pad | Elementwise | Clip | Cast | Quantize | Normalize | Reduce)
+    | (Rearrange | Concat | Stack | Gather | TileOp | Expand | Resize | SpaceToBatch)
     | (Full | Range | ShapeOf | Constant | ControlFlow | Product | Inferred)
 )

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from padtool._core.errors import PadtoolError
-from padtool._core.names import ONNX_TEXT_FORMATS
+from padtool._core.words import ONNX_TEXT_FORMATS
 from padtool._io.files import (
     check_data_files,
     data_path,

@@ -330,7 +330,7 @@ class Cells(NamedTuple):
         return self._replace(lines=(*self.lines[:at], line, *self.lines[at + 1 :]))
 
     def with_fill(self, fill: TracedFill) -> tuple[Cells, int]:
-        """Also gives the number by which lines refer to that fill."""
+        """Adds a fill, and gives the number by which lines refer to it."""
         if self.combination:
             raise Unknown("it pads behind a window")
         fills, fill = self.fills, fill._replace(since=len(self.steps))

@@ -18,7 +18,7 @@ _CELLS_AT_EACH_END = 2048
 
 
 def taps(axis: Axis) -> range:
-    """Where each tap lies, counted from the start of its window."""
+    """Tells where each tap lies, counted from the start of its window."""
     return range(0, axis.kernel * axis.dilation, axis.dilation)
 
 
@@ -47,7 +47,7 @@ def placed(axis: Axis, length: int) -> Axis:
 
 
 def starts(axis: Axis, length: int) -> range:
-    """Where each window begins, counted from the first cell of the padding.
+    """Tells where each window begins, counted from the first cell of the padding.
 
     For a transposed convolution, these are the cells of its full output that its pads leave.
     """
@@ -74,7 +74,7 @@ def _full_length(axis: Axis, length: int) -> int:
 
 
 def sampled_places(op: ops.Resize, before: int, after: int) -> Array:
-    """Where in the input each output cell is taken from."""
+    """Tells where in the input each output cell is taken from."""
     first = np.arange(min(after, _CELLS_AT_EACH_END), dtype=np.float64)
     cells = np.concatenate([first, after - 1 - first])
     if op.alignment == "asymmetric":

@@ -304,7 +304,7 @@ def _by_meaning(combination: Combination, weights: StoredWeights, tracer: Tracer
 
 
 class _Rhythm(NamedTuple):
-    """From a length of `reach` on, what a region does repeats with `period`."""
+    """How a region repeats: with `period`, from a length of `reach` on."""
 
     period: int
     reach: int

@@ -105,7 +105,7 @@ class LowerBounds:
         """What it takes for an operator on real numbers to give none below zero."""
         op, data = node.op, node.data
         dtype = self._values[data].dtype if data and data.zero_point is None else "float64"
-        if isinstance(op, ops.Elementwise | ops.Window | ops.Concat) and op.activation == "relu":
+        if isinstance(op, ops.Elementwise | ops.WindowOp | ops.Concat) and op.activation == "relu":
             return []
         if isinstance(op, ops.Elementwise) and op.function:
             operands = node.inputs[op.operands]

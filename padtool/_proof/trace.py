@@ -47,11 +47,11 @@ from padtool._proof.signs import LowerBounds
 
 _T = TypeVar("_T")
 _Tensors = Sequence[Tensor | None]
-_BLOCK_MAKERS = ops.Tile | ops.Expand | ops.Full
+_BLOCK_MAKERS = ops.TileOp | ops.Expand | ops.Full
 _CONVERTERS = ops.Quantize | ops.Cast
 _FUNCTIONS = ops.Elementwise | ops.Clip
 _MOVERS = ops.Slice | ops.Gather | ops.SpaceToBatch | ops.Permute | ops.Identity | ops.Reshaping
-TRACED = ops.Window | ops.Pad | ops.Concat | ops.Resize | _MOVERS | _CONVERTERS | _FUNCTIONS
+TRACED = ops.WindowOp | ops.Pad | ops.Concat | ops.Resize | _MOVERS | _CONVERTERS | _FUNCTIONS
 """The operators that cells are followed through."""
 
 
@@ -93,7 +93,7 @@ class Tracer:
         source, sink = self._origin(source), self._origin(sink)
         first, last = source.producer, sink.producer
         # Most regions are one window, which needs no search.
-        if last and isinstance(last.op, ops.Window) and last.data is source and is_in_order(last):
+        if last and isinstance(last.op, ops.WindowOp) and last.data is source and is_in_order(last):
             nodes = [last]
             return Region(source, sink, nodes, nodes)
 
@@ -127,7 +127,7 @@ class Tracer:
     def _data(self, node: Node) -> _Tensors:
         """Lists the operands whose cells a node takes."""
         op = node.op
-        if isinstance(op, ops.Window):
+        if isinstance(op, ops.WindowOp):
             return (node.input(op.data),)
         if isinstance(op, ops.Concat):
             return node.inputs
@@ -144,7 +144,7 @@ class Tracer:
         return wide if len(wide) == 1 else [tensor for tensor, _ in computed]
 
     def _length_makers(self, node: Node) -> list[Node]:
-        if isinstance(node.op, ops.Window):
+        if isinstance(node.op, ops.WindowOp):
             return []
         return self._computing(
             [t for at, t in enumerate(node.inputs) if at not in node.data_inputs]

@@ -21,10 +21,9 @@ import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.fills import FixedFill
-from padtool._analysis.origins import Origin
 from padtool._analysis.sites import WindowSite
-from padtool._analysis.sizes import failing_node
-from padtool._analysis.survey import Survey
+from padtool._analysis.survey import Survey, failing_node
+from padtool._analysis.view import Origin
 from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text

@@ -114,7 +114,7 @@ class Wiring:
 
 
 def _operator(node: Node, label: Label) -> Hashable:
-    geometry = vars(node.op).values() if isinstance(node.op, ops.Window | ops.Resize) else ()
+    geometry = vars(node.op).values() if isinstance(node.op, ops.WindowOp | ops.Resize) else ()
     return label(node), len(node.outputs), len(node.subgraphs), is_in_order(node), *geometry
 
 

@@ -384,7 +384,7 @@ class Builder:
 @lru_cache(maxsize=1024)
 def _window_operator(
     layer: Layer, window: Window, counts_pads: bool | None, shows_zeros: bool, states_all: bool
-) -> ops.Window:
+) -> ops.WindowOp:
     """Gives the layer's operator this window. Equal options stay, unless it `states_all`.
 
     Sites of one layer get one object, so that a writer need encode it only once.

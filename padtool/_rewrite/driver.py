@@ -77,9 +77,6 @@ class RewriteRequest:
     dry_run: bool
 
 
-Request = RewriteRequest  # goes
-
-
 class KeptAt(NamedTuple):
     """A record of `kept`, and the operator that it is about."""
 

@@ -193,7 +193,7 @@ class _Resized:
 
 
 def _stores_sizes(new: NewNode) -> bool:
-    if isinstance(new.op, ops.Window):
+    if isinstance(new.op, ops.WindowOp):
         return new.op.kind == "conv_transpose"
     if isinstance(new.op, ops.Elementwise):
         return not new.original and bool(new.like) and any(map(_is_table, new.inputs))

@@ -16,10 +16,10 @@ import numpy as np
 from padtool import ops
 from padtool._analysis.constants import output_values
 from padtool._analysis.fills import FixedFill
-from padtool._analysis.origins import Origin, Origins, value_operands
 from padtool._analysis.rules.pads import read_pad
 from padtool._analysis.rules.windows import WindowReader
 from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.view import Origin, Origins, value_operands
 from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import PadDim, Window
 from padtool._core.lengths import Shape
@@ -125,7 +125,7 @@ class Executor(ABC):
         """Reads the content of a tensor that no node and no caller has given."""
 
     @abstractmethod
-    def _parameters(self, node: Node, op: operators.Window, given: Given) -> SiteRun:
+    def _parameters(self, node: Node, op: operators.WindowOp, given: Given) -> SiteRun:
         """Gives a window operator's weights and bias as real numbers, if they were computed."""
 
     @abstractmethod
@@ -196,7 +196,7 @@ class Executor(ABC):
 
     def parameters(self, node: Node) -> SiteRun:
         """Gives a window operator's weights and bias, as far as they are constants."""
-        if isinstance(op := node.op, operators.Window) and op.weights:
+        if isinstance(op := node.op, operators.WindowOp) and op.weights:
             operands = [None if t is node.data else self.constant(t) for t in node.inputs]
             with Trace().running("", ""):
                 return self._parameters(node, op, Given.of(operands))
@@ -252,7 +252,7 @@ class Executor(ABC):
             return []
         if node.subgraphs:
             results = self._control_flow(node, operands, scope, trace)
-        elif isinstance(op, operators.Window | operators.ListedWindow):
+        elif isinstance(op, operators.WindowOp | operators.ListedWindow):
             results = self._window(node, operands, trace)
         elif isinstance(op, operators.Pad):
             results = [self._pad(node, op, operands, trace)]
@@ -438,7 +438,7 @@ def _record(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> No
 def _may_round(node: Node) -> bool:
     """Tells whether it computes new numbers from the data. Weights are rounded once and for all."""
     op = node.op
-    if isinstance(op, operators.Window):
+    if isinstance(op, operators.WindowOp):
         return op.kind != "max_pool"
     if isinstance(op, operators.Quantize):
         return node.data is not None and not node.data.is_stored

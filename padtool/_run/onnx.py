@@ -126,7 +126,7 @@ class OnnxExecutor(Executor):
                 return self._contents.array(tensor, tensor.stored)
         return None
 
-    def _parameters(self, node: Node, op: operators.Window, given: Given) -> SiteRun:
+    def _parameters(self, node: Node, op: operators.WindowOp, given: Given) -> SiteRun:
         if not op.weights or op.weights.at not in given:
             return SiteRun()
         onnx_kernels.check_numbers(given)
@@ -319,7 +319,7 @@ def _output_encoding(node: Node, given: Given) -> Encoding:
 
 
 def _copies_cells(node: Node) -> bool:
-    if isinstance(node.op, operators.Window):
+    if isinstance(node.op, operators.WindowOp):
         return node.op.kind == "max_pool"
     return isinstance(node.op, operators.Rearrange | operators.Pad | operators.Resize)
 

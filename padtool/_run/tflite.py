@@ -74,7 +74,7 @@ _MOVED = (
     operators.Rearrange
     | operators.Stack
     | operators.Gather
-    | operators.Tile
+    | operators.TileOp
     | operators.Expand
     | operators.Full
 )
@@ -157,7 +157,7 @@ class TfliteExecutor(Executor):
             raise PadtoolError(f"no earlier operator writes '{entry.name}'")
         return entry.cells()
 
-    def _parameters(self, node: Node, op: operators.Window, given: Given) -> SiteRun:
+    def _parameters(self, node: Node, op: operators.WindowOp, given: Given) -> SiteRun:
         node = tflite_node(node)
         if node.op_name not in WINDOWS:
             return SiteRun()
@@ -315,7 +315,7 @@ def _drawn(node: TfliteNode, given: Given, trace: Trace) -> Array:
 
 def _is_hybrid(node: TfliteNode) -> bool:
     """Tells whether a site quantises its float input, which each kernel does in its own way."""
-    if not isinstance(node.op, operators.Window) or not node.input(1):
+    if not isinstance(node.op, operators.WindowOp) or not node.input(1):
         return False
     return bool(node.input_entry(1).scales) and not node.output_entry().scales
 

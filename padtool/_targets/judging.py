@@ -232,7 +232,7 @@ def _remedies(analysis: Analysis, site: Site, lacking: set[str]) -> Iterator[str
     """Says what is unknown, and how to make it known."""
     node, op = site.node, site.node.op
     if site.obstacle and (isinstance(site, UnreadSite) or site.pads is None):
-        if isinstance(site.obstacle, NeedsShape) and isinstance(op, ops.Window) and op.weights:
+        if isinstance(site.obstacle, NeedsShape) and isinstance(op, ops.WindowOp) and op.weights:
             yield _size_remedy(analysis, node.input(op.weights.at), "The size of its weights")
         else:
             yield site.obstacle.message

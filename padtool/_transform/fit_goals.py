@@ -345,7 +345,7 @@ class _OrderFollower:
         source, move = track.sources[0], track.move
         if move is None:
             return order
-        is_window = isinstance(node.op, ops.Window)
+        is_window = isinstance(node.op, ops.WindowOp)
         if isinstance(move, Slide) and not is_window:
             begins = self._in_input_cells(move.begin, source)
             order = order.shifted([each - begins[0] for each in begins])
@@ -407,7 +407,7 @@ def _joined(node: Node, operands: Sequence[_Orders]) -> _Orders:
     if any(order and order.is_reversed for order in found):
         return found
     op = node.op
-    if isinstance(op, ops.Product) or (isinstance(op, ops.Window) and op.weights):
+    if isinstance(op, ops.Product) or (isinstance(op, ops.WindowOp) and op.weights):
         return set(filter(_is_in_order, found)) or found
     if isinstance(op, ops.Elementwise):
         return next((each for each in operands if all(map(_is_in_order, each))), found)

@@ -14,8 +14,7 @@ from padtool._analysis.fills import FixedFill
 from padtool._analysis.input_shapes import pinned_inputs
 from padtool._analysis.rules.facts import Slide
 from padtool._analysis.sites import PadSite, Site
-from padtool._analysis.sizes import check_runs
-from padtool._analysis.survey import Survey
+from padtool._analysis.survey import Survey, check_runs
 from padtool._analysis.walk import Walk
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import filled

@@ -28,7 +28,7 @@ from padtool._transform.stream_axis import TimeAxis
 from padtool._transform.stream_state import Signal, Signals, State
 from padtool._transform.stream_windows import WindowStreamer
 
-_KEEPS_VALUES = ops.Rearrange | ops.Expand | ops.Tile
+_KEEPS_VALUES = ops.Rearrange | ops.Expand | ops.TileOp
 
 
 def check_streamable(graph: ModelGraph) -> None:

@@ -295,7 +295,7 @@ class _Average:
     def _pooled(self, data: Data, axes: list[Axis]) -> NewNode:
         """Pools with no activation, and with as many channels as the data has."""
         new, spatial = self._signals.reemit.window(self._site, data, axes), self._site.layer.axes
-        assert isinstance(new.op, ops.Window)
+        assert isinstance(new.op, ops.WindowOp)
         given = self._build.size(data)
         size = tuple(new.size[at] if at in spatial else given[at] for at in range(len(given)))
         op = replace(new.op, activation="none")

@@ -25,9 +25,8 @@ from padtool._verify.geometry import GeometryComparer, layouts
 from padtool._verify.pairing import SizedResize
 from padtool._verify.subject import Subject
 
-_MOVERS = (ops.Slice | ops.Split | ops.Concat | ops.Stack | ops.Tile | ops.Permute | ops.Resize) | (
-    ops.DepthToSpace | ops.SpaceToBatch | ops.ListedWindow | ops.Gather | ops.Opaque
-)
+_MOVERS = ops.Copying | ops.Resize | ops.SpaceToBatch | ops.ListedWindow | ops.Opaque
+_KEEP_THEIR_ORDER = ops.Identity | ops.Reshaping | ops.Expand
 
 
 class _Place(NamedTuple):
@@ -120,7 +119,8 @@ class _Movers:
             stored = (t for t in node.inputs if self._origins[t] is Origin.CONSTANTS)
             has_integers = any(self._analysis.values[t].dtype.endswith("int8") for t in stored)
             return op.padding != "none" or not has_integers
-        return isinstance(op, _MOVERS) and self._cuts(node) != ()
+        moves = isinstance(op, _MOVERS) and not isinstance(op, _KEEP_THEIR_ORDER)
+        return moves and self._cuts(node) != ()
 
     def _description(self, node: Node) -> Hashable:
         op, place = node.op, self._place(node.data)
@@ -133,8 +133,8 @@ class _Movers:
         if isinstance(op, ops.Resize):
             return self._resampling(node, op), place
         if self._is_one_format:
-            geometry = vars(op).values() if isinstance(op, ops.Window) else ()
-            operands = [node.data] if isinstance(op, ops.Window) else node.inputs
+            geometry = vars(op).values() if isinstance(op, ops.WindowOp) else ()
+            operands = [node.data] if isinstance(op, ops.WindowOp) else node.inputs
             options = self._subject.model.definition(node).options
             return options, *geometry, *map(self._operand, operands)
         # Nothing says that an operator of the other format moves cells alike.

@@ -37,9 +37,9 @@ _PARTNERS_TRIED, _TENSORS_TRIED, _SOURCES_TRIED = 4, 64, 4
 _PROBE_SLACK, _PROBE_CELLS, _ANY_LENGTH = 100, 1 << 14, 16
 _Layout = tuple[tuple[int, ...], np.dtype[np.generic]]
 _MOVES_CELLS = (
-    ops.Window | ops.Pad | ops.Slice | ops.Concat | ops.Gather | ops.SpaceToBatch | ops.Resize
+    ops.WindowOp | ops.Pad | ops.Slice | ops.Concat | ops.Gather | ops.SpaceToBatch | ops.Resize
 )
-_CHANGES_LAYOUT = ops.Reshaping | ops.Permute | ops.Expand | ops.Tile | ops.Reduce | ops.Full
+_CHANGES_LAYOUT = ops.Reshaping | ops.Permute | ops.Expand | ops.TileOp | ops.Reduce | ops.Full
 _IGNORES_CHANGES = ops.Normalize | ops.Slice | ops.Gather | ops.Split | ops.ShapeOf
 """What these ignore of their data, they ignore for all data: a Softmax ignores any offset."""
 
@@ -103,7 +103,7 @@ class Structure(Wiring):
     def _with_pads(self, pair: Twins, operands: list[Twins] | None) -> list[Twins] | None:
         """Traces two equal windows together with their Pads, where those differ by themselves."""
         a, b = (tensor.producer for tensor in pair)
-        if not (operands and a and b and a.data and b.data and isinstance(a.op, ops.Window)):
+        if not (operands and a and b and a.data and b.data and isinstance(a.op, ops.WindowOp)):
             return None
         data = self.pair(a.data, b.data)
         if pair in self.traced or pair in self.changed or data not in operands:
@@ -170,7 +170,9 @@ class Structure(Wiring):
         one, other = (
             n.data.producer if n and n.data and isinstance(n.op, ops.Slice) else n for n in nodes
         )
-        if not (one and other and isinstance(one.op, ops.Window) and one.op_name == other.op_name):
+        if not (
+            one and other and isinstance(one.op, ops.WindowOp) and one.op_name == other.op_name
+        ):
             return False
         first, second = (subject.model for subject in self._subjects)
         return first.definition(one).options != second.definition(other).options
@@ -243,7 +245,7 @@ def _line(subject: Subject, tensor: Tensor) -> Iterator[tuple[Tensor, Hashable, 
         yield tensor, analysis.values[tensor].size, moves
         if not (node := tensor.producer) or not isinstance(node.op, TRACED):
             return
-        windows += isinstance(node.op, ops.Window)
+        windows += isinstance(node.op, ops.WindowOp)
         moves = moves or isinstance(node.op, _MOVES_CELLS)
         data = max((node.data, *node.inputs), key=subject.executor.origins.__getitem__)
         if windows > 1 or not data:

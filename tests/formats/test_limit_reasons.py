@@ -33,7 +33,7 @@ from tflite_builder import VALID, Model, options
 
 import padtool
 from padtool._cli import main
-from padtool._rewrite import like
+from padtool._rewrite import repair as like
 
 STORED = {"w": weights(3), "w1": weights(1), "zero": np.int64(0), "p": [0, 0, 1] * 2}
 STRIDED = 'y = Conv<auto_pad="SAME_UPPER", strides=[2]>(a, w)'

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import padtool
-from padtool._core.names import FORMS
+from padtool._core.words import FORMS
 from padtool._targets.catalogue import TARGETS
 
 

@@ -18,7 +18,7 @@ from support.tflite_models import window_model
 from tflite_builder import Model
 
 import padtool
-from padtool._core.names import FORMS
+from padtool._core.words import FORMS
 from padtool._targets import predicates
 from padtool._targets.catalogue import TARGETS
 from padtool._targets.records import SiteInfo

@@ -264,8 +264,8 @@ def _stack(op: ops.Stack, x: Operands) -> Facts:
     return Facts([(*dims[:new], len(x.inputs), *dims[new:])], needs, axes)
 
 
-@rule(ops.Tile)
-def _tile(op: ops.Tile, x: Operands) -> Facts:
+@rule(ops.TileOp)
+def _tile(op: ops.TileOp, x: Operands) -> Facts:
     dims, repeats = x[0].dims, as_shape(x.cells(ops.Input(1)))
     if len(repeats) != len(dims):
         raise Unknown("it has no count for each axis")

@@ -107,7 +107,7 @@ def _flattened(dims: Shape, matrix: Shape, routes: Sequence[Route]) -> Route:
 
 @rule(ops.Recurrent)
 def _recurrent(op: ops.Recurrent, x: Operands) -> Facts:
-    """It takes any length, and the format gives its shapes."""
+    """States the facts of a recurrent layer. It takes any length; the format gives its shapes."""
 
     def axes() -> AxisMap:
         time, batch = op.output_axes

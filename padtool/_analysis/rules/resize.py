@@ -147,7 +147,7 @@ def sampled(op: ops.Resize, pitch: Fraction, cell: int) -> Pair:
 
 
 def place_of(op: ops.Resize, pitch: Fraction, cell: int) -> Fraction:
-    """Where in its input one cell of a Resize lies."""
+    """Tells where in its input one cell of a Resize lies."""
     if op.alignment == "tf_half_pixel_for_nn":
         return cell * pitch + pitch / 2
     return cell * pitch + ((pitch - 1) / 2 if "half_pixel" in op.alignment else 0)

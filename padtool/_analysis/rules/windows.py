@@ -51,7 +51,7 @@ class WindowReader:
         op, x = node.op, values.operands(node)
         if isinstance(op, operators.ListedWindow):
             return self._listed(op, x, values)
-        assert isinstance(op, operators.Window)
+        assert isinstance(op, operators.WindowOp)
         try:
             if site := self._site(op, x, values):
                 shape = _output_shape(site, x, is_unsettled)
@@ -101,7 +101,7 @@ class WindowReader:
             x.node, op.kind, op.spelling, op.implicit, op.reason, size, stored
         ), outputs
 
-    def _site(self, op: operators.Window, x: Operands, values: Values) -> WindowSite | None:
+    def _site(self, op: operators.WindowOp, x: Operands, values: Values) -> WindowSite | None:
         """Works out the site, if its kernel is fixed."""
         node, source = x.node, x[op.data]
         data, output = node.input(op.data), node.output
@@ -140,14 +140,14 @@ def _spatial(size: Size | None, channels_last: bool | None) -> Size | None:
     return size[1:-1] if channels_last else size[2:]
 
 
-def _data_type(op: operators.Window, x: Operands) -> str:
+def _data_type(op: operators.WindowOp, x: Operands) -> str:
     """Finds the type of its data in its zero point, its float weights or a pool's output."""
     twin = op.zero_point or op.weights
     found = x[twin.at].dtype if twin else ""
     return found or (x.node.output.declared_type if x.node.output and not op.weights else "")
 
 
-def _wanted_shape(op: operators.Window, x: Operands) -> Shape | None:
+def _wanted_shape(op: operators.WindowOp, x: Operands) -> Shape | None:
     """The whole output shape, if an input gives it."""
     if not isinstance(op.output_shape, operators.Input):
         return None
@@ -161,7 +161,7 @@ def _wanted_shape(op: operators.Window, x: Operands) -> Shape | None:
     return shape
 
 
-def _sizes(op: operators.Window, shape: Shape | None) -> AxisSizes | None:
+def _sizes(op: operators.WindowOp, shape: Shape | None) -> AxisSizes | None:
     """The shape with, for each dynamic length, the remainders that it can have by its stride."""
     if shape is None or None not in (size := known(shape)):
         return None if shape is None else size
@@ -172,7 +172,7 @@ def _sizes(op: operators.Window, shape: Shape | None) -> AxisSizes | None:
     return tuple(map(lengths.axis_size, shape, strides))
 
 
-def _kernel(op: operators.Window, weights: Size | None) -> tuple[int, ...] | None:
+def _kernel(op: operators.WindowOp, weights: Size | None) -> tuple[int, ...] | None:
     if not op.weights or weights is None:
         return op.kernel
     spans = weights[op.weights.first_kernel_axis :][: max(len(weights) - 2, 0)]
@@ -188,7 +188,7 @@ def _kernel(op: operators.Window, weights: Size | None) -> tuple[int, ...] | Non
 
 def _layer(
     node: Node,
-    op: operators.Window,
+    op: operators.WindowOp,
     dtype: str,
     zero: Fill,
     shape: AxisSizes | None,

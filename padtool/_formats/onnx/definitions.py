@@ -25,7 +25,7 @@ _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 
 def definition_of(node: OnnxNode, contents: Contents) -> Definition:
     schema, skipped = node.type.schema, tuple[str, ...]()
-    if isinstance(node.op, ops.Window):
+    if isinstance(node.op, ops.WindowOp):
         skipped = WINDOW_ATTRIBUTES
     elif isinstance(node.op, ops.Resize):
         skipped = ALIGNMENT_ATTRIBUTES

@@ -146,7 +146,7 @@ class OnnxNode(Node):
         return self.type.is_refused(Operands(self, inputs))
 
     def review(self, window: Window, size: AxisSizes) -> Review:
-        if not isinstance(self.op, operators.Window):
+        if not isinstance(self.op, operators.WindowOp):
             return Review()
         return runtimes.review(self.type, self.op, window, size)
 
@@ -183,7 +183,7 @@ class NodeType:
     def settings(self) -> Hashable:
         """Its name and attributes, without geometry and subgraphs, which a rewrite may change."""
         skipped: tuple[str, ...] = ()
-        if isinstance(self.op, operators.Window):
+        if isinstance(self.op, operators.WindowOp):
             skipped = WINDOW_ATTRIBUTES
         elif isinstance(self.op, operators.Resize):
             skipped = ALIGNMENT_ATTRIBUTES

@@ -52,7 +52,7 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
     if new.is_as_before:
         return None
     match op := new.op:
-        case ops.Window() if old:
+        case ops.WindowOp() if old:
             return _missing_attribute(old, op)
         case ops.Slice() if op.steps and opset < FIRST_OPSET_WITH_SLICE_INPUTS:
             return _needs_opset("A Slice with steps", FIRST_OPSET_WITH_SLICE_INPUTS)
@@ -74,7 +74,7 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
     return None
 
 
-def _missing_attribute(node: OnnxNode, op: ops.Window) -> Note | None:
+def _missing_attribute(node: OnnxNode, op: ops.WindowOp) -> Note | None:
     counts_pads = op.kind == "average_pool" and op.counts_pads
     for name, is_set in (("ceil_mode", op.ceil_mode), ("count_include_pad", counts_pads)):
         if not is_set or node.attributes.integer(name):

@@ -70,7 +70,7 @@ class NodeEncoder:
         inputs, outputs = self._layout.ports(new)
         is_heir, patch = self._layout.is_heir(new), MessagePatch()
         keeps_ports = inputs == old.inputs and outputs == old.outputs
-        if is_at_home and is_heir and keeps_ports and isinstance(new.op, ops.Window):
+        if is_at_home and is_heir and keeps_ports and isinstance(new.op, ops.WindowOp):
             # Nodes that are alike share one patch, and so the work of applying it.
             if (key := (old.type, new.op)) not in self._respelled:
                 self._respelled[key] = patch
@@ -95,7 +95,7 @@ class NodeEncoder:
 
     def _changed_attributes(self, new: NewNode, old: ops.Operator) -> _Changes:
         match op := new.op:
-            case ops.Window() if isinstance(old, ops.Window) and op is not old:
+            case ops.WindowOp() if isinstance(old, ops.WindowOp) and op is not old:
                 return _window_attributes(op, old)
             case ops.Pad() if op is not old:
                 return {"pads": None, "paddings": None, "value": None, **self._pad_attributes(new)}
@@ -276,7 +276,7 @@ def _bind_attributes(patch: MessagePatch, node: OnnxNode) -> None:
                 patch.appended += encode(_ATTRIBUTE, bound.SerializeToString())
 
 
-def _window_attributes(op: ops.Window, old: ops.Window) -> _Changes:
+def _window_attributes(op: ops.WindowOp, old: ops.WindowOp) -> _Changes:
     changes: dict[str, _Attribute | None] = dict.fromkeys(("auto_pad", "pads", "output_shape"))
     if op.padding.is_same:
         changes["auto_pad"] = op.spelling.upper()

@@ -181,7 +181,7 @@ def control_flow(name: str, given: Attributes, opset: int) -> ops.Operator:
     return ops.Scan(axes, "scan_output_axes" not in given)
 
 
-def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.ListedWindow:
+def _window(name: str, given: Attributes, opset: int) -> ops.WindowOp | ops.ListedWindow:
     kind, weights, zero_point = _WINDOWS.get(name) or (_ONLY_LISTED[name], None, None)
     spelling, is_last = "invalid", False if "." not in name else None
     try:
@@ -203,7 +203,7 @@ def _window(name: str, given: Attributes, opset: int) -> ops.Window | ops.Listed
             # The zero point of quantised weights stands two inputs behind them.
             weights_zero = weights + 2 if zero_point else None
             layout = ops.Weights(weights, 2, int(is_transposed), groups, weights_zero)
-        return ops.Window(
+        return ops.WindowOp(
             kind,
             mode,
             mode != "explicit",
@@ -352,7 +352,7 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "Gather":
             return ops.Gather(given.integer("axis"))
         case "Tile":
-            return ops.Tile()
+            return ops.TileOp()
         case "Expand":
             return ops.Expand()
         case "ConstantOfShape":

@@ -41,7 +41,7 @@ _OUTGROWN = Note(
 )
 
 
-def review(node: NodeType, op: operators.Window, window: Window, size: AxisSizes) -> Review:
+def review(node: NodeType, op: operators.WindowOp, window: Window, size: AxisSizes) -> Review:
     attribute, wanted = node.attributes.integers("pads"), window.axes[0].wanted
     written = pairs_from_onnx(attribute) if attribute else None
     hides_pads = wanted is not None and window.pads_at(size) != (written or ((0, 0),) * len(size))

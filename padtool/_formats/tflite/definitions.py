@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from tflite import BuiltinOptions
 
-from padtool._formats.tflite import dispatch
+from padtool._formats.tflite.attachments import DISPATCH_OP, bytecode_of
 from padtool._formats.tflite.file import (
     File,
     OperatorSlot,
@@ -19,9 +19,8 @@ from padtool._formats.tflite.file import (
     TensorEntry,
     TensorSlot,
 )
-from padtool._formats.tflite.flatbuffer import Damaged, Reading, Table, unpack
-from padtool._formats.tflite.flatbuffer import flex_root as root
-from padtool._formats.tflite.graph import TfliteNode, _without_geometry
+from padtool._formats.tflite.flatbuffer import Damaged, Reading, Table, flex_root, unpack
+from padtool._formats.tflite.graph import TfliteNode, without_geometry
 from padtool._graph import operators as ops
 from padtool._io.files import Source
 
@@ -41,8 +40,8 @@ _WIDEST_ITEM = 8
 
 def options_of(file: File, node: TfliteNode) -> Hashable:
     operator = node.operator
-    if isinstance(node.op, ops.Window) and node.window_options and not node.uses_newer_schema:
-        return node.op_name, *_without_geometry(node.op_name, node.window_options)
+    if isinstance(node.op, ops.WindowOp) and node.window_options and not node.uses_newer_schema:
+        return node.op_name, *without_geometry(node.op_name, node.window_options)
     if isinstance(node.op, ops.Resize | ops.ControlFlow):
         # The graph's operator, or its subgraphs, hold all that their options say.
         return (node.op_name,)
@@ -77,10 +76,10 @@ def _fields(table: Table, kind: int | None) -> Iterator[Hashable]:
 
 
 def _custom_options(file: File, name: str, span: range) -> Hashable:
-    if name == dispatch.OPERATOR:
+    if name == DISPATCH_OP:
         with suppress(Damaged):
             # A rewrite moves the bytecode, and changes these bytes to say so.
-            bytecode = dispatch.bytecode_of(root(file.data, span, Reading(len(file.data))))
+            bytecode = bytecode_of(flex_root(file.data, span, Reading(len(file.data))))
             at = bytecode.offset.at
             rest = (
                 range(span.start, at),

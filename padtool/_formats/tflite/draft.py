@@ -11,8 +11,7 @@ import tflite
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._formats.tflite import descriptions
-from padtool._formats.tflite.attachments import Shift
+from padtool._formats.tflite.attachments import DESCRIPTIONS, Shift, with_new_ports
 from padtool._formats.tflite.file import (
     DTYPES,
     LAST_DEPRECATED_CODE,
@@ -147,7 +146,7 @@ class Draft:
         updates = {
             _ARENA_PLAN: self._arena_plan,
             _RUNTIME_VERSION: self._runtime_version,
-            descriptions.METADATA_NAME: self._descriptions,
+            DESCRIPTIONS: self._descriptions,
         }
         kept = [entry for entry in file.metadata if entry[1] not in self.new_metadata]
         metadata = [updates.get(name, old)(table) for table, name in kept]
@@ -204,7 +203,7 @@ class Draft:
             return old(entry)
         span, ports = self.file.metadata_span(entry), (main.new_inputs, main.new_outputs)
         stored = self.file.data[span.start : span.stop]
-        content = descriptions.with_new_ports(stored, self.file.subgraphs[0], *ports)
+        content = with_new_ports(stored, self.file.subgraphs[0], *ports)
         return self._with_content(entry, content)
 
     def _with_content(self, entry: Table, content: bytes) -> Offset:
@@ -331,7 +330,7 @@ class SubgraphDraft:
 
     @cached_property
     def new_indices(self) -> dict[int, int]:
-        """Where each old operator, or what replaces it, stands in the finished subgraph."""
+        """Tells where each old operator, or what replaces it, stands in the new subgraph."""
         indices, count = {}, len(self.in_front)
         for at, place in enumerate(self.operators):
             itself = old(self._stored.operators[at].table)

@@ -17,7 +17,6 @@ from padtool._core.geometry import AxisSizes, Size, Window, admits
 from padtool._core.lengths import known, with_unknowns
 from padtool._core.limits import check_rank
 from padtool._core.notes import Cause, Note
-from padtool._formats.tflite import file as faults
 from padtool._formats.tflite import operators
 from padtool._formats.tflite.file import (
     DTYPES,
@@ -33,6 +32,7 @@ from padtool._formats.tflite.file import (
     SubgraphSlot,
     TensorEntry,
     TensorSlot,
+    out_of_order,
 )
 from padtool._formats.tflite.flatbuffer import Damaged
 from padtool._graph import operators as ops
@@ -56,7 +56,7 @@ class TfliteGraph(Graph):
 
     @cached_property
     def out_of_order(self) -> set[Tensor | None]:
-        return {self.tensors[at] for at in faults.out_of_order(self.file.subgraphs[self.key])}
+        return {self.tensors[at] for at in out_of_order(self.file.subgraphs[self.key])}
 
 
 class TfliteTensor(Tensor):
@@ -148,7 +148,7 @@ class TfliteNode(Node):
 
     def settings(self) -> Hashable:
         data, output = self.data, self.output
-        options = _without_geometry(self.op_name, self.window_options)
+        options = without_geometry(self.op_name, self.window_options)
         return self.op_name, *options, data and data.encoding, output and output.encoding
 
     @property
@@ -233,7 +233,7 @@ def _window_options(operator: Operator) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=256)
-def _without_geometry(op_name: str, options: tuple[int, ...]) -> tuple[int, ...]:
+def without_geometry(op_name: str, options: tuple[int, ...]) -> tuple[int, ...]:
     window = operators.WINDOWS.get(op_name)
     slots = GEOMETRY_SLOTS[window.options].values() if window else ()
     geometry = {PADDING_SLOT}.union(*slots)

@@ -75,7 +75,7 @@ def _to_new_node(new: NewNode) -> Note | None:
             return Note("no_exact_form", "TFLite has no Resize that takes these cells.")
         case ops.Slice() if len(new.size) > _MOST_SLICED_AXES:
             return Note("unsupported_operator", f"LiteRT slices at most {_MOST_SLICED_AXES} axes.")
-        case ops.Window(kind="conv_transpose") if not new.inputs[0] and None in new.size:
+        case ops.WindowOp(kind="conv_transpose") if not new.inputs[0] and None in new.size:
             problem = "A transposed convolution needs its output size as a constant."
             return Note("dynamic_size", problem)
     if new.original or not isinstance(new.like, TfliteTensor):

@@ -16,7 +16,6 @@ from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Abilities, Definition, Edit, Model
 from padtool._formats.tflite import legality, write
-from padtool._formats.tflite.arrays import plain_content
 from padtool._formats.tflite.definitions import options_of, stored_digest
 from padtool._formats.tflite.draft import Draft, has_arena_plan
 from padtool._formats.tflite.file import File, faults
@@ -88,7 +87,7 @@ class TfliteModel(Model):
 
     def content(self, tensor: Tensor) -> Array | None:
         assert isinstance(tensor, TfliteTensor)
-        return None if tensor.producer else plain_content(self.file, tensor.entry)
+        return None if tensor.producer else tensor.entry.plain_cells()
 
     def metadata(self, key: str) -> bytes | None:
         spans = (self.file.metadata_span(each) for each, name in self.file.metadata if name == key)

@@ -107,7 +107,7 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "SLICE": ops.Slice(Input(1), Input(2), ends_are_lengths=True),
     "SPLIT": ops.Split(Input(0), data=1),
     "SPLIT_V": ops.Split(Input(2), Input(1)),
-    "TILE": ops.Tile(),
+    "TILE": ops.TileOp(),
     "BROADCAST_TO": ops.Expand(),
     "FILL": ops.Full(Input(1)),
     "SHAPE": ops.ShapeOf(),
@@ -145,14 +145,14 @@ def _activation(code: int) -> ops.Activation:
     return _ACTIVATIONS.get(code, "other")
 
 
-def _window(operator: Operator, kind: WindowOperator) -> ops.Window | ops.ListedWindow:
+def _window(operator: Operator, kind: WindowOperator) -> ops.WindowOp | ops.ListedWindow:
     options, layout = operator.accessor(kind.options), kind.filter_layout
     try:
         padding = PadDim.from_tflite(options.Padding())
     except PadtoolError as error:
         return ops.ListedWindow(kind.kind, "invalid", True, illegal(error), channels_last=True)
     is_transposed = kind.kind == "conv_transpose"
-    return ops.Window(
+    return ops.WindowOp(
         kind.kind,
         "same_upper" if padding.is_same else "valid",
         padding.is_same,
@@ -180,7 +180,7 @@ def _mediapipe(operator: Operator, kind: WindowKind) -> ops.ListedWindow:
         return ops.ListedWindow(kind, "invalid", True, _CUSTOM, channels_last=True)
     mode: Mode = "same_upper" if code == 1 else "valid"
     is_pool, padding = kind == "max_pool", PadDim.same() if code == 1 else PadDim.valid()
-    twin = ops.Window(
+    twin = ops.WindowOp(
         *(kind, mode, padding.is_same, padding),
         channels_last=True,
         kernel=(height, width) if is_pool else None,

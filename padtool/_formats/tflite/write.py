@@ -59,7 +59,7 @@ def spoils_arena_plan(analysis: Analysis, layout: Layout) -> bool:
 
     def only_wraps(node: Node) -> bool:
         added = layout.added.get(node, ())
-        is_kept = any(new.original is node and isinstance(new.op, ops.Window) for new in added)
+        is_kept = any(new.original is node and isinstance(new.op, ops.WindowOp) for new in added)
         return is_kept and set(old_tensors_read(added)) <= set(node.inputs)
 
     is_moved = layout.front or layout.back or not all(map(only_wraps, layout.removed))
@@ -141,7 +141,7 @@ class SubgraphWriter:
             self._subgraph.resize(index_of(output), new.size, self._placeholder(new))
         elif not self._analysis.is_stored_truly(output):
             # A window overrules a stale stored shape, which a SLICE refuses.
-            is_own = isinstance(new.op, ops.Window) and new.original is output.producer
+            is_own = isinstance(new.op, ops.WindowOp) and new.original is output.producer
             if not is_own:
                 self._subgraph.resize(index_of(output), new.size)
 
@@ -159,7 +159,7 @@ class SubgraphWriter:
         if isinstance(op, ops.Pad) and not new.is_as_before and len(size) == len(new.size):
             pads = pairs_from_onnx(ops.written(op.amounts))
             lengths = [length + sum(pair) for length, pair in zip(stored, pads, strict=True)]
-        elif new.place and not isinstance(op, ops.Window):
+        elif new.place and not isinstance(op, ops.WindowOp):
             # It stood between a Pad and its window, and so at most moves whole axes.
             axes: Sequence[int] = range(len(size))
             if isinstance(op, ops.Permute):
@@ -197,7 +197,7 @@ class SubgraphWriter:
             return self._subgraph.operator(code, version, inputs, output, table)
 
         match op := new.op:
-            case ops.Window():
+            case ops.WindowOp():
                 if op.kind == "conv_transpose" and not new.inputs[0]:
                     inputs[0] = constant(f"{name}/shape", new.size)
                 return self._window(new, op, inputs, output)
@@ -247,11 +247,11 @@ class SubgraphWriter:
         # TFLite has no such operator, and this one works at every size.
         return builtin("CONCATENATION")
 
-    def _window(self, new: NewNode, op: ops.Window, inputs: list[int], output: int) -> Offset:
+    def _window(self, new: NewNode, op: ops.WindowOp, inputs: list[int], output: int) -> Offset:
         assert new.original
         old = tflite_node(new.original)
         assert old.operator.options
-        assert isinstance(old.op, ops.Window)
+        assert isinstance(old.op, ops.WindowOp)
         options = WINDOWS[old.op_name].options
         numbers = {PADDING_SLOT: SAME if op.padding.is_same else VALID}
         for what, slots in GEOMETRY_SLOTS[options].items():

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from padtool._analysis.chains import Border
-from padtool._analysis.chains import find_chain as find_chain
+from padtool._analysis.chains import Border, find_chain
 from padtool._analysis.drift import Drift, drifts
 from padtool._analysis.fills import NO_FILL, CopiedFill, Fill, fill_text
 from padtool._analysis.sites import Site, UnreadSite, WindowSite

@@ -1,2 +1,0 @@
-# forwards
-# ruff: noqa

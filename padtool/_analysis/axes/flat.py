@@ -1,5 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._analysis.view import *
-
-FlatGraph = View

@@ -1,5 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._formats.onnx.operators import Attributes
-
-__all__ = ["Attributes"]

@@ -1,5 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._formats.tflite.attachments import *
-
-METADATA_NAME = DESCRIPTIONS

@@ -1,5 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._formats.tflite.flatbuffer import flex_root as root
-
-__all__ = ["root"]

@@ -1,3 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._rewrite.repair import *

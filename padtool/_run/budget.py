@@ -1,6 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._run.trace import Cost
-
-Budget = Cost.allowed_for
-PYTHON_STEP = 1 << 18

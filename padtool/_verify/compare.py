@@ -1,3 +1,0 @@
-# forwards
-# ruff: noqa
-from padtool._verify.subject import foldable_steps as foldable_steps
