@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from padtool._core.words import listed
 
@@ -13,22 +13,45 @@ _MOST_RESIDUES_SHOWN = 8
 
 @dataclass(frozen=True)
 class Sizes:
-    """The lengths from `min` up whose remainder by `period` is in `residues`."""
+    """The lengths from `min` to `max` whose remainder by `period` is in `residues`."""
 
     min: int
     period: int
     residues: tuple[int, ...]
+    max: int | None = field(default=None, metadata={"optional": True})
+    """The longest that works, if there is one. If not, JSON lacks the key."""
 
     def __contains__(self, length: int) -> bool:
-        return length >= self.min and length % self.period in self.residues
+        is_in_range = self.min <= length and (self.max is None or length <= self.max)
+        return is_in_range and length % self.period in self.residues
 
     def at_least(self, length: int) -> int:
-        """The least length that works and is not below this one."""
+        """The least length that works and is not below this one, were there no `max`."""
         periods, remainder = divmod(max(length, self.min), self.period)
         residues = (*self.residues, self.residues[0] + self.period)
         return periods * self.period + residues[bisect_left(residues, remainder)]
 
+    def simple_first(self) -> str:
+        """Words them. If they have several remainders, a rule that is easy to follow leads."""
+        if len(self.residues) == 1:
+            return str(self)
+        first = 0 if 0 in self.residues else self.min % self.period
+        residues = set(self.residues)
+        step = next(
+            n
+            for n in range(1, self.period + 1)
+            if self.period % n == 0 and residues.issuperset(range(first % n, self.period, n))
+        )
+        least = self.min + (first - self.min) % step
+        if least not in self:
+            return str(self)
+        return f"use {Sizes(least, step, (first % step,), self.max)}. In full: {self}"
+
     def __str__(self) -> str:
+        if self.max is not None:
+            if self.period == 1:
+                return f"from {self.min} to {self.max}"
+            return f"{replace(self, max=None)}, up to {self.max}"
         if self.period == 1:
             return "any" if self.min == 1 else f"{self.min} or more"
         if self.residues == (0,):
@@ -68,9 +91,11 @@ def with_least_period(least: int, period: int, residues: Set[int]) -> Sizes:
 
 
 def nearest(sizes: Sizes, length: int) -> list[int]:
-    """The length that works next below this one, if there is any, and the one next above."""
-    below = range(length - 1, max(length - sizes.period, sizes.min) - 1, -1)
-    return [*[n for n in below if n in sizes][:1], sizes.at_least(length)]
+    """Lists the lengths that work next below this one and next above, as far as there are any."""
+    start = length - 1 if sizes.max is None else min(length - 1, sizes.max)
+    below = range(start, max(start - sizes.period, sizes.min - 1), -1)
+    above = sizes.at_least(length)
+    return [n for n in below if n in sizes][:1] + ([above] if above in sizes else [])
 
 
 def nearest_text(sizes: Sizes, length: int) -> str:

@@ -76,7 +76,10 @@ class Stream:
 
 def stream_metadata(stream: Stream) -> dict[str, str]:
     """Writes the report that a file carries. It names no path, so it is the same anywhere."""
-    return {METADATA_KEY: json.dumps({"schema": 1, "path": None, "output": None, **asdict(stream)})}
+    report: dict[str, Any] = {"schema": 1, "path": None, "output": None, **asdict(stream)}
+    if stream.sizes.max is None:
+        del report["sizes"]["max"]
+    return {METADATA_KEY: json.dumps(report)}
 
 
 def parsed_stream(text: bytes) -> Stream:
@@ -92,11 +95,12 @@ def _checked(found: dict[str, Any]) -> Stream:
     chunk, grid, multiple = _counts(found["chunk"], found["grid"], found["multiple"])
     sizes, valid = found["sizes"], found["valid"]
     least, period = _counts(sizes["min"], sizes["period"])
+    most = None if sizes.get("max") is None else _counts(sizes["max"], least=least)[0]
     stream = Stream(
         chunk=chunk,
         grid=grid,
         multiple=multiple,
-        sizes=Sizes(least, period, tuple(sorted(_counts(*sizes["residues"], least=0)))),
+        sizes=Sizes(least, period, tuple(sorted(_counts(*sizes["residues"], least=0))), most),
         history=_counts(found["history"], least=0)[0],
         inputs=[StreamInput(str(i["name"]), *_counts(i["axis"], least=0)) for i in found["inputs"]],
         valid=None if valid is None else str(valid),

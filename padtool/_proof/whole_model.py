@@ -185,7 +185,10 @@ class StreamProof:
         # A total that ends with a chunk is a case of its own.
         whole = [n for n in one_of_each(stream.chunk) if n % stream.chunk == 0]
         found = long[-1], one_of_each(1)[0], *whole, *one_of_each(stream.chunk + 1)[:_RUNTIME_RUNS]
-        return list(dict.fromkeys(found))
+        if sizes.max is not None and max(found) > sizes.max:
+            last = [n for n in one_of_each(sizes.max - stream.grid + 1) if n in sizes]
+            found = *last[-1:], *(n for n in found if n in sizes)
+        return list(dict.fromkeys(found)) or [sizes.min]
 
     @property
     def _medium(self) -> int:
@@ -329,11 +332,13 @@ class FitClaim:
         if length := self.given[self.first]:
             return [length]
         if not (self.pads or self.crops):
-            return [_SHORT, _SHORT + 1]
+            most = isinstance(self.padded_to, Sizes) and self.padded_to.max
+            return [min(n, most or n) for n in (_SHORT, _SHORT + 1)]
         legal = self.padded(1)
         found = [self.example, 1, max(legal - 1, 1), legal]
         if isinstance(self.padded_to, Sizes):
             found += (later := self.padded(max(2 * legal + 1, _SHORT))), later + 1
+            found = [n for n in found if self.padded(n) in self.padded_to]
         return [n for n in dict.fromkeys(found) if not reflects or self._can_mirror(n)]
 
     def _can_mirror(self, n: int) -> bool:

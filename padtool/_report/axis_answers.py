@@ -56,7 +56,7 @@ def _sizes_text(axis: AxisDetails) -> str:
     if axis.is_fixed:
         return f"The file fixes the {axis.title} at {axis.length}."
     if axis.figures.sizes:
-        return f"{axis.title.title()}s that work: {axis.figures.sizes}."
+        return f"{axis.title.title()}s that work: {axis.figures.sizes.simple_first()}."
     if axis.sizes_depend_on:
         cause = axis.sizes_depend_on
         return f"Which {axis.title}s work depends on {cause}, so padtool cannot tell."
@@ -244,10 +244,10 @@ def _exactness(stream: Stream) -> str:
     sizes, multiple, equals = stream.sizes, stream.multiple, "The result equals the original's"
     if multiple > 1:
         least = f", and at least {sizes.min:,}" if sizes.min > multiple else ""
-        among = f", among these lengths: {sizes}" if multiple % sizes.period else least
+        among = f", among these lengths: {sizes}" if multiple % sizes.period or sizes.max else least
         return f"{equals} only if the total length is a multiple of {multiple}{among}."
     if sizes.period > 1:
         return f"{equals} at the total lengths that it takes: {sizes}."
-    if sizes.min > 1:
+    if sizes.min > 1 or sizes.max:
         return f"{equals} if the total length is {sizes}."
     return f"{equals} at every total length."

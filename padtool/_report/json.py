@@ -17,8 +17,12 @@ def json_report(record: object = None, /, **first: object) -> dict[str, Json]:
 
 def _public(record: object) -> dict[str, object]:
     """Gives a record's public fields. The key of `from_` is `from`."""
-    names = [field.name for field in fields(record)] if is_dataclass(record) else []
-    return {name.removesuffix("_"): getattr(record, name) for name in names if name[0] != "_"}
+    return {
+        field.name.removesuffix("_"): getattr(record, field.name)
+        for field in (fields(record) if is_dataclass(record) else ())
+        if field.name[0] != "_"
+        if getattr(record, field.name) is not None or not field.metadata.get("optional")
+    }
 
 
 def _json(value: object) -> Json:

@@ -107,7 +107,10 @@ def model_cards(
         heading = f"Not read: {count} with padding that padtool does not know."
         yield Card(heading, names=[f"{other.name} ({other.op})" for other in others])
     if sizes:
-        texts = (f"{axis.name.title()}s of {axis.input} that work: {axis.sizes}." for axis in sizes)
+        texts = (
+            f"{axis.name.title()}s of {axis.input} that work: {axis.sizes.simple_first()}."
+            for axis in sizes
+        )
         yield Card.saying(texts, heading="Only some sizes work.")
 
 
