@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 
 from padtool._analysis import constants, fills
 from padtool._analysis.analysis import Analysis
-from padtool._analysis.fills import NO_FILL, Fill, FixedFill, RunTimeFill
+from padtool._analysis.fills import Fill, RunTimeFill
+from padtool._analysis.idioms import block_fill, padded_input
 from padtool._analysis.rules.pads import read_pad
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
@@ -401,7 +402,7 @@ def _link(
     """Makes a link of a node, if it is one. `order` is that of its output."""
     op, values = node.op, analysis.values
     if isinstance(op, ops.Pad | ops.Concat):
-        data = node.data if isinstance(op, ops.Pad) else _padded_input(node, op, values)
+        data = node.data if isinstance(op, ops.Pad) else padded_input(node, op, values)
         return Link(node, data, order, pads=True) if data and len(node.outputs) == 1 else None
     if not (data := crossing.in_front(node, order[channels], _rank(order), values)):
         return None
@@ -441,33 +442,6 @@ def only_data(node: Node, channel_axis: int | None, values: Values) -> Tensor | 
     return data[0] if len(data) == 1 and len(values[data[0]].shape or ()) == rank else None
 
 
-def _padded_input(node: Node, op: ops.Concat, values: Values) -> Tensor | None:
-    """What a Concat pads, if its other inputs are blocks of one value."""
-    if not constants.is_computed(op) or len(node.inputs) < 2:
-        return None
-    if len({tensor.encoding if tensor else 0 for tensor in (*node.inputs, node.output)}) > 1:
-        return None
-    data = [tensor for tensor in node.inputs if _block_fill(tensor, values) == NO_FILL]
-    # The data between two blocks may hold one value too.
-    if not data and len(node.inputs) == 3:
-        return node.inputs[1]
-    return data[0] if len(data) == 1 else None
-
-
-def _block_fill(block: Tensor | None, values: Values) -> Fill:
-    maker = block.producer if block else None
-    if not block or not maker or not isinstance(maker.op, ops.TileOp | ops.Expand | ops.Full):
-        return NO_FILL
-    value = maker.op.value if isinstance(maker.op, ops.Full) else ops.Input(0)
-    if not isinstance(value, ops.Input):
-        return FixedFill(value[0]) if len(value) == 1 else NO_FILL
-    cell = maker.input(value.at)
-    shape = values[cell].shape
-    if not cell or shape is None or not set(shape) <= {1} or cell.encoding != block.encoding:
-        return NO_FILL
-    return fills.fill_in(cell, values)
-
-
 def _of_pad(pad: PadSite, link: Link, values: Values) -> Border:
     """What a Pad adds on all axes of its data."""
     if pad.obstacle:
@@ -485,7 +459,7 @@ def _of_concat(link: Link, values: Values) -> Border:
     assert isinstance(node.op, ops.Concat)
     axis = node.op.axis % max(rank, 1)
     blocks = [tensor for tensor in node.inputs if tensor is not link.data]
-    kinds = {_block_fill(block, values) for block in blocks}
+    kinds = {block_fill(block, values) for block in blocks}
     if len(kinds) != 1 or inner.shape is None or len(blocks) + 1 != len(node.inputs):
         raise Refusal(RUN_TIME_AMOUNTS)
     amounts = []

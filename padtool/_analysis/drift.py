@@ -90,7 +90,7 @@ def _states(analysis: Analysis) -> dict[Tensor | None, _State]:
     # The state of a loop can come to depend on anything.
     for graph in (graph for graphs in inner.values() for graph in graphs):
         states |= dict.fromkeys(filter(None, graph.inputs), _State({}, -1))
-    for node in analysis.graph.running_order():
+    for node in map(view.meant, analysis.graph.running_order()):
         if node in view.opened or isinstance(node.op, ops.ShapeOf):
             continue
         read = [*node.inputs, *(t for graph in inner.get(node, ()) for t in graph.outputs)]
@@ -152,7 +152,7 @@ def _routed(
 ) -> Iterator[tuple[int, _AxisFields | None]]:
     """Lists the axes of the output on which one input's fields land. A merged axis has none."""
     site = analysis.site_of.get(node)
-    if not fields or (site and site.obstacle):
+    if not fields or (site and site.obstacle) or isinstance(node.op, ops.Prefix):
         return
     try:
         axis_map, after = analysis.routes(node), analysis.values[node.output].dims

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
@@ -45,7 +46,7 @@ TOO_LARGE = Reason(
 _SAMPLES_ONLY_SOME = Reason(
     "length",
     "Its size is no fixed multiple of its input's, so which cells it samples depends on the "
-    "length. With --shape, padtool gives the figures for a length at which the ratio is exact.",
+    "length. Tiles are exact only at lengths at which the ratio is.",
 )
 
 
@@ -96,7 +97,7 @@ class _Figures:
     def details(self, places: Mapping[Node, int]) -> AxisDetails:
         """Puts the figures together. `places` says in which order the file has its sites."""
         survey, (tensor, axis), source = self._survey, self._axis.input, self._source
-        samples = self._legal_remainders() if self._length is None else np.array([self._length])
+        samples = self._exact_remainders if self._length is None else np.array([self._length])
         measure = _Measure(self._walk, source, samples)
         self._blocked_by |= measure.blocked_by
         layers = list(self._layers(measure, places))
@@ -123,6 +124,7 @@ class _Figures:
                 Blocker(node.name, self._blocked_by[node].text)
                 for node in sorted(self._blocked_by, key=order.__getitem__)
             ],
+            self._tile_sizes() if numbers else None,
         )
         values, doubt = self._walk.graph.analysis.values, survey.in_doubt(self._axis.input)
         at_limit = (node for node, why in self._blocked_by.items() if why == LONG_PERIOD)
@@ -137,6 +139,25 @@ class _Figures:
             doubt.name if doubt else None,
             self._tiling(measure) if numbers and len(self._outputs) == 1 else None,
         )
+
+    @cached_property
+    def _exact_remainders(self) -> Numbers:
+        """The legal remainders at which each Resize has its exact ratio, or else all of them."""
+        exact = legal = self._legal_remainders()
+        # Without sizes, nothing would tell the user for which lengths the figures hold.
+        for track in self._walk.tracks.values() if self._sizes else ():
+            if isinstance(track.move, Resample):
+                exact = exact[at(track.move.misfit, exact) == 0]
+        return exact if len(exact) else legal
+
+    def _tile_sizes(self) -> Sizes | None:
+        sizes, exact = self._survey.sizes(self._axis.input), self._exact_remainders
+        if not sizes or len(exact) == len(self._legal_remainders()):
+            return sizes
+        period = int(self._period * self._source.rate)
+        residues = set((at(self._source.length, exact) % period).tolist())
+        found = with_least_period(sizes.min, period, residues)
+        return replace(found, min=found.at_least(sizes.min), max=sizes.max)
 
     def _legal_remainders(self) -> Numbers:
         # Past the limit the axis is blocked, and one period of any single branch serves its layers.
@@ -182,14 +203,13 @@ class _Figures:
         period = math.lcm(self._period, self._grid)
         if self._is_fixed and self._length:
             sizes = Sizes(self._length, period, (self._length % period,))
-        elif self._sizes and len(self._walk.inputs) == 1 and period == self._period:
-            sizes = self._sizes
+        elif (
+            (exact := self._tile_sizes()) and len(self._walk.inputs) == 1 and period == self._period
+        ):
+            sizes = exact
             if self._length is not None:
                 # Tiles may be asked for at any size, not only at that of --shape.
-                samples = self._sampled_alike(self._legal_remainders())
-                measure = _Measure(self._walk, self._source, samples)
-                sizes = with_least_period(sizes.min, period, set(samples.tolist()))
-                sizes = replace(sizes, min=sizes.at_least(sizes.min))
+                measure = _Measure(self._walk, self._source, self._exact_remainders)
         else:
             return None
         if output not in measure.reads:
@@ -206,13 +226,6 @@ class _Figures:
                 length, cells = (int(at(each.length, zero)[0]) for each in (self._source, track))
                 found.append(length + (track.move.most - cells) // track.rate)
         return min(found, default=None)
-
-    def _sampled_alike(self, samples: Numbers) -> Numbers:
-        """Keeps the samples at which each Resize has its exact ratio."""
-        for track in self._walk.tracks.values():
-            if isinstance(track.move, Resample):
-                samples = samples[at(track.move.misfit, samples) == 0]
-        return samples
 
 
 def _as_pair(cells: Cells) -> Pair:
@@ -249,31 +262,40 @@ class _Measure:
         return at(dim, self._samples)[:, None]
 
     def _follow(self, track: Track) -> Reason | None:
-        move, sources = track.move, [each for each in track.sources if each in self.reads]
+        move, sources = track.move, [each for each in track.sources if each in self._needs]
         if self._cells > LARGEST_TABLE:
             raise TooLarge
         if isinstance(move, Resample) and self._column(move.misfit).any():
             return _SAMPLES_ONLY_SOME
+        if track.holds == "constant" and not track.sources:
+            self._needs[track] = self._having_cells(track)
+        if track.node and isinstance(op := track.node.op, ops.Prefix) and move:
+            body, whole = track.sources
+            if whole in self._needs:
+                self._note_mirror(self._needs[whole], (op.cells, 0), whole.length)
+            sources = [body] if body in self._needs else []
         if not sources:
             return None
-        reads = joined([self.reads[each] for each in sources])
-        is_uncropped = all(self._needs[each] is self.reads[each] for each in sources)
-        needs = reads if is_uncropped else joined([self._needs[each] for each in sources])
+        # A constant reads no cell of the input, but a window on it sees where a tile ends.
+        of_data = [self.reads[each] for each in sources if each in self.reads]
+        reads = joined(of_data) if of_data else None
+        is_uncropped = all(self._needs[each] is self.reads.get(each) for each in sources)
+        needs = reads if reads and is_uncropped else joined([self._needs[s] for s in sources])
         if move:
             if isinstance(move, Slide) and move.mirrors:
                 self._note_mirror(needs, move.mirrors, sources[0].length)
             begin = self._begins(move)
-            reads = reads.moved(move, begin)
-            needs = reads if is_uncropped else needs.moved(move, begin)
+            reads = reads and reads.moved(move, begin)
+            needs = reads if reads and is_uncropped else needs.moved(move, begin)
             if not isinstance(move, Slide) or move.crops:
                 needs = self._within_tensor(needs, track)
         # All tables are kept, so the limit holds for them together.
-        tables = {reads.table, needs.table} - {
-            self.reads[sources[0]].table,
-            self._needs[sources[0]].table,
-        }
+        earlier = self._needs[sources[0]], *of_data[:1]
+        tables = {needs.table, (reads or needs).table} - {each.table for each in earlier}
         self._cells += sum(table.last.size for table in tables)
-        self.reads[track], self._needs[track] = reads, needs
+        self._needs[track] = needs
+        if reads:
+            self.reads[track] = reads
         return None
 
     def _begins(self, move: Move) -> int | Numbers:
@@ -290,9 +312,12 @@ class _Measure:
             starts_later = (needs.first(np.array([-1])) < 0).all()
             if starts_later and (needs.last(lengths) >= self._lengths).all():
                 return needs
-        rate = track.rate / self._source.rate
-        surplus = lengths * rate.denominator - self._lengths * rate.numerator
-        return joined([needs, Reach.of_cells(rate, surplus)])
+        return joined([needs, self._having_cells(track)])
+
+    def _having_cells(self, track: Track) -> Reach:
+        """The input cells without which a tile lacks each cell of this tensor altogether."""
+        rate, lengths = track.rate / self._source.rate, self._column(track.length)
+        return Reach.of_cells(rate, lengths * rate.denominator - self._lengths * rate.numerator)
 
     def _note_mirror(self, needs: Reach, depth: Pair, length: Dim) -> None:
         some = np.arange(min(max(depth), needs.period))

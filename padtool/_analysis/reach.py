@@ -177,7 +177,8 @@ class Reach(NamedTuple):
         shared = math.gcd(self.period, step)
         periods, at = np.divmod(_period(self.period // shared * count), count)
         low, high = np.array(list(map(move.span, range(count))))[at].T + periods * step
-        taps = [np.minimum(low + tap, high) for tap in range(int((high - low).max()) + 1)]
+        _check_size((widest := int((high - low).max()) + 1) * low.size)
+        taps = [np.minimum(low + tap, high) for tap in range(widest)]
         first, last = _least(map(self.first, taps)), _most(map(self.last, taps))
         return _reach(first, last, self.table.step * step // shared)
 

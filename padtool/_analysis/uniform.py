@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -71,13 +71,13 @@ class LengthUses:
             if self._values[node.output].data is not None:
                 with suppress(Unknown):
                     is_hidden = self.assume(_leads(self._graph.operands(node))) > 1
-            is_hidden = is_hidden or not self._hidden.isdisjoint(self._data(node))
+            is_hidden = is_hidden or not self._hidden.isdisjoint(self.data(node))
             is_hidden = is_hidden or not (is_computed or self._only_repeats(node))
         for tensor in filter(None, node.outputs):
             value = self._values[tensor]
             if is_hidden:
                 self._hidden.add(tensor)
-            if value.shape is None or self._changing_axes(tensor):
+            if value.shape is None or self.changing_axes(tensor):
                 self._sized.add(tensor)
             if is_hidden or (
                 is_computed and (value.data is None or any(map(self.may_change, value.data.flat)))
@@ -100,17 +100,25 @@ class LengthUses:
         inputs = self._graph.inputs_of[node]
         return not (self._computed.isdisjoint(inputs) and self._sized.isdisjoint(inputs))
 
-    def reads_length(self, node: Node) -> bool:
-        """Whether the length of the axis gets into the values of its output."""
+    def reads_length(self, node: Node, but: Container[Tensor | None] = ()) -> bool:
+        """Whether the length of the axis gets into the values of its output, `but` through some."""
         if self._computed.isdisjoint(self._graph.inputs_of[node]):
             return False
-        return not self._computed.isdisjoint(self._data(node))
+        return any(each in self._computed and each not in but for each in self.data(node))
 
-    def _data(self, node: Node) -> Sequence[Tensor | None]:
+    def is_computed(self, tensor: Tensor | None) -> bool:
+        return tensor in self._computed
+
+    def is_reached(self, tensor: Tensor | None) -> bool:
+        """Whether the length of the axis gives a tensor its values or its shape."""
+        return tensor in self._computed or tensor in self._sized
+
+    def data(self, node: Node) -> Sequence[Tensor | None]:
+        """The inputs whose values get into a node's output."""
         inputs = self._graph.inputs_of[node]
         return inputs if node.subgraphs else [inputs[at] for at in node.data_inputs]
 
-    def _changing_axes(self, tensor: Tensor | None) -> list[int]:
+    def changing_axes(self, tensor: Tensor | None) -> list[int]:
         dims = self._values[tensor].shape or ()
         return [axis for axis, dim in enumerate(dims) if self.may_change(dim)]
 
@@ -122,12 +130,12 @@ class LengthUses:
         with suppress(Unknown):
             if isinstance(op, ops.Reduce):
                 routes = self._graph.analysis.routes(node)[0]
-                return not any(routes[axis].is_lost for axis in self._changing_axes(inputs[0]))
+                return not any(routes[axis].is_lost for axis in self.changing_axes(inputs[0]))
             if isinstance(op, ops.Slice | ops.Split) and not self._computed.isdisjoint(inputs):
                 return all(self.is_uniform(*each) for each in self._all_axes_of_data(node))
         return isinstance(op, ops.Copying) and all(
             self._values[tensor].shape is not None
-            and all(self.is_uniform(tensor, axis) for axis in self._changing_axes(tensor))
+            and all(self.is_uniform(tensor, axis) for axis in self.changing_axes(tensor))
             for tensor in filter(None, node.outputs)
         )
 
@@ -159,7 +167,7 @@ class LengthUses:
             if content.size and not np.all(content == content.take([0], axis)):
                 raise Unknown("its cells differ")
             return []
-        node = tensor.producer
+        node = tensor.producer and self._graph.meant(tensor.producer)
         if not node or node not in self._graph.inputs_of:
             raise Unknown("a caller gives it")
         if isinstance(op := node.op, ops.Full):

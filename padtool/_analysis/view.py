@@ -1,7 +1,8 @@
-"""The graph as it runs, with the calls of functions and the decided Ifs opened.
+"""The graph as it runs, with the calls of functions and the decided Ifs opened, and idioms read.
 
 Its nodes and tensors are the file's own, so sites, values and patches apply to them as they are.
 Only the connections differ: ask the view for a node's inputs, and a tensor's producer and readers.
+In `inputs_of` and `live` alone, the last node of an idiom gives way to its `StandIn`.
 `Origins` tells from this what each tensor is computed from.
 """
 
@@ -13,6 +14,7 @@ from enum import IntEnum, auto
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeVar
 
+from padtool._analysis.idioms import Idioms, StandIn
 from padtool._core.errors import Unknown
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
@@ -20,6 +22,7 @@ from padtool._graph.values import FLOATS, Operands
 
 if TYPE_CHECKING:
     from padtool._analysis.analysis import Analysis
+    from padtool._analysis.sites import Site
 
 _MaybeTensor = TypeVar("_MaybeTensor", bound=Tensor | None)
 
@@ -130,7 +133,18 @@ class View:
     @cached_property
     def inputs_of(self) -> dict[Node, list[Tensor | None]]:
         """The nodes of the main graph in running order, each with its `inputs`."""
-        return {node: self.inputs(node) for node in self.nodes_of(self.main)}
+        return {node: self.inputs(node) for node in map(self.meant, self.nodes_of(self.main))}
+
+    def meant(self, node: Node) -> Node:
+        """The stand-in for the idiom that ends in this node, or else the same node."""
+        return self._stand_ins.get(node, node)
+
+    @cached_property
+    def _stand_ins(self) -> dict[Node, StandIn]:
+        return Idioms(self).stand_ins()
+
+    def site(self, node: Node) -> Site | None:
+        return node.site if isinstance(node, StandIn) else self.analysis.site_of.get(node)
 
     @cached_property
     def outputs(self) -> list[tuple[Tensor, Tensor]]:

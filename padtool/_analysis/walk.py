@@ -7,8 +7,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
+from padtool._analysis.idioms import StandIn
+from padtool._analysis.positions import Positions, positions_of
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import Move, Place, Reason, Route, Slide, Spread, Step
 from padtool._analysis.sites import UnreadSite, WindowSite
@@ -24,6 +27,8 @@ from padtool._graph.values import Operands, Values
 _TOO_COARSE = Reason(
     "unknown", f"It scales the axis by more than {LONG:,} in all, which is padtool's limit."
 )
+_TITLES = {2: ("height", "width"), 3: ("depth", "height", "width")}
+_Holds = Literal["data", "positions", "constant"]
 
 
 class InputAxis(NamedTuple):
@@ -46,6 +51,11 @@ class Track:
     """The way from its sources to it. Without one, each cell stays in its place."""
     is_blocked: bool = False
     """Whether its cells depend on the input in a way that no field describes."""
+    holds: _Holds = "data"
+    """What its cells are computed from. The other two kinds start from the length alone, in a
+    track without sources: a count of the cells, or a tensor that is the same all along the axis."""
+    positions: Positions | None = None
+    """What its cells are, if such a count starts here."""
 
 
 class _Passage(NamedTuple):
@@ -92,7 +102,9 @@ class Walk:
         """The tensors whose values depend on the cells of the axis."""
         self.blocked_by: dict[Node, Reason] = {}
         self.first_window: tuple[WindowSite, int] | None = None
-        """The first that slides along the axis, and which axis of its data that is."""
+        # goes
+        self.title: str | None = None
+        """A word such as "height", once a window has slid along the axis."""
         self.joins: dict[tuple[Node, int], Fraction] = {}
         """Its rate at each node and axis where it meets data that does not come from it."""
         self.beside: dict[Node, Sequence[tuple[int, int]]] = {}
@@ -107,10 +119,11 @@ class Walk:
         return self.uses.least
 
     def to_the_end(self) -> Walk:
-        for node in self.graph.behind(each.tensor for each in self.inputs):
+        for node in self._nodes:
             inputs = self.graph.inputs_of[node]
             if self.dependent.isdisjoint(inputs) or isinstance(node.op, ops.ShapeOf):
                 self.uses.follow(node)
+                self._follow_without_data(node, inputs)
                 continue
             self._follow(node, inputs)
             for tensor in filter(None, node.outputs):
@@ -119,8 +132,57 @@ class Walk:
                     self._pick_up(node, tensor)
         self._check_period()
         found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
-        self.outputs = {port: track for port, track in found if track.place.is_plain}
+        self.outputs = {port: t for port, t in found if t.place.is_plain and t.holds == "data"}
         return self
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        return self.graph.behind(each.tensor for each in self.inputs)
+
+    def _follow_without_data(self, node: Node, inputs: Sequence[Tensor | None]) -> None:
+        """Gives a track to positions, and to constants on their way to a window.
+
+        Where that fails nothing is blocked yet: `uses` tells if the result harms the data.
+        """
+        output = node.output
+        if not output or self._values[output].data is not None or node.outputs[1:]:
+            return
+        if not self.uses.is_reached(output) or output not in self._joining:
+            return
+        if not (found := self._tracks_of(node, inputs)):
+            self._start(node, output)
+        elif self._make_tracks(node, self._passage(node, found), inputs, found):
+            self.tracks.pop(output, None)
+
+    def _start(self, node: Node, output: Tensor) -> None:
+        axes = self.uses.changing_axes(output)
+        if len(axes) != 1 or output in self.graph.unsteady:
+            return
+        length = self._dim(output, axes[0])
+        if not (rate := self._rate_of(length)):
+            return
+        track = Track(output, Place(axes[0]), length, rate, node)
+        if self.uses.is_uniform(output, axes[0]):
+            if self._joining[output] and not self.uses.is_computed(output):
+                self.tracks[output] = replace(track, holds="constant")
+        elif positions := positions_of(self.graph, node, axes[0], self.uses):
+            self.tracks[output] = replace(track, holds="positions", positions=positions)
+
+    @cached_property
+    def _joining(self) -> dict[Tensor | None, bool]:
+        """The tensors without data that get into data, and whether through a window or a Pad."""
+        nodes = [node for node in self._nodes if not isinstance(node.op, ops.ShapeOf)]
+        data, found = set(self.dependent), dict[Tensor | None, bool]()
+        for node in nodes:
+            if not data.isdisjoint(self.graph.inputs_of[node]):
+                data.update(filter(None, node.outputs))
+        for node in reversed(nodes):
+            if node.output in data or node.output in found:
+                slides = isinstance(node.op, ops.WindowOp | ops.Pad | ops.Framing)
+                is_slid = node.output in found and (slides or found[node.output])
+                for tensor in set(self.uses.data(node)) - data:
+                    found[tensor] = is_slid or found.get(tensor, False)
+        return found
 
     def while_it_lasts(self, stops_at_window: bool) -> Walk:
         """A quick look at where the axis goes, which leaves out the nodes behind its end."""
@@ -150,8 +212,12 @@ class Walk:
     def _dim(self, tensor: Tensor, axis: int) -> Dim:
         return self._values[tensor].dims[axis]
 
+    def _tracks_of(self, node: Node, inputs: Sequence[Tensor | None]) -> dict[int, Track]:
+        read = inputs[: len(node.data_inputs)] if isinstance(node, StandIn) else inputs
+        return {at: track for at, t in enumerate(read) if (track := self.tracks.get(t))}
+
     def _follow(self, node: Node, inputs: Sequence[Tensor | None]) -> None:
-        found = {at: track for at, t in enumerate(inputs) if (track := self.tracks.get(t))}
+        found = self._tracks_of(node, inputs)
         if not isinstance(self.length, Length):
             self._drop_pooled(node, found)
         if found:
@@ -161,7 +227,7 @@ class Walk:
             reason = self._make_tracks(node, passage, inputs, found)
             if reason := self._to_further_outputs(node, reason) or reason:
                 self.blocked_by[node] = reason
-        elif isinstance(node.op, ops.Opaque | ops.ControlFlow) and self._have_length(inputs):
+        elif _is_opaque(node) and self._have_length(inputs):
             self.blocked_by[node] = facts.NOT_KNOWN
 
     def _with_batch(self, node: Node, passage: _Passage, found: Mapping[int, Track]) -> _Passage:
@@ -215,16 +281,27 @@ class Walk:
         site = self.graph.analysis.site_of.get(node)
         if isinstance(site, UnreadSite):
             return _lost(Reason("unknown", site.obstacle.message))
-        if isinstance(node.op, ops.Opaque) or node.subgraphs:
+        if _is_opaque(node):
             return _lost(facts.NOT_KNOWN)
         if isinstance(site, WindowSite) and not self.first_window:
-            track = found.get(site.layer.op.data)
-            if track and track.place.axis in site.layer.axes and not track.place.inner:
-                self.first_window = site, track.place.axis
+            track, layer = found.get(site.layer.op.data), site.layer
+            if track and (axis := track.place.axis) in layer.axes and not track.place.inner:
+                self.first_window = site, axis
+                # A signal often goes through 2-D operators, beside an axis of length 1.
+                axes = [at for at in layer.axes if layer.input_shape[at] != 1 or at == axis]
+                self.title = self.title or _title(axis, axes)
         try:
-            return _along(self.graph.analysis.routes(node), found)
+            passage = _along(self.graph.analysis.routes(node), found)
         except Unknown:
             return _lost(facts.NO_LENGTH)
+        if passage.move and passage.place and isinstance(node.op, ops.Framing) and not self.title:
+            size, axis = self._values[node.output].size or (), passage.place.axis
+            self.title = _title(axis, [a for a in range(1, len(size)) if not size[a] or a == axis])
+        if passage.move and isinstance(node.op, ops.Prefix):
+            # Its move is that of the body. The other input gives the first cells alone.
+            is_whole = [track.holds for track in found.values()] == ["data", "data"]
+            return passage if is_whole else _lost(facts.FIXED_PLACES)
+        return passage
 
     def _make_tracks(
         self,
@@ -255,15 +332,23 @@ class Walk:
         self.uses.assume(passage.route.spares)
         reason = passage.reason
         # `stream` goes on through a recurrent layer, so it must hear of anything worse.
-        if not reason or reason == facts.RECURRENT:
+        if not reason or reason.kind == "recurrent":
             reason = self._to_runs(node) or reason
         reason = reason or self._to_inputs(node, passage, found, sources, places)
+        holds: _Holds = "data"
+        has_positions = any(each.holds == "positions" for each in sources)
+        if self.dependent.isdisjoint(inputs) and all(each.holds != "data" for each in sources):
+            holds = "positions" if has_positions else "constant"
+        elif has_positions:
+            reason = reason or facts.POSITIONS
         is_blocked = bool(reason) or any(
             found[at].is_blocked if at in found else tensor in self.dependent
             for at, tensor in enumerate(inputs)
         )
         for tensor, own in places.items():
-            self.tracks[tensor] = Track(tensor, own, length, rate, node, sources, move, is_blocked)
+            self.tracks[tensor] = Track(
+                tensor, own, length, rate, node, sources, move, is_blocked, holds
+            )
         return reason
 
     def _places(self, node: Node, passage: _Passage) -> dict[Tensor, Place]:
@@ -331,7 +416,7 @@ class Walk:
         for at, axis in passage.beside:
             if inputs[at] not in self.dependent and not self.uses.is_uniform(inputs[at], axis):
                 return facts.BY_POSITION
-        if self.uses.reads_length(node):
+        if self.uses.reads_length(node, but=self.tracks):
             return facts.BY_LENGTH
         move = passage.move
         begin = move.begin if isinstance(move, Slide | Spread) else 0
@@ -369,13 +454,26 @@ class Walk:
 
     def _pick_up(self, node: Node, tensor: Tensor) -> None:
         """Finds the axis again by its dynamic length, as when a mean is resized back."""
-        if not isinstance(self.length, Length):
-            return
         for axis, dim in enumerate(self._values[tensor].shape or ()):
-            if isinstance(dim, Length) and dim.variable is self.length.variable and slope(dim) > 0:
-                rate = slope(dim) / slope(self.length)
+            if rate := self._rate_of(dim):
                 self.tracks[tensor] = Track(tensor, Place(axis), dim, rate, node, is_blocked=True)
                 return
+
+    def _rate_of(self, dim: Dim) -> Fraction | None:
+        """The cells that a length gains for each that the axis does, if it grows with that."""
+        if not isinstance(dim, Length) or not isinstance(self.length, Length):
+            return None
+        is_tied = dim.variable is self.length.variable and slope(dim) > 0
+        return slope(dim) / slope(self.length) if is_tied else None
+
+
+def _is_opaque(node: Node) -> bool:
+    return type(node.op) is ops.Opaque or bool(node.subgraphs)
+
+
+def _title(axis: int, axes: Sequence[int]) -> str:
+    """Names one of the axes along which a window slides."""
+    return _TITLES[len(axes)][axes.index(axis)] if len(axes) in _TITLES else "length"
 
 
 def _spreads_one_cell(x: Operands, at: int, axis: int, values: Values) -> bool:

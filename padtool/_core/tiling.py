@@ -152,6 +152,8 @@ class AxisField:
     outputs: list[AxisOutput]
     layers: list[LayerField]
     blocked_by: list[Blocker]
+    tile_sizes: Sizes | None = None
+    """Those of `sizes` at which tiles are exact. None if either is not known."""
 
 
 @dataclass(frozen=True)

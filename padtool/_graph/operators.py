@@ -211,6 +211,14 @@ class Normalize:
 
 
 @_operator
+class RunningSum(Normalize):
+    """Adds to each cell all those in front of it on one axis."""
+
+    is_exclusive: bool = False
+    """Whether each sum leaves out the cell itself."""
+
+
+@_operator
 class Reduce:
     axes: Axes
     keeps_axes: bool
@@ -337,6 +345,30 @@ class Gather:
 
 
 @_operator
+class Unfold:
+    """Gathers frames that lie evenly along an axis. Input 1 holds the indices.
+
+    Tap t of frame j is the cell start + j * stride + t * dilation. Only an idiom means this.
+    """
+
+    axis: int
+    kernel: int
+    stride: int
+    dilation: int
+    start: int
+    taps_first: bool
+    """Whether the axis of the taps lies in front of that of the frames."""
+
+
+@_operator
+class Prefix:
+    """Puts the first cells of input 1 in front of input 0. Only an idiom means this."""
+
+    axis: int
+    cells: int
+
+
+@_operator
 class TileOp:
     """Repeats its data as often as input 1 says."""
 
@@ -458,7 +490,10 @@ class Scan:
 
 @_operator
 class Opaque:
-    """Any other operator. It is never assumed to be harmless."""
+    """Any other operator. It is never assumed to be harmless.
+
+    Its subclasses have a rule, which tells their shapes and axes. Proofs know nothing of them.
+    """
 
     has_effects: bool = False
     """Whether it must run even if nothing reads its outputs."""
@@ -466,6 +501,42 @@ class Opaque:
     """What its name or its attributes say. Implicit pads are left for the runtime to work out."""
     state: Literal["none", "draws", "loads", "stores"] = "none"
     """Whether it draws random numbers, or reads or writes a variable that outlives the run."""
+    sizes: Literal["unknown", "any", "gather_nd", "scatter_nd"] = "unknown"
+    """What it needs of its lengths: nothing, or what ONNX's GatherND or ScatterND needs."""
+
+
+@_operator
+class GatherND(Opaque):
+    """Picks from the first axes of its data. The last axis of input 1 has an index for each."""
+
+    batch_axes: int = 0
+
+
+@_operator
+class Stft(Opaque):
+    """Transforms frames of axis 1. Its further inputs are the hop, the window and its length."""
+
+    is_onesided: bool = True
+
+
+@_operator
+class Fourier(Opaque):
+    """Transforms one axis, at the length in input 1. The last holds real and imaginary parts."""
+
+    axis: Operand = ()
+    """Without one, the axis in front of the last."""
+    is_inverse: bool = False
+    is_onesided: bool = False
+
+
+@_operator
+class Fold(Opaque):
+    """Adds frames up to an image. Inputs 1 and 2 hold the size of the image and of a frame."""
+
+    strides: tuple[int, ...] = ()
+    dilations: tuple[int, ...] = ()
+    pads: tuple[int, ...] = ()
+    """All begins, and then all ends."""
 
 
 Reshaping = Reshape | Flatten | Squeeze | Unsqueeze
@@ -473,8 +544,10 @@ Rearrange = Identity | Permute | Reshaping | Slice | Split | DepthToSpace
 """Each cell of their outputs is a cell of their data."""
 Copying = Rearrange | Gather | TileOp | Expand | Concat | Stack
 """They too only copy cells, but may repeat them or take them from several inputs."""
-Sized = Reshape | Slice | Resize | Expand | TileOp | SpaceToBatch
+Sized = Reshape | Slice | Resize | Expand | TileOp | SpaceToBatch | Fold
 """All their inputs but the first give sizes or bounds."""
+Framing = Stft | Unfold | Fold
+"""They slide a window along an axis, and are no sites."""
 CellByCell = Elementwise | Clip | Cast | Quantize | Identity
 """They compute each cell from the cells in the same place."""
 Combining = Reduce | Product | WindowOp | Recurrent
@@ -485,5 +558,5 @@ ControlFlow = Call | If | Loop | While | Scan
 Operator = (
     (WindowOp | ListedWindow | Pad | Elementwise | Clip | Cast | Quantize | Normalize | Reduce)
     | (Rearrange | Concat | Stack | Gather | TileOp | Expand | Resize | SpaceToBatch)
-    | (Full | Range | ShapeOf | Constant | ControlFlow | Product | Inferred)
+    | (Full | Range | ShapeOf | Constant | ControlFlow | Product | Inferred | Unfold | Prefix)
 )

@@ -144,7 +144,9 @@ def test_an_unknown_operator_in_front_of_the_first_window_is_named():
 def test_a_resize_to_the_skip_is_exact_only_where_its_ratio_is():
     model = network("""p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (a)  s = Shape(a)
         [up] r = Resize(p, , , s)  b = Add(r, a)""")
-    assert [axis.blocked_by[0].name for axis in padtool.field(model).axes] == ["up", "up"]
+    for axis in padtool.field(model).axes:
+        assert (str(axis.sizes), str(axis.tile_sizes)) == ("2 or more", "multiples of 2")
+        assert axis.field == measured_field(model, 2)
     report = padtool.field(model, (1, 4, 20, 21))
     assert [axis.field for axis in report.axes] == [measured_field(model, 2), None]
     with pytest.raises(padtool.PadtoolError, match="62 and 64"):

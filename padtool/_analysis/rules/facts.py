@@ -197,14 +197,16 @@ class Reason(NamedTuple):
     """Why an operator keeps tiles from being exact."""
 
     kind: Literal["whole", "recurrent", "length", "run", "unknown"]
-    """It reads the whole axis or all cells in front, depends on the length or on which run it is,
-    or is not known."""
+    """It reads the whole axis, depends on the cells in front or their number, on the length or on
+    which run it is, or is not known."""
     text: str
 
 
 WHOLE_AXIS = Reason("whole", "It computes each cell from the whole axis.")
 ATTENTION = Reason("whole", "It relates each cell of the axis to every other, as attention does.")
 RECURRENT = Reason("recurrent", "It is a recurrent layer: each cell depends on all before it.")
+RUNNING_SUM = Reason("recurrent", "It is a running sum: each cell depends on all before it.")
+POSITIONS = Reason("recurrent", "Another of its inputs counts cells from the start of this axis.")
 BACKWARDS = Reason("whole", "It is a recurrent layer that starts at the end of the axis.")
 LAST_STATE = Reason("whole", "Its last state is read, and that depends on the whole axis.")
 KEEPS_STATE = Reason("run", "It keeps its state from one run to the next.")

@@ -1,4 +1,4 @@
-"""Rules for matrix products and recurrent layers."""
+"""Rules for matrix products, recurrent layers and running sums."""
 
 from __future__ import annotations
 
@@ -126,3 +126,16 @@ def _recurrent(op: ops.Recurrent, x: Operands) -> Facts:
         return found
 
     return Facts([], no_needs, axes)
+
+
+@rule(ops.RunningSum)
+def _running_sum(op: ops.RunningSum, x: Operands) -> Facts:
+    dims = x[0].dims
+
+    def axes() -> AxisMap:
+        routes = list(facts.in_place(len(dims)))
+        for axis in x.axes(op.axes, len(dims)):
+            routes[axis] = Route(axis, reason=facts.RUNNING_SUM, order="combined")
+        return {0: routes}
+
+    return Facts([dims], no_needs, axes)

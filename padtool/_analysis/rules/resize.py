@@ -38,7 +38,6 @@ _ROUNDINGS: dict[ops.Rounding, Callable[[Fraction], int]] = {
 }
 _ROUNDED_AWAY = Fraction(1, 1 << 25)
 """A relative error up to this is less than half a step of any float32."""
-_ANTIALIAS = Reason("length", "padtool does not follow the filter of a Resize with antialias.")
 
 
 def resized_axes(op: ops.Resize, x: Operands) -> list[int]:
@@ -116,9 +115,9 @@ def _route(
     if reason := _uneven_sampling(op, rate, before, after) or _uneven_rounding(op, rate, dtype):
         near = rate.limit_denominator(LONGEST_PERIOD)
         if op.alignment == "align_corners":
-            actual = None if op.antialias else _exact_ratio(after - 1, before - 1)
+            actual = None if op.antialias else exact_ratio(after - 1, before - 1)
         else:
-            actual = near if misfit == 0 and reason is not _ANTIALIAS and after != 1 else None
+            actual = near if misfit == 0 and after != 1 else None
         move = Resample(actual, _sampler(op, actual)) if actual else None
         return Route(axis, move, reason, rate=near)
     # onnxruntime copies an input whose shape stays, as 3 cells do at a scale of 1.25.
@@ -155,6 +154,10 @@ def place_of(op: ops.Resize, pitch: Fraction, cell: int) -> Fraction:
 
 def cells_around(op: ops.Resize, pitch: Fraction, place: Fraction) -> Pair:
     """The first and the last cell that a Resize reads for a place."""
+    if op.antialias and op.mode != "nearest" and pitch > 1:
+        # Its filter is stretched by the pitch, and is 0 at both ends.
+        radius = pitch * (2 if op.mode == "cubic" else 1)
+        return math.floor(place - radius) + 1, math.ceil(place + radius) - 1
     if op.mode != "nearest":
         reach = 1 if op.mode == "cubic" and place.denominator > 1 else 0
         return math.floor(place) - reach, math.ceil(place) + reach
@@ -167,10 +170,11 @@ def _ratio(after: Dim, before: Dim) -> Fraction | None:
     if isinstance(after, Length) and isinstance(before, Length):
         is_tied = after.variable is before.variable and slope(after) > 0 < slope(before)
         return slope(after) / slope(before) if is_tied else None
-    return _exact_ratio(after, before)
+    return exact_ratio(after, before)
 
 
-def _exact_ratio(a: Dim, b: Dim) -> Fraction | None:
+def exact_ratio(a: Dim, b: Dim) -> Fraction | None:
+    """The positive ratio that two lengths have in every run, if there is one."""
     (above, rest), (below, other) = lengths.factored(a), lengths.factored(b)
     return Fraction(above, below) if rest == other and above > 0 and below > 0 else None
 
@@ -178,8 +182,6 @@ def _exact_ratio(a: Dim, b: Dim) -> Fraction | None:
 def _uneven_sampling(op: ops.Resize, rate: Fraction, before: Dim, after: Dim) -> Reason | None:
     if op.alignment == "align_corners":
         return facts.ALIGN_CORNERS
-    if op.antialias and op.mode != "nearest" and rate < 1:
-        return _ANTIALIAS
     # A ratio that does not repeat within the axis comes from this one length alone.
     is_own_ratio = rate.denominator == before != 1 or after == 1
     if is_own_ratio:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -141,9 +142,9 @@ def decode(name: str, given: Attributes, opset: int, outputs: int) -> ops.Operat
     pads = given.get("pads")
     has_pads = pads is not None and (pads.type != AttributeProto.INTS or any(pads.ints))
     if has_pads or name in _OTHER_PADS or name.endswith(".Pad"):
-        return ops.Opaque(padding="explicit")
+        return _fold(given, "explicit") if name == "Col2Im" else ops.Opaque(padding="explicit")
     if name.startswith(_RANDOM):
-        return ops.Opaque(state="draws")
+        return ops.Opaque(state="draws", sizes="any")
     try:
         if given.is_unbound:
             return ops.Opaque()
@@ -300,7 +301,19 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "LpNormalization":
             return ops.Normalize((given.integer("axis", -1),))
         case "CumSum":
-            return ops.Normalize(Input(1))
+            if given.integer("reverse"):
+                return ops.Normalize(Input(1))
+            return ops.RunningSum(Input(1), is_exclusive=bool(given.integer("exclusive")))
+        case "STFT":
+            return ops.Stft(is_onesided=bool(given.integer("onesided", 1)))
+        case "DFT":
+            return ops.Fourier(
+                axis=Input(2) if opset >= 20 else (given.integer("axis", 1),),
+                is_inverse=bool(given.integer("inverse")),
+                is_onesided=bool(given.integer("onesided")),
+            )
+        case "Col2Im":
+            return _fold(given, "none")
         case "ArgMax" | "ArgMin":
             keeps_axis = bool(given.integer("keepdims", 1))
             return ops.Reduce((given.integer("axis"),), keeps_axis, "other")
@@ -321,7 +334,9 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             return ops.Recurrent(is_forward, *axes, (5, 6) if name == "LSTM" else (5,), Input(4))
         case "LRN" | "ImageScaler":
             return ops.Normalize((1,))
-        case "MeanVarianceNormalization" | "com.microsoft.QLinearSoftmax":
+        case "MeanVarianceNormalization":
+            return ops.Normalize(given.integers("axes") or slice(None))
+        case "com.microsoft.QLinearSoftmax":
             return ops.Normalize(slice(None))
         case "GlobalAveragePool" | "GlobalMaxPool":
             return ops.Reduce(slice(2, None), True, "max" if "Max" in name else "mean")
@@ -351,6 +366,12 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             return ops.Split(axis_given, operand("split", 1), "num_outputs" not in given)
         case "Gather":
             return ops.Gather(given.integer("axis"))
+        case "GatherND":
+            return ops.GatherND(batch_axes=given.integer("batch_dims"))
+        case "ScatterND":
+            return ops.Opaque(sizes="scatter_nd")
+        case "Trilu" | "EyeLike" | "OneHot" | "NonZero" | "GridSample":
+            return ops.Opaque(sizes="any")
         case "Tile":
             return ops.TileOp()
         case "Expand":
@@ -373,6 +394,14 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "DepthToSpace" | "SpaceToDepth":
             return ops.DepthToSpace(given.integer("blocksize"), False, name == "SpaceToDepth")
     return ops.Opaque()
+
+
+def _fold(given: Attributes, padding: Literal["none", "explicit"]) -> ops.Opaque:
+    with suppress(PadtoolError):
+        strides, dilations, pads = map(given.integers, ("strides", "dilations", "pads"))
+        if not given.is_unbound:
+            return ops.Fold(padding=padding, strides=strides, dilations=dilations, pads=pads)
+    return ops.Opaque(padding=padding)
 
 
 def _einsum(equation: str) -> ops.Product:

@@ -98,7 +98,6 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "LOG_SOFTMAX": ops.Normalize((-1,)),
     "L2_NORMALIZATION": ops.Normalize((-1,)),
     "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,)),
-    "CUMSUM": ops.Normalize(Input(1)),
     "REVERSE_V2": ops.Normalize(Input(1), reverses=True),
     "ARG_MAX": ops.Reduce(Input(1), False, "other"),
     "ARG_MIN": ops.Reduce(Input(1), False, "other"),
@@ -110,6 +109,9 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "TILE": ops.TileOp(),
     "BROADCAST_TO": ops.Expand(),
     "FILL": ops.Full(Input(1)),
+    "RANGE": ops.Range(),
+    "GATHER_ND": ops.GatherND(),
+    "ONE_HOT": ops.Opaque(sizes="any"),
     "SHAPE": ops.ShapeOf(),
     "SPACE_TO_BATCH_ND": ops.SpaceToBatch(),
     "BATCH_TO_SPACE_ND": ops.SpaceToBatch(is_inverse=True),
@@ -229,6 +231,11 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
         case _ if name in _RECURRENT:
             axes = (0, 1) if operator.accessor(_RECURRENT[name]).TimeMajor() else (1, 0)
             return ops.Recurrent(True, *axes, output_axes=axes)
+        case "CUMSUM":
+            options = operator.accessor("CumsumOptions")
+            if options.Reverse():
+                return ops.Normalize(Input(1))
+            return ops.RunningSum(Input(1), is_exclusive=options.Exclusive())
         case "PACK":
             return ops.Stack(operator.accessor("PackOptions").Axis())
         case "UNPACK":
@@ -247,7 +254,10 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
     pads = name in _OTHER_PADDING or name.startswith(_FLEX_PADDING)
     draws = any(word in name.upper() for word in _RANDOM)
     return ops.Opaque(
-        name.startswith("CUSTOM"), "explicit" if pads else "none", "draws" if draws else "none"
+        has_effects=name.startswith("CUSTOM"),
+        padding="explicit" if pads else "none",
+        state="draws" if draws else "none",
+        sizes="any" if name.startswith("RANDOM_") else "unknown",
     )
 
 
