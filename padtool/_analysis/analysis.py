@@ -13,6 +13,7 @@ from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
 from padtool._analysis.rules.pads import read_pad
+from padtool._analysis.rules.slices import opaque_needs
 from padtool._analysis.rules.windows import WindowReader
 from padtool._analysis.sites import Site, WindowSite
 from padtool._analysis.view import View
@@ -89,7 +90,13 @@ class Analysis:
 
     def needs(self, node: Node) -> Iterable[Need]:
         """Lists what a node needs of its lengths in order to run, or raises `Unknown`."""
+        if type(node.op) is ops.Opaque:
+            return opaque_needs(node.op, self.values.operands(node))
         return self._facts_of(node).needs()
+
+    def adopt(self, node: Node, facts: Facts) -> None:
+        """Takes the facts of a node that stands in for an idiom."""
+        self._facts[node] = facts
 
     def routes(self, node: Node) -> AxisMap:
         """Tells where each axis of each input of a node goes, or raises `Unknown`."""

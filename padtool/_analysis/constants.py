@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -18,18 +19,23 @@ from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length, Shape, fixed
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._graph import operators as ops
+from padtool._graph.graph import Tensor
 from padtool._graph.values import (
     INDEX_TYPES,
+    LONG_CONSTANT,
     PLAIN_TYPES,
     Array,
     Operands,
     RunTimeFloat,
+    Span,
     Value,
     is_short,
 )
+from padtool._graph.values import as_fraction as as_fraction
 
 _Float = float | RunTimeFloat
 _COMPUTED = ops.Copying | ops.Full | ops.ShapeOf | ops.Cast | ops.Clip | ops.Range | ops.Reduce
+_PICKING = ops.Slice | ops.Split | ops.Gather
 _MAX = ops.Elementwise("max", np.maximum, clamps=True, on_lengths=lengths.maximum)
 _MIN = ops.Elementwise("min", np.minimum, clamps=True, on_lengths=lengths.minimum)
 _TOTALS: dict[str, Callable[[Sequence[Dim]], Dim]] = {
@@ -46,10 +52,17 @@ def output_values(x: Operands) -> list[Value]:
 
 def evaluate(x: Operands) -> tuple[list[Value], Facts | None]:
     """Works out the first outputs of a node that is neither a site nor control flow."""
+    values, facts = _by_rule(x)
+    if values and values[0].data is None and (span := _span(x, values[0])):
+        values = [replace(values[0], span=span), *(replace(v, span=Span()) for v in values[1:])]
+    return values, facts
+
+
+def _by_rule(x: Operands) -> tuple[list[Value], Facts | None]:
     node = x.node
     if isinstance(node.op, ops.Constant):
         return [node.op.value], None
-    if isinstance(node.op, ops.Opaque):
+    if type(node.op) is ops.Opaque:
         return node.infer(x.inputs), None
     dtype = node.output_type(x.inputs)
     try:
@@ -60,9 +73,18 @@ def evaluate(x: Operands) -> tuple[list[Value], Facts | None]:
     if dtype in PLAIN_TYPES and is_computed(node.op) and all(map(is_short, facts.shapes)):
         with suppress(Unknown):
             values = [_typed(dtype, content) for content in _contents(x, facts.shapes, dtype)]
+        if values and values[0].data is None and _reads_long_constant(x):
+            values = [replace(value, cause=LONG_CONSTANT) for value in values]
     if len(node.outputs) > len(values):
         values += node.infer(x.inputs)[len(values) :]
     return values, facts
+
+
+def _reads_long_constant(x: Operands) -> bool:
+    """Whether its operands are all fixed, and some too long to be read."""
+    pairs = zip(x.node.inputs, x.inputs, strict=True)
+    unread = [(tensor, value) for tensor, value in pairs if tensor and value.data is None]
+    return bool(unread) and all(_is_fixed(t) or v.cause is LONG_CONSTANT for t, v in unread)
 
 
 def is_computed(op: ops.Operator) -> bool:
@@ -228,15 +250,16 @@ def _elementwise(op: ops.Elementwise, values: Sequence[Value]) -> Array:
     return _exactly(op.function, *(c.astype(np.uint8) if c.dtype == bool else c for c in contents))
 
 
-def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Array:
-    def integer(*cells: Dim) -> Dim:
-        if not op.on_lengths or not all(isinstance(cell, int | Length) for cell in cells):
-            raise Unknown("it is not worked out on these operands")
-        result = op.on_lengths(*cells)
-        if isinstance(result, int) and abs(result) > LONGEST_AXIS:
-            raise Unknown("it overflows")
-        return result
+def _on_lengths(op: ops.Elementwise, *cells: Dim) -> Dim:
+    if not op.on_lengths or not all(isinstance(cell, int | Length) for cell in cells):
+        raise Unknown("it is not worked out on these operands")
+    result = op.on_lengths(*cells)
+    if isinstance(result, int) and abs(result) > LONGEST_AXIS:
+        raise Unknown("it overflows")
+    return result
 
+
+def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Array:
     def real(*cells: _Float) -> _Float:
         if not op.function or any(isinstance(cell, Length) for cell in cells):
             raise Unknown("a length becomes a float only by a cast")
@@ -246,33 +269,29 @@ def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Ar
 
     if PLAIN_TYPES[dtype].kind != "f" and dtype not in INDEX_TYPES:
         raise Unknown("only lengths and floats are computed")
-    each = np.frompyfunc(integer if dtype in INDEX_TYPES else real, len(contents), 1)
+    each = np.frompyfunc(
+        partial(_on_lengths, op) if dtype in INDEX_TYPES else real, len(contents), 1
+    )
     return np.asarray(each(*(content.astype(object) for content in contents)), object)
 
 
-def as_fraction(cell: Dim | _Float) -> tuple[Dim | None, int]:
-    """Splits a cell into a numerator, if that is known, and a denominator."""
-    if isinstance(cell, RunTimeFloat):
-        return cell.numerator, cell.denominator
-    if isinstance(cell, float):
-        return cell.as_integer_ratio() if math.isfinite(cell) else (None, 1)
-    return cell, 1
-
-
 def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
-    """Follows floats only on a length times a short binary fraction, where they are exact."""
+    """Follows floats on a length times a short fraction.
+
+    They hold a binary fraction exactly. Any other quotient is rounded, but not onto or past an
+    integer. That stays so if it is divided again or an exact number is added, and not if it is
+    multiplied.
+    """
     cause = next(cell.cause for cell in reversed(cells) if isinstance(cell, RunTimeFloat))
     name, parts = op.name, list(map(as_fraction, cells))
-    if op.divides:
-        top, bottom = parts[1]
-        if not isinstance(top, int) or top.bit_count() != 1:
-            return RunTimeFloat(cause)
-        name, parts[1] = "multiply", (bottom if top > 0 else -bottom, abs(top))
-    scale = max(denominator for _, denominator in parts)
+    scale = math.lcm(*(bottom for _, bottom in parts))
     terms = [top * (scale // bottom) for top, bottom in parts if top is not None]
-    if len(terms) < len(parts) or scale > LONGEST_PERIOD:
+    rounded = sum(bottom.bit_count() > 1 for _, bottom in parts)
+    if len(terms) < len(parts) or scale > LONGEST_PERIOD or rounded > 1:
         return RunTimeFloat(cause)
-    if name == "multiply":
+    if op.divides and isinstance(terms[1], int) and terms[1] and parts[1][1].bit_count() == 1:
+        result, scale = terms[0] if terms[1] > 0 else -terms[0], abs(terms[1])
+    elif name == "multiply" and not rounded:
         result, scale = terms[0] * terms[1], scale * scale
     elif name in ("floor", "ceil"):
         result, scale = (terms[0] + (scale - 1 if name == "ceil" else 0)) // scale, 1
@@ -281,5 +300,60 @@ def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
     else:
         return RunTimeFloat(cause)
     if isinstance(result, Length):
-        return RunTimeFloat(cause, result, scale)
-    return result / scale if abs(result) <= LONGEST_AXIS else RunTimeFloat(cause)
+        # A quotient that is always whole was not rounded.
+        common = math.gcd(lengths.factored(result)[0], scale)
+        return RunTimeFloat(cause, result // common, scale // common)
+    is_exact = scale.bit_count() == 1 and abs(result) <= LONGEST_AXIS
+    return result / scale if is_exact else RunTimeFloat(cause)
+
+
+def _span(x: Operands, output: Value) -> Span | None:
+    """Bounds the cells of a long tensor, if it is computed from lengths and constants alone."""
+    node, op = x.node, x.node.op
+    if not isinstance(op, ops.Range | ops.Full | ops.Expand) and not any(v.span for v in x.inputs):
+        return None
+    data = [(t, x[at].known_span()) for at in node.data_inputs if (t := node.input(at))]
+    if isinstance(op, ops.ShapeOf) or not all(span or _is_fixed(t) for t, span in data):
+        return None
+    if output.dtype in INDEX_TYPES:
+        with suppress(Unknown):
+            return _bounded(x, output.dims, [span or Span() for _, span in data])
+    return Span()
+
+
+def _is_fixed(tensor: Tensor) -> bool:
+    return isinstance(tensor.producer.op, ops.Constant) if tensor.producer else tensor.is_stored
+
+
+def _bounded(x: Operands, shape: Shape, spans: Sequence[Span]) -> Span:
+    op, bounds = x.node.op, tuple(pair for span in spans for pair in span.bounds)
+    is_reached = all(span.is_reached for span in spans)
+    if isinstance(op, ops.Full) and len(cells := x.cells(op.value)) == 1:
+        return Span(((cells[0], cells[0]),), is_reached=True)
+    if not spans or any(len(span.bounds) != 1 for span in spans):
+        return Span()
+    if isinstance(op, ops.Range) and len(bounds) == 3:
+        (start, _), _, (step, _) = bounds
+        return Span((lengths.extremes([start, start + (shape[0] - 1) * step]),), is_reached=True)
+    if isinstance(op, ops.Concat | ops.Stack):
+        is_last = op.axis in (-1, len(shape) - 1) and shape[-1:] == (len(bounds),)
+        if is_last and (isinstance(op, ops.Stack) or all(v.dims[-1:] == (1,) for v in x.given())):
+            return Span(bounds, is_reached)
+        return Span((lengths.extremes([n for pair in bounds for n in pair]),), is_reached)
+    if isinstance(op, ops.Copying | ops.Cast):
+        return Span(bounds[:1], is_reached and not isinstance(op, _PICKING))
+    if isinstance(op, ops.Clip):
+        ends = list(bounds[0])
+        for clamp, bound in ((lengths.maximum, op.low), (lengths.minimum, op.high)):
+            for limit in x.cells(bound)[:1]:
+                ends = [clamp(end, limit) for end in ends]
+        return Span(((ends[0], ends[1]),))
+    if isinstance(op, ops.Elementwise) and is_computed(op) and len(bounds) == 2:
+        (low, high), is_divided = bounds[1], op.name in ("divide", "floor_divide")
+        if op.clamps or op.name in ("add", "subtract", "multiply") or (is_divided and low == high):
+            corners = [_on_lengths(op, a, b) for a in bounds[0] for b in bounds[1]]
+            # Operands that differ along the same axis need not have their extremes in one cell.
+            pairs = zip(x[0].dims[::-1], x[1].dims[::-1], strict=False)
+            is_outer = all(1 in pair for pair in pairs)
+            return Span((lengths.extremes(corners),), is_reached and is_outer and not op.clamps)
+    return Span()

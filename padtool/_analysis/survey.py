@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,17 @@ from padtool._analysis.walk import InputAxis, Walk
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size
-from padtool._core.lengths import LONG, LONG_INPUTS, Dim, Length, Variable, common_period, slope
+from padtool._core.lengths import (
+    IDENTITY,
+    LONG,
+    LONG_INPUTS,
+    Dim,
+    Length,
+    Variable,
+    common_period,
+    is_compound,
+    slope,
+)
 from padtool._core.limits import LARGEST_TABLE, MOST_AXES
 from padtool._core.notes import Cause, InputTooSmall
 from padtool._core.parsing import Shapes
@@ -32,7 +42,7 @@ from padtool._core.sizes import InputSizes, Sizes, with_least_period
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
-_NAMES = {2: ("height", "width"), 3: ("depth", "height", "width")}
+_MAY_GIVE_NOTHING = ops.Slice | ops.Split | ops.Range
 _Rates = dict[InputAxis, Fraction]
 
 
@@ -80,6 +90,7 @@ class Survey:
         )
         self._tie(free, pinned)
         self._solved: dict[InputAxis, Sizes | None] = {}
+        self._doubts: dict[InputAxis, Node | None] = {}
 
     def check_ranks(self) -> None:
         for tensor, _, has_default in self.given.graph.inputs:
@@ -142,23 +153,26 @@ class Survey:
         return self._conditions.sizes(length) if isinstance(length, Length) else None
 
     def _lowered(self, axis: InputAxis, sizes: Sizes) -> Sizes:
-        """Lowers the least size for a model that pads short inputs, which formulas do not show."""
-        if sizes.min <= (first := replace(sizes, min=1).at_least(1)) or not self._clamps_lengths:
+        """Lowers the least size for a model that does otherwise on short inputs than on long."""
+        if sizes.min <= (first := replace(sizes, min=1).at_least(1)) or not self._spares_short_ones:
             return sizes
         from_first = replace(sizes, min=first)
 
         def runs(length: int) -> bool:
-            rates = self.family(axis)
-            longest = from_first.at_least(length) / rates[axis]
-            dims: dict[InputAxis, Dim] = {each: self._dim(each) for each in self._axes()}
-            dims |= {each: math.ceil(longest * rate) for each, rate in rates.items()}
-            return not failing_node(self._with_lengths(dims))
+            return not self._fails_at(axis, from_first.at_least(length))
 
         least = first if runs(first) else bisect_left(range(sizes.min), True, first, key=runs)
         return replace(sizes, min=from_first.at_least(least))
 
+    def _fails_at(self, axis: InputAxis, length: int) -> bool:
+        rates = self.family(axis)
+        dims: dict[InputAxis, Dim] = {each: self._dim(each) for each in self._axes()}
+        dims |= {each: math.ceil(length / rates[axis] * rate) for each, rate in rates.items()}
+        return failing_node(self._with_lengths(dims)) is not None
+
     @cached_property
-    def _clamps_lengths(self) -> bool:
+    def _spares_short_ones(self) -> bool:
+        """Whether it clamps a length, or assigns to slices, which may then be empty."""
         values = self.graph.analysis.values
         clamps = (
             node
@@ -166,7 +180,8 @@ class Survey:
             if isinstance(node.op, ops.Clip)
             or (isinstance(node.op, ops.Elementwise) and node.op.clamps)
         )
-        return any(values[node.output].data is not None for node in clamps)
+        has_clamp = any(values[node.output].data is not None for node in clamps)
+        return has_clamp or any(map(_scatters, self.graph.inputs_of))
 
     def family(self, axis: InputAxis) -> _Rates:
         """Lists the axes that share one, the longest first, each with its share of that length."""
@@ -174,10 +189,14 @@ class Survey:
 
     def in_doubt(self, axis: InputAxis) -> Node | None:
         """A node because of which padtool cannot tell the sizes."""
-        length = self._dim(axis)
-        return (
-            self._conditions.in_doubt.get(length.variable) if isinstance(length, Length) else None
-        )
+        if isinstance(length := self._dim(axis), Length) and axis not in self._doubts:
+            self._doubts[axis] = self._conditions.in_doubt.get(length.variable)
+            table = None if self._doubts[axis] else self._conditions.tables.get(length.variable)
+            # A Slice stops at the end of its table, and some models run on with fewer cells.
+            sizes = self.possible_sizes(axis) if table else None
+            if table and not (sizes and self._fails_at(axis, sizes.at_least((sizes.max or 0) + 1))):
+                self._doubts[axis] = table
+        return self._doubts.get(axis)
 
     @cached_property
     def slid_sizes(self) -> dict[InputAxis, Sizes]:
@@ -236,20 +255,20 @@ class Survey:
     def titles(self) -> dict[InputAxis, str]:
         """A word for each axis along which a window slides."""
         titles = dict.fromkeys(self._shared, "length")
-        slid = {each.tensor for each, walk in self._quick_walks.items() if walk.first_window}
+        slid = {each.tensor for each, walk in self._quick_walks.items() if walk.title}
         for each, walk in self._quick_walks.items():
-            if window := walk.first_window or self._window_behind_a_move(each, walk):
-                titles[each] = _title(*window)
+            if title := walk.title or self._title_behind_a_move(each, walk):
+                titles[each] = title
             elif each.tensor not in slid and self._may_be_slid_unseen(each, walk):
                 titles[each] = "length"
         return titles
 
-    def _window_behind_a_move(self, axis: InputAxis, quick: Walk) -> tuple[WindowSite, int] | None:
-        """Finds the first window behind a flip or a roll, which ends the quick look."""
+    def _title_behind_a_move(self, axis: InputAxis, quick: Walk) -> str | None:
+        """Names an axis by the first window behind a flip or a roll, which ends the quick look."""
         is_moved = not {REARRANGES, FIXED_PLACES}.isdisjoint(quick.blocked_by.values())
         if not is_moved or not isinstance(quick.length, Length):
             return None
-        return Walk(self.graph, {axis: Fraction(1)}).to_the_end().first_window
+        return Walk(self.graph, {axis: Fraction(1)}).to_the_end().title
 
     def _may_be_slid_unseen(self, axis: InputAxis, quick: Walk) -> bool:
         """Whether an unknown operator hides a window, and this is not the batch or channels."""
@@ -257,13 +276,19 @@ class Survey:
         channels = min((1, len(size) - 1), key=lambda at: size[at] or LONG) if size[2:] else None
         if axis.axis == channels or (axis.axis == 0 and size[1:]):
             return False
-        if not any(reason.kind == "unknown" for reason in quick.blocked_by.values()):
+        reasons = quick.blocked_by.items()
+        if not any(why.kind == "unknown" or self._loses_lengths(node) for node, why in reasons):
             return False
         dependent = Walk(self.graph, {axis: Fraction(1)}).to_the_end().dependent
         windows = (site for site in self.graph.analysis.sites if not isinstance(site, PadSite))
         return any(
             site.node.data in dependent or site.node not in self.graph.inputs_of for site in windows
         )
+
+    def _loses_lengths(self, node: Node) -> bool:
+        """Whether a node gives a length that is no formula in those of the inputs."""
+        dims = self.graph.analysis.values[node.output].shape or ()
+        return not all(lengths.is_long(n) or is_compound(n) for n in lengths.factors_of(*dims)[1])
 
 
 def scaled_up(length: Dim, rate: Fraction) -> Dim:
@@ -277,12 +302,6 @@ def _holds_weights(tensor: Tensor) -> bool:
 
 def _variable(axis: InputAxis) -> Length:
     return lengths.unknown(Cause.dynamic_input(axis.tensor.name), LONG)
-
-
-def _title(site: WindowSite, axis: int) -> str:
-    """Names an axis. A signal often goes through 2-D operators, beside an axis of length 1."""
-    axes = [at for at in site.layer.axes if site.layer.input_shape[at] != 1 or at == axis]
-    return _NAMES[len(axes)][axes.index(axis)] if len(axes) in _NAMES else "length"
 
 
 def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
@@ -308,15 +327,37 @@ def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
 
 def failing_node(graph: View) -> Node | None:
     """Finds the first node that cannot run, or gives no cells, because of a fixed length."""
-    analysis = graph.analysis
+    analysis, filled = graph.analysis, cache(partial(_must_have_cells, graph))
     for node in graph.inputs_of:
         site = analysis.site_of.get(node)
         if isinstance(site.obstacle, InputTooSmall) if site else is_misfit(graph.operands(node)):
             return node
         with suppress(Unknown):
-            if any(need.fails for need in analysis.needs(node)):
-                return node
+            for need in (need for need in analysis.needs(node) if need.fails):
+                is_only_empty = need == AtLeast(0, 1) and isinstance(node.op, _MAY_GIVE_NOTHING)
+                if not is_only_empty or not filled().isdisjoint(node.outputs):
+                    return node
     return None
+
+
+def _must_have_cells(graph: View) -> set[Tensor | None]:
+    """Lists the tensors that must not be empty. What is only joined or assigned somewhere may."""
+    values = graph.analysis.values
+    found = set[Tensor | None](origin for _, origin in graph.outputs)
+    for node in reversed(graph.live):
+        inputs, is_wanted = graph.inputs_of[node], not found.isdisjoint(node.outputs)
+        if isinstance(node.op, ops.Concat) and 0 not in (values[node.output].shape or (0,)):
+            continue
+        if _scatters(node):
+            inputs = inputs[:1]
+        takes_empty = isinstance(node.op, ops.CellByCell | ops.Copying) or _scatters(node)
+        if not isinstance(node.op, ops.ShapeOf) and (is_wanted or not takes_empty):
+            found.update(filter(None, inputs))
+    return found
+
+
+def _scatters(node: Node) -> bool:
+    return isinstance(node.op, ops.Opaque) and node.op.sizes == "scatter_nd"
 
 
 def check_runs(graph: View) -> None:
@@ -336,6 +377,8 @@ class _Conditions:
         self._found = defaultdict[Variable, set[Need]](set)
         self.in_doubt: dict[Variable, Node] = {}
         """The first node that needs something of each length which padtool cannot solve."""
+        self.tables: dict[Variable, Node] = {}
+        """The first node that lets each length be only so long, as a table of positions does."""
         for node in graph.inputs_of if variables else ():
             try:
                 if isinstance(node.op, ops.ListedWindow):
@@ -354,8 +397,8 @@ class _Conditions:
         is_solvable = variable in self._variables and abs(found[0].formula.step) < LONG
         if isinstance(need, Equal):
             is_solvable &= slope(need.a) == slope(need.b) and found[-1].variable is variable
-        else:
-            is_solvable &= found[0].formula.step >= 0
+        elif is_solvable and found[0].formula.step < 0:
+            self.tables.setdefault(variable, node)
         if is_solvable:
             self._found[variable].add(need)
         else:
@@ -385,30 +428,36 @@ class _Conditions:
                 residues = residues[at(each.length, residues) >= each.bound]
         if not len(residues):
             return None
-        bounds = [e for e in found if isinstance(e, AtLeast) and not lengths.is_bounded(e.length)]
-        last_failure = max(
-            _last_failure(e, residues, period) for e in (*bounds, AtLeast(length, 1))
-        )
-        least = last_failure + 1 + int(((residues - last_failure - 1) % period).min())
+        bounds = [each for each in (*found, AtLeast(length, 1)) if isinstance(each, AtLeast)]
+        below = max(_failures(e, residues, period).max() for e in bounds if slope(e.length) > 0)
+        least = int(below + 1 + ((residues - below - 1) % period).min())
         own_period = int(period * slope(length))
         own = set((at(length, residues) % own_period).tolist())
-        return with_least_period(length.formula(least), own_period, own)
+        sizes = with_least_period(length.formula(least), own_period, own)
+        if too_long := [
+            _failures(e, residues, period).min() for e in bounds if slope(e.length) < 0
+        ]:
+            above = min(too_long)
+            most = int(above - 1 - ((above - 1 - residues) % period).min())
+            return replace(sizes, max=length.formula(most)) if least <= most else None
+        return sizes
 
 
 def _always_holds(need: Need) -> bool:
     if isinstance(need, Equal):
         return need.a == need.b
-    # A product of lengths is never empty.
-    return need.bound <= 1 and len(lengths.factors_of(need.length)[1]) > 1
+    # A product of lengths is never empty, nor is a sum of products.
+    rest = lengths.factored(need.length)[1]
+    return need.bound <= 1 and rest is not None and rest.formula == IDENTITY and is_compound(rest)
 
 
-def _last_failure(need: AtLeast, residues: Numbers, period: int) -> int:
-    """The greatest length with one of these remainders at which it does not hold."""
+def _failures(need: AtLeast, residues: Numbers, period: int) -> Numbers:
+    """Finds for each remainder the length next to those at which a need holds."""
     assert isinstance(need.length, Length)
     formula = need.length.formula
     gain = formula.step * period // formula.period
-    periods = (need.bound - 1 - at(need.length, residues)) // gain
-    return int((residues + periods * period).max())
+    periods = (need.bound - 1 - at(need.length, residues)) // abs(gain)
+    return residues + periods * (period if gain > 0 else -period)
 
 
 def restricted_axes(analysis: Analysis) -> list[InputSizes]:

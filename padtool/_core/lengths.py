@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache, reduce
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from padtool._core.errors import Unknown
 from padtool._core.geometry import AxisSize, Remainders, Size
@@ -114,8 +115,10 @@ class Variable:
     cause: Cause
     factors: tuple[Length, ...] = ()
     """The lengths whose product it is, as behind a Flatten."""
-    products: dict[tuple[Length, ...], Dim] = field(default_factory=dict, repr=False)
-    """Those of which it is the first factor, so that equal products are one variable."""
+    terms: frozenset[tuple[Variable, int]] = frozenset()
+    """The products whose sum it is, each with its count, as where flattened maps are joined."""
+    results: dict[Hashable, Length] = field(default_factory=dict, repr=False)
+    """The products and sums in which it comes first, so that equal ones are one variable."""
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -138,6 +141,8 @@ class Length:
             return self
         if (exact := pointwise(operator.add, self, other)) is not None:
             return exact
+        if (joined := _sum_of_products(self, other)) is not None:
+            return joined
         (m, r), (n, s) = _congruence(self), _congruence(other)
         return _new_variable(math.gcd(m, n), r + s, self, other)
 
@@ -158,6 +163,10 @@ class Length:
         return -self + other
 
     def __floordiv__(self, divisor: Dim) -> Dim:
+        if isinstance(divisor, Length):
+            (above, ours), (below, theirs) = factors_of(self), factors_of(divisor)
+            if not Counter(theirs) - Counter(ours):
+                return product([above, *(Counter(ours) - Counter(theirs)).elements()]) // below
         if isinstance(divisor, Length) or divisor < 1:
             return _new_variable(1, 0, self, divisor)
         return self if divisor == 1 else strided(operator.floordiv, self, divisor, stride=divisor)
@@ -298,6 +307,14 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _extreme(min, a, b, b - a)
 
 
+def extremes(dims: Sequence[Dim]) -> tuple[Dim, Dim]:
+    """Gives the least and the greatest."""
+    numbers = [dim for dim in dims if isinstance(dim, int)]
+    if len(numbers) == len(dims):
+        return min(numbers), max(numbers)
+    return reduce(minimum, dims), reduce(maximum, dims)
+
+
 def _extreme(function: Callable[[int, int], int], a: Dim, b: Dim, lead_of_a: Dim) -> Dim:
     if is_at_least(lead_of_a, 0):
         return a
@@ -313,7 +330,7 @@ def truncated(a: Dim, b: Dim) -> Dim:
         raise Unknown("a division by zero")
     if isinstance(a, int) and isinstance(b, int):
         return _truncated_number(a, b)
-    if is_at_least(a, 0) and is_at_least(b, 0):
+    if b == 1 or (is_at_least(a, 0) and is_at_least(b, 0)):
         return a // b
     exact = pointwise(_truncated_number, a, b) if is_bounded(a) and isinstance(b, int) else None
     return unknown(cause_of([a, b]) or _COMPUTED, least=None) if exact is None else exact
@@ -356,6 +373,16 @@ def is_bounded(dim: Dim) -> bool:
     return isinstance(dim, int) or dim.formula.step == 0
 
 
+def is_long(dim: Dim) -> TypeGuard[Length]:
+    """Whether it is a formula in the length of an input that is taken to be long."""
+    return isinstance(dim, Length) and (dim.least or 0) >= LONG
+
+
+def at_any_length(dim: Dim) -> Dim:
+    """The same length, without taking an input to be long."""
+    return replace(dim, least=1) if is_long(dim) else dim
+
+
 def either(a: Dim, b: Dim, cause: Cause | None = None) -> Dim:
     """What holds of a number that may be either. `cause` serves if both are fixed."""
     if a == b:
@@ -370,7 +397,7 @@ def _less_bound(a: Length, b: Length) -> Length:
 
 def common(dims: Iterable[Dim]) -> Dim:
     """Picks the most telling of some lengths that are equal in any run that works."""
-    return max(dims, key=lambda dim: _congruence(dim)[0] or math.inf)
+    return max(dims, key=lambda dim: (isinstance(dim, int), is_long(dim), _congruence(dim)[0]))
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -379,12 +406,12 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if a == 1 else a
     if isinstance(a, int) and isinstance(b, int):
         raise Misfit("the shapes do not broadcast")
-    if never_one := [dim for dim in (a, b) if not _can_be_one(dim)]:
+    if never_one := [dim for dim in (a, b) if not can_be_one(dim)]:
         return common(never_one)
     return maximum(a, b) if is_at_least(a, 0) and is_at_least(b, 0) else either(a, b)
 
 
-def _can_be_one(dim: Dim) -> bool:
+def can_be_one(dim: Dim) -> bool:
     modulus, remainder = _congruence(dim)
     return modulus > 0 and (1 - remainder) % modulus == 0 and not is_at_least(dim, 2)
 
@@ -432,10 +459,33 @@ def _product(a: Length, b: Dim) -> Dim:
         (m, r), (n, s) = _congruence(a), _congruence(b)
         return _new_variable(math.gcd(m * n, m * s, n * r), r * s, a, b)
     factors = tuple(sorted(found, key=hash))
-    products = factors[0].variable.products
-    if factors not in products:
-        products[factors] = Length(Variable(b.cause, factors), IDENTITY, least=1)
-    return products[factors] * whole
+    results = factors[0].variable.results
+    if factors not in results:
+        results[factors] = Length(Variable(b.cause, factors), IDENTITY, least=1)
+    return results[factors] * whole
+
+
+def _sum_of_products(a: Dim, b: Dim) -> Dim | None:
+    """Adds multiples of products, or of such sums. Gives None for any other lengths."""
+    counts = Counter[Variable]()
+    for whole, rest in map(factored, (a, b)):
+        if not rest or rest.formula != IDENTITY or not is_compound(rest):
+            return None
+        for variable, times in rest.variable.terms or [(rest.variable, 1)]:
+            counts[variable] += whole * times
+    if len(counts) > MOST_AXES or max(counts.values()) > LONGEST_AXIS:
+        return None
+    whole, first = math.gcd(*counts.values()), min(counts, key=id)
+    terms = frozenset((variable, times // whole) for variable, times in counts.items())
+    if terms not in first.results:
+        cause = cause_of([a, b]) or _COMPUTED
+        first.results[terms] = Length(Variable(cause, terms=terms), IDENTITY, least=1)
+    return first.results[terms] * whole
+
+
+def is_compound(length: Length) -> bool:
+    """Whether its variable is a product of lengths, or a sum of products."""
+    return bool(length.variable.factors or length.variable.terms)
 
 
 def _congruence(dim: Dim) -> tuple[int, int]:

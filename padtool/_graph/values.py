@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
-from padtool._core.lengths import Dim, Length, Shape, cause_of, known, unknown
+from padtool._core.lengths import Dim, Length, Shape, cause_of, extremes, known, unknown
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._core.notes import Cause
 from padtool._graph.graph import Node, Tensor
@@ -28,6 +28,10 @@ INDEX_TYPES = ("int32", "int64")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 PLAIN_TYPES = {name: np.dtype(name) for name in (*FLOATS, *INTEGERS, "bool")}
 RUN_TIME_VALUE = Cause("a shape is computed from run-time values")
+LONG_CONSTANT = Cause(
+    f"a size or an amount comes from a constant of more than {MOST_CONSTANT_CELLS} cells, which is "
+    "padtool's limit"
+)
 _NO_SHAPE = Cause("the model does not fix its shape")
 
 
@@ -37,8 +41,26 @@ class RunTimeFloat:
 
     cause: Cause
     numerator: Dim | None = None
-    """It is known only if floats hold the quotient exactly."""
+    """It is known only if floats hold the quotient exactly, or round it between two integers."""
     denominator: int = 1
+
+
+def as_fraction(cell: object) -> tuple[Dim | None, int]:
+    """Splits a cell into a numerator, if that is known, and a denominator."""
+    if isinstance(cell, RunTimeFloat):
+        return cell.numerator, cell.denominator
+    if isinstance(cell, float) and math.isfinite(cell):
+        return cell.as_integer_ratio()
+    return cell if isinstance(cell, int | Length) else None, 1
+
+
+class Span(NamedTuple):
+    """What is known of the cells of a tensor that is computed from lengths, as positions are."""
+
+    bounds: tuple[tuple[Dim, Dim], ...] = ()
+    """The least and the greatest: of all cells, or for each place on the last axis, or none."""
+    is_reached: bool = False
+    """Whether some cells have these values."""
 
 
 class Encoding(NamedTuple):
@@ -62,7 +84,9 @@ class Value:
     data: Array | None = None
     """The content, if short. It is an array of objects exactly if some cells are not fixed."""
     cause: Cause = _NO_SHAPE
-    """Why `shape` is None."""
+    """Why `shape` is None. Or else `LONG_CONSTANT`, if that is why `data` is."""
+    span: Span | None = None
+    """Only a tensor that is computed from lengths and constants, and has no `data`, has one."""
 
     @classmethod
     def holding(cls, dtype: ElementType, data: ArrayLike) -> Value:
@@ -87,6 +111,17 @@ class Value:
     def with_rank(self, rank: int) -> Shape:
         return tuple(unknown(self.cause) for _ in range(rank)) if self.shape is None else self.shape
 
+    def known_span(self) -> Span | None:
+        """Gives its span, or that of its short content. None if only a run gives its cells."""
+        if self.data is None:
+            return self.span
+        if self.dtype not in INTEGERS or not self.data.size:
+            return Span()
+        cells = self.data.ravel().tolist()
+        if any(isinstance(n, Length) and not n.cause.is_dynamic_input for n in cells):
+            return None
+        return Span((extremes(cells),), is_reached=True)
+
     def content(self) -> Array:
         """Returns its cells, with a new variable for each cell of a shape that only a run gives."""
         if self.data is not None:
@@ -94,7 +129,8 @@ class Value:
         if self.dtype not in INDEX_TYPES or len(self.dims) > 1 or not is_short(self.dims):
             raise Unknown("unknown content")
         shape = [length or 0 for length in known(self.dims)]
-        cells = [unknown(RUN_TIME_VALUE, least=None) for _ in range(math.prod(shape))]
+        cause = LONG_CONSTANT if self.cause is LONG_CONSTANT else RUN_TIME_VALUE
+        cells = [unknown(cause, least=None) for _ in range(math.prod(shape))]
         return np.array(cells, object).reshape(shape)
 
 

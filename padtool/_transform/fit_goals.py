@@ -24,6 +24,7 @@ from padtool._analysis.rules.facts import (
     REARRANGES,
     WRAPS,
     AxisMap,
+    Reason,
     Slide,
     lost,
 )
@@ -32,6 +33,7 @@ from padtool._analysis.walk import InputAxis, Track, Walk
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size, size_text
 from padtool._core.lengths import Dim, Length, common_period, is_bounded
+from padtool._core.limits import LARGEST_WINDOW
 from padtool._core.sizes import ANY_SIZE, Sizes, with_least_period
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -68,6 +70,8 @@ class Goal:
     """The length of each input in the new model."""
     outputs: Mapping[Tensor, KeptAxis]
     """Those at whose end the added cells come out."""
+    is_guessed: bool = False
+    """Whether only the user's word says that `sizes` work, so that a run must show it."""
 
     @property
     def first(self) -> InputAxis:
@@ -92,7 +96,8 @@ class Goal:
         first = self.given[self.first]
         if all(self.given.values()):
             return any(length != self.fixed_target(axis) for axis, length in self.given.items())
-        return self.targets != ANY_SIZE and not (first and self.padded(first) == first)
+        takes_any = isinstance(self.targets, Sizes) and self.targets.min == self.targets.period == 1
+        return not takes_any and not (first and self.padded(first) == first)
 
     @cached_property
     def crops(self) -> dict[Tensor, KeptAxis]:
@@ -117,7 +122,11 @@ class Goal:
             yield from (max(self.targets * 3 // 4, 1), 1)
         else:
             least = max(near, self.targets.min)
-            yield from range(least, least + _period(self.walk, self.targets))
+            period = _period(self.walk, self.targets)
+            if (most := self.targets.max) and least + period > most:
+                yield from range(max(most - period, 0) + 1, most + 1)
+            else:
+                yield from range(least, least + period)
             yield 1
 
     def example(self, near: int) -> int:
@@ -137,11 +146,14 @@ def length_at(track: Track, length: int) -> int:
     return track.length if isinstance(track.length, int) else track.length.formula(length)
 
 
-def fit_goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
+def fit_goals(survey: Survey, shapes: Mapping[Tensor, Size], multiple: int = 1) -> list[Goal]:
     """Lists the axes that are to take any length, whether or not they need a Pad or a crop."""
     survey.check_ranks()
     titles = {next(iter(survey.family(each))): title for each, title in survey.titles.items()}
-    titles |= dict.fromkeys(_restricted_without_a_window(survey, titles), "length")
+    takes_all = multiple > 1 and all(map(survey.is_fixed, titles))
+    titles |= dict.fromkeys(_without_a_window(survey, titles, takes_all), "length")
+    if multiple > 1 and all(map(survey.is_fixed, titles)):
+        raise PadtoolError("--multiple needs an axis whose length the file leaves open")
     resized = [
         InputAxis(tensor, axis)
         for tensor, size in shapes.items()
@@ -152,7 +164,7 @@ def fit_goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
     if not all(map(survey.is_fixed, titles)):
         wanted = {next(iter(survey.family(each))) for each in resized}
         titles = {a: title for a, title in titles.items() if a in wanted or not survey.is_fixed(a)}
-    goals = [_goal(survey, first, title, shapes) for first, title in titles.items()]
+    goals = [_goal(survey, first, title, shapes, multiple) for first, title in titles.items()]
     for tensor, axis in resized:
         if not any((tensor, axis) in goal.given for goal in goals):
             raise PadtoolError(
@@ -162,34 +174,34 @@ def fit_goals(survey: Survey, shapes: Mapping[Tensor, Size]) -> list[Goal]:
     return goals
 
 
-def _restricted_without_a_window(survey: Survey, slid: Container[InputAxis]) -> Iterator[InputAxis]:
-    """Lists the dynamic axes but the batch that only some remainders suit, as for a shuffle."""
+def _without_a_window(
+    survey: Survey, slid: Container[InputAxis], takes_all: bool
+) -> Iterator[InputAxis]:
+    """Lists the dynamic axes but the batch: all, or those that only some remainders suit."""
     for tensor, size in survey.inputs.items():
         for axis in range(1 if len(size) > 1 else 0, len(size)):
             first = next(iter(survey.family(InputAxis(tensor, axis))))
-            if first not in slid and (sizes := survey.sizes(first)) and sizes.period > 1:
+            if first in slid or survey.is_fixed(first):
+                continue
+            is_open = takes_all and survey.given_length(first) is None
+            if is_open or ((sizes := survey.sizes(first)) and sizes.period > 1):
                 yield first
 
 
-def _goal(survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, Size]) -> Goal:
+def _goal(
+    survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, Size], multiple: int
+) -> Goal:
     family = survey.family(first)
     is_slid = not family.keys().isdisjoint(survey.titles)
     walk = survey.walk(first) if is_slid else Walk(survey.graph, family).to_the_end()
     sizes = survey.given_length(first) if survey.is_fixed(first) else survey.sizes(first)
-    for node, reason in walk.blocked_by.items():
-        if reason.kind == "unknown" or (reason == FINE_RATIO and sizes is None):
-            raise PadtoolError(
-                f"cannot tell which sizes work, because of {node.op_name} '{node.name}'. "
-                f"{reason.text.rstrip('.')}"
-            )
-    if sizes is None and (doubt := survey.in_doubt(first)):
-        raise PadtoolError(
-            f"cannot tell which {title}s work: those that {doubt.op_name} '{doubt.name}' takes "
-            "follow no repeating pattern that padtool can find. Fix a size that works with "
-            "`padtool rewrite --shape` first"
-        )
+    is_guessed = sizes is None
+    if sizes is None and multiple > 1:
+        sizes = _multiples(survey.possible_sizes(first) or ANY_SIZE, multiple, title)
     if sizes is None:
-        raise PadtoolError(f"the model runs at no {title} that padtool can find")
+        raise _why_no_sizes(survey, first, title, walk)
+    if isinstance(sizes, int) and (unknown := _first_unknown(walk)):
+        raise PadtoolError(unknown)
     given = {a: shapes[a.tensor][a.axis] if a.tensor in shapes else None for a in walk.inputs}
     order = _OrderFollower(walk, _samples(walk, sizes))
     outputs = {
@@ -199,15 +211,65 @@ def _goal(survey: Survey, first: InputAxis, title: str, shapes: Mapping[Tensor, 
     }
     # A model that crops by the input's length, as a fitted one does, has chosen its lengths.
     exact = [t for t, is_so in outputs.values() if is_so and not _is_cut_to_length(walk, t)]
-    targets = sizes if isinstance(sizes, int) else _long_enough(sizes, exact)
-    goal = Goal(title, walk, sizes, targets, given, outputs)
+    targets = sizes
+    if isinstance(sizes, Sizes):
+        targets = _multiples(_long_enough(sizes, exact), multiple, title)
+    goal = Goal(title, walk, sizes, targets, given, outputs, is_guessed)
+    longest = targets.max if isinstance(targets, Sizes) else None
     for axis, length in given.items():
-        if length and (most := goal.fixed_target(axis)) and length > most:
+        most = goal.share(axis, longest) if longest else goal.fixed_target(axis)
+        if length and most and length > min(most, goal.fixed_target(axis) or most):
             raise PadtoolError(
                 f"--shape gives '{axis.tensor.name}' a {title} of {length}, and the model takes at "
                 f"most {most}. fit only pads; `padtool field` tells how to cut it into tiles"
             )
     return goal
+
+
+def _first_unknown(walk: Walk, reasons: Container[Reason] = ()) -> str | None:
+    """Names the first node whose work padtool does not know, or that has one of these reasons."""
+    for node, reason in walk.blocked_by.items():
+        if reason.kind == "unknown" or reason in reasons:
+            why = reason.text.rstrip(".")
+            return f"cannot tell which sizes work, because of {node.op_name} '{node.name}'. {why}"
+    return None
+
+
+def _why_no_sizes(survey: Survey, first: InputAxis, title: str, walk: Walk) -> PadtoolError:
+    problem = _first_unknown(walk, [FINE_RATIO])
+    if not problem and (doubt := survey.in_doubt(first)):
+        problem = (
+            f"cannot tell which {title}s work: those that {doubt.op_name} '{doubt.name}' takes "
+            "follow no repeating pattern that padtool can find"
+        )
+    if not problem:
+        return PadtoolError(f"the model runs at no {title} that padtool can find")
+    return PadtoolError(
+        f"{problem}. If all multiples of some N work, pad to those with --multiple N"
+    )
+
+
+def _multiples(sizes: Sizes, multiple: int, title: str) -> Sizes:
+    """Keeps the lengths that --multiple allows."""
+    if multiple == 1:
+        return sizes
+    if multiple > LARGEST_WINDOW:
+        raise PadtoolError(f"padtool's limit for --multiple is {LARGEST_WINDOW:,}")
+    period = math.lcm(sizes.period, multiple)
+    residues = {n for n in range(0, period, multiple) if n % sizes.period in sizes.residues}
+    if not (found := _narrowed(sizes, period, residues)):
+        raise PadtoolError(f"no multiple of {multiple} is among the {title}s that work: {sizes}")
+    return found
+
+
+def _narrowed(sizes: Sizes, period: int, residues: set[int]) -> Sizes | None:
+    """Keeps the lengths with these remainders, if there are any."""
+    if not residues:
+        return None
+    found = with_least_period(sizes.min, period, residues)
+    least = found.at_least(sizes.min)
+    most = sizes.max and sizes.max - min((sizes.max - n) % period for n in residues)
+    return replace(found, min=least, max=most) if most is None or least <= most else None
 
 
 def _is_cut_to_length(walk: Walk, track: Track) -> bool:
@@ -244,8 +306,9 @@ def _long_enough(sizes: Sizes, exact: Sequence[Track]) -> Sizes:
             lengths = lengths[at(track.length, lengths) * below >= lengths * above]
     if len(lengths) == len(legal):
         return sizes
-    found = with_least_period(sizes.min, period, set(lengths.tolist()))
-    return replace(found, min=found.at_least(found.min))
+    found = _narrowed(sizes, period, set(lengths.tolist()))
+    # The longest inputs that work must not be padded past the end of a table.
+    return found if found and found.max == sizes.max else sizes
 
 
 class _Order(NamedTuple):

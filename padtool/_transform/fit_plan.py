@@ -50,10 +50,15 @@ _OLD_OPSET_WILL_DO = "With --shape, an older opset will do"
 
 class FitPlanner:
     def __init__(
-        self, model: Model, survey: Survey, shapes: Mapping[Tensor, Size], mode: FitMode
+        self,
+        model: Model,
+        survey: Survey,
+        shapes: Mapping[Tensor, Size],
+        mode: FitMode,
+        multiple: int = 1,
     ) -> None:
         self._model, self._survey, self._shapes, self._mode = model, survey, shapes, mode
-        self.goals = fit_goals(survey, shapes)
+        self.goals = fit_goals(survey, shapes, multiple)
         self._changing = [goal for goal in self.goals if goal.pads or goal.crops]
         self._stale = self._held_to_one_length()
         self._names, self._stand_ins = Names(model.analysis.graph), dict[Tensor, NewTensor]()
@@ -207,12 +212,13 @@ class FitPlanner:
             example = _example(goal)
             for axis, length in goal.given.items():
                 is_own = goal.walk.inputs[axis].rate == 1
+                sizes = None if goal.is_guessed else goal.sizes
                 yield FittedAxis(
                     input=axis.tensor.name,
                     axis=axis.axis,
                     length=length,
                     padded=goal.fixed_target(axis),
-                    sizes=goal.sizes if is_own and isinstance(goal.sizes, Sizes) else None,
+                    sizes=sizes if is_own and isinstance(sizes, Sizes) else None,
                     cropped=[port.name for port in goal.crops],
                     padded_to=goal.targets if is_own and isinstance(goal.targets, Sizes) else None,
                     fill=self._fills.get(axis.tensor) if goal.pads else None,
@@ -389,8 +395,11 @@ def _notes(goal: Goal, mode: FitMode, uncut: Sequence[str]) -> Iterator[Note]:
         )
     if goal.given[goal.first] or not goal.pads:
         return
-    if isinstance(sizes := goal.targets, int):
-        yield Note("longest_input", f"A {goal.title} above {sizes} fails, as it did before.")
+    sizes = goal.targets
+    if most := sizes if isinstance(sizes, int) else sizes.max:
+        is_old = isinstance(goal.sizes, int) or goal.sizes.max == most
+        ending = ", as it did before" if is_old else ""
+        yield Note("longest_input", f"A {goal.title} above {most} fails{ending}.")
     if mode == "reflect":
         # From half of a fixed size on, an input is always long enough.
         longest = sizes // 2 if isinstance(sizes, int) else sizes.min + sizes.period

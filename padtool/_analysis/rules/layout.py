@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from functools import partial
 from itertools import accumulate
 
@@ -35,8 +36,9 @@ from padtool._analysis.rules.facts import (
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length, Misfit, Shape, Variable, cause_of, product, slope
+from padtool._core.limits import LONGEST_PERIOD
 from padtool._graph import operators as ops
-from padtool._graph.values import RUN_TIME_VALUE, Operands, from_front
+from padtool._graph.values import RUN_TIME_VALUE, Operands, as_fraction, from_front
 
 _TORN = Step(None, reason=REARRANGES)
 
@@ -88,7 +90,9 @@ def _flatten(op: ops.Flatten, x: Operands) -> Facts:
 def _squeeze(op: ops.Squeeze, x: Operands) -> Facts:
     dims = x[0].dims
     if not (axes := x.axes(op.axes, len(dims))):
-        axes = [axis for axis, length in enumerate(lengths.fixed(dims)) if length == 1]
+        if any(n != 1 and lengths.can_be_one(lengths.at_any_length(n)) for n in dims):
+            raise Unknown("a dynamic length may be 1")
+        axes = [axis for axis, length in enumerate(dims) if length == 1]
     shape = tuple(dim for axis, dim in enumerate(dims) if axis not in axes)
     return _regrouped(x, shape, lambda: [Equal(dims[axis], 1) for axis in axes])
 
@@ -123,16 +127,27 @@ def _regrouped(
 
 
 def quotient(dims: Shape, divisors: Shape) -> Dim:
-    """Divides one product of lengths by another. Dynamic lengths on both sides cancel."""
+    """Divides one product of lengths by another that divides it. Dynamic lengths cancel.
+
+    On a long axis, n // 2 can divide n only as its exact half, which `same_cells` then asks for.
+    """
     (cells, above), (taken, below) = lengths.factors_of(*dims), lengths.factors_of(*divisors)
-    have, want = Counter(above), Counter(below)
-    if want - have:
-        return lengths.unknown(cause_of(dims) or cause_of(divisors) or RUN_TIME_VALUE)
+    have, want = Counter(above) - Counter(below), Counter(below) - Counter(above)
+    left, ratio = list(have.elements()), Fraction(cells, taken or 1)
+    not_known = lengths.unknown(cause_of(dims) or cause_of(divisors) or RUN_TIME_VALUE)
+    for divisor in want.elements():
+        tied = [each for each in left if each.variable is divisor.variable]
+        if len(tied) != 1 or not lengths.is_long(divisor) or min(map(slope, [*tied, divisor])) <= 0:
+            return not_known
+        left.remove(tied[0])
+        ratio *= slope(tied[0]) / slope(divisor)
     if not taken:
         raise Unknown("any length would do")
-    if have == want and cells % taken:
+    if not left and ratio.denominator > 1:
+        if want:
+            return not_known
         raise Misfit("the sizes do not divide")
-    return product([cells, *(have - want).elements()]) // taken
+    return product([ratio.numerator, *left]) // ratio.denominator
 
 
 def same_cells(before: Shape, after: Shape) -> Iterator[Equal]:
@@ -297,11 +312,18 @@ def _full(op: ops.Full, x: Operands) -> Facts:
 
 @rule(ops.Range)
 def _range(op: ops.Range, x: Operands) -> Facts:
-    numbers = [number for at in range(3) for number in lengths.fixed(x.cells(ops.Input(at)))]
-    if len(numbers) != 3 or not numbers[2]:
-        raise Unknown("it has no start, stop and step")
+    parts = [as_fraction(cell) for at in range(3) for cell in x[at].content().ravel().tolist()]
+    scale = math.lcm(*(bottom for _, bottom in parts))
+    numbers = [top * (scale // bottom) for top, bottom in parts if top is not None]
+    # Floats hold only short binary fractions exactly.
+    if not len(numbers) == len(parts) == 3 or scale > LONGEST_PERIOD or scale.bit_count() > 1:
+        raise Unknown("it has no exact start, stop and step")
     start, stop, step = numbers
-    return Facts([(max(-((start - stop) // step), 0),)], no_needs, no_axes)
+    if not isinstance(step, int) or not step:
+        raise Unknown("its step is 0, or is not fixed")
+    distance = stop - start if step > 0 else start - stop
+    count = lengths.or_empty((distance + abs(step) - 1) // abs(step))
+    return Facts([as_shape([count])], lambda: not_empty([count]), no_axes)
 
 
 @rule(ops.ShapeOf)

@@ -35,12 +35,27 @@ from padtool._core import lengths
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import NoOutputLeft, pairs_from_onnx
 from padtool._core.lengths import Dim, Shape, known
+from padtool._core.limits import LONGEST_PERIOD
 from padtool._core.notes import Cause, illegal
 from padtool._graph import operators
 from padtool._graph.graph import Node
-from padtool._graph.values import INTEGERS, Array, Operands, Value, Values, is_short
+from padtool._graph.values import (
+    INTEGERS,
+    LONG_CONSTANT,
+    Array,
+    Operands,
+    Span,
+    Value,
+    Values,
+    is_short,
+)
 
 _Amounts = Sequence[tuple[Dim, Dim]]
+_NOT_FOLLOWED = Reason(
+    "unknown",
+    f"Its amounts are not fixed, and do not repeat with the length within {LONGEST_PERIOD:,} "
+    "cells, the most that padtool follows.",
+)
 
 
 def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, list[Value]]:
@@ -74,7 +89,8 @@ def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, li
         [shape], partial(_needs, site, x, amounts, shape), partial(_axes, site, amounts)
     )
     has_content = source.data is not None and is_short(shape)
-    return site, [Value(source.dtype, shape, _content(site, source) if has_content else None)]
+    content = _content(site, source) if has_content else None
+    return site, [Value(source.dtype, shape, content, span=source.span and Span())]
 
 
 def _needs(site: PadSite, x: Operands, amounts: _Amounts, shape: Shape) -> Iterator[Need]:
@@ -98,8 +114,9 @@ def _axes(site: PadSite, amounts: _Amounts) -> AxisMap:
 def _route(mode: operators.PadMode | None, axis: int, begin: Dim, end: Dim) -> Route:
     if (begin, end) == (0, 0):
         return Route(axis, pads=(0, 0))
-    if not (lengths.is_bounded(begin) and lengths.is_bounded(end)):
-        return lost(facts.FIXED_PLACES)._replace(shift=begin)
+    if growing := [pad for pad in (begin, end) if not lengths.is_bounded(pad)]:
+        reason = facts.FIXED_PLACES if all(map(lengths.is_long, growing)) else _NOT_FOLLOWED
+        return lost(reason)._replace(shift=begin)
     begins, ends = ([n] if isinstance(n, int) else n.formula.offsets for n in (begin, end))
     adds_cells, mirrors = max(*begins, *ends) > 0, None
     if adds_cells and mode in MIRROR_SPARES:
@@ -107,8 +124,8 @@ def _route(mode: operators.PadMode | None, axis: int, begin: Dim, end: Dim) -> R
     elif adds_cells and mode == "edge":
         mirrors = 1, 1
     move = Slide(begin, crops=min(*begins, *ends) < 0, mirrors=mirrors)
-    reason = facts.WRAPS if adds_cells and mode == "wrap" else None
-    return Route(axis, move, reason, pads=(begin, end), shift=begin)
+    wraps = facts.WRAPS if adds_cells and mode == "wrap" else None
+    return Route(axis, move, wraps, pads=(begin, end), shift=begin)
 
 
 def _fill(op: operators.Pad, x: Operands, values: Values) -> Fill:
@@ -145,6 +162,8 @@ def _traits(op: operators.Pad, x: Operands, fill: Fill) -> tuple[str, ...]:
 
 
 def _not_constant(x: Operands) -> Cause:
+    if x[1].cause is LONG_CONSTANT:
+        return LONG_CONSTANT
     return Cause(f"the amounts of {x.node.op_name} '{x.node.name}' are not constant")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from padtool._analysis.rules.facts import (
@@ -20,16 +21,15 @@ from padtool._analysis.rules.facts import (
     as_length,
     as_shape,
     lost,
-    no_needs,
     not_empty,
     rule,
 )
 from padtool._core import lengths
 from padtool._core.errors import Unknown
-from padtool._core.lengths import Dim, Length, is_at_least
+from padtool._core.lengths import Dim, Length, Shape, is_at_least, slope
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
-from padtool._graph.values import RUN_TIME_VALUE, Operands, from_front
+from padtool._graph.values import RUN_TIME_VALUE, Operands, Value, from_front
 
 _TO_THE_END = (1 << 31) - 1
 """A bound of this size or more lies past the end of any axis."""
@@ -72,7 +72,9 @@ def _slice_needs(dim: Dim, entry: Cut | SingleCell) -> Iterator[Need]:
             yield AtLeast(dim, max(entry.at + 1, -entry.at))
     elif isinstance(entry.length, Length) or isinstance(dim, int):
         yield from not_empty([entry.length])
-    else:
+        if isinstance(dim, int) and entry.step > 0:
+            yield from (AtLeast(entry.start, 0), AtLeast(entry.end, 0))
+    elif entry.length:
         yield AtLeast(dim, entry.length + (entry.start if isinstance(entry.start, int) else 0))
 
 
@@ -155,6 +157,8 @@ def _cut(dim: Dim, start: Dim | None, stop: Dim | None, step: int) -> Cut:
         stop = None
     if stop is None and (step, start) in ((1, None), (1, 0), (-1, None), (-1, -1)):
         return Cut(0 if step == 1 else dim - 1, dim, step)
+    if isinstance(dim, int) and (cut := _cut_of_table(dim, start or 0, stop, step)):
+        return cut
     first, last = _position(dim, start or 0), dim if stop is None else _position(dim, stop)
     if step < 1 or first is None or last is None:
         return Cut(lengths.unknown(cause), lengths.unknown(cause), step)
@@ -164,6 +168,29 @@ def _cut(dim: Dim, start: Dim | None, stop: Dim | None, step: int) -> Cut:
         last = lengths.minimum(last, dim)
     end = -stop if isinstance(stop, int) and stop < 0 else 0 if stop is None else dim - last
     return Cut(first, lengths.or_empty((last - first + step - 1) // step), step, end)
+
+
+def _cut_of_table(dim: int, start: Dim, stop: Dim | None, step: int) -> Cut | None:
+    """Cuts a fixed axis by the length of a long input, as a table of positions is cut.
+
+    That holds only while the bounds lie within the table, which the Slice then needs.
+    """
+    bounds = [start, dim if stop is None else stop]
+    moving = [bound for bound in bounds if not lengths.is_bounded(bound)]
+    if dim < 2 or step < 1 or not moving or not all(map(lengths.is_long, moving)):
+        return None
+
+    def position(bound: Dim) -> Dim | None:
+        if isinstance(bound, int):
+            return min(bound, dim) if bound >= 0 else max(dim + bound, 0)
+        if lengths.is_bounded(bound):
+            return _position(dim, bound)
+        return dim + bound if slope(bound) < 0 and bound.formula(1) <= 0 else bound
+
+    first, last = map(position, bounds)
+    if first is None or last is None or not is_at_least(last - first, 1):
+        return None
+    return Cut(first, (last - first + step - 1) // step, step, dim - last)
 
 
 def _position(dim: Dim, bound: Dim) -> Dim | None:
@@ -223,4 +250,44 @@ def _gather(op: ops.Gather, x: Operands) -> Facts:
         return lost(FIXED_PLACES)._replace(cut=cut)
 
     shape = *dims[:taken], *indices, *dims[taken + 1 :]
-    return Facts([shape], no_needs, lambda: {0: list(map(route, range(len(dims))))})
+    needs = partial(indices_fit, dims[taken : taken + 1], x[1], in_columns=False)
+    return Facts([shape], needs, lambda: {0: list(map(route, range(len(dims))))})
+
+
+def indices_fit(dims: Shape, indices: Value, in_columns: bool = True) -> Iterator[Need]:
+    """Asks that indices lie within these axes, unless they are data that only a run gives.
+
+    With `in_columns`, the last axis of the indices has an entry for each of the first axes.
+    """
+    if not (span := indices.known_span()) or 0 in indices.dims:
+        return
+    count = lengths.fixed(indices.dims[-1:] or [0])[0] if in_columns else 1
+    if not span.bounds or not 0 < count <= len(dims):
+        raise Unknown("its indices may lie anywhere")
+    bounds = list(span.bounds)
+    if indices.constant is not None:
+        bounds = list(map(lengths.extremes, indices.constant.reshape(-1, count).T.tolist()))
+    is_reached = span.is_reached and len(bounds) == count
+    if len(bounds) != count:
+        bounds = [lengths.extremes([n for pair in bounds for n in pair])] * count
+    for dim, (low, high) in zip(dims, bounds, strict=False):
+        for cells in (high + 1, -low):
+            # The first cell and the last lie within any axis.
+            if is_at_least(1 - cells, 0):
+                continue
+            if not is_reached and not is_at_least(dim - cells, 0):
+                raise Unknown("its indices may lie outside")
+            yield AtLeast(dim - cells, 0)
+
+
+def opaque_needs(op: ops.Opaque, x: Operands) -> Iterator[Need]:
+    """Lists the needs of an operator whose cells padtool does not follow, or raises `Unknown`."""
+    if op.sizes == "unknown":
+        raise Unknown("the operator has no rule")
+    if op.sizes == "scatter_nd":
+        yield from indices_fit(x[0].dims, x[1])
+        (count,) = lengths.fixed(x[1].dims[-1:] or [0])
+        places = *x[1].dims[:-1], *x[0].dims[count:]
+        if len(places) != len(x[2].dims):
+            raise Unknown("its updates have another rank")
+        yield from map(Equal, places, x[2].dims)
