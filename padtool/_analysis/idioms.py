@@ -113,10 +113,10 @@ class Idioms:
         facts = new.site.facts if new.site else facts_of(self.values.operands(new))
         if not facts or facts.shapes[0] != self.values[new.output].shape:
             return False
-        self.view.analysis._facts[new] = facts
+        self.view.analysis.adopt(new, facts)
         for node in new.gathers:
             own = facts_of(self.values.operands(node))
-            self.view.analysis._facts[node] = Facts(own.shapes, no_needs, own.axes)
+            self.view.analysis.adopt(node, Facts(own.shapes, no_needs, own.axes))
         return True
 
     def dims(self, tensor: Tensor | None) -> Shape:

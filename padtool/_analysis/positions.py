@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from padtool._analysis.constants import as_fraction
 from padtool._analysis.rules.resize import exact_ratio
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import INDEX_TYPES
+from padtool._graph.values import INDEX_TYPES, as_fraction
 
 if TYPE_CHECKING:
     from padtool._analysis.uniform import LengthUses

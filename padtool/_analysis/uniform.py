@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from padtool._analysis.constants import as_fraction
 from padtool._analysis.rules.facts import BY_POSITION
 from padtool._analysis.view import View
 from padtool._core import lengths
@@ -17,7 +16,7 @@ from padtool._core.errors import Unknown
 from padtool._core.lengths import LONG, Dim, Length, Variable, slope
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import Operands, RunTimeFloat
+from padtool._graph.values import Operands, RunTimeFloat, as_fraction
 
 _TensorAxis = tuple[Tensor | None, int]
 

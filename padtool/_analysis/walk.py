@@ -101,8 +101,6 @@ class Walk:
         self.dependent: set[Tensor | None] = set(self.tracks)
         """The tensors whose values depend on the cells of the axis."""
         self.blocked_by: dict[Node, Reason] = {}
-        self.first_window: tuple[WindowSite, int] | None = None
-        # goes
         self.title: str | None = None
         """A word such as "height", once a window has slid along the axis."""
         self.joins: dict[tuple[Node, int], Fraction] = {}
@@ -189,7 +187,7 @@ class Walk:
         readers = self.graph.live_readers
         pending = sorted({place for tensor in self.tracks for place in readers.get(tensor, ())})
         seen = set(pending)
-        while pending and not (stops_at_window and self.first_window):
+        while pending and not (stops_at_window and self.title):
             node = self.graph.live[heapq.heappop(pending)]
             if not isinstance(node.op, ops.ShapeOf):
                 self._follow(node, self.graph.inputs_of[node])
@@ -283,13 +281,12 @@ class Walk:
             return _lost(Reason("unknown", site.obstacle.message))
         if _is_opaque(node):
             return _lost(facts.NOT_KNOWN)
-        if isinstance(site, WindowSite) and not self.first_window:
+        if isinstance(site, WindowSite) and not self.title:
             track, layer = found.get(site.layer.op.data), site.layer
             if track and (axis := track.place.axis) in layer.axes and not track.place.inner:
-                self.first_window = site, axis
                 # A signal often goes through 2-D operators, beside an axis of length 1.
                 axes = [at for at in layer.axes if layer.input_shape[at] != 1 or at == axis]
-                self.title = self.title or _title(axis, axes)
+                self.title = _title(axis, axes)
         try:
             passage = _along(self.graph.analysis.routes(node), found)
         except Unknown:

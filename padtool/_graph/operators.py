@@ -501,8 +501,8 @@ class Opaque:
     """What its name or its attributes say. Implicit pads are left for the runtime to work out."""
     state: Literal["none", "draws", "loads", "stores"] = "none"
     """Whether it draws random numbers, or reads or writes a variable that outlives the run."""
-    sizes: Literal["unknown", "any", "gather_nd", "scatter_nd"] = "unknown"
-    """What it needs of its lengths: nothing, or what ONNX's GatherND or ScatterND needs."""
+    sizes: Literal["unknown", "any", "scatter_nd"] = "unknown"
+    """What it needs of its lengths: nothing, or what ONNX's ScatterND needs."""
 
 
 @_operator

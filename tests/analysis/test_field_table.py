@@ -188,7 +188,7 @@ def covered(cases):
 def is_followed(op):
     """An operator that is only listed blocks every axis, unless its attributes are to blame."""
     is_listed = isinstance(op, ops.ListedWindow) and op.reason.code == "unsupported_operator"
-    return not is_listed and not isinstance(op, ops.Opaque)
+    return not is_listed and type(op) is not ops.Opaque
 
 
 def test_each_onnx_operator_that_is_followed_has_a_case():

@@ -447,6 +447,19 @@ def _callee(g, name, build):
     return len(g.model.table.subgraphs) - 1
 
 
+@case
+def positions(g, a):
+    length = g("GATHER", g.shape(a), 1, table="Gather", to=("int32",))
+    counted = g("CAST", g("RANGE", 0, length, 1, to=("int32",)))
+    return g.add(a, g("RESHAPE", counted, [-1, 1, 1]), blocks=True)
+
+
+@case
+def gather_nd(g, a):
+    picked = g("GATHER_ND", g("TRANSPOSE", a, [3, 1, 2, 0]), [[2], [0], [1]])
+    return g("TRANSPOSE", picked, [3, 1, 2, 0])
+
+
 def _along_time(g, v):
     return g("CUMSUM", v, 1, table="Cumsum")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import (
@@ -25,6 +26,7 @@ from padtool._analysis.rules.facts import (
     rule,
 )
 from padtool._analysis.rules.layout import same_cells
+from padtool._analysis.rules.slices import indices_fit
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length
@@ -122,7 +124,8 @@ def _gather_nd(op: ops.GatherND, x: Operands) -> Facts:
         raise Unknown("its indices do not suit its data")
     kept = [Route(len(indices) - 1 + at) for at in range(len(dims) - taken)]
     routes = [lost(facts.NOT_KNOWN)] * taken + kept
-    return Facts([(*indices[:-1], *dims[taken:])], no_needs, lambda: {0: routes})
+    needs = partial(indices_fit, dims[op.batch_axes :], x[1])
+    return Facts([(*indices[:-1], *dims[taken:])], needs, lambda: {0: routes})
 
 
 @rule(ops.Prefix)

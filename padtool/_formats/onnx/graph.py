@@ -20,7 +20,7 @@ from onnx import (
     numpy_helper,
 )
 
-from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.errors import PadtoolError
 from padtool._core.geometry import AxisSizes, Size, Window
 from padtool._core.lengths import Dim, Length, unknown
 from padtool._core.notes import Cause
@@ -234,8 +234,6 @@ class NodeType:
     def infer(self, x: Operands) -> list[Value]:
         if self.schema is None and isinstance(self.op, operators.Opaque):
             return [Value(cause=x.own_cause())] * len(x.node.outputs)
-        if self.name == "STFT" and (spectrum := self._stft(x)):
-            return [spectrum]
         # onnx gets the size of a Resize wrong where padtool's own rule gives up.
         if isinstance(self.op, operators.Resize):
             return []
@@ -304,21 +302,6 @@ class NodeType:
         ):
             return []
         return [answers.get(name, TypeProto()) for name in proto.output]
-
-    def _stft(self, x: Operands) -> Value | None:
-        """Sizes an STFT. PyTorch leaves out the signal's last axis, which `onnx` does not take."""
-        try:
-            signal, steps = x[0].dims, x.integers(operators.Input(1))
-            widths = x.integers(operators.Input(3)) or x[2].dims
-            is_halved = self.attributes.integer("onesided", 1)
-        except (PadtoolError, Unknown):
-            return None
-        if len(signal) < 2 or len(steps) != 1 or len(widths) != 1 or steps[0] < 1:
-            return None
-        (batch, length), frame = signal[:2], widths[0]
-        frames, bins = (length - frame) // steps[0] + 1, frame // 2 + 1 if is_halved else frame
-        is_valid = all(isinstance(dim, Length) or dim >= 0 for dim in (frames, bins))
-        return Value(x[0].dtype, (batch, frames, bins, 2)) if is_valid else None
 
 
 def _as_value(answer: TypeProto, named: dict[str, Dim], cause: Cause) -> Value:
