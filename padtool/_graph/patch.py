@@ -63,6 +63,11 @@ class NewNode:
     in front of its first reader."""
 
     @property
+    def word(self) -> str:
+        """What it does, for its name."""
+        return type(self.op).__name__.removesuffix("Op").lower()
+
+    @property
     def is_as_before(self) -> bool:
         """Whether it is its original's operator, with no option changed."""
         return self.original is not None and self.op is self.original.op
@@ -112,6 +117,14 @@ def old_tensors_read(nodes: Iterable[NewNode]) -> list[Tensor]:
     return [data for new in nodes for data in new.inputs if isinstance(data, Tensor)]
 
 
+@dataclass(frozen=True)
+class Part:
+    """The tensors of the main graph between which a part of it lies."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Patch:
     """What is new in a model. Whatever that leaves unused goes."""
@@ -136,6 +149,8 @@ class Patch:
     """Whether each shape that the file stores becomes the one that follows from the inputs."""
     prunes: bool = False
     """Whether all nodes of the main graph go that no output needs, even those unused before."""
+    part: Part | None = None
+    """The main graph's ports from now on. It needs `prunes`, and `sizes` for each new port."""
 
 
 class Layout:
@@ -245,7 +260,8 @@ class _Unused:
 
     def __init__(self, patch: Patch, outer: Sequence[NewNode], model: ModelGraph) -> None:
         self.nodes, self.tensors = set[Node](), set[Tensor]()
-        self._prunes = patch.prunes
+        self._prunes, self._main = patch.prunes, model.roots[0]
+        self._part = patch.part and (set(patch.part.inputs), set(patch.part.outputs))
         self._surplus = defaultdict[Tensor, int](int)
         """How many more reads a tensor has now. It is negative where it has lost some."""
         self._doubtful: list[Tensor] = []
@@ -278,6 +294,10 @@ class _Unused:
         ports = {port for graph in {t.graph for t in self.tensors} for port in graph.inputs}
         if patch.prunes:
             ports -= {each.tensor for each in model.inputs if each.has_default}
+        if self._part:
+            needed = {each.tensor for each in model.inputs if not each.has_default}
+            self.tensors |= needed.intersection(self._main.inputs)
+            ports = ports.difference(self._main.inputs) | self._part[0]
         self.tensors -= ports | written
 
     def _count(self, tensors: Sequence[Tensor], change: int) -> None:
@@ -287,7 +307,13 @@ class _Unused:
             self._doubtful += tensors
 
     def _is_read(self, tensor: Tensor) -> bool:
-        return tensor.is_output or len(tensor.readers) + self._surplus[tensor] > 0
+        is_output = tensor.is_output
+        if self._part and tensor.graph is self._main:
+            inputs, outputs = self._part
+            if tensor in inputs:
+                return False
+            is_output = tensor in outputs
+        return is_output or len(tensor.readers) + self._surplus[tensor] > 0
 
     def _remove_if_unread(self, node: Node) -> None:
         if node in self.nodes:

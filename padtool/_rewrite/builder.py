@@ -184,7 +184,7 @@ class Builder:
         size = self.size(beside)
         size = with_length(size if self.takes_fixed_shapes else (None,) * len(size), axis, length)
         if None not in size and not isinstance(fill, Tensor):
-            return self._fixed_block(tuple(n or 0 for n in size), fill, beside)
+            return self.filled(size, fill, beside)
         cell = self._one_cell(fill, beside, len(size))
         new = NewNode(ops.Expand(), (cell, self._shape(beside, size)), size, like_of(beside))
         return self._made.setdefault((beside, axis, length), new)
@@ -197,19 +197,19 @@ class Builder:
             return fill
         return NewNode(ops.Reshape(ones), (fill,), ones, like_of(like))
 
-    def _fixed_block(self, shape: tuple[int, ...], fill: float, like: Data) -> Data:
+    def filled(self, size: Size, fill: float, like: Data) -> Data:
         """Stores a block. A large one is joined from smaller ones, so the file stays small."""
-        if (shape, fill) not in self._made:
+        shape, kind = tuple(n or 0 for n in size), like_of(like)
+        if (key := (shape, fill, self.dtype(like), kind and kind.encoding)) not in self._made:
             if math.prod(shape) <= _MOST_STORED_CELLS:
-                self._made[shape, fill] = self.stored(np.full(shape, fill), like)
+                self._made[key] = self.stored(np.full(shape, fill), like)
             else:
                 axis = shape.index(max(shape))
                 quarter, rest = divmod(shape[axis], 4)
                 lengths = filter(None, [quarter] * 4 + [rest]) if quarter else [1] * rest
-                shapes = ((*shape[:axis], n, *shape[axis + 1 :]) for n in lengths)
-                parts = [self._fixed_block(each, fill, like) for each in shapes]
-                self._made[shape, fill] = self.concat(parts, axis)
-        return self._made[shape, fill]
+                parts = [self.filled(with_length(shape, axis, n), fill, like) for n in lengths]
+                self._made[key] = self.concat(parts, axis)
+        return self._made[key]
 
     def _shape(self, data: Data, size: Size) -> Data:
         """Gives `size` as data, with each length that is not fixed taken from `data`."""
@@ -228,9 +228,10 @@ class Builder:
         inputs = self.combined(name, parts[:half]), self.combined(name, parts[half:])
         return NewNode(BY_NAME[name], inputs, self.size(parts[0]), like_of(parts[0]))
 
-    def gather(self, data: Data, axis: int, cells: Array) -> Data:
-        size = with_length(self.size(data), axis, len(cells))
-        return NewNode(ops.Gather(axis), (data, Stored(cells)), size, like_of(data))
+    def gather(self, data: Data, axis: int, cells: Array | Data) -> Data:
+        places, old = cells if isinstance(cells, Data) else Stored(cells), self.size(data)
+        size = *old[:axis], *self.size(places), *old[axis + 1 :]
+        return NewNode(ops.Gather(axis), (data, places), size, like_of(data))
 
     def reshape(self, data: Data, shape: tuple[int, ...], size: Size) -> NewNode:
         return NewNode(ops.Reshape(shape), (data,), size, like_of(data))
@@ -447,7 +448,8 @@ def computed(name: str, a: Number, b: Number) -> Number:
     if isinstance(b, int) and b == _NEUTRAL.get(name):
         return a
     inputs = as_data(a), as_data(b)
-    size = next((data.size for data in inputs if not isinstance(data, Tensor)), (1,))
+    sizes = (data.size for data in inputs if not isinstance(data, Tensor))
+    size = next((each for each in sizes if each != (1,)), (1,))
     return NewNode(BY_NAME[name], inputs, size, None)
 
 

@@ -158,7 +158,9 @@ class Reemitter:
 
     def unpadded(self, site: WindowSite, data: Data, along: Container[int], fill: float) -> NewNode:
         """Emits a window with no pads `along` some axes, and with its own along the others."""
-        axes = explicit_axes(site, along)
+        return self._with_pads(site, data, explicit_axes(site, along), fill)
+
+    def _with_pads(self, site: WindowSite, data: Data, axes: list[Axis], fill: float) -> NewNode:
         if not self._build.model.abilities.pads_attribute:
             pads = on_all_axes(site, [axis.pads for axis in axes])
             if fill == -math.inf:
@@ -169,6 +171,13 @@ class Reemitter:
                 data = self._build.pad(data, pads, "constant", None if is_usual else fill)
             axes = [axis.with_pads((0, 0)) for axis in axes]
         return self.window(site, data, axes)
+
+    def on_equal_cells(self, site: WindowSite, cell: Data, along: int, fill: float) -> NewNode:
+        """Emits a window for one cell of its output, where its input repeats one cell."""
+        axes, at = explicit_axes(site, [along]), along - site.layer.axes.start
+        axes[at] = replace(axes[at], stride=1, dilation=1)
+        taps = self._build.gather(cell, along, np.zeros(axes[at].kernel, int))
+        return self._with_pads(site, taps, axes, fill)
 
     def transposed(self, site: WindowSite, data: Data, kept: Mapping[int, range]) -> Data:
         """Emits a transposed convolution. `kept` counts cells of its output with no pads."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import count, islice
@@ -18,15 +17,12 @@ from padtool._analysis.fields import grid_of, period_of
 from padtool._analysis.input_shapes import check_operands_fit
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import SAMPLES_BY_LENGTH, Resample
-from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey
-from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis, Track, Walk
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._core.lengths import LONG, LONG_INPUTS, Length, known, with_unknowns
+from padtool._core.lengths import LONG_INPUTS, Length, known
 from padtool._core.limits import LARGEST_TABLE
-from padtool._core.notes import Cause
 from padtool._core.parsing import LARGEST_LENGTH, Axes, shape_words
 from padtool._core.sizes import Sizes
 from padtool._core.words import listed
@@ -34,6 +30,7 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._rewrite.builder import with_length
 from padtool._transform.reemit import refusal
+from padtool._transform.stream_blockers import Blocked
 
 _BEGIN_VARIES = (
     "Its begin pad depends on the total length, which a stream does not know at its start."
@@ -83,6 +80,7 @@ def _followed(
     chosen = _named_axes(survey, names, axes) if axes else [_only_axis(survey)]
     rates = {each: rate for axis in chosen for each, rate in survey.family(axis).items()}
     if slower := next((each for each, rate in rates.items() if rate != 1), None):
+        _unblocked(survey.walk(next(iter(rates))))
         raise PadtoolError(
             f"'{slower.tensor.name}' has time at another rate than the other inputs, and each must "
             "get equally long chunks. Resize it in front of the model"
@@ -90,16 +88,20 @@ def _followed(
     if set(rates) != set(survey.family(chosen[0])) or survey.titles.keys().isdisjoint(rates):
         survey = Survey(given, pins_hold=True, shared=list(rates))
     first = next(iter(survey.family(chosen[0])))
-    walk = survey.walk(first)
-    for node, reason in walk.blocked_by.items():
-        if reason.kind != "recurrent":
-            raise refusal(node, reason.text.rstrip(".") + _where_to_cut(survey, walk))
+    walk = _unblocked(survey.walk(first))
     _check_other_lengths(survey, rates)
     if sizes := survey.given_length(first) or survey.sizes(first):
         return walk, sizes
     if doubt := survey.in_doubt(first):
         raise refusal(doubt, "It takes only some lengths, and padtool cannot tell which.")
     raise PadtoolError("the model runs at no length that padtool can find")
+
+
+def _unblocked(walk: Walk) -> Walk:
+    """Refuses the nodes that rule a stream out. What only looks back becomes a state."""
+    if blockers := {node: why for node, why in walk.blocked_by.items() if why.kind != "recurrent"}:
+        raise Blocked(blockers, walk)
+    return walk
 
 
 def _with_open_time(tensor: Tensor, names: Sequence[str], size: Size, axes: Axes) -> Size:
@@ -146,8 +148,6 @@ def _only_axis(survey: Survey) -> InputAxis:
     firsts = list(dict.fromkeys(next(iter(survey.family(each))) for each in slid or dynamic))
     if len(firsts) == 1:
         return firsts[0]
-    if not slid and (cut := _where_to_cut(survey, None)):
-        raise PadtoolError(f"no window slides along a dynamic axis of the inputs{cut}")
     if not (options := firsts or list(survey.titles)):
         raise PadtoolError("no input has a dynamic axis; name the axis of time with --axis")
     flags = [f"--axis {each.tensor.name}={each.axis}" for each in options]
@@ -168,64 +168,6 @@ def _check_other_lengths(survey: Survey, time: Mapping[InputAxis, Fraction]) -> 
         f"axis {others[0].axis} of '{others[0].tensor.name}' is dynamic too, and a state needs a "
         f"fixed shape. Give every length but that of time, as in {example}"
     )
-
-
-def _where_to_cut(survey: Survey, walk: Walk | None) -> str:
-    """Names the tensor from which the rest can stream, if any, in a sentence to add to a refusal.
-
-    Without a walk, any dynamic input may be time.
-    """
-    dynamic = {tensor for tensor, size in survey.inputs.items() if None in size}
-    sources = {each.tensor for each in walk.inputs} if walk else dynamic
-    found = (_as_input(survey, walk, tensor) for tensor in _bottlenecks(survey.graph, sources))
-    cuts = [cut for cut in found if cut and not cut.tensor.is_output]
-    # What lies behind a cut that works holds no obstacle either.
-    first = bisect_left(cuts, True, key=lambda cut: _rest_streams(survey, cut))
-    if first == len(cuts):
-        return ""
-    tensor, axis = cuts[first]
-    return (
-        f". The rest can stream from the tensor '{tensor.name}', with time on its axis {axis}: "
-        "cut the model there, and run the front part on the whole input"
-    )
-
-
-def _bottlenecks(graph: View, sources: set[Tensor]) -> Iterator[Tensor]:
-    """Finds the tensors through which alone the sources reach the outputs."""
-    readers = Counter(t for node in graph.live for t in graph.inputs_of[node])
-    readers.update(origin for _, origin in graph.outputs)
-    alive = {tensor for tensor in sources if readers[tensor]}
-    for node in graph.live:
-        if alive.isdisjoint(inputs := graph.inputs_of[node]):
-            continue
-        readers.subtract(inputs)
-        alive -= {tensor for tensor in inputs if not readers[tensor]}
-        alive |= {tensor for tensor in node.outputs if tensor and readers[tensor]}
-        if len(alive) == 1 and (tensor := node.output) in alive and tensor.graph is graph.main:
-            yield tensor
-
-
-def _as_input(survey: Survey, walk: Walk | None, tensor: Tensor) -> InputAxis | None:
-    """Finds the tensor's axis of time."""
-    if walk and (track := walk.tracks.get(tensor)) and track.place.is_plain:
-        return InputAxis(tensor, track.place.axis)
-    for site in map(survey.graph.analysis.site_of.get, tensor.readers):
-        if isinstance(site, WindowSite) and site.data is tensor:
-            axes = (axis for axis in site.layer.axes if site.layer.input_shape[axis] is None)
-            return next((InputAxis(tensor, axis) for axis in axes), None)
-    return None
-
-
-def _rest_streams(survey: Survey, cut: InputAxis) -> bool:
-    given, sites = survey.given, map(survey.graph.analysis.site_of.get, cut.tensor.readers)
-    # A window knows the rank of its data, even if nothing else does.
-    sizes = (s.layer.input_shape for s in sites if isinstance(s, WindowSite) and s.data is cut[0])
-    size = next(sizes, None) or survey.graph.analysis.true_size(cut.tensor)
-    shapes = {cut.tensor: with_unknowns(size, Cause.dynamic_input(cut.tensor.name), LONG)}
-    graph = Analysis(given.graph, given.pinned, shapes=shapes, assumed=LONG_INPUTS).view
-    walk = Walk(graph, {cut: Fraction(1)}).to_the_end()
-    is_free = all(reason.kind == "recurrent" for reason in walk.blocked_by.values())
-    return is_free and len(walk.outputs) == len(dict(graph.outputs))
 
 
 def _remainders(sizes: Sizes, grid: int, multiple: int) -> Numbers:

@@ -22,7 +22,6 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch
 from padtool._graph.values import INTEGERS
-from padtool._rewrite.builder import as_data
 from padtool._transform.reemit import refusal, reshaped
 from padtool._transform.stream_axis import TimeAxis
 from padtool._transform.stream_state import Signal, Signals, State
@@ -148,14 +147,16 @@ class _StreamPlanner:
         if not isinstance(data := signal.data, NewNode):
             return
         if isinstance(node.op, ops.Split) or any(map(self._walk.tracks.get, node.outputs[1:])):
-            parts = tuple(self._part(node, each, signal) for each in node.outputs)
-            signals.nodes.append(replace(data, outputs=parts))
+            parts = self._parts(node, data, len(signal.cells))
+            leads = self._parts(node, signal.lead, 1) if isinstance(signal.lead, NewNode) else {}
+            for each, part in parts.items():
+                signals.of[each] = replace(signal, track=each, data=part, lead=leads.get(each))
             return
         # Slices, masks and Concats may be shared, and so cannot be changed to write a name.
         is_own = (data.original is node or isinstance(data.op, ops.Reshape)) and not data.outputs
         is_own = is_own and all(data is not signals.of[each].data for each in track.sources)
-        is_too_long = tensor.is_output and len(signal.cells) > signals.chunk_of(track)
-        if is_own and tensor.graph is self._view.main and not is_too_long:
+        needs_cut = tensor.is_output and signal.cells != signals.one_chunk(signal)
+        if is_own and tensor.graph is self._view.main and not needs_cut:
             data = replace(data, outputs=(tensor,))
             signals.of[track] = self._in_own_tensor(signal)
         signals.nodes.append(data)
@@ -166,21 +167,21 @@ class _StreamPlanner:
         self._build.assume(tensor, self._sizes[tensor])
         return replace(signal, data=tensor)
 
-    def _part(self, node: Node, tensor: Tensor | None, first: Signal) -> NewTensor | None:
-        """Makes the signal for one of several outputs, as of a Split. One new node writes all."""
-        if not tensor or not (track := self._walk.tracks.get(tensor)):
-            return None
-        if self._values[tensor].shape is None:
-            raise refusal(node, f"The size of its part '{tensor.name}' is unknown.")
-        name = self._signals.names.unused(f"{tensor.name}_chunk")
-        part = NewTensor(name, self._signals.size(track, len(first.cells)), tensor)
-        self._signals.of[track] = replace(first, track=track, data=part)
-        return part
+    def _parts(self, node: Node, new: NewNode, cells: int) -> dict[Track, NewTensor]:
+        """Lets one new node write several outputs, as a Split does."""
+        signals, tracks = self._signals, list(map(self._walk.tracks.get, node.outputs))
+        parts = {}
+        for track in filter(None, tracks):
+            if self._values[tensor := track.tensor].shape is None:
+                raise refusal(node, f"The size of its part '{tensor.name}' is unknown.")
+            name = signals.names.unused(f"{tensor.name}_chunk")
+            parts[track] = NewTensor(name, signals.size(track, cells), tensor)
+        signals.nodes.append(replace(new, outputs=tuple(parts[t] if t else None for t in tracks)))
+        return parts
 
     def _output(self, port: Tensor, track: Track) -> StreamOutput:
         signals, signal = self._signals, self._signals.of[track]
-        chunk = signals.chunk_of(track)
-        cells = signals.up_to(track, min(signal.cells.stop, chunk))
+        chunk, cells = signals.chunk_of(track), signals.one_chunk(signal)
         if signal.data is not port:
             assert port.producer
             data = signals.cut(signal, cells, port.producer).data
@@ -227,7 +228,9 @@ class _StreamPlanner:
         """Lets the inputs wait for the latest. A reshape may split or merge cells."""
         signals, op, rate = self._signals, node.op, track.rate / track.sources[0].rate
         sources = [signals.of[each] for each in track.sources]
-        cells = signals.up_to(track, math.floor(min(each.cells.stop for each in sources) * rate))
+        has_lead = rate == 1 and track.place.is_plain and all(s.lead is not None for s in sources)
+        stop = math.floor(min(each.cells.stop for each in sources) * rate)
+        cells = signals.up_to(track, stop, has_lead)
         read = range(math.floor(cells.start / rate), math.ceil(cells.stop / rate))
         cells = range(int(read.start * rate), cells.stop)
         divides = isinstance(op, ops.Elementwise) and op.divides
@@ -246,21 +249,29 @@ class _StreamPlanner:
             is_safe = op.stays_finite or abs(self._single_value(divisor) or 0) >= 1
         else:
             is_safe = not isinstance(op, ops.Normalize | ops.Reduce | ops.Pad)
-        return Signal(track, result, cells, is_safe and all(each.is_finite for each in sources))
+        signal = Signal(track, result, cells, is_safe and all(each.is_finite for each in sources))
+        if cells.start <= 0:
+            return signal
+        leads = {each.track.tensor: signals.lead_cell(each) for each in sources}
+        return replace(signal, lead=signals.reemit.node(node, track.tensor, leads, {self._walk: 1}))
 
     def _slice(self, node: Node, op: ops.Slice, track: Track) -> Signal:
-        signals, source, step = self._signals, self._signals.of[track.sources[0]], 1
-        cells = source.cells
-        if isinstance(move := track.move, Slide):
-            begin, step = signals.timing.begin(move), move.stride
-            cells = signals.up_to(track, (cells.stop + begin - 1) // step + 1)
-            if step > 1 or cells.start - begin != source.cells.start:
-                source = signals.cut(source, signals.timing.read(move, cells), node)
-        cuts = {source.track.place.axis: slice(0, None, step)}
-        data = signals.reemit.slice(node, op, source.data, cuts)
-        if (size := signals.size(track, len(cells))) != self._build.size(data):
-            data = reshaped(data, size, track.tensor)
-        return Signal(track, data, cells, source.is_finite)
+        signals, source = self._signals, self._signals.of[track.sources[0]]
+        move = track.move if isinstance(track.move, Slide) else Slide(0)
+        begin, step = signals.timing.begin(move), move.stride
+        has_lead = source.lead is not None and track.place.is_plain
+        cells = signals.up_to(track, (source.cells.stop + begin - 1) // step + 1, has_lead)
+        cells = cells if track.move else source.cells
+        source = signals.cut(source, signals.timing.read(move, cells), node)
+
+        def sliced(data: Data, step: int, count: int) -> Data:
+            cuts = {source.track.place.axis: slice(0, None, step)}
+            data, size = signals.reemit.slice(node, op, data, cuts), signals.size(track, count)
+            return data if size == self._build.size(data) else reshaped(data, size, track.tensor)
+
+        lead = source.lead if cells.start > 0 else None
+        lead = sliced(lead, 1, 1) if isinstance(lead, Data) else lead
+        return Signal(track, sliced(source.data, step, len(cells)), cells, source.is_finite, lead)
 
     def _padding_concat(self, node: Node, op: ops.Concat, track: Track, move: Slide) -> Signal:
         source, inputs = self._signals.of[track.sources[0]], self._view.inputs(node)
@@ -294,7 +305,7 @@ class _StreamPlanner:
             return own or build.stored(np.full([n or 0 for n in size], start), track.tensor)
 
         source, chunk = signals.of[track.sources[0]], signals.chunk_of(track)
-        cells = signals.up_to(track, min(source.cells.stop, chunk))
+        cells = signals.one_chunk(source)
         data = signals.cut(source, cells, node).data
         numbers = (self._single_value(t) if t else 0 for t in map(node.input, op.states))
         starts = [n if n is not None and math.isfinite(n) else None for n in numbers]
@@ -308,8 +319,7 @@ class _StreamPlanner:
             parts.append(run(build.slice(data, {time: slice(lead)}), now, between))
             now = between
         if cells.start or None in starts:
-            bound = signals.fed, as_data(chunks * signals.chunk + 1)
-            is_first = NewNode(ops.Elementwise("less"), bound, (1,), None, dtype="bool")
+            is_first = signals.in_first_runs(chunks + 1)
             pairs = zip(map(first_state, op.states, starts), now, strict=True)
             now = [signals.masks.where(is_first, *pair) for pair in pairs]
         rest = build.slice(data, {time: slice(lead, None)})

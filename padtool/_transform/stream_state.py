@@ -6,6 +6,7 @@ Two counters among the states tell where the signal starts and ends.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,16 +16,26 @@ import numpy as np
 
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import Move, Resample, Slide, Spread
-from padtool._analysis.walk import Track
+from padtool._analysis.sites import MIRROR_SPARES
+from padtool._analysis.walk import Track, Walk
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Pair, Size
 from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, NewNode, NewTensor
+from padtool._graph.patch import Data, NewNode, NewTensor, Stored
 from padtool._graph.values import FLOATS
-from padtool._rewrite.builder import Builder, Names, Number, as_data, computed, like_of, with_length
+from padtool._rewrite.builder import (
+    Builder,
+    Names,
+    Number,
+    as_data,
+    by_remainder,
+    computed,
+    like_of,
+    with_length,
+)
 from padtool._transform.masks import Masks
 from padtool._transform.reemit import Reemitter, refusal
 from padtool._transform.stream_axis import TimeAxis
@@ -33,6 +44,7 @@ _MOST_COUNTED = 1 << 30
 """A counter stops here: beyond any delay, and far below the end of int32."""
 _OVERFLOWING = 1e4
 """A fill this large, such as a max pool's, can become infinite in the next layers."""
+_CHEAP = ops.CellByCell | ops.Reshaping | ops.Permute | ops.Slice | ops.Pad
 
 
 class Ends(NamedTuple):
@@ -58,6 +70,7 @@ class Timing:
             for source in track.sources:
                 earlier, others = needed.get(source, (first, stops))
                 needed[source] = min(first, earlier), np.maximum(stops, others)
+        self.spent = _cells_spent(axis.walk)
         passed = self.overruns.values()
         self.passed_ends = Ends(any(e.start for e in passed), any(e.end for e in passed))
         """The ends that any of them passes. Beyond the others, no tensor holds a NaN."""
@@ -73,7 +86,10 @@ class Timing:
         first, stops = int((firsts - spare)[0]), (lasts + spare)[1:] + 1
         lengths = self._lengths(track.sources[0])
         if track.move:
-            self.overruns[track] = Ends(first < 0, bool(np.any(stops > lengths)))
+            self.overruns[track] = ends = Ends(first < 0, bool(np.any(stops > lengths)))
+            if any(ends) and isinstance(track.move, Slide) and track.move.mirrors:
+                # In a short signal, any cell can be one that it copies.
+                return 0, lengths
         return max(first, 0), np.minimum(stops, lengths)
 
     def _lengths(self, track: Track) -> Numbers:
@@ -129,6 +145,18 @@ class Timing:
         steps = -((self._first - total) // self._grid)
         return int(self._lengths(track)[0]) + int(steps * self._grid * track.rate)
 
+    def longest_end_pad(self, pad: Track) -> int:
+        assert isinstance(pad.move, Slide)
+        added = self._lengths(pad) - self._lengths(pad.sources[0])
+        return max(int(added.max()) - self.begin(pad.move), 0)
+
+    def next_lengths(self, track: Track) -> list[int]:
+        """Gives, for each remainder by the grid, a track's length at the next total from it on."""
+        periods, rests = np.divmod(np.arange(self._grid) - self._first, self._grid)
+        lengths, gain = self._lengths(track), int(self._grid * track.rate)
+        places = np.searchsorted(self._totals - self._first, rests)
+        return list(map(int, np.append(lengths, lengths[0] + gain)[places] + periods * gain))
+
     def least_totals(self, track: Track, cells: range) -> Numbers:
         """Gives, for each cell, the least total at which the tensor has it."""
         lengths, gain = self._lengths(track), int(self._grid * track.rate)
@@ -151,12 +179,31 @@ class Timing:
         return tuple(track.length + cells for cells in gained)
 
 
+def _cells_spent(walk: Walk) -> dict[Track, float]:
+    """Counts how many cells fewer than a track has the shortest way to a layer's output leaves."""
+    spent = defaultdict[Track, float](lambda: math.inf)
+    for track in reversed(walk.tracks.values()):
+        move, is_layer = track.move, track.node and isinstance(track.node.op, ops.Combining)
+        own = move.extent - 1 if isinstance(move, Slide) else 0
+        for source in track.sources:
+            spent[source] = min(spent[source], own + (0 if is_layer else spent[track]))
+    return spent
+
+
 def _check_table(track: Track, cells: int) -> None:
     if cells > LARGEST_TABLE:
         raise PadtoolError(
             f"one run would hold more than {LARGEST_TABLE:,} cells of '{track.tensor.name}' along "
             "time, which is padtool's limit"
         )
+
+
+class Int8Grid(NamedTuple):
+    """The floats that a DequantizeLinear makes of int8 numbers."""
+
+    node: Node
+    scale: float
+    zero_point: int
 
 
 @dataclass(frozen=True)
@@ -167,9 +214,14 @@ class Signal:
     data: Data
     cells: range
     """The cells of the original's tensor that the first run has. Each later run has those one
-    chunk further on. They start at 0 or before, and are at least a chunk long."""
+    chunk further on. They are at least a chunk long, and start behind 0 only with a `lead`."""
     is_finite: bool = False
     """Whether the cells outside the original's tensor hold no NaN and no infinity."""
+    lead: float | Data | None = None
+    """What each cell in front of the first run's holds: a Pad's fill, or the one cell that the
+    layers behind the Pad make of it."""
+    grid: Int8Grid | None = None
+    """The grid on which all its values lie, if its states are to hold the integers."""
 
 
 class State(NamedTuple):
@@ -194,7 +246,9 @@ class Signals:
         self.valid: NewTensor | None = None
         self.history = 0
         """The input cells that the longest state stands for."""
-        self._histories: dict[tuple[Data, float], Signal] = {}
+        self._waits: dict[Node | None, int] = {}
+        """The first runs in which a node's outputs are wrong, since it copies a later cell."""
+        self._histories: dict[tuple[Data, float | Data], Signal] = {}
         """The longest so far for some data, by what it starts as."""
         self._masks: dict[Hashable, NewNode] = {}
 
@@ -204,12 +258,35 @@ class Signals:
     def size(self, track: Track, cells: int) -> Size:
         return self.reemit.size(track.tensor, {self.walk: cells})
 
-    def up_to(self, track: Track, stop: int) -> range:
-        """Gives a chunk that ends here. One that would start behind cell 0 is longer."""
-        start = min(stop - self.chunk_of(track), 0)
+    def up_to(self, track: Track, stop: int, has_lead: bool = False, wait: int = 0) -> range:
+        """Gives a chunk that ends here. Without a lead, one that would start behind 0 is longer.
+
+        The cells from 0 on can be right only after `wait` runs, or when their sources are. A cheap
+        operator gives them all again in that run, which spares a delay. A layer gives them later.
+        """
+        chunk, node = self.chunk_of(track), track.node
+        if wait := max([wait, *(self._waits.get(each.node, 0) for each in track.sources)]):
+            if node and isinstance(node.op, _CHEAP):
+                self._waits[node] = wait
+            else:
+                stop = min(stop, (1 - wait) * chunk)
         if -stop > LARGEST_TENSOR * track.rate:
             raise PadtoolError(f"the delay is more than {LARGEST_TENSOR:,} cells, padtool's limit")
-        return range(start, stop)
+        start = stop - chunk
+        return range(start if has_lead and not wait else min(start, -wait * chunk), stop)
+
+    def one_chunk(self, signal: Signal) -> range:
+        """Gives the latest cells of a signal that are one chunk long, right, and skip none."""
+        chunk, wait = self.chunk_of(signal.track), self._waits.get(signal.track.node, 0)
+        stop = min(signal.cells.stop, (1 - wait) * chunk)
+        return range(stop - chunk, stop)
+
+    def lead_cell(self, signal: Signal) -> Data:
+        if isinstance(lead := signal.lead, Data):
+            return lead
+        assert lead is not None
+        size = with_length(self.build.size(signal.data), signal.track.place.axis, 1)
+        return self.build.filled(size, lead, signal.data)
 
     def usable_stop(self, signal: Signal, ends: Ends) -> int:
         """Stops where a full first chunk still tells that the tensor has not ended, for a mask."""
@@ -224,7 +301,7 @@ class Signals:
         self.states.append(State(before, after, initial))
         return self.states[-1]
 
-    def _hand_on(self, state: State, result: Data) -> None:
+    def hand_on(self, state: State, result: Data) -> None:
         assert isinstance(result, NewNode)
         self.nodes.append(replace(result, outputs=(state.output,)))
 
@@ -232,6 +309,16 @@ class Signals:
     def fed(self) -> NewTensor:
         """The counter of the input cells in front of this chunk."""
         return self._counter(self.chunk)
+
+    @cached_property
+    def has_masks(self) -> bool:
+        """Whether the opset has masks. A causal model can do without."""
+        return not self.build.refusal(NewNode(ops.Elementwise("less"), (), (1,), None))
+
+    def in_first_runs(self, count: int) -> NewNode:
+        bound = self.fed, as_data((count - 1) * self.chunk + 1)
+        mask = NewNode(ops.Elementwise("less"), bound, (1,), None, dtype="bool")
+        return self._masks.setdefault(count, mask)
 
     @cached_property
     def _left(self) -> Data:
@@ -243,11 +330,11 @@ class Signals:
     def _counter(self, step: Number) -> NewTensor:
         state = self.add_state((1,), None, 0)
         held = computed("min", state.input, _MOST_COUNTED)
-        self._hand_on(state, as_data(computed("add", held, step)))
+        self.hand_on(state, as_data(computed("add", held, step)))
         return state.input
 
     def cut(self, signal: Signal, cells: range, reader: Node, start: float | None = None) -> Signal:
-        """Gives these cells. Earlier ones come from a state, which is filled with `start`."""
+        """Gives these cells. Earlier ones come from a state that starts as the lead or `start`."""
         if cells == signal.cells:
             return signal
         if not signal.track.place.is_plain:
@@ -259,28 +346,113 @@ class Signals:
         data = self.build.slice(signal.data, {signal.track.place.axis: part})
         return replace(signal, data=data, cells=cells)
 
-    def _with_history(self, signal: Signal, start: int, initial: float) -> Signal:
+    def _with_history(self, signal: Signal, start: int, fill: float) -> Signal:
+        initial = fill if signal.lead is None else signal.lead
         key, axis = (signal.data, initial), signal.track.place.axis
         longest = self._histories.get(key, signal)
         # A crop counts the cells of the same data from elsewhere.
         data, known = longest.data, signal.cells.stop - len(longest.cells)
         if (missing := known - start) > 0:
             size, chunk = self.build.size(data), self.chunk_of(signal.track)
-            state = self.add_state(with_length(size, axis, missing), like_of(data), initial)
-            data = self.build.concat([state.input, data], axis)
-            self._hand_on(state, self.build.slice(data, {axis: slice(chunk, chunk + missing)}))
+            state, earlier = self._earlier(signal, with_length(size, axis, missing), initial)
+            data = self.build.concat([earlier, data], axis)
+            kept = self.build.slice(data, {axis: slice(chunk, chunk + missing)})
+            self.hand_on(state, self.quantised(kept, signal.grid) if signal.grid else kept)
             self.history = max(self.history, math.ceil(missing / signal.track.rate))
         cells = range(min(start, known), signal.cells.stop)
         self._histories[key] = replace(signal, data=data, cells=cells)
         return self._histories[key]
 
+    def _earlier(self, signal: Signal, size: Size, initial: float | Data) -> tuple[State, Data]:
+        """Adds a state, and gives the cells that it stands for."""
+        like, zero = like_of(signal.data), self.build.zero(signal.data)
+        number = zero if isinstance(initial, Data) else initial
+        if grid := signal.grid:
+            stored = round(number / grid.scale) + grid.zero_point
+            state = self.add_state(size, grid.node.data, stored)
+            cells: Data = self.reemit.with_inputs(grid.node, {0: state.input}, size, {})
+        else:
+            state = self.add_state(size, like, number)
+            cells = state.input
+        if not isinstance(initial, Data):
+            return state, cells
+        # A state starts as one number, so the first run puts the lead in its place.
+        is_first = self.in_first_runs(1)
+        if self.build.dtype(signal.data) not in FLOATS:
+            return state, replace(self.masks.where(is_first, initial, cells), size=size)
+        # Adding it to the state's zeros is much quicker than Where.
+        once = self.masks.fill_outside(initial, is_first, 0, is_finite=False)
+        return state, NewNode(ops.Elementwise("add"), (cells, once), size, like)
+
+    def quantised(self, data: Data, grid: Int8Grid) -> NewNode:
+        side = ops.Quantization(ops.Input(1), ops.Input(2))
+        scale, zero = (self.reemit.operand(grid.node, grid.node.input(at), {}) for at in (1, 2))
+        # Without a zero point, it would give uint8.
+        zero = zero or Stored(
+            np.zeros_like(self.view.operands(grid.node)[1].content(), np.int8), grid.node.data
+        )
+        op = ops.Quantize(None, side, is_exact=True)
+        return NewNode(op, (data, scale, zero), self.build.size(data), grid.node.data)
+
     def padded(self, signal: Signal, cells: range, fill: float, ends: Ends, reader: Node) -> Signal:
         """Gives these cells, with the fill beyond the given ends of the tensor."""
+        if any(ends):
+            signal = self.without_lead(signal, reader)
         if (stop := self.usable_stop(signal, ends)) < signal.cells.stop:
             known = range(min(stop - self.chunk_of(signal.track), signal.cells.start), stop)
             signal = self.cut(signal, known, reader)
         found = self.cut(self._masked(signal, fill, ends), cells, reader, fill)
         return found if abs(fill) < _OVERFLOWING else replace(found, is_finite=False)
+
+    def without_lead(self, signal: Signal, reader: Node) -> Signal:
+        cells = range(min(signal.cells.start, 0), signal.cells.stop)
+        return replace(self.cut(signal, cells, reader), lead=None)
+
+    def mirrored(self, signal: Signal, cells: range, mode: ops.PadMode, pad: Track) -> Signal:
+        """Gives these cells, with copies beyond the ends as a Pad of this mode makes them."""
+        assert pad.node
+        ends, track, spare = self.timing.overruns[pad], signal.track, MIRROR_SPARES.get(mode)
+        # The last cell of a mirror copies one that lies up to twice its length back.
+        back = self.timing.longest_end_pad(pad) * (1 if spare is None else 2) if ends.end else 0
+        read = range(cells.start - back, cells.stop)
+        _check_table(track, len(read))
+        part, places = self.cut(signal, read, pad.node), as_data(range(back, len(read)))
+
+        def turned(places: Data, extreme: str, edge: Number, outwards: int) -> Data:
+            if spare is not None:
+                axis = computed("add", computed("multiply", edge, 2), outwards * (1 - spare))
+                edge = computed("subtract", axis, places)
+            return as_data(computed(extreme, places, edge))
+
+        if ends.start:
+            first = computed("subtract", -read.start, self._cells_fed(track, -read.start))
+            places = turned(places, "max", first, -1)
+        if ends.end:
+            last = computed("subtract", self._cells_left(track, read.start), read.start + 1)
+            places = turned(places, "min", last, 1)
+        # Cells that the Pad does not have, and those that must wait, take any other.
+        places = as_data(computed("min", computed("max", places, 0), len(read) - 1))
+        data = self.build.gather(part.data, track.place.axis, places)
+        return Signal(track, data, cells, part.is_finite)
+
+    def _cells_fed(self, track: Track, most: int) -> Number:
+        """Builds the count of a track's cells in earlier runs. It may stop from `most` on."""
+        gain, step = track.rate.as_integer_ratio()
+        fed = computed("min", self.fed, max(-(-most // gain), 0) * step)
+        return computed("multiply", computed("divide", fed, step), gain)
+
+    def _cells_left(self, track: Track, least: int) -> Number:
+        """Builds a track's length, less its cells in earlier runs. It stops below `least`.
+
+        While the signal goes on, that is the least length that it can still have.
+        """
+        lengths = self.timing.next_lengths(track)
+        grid, gain = len(lengths), int(len(lengths) * track.rate)
+        # Formats divide towards zero, so whole grids are added.
+        added = max((lengths[0] - least) // gain + 1, 0)
+        left = computed("max", computed("add", self._left, added * grid), 0)
+        whole = computed("multiply", computed("divide", left, grid), gain)
+        return computed("add", whole, by_remainder([n - added * gain for n in lengths], left))
 
     def without_nan(self, signal: Signal) -> Signal:
         """Gives the same cells, with ordinary numbers beyond the tensor's ends."""

@@ -28,8 +28,9 @@ from padtool._graph.values import FLOATS, Array, lowest
 from padtool._rewrite.builder import on_all_axes
 from padtool._rewrite.pads import by_concat
 from padtool._transform.reemit import explicit_axes, refusal
-from padtool._transform.stream_state import Ends, Signal, Signals, moved
+from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, moved
 
+_REPEATED_SHARE = 1 / 8
 _LOWEST_BFLOAT16 = -(2.0**128) * (1 - 2.0**-8)
 _AWAY_FROM_ZERO = 1 + 2.0**-20
 """Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
@@ -50,18 +51,25 @@ class WindowStreamer:
         source, fill, dequantize = self._source(site, track)
         ends, begin = self._timing.overruns[track], self._timing.begin(move)
         stop = signals.usable_stop(source, ends)
+        pads_alone = site.layer.op.counts_pads or self._build.model.abilities.pads_attribute
+        has_lead = source.lead is not None and not any(ends) and pads_alone
         if isinstance(move, Spread):
             cells = signals.up_to(track, stop * move.stride - begin)
         else:
-            cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1)
+            cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1, has_lead)
         read = self._timing.read(move, cells)
         if fill == -math.inf:
             padded, fill = self._padded_for_maximum(site.node, track, source, read)
         else:
             padded = signals.padded(source, read, fill, ends, site.node)
-        data = padded.data
-        if dequantize:
-            data = reemit.with_inputs(dequantize, {0: data}, self._build.size(data), {})
+
+        def as_floats(data: Data) -> Data:
+            if not dequantize or (source.grid and data is source.data):
+                return data
+            integers = signals.quantised(data, source.grid) if source.grid else data
+            return reemit.with_inputs(dequantize, {0: integers}, self._build.size(data), {})
+
+        data, lead = as_floats(padded.data), None
         if isinstance(move, Spread):
             kept = moved(cells, begin - read.start * move.stride)
             result = reemit.transposed(site, data, {time: kept})
@@ -69,18 +77,30 @@ class WindowStreamer:
             return Signal(track, average.of(data), cells)
         else:
             result = reemit.unpadded(site, data, [time], fill)
-        return Signal(track, result, cells, padded.is_finite)
+        if cells.start > 0:
+            lead = reemit.on_equal_cells(site, as_floats(signals.lead_cell(source)), time, fill)
+        return Signal(track, result, cells, padded.is_finite, lead)
 
     def _source(self, site: WindowSite, track: Track) -> tuple[Signal, float, Node | None]:
-        """Gives the signal and its fill. In a QDQ model they are integers, so it still fuses."""
+        """Gives the signal and its fill, and a DequantizeLinear that is to stay next to the window.
+
+        Runtimes fuse the two only then. So the signal is that of the integers, except in int8:
+        onnxruntime on x86 fuses that only where QuantizeLinear feeds DequantizeLinear directly.
+        """
         source, layer = track.sources[0], site.layer
         fill: Fill = layer.zero if layer.fill == NO_FILL else layer.fill
         dequantize, dtype = self._build.model.fused_dequantize(site), layer.dtype
         if dequantize and isinstance(dequantize.op, ops.Quantize) and source.node is dequantize:
-            source = source.sources[0]
+            floats, source = self._signals.of[source], source.sources[0]
             dtype = self._values[source.tensor].dtype
             zero = zero_of(dequantize, dequantize.op.source, self._values)
             fill = FixedFill(lowest(dtype)) if site.kind == "max_pool" else zero
+            scale = self._values[dequantize.input(1)].constant
+            is_int8 = (dtype, layer.dtype) == ("int8", "float32")
+            if is_int8 and isinstance(zero, FixedFill) and scale is not None:
+                grid = Int8Grid(dequantize, scale.item(), int(zero.value))
+                real = (lowest(dtype) - zero.value) * grid.scale if site.kind == "max_pool" else 0
+                return replace(floats, is_finite=True, grid=grid), real, dequantize
         if dtype == "bool":
             raise refusal(site.node, "Its input is of type bool, which no window takes.")
         if not isinstance(fill, FixedFill):
@@ -99,7 +119,7 @@ class WindowStreamer:
         if taps and data is source.track and (least := self._ranges.least(data.tensor)) is not None:
             return signals.padded(source, read, least, ends, node), least
         # A window that holds no cell gives the fill itself.
-        if not taps or not self._has_masks():
+        if not taps or not self._signals.has_masks:
             fill = _lowest_finite(self._build.dtype(source.data))
             return signals.padded(source, read, fill, ends, node), -math.inf
         # A cell that a window holds twice does not change its maximum.
@@ -109,15 +129,9 @@ class WindowStreamer:
         filled = signals.with_edges(part.data, data, moved(read, -shift), needed, step)
         return replace(part, data=filled), -math.inf
 
-    def _has_masks(self) -> bool:
-        """Tells whether the opset has masks. A causal model can do without."""
-        return not self._build.refusal(NewNode(ops.Elementwise("less"), (), (1,), None))
-
     def pad(self, site: PadSite, op: ops.Pad, track: Track, move: Slide) -> Signal:
         node, source, time = site.node, self._signals.of[track.sources[0]], track.place.axis
-        if any(self._timing.overruns[track]) and site.mode != "constant":
-            reason = f"It pads time with mode {site.mode}, and only a constant can be a state."
-            raise refusal(node, reason)
+        source = self._signals.without_lead(source, node)
         if site.mode == "constant" and not isinstance(site.fill, FixedFill):
             raise refusal(node, "Its fill is no stored number.")
         fill = site.fill.value if isinstance(site.fill, FixedFill) else None
@@ -135,21 +149,38 @@ class WindowStreamer:
             filler = None if is_usual else fill if node.keeps_encoding else node.input(2)
             data = self._build.pad(source.data, others, site.mode or "constant", filler, node)
             source = replace(source, data=data, is_finite=source.is_finite and not fill)
+        if site.mode and move.mirrors and any(self._timing.overruns[track]):
+            return self._mirrored(source, site.mode, track, move)
         return self.shifted(node, source, track, move, fill or 0)
+
+    def _mirrored(self, source: Signal, mode: ops.PadMode, track: Track, move: Slide) -> Signal:
+        """Pads time with copies. Those in front wait for the last cell that they copy."""
+        signals, ends, begin = self._signals, self._timing.overruns[track], self._timing.begin(move)
+        assert move.mirrors
+        stop = signals.usable_stop(source, ends)
+        missing = max(move.mirrors[0] - stop, 0) if ends.start else 0
+        cells = signals.up_to(track, stop + begin, wait=-(-missing // signals.chunk_of(track)))
+        padded = signals.mirrored(source, moved(cells, -begin), mode, track)
+        return replace(padded, track=track, cells=cells)
 
     def shifted(self, node: Node, source: Signal, track: Track, move: Slide, fill: float) -> Signal:
         """Pads time, which only renumbers the cells. The first run gets the fill from a state."""
         signals, ends, begin = self._signals, self._timing.overruns[track], self._timing.begin(move)
         if not math.isfinite(fill) and not (fill == -math.inf and self._max_pools_behind(track)):
             raise refusal(node, f"A state cannot start as {fill}.")
-        cells = signals.up_to(track, signals.usable_stop(source, ends) + begin)
+        stop, chunk = signals.usable_stop(source, ends), signals.chunk_of(track)
         if self._hiding_pools(track, move, fill):
-            self._unfilled[track] = begin
+            cells, self._unfilled[track] = signals.up_to(track, stop + begin), begin
             padded = signals.cut(source, moved(cells, -begin), node)
-        else:
-            fill = max(fill, _lowest_finite(self._build.dtype(source.data)))
-            padded = signals.padded(source, moved(cells, -begin), fill, ends, node)
-        return Signal(track, padded.data, cells, padded.is_finite)
+            return Signal(track, padded.data, cells, padded.is_finite)
+        # Layers would compute these cells again in each run. A few cost less than a lead does.
+        repeated = stop + begin - chunk - self._timing.spent[track]
+        has_lead = repeated > chunk * _REPEATED_SHARE and stop <= chunk and signals.has_masks
+        cells = signals.up_to(track, stop + begin, has_lead)
+        fill = max(fill, _lowest_finite(self._build.dtype(source.data)))
+        padded = signals.padded(source, moved(cells, -begin), fill, ends, node)
+        lead = fill if cells.start > 0 else None
+        return Signal(track, padded.data, cells, padded.is_finite, lead)
 
     def _max_pools_behind(self, pad: Track) -> list[WindowSite]:
         """Lists the readers of a Pad, if max pools are all that see its cells."""
@@ -167,7 +198,7 @@ class WindowStreamer:
                 return []
             if not self._timing.taps_outside(pool, pad.sources[0], self._timing.begin(move)):
                 return []
-        return sites if self._has_masks() else []
+        return sites if self._signals.has_masks else []
 
     def resize(self, node: Node, op: ops.Resize, track: Track, move: Resample) -> Signal:
         signals, ends = self._signals, self._timing.overruns[track]

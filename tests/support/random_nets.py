@@ -142,9 +142,28 @@ class Drawing:
                 )
 
 
-def random_net(seed, format, size, *, outputs=1, is_streamed=False, **keywords):
+class PaddedDrawing(Drawing):
+    """Draws long Pads of every mode, in front of layers that mostly have no pads of their own."""
+
+    def _geometry(self, strides=None, dilates=True, pads=True, is_pool=False, covers=False):
+        pads = pads and self._random.random() < 0.2
+        return super()._geometry(strides, dilates, pads, is_pool, covers)
+
+    def _chain(self, flow, count, depth):
+        draw = self._random
+        if depth == 2 or draw.random() < 0.2:
+            other = "edge" if self._net.is_onnx else "symmetric"
+            mode = draw.choice(["constant", "constant", "reflect", other])
+            most = 20 if mode == "constant" else 5
+            pairs = [(draw.randint(0, most), draw.choice([0, 0, 1, 4])) for _ in self._rates]
+            fill = draw.choice([None, 3]) if mode == "constant" else None
+            flow = self._net.pad(flow, pairs, mode, fill)
+        return super()._chain(flow, count, depth)
+
+
+def random_net(seed, format, size, *, outputs=1, is_streamed=False, kind=Drawing, **keywords):
     """Also gives a length for each axis at which it runs, or None if it runs at no such."""
-    drawing = Drawing(seed, Net(format, size, seed=seed, **keywords), is_streamed)
+    drawing = kind(seed, Net(format, size, seed=seed, **keywords), is_streamed)
     net = drawing.draw(outputs)
     runs = all(
         f(n) for flow in net.outputs for f, n in zip(flow.lengths, drawing.probes, strict=True)

@@ -14,8 +14,10 @@ from ai_edge_litert import schema_py_generated as schema
 import padtool
 from support import judges
 from support.nets import CHANNELS
-from support.random_nets import least_working, random_net, works
+from support.random_nets import PaddedDrawing, least_working, random_net, works
 from support.stored import operator_names
+
+FIRST_PADDED_SEED = 100_000
 
 
 def metadata(content):
@@ -109,6 +111,8 @@ def drawn(seed):
     format, dtype = (("onnx", "float32"), ("tflite", "float32"), ("tflite", "int8"))[seed % 4 % 3]
     rank = (1, 1, 2, 2, 1 if dtype == "int8" else 3)[seed % 5]
     keywords = {"outputs": 1 + (seed % 7 == 0), "is_streamed": True, "dtype": dtype}
+    if seed >= FIRST_PADDED_SEED:
+        keywords["kind"] = PaddedDrawing
     net, probes = random_net(seed, format, [None] * rank, **keywords)
     if not probes:
         return None
@@ -131,6 +135,10 @@ def _leaves_gaps(site):
     return site.kind == "conv_transpose" and (
         max(site.dilations) > 1 or any(map(int.__gt__, site.strides, site.kernel))
     )
+
+
+def _copies(site):
+    return site.kind == "pad" and site.mode != "constant"
 
 
 def promising(content, chunk, **keywords):
@@ -164,7 +172,10 @@ def check_stream(seed, runner=by_name):
         for output, kept in zip(result.outputs, axis.outputs, strict=True)
     )
     # Behind gaps that a later stride picks out, the delay is only an upper bound.
-    assert not is_late or any(map(_leaves_gaps, padtool.inspect(content).sites))
+    # The wait for a copied cell can add to a later layer's delay.
+    assert not is_late or any(
+        _leaves_gaps(s) or _copies(s) for s in padtool.inspect(content).sites
+    )
     lengths = (
         *range(axis.sizes.min, axis.sizes.min + 2 * max(axis.grid, promise) + 2),
         *range(60, 60 + axis.grid),

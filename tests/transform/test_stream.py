@@ -244,7 +244,6 @@ def test_a_delay_that_is_too_long_to_prove_asks_for_a_larger_chunk():
 @pytest.mark.parametrize(
     ("middle", "reason"),
     [
-        ('[it] b = Pad <mode = "reflect"> (a, in_front)', "mode reflect"),
         ('[it] b = Resize <mode = "cubic"> (a, , halved)', "no cubic one"),
         ("[it] b = Softmax(a)", "whole axis"),
         ("[it] b = other.Thing(a)", "does not know"),

@@ -140,6 +140,8 @@ class NodeEncoder:
             case ops.Cast():
                 dtype = new.dtype or self._values[new.like].dtype
                 op_type, given = "Cast", {"to": TYPE_CODES[dtype]}
+            case ops.Quantize():
+                op_type = "QuantizeLinear"
             case _:
                 op_type = _PLAIN[type(op)]
         self._node(op_type, name, names, given, self._name(outputs[0]))

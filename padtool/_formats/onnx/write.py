@@ -24,7 +24,7 @@ from padtool._formats.onnx.stored_shapes import StoredShapes
 from padtool._formats.onnx.tensors import TYPE_CODES, all_names
 from padtool._formats.onnx.wire import MessagePatch, encode
 from padtool._graph.graph import Node, Tensor, as_text
-from padtool._graph.patch import Layout, NewNode, Patch
+from padtool._graph.patch import Layout, NewNode, Part, Patch
 
 
 class OnnxWriter:
@@ -41,6 +41,8 @@ class OnnxWriter:
     def changes(self, roots: Sequence[OnnxGraph]) -> MessagePatch:
         main = self._graph(roots[0])
         self._add_ports(main)
+        if self._patch.part:
+            self._set_ports(main, roots[0], self._patch.part)
         for uncalled in roots[1:]:
             self._function(uncalled)
         patch = MessagePatch({(ModelProto.GRAPH_FIELD_NUMBER, 0): [main]} if main else {})
@@ -128,6 +130,25 @@ class OnnxWriter:
                 info = helper.make_tensor_value_info(port.name, code, port.size)
                 main.appended += encode(number, info.SerializeToString())
 
+    def _set_ports(self, main: MessagePatch, graph: OnnxGraph, part: Part) -> None:
+        """Declares the ports that a part lacks, and drops the outputs that it does not give."""
+        body, outputs = self._model.graph, set(part.outputs)
+        for at, info in enumerate(body.output):
+            if graph.find(info.name) not in outputs:
+                main.fields[GraphProto.OUTPUT_FIELD_NUMBER, at] = []
+        ports = {*part.inputs, *outputs}
+        for at, info in enumerate(body.value_info):
+            if graph.find(info.name) in ports:
+                main.fields[GraphProto.VALUE_INFO_FIELD_NUMBER, at] = []
+        for number, new, old in (
+            (GraphProto.INPUT_FIELD_NUMBER, part.inputs, set(graph.inputs)),
+            (GraphProto.OUTPUT_FIELD_NUMBER, part.outputs, set(graph.outputs)),
+        ):
+            for port in (each for each in new if each not in old):
+                code, size = TYPE_CODES[self._analysis.values[port].dtype], self._patch.sizes[port]
+                info = helper.make_tensor_value_info(port.name, code, size)
+                main.appended += encode(number, info.SerializeToString())
+
     def _import_domains(self, patch: MessagePatch, main: OnnxGraph) -> None:
         """Imports the domains of the nodes that leave a function, if only that imports them."""
         outer = (*self._layout.front, *self._layout.back)
@@ -157,7 +178,7 @@ class OnnxWriter:
         for place, nodes in (*layout.added.items(), (None, layout.front + layout.back)):
             prefix = self._prefix(place)
             for at, new in enumerate(nodes):
-                labels[new] = f"{prefix}/{type(new.op).__name__.lower()}_{at}"
+                labels[new] = f"{prefix}/{new.word}_{at}"
         return labels
 
     def _prefix(self, place: Node | None) -> str:

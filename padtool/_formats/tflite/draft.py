@@ -149,6 +149,10 @@ class Draft:
             DESCRIPTIONS: self._descriptions,
         }
         kept = [entry for entry in file.metadata if entry[1] not in self.new_metadata]
+        is_cut = any(draft.ports for draft in self.subgraphs.values())
+        if is_cut:
+            # It describes the old ports, by their places.
+            kept = [entry for entry in kept if entry[1] != DESCRIPTIONS]
         metadata = [updates.get(name, old)(table) for table, name in kept]
         metadata += (self._metadata(*entry) for entry in self.new_metadata.items())
         changes = {
@@ -156,10 +160,10 @@ class Draft:
             ModelSlot.SUBGRAPHS: header.tables(subgraphs),
             ModelSlot.BUFFERS: header.tables(self._buffers),
         }
-        if metadata:
+        if metadata or is_cut:
             changes[ModelSlot.METADATA] = header.tables(metadata)
         signatures = file.root.tables(ModelSlot.SIGNATURES)
-        if signatures and any(draft.new_inputs for draft in self.subgraphs.values()):
+        if signatures and (is_cut or any(draft.new_inputs for draft in self.subgraphs.values())):
             changes[ModelSlot.SIGNATURES] = header.tables(map(self._signature, signatures))
         shift = Shift(file)
         front = header.finish(header.copy(file.root, ModelSlot.LAYOUT, changes), shift.alignment)
@@ -178,8 +182,16 @@ class Draft:
             return old(signature)
         header, changes = self.header, {}
         added = {SignatureSlot.INPUTS: draft.new_inputs, SignatureSlot.OUTPUTS: draft.new_outputs}
-        for slot, ports in added.items():
+        for side, (slot, ports) in enumerate(added.items()):
             tables = [old(port) for port in signature.tables(slot)]
+            if draft.ports:
+                tensors = self.file.subgraphs[0].tensors
+                tables, ports = [], {tensors[at].name: at for at in draft.ports[side]}
+                # The old ports keep the names that the signature has for them.
+                for entry in signature.tables(slot):
+                    at = entry.number(SignatureSlot.PORT_TENSOR, "I")
+                    if at in draft.ports[side] and ports.pop(tensors[at].name, None) is not None:
+                        tables.append(old(entry))
             for name, at in ports.items():
                 port = {SignatureSlot.PORT_NAME: header.string(name), SignatureSlot.PORT_TENSOR: at}
                 tables.append(header.table(SignatureSlot.PORT_LAYOUT, port))
@@ -247,6 +259,8 @@ class SubgraphDraft:
         self.new_inputs: dict[str, int] = {}
         self.new_outputs: dict[str, int] = {}
         """By the names that signatures get for them."""
+        self.ports: tuple[list[int], list[int]] | None = None
+        """The inputs and outputs in place of the old ones, if only a part stays."""
         self._stubs: set[int] = set()
 
     def activation(
@@ -348,9 +362,10 @@ class SubgraphDraft:
             SubgraphSlot.TENSORS: self._header.tables(self.tensors),
             SubgraphSlot.OPERATORS: self._header.tables(operators),
         }
-        if self.new_inputs or self.new_outputs:
-            inputs = *self._stored.inputs, *self.new_inputs.values()
-            outputs = *self._stored.outputs, *self.new_outputs.values()
+        if self.new_inputs or self.new_outputs or self.ports:
+            before, after = self.ports or (self._stored.inputs, self._stored.outputs)
+            inputs = *before, *self.new_inputs.values()
+            outputs = *after, *self.new_outputs.values()
             changes[SubgraphSlot.INPUTS] = self._header.integers(inputs)
             changes[SubgraphSlot.OUTPUTS] = self._header.integers(outputs)
         return self._header.copy(self._stored.table, SubgraphSlot.LAYOUT, changes)

@@ -48,6 +48,8 @@ def apply(draft: Draft, analysis: Analysis, layout: Layout) -> None:
     main = analysis.graph.roots[0]
     if isinstance(main, TfliteGraph) and (layout.front or layout.back):
         changed.add(main)
+    if part := patch.part:
+        draft.subgraph(0).ports = [*map(index_of, part.inputs)], [*map(index_of, part.outputs)]
     for graph in sorted(changed, key=lambda graph: graph.key):
         SubgraphWriter(draft, graph, analysis, layout).write()
     draft.new_metadata = {key: text.encode() for key, text in patch.metadata.items()}
@@ -117,7 +119,7 @@ class SubgraphWriter:
     def _operators(self, nodes: Sequence[NewNode], prefix: str) -> list[Offset]:
         operators = []
         for at, new in enumerate(nodes):
-            name = f"{prefix}/{type(new.op).__name__.lower()}_{at}"
+            name = f"{prefix}/{new.word}_{at}"
             reads, writes = self._layout.ports(new)
             inputs = [self._index(data, f"{name}/input") for data in reads]
             self._store_shape(new, writes[0], name)
