@@ -15,6 +15,7 @@ from padtool._analysis.rules.facts import (
     BY_LENGTH,
     LONG_PERIOD,
     OTHER_AXIS,
+    POSITIONS,
     Move,
     Reason,
     Resample,
@@ -92,7 +93,7 @@ class _Figures:
             return {}
         # Behind a stored size, which suits one length only, that walk says nothing of the model.
         found = self._survey.freed_walk(self._axis.input).blocked_by.items()
-        return dict(takewhile(lambda each: each[1] in (BY_LENGTH, OTHER_AXIS), found))
+        return dict(takewhile(lambda each: each[1] in (BY_LENGTH, OTHER_AXIS, POSITIONS), found))
 
     def details(self, places: Mapping[Node, int]) -> AxisDetails:
         """Puts the figures together. `places` says in which order the file has its sites."""

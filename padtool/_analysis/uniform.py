@@ -199,6 +199,12 @@ def _leads(x: Operands) -> Iterator[Dim]:
         case ops.Elementwise() if op.clamps or (op.compares and op.on_lengths):
             bounds = [value.content() for value in x.inputs[1:]] or [np.array(0)]
             needed = int(op.compares)
+        case ops.Elementwise() if op.name in ("modulo", "floor_divide") and op.on_lengths:
+            # A fixed number is its own remainder only by a greater length.
+            for a, b in np.broadcast(x[0].content().astype(object), x[1].content().astype(object)):
+                if isinstance(a, int) and isinstance(b, Length):
+                    yield b - abs(a) - 1
+            return
         case _:
             return
     for each in bounds:

@@ -220,6 +220,10 @@ class Walk:
             self._drop_pooled(node, found)
         if found:
             passage = self._passage(node, found)
+            data = {at: track for at, track in found.items() if track.holds == "data"}
+            if passage.reason and 0 < len(data) < len(found):
+                # A mask that lies across the data is no part of it, and must not lead it astray.
+                found, passage = data, self._passage(node, data)
             if passage.place and passage.place.block > 1:
                 passage = self._with_batch(node, passage, found)
             reason = self._make_tracks(node, passage, inputs, found)
@@ -413,7 +417,7 @@ class Walk:
         for at, axis in passage.beside:
             if inputs[at] not in self.dependent and not self.uses.is_uniform(inputs[at], axis):
                 return facts.BY_POSITION
-        if self.uses.reads_length(node, but=self.tracks):
+        if self.uses.reads_length(node, but={each.tensor for each in sources}):
             return facts.BY_LENGTH
         move = passage.move
         begin = move.begin if isinstance(move, Slide | Spread) else 0

@@ -82,7 +82,8 @@ EXACT = {
     "the first cell in front": f"{FIRST}  y = {JOIN} (h, h, a)",
     "both end cells repeated": f"""{FIRST}  {LAST}  p = Tile(h, thrice)  q = Expand(t, thrice)
         b = {JOIN} (p, a, q)  y = Conv(b, k1)""",
-    "the last cell by Gather": f"g = Gather <axis = 2> (a, last)  t = Unsqueeze(g, i2)  y = {JOIN} (a, t)",
+    "the last cell by Gather": f"""g = Gather <axis = 2> (a, last)  t = Unsqueeze(g, i2)
+        y = {JOIN} (a, t)""",
     "pre-emphasis": f"""{FIRST}  p = Slice(a, i1, end, i2)  q = Slice(a, i0, minus, i2)
         r = Mul(q, point5)  d = Sub(p, r)  y = {JOIN} (h, d)""",
     "first cells that read far ahead": f"""b = Conv <dilations = [4], pads = [0, 8]> (a, k1)
@@ -103,17 +104,21 @@ EXACT = {
         f"nf = {FLOAT} (n)  mf = Mul(nf, f3)  by = Div(nf, mf)  q = Add(j, point5)  p = Mul(q, by)",
         "s3",
     ),
-    "cells repeated by whole division": f"{counted('s3')}  c = Div(r, s3)  y = Gather <axis = 2> (a, c)",
+    "cells repeated by whole division": f"""{counted('s3')}  c = Div(r, s3)
+        y = Gather <axis = 2> (a, c)""",
     "STFT": f"{SIGNAL}  y = STFT(m, s4, window)",
-    "STFT without a window": f"{SIGNAL}  u = Unsqueeze(m, i2)  y = STFT <onesided = 0> (u, s3, , s8)",
+    "STFT without a window": f"""{SIGNAL}  u = Unsqueeze(m, i2)
+        y = STFT <onesided = 0> (u, s3, , s8)""",
     "DFT along the channels": "u = Unsqueeze(a, i3)  y = DFT <onesided = 1> (u, , s1)",
-    "GatherND along the channels": "t = Squeeze(a, i0)  u = Unsqueeze(spatial, i1)  y = GatherND(t, u)",
+    "GatherND along the channels": """t = Squeeze(a, i0)  u = Unsqueeze(spatial, i1)
+        y = GatherND(t, u)""",
     "fold": f"{fold()}  y = Relu(f)",
     "fold with pads": f"{fold('strides = [1, 2], pads = [0, 2, 0, 1]', 'i0')}  y = Relu(f)",
     "fold over its envelope": f"""{fold()}  wide = Concat <axis = 0> (i1, s, i1)
         e = Expand(v4, wide)  t = Transpose <perm = [0, 2, 1]> (e)
         o = Col2Im <strides = [1, 2]> (t, size, frame)  y = Div(f, o)""",
-    "a convolution of ones": f"{ONES}  c = Conv <dilations = [3], pads = [4, 2]> (o, k1)  y = Div(a, c)",
+    "a convolution of ones": f"""{ONES}  c = Conv <dilations = [3], pads = [4, 2]> (o, k1)
+        y = Div(a, c)""",
     "padded ones": f"{ONES}  p = Pad(o, pads)  q = Pad(a, pads, f1)  y = Add(p, q)",
     "a transposed convolution over its envelope": """m = ReduceSum(a, i1)  s = Shape(m)
         o = Expand(f1, s)  e = ConvTranspose <strides = [2]> (o, kone)
@@ -139,7 +144,8 @@ NEAR_MISSES = {
         y = Gather <axis = 2> (a, r)""",
     "frames up to a fixed cell": f"""{LENGTH}  r = Range(s0, n, s1)  c = Min(r, s9)
         y = Gather <axis = 2> (a, c)""",
-    "frames that count from the end": f"{LENGTH}  r = Range(last, n, s1)  y = Gather <axis = 2> (a, r)",
+    "frames that count from the end": f"""{LENGTH}  r = Range(last, n, s1)
+        y = Gather <axis = 2> (a, r)""",
     "a blend with the second neighbour": linear(step="s2"),
     "a blend that stops early": linear(top="s3"),
     "a blend by place": linear(weight="Identity(p)"),
