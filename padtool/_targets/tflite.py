@@ -51,8 +51,8 @@ XNNPACK = shared.target(
         "pool_stride",
         "The stride of a pool cannot exceed its kernel.",
         ask.is_pool & _skips_cells,
-        no_cure="At a fixed size, up to 64 windows on an axis are cured with a Slice each. More "
-        "would need a Slice with steps, which the delegate refuses too.",
+        no_cure="At a fixed size, up to 16,384 windows on an axis are cured with a Slice each. "
+        "More would need a Slice with steps, which the delegate refuses too.",
     ),
     Rule(
         "average_tall_kernel",
