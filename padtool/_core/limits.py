@@ -10,6 +10,7 @@ DEEPEST_NESTING = 64
 MOST_AXES = 64
 """As in numpy."""
 MOST_NODES = 1_000_000
+"""With calls unfolded. A small file may have fewer: see `NodeCounter`."""
 MOST_CONSTANT_CELLS = 256
 """Shapes and pad amounts are short; longer tensors are never read or computed."""
 LONGEST_AXIS = (1 << 63) - 1
@@ -21,9 +22,36 @@ LARGEST_TABLE = 1 << 24
 """In cells, of anything that padtool works out along an axis: a trace, fields, a chunk, a mask."""
 LARGEST_TENSOR = 1 << 28
 """In cells, of a tensor in a run."""
-LONGEST_STREAM_PROOF = 1 << 44
-"""In multiply-adds, of all chunks that the proof of a stream runs. An operator counts as 2^18."""
-_FREE_NODES, _NODES_PER_BYTE, _PORTS_PER_NODE = 5_000, 4, 8
+MOST_REPEATS = 1 << 18
+"""How many more operators a run may start than the model has, since loops repeat them."""
+MOST_RUNS = 8
+"""All runs of one comparison may cost as much as this many of the costliest."""
+LONGEST_WAIT = 600
+"""In seconds, for onnxruntime or LiteRT. No other limit reads a clock."""
+LONGEST_STREAM_PROOF = 1 << 44  # goes
+MULTIPLY_ADDS_PER_CELL = 1 << 9
+"""The arithmetic that a run may do for each cell that it may compute."""
+READS_PER_BYTE = 8
+"""How often the bytes of a TFLite file are read on average, at most. Its tables can overlap."""
+_FREE_READS = 1 << 18
+# A node of its own takes more than 16 bytes, so only calls and loops bring a file to its limit.
+_FREE_NODES, _BYTES_PER_NODE, _PORTS_PER_NODE = 20_000, 16, 8
+_FREE_CELLS, _CELLS_PER_BYTE = 1 << 25, 1 << 9
+_SMALL_FILE, _CELLS_OF_SMALL_FILE = 1_000_000, 1 << 27
+"""`verify` keeps what the sites of two runs give, and both must fit in 2 GB."""
+
+
+def most_bytes_read(file_bytes: int) -> int:
+    """Limits what is read from the tables of a TFLite file."""
+    return _FREE_READS + READS_PER_BYTE * file_bytes
+
+
+def most_cells_in_a_run(given_bytes: int, has_users_input: bool = False) -> int:
+    """Grows with the bytes of the model and its input, so that real models fit."""
+    cells = _FREE_CELLS + _CELLS_PER_BYTE * given_bytes
+    if has_users_input:
+        return cells
+    return min(cells, _CELLS_OF_SMALL_FILE + _CELLS_PER_BYTE * max(given_bytes - _SMALL_FILE, 0))
 
 
 def check_rank(shape: Sized) -> None:
@@ -42,7 +70,7 @@ class NodeCounter:
     """Counts the nodes that a pass comes to. Calls and loops bring it to the same ones again."""
 
     def __init__(self, model_bytes: int) -> None:
-        self._most = min(_FREE_NODES + _NODES_PER_BYTE * model_bytes, MOST_NODES)
+        self._most = min(_FREE_NODES + model_bytes // _BYTES_PER_NODE, MOST_NODES)
         self._nodes = self._ports = 0
 
     def add(self, nodes: int, ports: int) -> None:

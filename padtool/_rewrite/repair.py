@@ -50,7 +50,7 @@ from padtool._verify.subject import Subject
 if TYPE_CHECKING:
     from padtool._formats import ModelLike
 
-_MOST_ROUNDS = 4
+_ROUNDS_TRIED = 4
 """One repair can show the next: behind a wrong size, a port may not run far enough to compare."""
 _Repair = Callable[[], Replacement]
 _OPEN = Note("other_fill", "Its amounts or its fill in the original are not constant.")
@@ -64,7 +64,7 @@ def repair(passes: Passes, original: ModelLike) -> None:
     """Repairs the model of `passes`, and raises unless `verify` then finds the two equal."""
     passes.write_shapes()
     refusals: list[str] = []
-    for left in reversed(range(_MOST_ROUNDS + 1)):
+    for left in reversed(range(_ROUNDS_TRIED + 1)):
         compared = original, passes.source, passes.shapes
         with verifying(*compared, None, Criteria(), False, no_progress) as outcome:
             found = outcome.findings
@@ -79,7 +79,7 @@ def repair(passes: Passes, original: ModelLike) -> None:
     if not found.differences:
         problem = "verify cannot show that it is equal to the original"
     elif not left and not refusals:
-        problem = f"it still differs after {_MOST_ROUNDS} rounds of repairs, padtool's limit"
+        problem = f"it still differs after {_ROUNDS_TRIED} rounds of repairs"
     raise PadtoolError(
         f"{problem}, so nothing was written. "
         f"With the original as A and the port as B{f', at {first.name}' if first.name else ''}: "

@@ -23,7 +23,7 @@ from padtool._analysis.view import Origin, Origins, value_operands
 from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import PadDim, Window
 from padtool._core.lengths import Shape
-from padtool._core.limits import MOST_CONSTANT_CELLS
+from padtool._core.limits import MOST_CONSTANT_CELLS, MOST_REPEATS
 from padtool._formats.model import Model
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Node, Tensor, as_text
@@ -245,7 +245,7 @@ class Executor(ABC):
 
     def _step(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         op = node.op
-        trace.cost.admit(multiply_adds=OPERATOR_START + CELL_READ * cells_in([*operands]))
+        self._start(trace.cost, cells_in([*operands]))
         if isinstance(op, operators.Call):
             return self._graph(node.subgraphs[-1], operands, ChainMap(), trace)
         if any(tensor and x is None for tensor, x in zip(node.inputs, operands, strict=True)):
@@ -264,6 +264,15 @@ class Executor(ABC):
         if results and isinstance(results[0], np.ndarray) and not is_exact:
             return [trace.rounded(results[0]), *results[1:]]
         return results
+
+    def _start(self, cost: Cost, cells_read: int) -> None:
+        """Counts an operator, or a round of a loop. A large file pays for no endless loop."""
+        cost.operators += 1
+        if cost.operators > len(self.analysis.graph.nodes) + MOST_REPEATS:
+            raise Unsupported(
+                f"time for more than {MOST_REPEATS:,} steps of loops, padtool's limit"
+            )
+        cost.admit(multiply_adds=OPERATOR_START + CELL_READ * cells_read)
 
     def _foreseen(self, node: Node, operands: Arrays) -> _Foreseen | None:
         """Gives what the analysis knows, if the operands have the shapes that it expects."""
@@ -349,7 +358,7 @@ class Executor(ABC):
     def _control_flow(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         def call(at: int, given: Arrays) -> list[Array]:
             graph = node.subgraphs[at]
-            trace.cost.admit(multiply_adds=OPERATOR_START)
+            self._start(trace.cost, cells_read=0)
             results = self._graph(graph, given, scope if graph.outer else ChainMap(), trace)
             found = [result for result in results if result is not None]
             if len(found) < len(results):

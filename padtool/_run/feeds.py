@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, admits, contradict, filled, size_text
+from padtool._core.limits import LARGEST_TENSOR
 from padtool._core.parsing import Shapes
 from padtool._graph.values import cells_of
 from padtool._io.ledger import note_input
@@ -25,7 +26,6 @@ from padtool.ops._quantized import saturated
 
 Feeds = dict[str, Array]
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
-MOST_INPUT_CELLS = 1 << 26
 # What zipfile, zlib and numpy's parser of headers raise.
 _DAMAGE = (
     *(EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
@@ -195,7 +195,8 @@ def seeded(
     `rounded` gives the next shapes at which the model is known to work.
     """
     needed = [port for port in ports if not port.optional or port.name in shapes]
-    most_cells = min(room, MOST_INPUT_CELLS)
+    # Noise is drawn in float64, and each model may get a copy of its own.
+    most_cells = min(room, LARGEST_TENSOR // 4)
     tried: list[list[tuple[int, ...]]] = []
     for first, even, odd in (_GUESSES[-1], *_GUESSES) if long_batch else _GUESSES:
         lengths = first, even + variation.larger_by, odd + variation.larger_by
@@ -203,7 +204,7 @@ def seeded(
         sizes = [tuple(n or 0 for n in guesses[port.name]) for port in needed]
         if sum(map(cells_of, sizes)) > most_cells:
             if not tried:
-                raise NoFeeds(f"the inputs have more than {most_cells:,} cells")
+                raise NoFeeds(f"the inputs have more than {most_cells:,} cells, padtool's limit")
         elif sizes not in tried:
             tried.append(sizes)
             yield dict(_noises(needed, sizes, variation.data))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import LONGEST_WAIT
 from padtool._formats.model import Model
 from padtool._io.files import Source
 from padtool._io.staging import folder_without_links
@@ -23,7 +24,6 @@ from padtool._run.feeds import Feeds
 _NAMES = {"onnx": "onnxruntime", "tflite": "LiteRT"}
 _MODULES = {"onnx": "onnxruntime", "tflite": "ai_edge_litert"}
 _WORKER = Path(runtime_worker.__file__)
-_SECONDS = 600
 
 
 class RuntimeFailed(Exception):
@@ -98,10 +98,10 @@ def _run_worker(folder: Path) -> None:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_SECONDS,
+            timeout=LONGEST_WAIT,
         )
     except subprocess.TimeoutExpired:
-        raise RuntimeFailed(f"it gave no answer in {_SECONDS} s") from None
+        raise RuntimeFailed(f"it gave no answer in {LONGEST_WAIT} s, padtool's limit") from None
     if process.returncode < 0:
         raise RuntimeFailed(f"it crashed with signal {-process.returncode}")
     if process.returncode:

@@ -12,15 +12,12 @@ import numpy as np
 
 from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import Size
-from padtool._core.limits import LARGEST_TENSOR
+from padtool._core.limits import LARGEST_TENSOR, MULTIPLY_ADDS_PER_CELL, most_cells_in_a_run
 from padtool._graph.graph import Tensor
 from padtool._graph.values import Array, Encoding
 
 Sharing = Literal["none", "operators", "cells"]
 _REAL = Encoding()
-_FREE_CELLS, _CELLS_PER_BYTE, _MULTIPLY_ADDS_PER_CELL = 1 << 25, 1 << 9, 1 << 9
-_SMALL_FILE, _CELLS_OF_SMALL_FILE = 1_000_000, 1 << 27
-"""`verify` keeps what the sites of two runs give, and both must fit in 2 GB."""
 CELL_READ, PYTHON_STEP, OPERATOR_START = 1 << 5, 1 << 14, 1 << 19
 """Each takes about as long as this many multiply-adds of a matrix product."""
 # numpy raises the last three on operands that do not fit each other.
@@ -76,19 +73,17 @@ class _TooCostly(Unsupported):
 class Cost:
     """Counts the cells that one run computes and its arithmetic, up to their limits."""
 
-    most_cells: int = _FREE_CELLS
-    most_multiply_adds: int = _FREE_CELLS * _MULTIPLY_ADDS_PER_CELL
+    most_cells: int
+    most_multiply_adds: int
     cells: int = 0
     multiply_adds: int = 0
+    operators: int = 0
+    """How many have started. A round of a loop counts as one more."""
 
     @classmethod
-    def allowed_for(cls, given_bytes: int, has_users_input: bool = False) -> Cost:
-        """Sets limits that grow with the bytes of model and input, so that real models fit."""
-        cells = _FREE_CELLS + _CELLS_PER_BYTE * given_bytes
-        if not has_users_input:
-            beyond_small = max(given_bytes - _SMALL_FILE, 0)
-            cells = min(cells, _CELLS_OF_SMALL_FILE + _CELLS_PER_BYTE * beyond_small)
-        return cls(cells, cells * _MULTIPLY_ADDS_PER_CELL)
+    def allowed_for(cls, given_bytes: int = 0, has_users_input: bool = False) -> Cost:
+        cells = most_cells_in_a_run(given_bytes, has_users_input)
+        return cls(cells, cells * MULTIPLY_ADDS_PER_CELL)
 
     def admit(self, cells: int = 0, multiply_adds: int = 0) -> None:
         """Raises unless the run can afford a tensor of this size and this much arithmetic."""
@@ -162,7 +157,7 @@ class Trace:
     own: dict[str, Array] = field(default_factory=dict)
     """The executor's result for each forced tensor."""
     stop: Stop | None = None
-    cost: Cost = field(default_factory=Cost)
+    cost: Cost = field(default_factory=Cost.allowed_for)
     most_multiply_adds: int | None = None
     """A lower limit than the usual one, for a run that is not worth more."""
     has_users_input: bool = False

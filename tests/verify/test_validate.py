@@ -88,7 +88,7 @@ def test_external_data_reaches_both_executor_and_runtime(tmp_path):
 def test_a_runtime_that_crashes_or_hangs_is_a_finding(tmp_path, monkeypatch, script, words):
     (tmp_path / "worker.py").write_text(script)
     monkeypatch.setattr(runtimes, "_WORKER", tmp_path / "worker.py")
-    monkeypatch.setattr(runtimes, "_SECONDS", 0.2 if "while" in script else 60)
+    monkeypatch.setattr(runtimes, "LONGEST_WAIT", 0.2 if "while" in script else 60)
     assert words in padtool.verify(conv(SHAPE), runtime=True).differences[0].message
 
 

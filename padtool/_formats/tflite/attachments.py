@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import most_bytes_read
 from padtool._formats.tflite.file import File, Subgraph
 from padtool._formats.tflite.flatbuffer import (
     Damaged,
@@ -40,7 +41,6 @@ _OFFSET_KEY = b"bytecode_offset"
 _MANIFEST, _ANY_MANIFEST = "LiteRtDispatchBytecodeManifestV1", "LiteRtDispatchBytecodeManifest"
 _FIRST_LAYOUT = b"<npu_byte_code>"
 """How the metadata starts in which LiteRT's first compilers wrote the position as text."""
-_FREE_READS, _READS_PER_BYTE = 1 << 16, 8
 _LONGEST_FILLER = 1 << 16
 """The most zero bytes that alignment can put between two parts of a file."""
 DESCRIPTIONS = "TFLITE_METADATA"
@@ -134,7 +134,7 @@ class Bytecode(NamedTuple):
 
 def _bytecodes(file: File) -> list[Bytecode]:
     try:
-        reading = Reading(_FREE_READS + _READS_PER_BYTE * len(file.data))
+        reading = Reading(most_bytes_read(len(file.data)))
         return [*_of_operators(file, reading), *_of_manifests(file, reading)]
     except Damaged as error:
         raise PadtoolError(
@@ -182,7 +182,7 @@ def _check_no_positions(file: File, claimed: Iterable[range]) -> None:
     }
     if not names:
         return
-    Reading(_READS_PER_BYTE * len(file.data)).count(sum(map(len, names)))
+    Reading(most_bytes_read(len(file.data))).count(sum(map(len, names)))
     edges = np.array([edge for gap in _unclaimed(file, claimed) for edge in gap], np.uint64)
     starts = {span.start for span in file.buffers if span}
     for span, name in names.items():

@@ -17,14 +17,13 @@ import tflite
 
 from padtool._core.errors import PadtoolError, Unsupported
 from padtool._core.geometry import Size
-from padtool._core.limits import MOST_NODES, check_rank
+from padtool._core.limits import MOST_NODES, check_rank, most_bytes_read
 from padtool._formats.tflite.flatbuffer import Damaged, Number, Reading, Table, check_span, follow
 from padtool._graph.graph import as_text
 from padtool._graph.values import FLOATS, INTEGERS, Array
 from padtool._io.files import Buffer
 
 OMITTED = -1
-_FREE_READS, _READS_PER_BYTE = 1 << 18, 8
 _TABLE_OF_DEFAULTS = b"\x04\x00\x04\x00\x04\x00\x00\x00", 4
 _INDEX_LETTERS = {1: "i", 2: "H", 3: "B"}
 OPERATOR_NAMES = {
@@ -239,7 +238,7 @@ class SignatureDef(NamedTuple):
 class File:
     def __init__(self, data: Buffer) -> None:
         self.data = data
-        reading = Reading(_FREE_READS + _READS_PER_BYTE * len(data))
+        reading = Reading(most_bytes_read(len(data)))
         self.root = root = Table(data, follow(data, 0), reading)
         root.string(ModelSlot.DESCRIPTION)
         self.outside: dict[Number, range] = {}

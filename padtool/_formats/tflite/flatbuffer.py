@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from flatbuffers.flexbuffers import Type
 
 from padtool._core.errors import PadtoolError
+from padtool._core.limits import READS_PER_BYTE
 from padtool._io.files import Buffer
 
 Offset = int
@@ -92,7 +93,7 @@ class Reading:
         if self.bytes_left < 0:
             raise Damaged(
                 "it refers to the same tables and vectors over and over, past padtool's limit of "
-                "8 reads for each byte"
+                f"{READS_PER_BYTE} reads for each byte"
             )
 
 
