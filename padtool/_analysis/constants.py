@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -121,7 +123,7 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
         case ops.Stack():
             return [np.stack([data(at) for at in everything], op.axis)]
         case ops.Gather() if data(1).dtype == object and data(0).ndim == 1:
-            return [np.asarray(np.frompyfunc(partial(_entry, data(0)), 1, 1)(data(1)), object)]
+            return [_each(partial(_entry, data(0)), [data(1)])]
         case ops.Gather() if not op.batch_axes and data(1).dtype.kind in "iu":
             return [np.asarray(np.take(data(0), data(1), op.axis))]
         case ops.TileOp():
@@ -136,11 +138,9 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
 
 def _entry(table: Array, at: Dim | _Float) -> Dim:
     """Looks a table up by the remainder of a length."""
-    if isinstance(at, int | Length) and lengths.is_bounded(at) and table.dtype.kind == "i":
-        entry = lengths.pointwise(lambda n: int(table[n]), at)
-        if entry is not None:
-            return entry
-    raise Unknown("only a run tells which cell is taken")
+    if table.dtype.kind != "i":
+        raise Unknown("only a run tells which cell is taken")
+    return _by_remainder(table.__getitem__, at)
 
 
 def as_index(entry: Cut | SingleCell | None) -> slice | int | None:
@@ -211,10 +211,47 @@ def _cast(content: Array, dtype: str) -> Array:
         raise Unknown("it holds no real numbers")
     if content.dtype != object:
         return content
+    if dtype == "bool":
+        return _each(partial(_by_remainder, bool), [content])
     if dtype not in (*INDEX_TYPES, "float32", "float64"):
         raise Unknown("a length need not survive this cast")
     convert = _to_integer if dtype in INDEX_TYPES else partial(_to_float, dtype)
-    return np.asarray(np.frompyfunc(convert, 1, 1)(content), object)
+    return _each(convert, [content])
+
+
+def _each(function: Callable[..., object], contents: Sequence[Array]) -> Array:
+    """Applies a function to each cell of some operands, which are broadcast."""
+    operands = (content.astype(object) for content in contents)
+    return np.asarray(np.frompyfunc(function, len(contents), 1)(*operands), object)
+
+
+def _by_remainder(function: Callable[..., Any], *cells: Dim | _Float) -> Dim:
+    """Applies any function to numbers that repeat with one length. A bool becomes 0 or 1."""
+    dims = [cell for cell in cells if isinstance(cell, int | Length) and lengths.is_bounded(cell)]
+    found = None
+    if len(dims) == len(cells):
+        found = lengths.pointwise(lambda *numbers: int(function(*numbers)), *dims)
+    if found is None:
+        raise Unknown("only a run tells")
+    return found
+
+
+def _compared(op: ops.Elementwise, a: Dim, b: Dim) -> Dim:
+    """Compares lengths, if the result is the same at every length or repeats with it."""
+    function, lead = op.function, lengths.at_any_length(a - b)
+    assert function
+    for sign in (1, -1):
+        if lengths.is_at_least(lead * sign, 0 if function(sign, 0) == function(0, 0) else 1):
+            return int(function(sign, 0))
+    if lengths.is_bounded(lead):
+        return _by_remainder(function, lead, 0)
+    return int(_on_lengths(op, a, b) == 1)
+
+
+def _chosen(condition: Dim, a: Dim, b: Dim) -> Dim:
+    if isinstance(condition, int):
+        return a if condition else b
+    return b + _by_remainder(operator.mul, condition, a - b)
 
 
 def _to_integer(cell: Dim | _Float) -> Dim:
@@ -240,7 +277,15 @@ def _elementwise(op: ops.Elementwise, values: Sequence[Value]) -> Array:
         raise Unknown("it has too many or too few operands")
     if op.name == "where" and contents[0].dtype == bool:
         return np.where(*contents)
-    if any(each.dtype == object for each in contents) or (dtype in INDEX_TYPES and op.on_lengths):
+    is_dynamic = any(each.dtype == object for each in contents)
+    is_whole = is_dynamic and all(value.dtype in (*INDEX_TYPES, "bool") for value in values)
+    if is_whole and op.name == "where":
+        return _each(_chosen, contents)
+    if is_whole and op.compares:
+        return _each(partial(_compared, op), contents)
+    if is_whole and dtype == "bool":
+        return _each(partial(_by_remainder, op.function), contents)
+    if is_dynamic or (dtype in INDEX_TYPES and op.on_lengths):
         if op.arity is None:
             return reduce(lambda a, b: _each_cell(op, dtype, [a, b]), contents)
         return _each_cell(op, dtype, contents)
@@ -269,10 +314,7 @@ def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Ar
 
     if PLAIN_TYPES[dtype].kind != "f" and dtype not in INDEX_TYPES:
         raise Unknown("only lengths and floats are computed")
-    each = np.frompyfunc(
-        partial(_on_lengths, op) if dtype in INDEX_TYPES else real, len(contents), 1
-    )
-    return np.asarray(each(*(content.astype(object) for content in contents)), object)
+    return _each(partial(_on_lengths, op) if dtype in INDEX_TYPES else real, contents)
 
 
 def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:

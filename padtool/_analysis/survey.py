@@ -18,6 +18,7 @@ import numpy as np
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import FIXED_PLACES, REARRANGES, AtLeast, Equal, Need, is_misfit
+from padtool._analysis.rules.layout import same_cells
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis, Walk
@@ -384,7 +385,10 @@ class _Conditions:
                 if isinstance(node.op, ops.ListedWindow):
                     raise Unknown("its own kernel decides")
                 for need in graph.analysis.needs(node):
-                    self._add(node, need)
+                    # Two flattened maps are equal where their heights and their widths are.
+                    is_flat = isinstance(need, Equal) and any(map(is_compound, need.dims))
+                    for each in same_cells(need.dims[:1], need.dims[1:]) if is_flat else [need]:
+                        self._add(node, each)
             except Unknown:
                 inputs = graph.operands(node).inputs
                 self._doubt(node, (dim for value in inputs for dim in value.shape or ()))

@@ -344,6 +344,8 @@ def floored(a: Dim, b: Dim) -> Dim:
     """Divides towards minus infinity."""
     if b == 0:
         raise Unknown("a division by zero")
+    if isinstance(a, int) and is_at_least(b, abs(a) + 1):
+        return 0 if a >= 0 else -1
     return a // b
 
 
@@ -483,9 +485,9 @@ def _sum_of_products(a: Dim, b: Dim) -> Dim | None:
     return first.results[terms] * whole
 
 
-def is_compound(length: Length) -> bool:
+def is_compound(dim: Dim) -> bool:
     """Whether its variable is a product of lengths, or a sum of products."""
-    return bool(length.variable.factors or length.variable.terms)
+    return isinstance(dim, Length) and bool(dim.variable.factors or dim.variable.terms)
 
 
 def _congruence(dim: Dim) -> tuple[int, int]:
