@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from padtool._analysis.constants import evaluate
+from padtool._analysis.constants import evaluate, is_fixed
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
 from padtool._analysis.rules.pads import read_pad
@@ -20,12 +20,12 @@ from padtool._analysis.view import View
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size, admits
-from padtool._core.lengths import NOTHING, Assumptions, Length, Shape, with_unknowns
+from padtool._core.lengths import NOTHING, Assumptions, Dim, Length, Shape, Variable, with_unknowns
 from padtool._core.limits import LONGEST_AXIS, NodeCounter, check_nesting, check_rank
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._graph.values import Operands, Value, Values
+from padtool._graph.values import LONG_CONSTANT, Operands, Value, Values
 
 _WINDOWS = ops.WindowOp, ops.ListedWindow
 
@@ -50,7 +50,7 @@ class Analysis:
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
         self._facts: dict[Node, Facts | None] = {}
-        self._arithmetic: dict[Hashable, tuple[list[Value], Facts | None]] = {}
+        self._results: dict[Hashable, tuple[list[Value], Facts | None]] = {}
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
         self._defaults = {entry.tensor for entry in graph.inputs if entry.has_default}
@@ -185,6 +185,8 @@ class Analysis:
 
     def _outputs(self, node: Node) -> list[Value]:
         op = node.op
+        if isinstance(op, ops.Constant):
+            return [op.value]
         if node.subgraphs:
             return self._control_flow(node, [self.values[tensor] for tensor in node.inputs])
         if isinstance(op, _WINDOWS):
@@ -206,20 +208,30 @@ class Analysis:
                 self.values[site.data] = replace(value, dtype=site.layer.dtype)
 
     def _evaluate(self, x: Operands) -> tuple[list[Value], Facts | None]:
-        """Gives equal shape arithmetic one result, so that its new variables are the same."""
+        """Gives nodes that do the same to equal operands one result, since layers repeat.
+
+        For shape arithmetic that also makes its new variables the same.
+        """
         node = x.node
         operands: list[Hashable] = []
         for tensor, value in zip(node.inputs, x.inputs, strict=True):
-            if tensor and (value.data is None or tensor.zero_point is not None):
+            if tensor and (value.shape is None or value.span or tensor.zero_point is not None):
                 return evaluate(x)
-            operands.append(tensor and _content_key(value))
+            operands.append(tensor and _key(value, tensor))
         if not operands:
             return evaluate(x)
         key = node.op, node.output_type(x.inputs), len(node.outputs), *operands
-        if not (found := self._arithmetic.get(key)):
-            found = evaluate(x)
-            if found[0] and all(value.data is not None for value in found[0]):
-                self._arithmetic[key] = found
+        if not (found := self._results.get(key)):
+            values, facts = found = evaluate(x)
+            if all(value.data is not None for value in x.given()):
+                is_shared = all(value.data is not None for value in values)
+            else:
+                # Other data of the same shape may give other contents, and other new lengths.
+                given = {n.variable for v in x.given() for n in v.dims if isinstance(n, Length)}
+                is_by_rule = facts is not None and len(facts.shapes) == len(values)
+                is_shared = is_by_rule and all(_has_only(value, given) for value in values)
+            if values and is_shared:
+                self._results[key] = found
         return found
 
     def _control_flow(self, node: Node, given: list[Value]) -> list[Value]:
@@ -271,15 +283,30 @@ class Analysis:
             state = widened
 
 
-def _content_key(value: Value) -> Hashable:
-    """A key that two short tensors share only if they hold the same in every run."""
+def _key(value: Value, tensor: Tensor) -> Hashable:
+    """A key that two operands share only if all that is known of them is the same."""
+    if value.data is None:
+        return value.dtype, is_fixed(tensor), value.cause is LONG_CONSTANT, _exactly(value.dims)
     if (constant := value.constant) is not None:
         return constant.dtype, constant.shape, constant.tobytes()
-    cells = value.content().ravel().tolist()
+    cells = value.data.ravel().tolist()
     # Two floats that only a run gives can look alike and still differ.
     if not {int, Length}.issuperset(map(type, cells)):
         return value
-    return value.dtype, value.shape, *[n if type(n) is int else (n, n.least) for n in cells]
+    return value.dtype, value.shape, _exactly(cells)
+
+
+def _exactly(dims: Sequence[Dim]) -> Hashable:
+    return tuple([n if isinstance(n, int) else (n, n.least) for n in dims])
+
+
+def _has_only(value: Value, variables: Set[Variable]) -> bool:
+    """Whether its shape is known, and it holds no dynamic number but of these variables."""
+    cells = value.data.ravel().tolist() if value.data is not None and value.constant is None else ()
+    return value.shape is not None and all(
+        isinstance(n, int) or (isinstance(n, Length) and n.variable in variables)
+        for n in (*value.shape, *cells)
+    )
 
 
 def _untied(value: Value) -> Value:

@@ -86,7 +86,7 @@ def _reads_long_constant(x: Operands) -> bool:
     """Whether its operands are all fixed, and some too long to be read."""
     pairs = zip(x.node.inputs, x.inputs, strict=True)
     unread = [(tensor, value) for tensor, value in pairs if tensor and value.data is None]
-    return bool(unread) and all(_is_fixed(t) or v.cause is LONG_CONSTANT for t, v in unread)
+    return bool(unread) and all(is_fixed(t) or v.cause is LONG_CONSTANT for t, v in unread)
 
 
 def is_computed(op: ops.Operator) -> bool:
@@ -355,7 +355,7 @@ def _span(x: Operands, output: Value) -> Span | None:
     if not isinstance(op, ops.Range | ops.Full | ops.Expand) and not any(v.span for v in x.inputs):
         return None
     data = [(t, x[at].known_span()) for at in node.data_inputs if (t := node.input(at))]
-    if isinstance(op, ops.ShapeOf) or not all(span or _is_fixed(t) for t, span in data):
+    if isinstance(op, ops.ShapeOf) or not all(span or is_fixed(t) for t, span in data):
         return None
     if output.dtype in INDEX_TYPES:
         with suppress(Unknown):
@@ -363,7 +363,8 @@ def _span(x: Operands, output: Value) -> Span | None:
     return Span()
 
 
-def _is_fixed(tensor: Tensor) -> bool:
+def is_fixed(tensor: Tensor) -> bool:
+    """Whether the file holds its content."""
     return isinstance(tensor.producer.op, ops.Constant) if tensor.producer else tensor.is_stored
 
 

@@ -7,7 +7,6 @@ import operator
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, cached_property, partial, reduce
@@ -329,15 +328,18 @@ def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
 def failing_node(graph: View) -> Node | None:
     """Finds the first node that cannot run, or gives no cells, because of a fixed length."""
     analysis, filled = graph.analysis, cache(partial(_must_have_cells, graph))
-    for node in graph.inputs_of:
+    for node in (node for node, inputs in graph.inputs_of.items() if inputs):
         site = analysis.site_of.get(node)
-        if isinstance(site.obstacle, InputTooSmall) if site else is_misfit(graph.operands(node)):
+        if site and isinstance(site.obstacle, InputTooSmall):
             return node
-        with suppress(Unknown):
+        try:
             for need in (need for need in analysis.needs(node) if need.fails):
                 is_only_empty = need == AtLeast(0, 1) and isinstance(node.op, _MAY_GIVE_NOTHING)
                 if not is_only_empty or not filled().isdisjoint(node.outputs):
                     return node
+        except Unknown:
+            if not site and is_misfit(graph.operands(node)):
+                return node
     return None
 
 
