@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from padtool._analysis.constants import as_index
+from padtool._analysis.idioms import StandIn
 from padtool._analysis.rules.resize import resized_axes
 from padtool._analysis.rules.slices import index_of
 from padtool._analysis.rules.windows import begin_of
@@ -74,6 +75,10 @@ class Reemitter:
         given: dict[int, Data] = {at: parts[t] for at, t in enumerate(inputs) if t and t in parts}
         if isinstance(op, ops.Reshaping):
             return reshaped(given[0], size, output)
+        if isinstance(node, StandIn):
+            if not isinstance(op, ops.Cast):
+                raise refusal(node, "It picks cells along another axis whose length is not fixed.")
+            return NewNode(op, (given[0],), size, output)
         if (at := node.size_input) is not None and x[at].size != (0,):
             axes = resized_axes(op, x) if isinstance(op, ops.Resize) else range(len(size))
             given[at] = Stored(np.array([size[axis] for axis in axes]))
@@ -196,6 +201,11 @@ class Reemitter:
                 axes.append(plain)
                 cuts[place] = slice(wanted.start, wanted.stop)
         return self._build.slice(self.window(site, data, axes), cuts)
+
+    def sized(self, data: Data, tensor: Tensor, cells: Extent) -> Data:
+        """Gives data the axes that a tensor has at this extent, if it lacks them."""
+        size = self.size(tensor, cells)
+        return data if size == self._build.size(data) else reshaped(data, size, tensor)
 
 
 def reshaped(data: Data, size: Size, like: Tensor) -> NewNode:

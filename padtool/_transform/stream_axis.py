@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import count, islice
@@ -18,7 +18,7 @@ from padtool._analysis.input_shapes import check_operands_fit
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import SAMPLES_BY_LENGTH, Resample
 from padtool._analysis.survey import Survey
-from padtool._analysis.walk import InputAxis, Track, Walk
+from padtool._analysis.walk import InputAxis, Track, Walk, leading_to
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.lengths import LONG_INPUTS, Length, known
@@ -28,10 +28,14 @@ from padtool._core.sizes import Sizes
 from padtool._core.words import listed
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import FLOATS, INDEX_TYPES, Values
 from padtool._rewrite.builder import with_length
 from padtool._transform.reemit import refusal
 from padtool._transform.stream_blockers import Blocked
 
+MOST_COUNTED = 1 << 30
+"""A counter stops here: beyond any delay, and far below the end of int32."""
+_FEWEST_POSITIONS = 1 << 10
 _BEGIN_VARIES = (
     "Its begin pad depends on the total length, which a stream does not know at its start."
 )
@@ -60,7 +64,11 @@ def time_axis(
     if grid > LARGEST_TABLE:
         raise PadtoolError(f"the grid is more than {LARGEST_TABLE:,}, padtool's limit")
     if isinstance(sizes, Sizes):
-        sizes, multiple = _exact_totals(walk, sizes, grid, promise)
+        longest = min(filter(None, [sizes.max, *_longest_totals(walk)]), default=None)
+        sizes, multiple = _exact_totals(walk, replace(sizes, max=None), grid, promise)
+        if longest and _next_total(sizes, multiple, 1) > longest:
+            raise PadtoolError(f"the model takes no total above {longest}, and no stream below")
+        sizes = replace(sizes, max=longest)
         return TimeAxis(walk, grid, sizes, multiple, _remainders(sizes, grid, multiple))
     alike = Sizes(sizes, grid, (sizes % grid,))
     _remainders(alike, grid, promise)
@@ -168,6 +176,34 @@ def _check_other_lengths(survey: Survey, time: Mapping[InputAxis, Fraction]) -> 
         f"axis {others[0].axis} of '{others[0].tensor.name}' is dynamic too, and a state needs a "
         f"fixed shape. Give every length but that of time, as in {example}"
     )
+
+
+def most_positions(track: Track, values: Values) -> int:
+    """Counts the positions that a table has, or that a stream can count without rounding."""
+    assert track.node and track.positions
+    start, step, table, axis = track.positions
+    if table:
+        (rows,) = known(values[table].dims[axis : axis + 1])
+        return min(len(range(int(start), rows or 0, int(step))), MOST_COUNTED)
+    dtype, most = values[track.tensor].dtype, 0
+    if dtype in INDEX_TYPES:
+        most = (np.iinfo(dtype).max - abs(int(start))) // max(abs(int(step)), 1)
+    elif dtype in FLOATS and math.isfinite(start + step) and step:
+        unit = math.lcm(Fraction(start).denominator, Fraction(step).denominator)
+        most = int(((2 << np.finfo(dtype).nmant) / unit - abs(start)) / abs(step))
+    if most < _FEWEST_POSITIONS:
+        reason = "It counts in steps that round, so runtimes differ on each cell."
+        raise refusal(track.node, f"{reason} Count whole numbers, and scale those.")
+    return min(most, MOST_COUNTED)
+
+
+def _longest_totals(walk: Walk) -> Iterator[int]:
+    """Gives, for each count of positions, the last total that has no more cells than it."""
+    needed = leading_to(walk.outputs.values())
+    for track in walk.tracks.values():
+        if track.positions and track in needed and isinstance(track.length, Length):
+            most = most_positions(track, walk.graph.analysis.values)
+            yield bisect_right(range(LARGEST_LENGTH), most, key=track.length.formula) - 1
 
 
 def _remainders(sizes: Sizes, grid: int, multiple: int) -> Numbers:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from padtool._analysis.rules.facts import Resample, Slide, Spread
+from padtool._analysis.rules.facts import RUNNING_SUM, Resample, Slide, Spread
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.view import View
 from padtool._analysis.walk import Track, leading_to
@@ -22,9 +22,10 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch
 from padtool._graph.values import INTEGERS
+from padtool._rewrite.builder import as_data, computed
 from padtool._transform.reemit import refusal, reshaped
-from padtool._transform.stream_axis import TimeAxis
-from padtool._transform.stream_state import Signal, Signals, State
+from padtool._transform.stream_axis import TimeAxis, most_positions
+from padtool._transform.stream_state import Ends, Signal, Signals, State
 from padtool._transform.stream_windows import WindowStreamer
 
 _KEEPS_VALUES = ops.Rearrange | ops.Expand | ops.TileOp
@@ -141,7 +142,7 @@ class _StreamPlanner:
             return
         if track.length == 0:
             raise refusal(node, "It leaves no cell along time.")
-        if not track.sources:
+        if not track.sources and track.holds == "data":
             raise refusal(node, f"padtool cannot follow time into '{tensor.name}'.")
         signals.of[track] = signal = self._streamed(node, track)
         if not isinstance(data := signal.data, NewNode):
@@ -206,12 +207,20 @@ class _StreamPlanner:
         return StreamState(state.input.name, state.output.name, shape, dtype, initial)
 
     def _streamed(self, node: Node, track: Track) -> Signal:
-        match node.op, self._view.analysis.site_of.get(node), track.move:
+        if not track.sources:
+            return self._from_length(node, track)
+        match node.op, self._view.site(node), track.move:
             case ops.SpaceToBatch(), _, _:
                 advice = "Make a dilated convolution of it with `padtool rewrite --to folded`."
                 raise refusal(node, advice)
             case ops.Recurrent() as op, _, _ if track.sources[0].place.axis == op.time_axis:
                 return self._recurrent(node, op, track)
+            case ops.RunningSum() as op, _, _ if self._sums_time(node, track):
+                return self._running_sum(node, op, track)
+            case ops.Stft() | ops.Unfold() | ops.Fold(), _, Slide() | Spread() as move:
+                return self._windows.frames(node, track, move)
+            case ops.Prefix() as op, _, Slide():
+                return self._windows.prefixed(node, op, track)
             case ops.Slice() as op, _, _:
                 return self._slice(node, op, track)
             case ops.Resize() as op, _, Resample() as move:
@@ -266,8 +275,8 @@ class _StreamPlanner:
 
         def sliced(data: Data, step: int, count: int) -> Data:
             cuts = {source.track.place.axis: slice(0, None, step)}
-            data, size = signals.reemit.slice(node, op, data, cuts), signals.size(track, count)
-            return data if size == self._build.size(data) else reshaped(data, size, track.tensor)
+            data = signals.reemit.slice(node, op, data, cuts)
+            return signals.reemit.sized(data, track.tensor, {self._walk: count})
 
         lead = source.lead if cells.start > 0 else None
         lead = sliced(lead, 1, 1) if isinstance(lead, Data) else lead
@@ -325,6 +334,50 @@ class _StreamPlanner:
         rest = build.slice(data, {time: slice(lead, None)})
         parts.append(run(rest, now, [state.output for state in states]))
         return Signal(track, build.concat(parts, track.place.axis), cells)
+
+    def _sums_time(self, node: Node, track: Track) -> bool:
+        return self._view.analysis.routes(node)[0][track.place.axis].reason is RUNNING_SUM
+
+    def _running_sum(self, node: Node, op: ops.RunningSum, track: Track) -> Signal:
+        """Puts the sum so far in front of each chunk, so the cells add up in the same order."""
+        signals, build, time = self._signals, self._build, track.place.axis
+        if track.tensor.scale or not track.place.is_plain:
+            raise refusal(node, "Its sums are quantised, or run over time and another axis.")
+        source, chunk = signals.of[track.sources[0]], signals.chunk_of(track)
+        cells = signals.one_chunk(source)
+        data = signals.padded(
+            signals.cut(source, cells, node), cells, 0, Ends(True, False), node
+        ).data
+        state = signals.add_state(signals.size(track, 1), track.tensor, 0)
+        # Only the sum for one more cell includes the last of the chunk.
+        joined = build.concat([state.input, data, *[state.input] * op.is_exclusive], time)
+        sums = signals.reemit.with_inputs(node, {0: joined}, build.size(joined), {})
+        signals.hand_on(state, build.slice(sums, {time: slice(-1, None)}))
+        return Signal(track, build.slice(sums, {time: slice(1, chunk + 1)}), cells)
+
+    def _from_length(self, node: Node, track: Track) -> Signal:
+        """Streams positions, or a tensor that is the same all along time."""
+        signals, build, chunk = self._signals, self._build, self._signals.chunk_of(track)
+        reemit, extent = signals.reemit, {self._walk: chunk}
+        if not track.positions:
+            data = reemit.operand(node, track.tensor, extent)
+            assert data
+            is_finite = math.isfinite(self._single_value(track.tensor) or math.nan)
+            return Signal(track, data, range(chunk), is_finite)
+        start, step, table, axis = track.positions
+        places = computed("add", as_data(range(chunk)), signals.counter(chunk))
+        places = as_data(computed("min", places, most_positions(track, self._values) - 1))
+        if rows := reemit.operand(node, table, {}):
+            places = as_data(computed("add", computed("multiply", places, int(step)), int(start)))
+            data = build.gather(rows, axis, places)
+            if isinstance(node.op, ops.Slice):
+                data = reemit.slice(node, node.op, data, {axis: slice(None)})
+        else:
+            data = NewNode(ops.Cast(), (places,), (chunk,), track.tensor)
+            for name, number in (("multiply", step), ("add", start)):
+                operands = data, build.stored(np.full(1, number), data)
+                data = NewNode(ops.Elementwise(name), operands, (chunk,), track.tensor)
+        return Signal(track, reemit.sized(data, track.tensor, extent), range(chunk), not table)
 
     def _single_value(self, tensor: Tensor | None) -> float | None:
         """Finds the number in each cell of a tensor, if that is known and the same."""

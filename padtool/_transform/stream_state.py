@@ -38,10 +38,8 @@ from padtool._rewrite.builder import (
 )
 from padtool._transform.masks import Masks
 from padtool._transform.reemit import Reemitter, refusal
-from padtool._transform.stream_axis import TimeAxis
+from padtool._transform.stream_axis import MOST_COUNTED, TimeAxis
 
-_MOST_COUNTED = 1 << 30
-"""A counter stops here: beyond any delay, and far below the end of int32."""
 _OVERFLOWING = 1e4
 """A fill this large, such as a max pool's, can become infinite in the next layers."""
 _CHEAP = ops.CellByCell | ops.Reshaping | ops.Permute | ops.Slice | ops.Pad
@@ -67,7 +65,9 @@ class Timing:
         needed = {track: (0, self._lengths(track)) for track in axis.walk.outputs.values()}
         for track in (track for track in reversed(axis.walk.tracks.values()) if track in needed):
             first, stops = self._needed_of_sources(track, *needed.pop(track))
-            for source in track.sources:
+            for place, source in enumerate(track.sources):
+                if place and track.node and isinstance(track.node.op, ops.Prefix):
+                    first, stops = 0, self._lengths(source)
                 earlier, others = needed.get(source, (first, stops))
                 needed[source] = min(first, earlier), np.maximum(stops, others)
         self.spent = _cells_spent(axis.walk)
@@ -79,7 +79,7 @@ class Timing:
         op = track.node.op if track.node else None
         is_linear = isinstance(op, ops.Resize) and op.mode == "linear"
         if not (track.move or is_linear):
-            return (0 if isinstance(op, ops.Recurrent) else first), stops
+            return (0 if isinstance(op, ops.Recurrent | ops.RunningSum) else first), stops
         firsts, lasts = self._spans(track.move or Slide(0), np.append(first, stops - 1))
         # Runtimes also read a neighbour whose weight is 0, and that must not be NaN.
         spare = (firsts == lasts) & is_linear
@@ -131,7 +131,7 @@ class Timing:
         if step > 1 and begin > 0:
             # A short signal can lie between two taps.
             count = self._grid + math.ceil(move.extent / data.rate)
-            _check_table(data, max(count, move.extent))
+            check_table(data, max(count, move.extent))
             totals = self._least + np.arange(count)
             totals = totals[np.isin(totals % self._grid, self._totals % self._grid)]
             first_taps = np.maximum.accumulate(np.arange(-begin, 0, move.stride) % step)
@@ -190,7 +190,7 @@ def _cells_spent(walk: Walk) -> dict[Track, float]:
     return spent
 
 
-def _check_table(track: Track, cells: int) -> None:
+def check_table(track: Track, cells: int) -> None:
     if cells > LARGEST_TABLE:
         raise PadtoolError(
             f"one run would hold more than {LARGEST_TABLE:,} cells of '{track.tensor.name}' along "
@@ -251,6 +251,7 @@ class Signals:
         self._histories: dict[tuple[Data, float | Data], Signal] = {}
         """The longest so far for some data, by what it starts as."""
         self._masks: dict[Hashable, NewNode] = {}
+        self._counters: dict[int, NewTensor] = {}
 
     def chunk_of(self, track: Track) -> int:
         return self.chunk * track.rate.numerator // track.rate.denominator
@@ -305,10 +306,16 @@ class Signals:
         assert isinstance(result, NewNode)
         self.nodes.append(replace(result, outputs=(state.output,)))
 
-    @cached_property
+    @property
     def fed(self) -> NewTensor:
         """The counter of the input cells in front of this chunk."""
-        return self._counter(self.chunk)
+        return self.counter(self.chunk)
+
+    def counter(self, step: int) -> NewTensor:
+        """Gives a state that starts at 0, and grows by this much in each run."""
+        if step not in self._counters:
+            self._counters[step] = self._new_counter(step)
+        return self._counters[step]
 
     @cached_property
     def has_masks(self) -> bool:
@@ -324,12 +331,12 @@ class Signals:
     def _left(self) -> Data:
         """The real input cells from the start of this chunk on, as far as they are known."""
         self.valid = NewTensor(self.names.unused("valid"), (1,), None)
-        past_the_end = self._counter(computed("subtract", self.chunk, self.valid))
+        past_the_end = self._new_counter(computed("subtract", self.chunk, self.valid))
         return as_data(computed("subtract", self.valid, past_the_end))
 
-    def _counter(self, step: Number) -> NewTensor:
+    def _new_counter(self, step: Number) -> NewTensor:
         state = self.add_state((1,), None, 0)
-        held = computed("min", state.input, _MOST_COUNTED)
+        held = computed("min", state.input, MOST_COUNTED)
         self.hand_on(state, as_data(computed("add", held, step)))
         return state.input
 
@@ -415,7 +422,7 @@ class Signals:
         # The last cell of a mirror copies one that lies up to twice its length back.
         back = self.timing.longest_end_pad(pad) * (1 if spare is None else 2) if ends.end else 0
         read = range(cells.start - back, cells.stop)
-        _check_table(track, len(read))
+        check_table(track, len(read))
         part, places = self.cut(signal, read, pad.node), as_data(range(back, len(read)))
 
         def turned(places: Data, extreme: str, edge: Number, outwards: int) -> Data:
@@ -425,7 +432,11 @@ class Signals:
             return as_data(computed(extreme, places, edge))
 
         if ends.start:
-            first = computed("subtract", -read.start, self._cells_fed(track, -read.start))
+            gain, step = track.rate.as_integer_ratio()
+            # From there on the start is out of sight, and the product must not overflow.
+            held = computed("min", self.fed, max(-(read.start // gain), 0) * step)
+            fed = computed("multiply", computed("divide", held, step), gain)
+            first = computed("subtract", -read.start, fed)
             places = turned(places, "max", first, -1)
         if ends.end:
             last = computed("subtract", self._cells_left(track, read.start), read.start + 1)
@@ -434,12 +445,6 @@ class Signals:
         places = as_data(computed("min", computed("max", places, 0), len(read) - 1))
         data = self.build.gather(part.data, track.place.axis, places)
         return Signal(track, data, cells, part.is_finite)
-
-    def _cells_fed(self, track: Track, most: int) -> Number:
-        """Builds the count of a track's cells in earlier runs. It may stop from `most` on."""
-        gain, step = track.rate.as_integer_ratio()
-        fed = computed("min", self.fed, max(-(-most // gain), 0) * step)
-        return computed("multiply", computed("divide", fed, step), gain)
 
     def _cells_left(self, track: Track, least: int) -> Number:
         """Builds a track's length, less its cells in earlier runs. It stops below `least`.
@@ -482,7 +487,7 @@ class Signals:
         axis = track.place.axis
         key = track.rate, track.length, cells, ends, rank - axis, margin
         if key not in self._masks:
-            _check_table(track, len(cells))
+            check_table(track, len(cells))
             parts = []
             if ends.start:
                 least = self.timing.least_fed(track, moved(cells, margin))

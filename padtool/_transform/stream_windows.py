@@ -13,8 +13,10 @@ from itertools import count
 import numpy as np
 
 from padtool._analysis.fills import NO_FILL, Fill, FixedFill, zero_of
+from padtool._analysis.idioms import StandIn
 from padtool._analysis.rules.facts import Resample, Slide, Spread
 from padtool._analysis.rules.pads import amounts_of
+from padtool._analysis.rules.resize import place_of
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.walk import Track
@@ -25,10 +27,10 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import FLOATS, Array, lowest
-from padtool._rewrite.builder import on_all_axes
+from padtool._rewrite.builder import like_of, on_all_axes
 from padtool._rewrite.pads import by_concat
 from padtool._transform.reemit import explicit_axes, refusal
-from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, moved
+from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, check_table, moved
 
 _REPEATED_SHARE = 1 / 8
 _LOWEST_BFLOAT16 = -(2.0**128) * (1 - 2.0**-8)
@@ -50,14 +52,9 @@ class WindowStreamer:
         signals, reemit, time = self._signals, self._signals.reemit, track.place.axis
         source, fill, dequantize = self._source(site, track)
         ends, begin = self._timing.overruns[track], self._timing.begin(move)
-        stop = signals.usable_stop(source, ends)
         pads_alone = site.layer.op.counts_pads or self._build.model.abilities.pads_attribute
         has_lead = source.lead is not None and not any(ends) and pads_alone
-        if isinstance(move, Spread):
-            cells = signals.up_to(track, stop * move.stride - begin)
-        else:
-            cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1, has_lead)
-        read = self._timing.read(move, cells)
+        cells, read = self._computable(track, move, source, has_lead)
         if fill == -math.inf:
             padded, fill = self._padded_for_maximum(site.node, track, source, read)
         else:
@@ -80,6 +77,57 @@ class WindowStreamer:
         if cells.start > 0:
             lead = reemit.on_equal_cells(site, as_floats(signals.lead_cell(source)), time, fill)
         return Signal(track, result, cells, padded.is_finite, lead)
+
+    def _computable(
+        self, track: Track, move: Slide | Spread, source: Signal, has_lead: bool = False
+    ) -> tuple[range, range]:
+        """Gives the latest cells that a window can compute, and those that they read."""
+        signals, begin = self._signals, self._timing.begin(move)
+        stop = signals.usable_stop(source, self._timing.overruns[track])
+        if isinstance(move, Spread):
+            cells = signals.up_to(track, stop * move.stride - begin)
+        else:
+            cells = signals.up_to(track, (stop + begin - move.extent) // move.stride + 1, has_lead)
+        return cells, self._timing.read(move, cells)
+
+    def frames(self, node: Node, track: Track, move: Slide | Spread) -> Signal:
+        """Streams an STFT, an unfold or a fold."""
+        signals, source = self._signals, self._signals.of[track.sources[0]]
+        cells, read = self._computable(track, move, source)
+        part = signals.padded(source, read, 0, self._timing.overruns[track], node)
+        reemit, extent = signals.reemit, {signals.walk: len(cells)}
+        match node.op:
+            case ops.Unfold() as op:
+                check_table(track, len(cells) * op.kernel)
+                starts, taps = np.arange(len(cells)) * op.stride, np.arange(op.kernel) * op.dilation
+                places = np.add.outer(starts, taps)
+                data = self._build.gather(part.data, op.axis, places.T if op.taps_first else places)
+                data = reemit.sized(data, track.tensor, extent)
+            case ops.Fold() as op:
+                kept = moved(cells, self._timing.begin(move) - read.start * move.stride)
+                length = max((len(read) - 1) * move.stride + move.extent, kept.stop)
+                size, time = signals.size(track, length), track.place.axis
+                new = reemit.with_inputs(
+                    node, {0: part.data, 1: Stored(np.array(size[2:]))}, size, {}
+                )
+                if op.pads:
+                    pads = list(op.pads)
+                    pads[time - 2 :: len(pads) // 2] = 0, 0
+                    new = replace(new, op=replace(op, pads=tuple(pads)))
+                data = self._build.slice(new, {time: slice(kept.start, kept.stop)})
+            case _:
+                data = reemit.node(node, track.tensor, {source.track.tensor: part.data}, extent)
+        return Signal(track, data, cells, part.is_finite)
+
+    def prefixed(self, node: Node, op: ops.Prefix, track: Track) -> Signal:
+        """Streams a signal that has the first cells of another in front."""
+        signals, (body, whole) = self._signals, map(self._signals.of.__getitem__, track.sources)
+        cells = signals.up_to(track, min(body.cells.stop + op.cells, whole.cells.stop))
+        parts = signals.cut(body, moved(cells, -op.cells), node), signals.cut(whole, cells, node)
+        rank = len(self._build.size(body.data))
+        is_body = signals.inside(track, cells, Ends(True, False), rank, margin=-op.cells)
+        data = signals.masks.where(is_body, parts[0].data, parts[1].data)
+        return Signal(track, data, cells, body.is_finite and whole.is_finite)
 
     def _source(self, site: WindowSite, track: Track) -> tuple[Signal, float, Node | None]:
         """Gives the signal and its fill, and a DequantizeLinear that is to stay next to the window.
@@ -204,6 +252,9 @@ class WindowStreamer:
         signals, ends = self._signals, self._timing.overruns[track]
         if op.mode == "cubic":
             raise refusal(node, "padtool streams a nearest or linear Resize, and no cubic one.")
+        if op.antialias and op.mode != "nearest" and move.rate < 1:
+            reason = "With antialias, it weighs the cells near both ends in another way."
+            raise refusal(node, f"{reason} Use a strided convolution.")
         source, (gain, step) = signals.of[track.sources[0]], move.rate.as_integer_ratio()
         usable = signals.usable_stop(source, ends) // step * step
         stop = next(n for n in count(usable // step * gain, -1) if move.span(n - 1)[1] < usable)
@@ -214,11 +265,29 @@ class WindowStreamer:
         part = signals.cut(source, read, node)
         # A Resize repeats the first and the last cell, and reads at most one cell beyond either.
         data = signals.with_edges(part.data, part.track, read, (int(ends.start), int(ends.end)))
+        if isinstance(node, StandIn):
+            data = self._sampled(op, move, data, track.place.axis, cells, read.start)
+            return Signal(track, data, cells, part.is_finite)
         extent = {signals.walk: len(read) // step * gain}
         result = signals.reemit.node(node, track.tensor, {part.track.tensor: data}, extent)
         kept = moved(cells, -read.start // step * gain)
         data = self._build.slice(result, {track.place.axis: slice(kept.start, kept.stop)})
         return Signal(track, data, cells, part.is_finite)
+
+    def _sampled(
+        self, op: ops.Resize, move: Resample, data: Data, axis: int, cells: range, first: int
+    ) -> Data:
+        """Resizes by Gathers, as the file does. Runtimes take a Resize along only some axes."""
+        spans = np.array(list(map(move.span, cells))) - first
+        low, high = (self._build.gather(data, axis, column) for column in spans.T.copy())
+        if op.mode == "nearest":
+            return low
+        size, like = self._build.size(low), like_of(low)
+        shares = np.array([float(place_of(op, 1 / move.rate, cell) % 1) for cell in cells])
+        weights = self._build.stored(shares.reshape(-1, *[1] * (len(size) - 1 - axis)), low)
+        rise = NewNode(ops.Elementwise("subtract"), (high, low), size, like)
+        share = NewNode(ops.Elementwise("multiply"), (rise, weights), size, like)
+        return NewNode(ops.Elementwise("add"), (low, share), size, like)
 
 
 def _lowest_finite(dtype: str) -> float:

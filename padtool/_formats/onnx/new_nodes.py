@@ -99,6 +99,8 @@ class NodeEncoder:
                 return _window_attributes(op, old)
             case ops.Pad() if op is not old:
                 return {"pads": None, "paddings": None, "value": None, **self._pad_attributes(new)}
+            case ops.Fold() if op is not old:
+                return {"pads": op.pads}
             case ops.Resize() if op is not old:
                 rounding = op.rounding if op.mode == "nearest" else None
                 return {"coordinate_transformation_mode": op.alignment, "nearest_mode": rounding}
