@@ -33,6 +33,7 @@ from padtool._transform.reemit import explicit_axes, refusal
 from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, check_table, moved
 
 _REPEATED_SHARE = 1 / 8
+"""Computing up to this much of a chunk twice costs less than a lead does."""
 _LOWEST_BFLOAT16 = -(2.0**128) * (1 - 2.0**-8)
 _AWAY_FROM_ZERO = 1 + 2.0**-20
 """Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
@@ -205,26 +206,33 @@ class WindowStreamer:
         """Pads time with copies. Those in front wait for the last cell that they copy."""
         signals, ends, begin = self._signals, self._timing.overruns[track], self._timing.begin(move)
         assert move.mirrors
+        assert track.node
         stop = signals.usable_stop(source, ends)
-        missing = max(move.mirrors[0] - stop, 0) if ends.start else 0
-        cells = signals.up_to(track, stop + begin, wait=-(-missing // signals.chunk_of(track)))
+        has_lead, wait = mode == "edge" and self._needs_lead(track, stop, begin), 0
+        if ends.start and (missing := move.mirrors[0] - stop) > 0:
+            wait = -(-missing // signals.chunk_of(track))
+        cells = signals.up_to(track, stop + begin, has_lead, wait)
         padded = signals.mirrored(source, moved(cells, -begin), mode, track)
-        return replace(padded, track=track, cells=cells)
+        lead = signals.cut(source, range(1), track.node).data if cells.start > 0 else None
+        return replace(padded, track=track, cells=cells, lead=lead)
+
+    def _needs_lead(self, pad: Track, stop: int, begin: int) -> bool:
+        """Tells whether layers would compute many of a Pad's cells again in each run."""
+        chunk = self._signals.chunk_of(pad)
+        repeated = stop + begin - chunk - self._timing.spent[pad]
+        return repeated > chunk * _REPEATED_SHARE and stop <= chunk and self._signals.has_masks
 
     def shifted(self, node: Node, source: Signal, track: Track, move: Slide, fill: float) -> Signal:
         """Pads time, which only renumbers the cells. The first run gets the fill from a state."""
         signals, ends, begin = self._signals, self._timing.overruns[track], self._timing.begin(move)
         if not math.isfinite(fill) and not (fill == -math.inf and self._max_pools_behind(track)):
             raise refusal(node, f"A state cannot start as {fill}.")
-        stop, chunk = signals.usable_stop(source, ends), signals.chunk_of(track)
+        stop = signals.usable_stop(source, ends)
         if self._hiding_pools(track, move, fill):
             cells, self._unfilled[track] = signals.up_to(track, stop + begin), begin
             padded = signals.cut(source, moved(cells, -begin), node)
             return Signal(track, padded.data, cells, padded.is_finite)
-        # Layers would compute these cells again in each run. A few cost less than a lead does.
-        repeated = stop + begin - chunk - self._timing.spent[track]
-        has_lead = repeated > chunk * _REPEATED_SHARE and stop <= chunk and signals.has_masks
-        cells = signals.up_to(track, stop + begin, has_lead)
+        cells = signals.up_to(track, stop + begin, self._needs_lead(track, stop, begin))
         fill = max(fill, _lowest_finite(self._build.dtype(source.data)))
         padded = signals.padded(source, moved(cells, -begin), fill, ends, node)
         lead = fill if cells.start > 0 else None

@@ -106,6 +106,15 @@ def assert_streams(original, content, all_feeds, run=None):
         judges.assert_same([found[name] for name in expected], list(expected.values()), 1e-4)
 
 
+def multiplications(content):
+    """Those in the convolutions of one run of a streamed ONNX model."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(content)).graph
+    ports = *graph.value_info, *graph.output
+    cells = {p.name: math.prod(d.dim_value for d in p.type.tensor_type.shape.dim) for p in ports}
+    taps = {each.name: math.prod(each.dims[1:]) for each in graph.initializer}
+    return sum(cells[n.output[0]] * taps[n.input[1]] for n in graph.node if n.op_type == "Conv")
+
+
 def drawn(seed):
     """A network, which of its axes is time, and a length for each other."""
     format, dtype = (("onnx", "float32"), ("tflite", "float32"), ("tflite", "int8"))[seed % 4 % 3]
@@ -173,9 +182,7 @@ def check_stream(seed, runner=by_name):
     )
     # Behind gaps that a later stride picks out, the delay is only an upper bound.
     # The wait for a copied cell can add to a later layer's delay.
-    assert not is_late or any(
-        _leaves_gaps(s) or _copies(s) for s in padtool.inspect(content).sites
-    )
+    assert not is_late or any(_leaves_gaps(s) or _copies(s) for s in padtool.inspect(content).sites)
     lengths = (
         *range(axis.sizes.min, axis.sizes.min + 2 * max(axis.grid, promise) + 2),
         *range(60, 60 + axis.grid),

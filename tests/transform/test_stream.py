@@ -12,7 +12,14 @@ from support.onnx_text import parsed
 from support.paths import ROOT
 from support.shared_models import SHARED, entries
 from support.stored import operator_names
-from support.streaming import assert_streams, by_name, check_stream, metadata, streamed
+from support.streaming import (
+    FIRST_PADDED_SEED,
+    assert_streams,
+    by_name,
+    check_stream,
+    metadata,
+    streamed,
+)
 
 import padtool
 from padtool._proof import whole_model
@@ -128,6 +135,11 @@ def test_the_shared_samples(sample):
 )
 def test_random_networks(seed):
     assert check_stream(seed).startswith("streamed")
+
+
+@pytest.mark.parametrize("number", range(20))
+def test_random_networks_with_long_pads_of_every_mode(number):
+    assert check_stream(FIRST_PADDED_SEED + number).startswith("streamed")
 
 
 @pytest.mark.parametrize("conv", [CENTRED, CAUSAL])
