@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,11 @@ _WORKER = Path(runtime_worker.__file__)
 
 class RuntimeFailed(Exception):
     """The runtime refused the model, crashed or hung. The message is its own, in one line."""
+
+    def __init__(self, message: str, is_unsure: bool = False) -> None:
+        super().__init__(message)
+        self.is_unsure = is_unsure
+        """Whether it ran out of time or memory, which shows no fault of the model."""
 
 
 class RuntimeResults(NamedTuple):
@@ -101,9 +107,11 @@ def _run_worker(folder: Path) -> None:
             timeout=LONGEST_WAIT,
         )
     except subprocess.TimeoutExpired:
-        raise RuntimeFailed(f"it gave no answer in {LONGEST_WAIT} s, padtool's limit") from None
+        message = f"it gave no answer in {LONGEST_WAIT} s, padtool's limit"
+        raise RuntimeFailed(message, is_unsure=True) from None
     if process.returncode < 0:
-        raise RuntimeFailed(f"it crashed with signal {-process.returncode}")
+        is_killed = -process.returncode == signal.SIGKILL
+        raise RuntimeFailed(f"it crashed with signal {-process.returncode}", is_unsure=is_killed)
     if process.returncode:
         last_line = "".join(process.stderr.strip().splitlines()[-1:])
         raise RuntimeFailed(last_line[:500] or f"it ended with code {process.returncode}")

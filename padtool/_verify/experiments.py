@@ -25,7 +25,7 @@ from padtool._run.runtimes import runtime_name
 from padtool._run.trace import Port, SiteRun, Stop, Trace, place_of
 from padtool._verify.geometry import real_fill
 from padtool._verify.structure import Agreement, Doubt, Structure
-from padtool._verify.subject import Subject
+from padtool._verify.subject import OUT_OF_RUNS, Subject, check_runs_left
 
 _OFFSET_SLACK = 30
 """Sums of numbers that lie far from zero lose digits."""
@@ -139,6 +139,7 @@ class Signature:
             return Trial(self, variation, problem=str(error))
 
     def _trial(self, variation: Variation, shifts: Shifts) -> Trial:
+        check_runs_left(*self.subjects)
         lead, other = (self.subjects[at] for at in self._order)
         if (pairs := self._input_ports(self._order[0])) is None:
             raise _feeds.InputMismatch("the two have different numbers of inputs")
@@ -467,6 +468,8 @@ class Experiments:
                     )
 
     def _other_things_left_out(self) -> Iterator[Remark]:
+        if any(each.problem == OUT_OF_RUNS and not each.is_first for each in self.trials):
+            yield Remark("", f"not every input was tried: {OUT_OF_RUNS}. Give --input")
         if any(each.effects is None for each in self._signatures):
             yield Remark(
                 "",

@@ -29,7 +29,7 @@ from padtool._run.runtimes import RuntimeFailed, require_runtime, run_in_runtime
 from padtool._run.trace import Trace
 from padtool._verify.geometry import ChainComparer, common_size
 from padtool._verify.stream_verdict import streamed_pair, verify_stream
-from padtool._verify.subject import Subject
+from padtool._verify.subject import Subject, check_runs_left
 from padtool._verify.verdict import Evidence, Findings, judged
 
 if TYPE_CHECKING:
@@ -202,6 +202,7 @@ def _validate(subject: Subject, inputs: Inputs | None) -> Findings:
 def _run(subject: Subject, inputs: Inputs | None, name: str | None, found: Findings) -> None:
     what = f"the signature {name}" if name else "the whole model"
     try:
+        check_runs_left(subject)
         feeds, trace = subject.first_run(inputs, Variation(), {})
     except NoFeeds as error:
         found.skip(name or "", f"the model was not run: {error}; give --input")

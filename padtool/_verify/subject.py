@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from padtool._analysis.survey import Survey, working_shapes
+from padtool._core.limits import MOST_REPEATS, MOST_RUNS
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Tensor
@@ -16,10 +17,15 @@ from padtool._graph.values import INDEX_TYPES
 from padtool._io.files import Source
 from padtool._proof.records import Progress
 from padtool._run.executor import Executor, executor_for, signature_executors
-from padtool._run.feeds import Feeds, Inputs, Variation, given, is_guessed, seeded
+from padtool._run.feeds import Feeds, Inputs, NoFeeds, Variation, given, is_guessed, seeded
 from padtool._run.runtimes import RuntimeFailed, run_in_runtime
 from padtool._run.trace import Draws, Sharing, Trace
 from padtool._verify.weights import ModelConstants
+
+OUT_OF_RUNS = (
+    f"the runs have cost {MOST_RUNS} times as much as one may, padtool's limit for a model and a "
+    "given input of this size"
+)
 
 
 @dataclass
@@ -43,6 +49,8 @@ class Subject:
     """The way in which it is called, if that is not the usual one."""
     in_runtime: bool = False
     """Whether the outputs of its runs come from the real runtime, where that gives any."""
+    costs: list[float] = field(default_factory=list)
+    """What each run has cost, as a share of the limit. All its signatures add to one list."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -69,6 +77,9 @@ class Subject:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
             trace.has_users_input = self.is_fed
             self.executor.run(feeds, trace)
+        cost = trace.cost
+        repeats = cost.operators - len(self.model.analysis.graph.nodes)
+        self.costs.append(max(cost.multiply_adds / cost.most_multiply_adds, repeats / MOST_REPEATS))
         if self.in_runtime and feeds:
             with suppress(RuntimeFailed):
                 if outputs := run_in_runtime(self.source, self.model, [feeds]).outputs[0]:
@@ -113,6 +124,12 @@ class Subject:
             first = first or (feeds, trace)
         assert first
         return first
+
+
+def check_runs_left(*subjects: Subject) -> None:
+    """Raises `NoFeeds` once their runs are past the limit. Whoever asks for a runtime may wait."""
+    if sum(sum(each.costs) for each in subjects) >= MOST_RUNS and not subjects[0].in_runtime:
+        raise NoFeeds(OUT_OF_RUNS)
 
 
 def foldable_steps(subject: Subject) -> int:

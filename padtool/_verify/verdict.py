@@ -558,7 +558,8 @@ class _Judge:
         found, name = self._found, trial.signature.prefix.removesuffix("/")
         if trial.outputs:
             inputs = input_text(trial.feeds, trial.signature.is_given)
-            if more := sum(each.signature is trial.signature for each in self._trials) - 1:
+            made = (each for each in self._trials if not each.problem)
+            if more := sum(each.signature is trial.signature for each in made) - 1:
                 inputs += f" and {counted(more, 'variation')} of it"
             outputs = counted(len(trial.outputs), "output") + (f" of {name}" if name else "")
             found.checked.append(f"{outputs} on {inputs}{within}")
