@@ -168,7 +168,7 @@ class Walk:
 
     @cached_property
     def _joining(self) -> dict[Tensor | None, bool]:
-        """The tensors without data that get into data, and whether through a window or a Pad."""
+        """The tensors without data that get into data, and whether through a window, Pad or sum."""
         nodes = [node for node in self._nodes if not isinstance(node.op, ops.ShapeOf)]
         data, found = set(self.dependent), dict[Tensor | None, bool]()
         for node in nodes:
@@ -176,7 +176,7 @@ class Walk:
                 data.update(filter(None, node.outputs))
         for node in reversed(nodes):
             if node.output in data or node.output in found:
-                slides = isinstance(node.op, ops.WindowOp | ops.Pad | ops.Framing)
+                slides = isinstance(node.op, ops.WindowOp | ops.Pad | ops.Framing | ops.RunningSum)
                 is_slid = node.output in found and (slides or found[node.output])
                 for tensor in set(self.uses.data(node)) - data:
                     found[tensor] = is_slid or found.get(tensor, False)
@@ -340,6 +340,9 @@ class Walk:
         has_positions = any(each.holds == "positions" for each in sources)
         if self.dependent.isdisjoint(inputs) and all(each.holds != "data" for each in sources):
             holds = "positions" if has_positions else "constant"
+            # A running sum of ones counts the cells too.
+            if reason is facts.RUNNING_SUM and not self.uses.reads_length(node, but=self.tracks):
+                holds, reason = "positions", None
         elif has_positions:
             reason = reason or facts.POSITIONS
         is_blocked = bool(reason) or any(

@@ -530,6 +530,11 @@ class Fourier(Opaque):
 
 
 @_operator
+class RealFourier2D(Opaque):
+    """Transforms the last two axes, at the lengths in input 1, and keeps half of the last."""
+
+
+@_operator
 class Fold(Opaque):
     """Adds frames up to an image. Inputs 1 and 2 hold the size of the image and of a frame."""
 

@@ -167,6 +167,9 @@ class OnnxExecutor(Executor):
         elif isinstance(node.op, operators.Resize):
             # The analysis cannot tell the size that every scale gives.
             trace.cost.admit(onnx_kernels.resized_cells(node, given))
+        elif name in ("Erf", "Gelu"):
+            # The reference calls Python for each cell.
+            trace.cost.admit(multiply_adds=PYTHON_STEP // 16 * cells_in([*given.values()]))
         elif name == "LRN":
             taps = max(node.attributes.integer("size"), 0)
             trace.cost.admit(multiply_adds=CELL_READ * taps * given[0].size)

@@ -44,7 +44,7 @@ from padtool._run.tflite_integer import (
     run_time_steps,
     stored,
 )
-from padtool._run.trace import Port, SiteRun, Trace
+from padtool._run.trace import PYTHON_STEP, Port, SiteRun, Trace
 from padtool.ops._quantized import requantized, shift_right
 
 _Kernel = Callable[..., Array]
@@ -205,6 +205,9 @@ class TfliteExecutor(Executor):
         if isinstance(op, operators.Resize):
             # It goes one axis at a time, and the first may grow before the second shrinks.
             trace.cost.admit(cells_of((*size[:2], *given[0].shape[2:])))
+        if name == "GELU":
+            # It calls Python for each cell.
+            trace.cost.admit(multiply_adds=PYTHON_STEP // 16 * cells_of(size))
         if name in _MOVING:
             return [np.reshape(_call(_MOVING[name], node, given), size)]
         if not isinstance(op, _MOVED) or name in _COMPUTING:

@@ -9,6 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 from support.judges import session
 from support.measured_fields import stitched
 from support.onnx_text import parsed
+from support.tflite_field_cases import TfliteCase
 
 import padtool
 
@@ -165,6 +166,7 @@ NEAR_MISSES = {
 RUNNING = {
     "a running sum": ("y = CumSum(a, s2)", "running sum", None),
     "positions": (f"{counted('s1')}  p = Sin(j)  y = Add(p, a)", "counts cells", None),
+    "a running sum of ones": (f"{ONES}  p = CumSum(o, s2)  y = Div(a, p)", "counts cells", None),
     "a table cut to the length": (
         f"{ROWS}  n = Shape <start = 2> (a)  p = Slice(table, i0, n, i0)  y = Add(t, p)",
         "counts cells",
@@ -234,6 +236,7 @@ def test_a_near_miss_gets_no_halo_and_no_stream(name):
     model, run = model_of(NEAR_MISSES[name])
     assert runs(run, 24)
     (axis,) = padtool.field(model).axes
+    assert axis.blocked_by
     assert axis.halo is axis.tile_sizes is None
     with pytest.raises(padtool.PadtoolError) as refusal:
         padtool.stream(model, chunk=12)
@@ -290,3 +293,25 @@ def assert_tiles_of_images(body, scales, stored=None):
     for size in itertools.product((23, 24), (27, 28)):
         x, tiles = noise(*size), report.tiles(size, 12)
         np.testing.assert_allclose(stitched(run, x, tiles, run(x)), run(x), atol=1e-5)
+
+
+def _tflite_unfold(g, a):
+    length = g("GATHER", g.shape(a), 1, table="Gather", to=("int32",))
+    starts = g("RANGE", 0, g.add(length, -2, to=("int32",)), 2, to=("int32",))
+    indices = g.add(g("EXPAND_DIMS", starts, 1, to=("int32",)), [0, 1, 2], to=("int32",))
+    return g("SUM", g("GATHER", a, indices, table="Gather", axis=1), [2], table="Reducer")
+
+
+def _tflite_first_cell(g, a):
+    first = g("TILE", g("SLICE", a, [0, 0, 0, 0], [-1, 1, -1, -1]), [1, 2, 1, 1])
+    return g("CONCATENATION", first, a, table="Concatenation", axis=1)
+
+
+@pytest.mark.parametrize("build", [_tflite_unfold, _tflite_first_cell])
+def test_tflite_has_the_idioms_too(build):
+    case = TfliteCase(build)
+    report, run = padtool.field(case.model(None)), case.runner(None)
+    for size, tile in itertools.product((40, 41), (12, 13)):
+        x = case.signal(size)
+        whole = run(x)
+        np.testing.assert_allclose(stitched(run, x, report.tiles(size, tile), whole), whole, 1e-5)

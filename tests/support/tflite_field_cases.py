@@ -455,6 +455,11 @@ def positions(g, a):
 
 
 @case
+def rfft2d(g, a):
+    return g("COMPLEX_ABS", g("RFFT2D", a, [1, 4], to=("complex64",)))
+
+
+@case
 def gather_nd(g, a):
     picked = g("GATHER_ND", g("TRANSPOSE", a, [3, 1, 2, 0]), [[2], [0], [1]])
     return g("TRANSPOSE", picked, [3, 1, 2, 0])

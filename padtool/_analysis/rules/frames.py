@@ -69,6 +69,16 @@ def _fourier(op: ops.Fourier, x: Operands) -> Facts:
     return Facts([as_shape(shape)], lambda: not_empty([*given, shape[axis]]), lambda: {0: routes})
 
 
+@rule(ops.RealFourier2D)
+def _real_fourier(op: ops.RealFourier2D, x: Operands) -> Facts:
+    dims, given = x[0].dims, lengths.fixed(x.cells(Input(1)))
+    if len(dims) < 2 or len(given) != 2:
+        raise Unknown("it has no two axes and lengths")
+    routes = [*in_place(len(dims) - 2), *[lost(facts.WHOLE_AXIS)] * 2]
+    shape = as_shape([*dims[:-2], given[0], given[1] // 2 + 1])
+    return Facts([shape], no_needs, lambda: {0: routes})
+
+
 @rule(ops.Unfold)
 def _unfold(op: ops.Unfold, x: Operands) -> Facts:
     dims, indices = x[0].dims, x[1].dims

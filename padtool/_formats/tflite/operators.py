@@ -111,6 +111,7 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "FILL": ops.Full(Input(1)),
     "RANGE": ops.Range(),
     "GATHER_ND": ops.GatherND(),
+    "RFFT2D": ops.RealFourier2D(),
     "ONE_HOT": ops.Opaque(sizes="any"),
     "SHAPE": ops.ShapeOf(),
     "SPACE_TO_BATCH_ND": ops.SpaceToBatch(),
