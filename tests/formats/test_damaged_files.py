@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.damage import commands, damaged, fixed_models, outcome
-from support.extreme_models import tflite_before_conv
+from support.extreme_models import IMAGE, tflite_before_conv
 from support.judges import noise, run_onnx
 from support.onnx_models import conv, model, node, port, strided_conv, weights
 from support.paths import ROOT
@@ -204,5 +204,44 @@ def test_stream_refuses_a_slice_that_leaves_nothing():
 
 def test_stream_refuses_an_average_with_too_many_divisors():
     pool = window_model("AVERAGE_POOL_2D", [None, 1 << 27], strides=(1, 1)).pack()
-    with pytest.raises(padtool.PadtoolError, match="more than 4,194,304 divisors"):
+    with pytest.raises(padtool.PadtoolError, match="more than 16,777,216 divisors"):
         padtool.stream(pool, 4)
+
+
+def without_outputs():
+    built = conv(IMAGE)
+    del built.graph.output[:]
+    return built
+
+
+def without_a_type():
+    built = conv(IMAGE, pads=[2, 0, 0, 0], strides=[1, 1])
+    for each in (*built.graph.input, *built.graph.output):
+        each.type.tensor_type.elem_type = 0
+    return built
+
+
+def written_twice():
+    built = window_model("CONV_2D", (8, 8), strides=(1, 1))
+    main = built.table.subgraphs[0]
+    main.operators[0].outputs = main.outputs = main.inputs
+    return built.pack()
+
+
+def with_a_huge_state():
+    nodes = [node("Pad", ["x", "p"], ["a"]), node("MaxPool", ["a"], ["y"], kernel_shape=[3, 1])]
+    return model(nodes, IMAGE, {"p": [0, 2**31, 0, 0] + [0] * 4})
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (without_outputs, "has no output"),
+        (without_a_type, "element type of"),
+        (written_twice, "gets a value twice"),
+        (with_a_huge_state, "cannot be proved.*would have more than 268,435,456"),
+    ],
+)
+def test_stream_names_what_is_wrong(build, words):
+    with pytest.raises(padtool.PadtoolError, match=words):
+        padtool.stream(build(), 2, axis=2)

@@ -1,7 +1,6 @@
-"""Just past each limit in docs/limits.md, the command's message gives that limit's number."""
+"""Just past each limit in docs/limits.md, the message names it. Long chains have no limit."""
 
 import shlex
-import struct
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from support.extreme_models import (
+    COSTLY,
     GROWING,
     IMAGE,
     LINE,
@@ -25,15 +25,18 @@ from support.extreme_models import (
     tflite_before_conv,
 )
 from support.judges import assert_same, noise, run_onnx
-from support.onnx_models import conv, node, resize, weights
+from support.onnx_models import conv, node, weights
 from support.onnx_text import parsed
 from support.stored import is_tflite
-from support.tflite_models import add_window, window_model
+from support.tflite_models import add_strided_conv, add_window, window_model
 from tflite_builder import VALID, Model, options
 
 import padtool
 from padtool._cli import main
-from padtool._rewrite import repair as like
+from padtool._rewrite import folds, repair
+from padtool._run import executor
+from padtool._run.trace import OPERATOR_START, Cost
+from padtool._verify import subject
 
 STORED = {"w": weights(3), "w1": weights(1), "zero": np.int64(0), "p": [0, 0, 1] * 2}
 STRIDED = 'y = Conv<auto_pad="SAME_UPPER", strides=[2]>(a, w)'
@@ -64,13 +67,6 @@ def amounts_from_computed_table(cells):
         "t = Expand(zero, cells) s = Slice(t, i0, six) u = Add(s, p) a = Pad(x, u) y = Conv(a, w)"
     )
     return line(body, cells=[cells], six=[6])
-
-
-def shape_from_external_floats(cells):
-    body = f"s = Slice(table, i0, i3) t = Cast<to=7>(s) a = Reshape(x, t) {STRIDED}"
-    built = line(body, [1, 1, 8], table=np.resize(np.float32([1, 1, 8]), cells))
-    onnx.save(built, "model.onnx", save_as_external_data=True, size_threshold=0)
-    return Path("model.onnx").read_bytes()
 
 
 def shape_among_others(cells):
@@ -199,158 +195,146 @@ def dilated_pool(kernel):
     return pool(LINE, [kernel], dilations=[2])
 
 
+def pool_behind_a_pool(first, kernel):
+    body = (
+        f"r = {first}(x) a = Pad(r, p, low) b = MaxPool<kernel_shape=[{kernel}]>(a) "
+        "c = Pad(b, p) y = MaxPool<kernel_shape=[3]>(c)"
+    )
+    return line(body, [1, 1, 30_000], low=np.float32(-1))
+
+
+def computed_pad(steps, stride):
+    copies = repeated(steps, "{y} = Identity({x})", "s", "size")
+    body = (
+        f"s = Shape(x) {copies} ends = Mod(size, doubled) q = Concat<axis=0>(begins, ends) "
+        f"a = Pad(x, q) y = Conv<strides=[{stride}, {stride}]>(a, w)"
+    )
+    return line(body, OPEN, begins=[0] * 4, w=weights(3, 3))
+
+
+def windows_behind_one_chain(windows, length):
+    copies = repeated(length, "{y} = Identity({x})", "a", "b")
+    convs = " ".join(f"c{at} = Conv(b, w)" for at in range(windows))
+    return line(f"a = Pad(x, p) {copies} {convs} y = Relu(c0)")
+
+
 EXPLICIT, FOLDED = "rewrite --to explicit --static -o out", "rewrite --to folded -o out"
 CONCAT, FIT, STREAM = "rewrite --to concat -o out", "fit -o out", "stream --axis 2 -o out --chunk"
+TABLE, TENSOR = "16,777,216", "268,435,456"
 PAST = {
-    "factors": (lambda: merged_and_parted(9), [EXPLICIT], "8 dynamic lengths"),
-    "pads in verify": (lambda: line("y = Conv<pads=[140000, 0]>(x, w)"), ["verify"], "131072"),
-    "behind a Pad": (
-        lambda: line(f"s = Slice(t, i0, six) a = Pad(x, s) {STRIDED}", t=[0] * 257, six=[6]),
-        [EXPLICIT],
-        "256 cells",
-    ),
     "nesting": (lambda: function_tower(65, 1), ["inspect"], "64 deep"),
-    "nodes": (lambda: function_tower(13, 2), ["inspect"], "nodes, which is padtool's limit"),
-    "ports": (lambda: many_ports(1000), ["inspect"], "inputs and outputs"),
+    "nodes": (lambda: function_tower(14, 2), ["inspect"], "nodes, which is padtool's limit"),
+    "nodes: ports": (lambda: many_ports(1000), ["inspect"], "inputs and outputs"),
     "axes": (lambda: pool([1] * 65, [1] * 63), ["inspect"], "limit is 64"),
     "table reads": (SMALL_FILES["tflite shared tensors"], ["inspect"], "8 reads for each byte"),
-    "--shape": (lambda: conv(OPEN), [f"inspect --shape 1x1x8x{2**31}"], "to 2147483647"),
     "length": (
         lambda: line(f"a = Tile(x, n) {STRIDED}", [1, 1, 2], n=[1, 1, 2**62]),
         ["inspect", EXPLICIT],
         "64 bits",
     ),
-    "stored shape": (
-        lambda: shape_from_table(257),
-        ["inspect", EXPLICIT, "field", FIT, f"{STREAM} 2"],
+    "length: --shape": (lambda: conv(OPEN), [f"inspect --shape 1x1x8x{2**31}"], "to 2147483647"),
+    "length: field": (lambda: dilated(2**39), ["field"], "1,099,511,627,776"),
+    "length: scale": (lambda: upsampled(2**21, 2**20), [FIT], "1,099,511,627,776"),
+    "constant: shape": (lambda: shape_from_table(257), ["inspect", EXPLICIT], "256 cells"),
+    "constant: amounts": (
+        lambda: line(f"s = Slice(t, i0, six) a = Pad(x, s) {STRIDED}", t=[0] * 257, six=[6]),
+        [EXPLICIT],
         "256 cells",
     ),
-    "stored amounts": (
-        lambda: amounts_from_table(257),
-        [FOLDED, CONCAT, "rewrite --to constant -o out", "field"],
-        "256 cells",
-    ),
-    "computed amounts": (
-        lambda: amounts_from_computed_table(257),
-        [FOLDED, CONCAT, "field", FIT, f"{STREAM} 2"],
-        "256 cells",
-    ),
-    "external floats": (lambda: shape_from_external_floats(9), [EXPLICIT], "8 cells"),
-    "dynamic cells": (
-        lambda: shape_among_others(33),
-        ["inspect", EXPLICIT, "field", FIT, f"{STREAM} 2"],
-        "32 cells",
-    ),
-    "axes of a constant": (
+    "constant: scales": (
         lambda: line(
-            f"s = Reshape(table, minus) a = Reshape(x, s) {STRIDED}", [1, 1, 8], table=[[[1, 1, 8]]]
+            f"s = Slice(table, i0, i3) a = Resize(x, , s) {STRIDED}",
+            [1, 1, 8],
+            table=np.resize(np.float32([1, 1, 2]), 257),
         ),
         [EXPLICIT],
-        "more than 2 axes",
+        "256 cells",
     ),
     "window": (lambda: pool(IMAGE, [16385, 1], **SAME), [EXPLICIT, "verify"], "16384 cells"),
-    "pad": (
+    "window: pad": (
         lambda: line("a = Pad(x, p) y = Conv(a, w)", p=[0, 0, 16385] * 2),
         [FOLDED],
         "16384 cells",
     ),
-    "stride": (
+    "window: pads in verify": (
+        lambda: line("y = Conv<pads=[140000, 0]>(x, w)"),
+        ["verify"],
+        "131072",
+    ),
+    "window: copies": (lambda: long_pad(16385, "reflect", 20_000), [CONCAT], "16384 cells"),
+    "window: sign": (lambda: pool_behind_a_pool("Relu", 16385), [FOLDED], "16384 cells"),
+    "period: stride": (
         lambda: pool(LINE, [1025], strides=[1025], **SAME),
         ["rewrite --to explicit -o out", "verify"],
         "over 1024",
     ),
-    "crops": (lambda: cropped(33), [FOLDED], "32 Slices"),
-    "dilation": (lambda: dilated_with_activations(4), [FOLDED], "3 operators"),
-    "Concat": (lambda: joined_blocks(33), [FOLDED], "32 inputs"),
-    "copies": (lambda: long_pad(16385, "reflect", 20_000), [CONCAT], "16384 cells"),
-    "replaced axis": (lambda: long_pad(1, "edge", 2**24), [CONCAT], "16,777,216"),
-    "TFLite slice": (lambda: mirrored_in_tflite(6), [CONCAT], "at most 5 axes"),
-    "grid": (lambda: strides(32, 33), ["field", FIT, f"{STREAM} 1056"], "1,024"),
-    "grid by SAME": (
+    "period: fold": (lambda: computed_pad(1, 33), [FOLDED], "more than 1024"),
+    "period: grid": (lambda: strides(32, 33), ["field", f"{STREAM} 1056"], "1,024"),
+    "period: SAME": (
         lambda: line(f"a = Conv<strides=[1024]>(x, w) {STRIDED}"),
-        ["field", FIT],
+        ["field"],
         "1,024",
     ),
-    "grid by a Pad": (lambda: padded_to_multiple(1025), ["field", FIT, f"{STREAM} 1025"], "1,024"),
-    "ratio": (
+    "period: Pad": (lambda: padded_to_multiple(1025), ["field", FIT, f"{STREAM} 1025"], "1,024"),
+    "period: ratio": (
         lambda: line("a = Conv(x, w) y = Resize(a, , s)", s=np.float32([1, 1, 1025])),
         ["field", FIT, f"{STREAM} 1"],
         "1,024",
     ),
-    "fixed ratio": (
+    "period: fixed ratio": (
         lambda: line("a = Conv(x, w) y = Resize(a, , s)", [1, 1, 8], s=np.float32([1, 1, 1025])),
         ["field"],
         "1,024",
     ),
-    "field": (lambda: dilated(2**39), ["field"], "1,099,511,627,776"),
-    "stretch": (lambda: upsampled(2**21, 2**20), ["field", FIT], "1,099,511,627,776"),
-    "field table": (lambda: upsampled(2**22 + 1), ["field"], "4,194,304"),
-    "period": (
-        lambda: with_unlike_periods(163, 167, 173),
+    "table: replaced axis": (lambda: long_pad(1, "edge", 2**24), [CONCAT], TABLE),
+    "table: fields": (lambda: upsampled(2**24 + 1), ["field"], TABLE),
+    "table: branches": (
+        lambda: with_unlike_periods(251, 257, 263),
         ["field", FIT, f"{STREAM} 1"],
-        "4,194,304",
+        TABLE,
     ),
-    "uniform": (lambda: ones_behind(32), ["field", f"{STREAM} 1"], "32 operators"),
-    "chunk": (lambda: dilated(1), [f"{STREAM} {2**22 + 1}"], "4,194,304"),
-    "later chunk": (lambda: upsampled(4), [f"{STREAM} {2**20 + 1}"], "4,194,304"),
-    "stream grid": (
-        lambda: line(f"y = Conv<strides=[{2**22 + 1}]>(x, w)", [1, 1, 2**24]),
+    "table: strides": (lambda: COSTLY["unlike strides"](9), [EXPLICIT], TABLE),
+    "table: inputs": (lambda: COSTLY["joined inputs"](2048), ["field"], TABLE),
+    "table: chunk": (lambda: dilated(1), [f"{STREAM} {2**24 + 1}"], TABLE),
+    "table: later chunk": (lambda: upsampled(4), [f"{STREAM} {2**22 + 1}"], TABLE),
+    "table: grid": (
+        lambda: line(f"y = Conv<strides=[{2**24 + 1}]>(x, w)", [1, 1, 2**26]),
         [f"{STREAM} 1"],
-        "grid is more than 4,194,304",
+        TABLE,
     ),
-    "delay": (lambda: far_ahead(2**18 + 1), [f"{STREAM} 1024"], "536,870,912"),
-    "chunk in the proof": (
-        lambda: dilated(2**24),
-        [f"{STREAM} 1"],
-        "proof would need chunks of more than 4,194,304",
-    ),
-    "Slices for a pool": (
-        lambda: dilated_pool(65),
-        ["rewrite --target tensorrt -o out"],
-        "more than 64 Slices",
-    ),
-    "Slices along an axis": (
-        lambda: window_model("MAX_POOL_2D", (8, 260), (1, 2), (1, 4)),
-        ["rewrite --target xnnpack -o out"],
-        "more than 64 Slices",
-    ),
-    "factors of a Mul": (
-        lambda: pool([1, 1, 2049, 2048], [3, 3], "AveragePool", pads=[1] * 4),
+    "table: factors": (
+        lambda: pool([1, 1, 4097, 4096], [3, 3], "AveragePool", pads=[1] * 4),
         ["rewrite --target rknn -o out"],
-        "4,194,304 factors",
+        TABLE,
     ),
-    "Resize for a target": (
-        lambda: resize("nearest", scale=9),
-        ["rewrite --target nnapi -o out"],
-        "by more than 8",
-    ),
-    "axes in a table": (lambda: GROWING["inputs and outputs"](16), ["field"], "first 32 axes"),
-    "states": (
-        lambda: line("y = MaxPool<kernel_shape=[3]>(x)", [1, 2**25 + 1, "t"]),
+    "tensor": (lambda: beside_conv(filled("z", 2**28 + 1), {}), ["verify"], TENSOR),
+    "tensor: delay": (lambda: far_ahead(2**17 + 1), [f"{STREAM} 1024"], TENSOR),
+    "tensor: states": (
+        lambda: line("y = MaxPool<kernel_shape=[3]>(x)", [1, 2**27 + 1, "t"]),
         [f"{STREAM} 1"],
-        "67,108,864",
+        TENSOR,
     ),
-    "outputs": (
+    "tensor: outputs": (
         lambda: line("a = Conv(x, w) y = Tile(a, n)", n=[1, 2**25, 1]),
         [f"{STREAM} 1"],
-        "outputs would have more than 134,217,728",
+        TENSOR,
     ),
-    "operand": (lambda: behind_sines(33), [f"{STREAM} 1"], "more than 32 operators in a row"),
+    "run: cells": (lambda: beside_conv(filled("z", 2**26), {}), ["verify"], "more than 33,"),
+    "run: input": (lambda: conv([1, 1, 2**13, 2**13]), ["verify"], "have more than 33,"),
+    "run: multiply-adds": (SMALL_FILES["wide kernel"], ["verify"], "time for more than 17,"),
+    "runs: chunks": (lambda: dilated(2**20), [f"{STREAM} 1"], "padtool's limit"),
+    "page": (lambda: GROWING["inputs and outputs"](16), ["field"], "first 32 axes"),
+}
+FORMATS_LACK = {
+    "TFLite slice": (lambda: mirrored_in_tflite(6), [CONCAT], "at most 5 axes"),
     "quantised average": (
         lambda: window_model("AVERAGE_POOL_2D", (None, 1), (1025, 1), (1, 1), dtype="int8"),
         ["stream --axis 1 -o out --chunk 1"],
         "1,024 cells",
     ),
-    "tensor": (lambda: beside_conv(filled("z", 2**28 + 1), {}), ["verify"], "268,435,456"),
-    "all tensors": (
-        lambda: beside_conv(filled("z", 2**26), {}),
-        ["verify"],
-        "room for more than 33,",
-    ),
-    "made-up input": (lambda: conv([1, 1, 2**13, 2**13]), ["verify"], "have more than 33,"),
-    "multiply-adds": (SMALL_FILES["wide kernel"], ["verify"], "time for more than 8,"),
-    "iterations": (lambda: endless([node("Neg", ["s"], ["r"])]), ["verify"], "10,000 loop"),
 }
+"""These bounds are LiteRT's, and not padtool's."""
+REFUSED = PAST | FORMATS_LACK
 
 
 def said(build, command):
@@ -363,11 +347,11 @@ def said(build, command):
 
 
 @pytest.mark.parametrize(
-    ("name", "command"), [(name, each) for name, row in PAST.items() for each in row[1]]
+    ("name", "command"), [(name, each) for name, row in REFUSED.items() for each in row[1]]
 )
 def test_the_message_gives_the_limit(name, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    build, _, words = PAST[name]
+    build, _, words = REFUSED[name]
     assert words in said(build, command)
 
 
@@ -377,46 +361,171 @@ def test_verify_names_its_limit_on_settings():
     assert any("32 settings of the inputs, with 12" in each.message for each in verdict.unchecked)
 
 
-def test_just_within_the_limits_the_sizes_are_known():
-    for built in (shape_from_table(256), shape_among_others(32), ones_behind(31)):
-        (axis,) = padtool.field(built).axes
-        assert (axis.field, axis.blocked_by) == (3, [])
-    assert padtool.stream(behind_sines(32), 1).states
+def test_just_within_the_limit_a_constant_is_read():
+    (axis,) = padtool.field(shape_from_table(256)).axes
+    assert (axis.field, axis.blocked_by) == (3, [])
+
+
+@pytest.mark.parametrize("build", [amounts_from_table, amounts_from_computed_table])
+def test_past_it_the_pad_stays_and_the_axis_has_no_field(build):
+    assert padtool.rewrite(build(256), "folded").changed
+    assert not padtool.rewrite(build(257), "folded").changed
+    (axis,) = padtool.field(build(257)).axes
+    assert axis.field is None and axis.blocked_by
+
+
+def test_within_the_limit_on_windows_the_sign_is_the_reason():
+    (*_, last) = padtool.rewrite(pool_behind_a_pool("Neg", 16385), "folded").kept
+    assert "and the input can be negative" in last.reason
+
+
+@pytest.mark.parametrize(
+    ("built", "form", "shape"),
+    [
+        (padded_to_multiple(1025), "constant", (1, 1, 140)),
+        (computed_pad(1, 33), "folded", (1, 1, 65, 65)),
+    ],
+)
+def test_a_shape_lifts_the_limit_as_the_reason_says(built, form, shape):
+    assert "--shape" in padtool.rewrite(built, form).kept[0].reason
+    result, feeds = padtool.rewrite(built, form, {"x": shape}), {"x": noise(shape)}
+    assert result.changed and not result.kept
+    assert_same(run_onnx(result.model, feeds), run_onnx(built, feeds))
+
+
+def test_the_nodes_in_front_of_a_window_count_for_each_window(monkeypatch):
+    monkeypatch.setattr(folds, "MOST_NODES", 100)
+    assert padtool.rewrite(windows_behind_one_chain(10, 9), "folded").changed
+    with pytest.raises(padtool.PadtoolError, match="more than 100 nodes"):
+        padtool.rewrite(windows_behind_one_chain(10, 10), "folded")
+
+
+def test_a_large_file_pays_for_no_endless_loop(monkeypatch):
+    monkeypatch.setattr(executor, "MOST_REPEATS", 1000)
+    built = endless([node("Neg", ["s"], ["r"])])
+    built.doc_string = "." * 10**7
+    assert "1,000 steps of loops, padtool's limit" in padtool.verify(built).unchecked[0].message
+
+
+def test_past_the_limit_on_runs_two_models_are_not_called_equal(monkeypatch):
+    a, b = (line(f"a = Conv(x, w) y = {step}", [1, 1, 8]) for step in ("Add(a, a)", "Sum(a, a)"))
+    assert padtool.verify(a, b).answer == "equal"
+    cost = Cost.allowed_for(a.ByteSize())
+    # Each trial starts two operators of each model, and three trials are evidence enough.
+    monkeypatch.setattr(subject, "MOST_RUNS", 12 * OPERATOR_START / cost.most_multiply_adds)
+    verdict = padtool.verify(a, b)
+    assert (verdict.answer, verdict.compared) == ("undecided", 1)
+    assert any("8 times as much as one may" in each.message for each in verdict.unchecked)
+
+
+def test_the_limit_on_runs_holds_for_all_signatures_together(monkeypatch):
+    built = Model()
+    for name in "ab":
+        body = built.subgraph(name)
+        x = body.input("x", [1, 8, 8, 2])
+        body.output(y := add_strided_conv(body, x))
+        built.signature(name, {"x": x}, {"y": y}, "ab".index(name))
+    assert not padtool.verify(built.pack()).unchecked
+    monkeypatch.setattr(subject, "MOST_RUNS", 1e-9)
+    (skipped,) = padtool.verify(built.pack()).unchecked
+    assert skipped.name == "b" and "8 times as much" in skipped.message
+
+
+def far_pad(count):
+    copies = repeated(count, "{y} = Identity({x})", "a", "b")
+    return line(f"a = Pad(x, p) {copies} y = Conv(b, w)")
+
+
+@pytest.mark.parametrize(
+    ("built", "shape"),
+    [
+        (cropped(33), (1, 1, 9)),
+        (joined_blocks(33), (1, 1, 8)),
+        (far_pad(40), (1, 1, 9)),
+        (computed_pad(300, 2), (1, 1, 9, 8)),
+    ],
+    ids=["Slices", "Concat", "operators between", "computed amounts"],
+)
+def test_a_long_chain_folds(built, shape):
+    folded, feeds = padtool.rewrite(built, "folded").model, {"x": noise(shape)}
+    assert not {"Pad", "Slice", "Concat"} & {each.op_type for each in folded.graph.node}
+    assert_same(run_onnx(folded, feeds), run_onnx(built, feeds))
+
+
+def deep_constant():
+    body = f"s = Reshape(table, minus) a = Reshape(x, s) {STRIDED}"
+    return line(body, [1, 1, 8], table=[[[1, 1, 8]]])
+
+
+@pytest.mark.parametrize(
+    ("built", "options", "shape"),
+    [
+        (deep_constant(), {"static": True}, (1, 1, 8)),
+        (dilated_pool(65), {"target": "tensorrt"}, (1, 1, 140)),
+    ],
+    ids=["a shape with three axes", "65 Slices"],
+)
+def test_a_large_site_is_rewritten(built, options, shape):
+    result, feeds = padtool.rewrite(built, **options), {"x": noise(shape)}
+    assert result.changed and not result.kept
+    assert_same(run_onnx(result.model, feeds), run_onnx(built, feeds))
+
+
+def test_nine_dynamic_lengths_are_multiplied_and_taken_apart():
+    (change,) = padtool.rewrite(merged_and_parted(9), static=True).changed
+    assert change.pads[-1] == (0, 1)
+
+
+def deep_tflite_constant():
+    def build(main, x):
+        deep = main.constant("deep", np.reshape([1, 8, 8, 2], (4, *[1] * 8)))
+        operands = [deep, main.constant("flat", [4])]
+        shape = main.operator("RESHAPE", operands, main.tensor("s", [4], "int32"))
+        return main.operator("RESHAPE", [x, shape], main.tensor("a", [1, 8, 8, 2]))
+
+    return tflite_before_conv(build, (1, 64, 2))
 
 
 @pytest.mark.parametrize(
     ("built", "options"),
     [
-        (dilated_pool(65), {"target": "tensorrt"}),
-        (padded_to_multiple(1025), {"to": "constant"}),
+        (dilated_with_activations(4), {"to": "folded"}),
+        (window_model("MAX_POOL_2D", (8, 260), (1, 2), (1, 4)), {"target": "xnnpack"}),
     ],
+    ids=["activations in a dilation", "65 slices"],
 )
-def test_a_shape_lifts_the_limit_as_the_reason_says(built, options):
-    (kept,) = padtool.rewrite(built, **options).kept
-    assert "--shape" in kept.reason
-    result, feeds = padtool.rewrite(built, shapes={"x": (1, 1, 140)}, **options), noisy(140)
-    assert result.changed and not result.kept
-    assert_same(run_onnx(result.model, feeds), run_onnx(built, feeds))
+def test_a_large_tflite_site_is_rewritten(built, options):
+    result = padtool.rewrite(built.pack(), **options)
+    assert result.changed
+    assert padtool.verify(built.pack(), result.model, runtime=True).answer == "equal"
 
 
-def noisy(length):
-    return {"x": noise((1, 1, length))}
+def test_a_tflite_shape_may_come_from_a_constant_with_nine_axes():
+    assert padtool.inspect(deep_tflite_constant().pack()).sites[0].input_size == (8, 8)
 
 
-def test_a_second_rewrite_folds_the_other_slices():
-    twice = padtool.rewrite(padtool.rewrite(cropped(33), "folded").model, "folded").model
-    assert [each.op_type for each in twice.graph.node] == ["Conv"]
-    assert_same(run_onnx(twice, noisy(9)), run_onnx(cropped(33), noisy(9)))
+def test_a_shape_may_come_from_external_floats(tmp_path):
+    body = f"s = Slice(table, i0, i3) t = Cast<to=7>(s) a = Reshape(x, t) {STRIDED}"
+    built = line(body, [1, 1, 8], table=np.resize(np.float32([1, 1, 8]), 9))
+    onnx.save(built, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert padtool.inspect(tmp_path / "model.onnx").sites[0].pads == ((0, 1),)
+
+
+def test_a_field_is_followed_past_long_arithmetic():
+    for built in (shape_among_others(33), ones_behind(40), behind_sines(40)):
+        (axis,) = padtool.field(built).axes
+        assert (axis.field, axis.blocked_by) == (3, [])
+    assert padtool.stream(ones_behind(40), 1).states and padtool.stream(behind_sines(40), 1).states
 
 
 def test_like_names_its_rounds(monkeypatch):
-    monkeypatch.setattr(like, "_MOST_ROUNDS", 0)
-    with pytest.raises(padtool.PadtoolError, match="after 0 rounds of repairs, padtool's limit"):
+    monkeypatch.setattr(repair, "_ROUNDS_TRIED", 0)
+    with pytest.raises(padtool.PadtoolError, match="after 0 rounds of repairs"):
         padtool.rewrite(conv(IMAGE, pads=[1, 1, 0, 0]), like=conv(IMAGE, pads=[0, 0, 1, 1]))
 
 
 def test_tiles_and_ops_name_their_limits():
-    with pytest.raises(padtool.PadtoolError, match="more than 1,000,000 tiles"):
+    with pytest.raises(padtool.PadtoolError, match="more than 1,048,576 tiles"):
         padtool.field(dilated(1)).tiles(size=(10**8,), tile=(8,))
     with pytest.raises(padtool.PadtoolError, match="is 268,435,456 cells"):
         padtool.ops.pad(np.zeros(1), [(0, 2**28)])
@@ -429,31 +538,3 @@ def test_a_zero_point_is_found_behind_any_number_of_operators():
     x = np.uint8([[[1, 2, 3, 4, 5]]])
     whole = run_onnx(built, {"x": np.pad(x, [(0, 0), (0, 0), (0, 3)], constant_values=100)})
     assert_same(run_onnx(padtool.fit(built).model, {"x": x}), [whole[0][..., :5]])
-
-
-def test_scales_that_are_cut_from_a_long_constant_name_the_limit():
-    body = f"s = Slice(table, i0, i3) a = Resize(x, , s) {STRIDED}"
-    built = line(body, [1, 1, 8], table=np.resize(np.float32([1, 1, 2]), 257))
-    assert "256 cells" in padtool.rewrite(built, static=True).kept[0].reason
-
-
-def test_a_tflite_constant_of_nine_axes_names_the_limit():
-    file = Model()
-    graph = file.subgraph()
-    deep = graph.constant("deep", np.reshape([1, 8, 8, 2], (4, *[1] * 8)))
-    shape = graph.operator(
-        "RESHAPE", [deep, graph.constant("flat", [4])], graph.tensor("s", [4], "int32")
-    )
-    a = graph.operator(
-        "RESHAPE", [graph.input("x", [1, 64, 2]), shape], graph.tensor("a", [1, 8, 8, 2])
-    )
-    graph.output(add_window(graph, "CONV_2D", a, [1, 4, 4, 2], (3, 3), (2, 2)))
-    assert "8 axes" in padtool.rewrite(file.pack()).kept[0].reason
-
-
-def test_a_long_list_of_tflite_fields_names_the_limit():
-    content = bytearray(window_model("CONV_2D", [8, 8]).pack())
-    (root,) = struct.unpack_from("<I", content)
-    struct.pack_into("<H", content, root - struct.unpack_from("<i", content, root)[0], 514)
-    with pytest.raises(padtool.PadtoolError, match="512 bytes"):
-        padtool.inspect(bytes(content))

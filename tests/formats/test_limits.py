@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from support.damage import commands
 from support.extreme_models import (
+    COSTLY,
     GROWING,
+    IMAGE,
     SMALL_FILES,
     answer,
     beside_conv,
@@ -22,7 +24,8 @@ from support.extreme_models import (
     packed,
     pool,
 )
-from support.onnx_models import model, node
+from support.judges import assert_same, noise, run_onnx
+from support.onnx_models import conv, model, node, weights
 from support.paths import ROOT
 
 import padtool
@@ -88,9 +91,7 @@ def test_every_small_file_is_answered_within_the_cap(answers):
     assert answers.keys() == {name for name, _ in cases(REFUSED) + cases(VERIFIED)}
     for name, found in answers.items():
         assert not any(
-            words in text
-            for words in ("more memory", "proof failed", "steps of work")
-            for text in found.values()
+            words in text for words in ("more memory", "proof failed") for text in found.values()
         ), name
 
 
@@ -113,10 +114,10 @@ def test_a_long_stride_is_rewritten_once_its_axis_is_fixed():
 
 
 def test_a_larger_file_may_unfold_further():
-    built = function_tower(13, 2)
+    built = function_tower(14, 2)
     with pytest.raises(padtool.PadtoolError, match="for a file of this size"):
         padtool.inspect(built)
-    built.doc_string = "." * 10_000
+    built.doc_string = "." * 400_000
     assert len(padtool.inspect(built).sites) == 1
 
 
@@ -142,6 +143,50 @@ def test_a_lack_of_memory_in_verify_is_an_error(monkeypatch):
     monkeypatch.setattr(np.random, "default_rng", exhausted)
     with pytest.raises(padtool.PadtoolError, match="more memory"):
         padtool.verify(pool([1, 1, 4, 4], [2, 2]))
+
+
+def test_a_lack_of_memory_in_stream_is_an_error(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    built = conv(IMAGE)
+    monkeypatch.setattr(np.random, "default_rng", exhausted)
+    with pytest.raises(padtool.PadtoolError, match="more memory"):
+        padtool.stream(built, 2, axis=2)
+
+
+def test_the_table_of_layers_has_no_column_for_each_of_many_inputs(cli):
+    Path("many.onnx").write_bytes(packed(COSTLY["inputs and outputs"](20)))
+    text = cli("field many.onnx --html page.html", COLUMNS="1000").stdout
+    assert "axis 3 of x19" in text and "x14[3]" in text and "x15[2]" not in text
+    assert Path("page.html").read_text().count("The field grows layer by layer") <= 2 * 32
+
+
+def residual_blocks(count):
+    def block(x, y):
+        return [
+            node("Conv", [x, "w"], [f"{y}a"], auto_pad="SAME_UPPER"),
+            node("Relu", [f"{y}a"], [f"{y}b"]),
+            node("Pad", [f"{y}b", "p"], [f"{y}c"]),
+            node("Conv", [f"{y}c", "w"], [f"{y}d"]),
+            node("Add", [x, f"{y}d"], [y]),
+        ]
+
+    stored = {"w": weights(3, channels=2) / 50, "p": [0, 0, 1] * 2}
+    return model(in_turn(count, block, target="y"), [1, 2, "t"], stored)
+
+
+def test_a_thousand_residual_blocks_pass_every_command():
+    built, feeds = residual_blocks(1000), {"x": noise((1, 2, 50))}
+    assert len(padtool.inspect(built).sites) == 3000
+    assert not padtool.check(built, "tensorrt").findings
+    folded = padtool.rewrite(built, "folded")
+    assert (len(folded.changed), folded.kept) == (2000, [])
+    assert_same(run_onnx(folded.model, feeds), run_onnx(built, feeds))
+    assert padtool.verify(built, folded.model).answer == "equal"
+    assert padtool.field(built).axes[0].field == 4001
+    assert padtool.fit(built).model
+    assert padtool.stream(built, 2000).states
 
 
 def calls_made(content, page):
