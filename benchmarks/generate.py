@@ -12,6 +12,9 @@ The file name says which. N is a number of layers, and C of channels.
     mobilenet.onnx            MobileNetV2
     volume.onnx               a 3-D U-Net with a grid of 256
     vocoder.onnx              a HiFi-GAN decoder
+    wav2vec2.onnx             the feature encoder of wav2vec2, at full width
+    nam_padded.onnx           twenty dilated layers behind one Pad
+    nam_layers.onnx           the same, with a Pad at each layer
     piper.onnx                the decoder of a Piper voice, downloaded
 """
 
@@ -202,6 +205,22 @@ def vocoder(path: Path) -> None:
     graph.save(path, [1, 80, "frames"], [1, 1, None])
 
 
+def wav2vec2(path: Path) -> None:
+    """The feature encoder of wav2vec 2.0 LARGE (Baevski et al., 2020): a frame for 320 samples."""
+    graph, x, width = _Graph(), "x", 1
+    root, one, half = (graph.constant(np.array(n, np.float32)) for n in (math.sqrt(2), 1, 0.5))
+    for kernel, stride in [(10, 5), *[(3, 2)] * 4, *[(2, 2)] * 2]:
+        stored = _weights(512, width, kernel), _weights(512) / 50
+        x = graph.node("Conv", x, *map(graph.constant, stored), strides=[stride])
+        x = graph.node("Transpose", x, perm=[0, 2, 1])
+        stored = 1 + _weights(512) / 50, _weights(512) / 50
+        x = graph.node("LayerNormalization", x, *map(graph.constant, stored))
+        x, width = graph.node("Transpose", x, perm=[0, 2, 1]), 512
+        gate = graph.node("Add", graph.node("Erf", graph.node("Div", x, root)), one)
+        x = graph.node("Mul", graph.node("Mul", x, gate), half)
+    graph.save(path, [1, 1, "samples"], [1, 512, None])
+
+
 def piper(path: Path) -> None:
     """The decoder of the voice en_US-ljspeech-medium, from rhasspy/piper-voices."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -247,7 +266,7 @@ def tflite_chain(path: Path, layers: int, channels: int) -> None:
 
 def main(path: Path) -> None:
     kind, *numbers = path.stem.split("-")
-    for build in (mobilenet, volume, vocoder, piper):
+    for build in (mobilenet, volume, vocoder, wav2vec2, piper):
         if kind == build.__name__:
             return build(path)
     layers, channels = map(int, numbers)

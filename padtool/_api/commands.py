@@ -35,9 +35,11 @@ from padtool._core.parsing import (
     as_shapes,
     shape_words,
 )
+from padtool._core.streams import Front
 from padtool._core.words import listed
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
+from padtool._io.staging import staging
 from padtool._proof.records import Criteria
 from padtool._report import next_steps, site_answers
 from padtool._report.next_steps import NextStep, command
@@ -399,6 +401,7 @@ def fit(
     shapes: ShapesLike = ...,
     output: PathLike | None = ...,
     *,
+    multiple: int | None = ...,
     in_place: bool = ...,
     html: PathLike | None = ...,
 ) -> Fitted[ModelProto]: ...
@@ -409,6 +412,7 @@ def fit(
     shapes: ShapesLike = ...,
     output: PathLike | None = ...,
     *,
+    multiple: int | None = ...,
     in_place: bool = ...,
     html: PathLike | None = ...,
 ) -> Fitted[bytes]: ...
@@ -418,13 +422,15 @@ def fit(
     shapes: ShapesLike = None,
     output: PathLike | None = None,
     *,
+    multiple: int | None = None,
     in_place: bool = False,
     html: PathLike | None = None,
 ) -> Fitted[object]:
     """Makes a model run at every size: it pads each input's end, and crops the outputs back.
 
     `mode` is constant, reflect or edge. With `shapes` the new model takes those alone, and its Pad
-    and crop are constants. No file is written without `output` or `in_place`.
+    and crop are constants. `multiple` pads to multiples of that number, for a model whose sizes
+    padtool cannot tell. No file is written without `output` or `in_place`.
     """
     from padtool._formats import naming, path_of
     from padtool._rewrite.output import destination, writing
@@ -432,18 +438,28 @@ def fit(
 
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
-    path, given = path_of(model), as_shapes(shapes)
+    path, given, multiple = path_of(model), as_shapes(shapes), _as_multiple(multiple)
     with reporting(html) as page:
         with naming(path), writing(model, destination(path, output, in_place)) as file:
-            before, pieces, axes, notes = fitted(file.source, given, known)
+            before, pieces, axes, notes = fitted(file.source, given, known, multiple)
             content = file.put(pieces, before)
         if page:
             from padtool._report.html.axis_pages import fit_section
 
             where = {"in_place": True} if in_place else {"output": file.path or "OUT"}
-            ran = command("fit", path, **where, mode=known, shape=given)
-            page.add(ran, fit_section(axes, known, notes), next_steps.after_fit(file.path))
-        return Fitted(path, file.path, known, axes, notes, _model_file(model, content, before))
+            step = multiple if multiple > 1 else None
+            ran = command("fit", path, **where, mode=known, multiple=step, shape=given)
+            section = fit_section(axes, known, notes, has_multiple=multiple > 1)
+            page.add(ran, section, next_steps.after_fit(file.path))
+        new = _model_file(model, content, before)
+        return Fitted(path, file.path, known, multiple, axes, notes, new)
+
+
+def _as_multiple(multiple: int | None) -> int:
+    (number,) = integers([1 if multiple is None else multiple], "the multiple")
+    if not 1 <= number <= LARGEST_LENGTH:
+        raise PadtoolError(f"--multiple must be from 1 to {LARGEST_LENGTH:,}, not {number}")
+    return number
 
 
 @overload
@@ -455,6 +471,7 @@ def stream(
     output: PathLike | None = ...,
     *,
     multiple: int | None = ...,
+    front: PathLike | None = ...,
     html: PathLike | None = ...,
     progress: bool = ...,
 ) -> Streamed[ModelProto]: ...
@@ -467,6 +484,7 @@ def stream(
     output: PathLike | None = ...,
     *,
     multiple: int | None = ...,
+    front: PathLike | None = ...,
     html: PathLike | None = ...,
     progress: bool = ...,
 ) -> Streamed[bytes]: ...
@@ -478,6 +496,7 @@ def stream(
     output: PathLike | None = None,
     *,
     multiple: int | None = None,
+    front: PathLike | None = None,
     html: PathLike | None = None,
     progress: bool = False,
 ) -> Streamed[object]:
@@ -486,24 +505,31 @@ def stream(
     `axis` is a number, or maps input names to numbers. It may be left out if windows slide along
     one dynamic axis only. `shapes` fixes the other dynamic lengths. `multiple` promises that every
     total length is a multiple of it, which a model needs if its begin pad depends on the total.
+    If only a back part can stream, `front` names the file that gets the part in front of it.
     `progress` shows a bar during a long proof, if stderr is a terminal.
     """
     from padtool._formats import naming, path_of
-    from padtool._rewrite.output import destination, writing
-    from padtool._transform.pipeline import streaming
+    from padtool._rewrite.output import Output, destination, writing
+    from padtool._transform.pipeline import StreamRequest, streaming
 
     (chunk,) = integers([chunk], "the cells of a chunk")
     if not 1 <= chunk <= LARGEST_TABLE:
         raise PadtoolError(f"a chunk must have from 1 to {LARGEST_TABLE:,} cells, not {chunk}")
-    (multiple,) = integers([1 if multiple is None else multiple], "the multiple of the totals")
-    if not 1 <= multiple <= LARGEST_LENGTH:
-        raise PadtoolError(f"--multiple must be from 1 to {LARGEST_LENGTH:,}, not {multiple}")
+    multiple = _as_multiple(multiple)
     path, axes, given = path_of(model), as_axes(axis), as_shapes(shapes)
     bar = partial(progress_bar, is_wanted=progress)
     with reporting(html) as page:
-        with naming(path), writing(model, destination(path, output, None)) as file:
-            before, pieces, found, notes = streaming(file.source, chunk, multiple, axes, given, bar)
-            content = file.put(pieces, before)
+        with naming(path):
+            written, first = (destination(path, each, None) for each in (output, front))
+            request = StreamRequest(chunk, multiple, axes, given, may_cut=first is not None)
+            with writing(model, written) as file:
+                (before, pieces, found, notes), part = streaming(file.source, request, bar)
+                content = file.put(pieces, before)
+                # Neither file appears unless both can be staged.
+                if first and part:
+                    with staging(Path(first)) as stage:
+                        Output(file.source, first, stage, is_input=False).put(part.pieces, before)
+        cut = Front(first, part.report) if first and part else None
         if page:
             from padtool._report.html.axis_pages import stream_section
 
@@ -513,8 +539,17 @@ def stream(
                 "shape": shape_words(given, "T")[1::2],
                 "axis": [f"{name}={at}".lstrip("=") for name, at in axes.items()],
                 "multiple": multiple if multiple > 1 else None,
+                "front": first,
             }
-            steps = next_steps.after_stream(path, file.path)
-            page.add(command("stream", path, **flags), stream_section(found, notes), steps)
+            steps = next_steps.after_stream(path, file.path, is_cut=cut is not None)
+            page.add(command("stream", path, **flags), stream_section(found, notes, cut), steps)
         new = _model_file(model, content, before)
-    return Streamed(**vars(found), path=path, output=file.path, notes=notes, _file=new)
+    return Streamed(
+        **vars(found),
+        path=path,
+        output=file.path,
+        notes=notes,
+        front=cut.path if cut else None,
+        cut=cut.tensors if cut else [],
+        _file=new,
+    )

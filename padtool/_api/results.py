@@ -16,7 +16,7 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import per_axis
 from padtool._core.notes import Note
 from padtool._core.sizes import InputSizes
-from padtool._core.streams import Stream
+from padtool._core.streams import Front, Stream
 from padtool._core.tiling import MOST_TILES, AxisDetails, AxisField, AxisTile, Tile, too_many_tiles
 from padtool._core.words import FORMATS, counted
 from padtool._io.files import Source, fingerprint
@@ -264,12 +264,14 @@ class Fitted(WithModel[ModelType]):
     path: str | None
     output: str | None
     mode: str
+    multiple: int
+    """As it was given, or else 1."""
     axes: list[FittedAxis]
     notes: list[Note]
     _file: ModelFile = field(repr=False)
 
     def _overview(self) -> Overview:
-        return axis_answers.fitted(self.axes, self.notes)
+        return axis_answers.fitted(self.axes, self.notes, has_multiple=self.multiple > 1)
 
 
 @dataclass(frozen=True)
@@ -279,10 +281,18 @@ class Streamed(Stream, WithModel[ModelType]):
     path: str | None
     output: str | None
     notes: list[Note]
+    front: str | None
+    """The file with the part in front of the new model, if one was written."""
+    cut: list[str]
+    """The outputs of that part which the new model takes, under the same names."""
     _file: ModelFile = field(repr=False)
 
     def to_dict(self) -> dict[str, Json]:
         return json_report(self, path=self.path, output=self.output)
 
+    @property
+    def _front(self) -> Front | None:
+        return Front(self.front, self.cut) if self.front else None
+
     def _overview(self) -> Overview:
-        return axis_answers.streamed(self, self.notes)
+        return axis_answers.streamed(self, self.notes, self._front)

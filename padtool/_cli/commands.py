@@ -334,6 +334,12 @@ def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
     show_default=True,
     help="Pad with zeros, with a mirror image, or with the last cell.",
 )
+@click.option(
+    "--multiple",
+    type=int,
+    metavar="N",
+    help="Pad to multiples of N, for a model whose sizes padtool cannot tell.",
+)
 @shape_option
 @json_option
 @html_option
@@ -346,6 +352,7 @@ def fit(shapes: Shapes, in_place: bool, as_json: bool, **flags: Any) -> None:
     \b
     Examples:
       padtool fit unet.onnx -o any_size.onnx
+      padtool fit custom.onnx --multiple 32 -o any_size.onnx
       padtool fit unet.tflite --shape 1x250x250x3 --mode reflect -o unet_250.tflite
     """
     if (flags["output"] is not None) == in_place:
@@ -380,6 +387,11 @@ def fit(shapes: Shapes, in_place: bool, as_json: bool, **flags: Any) -> None:
     metavar="N",
     help="Promise that every total length is a multiple of N. Some strided models need that.",
 )
+@file_option(
+    "--front",
+    metavar="FRONT",
+    help="If only a back part can stream, write the part in front of it to this file.",
+)
 @shape_option
 @json_option
 @html_option
@@ -394,11 +406,13 @@ def stream(as_json: bool, **flags: Any) -> None:
       padtool stream vocoder.onnx --chunk 8 -o streamed.onnx
       padtool stream denoiser.onnx --chunk 1 --axis 2 --shape 1x2xTx96 -o streamed.onnx
       padtool stream encoder.tflite --chunk 16 --multiple 4 -o streamed.tflite
+      padtool stream voice.onnx --chunk 8 --shape input=1xT --front front.onnx -o streamed.onnx
     """
     result = api.stream(**flags, progress=True)
-    how = axis_answers.how_to_drive(result, result.notes)
-    closing = [f"Proved against the original. Wrote {result.output}"]
-    steps = after_stream(result.path, result.output)
+    how = axis_answers.how_to_drive(result, result.notes, result._front)
+    written = f"{result.front} and {result.output}" if result.front else result.output
+    closing = [f"Proved against the original. Wrote {written}"]
+    steps = after_stream(result.path, result.output, is_cut=result.front is not None)
     show(result.to_dict() if as_json else lines([how], closing, steps))
 
 

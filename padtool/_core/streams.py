@@ -74,6 +74,14 @@ class Stream:
         return max(-(-cells // chunk) for cells, chunk in [(total, self.chunk), *ends])
 
 
+@dataclass(frozen=True)
+class Front:
+    """The file that holds the part in front of a stream, and the tensors that it hands on."""
+
+    path: str
+    tensors: list[str]
+
+
 def stream_metadata(stream: Stream) -> dict[str, str]:
     """Writes the report that a file carries. It names no path, so it is the same anywhere."""
     report: dict[str, Any] = {"schema": 1, "path": None, "output": None, **asdict(stream)}

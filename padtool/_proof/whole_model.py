@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -27,13 +27,14 @@ from padtool._analysis.view import Origin
 from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text
-from padtool._core.lengths import LONG_INPUTS
+from padtool._core.lengths import LONG_INPUTS, Assumptions
 from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR, LONGEST_STREAM_PROOF
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream
+from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import FLOATS, cells_of
+from padtool._graph.values import FLOATS, Array, cells_of, digest_of
 from padtool._proof.cells import FIRST_FILL, Line
 from padtool._proof.records import Progress, Remark
 from padtool._proof.tolerance import Dependence, Rounding, holds_numbers, result_gap
@@ -42,7 +43,7 @@ from padtool._proof.wiring import RewriteWiring
 from padtool._run.drive import DoesNotRun, Runnable, drive, total_of
 from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
 from padtool._run.runtimes import has_runtime
-from padtool._run.trace import Trace
+from padtool._run.trace import CELL_READ, Trace
 from padtool.ops import pad
 
 _OPERATOR, _CELL, _RUN = 1 << 18, 64, 1 << 26
@@ -71,6 +72,10 @@ def _cost(analysis: Analysis) -> int:
         cost += _OPERATOR + _CELL * sum(cells)
         if isinstance(node.op, ops.Combining):
             cost += math.isqrt(math.prod(sorted(cells)[-3:]))
+        site = analysis.site_of.get(node)
+        if isinstance(site, WindowSite) and not site.layer.op.weights:
+            taps = cells_of(site.window.kernel)
+            cost += CELL_READ * taps * cells_of(_shape(analysis, site.output))
     return cost
 
 
@@ -137,7 +142,10 @@ class StreamProof:
 
     def where_quickest(self) -> StreamProof:
         """Moves a delay of many chunks to the real runtime, if that is there and runs the model."""
-        if self._needed_runs > self._sample_runs and has_runtime(self.original.model):
+        # A runtime has no limit on the cost of a run, so the executor must refuse what is past it.
+        is_affordable = self._cost <= self.streamed.executor.most_multiply_adds
+        is_long = self._needed_runs > self._sample_runs
+        if is_long and is_affordable and has_runtime(self.original.model):
             with suppress(DoesNotRun, NoFeeds):
                 self._check_limits()
                 proof = self.in_runtime()
@@ -151,7 +159,8 @@ class StreamProof:
         try:
             self._check_limits(is_given=bool(given))
             if given:
-                self._compare([given, {name: altered(x) for name, x in given.items()}])
+                with self._bar([total_of(self.stream, given)] * 2) as tick:
+                    self._compare([given, {name: altered(x) for name, x in given.items()}], tick)
             else:
                 self._on_noise()
         except _Differs as error:
@@ -184,7 +193,10 @@ class StreamProof:
         long = one_of_each(2 * stream.chunk + 1 + stream.history)
         # A total that ends with a chunk is a case of its own.
         whole = [n for n in one_of_each(stream.chunk) if n % stream.chunk == 0]
-        found = long[-1], one_of_each(1)[0], *whole, *one_of_each(stream.chunk + 1)[:_RUNTIME_RUNS]
+        # A sample may end early, and neighbours have the same remainders in all late layers.
+        others = one_of_each(stream.chunk + 1)
+        others[1:] = np.random.default_rng(0).permutation(others[1:]).tolist()
+        found = long[-1], one_of_each(1)[0], *whole, *others[:_RUNTIME_RUNS]
         if sizes.max is not None and max(found) > sizes.max:
             last = [n for n in one_of_each(sizes.max - stream.grid + 1) if n in sizes]
             found = *last[-1:], *(n for n in found if n in sizes)
@@ -231,32 +243,39 @@ class StreamProof:
         for port in (port for port in self.original.executor.inputs if not port.optional):
             size = enumerate(self.streamed.inputs[port.name].size or ())
             shape = tuple(total if at == self._axes.get(port.name) else n or 0 for at, n in size)
+            if port.dtype is None:
+                raise NoFeeds(
+                    f"padtool has no noise of the element type of the input '{port.name}'"
+                )
             feeds[port.name] = noise(port, shape, rng, data)
         return feeds
 
+    def _bar(self, totals: Sequence[int]) -> AbstractContextManager[Callable[[], None]]:
+        return self.progress(f"Running {self.streamed.label}", sum(map(self.stream.runs, totals)))
+
     def _on_noise(self) -> None:
         """Finds a kind of data that the outputs depend on, and runs every total on that."""
-        longest, untried = self._totals[0], list(USUAL_DATA)
-        for data in (*USUAL_DATA, *MORE_DATA):
-            (whole,), untried = self._compare([self._signal(longest, data)]), untried[1:]
-            for name, x in self.original.run([self._signal(longest, data, seed=1)])[0].items():
-                self._dependence[name].add(longest, x)
-            has_nan = any(np.any(x != x) for x in whole.values())
-            if not self._unshown() and not (has_nan and untried):
-                break
         runs = list(accumulate(map(self.stream.runs, self._totals)))
-        totals = self._totals[1 : max(bisect_right(runs, self._sample_runs), 2)]
-        plan = [*((total, data) for total in totals), *((self._medium, each) for each in untried)]
-        # A runtime starts a process for each call, so it gets all signals at once.
-        for some in [plan] if self.streamed.in_runtime and plan else [[each] for each in plan]:
-            self._compare([self._signal(*each) for each in some])
+        longest, *totals = self._totals[: max(bisect_right(runs, self._sample_runs), 2)]
+        untried = list(USUAL_DATA)
+        with self._bar([longest, *totals, *[self._medium] * len(untried[1:])]) as tick:
+            for data in (*USUAL_DATA, *MORE_DATA):
+                (whole,), untried = self._compare([self._signal(longest, data)], tick), untried[1:]
+                for name, x in self.original.run([self._signal(longest, data, seed=1)])[0].items():
+                    self._dependence[name].add(longest, x)
+                has_nan = any(np.any(x != x) for x in whole.values())
+                if not self._unshown() and not (has_nan and untried):
+                    break
+            plan = [*((n, data) for n in totals), *((self._medium, each) for each in untried)]
+            # A runtime starts a process for each call, so it gets all signals at once.
+            for some in [plan] if self.streamed.in_runtime and plan else [[each] for each in plan]:
+                self._compare([self._signal(*each) for each in some], tick)
 
-    def _compare(self, signals: Sequence[Feeds]) -> list[Feeds]:
+    def _compare(self, signals: Sequence[Feeds], tick: Callable[[], None]) -> list[Feeds]:
         """Adds to the findings, and gives the original's outputs."""
         totals = [total_of(self.stream, signal) for signal in signals]
-        runs, wholes = sum(map(self.stream.runs, totals)), self.original.run(signals)
-        with self.progress(f"Running {self.streamed.label}", runs) as tick:
-            results = list(drive(self.streamed, self.stream, signals, tick))
+        wholes = self.original.run(signals)
+        results = list(drive(self.streamed, self.stream, signals, tick))
         self._found.totals = list(dict.fromkeys(self._found.totals + totals))
         for signal, total, whole, joined in zip(signals, totals, wholes, results, strict=True):
             rounding = Rounding(self._traced, signal, whole, self._rounds_to_steps)
@@ -291,6 +310,61 @@ class StreamProof:
         return analysis.quantises and any(site.layer.dtype in FLOATS for site in sites)
 
 
+def cut_problems(original: Model, front: Model, back: Model) -> Iterator[str]:
+    """Shows that two parts, the second fed by the first, compute what the original does.
+
+    Each must have the original's own nodes and weights, wired as before. It runs nothing, since
+    only the user knows what a front part takes, such as the numbers of phonemes.
+    """
+    whole, first, second = (each.analysis.graph.roots[0] for each in (original, front, back))
+    handed, results = ({t.key for t in each.outputs if t} for each in (first, second))
+    if _fed(front).keys() != _fed(original).keys() or not _fed(back).keys() <= handed:
+        yield "the parts lack an input"
+    if not {t.key for t in whole.outputs if t} <= handed | results:
+        yield "the parts lack an output"
+    if node := next(filter(back.analysis.view.draws, back.analysis.graph.nodes), None):
+        yield f"{node.op_name} '{node.name}' would draw anew in the back part"
+    # What follows from the fixed lengths in the front part, the back part stores.
+    pinned = {whole.tensors[k]: t.declared_size for k, t in _fed(front).items() if t.declared_size}
+    values = Analysis(
+        original.analysis.graph, pinned, assumed=Assumptions(defaults_hold=True)
+    ).values
+    for part, graph in ((front, first), (back, second)):
+        pending, seen = list(filter(None, graph.outputs)), set(_fed(part).values())
+        while pending:
+            if (tensor := pending.pop()) in seen or tensor.graph is not graph:
+                continue
+            seen.add(tensor)
+            old, own = whole.tensors.get(tensor.key), part.analysis.values[tensor].constant
+            number = values[old].constant
+            if old and _making(part, tensor) == _making(original, old):
+                nodes = tensor.producer.with_inner_nodes() if tensor.producer else ()
+                pending += (each for node in nodes for each in node.inputs if each)
+            elif own is None or number is None or digest_of(own) != digest_of(number):
+                yield f"'{tensor.name}' would be computed in another way"
+
+
+def _fed(model: Model) -> dict[Hashable, Tensor]:
+    """Gives the inputs of the main graph that a caller must feed, by their keys."""
+    graph = model.analysis.graph
+    tensors = (each.tensor for each in graph.inputs if not each.has_default)
+    return {tensor.key: tensor for tensor in tensors if tensor.graph is graph.roots[0]}
+
+
+def _making(model: Model, tensor: Tensor) -> object:
+    """Describes how a tensor comes about, with the keys that the file has for its operands."""
+    if not tensor.producer:
+        return model.digest(tensor)
+    return [
+        (
+            model.definition(node),
+            vars(node.op) if isinstance(node.op, ops.WindowOp | ops.Resize) else None,
+            [[each and each.key for each in ports] for ports in (node.inputs, node.outputs)],
+        )
+        for node in tensor.producer.with_inner_nodes()
+    ]
+
+
 class CropClaim(NamedTuple):
     axis: int
     scale: Fraction
@@ -312,6 +386,8 @@ class FitClaim:
     crops: Mapping[Tensor, CropClaim]
     example: int
     """A length at which it pads and crops, if there is one."""
+    is_guessed: bool = False
+    """Whether only the user's word says that the original runs at the lengths `padded_to`."""
 
     @property
     def first(self) -> InputAxis:
@@ -338,6 +414,7 @@ class FitClaim:
         found = [self.example, 1, max(legal - 1, 1), legal]
         if isinstance(self.padded_to, Sizes):
             found += (later := self.padded(max(2 * legal + 1, _SHORT))), later + 1
+            found += [legal + 1] if self.is_guessed else []
             found = [n for n in found if self.padded(n) in self.padded_to]
         return [n for n in dict.fromkeys(found) if not reflects or self._can_mirror(n)]
 
@@ -362,12 +439,15 @@ class FitProof:
         by_name = {tensor.name: tensor for tensor in new.tensors.values()}
         self._inner = self._outer | {port: by_name[name] for port, name in inner_names.items()}
         self._added = set[Node]()
+        self._samples: list[tuple[Analysis, _Changes]] = []
 
     def problems(self, claims: Sequence[FitClaim]) -> Iterator[str]:
         choices = [claim.lengths(reflects=self._mode == "reflect") for claim in claims]
         for number, row in enumerate(zip_longest(*choices)):
             lengths = [n or own[0] for n, own in zip(row, choices, strict=True)]
             yield from self._at(list(zip(claims, lengths, strict=True)), runs_whole=number == 0)
+        if any(claim.is_guessed for claim in claims):
+            yield from self._run_every_sample()
         old, new = self._original.model.analysis, self._fitted.model.analysis
         for _ in RewriteWiring(old, new, idle=self._added).differences():
             yield "an operator of the original would read another tensor"
@@ -405,6 +485,7 @@ class FitProof:
                 is_cut = is_exact or claim.padded(length) > length
                 changes[port][axis] = min(math.ceil(length * scale) - whole, 0) if is_cut else 0
         yield from (f"at {where}, {problem}" for problem in self._trace(analysis, changes))
+        self._samples.append((analysis, changes))
         if runs_whole and _cost(analysis) <= _FIT_COST:
             yield from (f"at {where}, {problem}" for problem in self._run(analysis, changes))
 
@@ -441,34 +522,61 @@ class FitProof:
 
     def _run(self, analysis: Analysis, changes: _Changes) -> Iterator[str]:
         """Runs both on noise. It can only refute: they may agree on NaN, or not run at all."""
-        original, rng = self._original.executor, np.random.default_rng(0)
-        given = [port for port in original.inputs if port.tensor in changes or not port.optional]
-        for data in USUAL_DATA if all(port.dtype for port in given) else ():
-            feeds, padded, before, after = {}, {}, Trace(), Trace()
-            for port, tensor in ((port, port.tensor) for port in given if port.tensor):
+        for data in USUAL_DATA:
+            try:
+                feeds, padded = self._feeds(analysis, changes, data)
+            except NoFeeds:
+                return
+            before, after = Trace(), Trace()
+            self._original.executor.run(padded, before)
+            self._fitted.executor.run(feeds, after)
+            for name, y in self._cropped(before.outputs | feeds, changes):
+                if (own := after.outputs.get(name)) is not None:
+                    yield from _differences(name, y, own, data)
+                elif after.stop and after.stop.blame != "executor":
+                    yield after.stop.message
+            if not before.outputs:
+                return
+
+    def _run_every_sample(self) -> Iterator[str]:
+        """Runs both at each size, in the real runtime if need be. Raises if either does not run."""
+        data, pair = USUAL_DATA[0], (self._original, self._fitted)
+        feeds, padded = zip(*(self._feeds(*each, data) for each in self._samples), strict=True)
+        try:
+            before, after = pair[0].run(padded), pair[1].run(feeds)
+        except DoesNotRun as error:
+            if not (error.is_unsure and has_runtime(self._original.model)):
+                raise
+            original, fitted = (replace(each, in_runtime=True) for each in pair)
+            before, after = original.run(padded), fitted.run(feeds)
+        for (_, changes), given, old, new in zip(self._samples, feeds, before, after, strict=True):
+            for name, y in self._cropped(old | given, changes):
+                yield from _differences(name, y, new[name], data)
+
+    def _feeds(self, analysis: Analysis, changes: _Changes, data: Data) -> tuple[Feeds, Feeds]:
+        """Makes noise for the fitted model, and pads it for the original."""
+        feeds, padded, rng = {}, {}, np.random.default_rng(0)
+        for port in self._original.executor.inputs:
+            if (tensor := port.tensor) and (tensor in changes or not port.optional):
                 x = feeds[port.name] = noise(port, _shape(analysis, self._outer[tensor]), rng, data)
                 widths = [(0, changes.get(tensor, {}).get(axis, 0)) for axis in range(x.ndim)]
                 zero = _zero(analysis, self._inner[tensor])
                 padded[port.name] = pad(x, widths, self._mode, constant_values=zero)
-            original.run(padded, before)
-            self._fitted.executor.run(feeds, after)
-            # An input that is also an output stays as it is given.
-            results = before.outputs | feeds
-            for name, tensor in ((p.name, p.tensor) for p in original.outputs if p.tensor):
-                if not holds_numbers(results.get(name)):
-                    continue
-                cuts = changes.get(tensor, {}) if tensor.producer else {}
-                y = results[name]
-                y = y[tuple(slice(cuts.get(axis) or None) for axis in range(y.ndim))]
-                if (own := after.outputs.get(name)) is None:
-                    if after.stop and after.stop.blame != "executor":
-                        yield after.stop.message
-                elif own.shape != y.shape:
-                    yield f"'{name}' is {size_text(own.shape)}, not {size_text(y.shape)}"
-                elif not (gap := result_gap(y, own)).is_rounding:
-                    yield f"on {data} data, '{name}' {gap}"
-            if not before.outputs:
-                return
+        return feeds, padded
+
+    def _cropped(self, results: Feeds, changes: _Changes) -> Iterator[tuple[str, Array]]:
+        """Crops the original's outputs. An input that is also an output stays as it is given."""
+        for port in self._original.executor.outputs:
+            if (tensor := port.tensor) and holds_numbers(results.get(port.name)):
+                cuts, y = changes.get(tensor, {}) if tensor.producer else {}, results[port.name]
+                yield port.name, y[tuple(slice(cuts.get(axis) or None) for axis in range(y.ndim))]
+
+
+def _differences(name: str, wanted: Array, found: Array, data: Data) -> Iterator[str]:
+    if found.shape != wanted.shape:
+        yield f"'{name}' is {size_text(found.shape)}, not {size_text(wanted.shape)}"
+    elif not (gap := result_gap(wanted, found)).is_rounding:
+        yield f"on {data} data, '{name}' {gap}"
 
 
 def _size_problems(analysis: Analysis) -> Iterator[str]:

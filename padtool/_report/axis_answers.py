@@ -11,7 +11,7 @@ from fractions import Fraction
 from padtool._core.geometry import size_text
 from padtool._core.notes import Note
 from padtool._core.sizes import ANY_SIZE
-from padtool._core.streams import METADATA_KEY, Stream, StreamOutput
+from padtool._core.streams import METADATA_KEY, Front, Stream, StreamOutput
 from padtool._core.tiling import AxisDetails, AxisField
 from padtool._core.words import counted, listed
 from padtool._report.cards import Card, Overview, Status
@@ -79,6 +79,8 @@ def _field_sentences(axis: AxisDetails) -> Iterator[str]:
         overlap = f"{counted(before, 'cell')} of overlap before and {after} after"
     cut = "anywhere" if figures.grid == 1 else f"on multiples of {figures.grid}"
     yield f"Tiles need {overlap}, cut {cut}."
+    if figures.tile_sizes and figures.tile_sizes != figures.sizes and not axis.is_fixed:
+        yield f"They are exact only at some {axis.title}s: {figures.tile_sizes.simple_first()}."
     if axis.title == "length":
         ahead = figures.context[1]
         yield f"It looks {counted(ahead, 'cell')} ahead." if ahead else "It does not look ahead."
@@ -115,14 +117,16 @@ def _layer_table(axes: Sequence[AxisDetails]) -> Card:
     return Card(heading, header=["#", "name", *titles], rows=rows)
 
 
-def fitted(axes: Sequence[FittedAxis], notes: Sequence[Note]) -> Overview:
+def fitted(axes: Sequence[FittedAxis], notes: Sequence[Note], has_multiple: bool) -> Overview:
     count = f"{len(axes)} {'axis' if len(axes) == 1 else 'axes'} fitted and proved"
     verdict = Status(count if axes else "The model needs no padding", "good")
-    return Overview(verdict, [Card.saying([*map(fit_text, axes), *map(note_text, notes)])])
+    texts = (fit_text(axis, has_multiple) for axis in axes)
+    return Overview(verdict, [Card.saying([*texts, *map(note_text, notes)])])
 
 
-def fit_text(axis: FittedAxis) -> str:
-    padding = f"is padded at its end {goal}" if (goal := _goal(axis)) else "needs no padding"
+def fit_text(axis: FittedAxis, has_multiple: bool) -> str:
+    goal = _goal(axis, has_multiple)
+    padding = f"is padded at its end {goal}" if goal else "needs no padding"
     text = f"Axis {axis.axis} of {axis.input} {padding}"
     if not axis.cropped:
         return f"{text}."
@@ -130,19 +134,21 @@ def fit_text(axis: FittedAxis) -> str:
     return f"{text}, and {listed(axis.cropped)} {verb} cropped {'back' if goal else 'to match it'}."
 
 
-def _goal(axis: FittedAxis) -> str | None:
+def _goal(axis: FittedAxis, has_multiple: bool) -> str | None:
     if axis.length and axis.padded:
         return f"from {axis.length} to {axis.padded}" if axis.length < axis.padded else None
     if not axis.padded_to:
         return f"to {axis.padded or 'suit the other inputs'}"
+    if axis.padded_to != axis.sizes and has_multiple:
+        return f"to the next length that --multiple allows ({axis.padded_to})"
     if axis.padded_to != axis.sizes:
         return f"to the next length at which no output falls short ({axis.padded_to})"
     return None if axis.sizes == ANY_SIZE else f"to the next length that works ({axis.sizes})"
 
 
-def streamed(stream: Stream, notes: Sequence[Note]) -> Overview:
+def streamed(stream: Stream, notes: Sequence[Note], front: Front | None) -> Overview:
     """Gives how to drive a streamed model, and then the tables of its outputs and states."""
-    how = how_to_drive(stream, notes)
+    how = how_to_drive(stream, notes, front)
     outputs = Card(
         "The outputs",
         "All numbers count the output's own cells. Its tail is what it has beyond the cells for "
@@ -168,12 +174,22 @@ def streamed(stream: Stream, notes: Sequence[Note]) -> Overview:
     return Overview(Status(how.heading.rstrip("."), "good"), cards if stream.states else cards[:2])
 
 
-def how_to_drive(stream: Stream, notes: Sequence[Note] = ()) -> Card:
+def how_to_drive(stream: Stream, notes: Sequence[Note] = (), front: Front | None = None) -> Card:
     delay = max(-(-each.delay * stream.chunk // each.chunk) for each in stream.outputs)
     wait = f"a delay of {counted(delay, 'input cell')}" if delay else "no delay"
     metadata = f"The file's metadata {METADATA_KEY} has all of this as JSON."
     sentences = [*_instructions(stream), _exactness(stream), metadata, *map(note_text, notes)]
+    if front:
+        sentences.insert(0, _front_text(stream, front))
     return Card.saying(sentences, heading=f"Streams in chunks of {stream.chunk}, with {wait}.")
+
+
+def _front_text(stream: Stream, front: Front) -> str:
+    text = f"Run {front.path} once, on the whole input. Its outputs are the inputs of the stream."
+    timed = {each.name for each in stream.inputs}
+    if whole := [name for name in front.tensors if name not in timed]:
+        text += f" Feed {listed(whole)} whole in each run."
+    return text
 
 
 def _instructions(stream: Stream) -> Iterator[str]:

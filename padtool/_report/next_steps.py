@@ -258,8 +258,8 @@ def after_fit(output: str | None) -> list[NextStep]:
     return [NextStep("To see the pads that were added", command("inspect", output))]
 
 
-def after_stream(path: str | None, output: str | None) -> Iterator[NextStep]:
+def after_stream(path: str | None, output: str | None, is_cut: bool) -> Iterator[NextStep]:
     yield _on_page("Run the new model chunk by chunk, as described above.")
-    if path and output:
+    if path and output and not is_cut:
         line = command("verify", path, output, runtime=True)
         yield NextStep("To compare the two in the real runtime as well", line)

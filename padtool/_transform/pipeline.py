@@ -28,18 +28,22 @@ from padtool._formats.model import Model
 from padtool._graph.patch import Patch
 from padtool._io.files import Piece, Source, Spliced
 from padtool._proof.records import Progress, no_progress
-from padtool._proof.whole_model import CropClaim, FitClaim, FitProof, StreamProof
+from padtool._proof.whole_model import CropClaim, FitClaim, FitProof, StreamProof, cut_problems
 from padtool._rewrite.output import blaming_a_fault, read_back
-from padtool._run.drive import Runnable
+from padtool._run.drive import DoesNotRun, Runnable
+from padtool._run.feeds import NoFeeds
 from padtool._transform.fit_goals import Goal
 from padtool._transform.fit_plan import FitPlanner
 from padtool._transform.fit_records import FitMode, FittedAxis
 from padtool._transform.reemit import refusal
-from padtool._transform.stream_axis import time_axis
+from padtool._transform.stream_axis import TimeAxis, time_axis
+from padtool._transform.stream_blockers import Blocked
+from padtool._transform.stream_front import Cutter
 from padtool._transform.stream_plan import check_streamable, plan_stream
 
 _Report = TypeVar("_Report")
 _SHORT_EXAMPLE = 8
+_NO_FRONT = Note("no_front", "The whole model streams, so no front part was written.")
 
 
 class Transformed(NamedTuple, Generic[_Report]):
@@ -49,7 +53,9 @@ class Transformed(NamedTuple, Generic[_Report]):
     notes: list[Note]
 
 
-def fitted(source: Source, shapes: Shapes, mode: FitMode) -> Transformed[list[FittedAxis]]:
+def fitted(
+    source: Source, shapes: Shapes, mode: FitMode, multiple: int = 1
+) -> Transformed[list[FittedAxis]]:
     model = read(source, {})
     if model.metadata(METADATA_KEY) is not None:
         raise PadtoolError(
@@ -64,7 +70,7 @@ def fitted(source: Source, shapes: Shapes, mode: FitMode) -> Transformed[list[Fi
     pinned = {t: filled(t.declared_size or size, size) for t, size in given.items()}
     survey = Survey(Analysis(graph, pinned, assumed=LONG_INPUTS))
     with _wording_refusals("fit"):
-        planner = FitPlanner(model, survey, given, mode)
+        planner = FitPlanner(model, survey, given, mode, multiple)
         if not (patch := planner.patch()):
             return Transformed(model, [range(len(source.data))], [], planner.notes())
     inner_names = {port: new.name for port, new in patch.redirected.items()}
@@ -77,30 +83,80 @@ def fitted(source: Source, shapes: Shapes, mode: FitMode) -> Transformed[list[Fi
                 "size"
             )
         proof = FitProof(original, new, inner_names, mode)
-        if problem := next(proof.problems(list(map(_claim, planner.goals))), None):
+        try:
+            problem = next(proof.problems(list(map(_claim, planner.goals))), None)
+        except (DoesNotRun, NoFeeds) as error:
+            problem = str(error).rstrip(".")
+        if problem:
             check_runs(survey.graph)
+            if any(goal.is_guessed for goal in planner.goals):
+                raise PadtoolError(
+                    f"no run shows that multiples of {multiple} work, so nothing was written: "
+                    f"{problem}. If that is due to the size, give another --multiple"
+                )
             raise _failure(f"{problem}. The model is invalid there, or padtool is at fault")
 
     pieces = _proved(source, model, patch, "the fitted model", prove)
     return Transformed(model, pieces, list(planner.axes()), planner.notes() + model.effects(patch))
 
 
+class StreamRequest(NamedTuple):
+    chunk: int
+    multiple: int
+    axes: Axes
+    shapes: Shapes
+    may_cut: bool = False
+
+
 def streaming(
-    source: Source,
-    chunk: int,
-    multiple: int,
-    axes: Axes,
-    shapes: Shapes,
-    progress: Progress = no_progress,
-) -> Transformed[Stream]:
+    source: Source, request: StreamRequest, progress: Progress = no_progress
+) -> tuple[Transformed[Stream], Transformed[list[str]] | None]:
+    """Streams a model, or else its back part. The front part comes with the names of the cut."""
     model = read(source, {}, assumed=LONG_INPUTS)
     if model.metadata(METADATA_KEY):
         raise PadtoolError("this model is streamed already; give its original")
-    graph = model.analysis.graph
+    graph, chunk, axis = model.analysis.graph, request.chunk, None
+    with _wording_refusals("stream"):
+        check_streamable(graph)
+        pinned = pinned_inputs(graph.inputs, request.shapes)
+        try:
+            axis = time_axis(model.analysis, pinned, request.axes, request.multiple)
+            plan = plan_stream(model, axis, chunk)
+        except (PadtoolError, Refusal) as error:
+            # No cut makes up for a wrong --chunk or --axis.
+            is_misuse = chunk % axis.grid if axis else request.axes
+            if is_misuse and not isinstance(error, Blocked | Refusal):
+                raise
+            cutter = Cutter(source, model, pinned, error, axis.walk if axis else None)
+        else:
+            whole = _streamed(source, model, axis, plan, progress)
+            whole.notes.extend([_NO_FRONT] if request.may_cut else [])
+            return whole, None
+        cut = cutter.cut(chunk, request.multiple, is_wanted=request.may_cut)
+        plan = plan_stream(cut.back, cut.axis, chunk)
+    with blaming_a_fault(model):
+        if problem := next(cut_problems(model, read_back(source, cut.front), cut.back), None):
+            raise _failure(problem)
+    inner = Source(data := Spliced(source.data, cut.pieces), source.path)
+    _, pieces, stream, notes = _streamed(inner, cut.back, cut.axis, plan, progress)
+    back = Transformed(model, data.resolved(pieces), stream, notes)
+    return back, Transformed(model, cut.front, cut.names, [])
+
+
+def _streamed(
+    source: Source, model: Model, axis: TimeAxis, plan: tuple[Patch, Stream], progress: Progress
+) -> Transformed[Stream]:
+    graph, (patch, stream) = model.analysis.graph, plan
 
     def prove(original: Runnable, new: Runnable) -> None:
-        assert new.model.stream
-        proof = StreamProof(original, new, new.model.stream, progress)
+        try:
+            written = new.model.stream
+        except PadtoolError:
+            written = None
+        if not written:
+            check_runs(axis.walk.graph)
+            raise _failure("the numbers that would drive it make no sense")
+        proof = StreamProof(original, new, written, progress)
         if mismatch := proof.mismatch():
             raise _failure(mismatch)
         found = proof.where_quickest().run()
@@ -115,9 +171,6 @@ def streaming(
             )
 
     with _wording_refusals("stream"):
-        check_streamable(graph)
-        axis = time_axis(model.analysis, pinned_inputs(graph.inputs, shapes), axes, multiple)
-        patch, stream = plan_stream(model, axis, chunk)
         pieces = _proved(source, model, patch, "the streamed model", prove)
     notes = model.effects(patch)
     if others := {each.tensor.graph for each in graph.inputs} - {graph.roots[0]}:
@@ -168,6 +221,7 @@ def _claim(goal: Goal) -> FitClaim:
         pads=goal.pads,
         crops={p: CropClaim(t.place.axis, t.rate, exact) for p, (t, exact) in goal.crops.items()},
         example=goal.example(_SHORT_EXAMPLE),
+        is_guessed=goal.is_guessed,
     )
 
 

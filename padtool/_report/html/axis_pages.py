@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from padtool._core.geometry import Pair
 from padtool._core.notes import Note
 from padtool._core.sizes import Sizes
-from padtool._core.streams import Stream, StreamOutput, StreamState
+from padtool._core.streams import Front, Stream, StreamOutput, StreamState
 from padtool._core.tiling import AxisDetails, LayerField
 from padtool._core.words import counted
 from padtool._report import axis_answers
@@ -49,6 +49,9 @@ def _field_drawings(axis: AxisDetails) -> Iterator[Drawing]:
     if figures.sizes:
         text = "The model runs at the green lengths and at none between them. The pattern goes on."
         yield Drawing(f"{axis.title.title()}s that work", _lengths(figures.sizes), text)
+    if figures.tile_sizes and figures.tile_sizes != figures.sizes:
+        text = "Tiles are exact at the green lengths. At the others, pad the input first."
+        yield Drawing(f"{axis.title.title()}s for exact tiles", _lengths(figures.tile_sizes), text)
 
 
 def _growth(layers: Sequence[LayerField]) -> Picture:
@@ -96,19 +99,21 @@ def _lengths(sizes: Sizes) -> Picture:
     return picture
 
 
-def fit_section(axes: Sequence[FittedAxis], mode: str, notes: Sequence[Note]) -> Section:
+def fit_section(
+    axes: Sequence[FittedAxis], mode: str, notes: Sequence[Note], has_multiple: bool
+) -> Section:
     """Draws what is padded and cropped along each axis."""
     cards = [
         Card(
             f"Axis {axis.axis} of {axis.input}",
-            axis_answers.fit_text(axis),
+            axis_answers.fit_text(axis, has_multiple),
             drawings=list(_fit_drawings(axis, mode)),
         )
         for axis in axes
     ]
     if notes:
         cards.append(Card.saying((note.message for note in notes), heading="Notes"))
-    return Section(axis_answers.fitted(axes, notes).verdict, cards)
+    return Section(axis_answers.fitted(axes, notes, has_multiple).verdict, cards)
 
 
 def _fit_drawings(axis: FittedAxis, mode: str) -> Iterator[Drawing]:
@@ -140,9 +145,9 @@ def _bar(name: str, cells: int, whole: int, styles: tuple[str, str], end_text: s
     return picture
 
 
-def stream_section(stream: Stream, notes: Sequence[Note]) -> Section:
+def stream_section(stream: Stream, notes: Sequence[Note], front: Front | None) -> Section:
     """Draws the chunks and the delay on a time line, and the size of each state."""
-    verdict, cards = axis_answers.streamed(stream, notes)
+    verdict, cards = axis_answers.streamed(stream, notes, front)
     total = axis_answers.total_from(stream, math.ceil(_EXAMPLE_CHUNKS * stream.chunk))
     lines = [
         Drawing(f"The chunks of {o.name}", _time_line(stream, o, total), _runs(stream, o, total))
