@@ -221,6 +221,28 @@ def wav2vec2(path: Path) -> None:
     graph.save(path, [1, 1, "samples"], [1, 512, None])
 
 
+def amplifier(path: Path) -> None:
+    """A WaveNet of 16 channels, as in Neural Amp Modeler, with dilations from 1 to 512 twice."""
+    graph, dilations = _Graph(), [1 << n for n in range(10)] * 2
+    is_padded_once = path.stem == "nam_padded"
+
+    def delayed(x: str, cells: int) -> str:
+        return graph.node("Pad", x, graph.constant(np.array([0, 0, cells, 0, 0, 0])))
+
+    x = delayed("x", 2 * sum(dilations)) if is_padded_once else "x"
+    x = graph.node("Conv", x, graph.constant(_weights(16, 1, 1)))
+    for dilation in dilations:
+        y = x if is_padded_once else delayed(x, 2 * dilation)
+        y = graph.node("Conv", y, graph.constant(_weights(16, 16, 3) / 2), dilations=[dilation])
+        y = graph.node("Conv", graph.node("Tanh", y), graph.constant(_weights(16, 16, 1) / 4))
+        if is_padded_once:
+            bounds = (np.array([n]) for n in (2 * dilation, sys.maxsize, 2))
+            x = graph.node("Slice", x, *map(graph.constant, bounds))
+        x = graph.node("Add", x, y)
+    graph.node("Conv", x, graph.constant(_weights(1, 16, 1)))
+    graph.save(path, [1, 1, "samples"], [1, 1, None])
+
+
 def piper(path: Path) -> None:
     """The decoder of the voice en_US-ljspeech-medium, from rhasspy/piper-voices."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -269,6 +291,8 @@ def main(path: Path) -> None:
     for build in (mobilenet, volume, vocoder, wav2vec2, piper):
         if kind == build.__name__:
             return build(path)
+    if kind in ("nam_padded", "nam_layers"):
+        return amplifier(path)
     layers, channels = map(int, numbers)
     if path.suffix == ".tflite":
         return tflite_chain(path, layers, channels)

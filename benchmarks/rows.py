@@ -21,6 +21,8 @@ _MOST_GROWTH = 14
 _SAME_TIME = 1.03
 """Two runs of the same code differ by up to this much."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_RELEASE = ":/^Release 0.2.0"
+"""Git finds the commit by its subject."""
 _ONNX_PEERS = "load_save", "onnxsim", "onnxscript"
 
 
@@ -195,14 +197,18 @@ def scaling(bench: Bench) -> Iterator[Goal]:
             yield Goal(f"greatest growth of {what}, {names[1]}", max(ratios), _MOST_GROWTH)
 
 
+def _check_out(commit: str, folder: str) -> None:
+    archive = subprocess.check_output(["git", "archive", commit, "padtool"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+
+
 def exports(bench: Bench) -> Iterator[Goal]:
     """Every command on the real exports in ../shared, against an earlier commit"""
     if not EXPORTS.exists():
         print("../shared/exports is absent.")
         return
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", bench.against, "padtool"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        _check_out(bench.against, earlier)
         contenders = {
             name: Contender(module("benchmarks.exports", folder), bool, True, _ONE_THREAD)
             for name, folder in (("padtool", ROOT), (bench.against, Path(earlier)))
@@ -235,6 +241,38 @@ def stream(bench: Bench) -> Iterator[Goal]:
         yield Goal(f"time against offline, {name}", padtool / offline, 1.6)
         for peer, seconds in zip(("overlap", "tract"), peers, strict=True):
             yield Goal(f"times faster than {peer}, {name}", seconds / padtool, 1, is_least=True)
+
+
+def stream_history(bench: Bench) -> Iterator[Goal]:
+    """Stream twenty layers behind one Pad, and with a Pad at each, in chunks of 64"""
+    contenders = {
+        name: Contender(
+            module("benchmarks.streaming", "padtool", bench.model(f"{name}.onnx"), "16384", "64"),
+            bool,
+            times_itself=True,
+            environment=_ONE_THREAD,
+        )
+        for name in ("nam_padded", "nam_layers")
+    }
+    yield Goal("time, against a Pad at each layer", bench.ratio(**contenders), 1.5)
+
+
+def stream_command(bench: Bench) -> Iterator[Goal]:
+    """padtool stream on the feature encoder of wav2vec2, against release 0.2.0"""
+    model, output = bench.model("wav2vec2.onnx"), bench.outputs / "wav2vec2.onnx"
+    # -P keeps the current folder, which holds today's padtool, off the path.
+    command: Command = [sys.executable, "-P", "-m", "padtool", "stream", model, "-o", output]
+    with tempfile.TemporaryDirectory() as earlier:
+        _check_out(_RELEASE, earlier)
+        contenders = {
+            name: Contender(
+                [*command, "--chunk", "320"],
+                lambda printed: "Proved" in printed,
+                environment={**_ONE_THREAD, "PYTHONPATH": str(folder)},
+            )
+            for name, folder in (("padtool", ROOT), ("0.2.0", earlier))
+        }
+        yield _time_against(bench.compare(contenders), "0.2.0", 1 / 3)
 
 
 def start_up(bench: Bench) -> Iterator[Goal]:
@@ -275,6 +313,7 @@ ROWS = {
     for row in (
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
         *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
+        *(stream_history, stream_command),
         *(exports, start_up, conv2d, run),
     )
 }

@@ -438,18 +438,18 @@ def fit(
 
     if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
         raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
-    path, given, multiple = path_of(model), as_shapes(shapes), _as_multiple(multiple)
+    path, given, step = path_of(model), as_shapes(shapes), _as_multiple(multiple)
+    multiple = step if step > 1 else None
     with reporting(html) as page:
         with naming(path), writing(model, destination(path, output, in_place)) as file:
-            before, pieces, axes, notes = fitted(file.source, given, known, multiple)
+            before, pieces, axes, notes = fitted(file.source, given, known, step)
             content = file.put(pieces, before)
         if page:
             from padtool._report.html.axis_pages import fit_section
 
             where = {"in_place": True} if in_place else {"output": file.path or "OUT"}
-            step = multiple if multiple > 1 else None
-            ran = command("fit", path, **where, mode=known, multiple=step, shape=given)
-            section = fit_section(axes, known, notes, has_multiple=multiple > 1)
+            ran = command("fit", path, **where, mode=known, multiple=multiple, shape=given)
+            section = fit_section(axes, known, notes, has_multiple=multiple is not None)
             page.add(ran, section, next_steps.after_fit(file.path))
         new = _model_file(model, content, before)
         return Fitted(path, file.path, known, multiple, axes, notes, new)
@@ -550,6 +550,6 @@ def stream(
         output=file.path,
         notes=notes,
         front=cut.path if cut else None,
-        cut=cut.tensors if cut else [],
+        cut=cut.tensors if cut else None,
         _file=new,
     )

@@ -32,6 +32,8 @@ from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInf
 from padtool._transform.fit_records import FittedAxis
 
 ModelType = TypeVar("ModelType", covariant=True)
+_OPTIONAL = {"optional": True}
+"""Marks a field that JSON leaves out where it is None."""
 
 
 class CommandResult(ABC):
@@ -264,14 +266,13 @@ class Fitted(WithModel[ModelType]):
     path: str | None
     output: str | None
     mode: str
-    multiple: int
-    """As it was given, or else 1."""
+    multiple: int | None = field(metadata=_OPTIONAL)
     axes: list[FittedAxis]
     notes: list[Note]
     _file: ModelFile = field(repr=False)
 
     def _overview(self) -> Overview:
-        return axis_answers.fitted(self.axes, self.notes, has_multiple=self.multiple > 1)
+        return axis_answers.fitted(self.axes, self.notes, has_multiple=self.multiple is not None)
 
 
 @dataclass(frozen=True)
@@ -281,9 +282,9 @@ class Streamed(Stream, WithModel[ModelType]):
     path: str | None
     output: str | None
     notes: list[Note]
-    front: str | None
+    front: str | None = field(metadata=_OPTIONAL)
     """The file with the part in front of the new model, if one was written."""
-    cut: list[str]
+    cut: list[str] | None = field(metadata=_OPTIONAL)
     """The outputs of that part which the new model takes, under the same names."""
     _file: ModelFile = field(repr=False)
 
@@ -292,7 +293,7 @@ class Streamed(Stream, WithModel[ModelType]):
 
     @property
     def _front(self) -> Front | None:
-        return Front(self.front, self.cut) if self.front else None
+        return Front(self.front, self.cut) if self.front and self.cut else None
 
     def _overview(self) -> Overview:
         return axis_answers.streamed(self, self.notes, self._front)

@@ -28,7 +28,7 @@ from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text
 from padtool._core.lengths import LONG_INPUTS, Assumptions
-from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR, LONGEST_STREAM_PROOF
+from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR, MOST_RUNS
 from padtool._core.sizes import Sizes
 from padtool._core.streams import Stream
 from padtool._formats.model import Model
@@ -48,6 +48,7 @@ from padtool.ops import pad
 
 _OPERATOR, _CELL, _RUN = 1 << 18, 64, 1 << 26
 """The multiply-adds that take as long as starting an operator, a cell of its ports, and a run."""
+_OPERATOR_IN_RUNTIME, _RUN_IN_RUNTIME = 1 << 15, 1 << 21
 _FIT_COST, _STREAM_COST = 1 << 30, 1 << 37
 """What the runs may cost that a proof can do without: a fit's whole run, and further totals."""
 _LEAST_RUNS, _OPERATOR_RUNS, _RUNTIME_RUNS = 16, 150_000, 10_000
@@ -64,12 +65,12 @@ _Changes = dict[Tensor, dict[int, int]]
 """For each port, the cells that some of its axes gain or lose at their end."""
 
 
-def _cost(analysis: Analysis) -> int:
+def _cost(analysis: Analysis, operator: int = _OPERATOR) -> int:
     """Estimates the multiply-adds that take as long as one run."""
     cost = 0
     for node in analysis.graph.nodes:
         cells = [cells_of(_shape(analysis, t)) for t in (*node.inputs, *node.outputs) if t]
-        cost += _OPERATOR + _CELL * sum(cells)
+        cost += operator + _CELL * sum(cells)
         if isinstance(node.op, ops.Combining):
             cost += math.isqrt(math.prod(sorted(cells)[-3:]))
         site = analysis.site_of.get(node)
@@ -111,7 +112,9 @@ class StreamProof:
 
     def __post_init__(self) -> None:
         self._axes = {each.name: each.axis for each in self.stream.inputs}
-        self._cost = _cost(self.streamed.model.analysis) + _RUN
+        in_runtime = self.streamed.in_runtime
+        operator, run = (_OPERATOR_IN_RUNTIME, _RUN_IN_RUNTIME) if in_runtime else (_OPERATOR, _RUN)
+        self._cost = _cost(self.streamed.model.analysis, operator) + run
         self._found, self._dependence = StreamFindings(), defaultdict[str, Dependence](Dependence)
 
     def mismatch(self) -> str | None:
@@ -142,13 +145,10 @@ class StreamProof:
 
     def where_quickest(self) -> StreamProof:
         """Moves a delay of many chunks to the real runtime, if that is there and runs the model."""
-        # A runtime has no limit on the cost of a run, so the executor must refuse what is past it.
-        is_affordable = self._cost <= self.streamed.executor.most_multiply_adds
-        is_long = self._needed_runs > self._sample_runs
-        if is_long and is_affordable and has_runtime(self.original.model):
+        if self._needed_runs > self._sample_runs and has_runtime(self.original.model):
             with suppress(DoesNotRun, NoFeeds):
-                self._check_limits()
                 proof = self.in_runtime()
+                proof._check_limits()
                 proof.original.run([self._signal(min(self._totals), USUAL_DATA[0])])
                 return proof
         return self
@@ -218,7 +218,11 @@ class StreamProof:
         """The chunks up to which further totals are tried."""
         by_operators = _OPERATOR_RUNS // (len(self.streamed.model.analysis.graph.nodes) + 1)
         on_executor = _LEAST_RUNS + min(by_operators, _STREAM_COST // self._cost)
-        return _RUNTIME_RUNS if self.streamed.in_runtime else on_executor
+        return min(_RUNTIME_RUNS if self.streamed.in_runtime else on_executor, self._most_runs)
+
+    @property
+    def _most_runs(self) -> int:
+        return MOST_RUNS * self.streamed.executor.most_multiply_adds // self._cost
 
     def _check_limits(self, is_given: bool = False) -> None:
         stream, executor = self.stream, self.streamed.executor
@@ -231,8 +235,13 @@ class StreamProof:
                 f"a signal, its outputs and the states would have more than {LARGEST_TENSOR:,} "
                 "cells, which is padtool's limit"
             )
-        most = max(LONGEST_STREAM_PROOF // self._cost, _LEAST_RUNS)
-        if (needed := runs if is_given else self._needed_runs) > most:
+        # The executor has this limit too, and a runtime has none.
+        if self._cost > executor.most_multiply_adds:
+            raise NoFeeds(
+                f"a chunk would take as long as {executor.most_multiply_adds:,} multiply-adds or "
+                "more, which is padtool's limit for a model of this size"
+            )
+        if (needed := runs if is_given else self._needed_runs) > (most := self._most_runs):
             raise NoFeeds(
                 f"to span the delay, it would have to run {needed:,} chunks, and padtool's limit "
                 f"for a model of this size is {most:,}; stream it with a larger --chunk"

@@ -57,7 +57,8 @@ class Runnable:
                 return run_in_runtime(self.source, self.model, runs, carried).outputs
             except RuntimeFailed as error:
                 message = f"{runtime_name(self.model)} does not run {self.label}: {error}"
-                raise DoesNotRun(message, is_unsure=not self.is_judged) from None
+                is_unsure = error.is_unsure or not self.is_judged
+                raise DoesNotRun(message, is_unsure=is_unsure) from None
         results, states = [], Feeds()
         for feeds in runs:
             outputs = self._on_executor(states | feeds)

@@ -428,7 +428,7 @@ class _Parts:
         """Moves the cut past cheap operators, as far as that saves tensors."""
         readers = Counter(tensor for node in division.back for tensor in self._reads[node])
         handed, moved = set(division.handed), list[Node]()
-        fewest, best = len(handed), 0
+        fewest, best, shared = len(handed), 0, self._shared.intersection(division.back)
         for node in (node for node in division.back if node not in self._shared):
             given = {tensor for tensor in self._reads[node] if not self._is_shared(tensor)}
             results = [t for t in node.outputs if t and (readers[t] or t.is_output)]
@@ -437,8 +437,18 @@ class _Parts:
             if is_heavy or node.subgraphs or not given <= handed or len(results) > len(freed):
                 continue
             if all(self._can_cross(t, length) and not t.is_output for t in results):
-                readers.subtract(given)
-                handed -= freed
+                # Shape arithmetic that only this node needed goes too, and frees what it measured.
+                released = list(self._reads[node])
+                for tensor in released:
+                    readers[tensor] -= 1
+                    if not readers[tensor]:
+                        handed.discard(tensor)
+                        if (
+                            (source := tensor.producer)
+                            and source in shared
+                            and len(source.outputs) == 1
+                        ):
+                            released += self._reads[source]
                 handed.update(results)
                 moved.append(node)
                 if len(handed) < fewest:
