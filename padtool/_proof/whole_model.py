@@ -395,8 +395,8 @@ class FitClaim:
     crops: Mapping[Tensor, CropClaim]
     example: int
     """A length at which it pads and crops, if there is one."""
-    is_guessed: bool = False
-    """Whether only the user's word says that the original runs at the lengths `padded_to`."""
+    is_promised: bool = False
+    """Whether the user has chosen `padded_to`, so that runs must show those lengths to work."""
 
     @property
     def first(self) -> InputAxis:
@@ -423,7 +423,7 @@ class FitClaim:
         found = [self.example, 1, max(legal - 1, 1), legal]
         if isinstance(self.padded_to, Sizes):
             found += (later := self.padded(max(2 * legal + 1, _SHORT))), later + 1
-            found += [legal + 1] if self.is_guessed else []
+            found += [legal + 1] if self.is_promised else []
             found = [n for n in found if self.padded(n) in self.padded_to]
         return [n for n in dict.fromkeys(found) if not reflects or self._can_mirror(n)]
 
@@ -455,7 +455,7 @@ class FitProof:
         for number, row in enumerate(zip_longest(*choices)):
             lengths = [n or own[0] for n, own in zip(row, choices, strict=True)]
             yield from self._at(list(zip(claims, lengths, strict=True)), runs_whole=number == 0)
-        if any(claim.is_guessed for claim in claims):
+        if any(claim.is_promised for claim in claims):
             yield from self._run_every_sample()
         old, new = self._original.model.analysis, self._fitted.model.analysis
         for _ in RewriteWiring(old, new, idle=self._added).differences():

@@ -84,12 +84,14 @@ def fitted(
             )
         proof = FitProof(original, new, inner_names, mode)
         try:
-            problem = next(proof.problems(list(map(_claim, planner.goals))), None)
+            problem = next(
+                proof.problems([_claim(goal, multiple > 1) for goal in planner.goals]), None
+            )
         except (DoesNotRun, NoFeeds) as error:
             problem = str(error).rstrip(".")
         if problem:
             check_runs(survey.graph)
-            if any(goal.is_guessed for goal in planner.goals):
+            if multiple > 1:
                 raise PadtoolError(
                     f"no run shows that multiples of {multiple} work, so nothing was written: "
                     f"{problem}. If that is due to the size, give another --multiple"
@@ -212,7 +214,7 @@ def _failure(problem: str) -> PadtoolError:
     return PadtoolError(f"the proof failed, so nothing was written: {problem}")
 
 
-def _claim(goal: Goal) -> FitClaim:
+def _claim(goal: Goal, is_promised: bool) -> FitClaim:
     return FitClaim(
         title=goal.title,
         rates={each: track.rate for each, track in goal.walk.inputs.items()},
@@ -221,7 +223,7 @@ def _claim(goal: Goal) -> FitClaim:
         pads=goal.pads,
         crops={p: CropClaim(t.place.axis, t.rate, exact) for p, (t, exact) in goal.crops.items()},
         example=goal.example(_SHORT_EXAMPLE),
-        is_guessed=goal.is_guessed,
+        is_promised=is_promised,
     )
 
 

@@ -29,7 +29,6 @@ def hidden(cli):
 
 
 def test_a_multiple_covers_what_padtool_cannot_know(cli, hidden):
-    assert "--multiple N" in cli("fit hidden.onnx -o out.onnx", 2).stderr
     text = cli("fit hidden.onnx -o out.onnx --multiple 4 --html page.html").stdout
     assert "multiples of 4" in " ".join(text.split())
     assert "--multiple 4" in Path("page.html").read_text()
@@ -39,7 +38,21 @@ def test_a_multiple_covers_what_padtool_cannot_know(cli, hidden):
         (found,) = judges.run_onnx(Path("out.onnx").read_bytes(), {"x": x})
         judges.assert_same([found[..., :length]], [expected[..., :length]], 1e-6)
     report = json.loads(cli("fit hidden.onnx -o out.onnx --multiple 8 --json").stdout)
-    assert (report["multiple"], report["axes"][0]["sizes"]) == (8, None)
+    assert (report["multiple"], report["axes"][0]["padded_to"]["period"]) == (8, 8)
+
+
+def test_the_multiple_that_a_refusal_asks_for_works(cli):
+    """The executor lacks the operator, so onnxruntime runs the proof."""
+    body = "a = Conv<pads=[1,1]>(x, k1) t = com.microsoft.Trilu(a) y = Reshape(t, pairs)"
+    model = parsed(body, (1, 4, "T"), stored=STORED)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, "unknown.onnx")
+    assert "--multiple N" in cli("fit unknown.onnx -o out.onnx", 2).stderr
+    cli("fit unknown.onnx -o out.onnx --multiple 3", 2)
+    report = json.loads(cli("fit unknown.onnx -o out.onnx --multiple 4 --json").stdout)
+    assert report["axes"][0]["sizes"] is None
+    (y,) = judges.run_onnx(Path("out.onnx").read_bytes(), {"x": judges.noise((1, 4, 7))})
+    assert y.shape == (1, 4, 2, 4)
 
 
 @pytest.mark.parametrize("multiple", [2, 3, 6])

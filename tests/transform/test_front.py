@@ -109,8 +109,8 @@ CUTS = {
         ["n"],
     ),
     "a node that only the planner refuses": (
-        f'{NORM} u = Resize<mode="cubic">(n, , longer) {tail("u")}',
-        None,
+        f"{NORM} u = Concat<axis=2>(n, cell) {tail('u')}",
+        ["u"],
     ),
 }
 
@@ -119,7 +119,7 @@ CUTS = {
 def test_the_cut_lies_behind_the_last_blocker(name, tmp_path):
     body, tensors = CUTS[name]
     result = cut(built(body), tmp_path)
-    assert tensors is None or result.cut == tensors
+    assert result.cut == tensors
 
 
 def test_an_output_without_time_comes_from_the_front(tmp_path):
@@ -157,7 +157,7 @@ def test_a_voice_is_cut_through_its_mask_and_its_speaker(shapes, tmp_path):
         return {"x": signal(total), "speaker": np.array([total % 5])}
 
     result = cut(voice(), tmp_path, feeds, shapes=shapes)
-    assert [each.name for each in result.inputs] == ["wave", "mask"]
+    assert [each.name for each in result.inputs] == ["z", "mask"]
     assert len(result.cut) == 3
 
 
@@ -239,7 +239,7 @@ def test_the_proof_finds_a_wrong_part(fault, monkeypatch, tmp_path):
 
     def lost_output(parts, division):
         patch = front_patch(parts, division)
-        return replace(patch, part=replace(patch.part, outputs=patch.part.inputs))
+        return replace(patch, part=replace(patch.part, outputs=[]))
 
     planted = (
         ("back_patch", wrong_constant) if "constant" in fault else ("front_patch", lost_output)
@@ -265,7 +265,7 @@ def test_a_tflite_model_is_cut_with_its_signature(length, tmp_path):
         same = options("Conv2D", padding=SAME, strideH=1, strideW=1)
         y = graph.operator("CONV_2D", [y, w, bias], graph.tensor(f"c{at}", shape), options=same)
     graph.output(y)
-    model.signature("run", graph, {"signal": x}, {"result": y})
+    model.signature("run", {"signal": x}, {"result": y})
     content, front = model.pack(), tmp_path / "front.tflite"
     result = padtool.stream(content, 4, axis=2, front=front)
     feeds = [{"x": signal(total).transpose(0, 2, 1)[None].copy()} for total in {length or 7, 12}]
