@@ -37,11 +37,15 @@ class Masks:
         # Counted from the first cell, most masks have the same numbers, which are stored once.
         relative = (least - least[0]).reshape(size)
         stored = self._thresholds.setdefault((relative.tobytes(), size), new := Stored(relative))
-        self._stored_cells += len(least) if stored is new else 0
-        if self._stored_cells > LARGEST_TABLE:
-            raise PadtoolError(f"the masks need more than {LARGEST_TABLE:,} cells, padtool's limit")
+        self.reserve(len(least) if stored is new else 0)
         shifted = as_data(computed("subtract", counter, int(least[0]) - 1))
         return NewNode(ops.Elementwise("less"), (stored, shifted), size, None, dtype="bool")
+
+    def reserve(self, cells: int) -> None:
+        """Counts a stored mask or a table of indices. One limit holds for all together."""
+        self._stored_cells += cells
+        if self._stored_cells > LARGEST_TABLE:
+            raise PadtoolError(f"the masks need more than {LARGEST_TABLE:,} cells, padtool's limit")
 
     def all_of(self, *masks: NewNode) -> NewNode:
         """Joins masks, which may lie along different axes."""

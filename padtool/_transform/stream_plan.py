@@ -365,6 +365,7 @@ class _StreamPlanner:
             is_finite = math.isfinite(self._single_value(track.tensor) or math.nan)
             return Signal(track, data, range(chunk), is_finite)
         start, step, table, axis = track.positions
+        signals.masks.reserve(chunk)
         places = computed("add", as_data(range(chunk)), signals.counter(chunk))
         places = as_data(computed("min", places, most_positions(track, self._values) - 1))
         if rows := reemit.operand(node, table, {}):

@@ -61,10 +61,14 @@ class Timing:
         self._first = int(axis.totals[0])
         self.overruns: dict[Track, Ends] = {}
         """For each track with a move, the ends of its source past which a needed cell reads."""
+        self.first_needed: dict[Node | None, int] = {}
+        """For each node, the first of its cells on which an output depends."""
         # It goes back from the outputs, since a crop can make an earlier pad harmless.
         needed = {track: (0, self._lengths(track)) for track in axis.walk.outputs.values()}
         for track in (track for track in reversed(axis.walk.tracks.values()) if track in needed):
-            first, stops = self._needed_of_sources(track, *needed.pop(track))
+            first, stops = needed.pop(track)
+            self.first_needed[track.node] = min(first, self.first_needed.get(track.node, first))
+            first, stops = self._needed_of_sources(track, first, stops)
             for place, source in enumerate(track.sources):
                 if place and track.node and isinstance(track.node.op, ops.Prefix):
                     first, stops = 0, self._lengths(source)
@@ -131,7 +135,7 @@ class Timing:
         if step > 1 and begin > 0:
             # A short signal can lie between two taps.
             count = self._grid + math.ceil(move.extent / data.rate)
-            check_table(data, max(count, move.extent))
+            _check_table(data, max(count, move.extent))
             totals = self._least + np.arange(count)
             totals = totals[np.isin(totals % self._grid, self._totals % self._grid)]
             first_taps = np.maximum.accumulate(np.arange(-begin, 0, move.stride) % step)
@@ -190,7 +194,7 @@ def _cells_spent(walk: Walk) -> dict[Track, float]:
     return spent
 
 
-def check_table(track: Track, cells: int) -> None:
+def _check_table(track: Track, cells: int) -> None:
     if cells > LARGEST_TABLE:
         raise PadtoolError(
             f"one run would hold more than {LARGEST_TABLE:,} cells of '{track.tensor.name}' along "
@@ -270,7 +274,8 @@ class Signals:
             if node and isinstance(node.op, _CHEAP):
                 self._waits[node] = wait
             else:
-                stop = min(stop, (1 - wait) * chunk)
+                stop = min(stop, (1 - wait) * chunk + self.timing.first_needed[node])
+                has_lead, wait = False, 0
         if -stop > LARGEST_TENSOR * track.rate:
             raise PadtoolError(f"the delay is more than {LARGEST_TENSOR:,} cells, padtool's limit")
         start = stop - chunk
@@ -422,7 +427,7 @@ class Signals:
         # The last cell of a mirror copies one that lies up to twice its length back.
         back = self.timing.longest_end_pad(pad) * (1 if spare is None else 2) if ends.end else 0
         read = range(cells.start - back, cells.stop)
-        check_table(track, len(read))
+        self.masks.reserve(len(cells))
         part, places = self.cut(signal, read, pad.node), as_data(range(back, len(read)))
 
         def turned(places: Data, extreme: str, edge: Number, outwards: int) -> Data:
@@ -487,7 +492,7 @@ class Signals:
         axis = track.place.axis
         key = track.rate, track.length, cells, ends, rank - axis, margin
         if key not in self._masks:
-            check_table(track, len(cells))
+            _check_table(track, len(cells))
             parts = []
             if ends.start:
                 least = self.timing.least_fed(track, moved(cells, margin))

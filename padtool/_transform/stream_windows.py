@@ -1,4 +1,4 @@
-"""Streams the operators that read past the ends of the signal: windows, Pads and Resizes.
+"""Streams the operators that read other cells than their own: windows, frames, Pads and Resizes.
 
 Their earlier cells come from a state. A float max pool is padded without the lowest float wherever
 that is exact: a quantiser takes each range from the values, and one -3.4e38 rounds all others to 0.
@@ -12,7 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from padtool._analysis.fills import NO_FILL, Fill, FixedFill, zero_of
+from padtool._analysis.fills import NO_FILL, Fill, FixedFill, RunTimeFill, wrapped_fill, zero_of
 from padtool._analysis.idioms import StandIn
 from padtool._analysis.rules.facts import Resample, Slide, Spread
 from padtool._analysis.rules.pads import amounts_of
@@ -30,7 +30,7 @@ from padtool._graph.values import FLOATS, Array, lowest
 from padtool._rewrite.builder import like_of, on_all_axes
 from padtool._rewrite.pads import by_concat
 from padtool._transform.reemit import explicit_axes, refusal
-from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, check_table, moved
+from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, moved
 
 _REPEATED_SHARE = 1 / 8
 """Computing up to this much of a chunk twice costs less than a lead does."""
@@ -99,7 +99,7 @@ class WindowStreamer:
         reemit, extent = signals.reemit, {signals.walk: len(cells)}
         match node.op:
             case ops.Unfold() as op:
-                check_table(track, len(cells) * op.kernel)
+                signals.masks.reserve(len(cells) * op.kernel)
                 starts, taps = np.arange(len(cells)) * op.stride, np.arange(op.kernel) * op.dilation
                 places = np.add.outer(starts, taps)
                 data = self._build.gather(part.data, op.axis, places.T if op.taps_first else places)
@@ -181,9 +181,11 @@ class WindowStreamer:
     def pad(self, site: PadSite, op: ops.Pad, track: Track, move: Slide) -> Signal:
         node, source, time = site.node, self._signals.of[track.sources[0]], track.place.axis
         source = self._signals.without_lead(source, node)
-        if site.mode == "constant" and not isinstance(site.fill, FixedFill):
+        given = node.input(2) if isinstance(site.fill, RunTimeFill) else None
+        found = wrapped_fill(given, self._values) if given else site.fill
+        if site.mode == "constant" and not isinstance(found, FixedFill):
             raise refusal(node, "Its fill is no stored number.")
-        fill = site.fill.value if isinstance(site.fill, FixedFill) else None
+        fill = found.value if isinstance(found, FixedFill) else None
         amounts = enumerate(amounts_of(op, self._values.operands(node)) or ())
         pairs = [(0, 0) if axis == time else lengths.fixed(pair) for axis, pair in amounts]
         others = tuple((begin, end) for begin, end in pairs)
@@ -286,6 +288,7 @@ class WindowStreamer:
         self, op: ops.Resize, move: Resample, data: Data, axis: int, cells: range, first: int
     ) -> Data:
         """Resizes by Gathers, as the file does. Runtimes take a Resize along only some axes."""
+        self._signals.masks.reserve(3 * len(cells))
         spans = np.array(list(map(move.span, cells))) - first
         low, high = (self._build.gather(data, axis, column) for column in spans.T.copy())
         if op.mode == "nearest":

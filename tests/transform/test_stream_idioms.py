@@ -9,7 +9,13 @@ import pytest
 from support import judges
 from support.nets import Geometry, Net
 from support.onnx_text import parsed
-from support.streaming import assert_streams, by_name, multiplications, signal, streamed
+from support.streaming import (
+    assert_streams,
+    by_name,
+    multiplications,
+    signal,
+    streamed,
+)
 
 import padtool
 
@@ -71,6 +77,10 @@ MIDDLES = {
         g = Gather <axis = 2> (a, at)  b = MatMul(blend, g)""",
     "fold": f"""{AS_IMAGE}  w = Add(m, i2)  image = Concat <axis = 0> (i1, w)
         g = Col2Im <strides = [1, 2]> (a, image, frame)  {SUM_ROWS}  b = Mul(h, column)""",
+    "fold over its envelope": f"""{AS_IMAGE}  w = Add(m, i2)  image = Concat <axis = 0> (i1, w)
+        g = Col2Im <strides = [1, 2]> (a, image, frame)  o = Expand(column, s)
+        e = Col2Im <strides = [1, 2]> (o, image, frame)  d = Div(g, e)
+        h = ReduceSum <keepdims = 0> (d, i2)  b = Mul(h, column)""",
     "fold with pads": f"""{AS_IMAGE}  w = Sub(m, i1)  image = Concat <axis = 0> (i1, w)
         g = Col2Im <strides = [1, 2], pads = [0, 0, 0, 3]> (a, image, frame)  {SUM_ROWS}
         b = Mul(h, column)""",
@@ -94,6 +104,7 @@ STORED = {
     "with_channels": [0, 1, 2, 0, -1, 1],
     "long": [0, 0, 12, 0, 0, 0],
     "far": [1 << 62],
+    "eight": [8],
     "twos": [2, 2],
     "signals": [4, -1, 1],
     "frame": [1, 4],
@@ -152,6 +163,29 @@ def test_a_centred_mirror_has_the_delay_of_zeros():
     body = 'p = Pad <mode = "reflect"> (x, sides)  q = Relu(p)  y = Conv <dilations = [3]> (q, k1)'
     model = parsed(body, [1, 4, "n"], stored={"sides": [0, 0, 3] * 2})
     assert {padtool.stream(model, chunk).outputs[0].delay for chunk in (1, 2, 7)} == {3}
+
+
+def test_cells_that_are_cropped_later_do_not_wait_for_an_edge():
+    middle = """p = Pad <mode = "edge"> (a, front)  u = ConvTranspose <strides = [2]> (p, k1)"""
+    model = network(middle, last="y = Slice(u, eight, minus, i2)")
+    assert assert_exact(model, [1]).outputs[0].delay == 2
+
+
+@pytest.mark.parametrize(("opset", "end"), [(7, 0), (9, 2), (11, 2)])
+def test_a_mirror_in_an_old_opset(opset, end):
+    pads = [0, 0, 3, 0, 0, end]
+    pad = f'Pad <mode = "reflect", pads = {pads}> (x)'
+    pad = 'Pad <mode = "reflect"> (x, sides)' if opset > 10 else pad
+    body = f"p = {pad}  y = Conv(p, k1)"
+    assert_exact(parsed(body, [1, 4, "n"], opset=opset, stored={"sides": pads}).SerializeToString())
+
+
+def test_a_lead_follows_an_input_that_has_no_time():
+    body = "p = Pad(x, long)  c = Conv(p, k1)  d = Add(c, speaker)  y = Conv(d, k1)"
+    model = parsed(body, [1, 4, "n"], stored=STORED, speaker=[1, 4, 1]).SerializeToString()
+    speaker = {"speaker": judges.noise((1, 4, 1))}
+    signals = (each | speaker for each in signals_of([1, 20]))
+    assert_streams(model, padtool.stream(model, 2).model, signals)
 
 
 @pytest.mark.parametrize(
@@ -229,6 +263,8 @@ def optimised_operators(model, tmp_path):
         "p = MaxPool <kernel_shape = [3], pads = [1, 1]> (d)",
         'p = Pad <mode = "reflect"> (d, both)',
         "p = Pad(d, long)",
+        """q = QuantizeLinear(one, step, zero)  fill = DequantizeLinear(q, step, zero)
+        p = Pad(d, both, fill)""",
     ],
 )
 def test_quantised_convolutions_stay_fused(middle, zero, tmp_path):

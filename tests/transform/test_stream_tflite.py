@@ -230,3 +230,15 @@ def test_a_pad_that_changes_the_quantisation_copies_its_bytes(padded, across, fi
     content = padtool.stream(model.pack(), 2, 1).model
     assert_streams(model.pack(), content, feeds)
     assert not padtool.verify(content).differences
+
+
+@pytest.mark.parametrize("is_exclusive", [False, True])
+def test_a_running_sum(is_exclusive):
+    model = Model()
+    graph = model.subgraph()
+    inner = add_conv(graph, graph.input("x", SHAPE), "inner")
+    inputs, table = [inner, graph.constant("axis", 1)], options("Cumsum", exclusive=is_exclusive)
+    sums = graph.operator("CUMSUM", inputs, graph.tensor("sums", SHAPE), options=table)
+    graph.output(add_conv(graph, sums, "y"))
+    content = model.pack()
+    assert_streams(content, padtool.stream(content, 3, 1).model, [FEEDS])
