@@ -333,6 +333,8 @@ def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
         return RunTimeFloat(cause)
     if op.divides and isinstance(terms[1], int) and terms[1] and parts[1][1].bit_count() == 1:
         result, scale = terms[0] if terms[1] > 0 else -terms[0], abs(terms[1])
+    elif op.divides and not rounded and terms[1] and terms[0] // terms[1] * terms[1] == terms[0]:
+        result, scale = terms[0] // terms[1], 1
     elif name == "multiply" and not rounded:
         result, scale = terms[0] * terms[1], scale * scale
     elif name in ("floor", "ceil"):
@@ -352,7 +354,7 @@ def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
 def _span(x: Operands, output: Value) -> Span | None:
     """Bounds the cells of a long tensor, if it is computed from lengths and constants alone."""
     node, op = x.node, x.node.op
-    if not isinstance(op, ops.Range | ops.Full | ops.Expand) and not any(v.span for v in x.inputs):
+    if not any(v.span for v in x.inputs) and any(v.data is None for v in x.given()):
         return None
     data = [(t, x[at].known_span()) for at in node.data_inputs if (t := node.input(at))]
     if isinstance(op, ops.ShapeOf) or not all(span or is_fixed(t) for t, span in data):

@@ -30,12 +30,13 @@ from padtool._core.lengths import (
     LONG_INPUTS,
     Dim,
     Length,
+    Periodic,
     Variable,
     common_period,
     is_compound,
     slope,
 )
-from padtool._core.limits import LARGEST_TABLE, MOST_AXES
+from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD, MOST_AXES
 from padtool._core.notes import Cause, InputTooSmall
 from padtool._core.parsing import Shapes
 from padtool._core.sizes import InputSizes, Sizes, with_least_period
@@ -150,7 +151,9 @@ class Survey:
     def possible_sizes(self, axis: InputAxis) -> Sizes | None:
         """The lengths that meet all needs which padtool can solve. Some may still not work."""
         length = self._dim(axis)
-        return self._conditions.sizes(length) if isinstance(length, Length) else None
+        if not isinstance(length, Length):
+            return None
+        return self._conditions.sizes(self._conditions.narrowed.get(length, length))
 
     def _lowered(self, axis: InputAxis, sizes: Sizes) -> Sizes:
         """Lowers the least size for a model that does otherwise on short inputs than on long."""
@@ -192,11 +195,17 @@ class Survey:
         if isinstance(length := self._dim(axis), Length) and axis not in self._doubts:
             self._doubts[axis] = self._conditions.in_doubt.get(length.variable)
             table = None if self._doubts[axis] else self._conditions.tables.get(length.variable)
-            # A Slice stops at the end of its table, and some models run on with fewer cells.
-            sizes = self.possible_sizes(axis) if table else None
-            if table and not (sizes and self._fails_at(axis, sizes.at_least((sizes.max or 0) + 1))):
+            if table and not self._fails_past_the_longest(axis):
                 self._doubts[axis] = table
         return self._doubts.get(axis)
+
+    def _fails_past_the_longest(self, axis: InputAxis) -> bool:
+        """Checks that a model does not run on with the fewer cells that a table has left."""
+        if not (sizes := self.possible_sizes(axis)) or not sizes.max:
+            return False
+        # Just past it, a single cell may be left, and be broadcast by accident.
+        tried = (sizes.at_least(n) for n in (sizes.max + 1, 2 * sizes.max))
+        return any(self._fails_at(axis, length) for length in tried)
 
     @cached_property
     def slid_sizes(self) -> dict[InputAxis, Sizes]:
@@ -205,8 +214,18 @@ class Survey:
 
     @cached_property
     def _conditions(self) -> _Conditions:
-        dims = map(self._dim, self._axes())
-        return _Conditions(self.graph, {d.variable for d in dims if isinstance(d, Length)})
+        dims = {axis: self._dim(axis) for axis in self._axes()}
+        dynamic = {dim for dim in dims.values() if isinstance(dim, Length)}
+        variables = {length.variable for length in dynamic}
+        found = _Conditions(self.graph, variables)
+        # A quotient such as h * w / (h // 4) is simple once h is known to be a multiple of 4.
+        narrowed = {length: found.on_legal_ones(length) for length in dynamic if found.in_doubt}
+        if all(length == narrow for length, narrow in narrowed.items()):
+            return found
+        dims |= {axis: narrowed[dim] for axis, dim in dims.items() if isinstance(dim, Length)}
+        again = _Conditions(self._with_lengths(dims), variables)
+        again.narrowed = narrowed
+        return found if again.in_doubt else again
 
     @cached_property
     def _family_of(self) -> dict[InputAxis, _Rates]:
@@ -380,6 +399,8 @@ class _Conditions:
         self._found = defaultdict[Variable, set[Need]](set)
         self.in_doubt: dict[Variable, Node] = {}
         """The first node that needs something of each length which padtool cannot solve."""
+        self.narrowed: Mapping[Length, Length] = {}
+        """The lengths that stand for those of the inputs, if only some were followed."""
         self.tables: dict[Variable, Node] = {}
         """The first node that lets each length be only so long, as a table of positions does."""
         for node in graph.inputs_of if variables else ():
@@ -417,6 +438,14 @@ class _Conditions:
             if len(self.in_doubt) < len(self._variables):
                 for variable in [length.variable] if is_input else self._variables:
                     self.in_doubt.setdefault(variable, node)
+
+    def on_legal_ones(self, length: Length) -> Length:
+        """Restates an input's length, so that its variable counts the lengths that may work."""
+        sizes = self.sizes(replace(length, formula=IDENTITY))
+        if not sizes or (period := len(sizes.residues) * length.formula.period) > LONGEST_PERIOD:
+            return length
+        legal = Periodic(sizes.period, sizes.residues)
+        return replace(length, formula=Periodic.of(lambda n: length.formula(legal(n)), period))
 
     def sizes(self, length: Length) -> Sizes | None:
         """Finds the values of an input's length that meet the solved needs, if any do."""

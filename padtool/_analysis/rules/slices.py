@@ -190,7 +190,8 @@ def _cut_of_table(dim: int, start: Dim, stop: Dim | None, step: int) -> Cut | No
     first, last = map(position, bounds)
     if first is None or last is None or not is_at_least(last - first, 1):
         return None
-    return Cut(first, (last - first + step - 1) // step, step, dim - last)
+    length = (last - first + step - 1) // step
+    return Cut(first, length, step, dim - first - (length - 1) * step - 1)
 
 
 def _position(dim: Dim, bound: Dim) -> Dim | None:

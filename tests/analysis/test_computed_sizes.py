@@ -1,0 +1,158 @@
+"""Sizes behind lengths that a model computes, against onnxruntime at each length."""
+
+import numpy as np
+import pytest
+from support.judges import assert_same, noise, run_onnx, session
+from support.onnx_text import parsed
+
+import padtool
+
+LONGEST = 70
+FRONT = "c = Conv <pads = [1, 1]> (x, k1)  s = Shape <start = 2> (c)  n = Squeeze(s)"
+STORED = {
+    **{f"n{n}": np.array(n) for n in range(8)},
+    **{f"f{n}": np.float32(n) for n in range(8)},
+    "back": np.array(-1),
+    "fifth": np.float32(0.2),
+    "i5": np.array([5]),
+    "i20": np.array([20]),
+    "i21": np.array([21]),
+    "far": np.array([1 << 62]),
+    "minus4": np.array([-4]),
+    "none": np.zeros(5, "int64"),
+    "row": np.array([1, 1, -1]),
+    "table": noise((4, 41)),
+    "k5": noise((4, 4, 5)),
+}
+TO_FIVES = """f = Cast <to = 1> (s)  {}  up = Ceil(q)  i = Cast <to = 7> (up)  all = Mul(i, i5)
+    e = Sub(all, s)  {}"""
+PADDED = """p = Concat <axis = 0> (none, e)  a = Pad(c, p)  d = Conv <strides = [5]> (a, k5)
+    u = ConvTranspose <strides = [5]> (d, k5)  y = Add(a, u)"""
+AS_FLOATS = "g = Cast <to = 1> (r)  y = Add(c, g)"
+ASSIGNED = """t = Transpose <perm = [2, 0, 1]> (c)  r = Range(n0, n, n1)  part = Slice(r, {0}, {1})
+    at = Unsqueeze(part, i1)  new = Slice(t, {2}, {3})  y = ScatterND(t, at, new)"""
+KNOWN = {
+    "positions": f"r = Range(n0, n, n1)  {AS_FLOATS}",
+    "positions backwards": f"r = Range(n, n0, back)  {AS_FLOATS}",
+    "float positions": "f = Cast <to = 1> (n)  m = Add(f, f1)  g = Range(f1, m, f1)  y = Div(c, g)",
+    "every third position": """r = Range(n0, n, n3)  g = Cast <to = 1> (r)
+        h = Concat <axis = 0> (g, g, g)  w = Reshape(h, row)  y = Concat <axis = 1> (c, w)""",
+    "table cut": "t = Slice(table, i0, s, i1)  y = Add(c, t)",
+    "table cut at an offset": "e = Add(s, i2)  t = Slice(table, i2, e, i1)  y = Add(t, c)",
+    "table cut in steps": """e = Mul(s, i2)  t = Slice(table, i0, e, i1, i2)  y = Add(t, c)""",
+    "table cut from its end": "b = Neg(s)  t = Slice(table, b, far, i1)  y = Add(c, t)",
+    "table cut about its middle": """b = Sub(i21, s)  e = Add(i20, s)  t = Slice(table, b, e, i1)
+        h = Slice(c, i1, far, i2)  both = Concat <axis = 2> (c, h)  y = Add(both, t)""",
+    "table looked up": "r = Range(n0, n, n1)  t = Gather <axis = 1> (table, r)  y = Add(c, t)",
+    "table looked up at an offset": """r = Range(n0, n, n1)  m = Add(n2, r)
+        t = Gather <axis = 1> (table, m)  y = Add(c, t)""",
+    "table looked up by distance": """r = Range(n0, n, n1)  u = Unsqueeze(r, i1)  m = Sub(u, r)
+        t = Gather <axis = 1> (table, m)  v = Unsqueeze(c, i3)  y = Add(v, t)""",
+    "table looked up within bounds": """r = Range(n0, n, n1)  m = Clip(r, n0, n7)
+        t = Gather <axis = 1> (table, m)  y = Add(c, t)""",
+    "one cell picked": "y = Gather <axis = 2> (c, n5)",
+    "ceil of a quotient": TO_FIVES.format("q = Div(f, f5)", PADDED),
+    "ceil of a sum": TO_FIVES.format("l = Sub(f, f5)  o = Div(l, f5)  q = Add(f1, o)", PADDED),
+    "floor of a quotient": """f = Cast <to = 1> (s)  q = Div(f, f3)  i = Cast <to = 7> (q)
+        to = Concat <axis = 0> (i4, i, i3)  y = Reshape(c, to)""",
+    "pad chosen by remainder": f"""m = Mod(s, i5)  is = Equal(m, i0)  rest = Sub(i5, m)
+        e = Where(is, i0, rest)  {PADDED}""",
+    "quotient rounded up by hand": f"""m = Mod(s, i5)  more = Greater(m, i0)  real = Less(i0, s)
+        both = And(more, real)  one = Cast <to = 7> (both)  q = Div(s, i5)  up = Add(q, one)
+        all = Mul(up, i5)  e = Sub(all, s)  {PADDED}""",
+    "-1 in front": "h = Div(s, i5)  to = Concat <axis = 0> (minus, i4, h, i5)  y = Reshape(c, to)",
+    "roll": """m = Mod(minus4, s)  a = Slice(c, i0, m, i2)  b = Slice(c, m, s, i2)
+        r = Concat <axis = 2> (b, a)  z = Conv(c, k5)  w = Conv(r, k5)  y = Add(z, w)""",
+    "assigned in front": ASSIGNED.format("i0", "minus4", "i0", "minus4"),
+    "noise": "r = RandomNormalLike(c)  y = Add(c, r)",
+}
+NOT_KNOWN = {
+    "both cut to the table": """t = Slice(table, i0, s, i1)  e = Shape <start = 1> (t)
+        h = Slice(c, i0, e, i2)  y = Add(h, t)""",
+    "table looked up in floats": """f = Cast <to = 1> (n)  r = Range(f0, f, f1)  q = Sqrt(r)
+        m = Mul(q, f7)  i = Cast <to = 7> (m)  t = Gather <axis = 1> (table, i)  y = Add(c, t)""",
+    "ceil of a rounded product": TO_FIVES.format("q = Mul(f, fifth)", PADDED),
+    "ceil of a quotient multiplied": TO_FIVES.format(
+        "o = Div(f, f7)  l = Mul(o, f7)  q = Div(l, f5)", PADDED
+    ),
+    "pad chosen by length": f"is = Less(s, i20)  e = Where(is, i1, i0)  {PADDED}",
+}
+
+
+def signal(body):
+    return parsed(f"{FRONT}  {body}", [1, 4, "t"], stored=STORED)
+
+
+def runs(runtime, shape):
+    try:
+        return all(y.size for y in runtime.run(None, {"x": noise(shape)}))
+    except Exception:
+        return False
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_sizes_are_the_lengths_that_run(name):
+    model = signal(KNOWN[name])
+    runtime, (axis,) = session(model), padtool.field(model).axes
+    # An axis of one cell is broadcast, and so runs by accident.
+    lengths = [n for n in range(2, LONGEST) if (name, n) != ("table cut about its middle", 22)]
+    assert [n for n in lengths if n in axis.sizes] == [
+        n for n in lengths if runs(runtime, (1, 4, n))
+    ]
+
+
+@pytest.mark.parametrize("name", NOT_KNOWN)
+def test_a_near_miss_gets_no_sizes(name):
+    model = signal(NOT_KNOWN[name])
+    (axis,) = padtool.field(model).axes
+    assert axis.sizes is None
+    with pytest.raises(padtool.PadtoolError, match="cannot tell which .* --multiple N"):
+        padtool.fit(model)
+
+
+IMAGES = {
+    "product divided": """h = Div(rows, i2)  w = Div(columns, i3)  both = Mul(h, w)
+        to = Concat <axis = 0> (i4, h, i2, w, i3)  cut = Reshape(c, to)  again = Div(both, h)
+        back = Concat <axis = 0> (i4, h, again, minus)  y = Reshape(cut, back)""",
+    "batch found by dividing": """h = Div(rows, i2)  w = Div(columns, i3)
+        to = Concat <axis = 0> (i4, h, i2, w, i3)  cut = Reshape(c, to)  cells = Size(cut)
+        area = Mul(rows, columns)  count = Div(cells, area)
+        back = Concat <axis = 0> (count, rows, columns)  y = Reshape(cut, back)""",
+    "batch found in floats": """h = Div(rows, i2)  w = Div(columns, i3)  both = Mul(h, w)
+        to = Concat <axis = 0> (i4, h, i2, w, i3)  cut = Reshape(c, to)  area = Mul(rows, columns)
+        a = Cast <to = 1> (area)  b = Cast <to = 1> (both)  q = Div(a, b)  six = Cast <to = 7> (q)
+        back = Concat <axis = 0> (six, h, w, minus)  y = Reshape(cut, back)""",
+    "flattened in two ways": """h = Div(rows, i2)  w = Div(columns, i3)
+        to = Concat <axis = 0> (i4, h, i2, w, i3)  cut = Reshape(c, to)
+        a = Flatten(cut)  b = Flatten <axis = 2> (c)  y = Add(a, b)""",
+    "maps joined with their anchors": """d = Conv <strides = [2, 3]> (c, k)
+        a = Flatten <axis = 2> (c)  b = Flatten <axis = 2> (d)  all = Concat <axis = 1> (a, b)
+        p = Sigmoid(a)  q = Sigmoid(b)  other = Concat <axis = 1> (q, p)  both = Add(all, other)
+        y = Slice(both, i0, i2, i0)""",
+}
+
+
+@pytest.mark.parametrize("name", IMAGES)
+def test_sizes_of_an_image_are_those_that_run(name):
+    front = """c = Conv <pads = [1, 1, 1, 1]> (x, k)  rows = Shape <start = 2, end = 3> (c)
+        columns = Shape <start = 3> (c)"""
+    model = parsed(f"{front}  {IMAGES[name]}", [1, 4, "h", "w"])
+    runtime, (height, width) = session(model), padtool.field(model).axes
+    for h, w in np.ndindex(13, 13):
+        if h and w:
+            assert runs(runtime, (1, 4, h, w)) == (h in height.sizes and w in width.sizes)
+
+
+def test_a_fit_works_up_to_the_end_of_a_table():
+    model = signal(
+        """h = Div(s, i5)  to = Concat <axis = 0> (i4, h, i5)  a = Reshape(c, to)
+        b = Flatten(a)  t = Slice(table, i0, s, i1)  u = Add(b, t)  y = Add(c, u)"""
+    )
+    result = padtool.fit(model)
+    assert str(result.axes[0].sizes) == "multiples of 5, up to 40"
+    for length in (1, 36, 40):
+        x = noise((1, 4, length))
+        (whole,) = run_onnx(model, {"x": np.pad(x, [(0, 0), (0, 0), (0, -length % 5)])})
+        assert_same(run_onnx(result.model, {"x": x}), [whole[..., :length]])
+    with pytest.raises(padtool.PadtoolError, match="at most 40"):
+        padtool.fit(model, shapes=(1, 4, 41))
