@@ -415,6 +415,9 @@ class _Conditions:
             except Unknown:
                 inputs = graph.operands(node).inputs
                 self._doubt(node, (dim for value in inputs for dim in value.shape or ()))
+            if node.subgraphs and not node.subgraphs[0].is_shared:
+                inner = lengths.factors_of(*_restricted_inside(graph.analysis, node))[1]
+                self._doubt(node, (each for each in inner if each.variable in variables))
 
     def _add(self, node: Node, need: Need) -> None:
         found = [dim for dim in need.dims if isinstance(dim, Length)]
@@ -476,6 +479,21 @@ class _Conditions:
             most = int(above - 1 - ((above - 1 - residues) % period).min())
             return replace(sizes, max=length.formula(most)) if least <= most else None
         return sizes
+
+
+def _restricted_inside(analysis: Analysis, node: Node) -> set[Dim]:
+    """Lists the lengths of which a branch or a body may need something. It may also not run."""
+    found = set[Dim]()
+    for inner in node.with_inner_nodes():
+        try:
+            for need in analysis.needs(inner):
+                shortest = lengths.at_any_length(need.dims[0])
+                is_met = isinstance(need, AtLeast) and lengths.is_at_least(shortest, need.bound)
+                if not is_met and not _always_holds(need):
+                    found.update(need.dims)
+        except Unknown:
+            found.update(n for v in analysis.values.operands(inner).inputs for n in v.shape or ())
+    return found
 
 
 def _always_holds(need: Need) -> bool:

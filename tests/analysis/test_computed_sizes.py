@@ -1,9 +1,11 @@
-"""Sizes behind lengths that a model computes, against onnxruntime at each length."""
+"""Sizes behind lengths that a model computes, against onnxruntime and LiteRT at each length."""
 
 import numpy as np
 import pytest
-from support.judges import assert_same, noise, run_onnx, session
+from support.judges import assert_same, noise, run_onnx, run_tflite, session
 from support.onnx_text import parsed
+from support.tflite_models import CHANNELS, add_window
+from tflite_builder import Model, options
 
 import padtool
 
@@ -20,6 +22,7 @@ STORED = {
     "far": np.array([1 << 62]),
     "minus4": np.array([-4]),
     "none": np.zeros(5, "int64"),
+    "fives": np.array([4, -1, 5]),
     "row": np.array([1, 1, -1]),
     "table": noise((4, 41)),
     "k5": noise((4, 4, 5)),
@@ -75,6 +78,9 @@ NOT_KNOWN = {
     "ceil of a quotient multiplied": TO_FIVES.format(
         "o = Div(f, f7)  l = Mul(o, f7)  q = Div(l, f5)", PADDED
     ),
+    "reshape in a branch": """top = ReduceMax <keepdims = 0> (c)  is = Greater(top, f0)
+        y = If(is) <then_branch = a () => (float[] p) { p = Reshape(c, fives) },
+                    else_branch = b () => (float[] q) { q = Identity(c) }>""",
     "pad chosen by length": f"is = Less(s, i20)  e = Where(is, i1, i0)  {PADDED}",
 }
 
@@ -106,7 +112,7 @@ def test_a_near_miss_gets_no_sizes(name):
     model = signal(NOT_KNOWN[name])
     (axis,) = padtool.field(model).axes
     assert axis.sizes is None
-    with pytest.raises(padtool.PadtoolError, match="cannot tell which .* --multiple N"):
+    with pytest.raises(padtool.PadtoolError, match=r"cannot tell which .* --multiple N"):
         padtool.fit(model)
 
 
@@ -156,3 +162,30 @@ def test_a_fit_works_up_to_the_end_of_a_table():
         assert_same(run_onnx(result.model, {"x": x}), [whole[..., :length]])
     with pytest.raises(padtool.PadtoolError, match="at most 40"):
         padtool.fit(model, shapes=(1, 4, 41))
+
+
+@pytest.mark.parametrize("lookup", ["GATHER", "SLICE", "STRIDED_SLICE"])
+def test_a_table_gives_a_longest_length_in_tflite(lookup):
+    model = Model()
+    graph = model.subgraph()
+    free = [1, 1, None, CHANNELS]
+    c = add_window(graph, "CONV_2D", graph.input("x", free), free, (1, 3), (1, 2), name="c")
+    zero, one, two = (graph.constant(f"n{n}", n) for n in range(3))
+    shape = graph.tensor("shape", [4], "int32")
+    graph.operator("SHAPE", [c], shape, options=options("Shape", outType=2))
+    length = graph.operator("GATHER", [shape, two], graph.tensor("length", [], "int32"))
+    if lookup == "GATHER":
+        bounds = [graph.operator("RANGE", [zero, length, one], graph.tensor("r", [None], "int32"))]
+    else:
+        ends, width = graph.tensor("ends", [2], "int32"), graph.constant("width", CHANNELS)
+        graph.operator("PACK", [length, width], ends, options=options("Pack", valuesCount=2))
+        bounds = [graph.constant("starts", [0, 0]), ends]
+        bounds += [graph.constant("steps", [1, 1])] if lookup == "STRIDED_SLICE" else []
+    table = graph.constant("table", noise((9, CHANNELS)), "float32")
+    rows = graph.operator(lookup, [table, *bounds], graph.tensor("rows", [None, CHANNELS]))
+    graph.output(graph.operator("ADD", [c, rows], graph.tensor("y", free)))
+    content = model.pack()
+    assert str(padtool.field(content).axes[-1].sizes) == "from 1 to 18"
+    run_tflite(content, {"x": noise((1, 1, 18, CHANNELS))})
+    with pytest.raises(RuntimeError):
+        run_tflite(content, {"x": noise((1, 1, 19, CHANNELS))})

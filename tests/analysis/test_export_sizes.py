@@ -49,7 +49,8 @@ def test_an_export_gets_its_sizes_and_a_fit(export):
         widths = [(0, 0)] * feeds[axis.input].ndim
         widths[axis.axis] = 0, axis.padded_to.at_least(lengths[axis.axis]) - lengths[axis.axis]
         padded[axis.input] = np.pad(padded[axis.input], widths)
-    expected = dict(zip((y.name for y in original.get_outputs()), original.run(None, padded)))
+    names = [output.name for output in original.get_outputs()]
+    expected = dict(zip(names, original.run(None, padded), strict=True))
     for axis in (axis for axis in result.axes if axis.input == first):
         for output in (each for each in found[axis.axis].outputs if each.name in axis.cropped):
             kept = math.ceil(lengths[axis.axis] * output.scale[0] / output.scale[1])
