@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -28,7 +28,16 @@ from padtool._formats.model import Model
 from padtool._graph import operators
 from padtool._graph.graph import Graph, Node, Tensor, as_text
 from padtool._graph.values import Array, Encoding, Operands, Value, Values, cells_of
-from padtool._run.trace import CELL_READ, OPERATOR_START, PYTHON_STEP, Cost, Port, SiteRun, Trace
+from padtool._run.trace import (
+    CELL_READ,
+    FAILURES,
+    OPERATOR_START,
+    PYTHON_STEP,
+    Cost,
+    Port,
+    SiteRun,
+    Trace,
+)
 
 Arrays = Sequence[Array | None]
 """None stands for one that is left out, or could not be computed."""
@@ -42,7 +51,7 @@ class Given(dict[int, Array]):
 
     @classmethod
     def of(cls, operands: Arrays) -> Given:
-        return cls((at, x) for at, x in enumerate(operands) if x is not None)
+        return cls({at: x for at, x in enumerate(operands) if x is not None})
 
     def __missing__(self, at: int) -> Array:
         raise Unknown(f"it lacks input {at}")
@@ -59,10 +68,10 @@ def executor_for(model: Model) -> Executor:
     return OnnxExecutor(model)
 
 
-def signature_executors(model: Model) -> list[Executor]:
+def signature_executors(model: Model, usual: Executor) -> list[Executor]:
     """Gives an executor for each way to call the model. The first runs the main graph."""
     if model.format != "tflite":
-        return [executor_for(model)]
+        return [usual]
     from padtool._run.tflite import TfliteExecutor, signatures_of
 
     return [TfliteExecutor(model, signature) for signature in signatures_of(model)]
@@ -74,6 +83,8 @@ class _Foreseen(NamedTuple):
     input_shapes: list[Shape | None]
     operands: Operands
     outputs: list[Value]
+    cells: int
+    """Those of the outputs."""
 
 
 class Executor(ABC):
@@ -152,7 +163,8 @@ class Executor(ABC):
         """Fills in the trace. What depends on an input that is not fed stays missing."""
         trace.start(self.size, feeds)
         graph = replace(self.main, outputs=[port.tensor for port in self.outputs])
-        results = self._graph(graph, self._main_inputs(feeds, trace), ChainMap(), trace)
+        with np.errstate(all="ignore"):
+            results = self._graph(graph, self._main_inputs(feeds, trace), ChainMap(), trace)
         pairs = zip(self.outputs, results, strict=True)
         trace.outputs = {port.name: value for port, value in pairs if value is not None}
 
@@ -168,7 +180,7 @@ class Executor(ABC):
             if wanted not in scope and (known := self.analysis.values[wanted].constant) is not None:
                 scope[wanted] = known
             if wanted in scope or not node:
-                scope[pending.pop()] = self._get(wanted, scope, trace, ("", ""))
+                scope[pending.pop()] = self._get(wanted, scope, trace, wanted.graph)
                 continue
             sources = [each and origin(each) for each in value_operands(node)]
             if missing := [each for each in sources if each and each not in scope]:
@@ -203,45 +215,56 @@ class Executor(ABC):
         return SiteRun()
 
     def _graph(self, graph: Graph, given: Arrays, outer: _Scope, trace: Trace) -> Arrays:
-        scope = outer.new_child(dict.fromkeys(graph.inputs))
-        scope.update(zip(graph.inputs, given, strict=False))
-        reads = Counter[Tensor | None]()
+        own: dict[Tensor | None, Array | None] = dict.fromkeys(graph.inputs)
+        own.update(zip(graph.inputs, given, strict=False))
+        scope, reads = outer.new_child(own), dict[Tensor, int]()
+        is_main = graph.key == self.main.key
         trace.entered.add(graph.key)
-        _record(graph.inputs, scope, trace)
+        _record(graph.inputs, own, trace)
         for node in graph.order:
-            reader, results = (self._title(node), node.name), list[Array | None]()
-            operands = [self._get(tensor, scope, trace, reader) for tensor in node.inputs]
-            with trace.running(*reader):
-                results += self._step(node, operands, scope, trace)
+            operands = [
+                own[t] if t and t in own else self._get(t, scope, trace, node) for t in node.inputs
+            ]
+            try:
+                results = self._step(node, operands, scope, trace)
+            except FAILURES as error:
+                results = ()
+                trace.note_failure(*self._blamed(node), error)
             for at, tensor in enumerate(node.outputs):
                 result = results[at] if at < len(results) else None
                 if tensor and tensor.is_output:
                     result = _detached(result)
-                is_probed = tensor and graph.key == self.main.key and trace.forced
-                scope[tensor] = trace.settle(_probe(tensor), result) if is_probed else result
-            _record(node.outputs, scope, trace)
+                is_probed = trace.forced and tensor and is_main
+                own[tensor] = trace.settle(_probe(tensor), result) if is_probed else result
+            _record(node.outputs, own, trace)
             for tensor in filter(None, node.inputs):
-                reads[tensor] += 1
-                if reads[tensor] == len(tensor.readers) and not tensor.is_output:
-                    scope.maps[0].pop(tensor, None)
-            if graph.key == self.main.key:
+                reads[tensor] = count = reads.get(tensor, 0) + 1
+                if count == len(tensor.readers) and not tensor.is_output:
+                    own.pop(tensor, None)
+            if is_main:
                 trace.tick()
-        return [self._get(t, scope, trace, ("an output", graph.label)) for t in graph.outputs]
+        return [self._get(t, scope, trace, graph) for t in graph.outputs]
 
     def _get(
-        self, tensor: Tensor | None, scope: _Scope, trace: Trace, reader: tuple[str, str]
+        self, tensor: Tensor | None, scope: _Scope, trace: Trace, reader: Node | Graph
     ) -> Array | None:
-        """Looks a tensor up or loads it. `reader` is the operator and the name to blame."""
-        if tensor is None or tensor in scope:
-            return scope[tensor] if tensor else None
+        """Looks a tensor up or loads it. If that fails, the run stops at `reader`."""
+        if tensor is None:
+            return None
+        if tensor in scope:
+            return scope[tensor]
         if tensor in self._short:
             return self._short[tensor]
-        with trace.running(*reader):
+        with trace.running(*self._blamed(reader)):
             content = self._load(tensor, trace)
             if tensor.is_stored and content is not None and content.size <= MOST_CONSTANT_CELLS:
                 self._short[tensor] = content
             return content
         return None
+
+    def _blamed(self, at: Node | Graph) -> tuple[str, str]:
+        """Gives the operator and the name that a stop reports."""
+        return ("an output", at.label) if isinstance(at, Graph) else (self._title(at), at.name)
 
     def _step(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         op = node.op
@@ -260,7 +283,7 @@ class Executor(ABC):
             results = self._other(node, operands, trace)
         trace.cost.cells += cells_in(results)
         # Shape arithmetic is exact, also where it is done in floats.
-        is_exact = not _may_round(node) or self.analysis.values[node.output].data is not None
+        is_exact = self.analysis.values[node.output].data is not None or not _may_round(node)
         if results and isinstance(results[0], np.ndarray) and not is_exact:
             return [trace.rounded(results[0]), *results[1:]]
         return results
@@ -282,9 +305,10 @@ class Executor(ABC):
             is_fixed = all(each.size is not None and None not in each.size for each in outputs)
             shapes = [values[tensor].shape if tensor else None for tensor in node.inputs]
             # A stream runs each node many times.
-            self._known[node] = (
-                _Foreseen(shapes, values.operands(node), outputs) if is_fixed else None
-            )
+            self._known[node] = None
+            if is_fixed:
+                x = values.operands(node)
+                self._known[node] = _Foreseen(shapes, x, outputs, _cells_of(outputs))
         found = self._known[node]
         is_alike = found and found.input_shapes == [getattr(x, "shape", None) for x in operands]
         return found if is_alike else None
@@ -299,11 +323,11 @@ class Executor(ABC):
 
     def _other(self, node: Node, operands: Arrays, trace: Trace) -> Arrays:
         if foreseen := self._foreseen(node, operands):
-            _, x, outputs = foreseen
+            _, x, outputs, cells = foreseen
         else:
             x = self._values(node, operands, is_typed=True).operands(node)
             outputs = output_values(x)
-        cells = sum(cells_of(value.size or ()) for value in outputs)
+            cells = _cells_of(outputs)
         trace.cost.admit(cells, _multiply_adds(node.op, operands, cells))
         return self._run_other(x, outputs, Given.of(operands), trace)
 
@@ -403,6 +427,10 @@ def cells_in(value: object) -> int:
     return getattr(value, "size", 0)
 
 
+def _cells_of(values: Sequence[Value]) -> int:
+    return sum(cells_of(value.size or ()) for value in values)
+
+
 def _window_cost(
     window: Window, shape: tuple[int, ...], output_channels: int, weights: int
 ) -> tuple[int, int]:
@@ -438,9 +466,11 @@ def _detached(result: Array | None) -> Array | None:
     return result
 
 
-def _record(tensors: Sequence[Tensor | None], scope: _Scope, trace: Trace) -> None:
+def _record(
+    tensors: Sequence[Tensor | None], held: Mapping[Tensor | None, Array | None], trace: Trace
+) -> None:
     for tensor in tensors if trace.records else ():
-        if tensor and (x := scope[tensor]) is not None:
+        if tensor and (x := held[tensor]) is not None:
             trace.record(tensor, x)
 
 

@@ -21,7 +21,7 @@ _REAL = Encoding()
 CELL_READ, PYTHON_STEP, OPERATOR_START = 1 << 5, 1 << 14, 1 << 19
 """Each takes about as long as this many multiply-adds of a matrix product."""
 # numpy raises the last three on operands that do not fit each other.
-_FAILURES = Unsupported, Unknown, MemoryError, struct.error, ArithmeticError, IndexError, ValueError
+FAILURES = Unsupported, Unknown, MemoryError, struct.error, ArithmeticError, IndexError, ValueError
 # These fail only on operands whose shapes do not fit each other.
 _SIMPLE = (
     *("ADD", "CONCAT", "CONCATENATION", "DIV", "FULLY_CONNECTED", "GEMM", "MATMUL", "MUL"),
@@ -189,15 +189,18 @@ class Trace:
         try:
             with np.errstate(all="ignore"):
                 yield
-        except _FAILURES as error:
-            self.stop = self.stop or _stop(op, name, error)
+        except FAILURES as error:
+            self.note_failure(op, name, error)
+
+    def note_failure(self, op: str, name: str, error: Exception) -> None:
+        self.stop = self.stop or _stop(op, name, error)
 
     def record(self, tensor: Tensor, x: Array) -> None:
         self.shapes.setdefault(place_of(tensor), getattr(x, "shape", ()))
         if tensor in self.watched:
             self.values.setdefault(tensor, x)
         if isinstance(x, np.ndarray) and x.dtype.kind in "fV" and tensor.producer:
-            self.float_types.add(x.dtype.name)
+            self.float_types.add(x.dtype.type.__name__)
 
     def record_output(self, key: Hashable, y: Array, encoding: Callable[[], Encoding]) -> Array:
         """Keeps the output of a site, and gives what the run goes on with."""

@@ -144,13 +144,17 @@ def _subjects(
         name = path_of(model) or (None if len(given) == 1 else f"model {label}")
         with naming(name):
             source = stack.enter_context(opened(model))
-            subjects.append(Subject(label, source, read(source, {}), {}, progress, is_fed))
         try:
             with naming(name):
-                subjects[-1] = _with_shapes(subjects[-1], shapes)
+                opened_model, own_shapes = read(source, shapes), shapes
         except PadtoolError as error:
+            if not shapes:
+                raise
             # The other model may have other names, or another layout.
             errors.append(error)
+            with naming(name):
+                opened_model, own_shapes = read(source, {}), {}
+        subjects.append(Subject(label, source, opened_model, own_shapes, progress, is_fed))
         # The size is the first model's to accept. If only B fails at it, that is a difference.
         if subjects[-1].shapes and not any(each.shapes for each in subjects[:-1]):
             with naming(name):

@@ -62,7 +62,7 @@ class Subject:
 
     def signatures(self) -> list[Subject]:
         """Lists itself once for each way to call it. Only the first gets the user's input."""
-        first, *others = signature_executors(self.model)
+        first, *others = signature_executors(self.model, self.executor)
         found, pinned = [replace(self, signature=first)], self.model.analysis.pinned
         for each in others:
             ports = ((port.name, port.tensor) for port in each.inputs)

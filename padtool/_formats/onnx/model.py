@@ -62,7 +62,7 @@ class OnnxModel(Model):
         self.data, self.path = data, path
         self.proto = _parse(weightless)
         self.data_files = data_files(self.proto)
-        compiled = list(compiled_files(self.proto))
+        compiled = list(compiled_files(self.proto)) if b"EPContext" in weightless else []
         note_references(path, [*self.data_files, *compiled])
         # An application may supply such a file itself, so one that is not there is no fault.
         present = {name: 0 for name in compiled if path and is_beside(path, name)}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -35,8 +34,11 @@ NUMPY_TYPES = {
 }
 _TYPE_NAMES = {code: dtype.name for code, dtype in NUMPY_TYPES.items()}
 TYPE_CODES = {name: code for code, name in _TYPE_NAMES.items()}
+_RAW_TYPES = {TYPE_CODES[name]: dtype.newbyteorder("<") for name, dtype in PLAIN_TYPES.items()}
 _Body = GraphProto | FunctionProto
 _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
+_TENSORS = AttributeProto.TENSOR, AttributeProto.TENSORS
+_SPARSE_TENSORS = AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS
 
 
 def type_name(code: int) -> str:
@@ -62,24 +64,29 @@ def unread_value(code: int, dims: tuple[int, ...]) -> Value:
 def stored_value(tensor: TensorProto, model_path: Path | None) -> Value:
     """Reads the content only if it is as short as a shape, pad amounts, a scale or a fill."""
     shape = tuple(tensor.dims[:])
-    unread, cells = unread_value(tensor.data_type, shape), math.prod(shape)
+    unread = unread_value(tensor.data_type, shape)
     if unread.shape is None or cells_of(shape) > MOST_CONSTANT_CELLS:
         return unread
     if tensor.data_location == TensorProto.EXTERNAL:
         if model_path is None or unread.dtype not in PLAIN_TYPES:
             return unread
         name, start, _ = _external_span(tensor)
-        raw = read_data(model_path, name, start, cells * PLAIN_TYPES[unread.dtype].itemsize)
+        size = math.prod(shape) * PLAIN_TYPES[unread.dtype].itemsize
+        raw = read_data(model_path, name, start, size)
         tensor = TensorProto(data_type=tensor.data_type, dims=shape, raw_data=raw)
-    with suppress(ValueError):
-        if (content := decoded(tensor)).dtype != object:
-            return Value(unread.dtype, shape, content)
-    return unread
+    try:
+        content = decoded(tensor)
+    except ValueError:
+        return unread
+    return unread if content.dtype.kind == "O" else Value(unread.dtype, shape, content)
 
 
 def decoded(tensor: TensorProto) -> Array:
     """Gives the cells that the message itself holds. Raises ValueError if it is damaged."""
     try:
+        # The usual case, in a third of the time that onnx takes.
+        if (dtype := _RAW_TYPES.get(tensor.data_type)) is not None and (raw := tensor.raw_data):
+            return np.frombuffer(raw, dtype).reshape(tensor.dims[:])
         return numpy_helper.to_array(tensor)
     except (ArithmeticError, LookupError, TypeError) as error:
         raise ValueError from error
@@ -93,8 +100,8 @@ def array_of(tensor: TensorProto, model_path: Path | None) -> Array:
 
 
 def array_from_bytes(tensor: TensorProto, raw: bytes) -> Array:
-    if (dtype := PLAIN_TYPES.get(type_name(tensor.data_type))) is not None:
-        return np.frombuffer(raw, dtype.newbyteorder("<")).reshape(tensor.dims)
+    if (dtype := _RAW_TYPES.get(tensor.data_type)) is not None:
+        return np.frombuffer(raw, dtype).reshape(tensor.dims)
     whole = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
     return decoded(whole)
 
@@ -186,11 +193,15 @@ def _stored(body: _Body) -> Iterator[TensorProto]:
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     training = (g for info in model.training_info for g in (info.initialization, info.algorithm))
-    for body in _bodies([model.graph, *model.functions, *training]):
+    bodies: list[_Body] = [model.graph, *model.functions, *training]
+    for body in bodies:
         yield from _stored(body)
         for attribute in _attributes(body):
-            if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
-                yield from (attribute.t, *attribute.tensors)
-            elif attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+            if (kind := attribute.type) in _GRAPHS:
+                bodies += attribute.g, *attribute.graphs
+            elif kind in _TENSORS:
+                yield attribute.t
+                yield from attribute.tensors[:]
+            elif kind in _SPARSE_TENSORS:
                 for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
                     yield from (sparse.values, sparse.indices)
