@@ -403,7 +403,7 @@ def unfolding(count):
     """Some hundred calls of a long function, in a file that is large enough to allow them."""
     body = in_turn(count, lambda x, y: [node("MaxPool", [x], [y], kernel_shape=[2, 2], **SAME)])
     calls = in_turn(200, lambda x, y: [call("F", x, y)])
-    return before_conv(calls, functions=[function("F", body)], doc_string="." * 200 * count)
+    return before_conv(calls, functions=[function("F", body)], doc_string="." * 3200 * count)
 
 
 def long_period(count):
