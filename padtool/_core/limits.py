@@ -28,7 +28,6 @@ MOST_RUNS = 8
 """All runs of one comparison may cost as much as this many of the costliest."""
 LONGEST_WAIT = 600
 """In seconds, for onnxruntime or LiteRT. No other limit reads a clock."""
-LONGEST_STREAM_PROOF = 1 << 44  # goes
 MULTIPLY_ADDS_PER_CELL = 1 << 9
 """The arithmetic that a run may do for each cell that it may compute."""
 READS_PER_BYTE = 8
