@@ -144,7 +144,7 @@ class _Figures:
     @cached_property
     def _exact_remainders(self) -> Numbers:
         """The legal remainders at which each Resize has its exact ratio, or else all of them."""
-        exact = legal = self._legal_remainders()
+        exact = legal = self._legal_remainders
         # Without sizes, nothing would tell the user for which lengths the figures hold.
         for track in self._walk.tracks.values() if self._sizes else ():
             if isinstance(track.move, Resample):
@@ -153,13 +153,14 @@ class _Figures:
 
     def _tile_sizes(self) -> Sizes | None:
         sizes, exact = self._survey.sizes(self._axis.input), self._exact_remainders
-        if not sizes or len(exact) == len(self._legal_remainders()):
+        if not sizes or len(exact) == len(self._legal_remainders):
             return sizes
         period = int(self._period * self._source.rate)
         residues = set((at(self._source.length, exact) % period).tolist())
         found = with_least_period(sizes.min, period, residues)
         return replace(found, min=found.at_least(sizes.min), max=sizes.max)
 
+    @cached_property
     def _legal_remainders(self) -> Numbers:
         # Past the limit the axis is blocked, and one period of any single branch serves its layers.
         is_too_long = LONG_PERIOD in self._blocked_by.values()

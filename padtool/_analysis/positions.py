@@ -11,7 +11,8 @@ import numpy as np
 
 from padtool._analysis.rules.resize import exact_ratio
 from padtool._core.errors import Unknown
-from padtool._core.lengths import Dim, Length
+from padtool._core.lengths import Dim, Length, Shape
+from padtool._core.limits import LONGEST_AXIS
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import INDEX_TYPES, as_fraction
@@ -33,7 +34,10 @@ class Positions(NamedTuple):
 
 
 def positions_of(view: View, node: Node, axis: int, uses: LengthUses) -> Positions | None:
-    """Reads a node that counts along an axis of its output. The length must only say how far."""
+    """Reads a node that counts along an axis of its output. The length must only say how far.
+
+    Raises `Unknown` if its rule cannot tell where the axes go.
+    """
     x, inputs = view.operands(node), view.inputs_of[node]
     if isinstance(node.op, ops.Range):
         first, step = x[0].constant, x[2].constant
@@ -94,13 +98,14 @@ class Ramps:
             return
         try:
             ramp = self._computed(node, given)
-            if ramp and ramp.step > 0 and isinstance(output.dims[ramp.axis], Length):
-                # An axis that is broadcast to another length repeats one cell.
-                lengths = {self._values[inputs[at]].dims[r.axis] for at, r in given.items()}
-                if lengths <= {output.dims[ramp.axis]}:
-                    self.found[node.output] = ramp
         except Unknown:
             return
+        if not ramp or ramp.step <= 0 or not _fits(ramp, output.shape or ()):
+            return
+        # An axis that is broadcast to another length repeats one cell.
+        lengths = {self._values[inputs[at]].dims[each.axis] for at, each in given.items()}
+        if lengths <= {output.dims[ramp.axis]}:
+            self.found[node.output] = ramp
 
     def _computed(self, node: Node, given: Mapping[int, Ramp]) -> Ramp | None:
         op, x = node.op, self._view.operands(node)
@@ -166,7 +171,9 @@ class Ramps:
         content = self._values[offsets].constant
         if content is None and offsets:
             content = self._view.analysis.graph.content(offsets)
-        if content is None or content.size < 2 or ramp.taps or not ramp.is_line:
+        if content is None or content.dtype.kind != "i" or content.size < 2:
+            return None
+        if ramp.taps or not ramp.is_line:
             return None
         axis, steps = int(np.argmax(content.shape)) - content.ndim, np.diff(content.ravel())
         if content.size != content.shape[axis] or axis == ramp.axis or np.ptp(steps):
@@ -203,6 +210,14 @@ def is_plain_arithmetic(node: Node, name: str = "") -> bool:
     if not isinstance(op, ops.Elementwise) or not op.function or op.activation != "none":
         return False
     return name in ("", op.name) and all(t and t.zero_point is None for t in node.inputs)
+
+
+def _fits(ramp: Ramp, shape: Shape) -> bool:
+    """Whether it lies along a dynamic axis. Each product in a chain lengthens its fractions."""
+    if len(shape) < -min(ramp.axis, ramp.taps[0] if ramp.taps else 0):
+        return False
+    numbers = *ramp.start.as_integer_ratio(), *ramp.step.as_integer_ratio()
+    return isinstance(shape[ramp.axis], Length) and max(map(abs, numbers)) <= LONGEST_AXIS
 
 
 def _floor(ramp: Ramp) -> Ramp:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -148,7 +149,8 @@ class Walk:
         if not self.uses.is_reached(output) or output not in self._joining:
             return
         if not (found := self._tracks_of(node, inputs)):
-            self._start(node, output)
+            with suppress(Unknown):
+                self._start(node, output)
         elif self._make_tracks(node, self._passage(node, found), inputs, found):
             self.tracks.pop(output, None)
 

@@ -105,7 +105,7 @@ EXACT = {
         f"nf = {FLOAT} (n)  mf = Mul(nf, f3)  by = Div(nf, mf)  q = Add(j, point5)  p = Mul(q, by)",
         "s3",
     ),
-    "cells repeated by whole division": f"""{counted('s3')}  c = Div(r, s3)
+    "cells repeated by whole division": f"""{counted("s3")}  c = Div(r, s3)
         y = Gather <axis = 2> (a, c)""",
     "STFT": f"{SIGNAL}  y = STFT(m, s4, window)",
     "STFT without a window": f"""{SIGNAL}  u = Unsqueeze(m, i2)
@@ -252,6 +252,12 @@ def test_what_depends_on_the_cells_in_front_is_told_apart(name):
     assert (blocker.name, words in blocker.reason) == ("y", True)
     assert (axis.sizes.min, axis.sizes.max) == (1, most)
     assert not most or (runs(run, most) and not runs(run, most + 1))
+
+
+def test_a_dft_that_takes_the_axis_for_real_and_imaginary_parts_leaves_no_sizes():
+    model, run = model_of("y = DFT(a)")
+    assert [runs(run, length) for length in (2, 3)] == [True, False]
+    assert padtool.field(model).axes[0].sizes is None
 
 
 def test_a_nearest_resize_of_two_axes_in_one_gather():

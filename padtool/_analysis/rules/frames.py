@@ -42,6 +42,7 @@ def _stft(op: ops.Stft, x: Operands) -> Facts:
     # PyTorch leaves out the last axis of a real signal, which onnxruntime takes.
     if len(dims) not in (2, 3) or not len(hops) == len(widths) == 1 or min(*hops, *widths) < 1:
         raise Unknown("it has no signal, hop and frame")
+    _check_parts(dims[2] if dims[2:] else 1)
     (hop,), (width,) = hops, widths
     frames, bins = (dims[1] - width) // hop + 1, width // 2 + 1 if op.is_onesided else width
     routes = Route(0), Route(1, Slide(0, hop, width)), lost(facts.WHOLE_AXIS)
@@ -58,6 +59,7 @@ def _fourier(op: ops.Fourier, x: Operands) -> Facts:
     axis = [*x.axes(op.axis, len(dims)), len(dims) - 2][0]
     if not 0 <= axis < len(dims) - 1 or given[1:]:
         raise Unknown("it has no axis and length")
+    _check_parts(dims[-1])
     shape = [*dims[:-1], 2]
     if op.is_onesided and op.is_inverse:
         shape[axis], shape[-1] = given[0] if given else (dims[axis] - 1) * 2, 1
@@ -67,6 +69,11 @@ def _fourier(op: ops.Fourier, x: Operands) -> Facts:
     routes = [*in_place(len(dims) - 1), lost(facts.WHOLE_AXIS)]
     routes[axis] = lost(facts.WHOLE_AXIS)
     return Facts([as_shape(shape)], lambda: not_empty([*given, shape[axis]]), lambda: {0: routes})
+
+
+def _check_parts(length: Dim) -> None:
+    if length not in (1, 2):
+        raise Unknown("its last axis does not hold a real part and at most an imaginary one")
 
 
 @rule(ops.RealFourier2D)
