@@ -90,7 +90,7 @@ class Analysis:
 
     def needs(self, node: Node) -> Iterable[Need]:
         """Lists what a node needs of its lengths in order to run, or raises `Unknown`."""
-        if type(node.op) is ops.Opaque:
+        if type(node.op) is ops.Opaque and self.values[node.output].shape is not None:
             return opaque_needs(node.op, self.values.operands(node))
         return self._facts_of(node).needs()
 

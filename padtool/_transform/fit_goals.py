@@ -21,6 +21,7 @@ from padtool._analysis.reach import at
 from padtool._analysis.rules.facts import (
     FINE_RATIO,
     FIXED_PLACES,
+    LONG_PERIOD,
     REARRANGES,
     WRAPS,
     AxisMap,
@@ -200,7 +201,8 @@ def _goal(
         sizes = _multiples(survey.possible_sizes(first) or ANY_SIZE, multiple, title)
     if sizes is None:
         raise _why_no_sizes(survey, first, title, walk)
-    if isinstance(sizes, int) and (unknown := _first_unknown(walk)):
+    needs_the_walk = isinstance(sizes, int) or LONG_PERIOD in walk.blocked_by.values()
+    if needs_the_walk and (unknown := _first_unknown(walk)):
         raise PadtoolError(unknown)
     given = {a: shapes[a.tensor][a.axis] if a.tensor in shapes else None for a in walk.inputs}
     order = _OrderFollower(walk, _samples(walk, sizes))
