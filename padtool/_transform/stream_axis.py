@@ -16,7 +16,7 @@ from padtool._analysis.analysis import Analysis
 from padtool._analysis.fields import grid_of, period_of
 from padtool._analysis.input_shapes import check_operands_fit
 from padtool._analysis.reach import Numbers, at
-from padtool._analysis.rules.facts import SAMPLES_BY_LENGTH, Resample
+from padtool._analysis.rules.facts import SAMPLES_BY_LENGTH, Reason, Resample
 from padtool._analysis.survey import Survey
 from padtool._analysis.walk import InputAxis, Track, Walk, leading_to
 from padtool._core.errors import PadtoolError
@@ -39,6 +39,8 @@ _FEWEST_POSITIONS = 1 << 10
 _BEGIN_VARIES = (
     "Its begin pad depends on the total length, which a stream does not know at its start."
 )
+_CUBIC = Reason("unknown", "padtool streams a nearest or linear Resize, and no cubic one.")
+_ANTIALIAS = Reason("unknown", "padtool streams no Resize that shrinks with antialias.")
 _SHRINKS = "A longer signal can give it a shorter output, so no chunk tells where that ends."
 
 
@@ -107,7 +109,15 @@ def _followed(
 
 def _unblocked(walk: Walk) -> Walk:
     """Refuses the nodes that rule a stream out. What only looks back becomes a state."""
-    if blockers := {node: why for node, why in walk.blocked_by.items() if why.kind != "recurrent"}:
+    blockers = {node: why for node, why in walk.blocked_by.items() if why.kind != "recurrent"}
+    for track in walk.tracks.values():
+        node, move = track.node, track.move
+        if node and isinstance(node.op, ops.Resize) and isinstance(move, Resample):
+            if node.op.mode == "cubic":
+                blockers.setdefault(node, _CUBIC)
+            elif node.op.antialias and node.op.mode != "nearest" and move.rate < 1:
+                blockers.setdefault(node, _ANTIALIAS)
+    if blockers:
         raise Blocked(blockers, walk)
     return walk
 

@@ -260,11 +260,6 @@ class WindowStreamer:
 
     def resize(self, node: Node, op: ops.Resize, track: Track, move: Resample) -> Signal:
         signals, ends = self._signals, self._timing.overruns[track]
-        if op.mode == "cubic":
-            raise refusal(node, "padtool streams a nearest or linear Resize, and no cubic one.")
-        if op.antialias and op.mode != "nearest" and move.rate < 1:
-            reason = "With antialias, it weighs the cells near both ends in another way."
-            raise refusal(node, f"{reason} Use a strided convolution.")
         source, (gain, step) = signals.of[track.sources[0]], move.rate.as_integer_ratio()
         usable = signals.usable_stop(source, ends) // step * step
         stop = next(n for n in count(usable // step * gain, -1) if move.span(n - 1)[1] < usable)

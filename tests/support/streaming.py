@@ -155,7 +155,7 @@ def promising(content, chunk, **keywords):
     try:
         return padtool.stream(content, chunk, **keywords), 1
     except padtool.PadtoolError as error:
-        if not (advice := re.search(r"--multiple (\d+)$", str(error))):
+        if not (advice := re.search(r"promise that with --multiple (\d+)", str(error))):
             raise
     return padtool.stream(content, chunk, multiple=int(advice[1]), **keywords), int(advice[1])
 

@@ -57,6 +57,8 @@ MIDDLES = {
     "running sum of channels": "b = CumSum(a, unit)",
     "running mean": f"""{FLOAT_COUNT}  stop = Add(limit, one)  r = Range(one, stop, one)
         c = CumSum(a, two)  b = Div(c, r)""",
+    "count by a running sum": """s = Shape(a)  o = Expand(one, s)  n = CumSum(o, two)
+        c = CumSum(a, two)  b = Div(c, n)""",
     "positions": f"""{LENGTH}  r = Range(nought, count, unit)  f = Cast <to = 1> (r)
         m = Mul(f, column)  w = Sin(m)  b = Add(a, w)""",
     "positions that alternate": f"""{LENGTH}  r = Range(nought, count, unit)  m = Mod(r, two)
