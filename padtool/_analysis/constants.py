@@ -31,9 +31,9 @@ from padtool._graph.values import (
     RunTimeFloat,
     Span,
     Value,
+    as_fraction,
     is_short,
 )
-from padtool._graph.values import as_fraction as as_fraction
 
 _Float = float | RunTimeFloat
 _COMPUTED = ops.Copying | ops.Full | ops.ShapeOf | ops.Cast | ops.Clip | ops.Range | ops.Reduce

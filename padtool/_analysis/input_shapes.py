@@ -178,7 +178,8 @@ class _Advice:
             sentences = [f"The next larger size that works is {self._flags(larger)}"]
         else:
             return "Give another size, such as the one at which the model was exported"
-        if above != given and all(map(self._survey.sizes, given)):
+        can_be_padded = all(self._survey.sizes(a) and n in sizes[a] for a, n in above.items())
+        if above != given and can_be_padded:
             sentences.append("`padtool fit` makes the model take every size")
         return ". ".join(sentences)
 

@@ -576,6 +576,7 @@ def working_shapes(survey: Survey, guesses: Shapes, other: Survey | None) -> Sha
             first = sizes.at_least(max(length, also.min))
             tried = range(first, first + min(math.lcm(sizes.period, also.period), LARGEST_TABLE))
             length = next((n for n in tried if n in sizes and n in also), sizes.at_least(length))
+            length = min(length, sizes.max or length)
         for each, rate in survey.family(axis).items():
             if each.tensor in found:
                 found[each.tensor][each.axis] = math.ceil(length * rate)

@@ -108,6 +108,10 @@ class Value:
             raise Unknown("unknown rank")
         return self.shape
 
+    @property
+    def why_no_data(self) -> Cause:
+        return LONG_CONSTANT if self.cause is LONG_CONSTANT else RUN_TIME_VALUE
+
     def with_rank(self, rank: int) -> Shape:
         return tuple(unknown(self.cause) for _ in range(rank)) if self.shape is None else self.shape
 
@@ -129,8 +133,7 @@ class Value:
         if self.dtype not in INDEX_TYPES or len(self.dims) > 1 or not is_short(self.dims):
             raise Unknown("unknown content")
         shape = [length or 0 for length in known(self.dims)]
-        cause = LONG_CONSTANT if self.cause is LONG_CONSTANT else RUN_TIME_VALUE
-        cells = [unknown(cause, least=None) for _ in range(math.prod(shape))]
+        cells = [unknown(self.why_no_data, least=None) for _ in range(math.prod(shape))]
         return np.array(cells, object).reshape(shape)
 
 

@@ -53,6 +53,8 @@ KNOWN = {
         t = Gather <axis = 1> (table, m)  v = Unsqueeze(c, i3)  y = Add(v, t)""",
     "table looked up within bounds": """r = Range(n0, n, n1)  m = Clip(r, n0, n7)
         t = Gather <axis = 1> (table, m)  y = Add(c, t)""",
+    "channels picked": """r = Range(f0, f4, f1)  q = Sqrt(r)  i = Cast <to = 7> (q)
+        y = Gather <axis = 1> (c, i)""",
     "one cell picked": "y = Gather <axis = 2> (c, n5)",
     "ceil of a quotient": TO_FIVES.format("q = Div(f, f5)", PADDED),
     "ceil of a sum": TO_FIVES.format("l = Sub(f, f5)  o = Div(l, f5)  q = Add(f1, o)", PADDED),
@@ -162,6 +164,9 @@ def test_a_fit_works_up_to_the_end_of_a_table():
         assert_same(run_onnx(result.model, {"x": x}), [whole[..., :length]])
     with pytest.raises(padtool.PadtoolError, match="at most 40"):
         padtool.fit(model, shapes=(1, 4, 41))
+    with pytest.raises(padtool.PadtoolError, match=r"works is --shape 1x4x40$"):
+        padtool.field(model, shapes=(1, 4, 43))
+    assert padtool.verify(model, model).equal
 
 
 @pytest.mark.parametrize("lookup", ["GATHER", "SLICE", "STRIDED_SLICE"])

@@ -263,6 +263,8 @@ def indices_fit(dims: Shape, indices: Value, in_columns: bool = True) -> Iterato
     if not (span := indices.known_span()) or 0 in indices.dims:
         return
     count = lengths.fixed(indices.dims[-1:] or [0])[0] if in_columns else 1
+    if not span.bounds and not lengths.cause_of([*dims[:count], *indices.dims]):
+        return
     if not span.bounds or not 0 < count <= len(dims):
         raise Unknown("its indices may lie anywhere")
     bounds = list(span.bounds)
