@@ -54,11 +54,14 @@ class Runnable:
         """Runs on each in turn. An input that one lacks gets its `carried` output from before."""
         if self.in_runtime:
             try:
-                return run_in_runtime(self.source, self.model, runs, carried).outputs
+                results = run_in_runtime(self.source, self.model, runs, carried).outputs
             except RuntimeFailed as error:
                 message = f"{runtime_name(self.model)} does not run {self.label}: {error}"
                 is_unsure = error.is_unsure or not self.is_judged
                 raise DoesNotRun(message, is_unsure=is_unsure) from None
+            for _ in results:
+                tick()
+            return results
         results, states = [], Feeds()
         for feeds in runs:
             outputs = self._on_executor(states | feeds)

@@ -78,7 +78,9 @@ class Cutter:
         for (tensor, axis), track in self._walk.inputs.items() if self._walk else ():
             if tensor in pinned and isinstance(track.length, Length):
                 self._pinned[tensor] = with_length(self._pinned[tensor], axis, None)
-        self._blockers: dict[Node, Grievance] = {}
+        self._blockers = dict(error.blockers) if isinstance(error, Blocked) else {}
+        if isinstance(error, Refusal) and isinstance(error.node, Node):
+            self._blockers[error.node] = Grievance(error.note.message)
 
     def cut(self, chunk: int, multiple: int, is_wanted: bool) -> Cut:
         """Gives the earliest cut if one is wanted, or else raises the refusal with its advice."""
@@ -105,13 +107,7 @@ class Cutter:
 
     def _parts(self, pinned: Mapping[Tensor, Size]) -> _Parts:
         """Analyses the model, and finds what blocks the time along which its last windows slide."""
-        error, walk, graph = self._error, self._walk, self._model.analysis.graph
-        if isinstance(error, Blocked):
-            self._blockers = {**error.blockers}
-        elif isinstance(error, Refusal) and isinstance(error.node, Node):
-            self._blockers = {error.node: Grievance(error.note.message)}
-        elif isinstance(error, Refusal):
-            self._error = PadtoolError(error.note.message)
+        walk, graph = self._walk, self._model.analysis.graph
         given = Analysis(graph, pinned, assumed=LONG_INPUTS) if pinned else self._model.analysis
         if start := _start_of_time(given):
             self._blockers = _blockers_behind(given, start)
@@ -123,6 +119,9 @@ class Cutter:
 
     def _earliest(self, parts: _Parts, chunk: int, multiple: int) -> Cut | None:
         main = self._model.analysis.graph.roots[0]
+        # Each part keeps only what its outputs need, and so would lose a write to a variable.
+        if any(_stores(node) for node in main.nodes):
+            return None
         blocked = [*parts.bound_for_front(), *_callers(main.nodes, self._blockers)]
         for _ in range(min(max(_NODES_IN_TRIALS // len(main.nodes or [0]), 2), _MOST_TRIALS)):
             if not (found := parts.best(blocked)) or not found.front:
@@ -166,6 +165,12 @@ def _offer(cut: Cut, flags: list[str], chunk: int) -> str:
         f"write the part in front of that as well, add {' '.join(flags)}"
         f"{grid if chunk % cut.axis.grid else ''}"
     )
+
+
+def _stores(node: Node) -> bool:
+    """Whether it writes a variable in each run. A call without ports only sets first values."""
+    inner = node.with_inner_nodes() if node.inputs or node.outputs else ()
+    return any(not each.outputs for each in inner)
 
 
 def _callers(nodes: Iterable[Node], named: Iterable[Node]) -> list[Node]:
@@ -470,7 +475,8 @@ class _Parts:
         )
 
     def front_patch(self, division: _Division) -> Patch:
-        own = [t for t in self._main.outputs if t and t not in set(division.outputs)]
+        later = set(division.outputs)
+        own = [tensor for tensor in self._main.outputs if tensor and tensor not in later]
         sizes = {tensor: self._sure.true_size(tensor) for tensor in division.handed}
         return Patch(
             sizes=sizes | dict(self._pinned),

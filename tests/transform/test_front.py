@@ -250,14 +250,18 @@ def test_the_proof_finds_a_wrong_part(fault, monkeypatch, tmp_path):
         padtool.stream(model, 4, front=tmp_path / "front.onnx")
 
 
-@pytest.mark.parametrize("length", [None, 12])
-def test_a_tflite_model_is_cut_with_its_signature(length, tmp_path):
+def centred_tflite(length, stores_the_mean=False):
     model, shape = Model(), [1, 1, length, 4]
     graph, rng = model.subgraph(), np.random.default_rng(0)
     x = graph.input("x", shape)
     mean = graph.tensor("mean", [1, 1, 1, 4])
     table = options("Reducer", keepDims=True)
     graph.operator("MEAN", [x, graph.constant("axes", [2])], mean, options=table)
+    if stores_the_mean:
+        handle = graph.tensor("handle", [], "int32")
+        graph.operator("VAR_HANDLE", [], handle, options=options("VarHandle", sharedName="v"))
+        graph.operator("ASSIGN_VARIABLE", [handle, mean], handle)
+        graph.table.operators[-1].outputs = []
     y = graph.operator("SUB", [x, mean], graph.tensor("plain", shape), options=options("Sub"))
     for at in range(3):
         w = graph.constant(f"w{at}", rng.normal(size=(4, 1, 3, 4)), "float32")
@@ -266,7 +270,17 @@ def test_a_tflite_model_is_cut_with_its_signature(length, tmp_path):
         y = graph.operator("CONV_2D", [y, w, bias], graph.tensor(f"c{at}", shape), options=same)
     graph.output(y)
     model.signature("run", {"signal": x}, {"result": y})
-    content, front = model.pack(), tmp_path / "front.tflite"
+    return model.pack()
+
+
+def test_a_model_that_writes_a_variable_is_not_cut(tmp_path):
+    with pytest.raises(padtool.PadtoolError, match="No back part"):
+        padtool.stream(centred_tflite(12, stores_the_mean=True), 4, 2, front=tmp_path / "f.tflite")
+
+
+@pytest.mark.parametrize("length", [None, 12])
+def test_a_tflite_model_is_cut_with_its_signature(length, tmp_path):
+    content, front = centred_tflite(length), tmp_path / "front.tflite"
     result = padtool.stream(content, 4, axis=2, front=front)
     feeds = [{"x": signal(total).transpose(0, 2, 1)[None].copy()} for total in {length or 7, 12}]
     assert_parts_agree(content, front.read_bytes(), result.model, feeds)
