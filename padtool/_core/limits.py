@@ -11,6 +11,8 @@ MOST_AXES = 64
 """As in numpy."""
 MOST_NODES = 1_000_000
 """With calls unfolded. A small file may have fewer: see `NodeCounter`."""
+MOST_STREAMED_NODES = 1 << 16
+"""Of a streamed model, which has some ten for each window."""
 MOST_CONSTANT_CELLS = 256
 """Shapes and pad amounts are short; longer tensors are never read or computed."""
 LONGEST_AXIS = (1 << 63) - 1
