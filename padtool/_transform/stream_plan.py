@@ -15,12 +15,12 @@ from padtool._analysis.view import View
 from padtool._analysis.walk import Track, leading_to
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._core.limits import LARGEST_TABLE
+from padtool._core.limits import LARGEST_TABLE, MOST_STREAMED_NODES
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState, stream_metadata
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
-from padtool._graph.patch import Data, NewNode, NewTensor, Patch
+from padtool._graph.patch import Data, NewNode, NewTensor, Patch, new_nodes
 from padtool._graph.values import INTEGERS
 from padtool._rewrite.builder import as_data, computed
 from padtool._transform.reemit import refusal, reshaped
@@ -97,9 +97,12 @@ class _StreamPlanner:
     def plan(self, axis: TimeAxis) -> tuple[Patch, Stream]:
         signals, analysis = self._signals, self._view.analysis
         needed = leading_to(self._walk.outputs.values())
-        for track in self._walk.tracks.values():
+        for count, track in enumerate(self._walk.tracks.values(), 1):
             if track not in signals.of and (track in needed or not track.node):
                 self._add(track)
+            # Counting at powers of two keeps this linear.
+            if count.bit_count() == 1 or count == len(self._walk.tracks):
+                self._check_size()
         outputs = [self._output(port, track) for port, track in self._walk.outputs.items()]
         stream = Stream(
             chunk=signals.chunk,
@@ -129,6 +132,13 @@ class _StreamPlanner:
             prunes=True,
         )
         return patch, stream
+
+    def _check_size(self) -> None:
+        if len(new_nodes(*self._signals.nodes)) > MOST_STREAMED_NODES:
+            raise PadtoolError(
+                f"the streamed model would have more than {MOST_STREAMED_NODES:,} nodes, which is "
+                "padtool's limit"
+            )
 
     def _add(self, track: Track) -> None:
         signals, node, tensor = self._signals, track.node, track.tensor
