@@ -222,7 +222,7 @@ class StreamProof:
 
     @property
     def _most_runs(self) -> int:
-        return MOST_RUNS * self.streamed.executor.most_multiply_adds // self._cost
+        return MOST_RUNS * self.original.executor.most_multiply_adds // self._cost
 
     def _check_limits(self, is_given: bool = False) -> None:
         stream, executor = self.stream, self.streamed.executor
