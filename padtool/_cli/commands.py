@@ -338,7 +338,7 @@ def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
     "--multiple",
     type=int,
     metavar="N",
-    help="Pad to multiples of N, for a model whose sizes padtool cannot tell.",
+    help="Pad to multiples of N, where it is not known which sizes work.",
 )
 @shape_option
 @json_option
