@@ -184,7 +184,7 @@ class Timing:
 
 
 def _cells_spent(walk: Walk) -> dict[Track, float]:
-    """Counts how many cells fewer than a track has the shortest way to a layer's output leaves."""
+    """Counts, for each track, the fewest cells that the next layer on any way uses up."""
     spent = defaultdict[Track, float](lambda: math.inf)
     for track in reversed(walk.tracks.values()):
         move, is_layer = track.move, track.node and isinstance(track.node.op, ops.Combining)
@@ -431,6 +431,7 @@ class Signals:
         part, places = self.cut(signal, read, pad.node), as_data(range(back, len(read)))
 
         def turned(places: Data, extreme: str, edge: Number, outwards: int) -> Data:
+            """Turns the places beyond the first or the last cell back, or stops them there."""
             if spare is not None:
                 axis = computed("add", computed("multiply", edge, 2), outwards * (1 - spare))
                 edge = computed("subtract", axis, places)

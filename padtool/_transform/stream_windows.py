@@ -210,9 +210,9 @@ class WindowStreamer:
         assert move.mirrors
         assert track.node
         stop = signals.usable_stop(source, ends)
-        has_lead, wait = mode == "edge" and self._needs_lead(track, stop, begin), 0
-        if ends.start and (missing := move.mirrors[0] - stop) > 0:
-            wait = -(-missing // signals.chunk_of(track))
+        has_lead = ends.start and mode == "edge" and self._needs_lead(track, stop, begin)
+        missing = max(move.mirrors[0] - stop, 0) if ends.start else 0
+        wait = -(-missing // signals.chunk_of(track))
         cells = signals.up_to(track, stop + begin, has_lead, wait)
         padded = signals.mirrored(source, moved(cells, -begin), mode, track)
         lead = signals.cut(source, range(1), track.node).data if cells.start > 0 else None

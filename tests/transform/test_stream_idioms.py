@@ -36,6 +36,8 @@ MIDDLES = {
         for mode in ("reflect", "edge")
         for amounts in ("front", "back", "both", "with_crop", "with_channels")
     },
+    "long edge Pad that is cropped away": """p = Pad <mode = "edge"> (a, long_and_back)
+        c = Conv(p, k1)  b = Slice(c, twelve, far, i2)""",
     "two mirrors": 'p = Pad <mode = "reflect"> (a, both)  b = Pad <mode = "reflect"> (p, front)',
     "mirror, then a recurrent layer": """p = Pad <mode = "reflect"> (a, front)
         t = Transpose <perm = [2, 0, 1]> (p)  g = RNN <hidden_size = 4> (t, cell, cell)
@@ -106,7 +108,9 @@ STORED = {
     "with_channels": [0, 1, 2, 0, -1, 1],
     "long": [0, 0, 12, 0, 0, 0],
     "far": [1 << 62],
+    "long_and_back": [0, 0, 12, 0, 0, 3],
     "eight": [8],
+    "twelve": [12],
     "twos": [2, 2],
     "signals": [4, -1, 1],
     "frame": [1, 4],
