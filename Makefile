@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench models picture sweeps operators pages real-targets recipes
+.PHONY: demo test lint bench models picture sweeps operators pages real-targets recipes architectures
 
 demo: $(VENV)/.padtool
 	mkdir -p build
@@ -65,6 +65,15 @@ recipes: build/recipes/.ready
 build/recipes/.ready: pyproject.toml tests/requirements-recipes.txt
 	$(PYTHON) -m venv build/recipes
 	build/recipes/bin/python -m pip install --quiet --editable '.[runtimes]' -r tests/requirements-recipes.txt
+	touch $@
+
+architectures: build/architectures/.ready
+	PYTHONPATH=tests:models build/architectures/bin/python -m support.architectures.export build/exports
+	PYTHONPATH=tests:models build/architectures/bin/python -m support.architectures.measure build/exports
+
+build/architectures/.ready: pyproject.toml tests/support/architectures/requirements.txt
+	$(PYTHON) -m venv build/architectures
+	build/architectures/bin/python -m pip install --quiet --editable '.[runtimes]' -r tests/support/architectures/requirements.txt
 	touch $@
 
 $(VENV)/.padtool: pyproject.toml
