@@ -106,11 +106,11 @@ class AntiAliased(nn.Module):
     def __init__(self, channels):
         super().__init__()
         self.alpha = nn.Parameter(torch.rand(channels, 1) + 0.5)
-        self.register_buffer("taps", torch.kaiser_window(12, False).view(1, 1, 12) / 5)
+        self.register_buffer("taps", torch.kaiser_window(12, False).repeat(channels, 1, 1) / 5)
+        self.channels = channels
 
     def forward(self, x):
-        channels = x.shape[1]
-        taps = self.taps.expand(channels, -1, -1)
+        taps, channels = self.taps, self.channels
         x = functional.pad(x, (5, 5), mode="replicate")
         x = 2 * functional.conv_transpose1d(x, taps, stride=2, groups=channels)[..., 15:-15]
         x = x + torch.sin(self.alpha * x) ** 2 / self.alpha
