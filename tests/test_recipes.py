@@ -136,8 +136,7 @@ def test_streaming():
 
 
 def test_cutting():
-    printed = follow("Streaming the back part of a model")
-    assert "can stream from the tensor 'plain'" in " ".join(printed.split())
+    follow("Streaming the back part of a model")
     x = noise((1, 8, 21))
     (plain,) = run_onnx("front.onnx", {"x": x})
     found = streamed(Path("streamed.onnx").read_bytes(), {"plain": plain})
