@@ -36,6 +36,7 @@ from padtool._cli import main
 from padtool._rewrite import folds, repair
 from padtool._run import executor
 from padtool._run.trace import OPERATOR_START, Cost
+from padtool._transform import stream_plan
 from padtool._verify import subject
 
 STORED = {"w": weights(3), "w1": weights(1), "zero": np.int64(0), "p": [0, 0, 1] * 2}
@@ -398,6 +399,13 @@ def test_the_nodes_in_front_of_a_window_count_for_each_window(monkeypatch):
     assert padtool.rewrite(windows_behind_one_chain(10, 9), "folded").changed
     with pytest.raises(padtool.PadtoolError, match="more than 100 nodes"):
         padtool.rewrite(windows_behind_one_chain(10, 10), "folded")
+
+
+def test_a_stream_is_refused_while_it_is_planned(monkeypatch):
+    monkeypatch.setattr(stream_plan, "MOST_STREAMED_NODES", 100)
+    assert padtool.stream(COSTLY["centred chain"](2), 4).states
+    with pytest.raises(padtool.PadtoolError, match="more than 100 nodes, which is padtool's limit"):
+        padtool.stream(COSTLY["centred chain"](101), 4)
 
 
 def test_a_large_file_pays_for_no_endless_loop(monkeypatch):

@@ -309,7 +309,7 @@ def unlike_function_calls(count):
     inner.attribute.add(name="kernel_shape", ref_attr_name="k", type=onnx.AttributeProto.INTS)
     nodes = in_turn(count, lambda x, y: [call("F", x, y)])
     for at, each in enumerate(nodes):
-        each.attribute.append(helper.make_attribute("k", [1 + at // 8, 1 + at % 8]))
+        each.attribute.append(helper.make_attribute("k", [1 + at % 8, 1 + at // 8]))
     return before_conv(nodes, functions=[function("F", [inner])])
 
 
