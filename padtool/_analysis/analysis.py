@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 
-from padtool._analysis.constants import evaluate, is_fixed
+from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
 from padtool._analysis.rules.facts import AxisMap, Facts, Need
 from padtool._analysis.rules.pads import read_pad
@@ -25,7 +25,7 @@ from padtool._core.limits import LONGEST_AXIS, NodeCounter, check_nesting, check
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
-from padtool._graph.values import LONG_CONSTANT, Operands, Value, Values
+from padtool._graph.values import LONG_CONSTANT, Operands, Value, Values, is_fixed
 
 _WINDOWS = ops.WindowOp, ops.ListedWindow
 
@@ -50,6 +50,8 @@ class Analysis:
         self.site_of: dict[Node, Site] = {}
         self._unsettled, self._windows = unsettled, WindowReader()
         self._facts: dict[Node, Facts | None] = {}
+        self._routes: dict[Node, AxisMap] = {}
+        """Callers ask once for each input, and checking them takes as long as the node is wide."""
         self._results: dict[Hashable, tuple[list[Value], Facts | None]] = {}
         self._depth, self._counter = 0, NodeCounter(graph.size)
         self._shared_inputs: dict[Graph, list[Value]] = {}
@@ -100,6 +102,8 @@ class Analysis:
 
     def routes(self, node: Node) -> AxisMap:
         """Tells where each axis of each input of a node goes, or raises `Unknown`."""
+        if node in self._routes:
+            return self._routes[node]
         facts = self._facts_of(node)
         routes, shape = facts.axes(), self.values[node.output].shape
         # A damaged file may lack an input, or write a tensor again after a node has read it.
@@ -108,6 +112,7 @@ class Analysis:
         for at, own in routes.items():
             if len(self.values[node.input(at)].dims) != len(own):
                 raise Unknown("an input has another rank")
+        self._routes[node] = routes
         return routes
 
     def _facts_of(self, node: Node) -> Facts:

@@ -18,10 +18,9 @@ from padtool._analysis.rules.layout import permutation
 from padtool._analysis.rules.slices import SingleCell, index_of
 from padtool._core import lengths
 from padtool._core.errors import Unknown
-from padtool._core.lengths import Dim, Length, Shape, fixed
+from padtool._core.lengths import Dim, Length, Shape, fixed, is_compound
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._graph import operators as ops
-from padtool._graph.graph import Tensor
 from padtool._graph.values import (
     INDEX_TYPES,
     LONG_CONSTANT,
@@ -32,6 +31,7 @@ from padtool._graph.values import (
     Span,
     Value,
     as_fraction,
+    is_fixed,
     is_short,
 )
 
@@ -40,6 +40,8 @@ _COMPUTED = ops.Copying | ops.Full | ops.ShapeOf | ops.Cast | ops.Clip | ops.Ran
 _PICKING = ops.Slice | ops.Split | ops.Gather
 _MAX = ops.Elementwise("max", np.maximum, clamps=True, on_lengths=lengths.maximum)
 _MIN = ops.Elementwise("min", np.minimum, clamps=True, on_lengths=lengths.minimum)
+_STEEPEST = 16
+"""The greatest factor of a length in a quotient that float32 is trusted with, up to 2^20 cells."""
 _TOTALS: dict[str, Callable[[Sequence[Dim]], Dim]] = {
     "sum": sum,
     "product": lengths.product,
@@ -309,7 +311,7 @@ def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Ar
         if not op.function or any(isinstance(cell, Length) for cell in cells):
             raise Unknown("a length becomes a float only by a cast")
         if any(map(_is_dynamic, cells)):
-            return _on_fractions(op, cells)
+            return _on_fractions(op, cells, dtype)
         return float(_exactly(op.function, *(_exactly(np.array, cell, dtype) for cell in cells)))
 
     if PLAIN_TYPES[dtype].kind != "f" and dtype not in INDEX_TYPES:
@@ -317,7 +319,7 @@ def _each_cell(op: ops.Elementwise, dtype: str, contents: Sequence[Array]) -> Ar
     return _each(partial(_on_lengths, op) if dtype in INDEX_TYPES else real, contents)
 
 
-def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
+def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float], dtype: str) -> _Float:
     """Follows floats on a length times a short fraction.
 
     They hold a binary fraction exactly. Any other quotient is rounded, but not onto or past an
@@ -346,6 +348,10 @@ def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float]) -> _Float:
     if isinstance(result, Length):
         # A quotient that is always whole was not rounded.
         common = math.gcd(lengths.factored(result)[0], scale)
+        # float32 has 24 bits, so it rounds n * 441 / 160 wrongly within a second of sound.
+        is_steep = abs(lengths.slope(result)) > _STEEPEST * common and not is_compound(result)
+        if is_steep and scale > common and dtype != "float64":
+            return RunTimeFloat(cause)
         return RunTimeFloat(cause, result // common, scale // common)
     is_exact = scale.bit_count() == 1 and abs(result) <= LONGEST_AXIS
     return result / scale if is_exact else RunTimeFloat(cause)
@@ -363,11 +369,6 @@ def _span(x: Operands, output: Value) -> Span | None:
         with suppress(Unknown):
             return _bounded(x, output.dims, [span or Span() for _, span in data])
     return Span()
-
-
-def is_fixed(tensor: Tensor) -> bool:
-    """Whether the file holds its content."""
-    return isinstance(tensor.producer.op, ops.Constant) if tensor.producer else tensor.is_stored
 
 
 def _bounded(x: Operands, shape: Shape, spans: Sequence[Span]) -> Span:

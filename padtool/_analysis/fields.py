@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from itertools import takewhile
 
@@ -13,6 +14,7 @@ import numpy as np
 from padtool._analysis.reach import Cells, Numbers, Reach, TooLarge, at, joined
 from padtool._analysis.rules.facts import (
     BY_LENGTH,
+    FIXED_PLACES,
     LONG_PERIOD,
     OTHER_AXIS,
     POSITIONS,
@@ -58,8 +60,8 @@ def details(survey: Survey) -> list[AxisDetails]:
 
 def grid_of(walk: Walk, source: Track) -> int:
     """The least shift of this input that shifts each tensor by whole cells."""
-    rates = {id(track.rate): track.rate for track in leading_to(walk.outputs.values())}
-    return math.lcm(*((rate / source.rate).denominator for rate in rates.values()))
+    rates = {track.rate.as_integer_ratio() for track in leading_to(walk.outputs.values())}
+    return math.lcm(*((Fraction(*rate) / source.rate).denominator for rate in rates))
 
 
 def period_of(walk: Walk) -> int:
@@ -80,6 +82,10 @@ class _Figures:
         self._is_fixed = survey.is_fixed(first)
         if self._is_fixed and not self._blocked_by:
             self._blocked_by |= self._use_of_fixed_length()
+        # Without a longest size, the figures would also claim the lengths past the end of a table.
+        table = None if self._sizes or self._blocked_by else survey.table(first)
+        if table and table in axis.walk.graph.live:
+            self._blocked_by[table] = FIXED_PLACES
         self._grid = grid_of(axis.walk, self._source)
         self._period = math.lcm(period_of(axis.walk), self._sizes.period if self._sizes else 1)
         if len(axis.walk.inputs) == 1 and self._grid <= LARGEST_TABLE:

@@ -19,6 +19,7 @@ from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import FIXED_PLACES, REARRANGES, AtLeast, Equal, Need, is_misfit
 from padtool._analysis.rules.layout import same_cells
 from padtool._analysis.sites import PadSite, WindowSite
+from padtool._analysis.uniform import leads_in, turn_of
 from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis, Walk
 from padtool._core import lengths
@@ -39,11 +40,13 @@ from padtool._core.lengths import (
 from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD, MOST_AXES
 from padtool._core.notes import Cause, InputTooSmall
 from padtool._core.parsing import Shapes
-from padtool._core.sizes import InputSizes, Sizes, with_least_period
+from padtool._core.sizes import InputSizes, Sizes, nearest, with_least_period
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
 _MAY_GIVE_NOTHING = ops.Slice | ops.Split | ops.Range
+_MOST_TURNS = 8
+"""The sample of clamps and comparisons below which the model is tried."""
 _Rates = dict[InputAxis, Fraction]
 
 
@@ -90,8 +93,7 @@ class Survey:
             [dict.fromkeys(shared, Fraction(1))] if shared else list(_families(self._quick_walks))
         )
         self._tie(free, pinned)
-        self._solved: dict[InputAxis, Sizes | None] = {}
-        self._doubts: dict[InputAxis, Node | None] = {}
+        self._solved: dict[InputAxis, Sizes | Node | None] = {}
 
     def check_ranks(self) -> None:
         for tensor, _, has_default in self.given.graph.inputs:
@@ -143,10 +145,18 @@ class Survey:
 
     def sizes(self, axis: InputAxis) -> Sizes | None:
         """The lengths that work, unless the axis is fixed or padtool cannot tell."""
-        if axis not in self._solved:
-            sizes = None if self.in_doubt(axis) else self.possible_sizes(axis)
-            self._solved[axis] = sizes and self._lowered(axis, sizes)
-        return self._solved[axis]
+        found = self._solution(axis)
+        return found if isinstance(found, Sizes) else None
+
+    def in_doubt(self, axis: InputAxis) -> Node | None:
+        """A node because of which padtool cannot tell the sizes."""
+        found = self._solution(axis)
+        return found if isinstance(found, Node) else None
+
+    def table(self, axis: InputAxis) -> Node | None:
+        """A node that is followed only up to some length, as a table of positions is."""
+        length = self._dim(axis)
+        return self._conditions.tables.get(length.variable) if isinstance(length, Length) else None
 
     def possible_sizes(self, axis: InputAxis) -> Sizes | None:
         """The lengths that meet all needs which padtool can solve. Some may still not work."""
@@ -155,57 +165,79 @@ class Survey:
             return None
         return self._conditions.sizes(self._conditions.narrowed.get(length, length))
 
-    def _lowered(self, axis: InputAxis, sizes: Sizes) -> Sizes:
-        """Lowers the least size for a model that does otherwise on short inputs than on long."""
-        if sizes.min <= (first := replace(sizes, min=1).at_least(1)) or not self._spares_short_ones:
-            return sizes
-        from_first = replace(sizes, min=first)
+    def _solution(self, axis: InputAxis) -> Sizes | Node | None:
+        if isinstance(length := self._dim(axis), Length) and axis not in self._solved:
+            doubt = self._conditions.in_doubt.get(length.variable)
+            sizes = None if doubt else self.possible_sizes(axis)
+            if sizes and sizes.max:
+                # The model may run on with the cells that a table has. One of them is broadcast.
+                tried = (sizes.at_least(n) for n in (sizes.max + 1, 2 * sizes.max))
+                is_longest = any(self._failure_at(axis, n) for n in tried)
+                doubt = None if is_longest else self.table(axis)
+            elif not sizes:
+                doubt = doubt or self.table(axis)
+            self._solved[axis] = doubt or (sizes and self._with_short_ones(axis, length, sizes))
+        return self._solved.get(axis)
 
-        def runs(length: int) -> bool:
-            return not self._fails_at(axis, from_first.at_least(length))
+    def _with_short_ones(self, axis: InputAxis, length: Length, sizes: Sizes) -> Sizes | Node:
+        """Finds the least size of a model that does otherwise on short inputs than on long.
 
-        least = first if runs(first) else bisect_left(range(sizes.min), True, first, key=runs)
-        return replace(sizes, min=from_first.at_least(least))
+        Gives a node that fails instead, if the short lengths that work follow another pattern.
+        """
+        legal = replace(sizes, min=1)
+        turns = {length.formula(turn_of(lead, length.variable)) for lead in self._leads}
+        turns = {*sorted(turns)[-_MOST_TURNS:], sizes.min}
 
-    def _fails_at(self, axis: InputAxis, length: int) -> bool:
+        @cache
+        def failure(n: int) -> Node | None:
+            return self._failure_at(axis, n) if n < max(turns) and n in legal else None
+
+        def runs(n: int) -> bool:
+            return not failure(legal.at_least(n))
+
+        least = legal.at_least(1)
+        if least < sizes.min and not self._spares_short_ones:
+            least = sizes.min
+        # The shortest may run by accident, where a single cell is broadcast.
+        if not (runs(least) and runs(least + 1)):
+            least = legal.at_least(bisect_left(range(max(turns)), True, least + 1, key=runs))
+        second = legal.at_least(least + 1)
+        tried = [second, legal.at_least(second + 1)]
+        tried += (n for turn in sorted(turns) for n in nearest(legal, turn) if n > least)
+        return next(filter(None, map(failure, tried)), None) or replace(sizes, min=least)
+
+    @cached_property
+    def _leads(self) -> set[Dim]:
+        return set(leads_in(self.graph, self.graph.inputs_of))
+
+    def _failure_at(self, axis: InputAxis, length: int) -> Node | None:
         rates = self.family(axis)
         dims: dict[InputAxis, Dim] = {each: self._dim(each) for each in self._axes()}
         dims |= {each: math.ceil(length / rates[axis] * rate) for each, rate in rates.items()}
-        return failing_node(self._with_lengths(dims)) is not None
+        return failing_node(self._with_lengths(dims))
 
     @cached_property
     def _spares_short_ones(self) -> bool:
-        """Whether it clamps a length, or assigns to slices, which may then be empty."""
-        values = self.graph.analysis.values
-        clamps = (
-            node
-            for node in self.graph.inputs_of
-            if isinstance(node.op, ops.Clip)
-            or (isinstance(node.op, ops.Elementwise) and node.op.clamps)
-        )
-        has_clamp = any(values[node.output].data is not None for node in clamps)
-        return has_clamp or any(map(_scatters, self.graph.inputs_of))
+        """Whether it clamps a length, cuts an axis to one, or assigns to slices, even to none."""
+        graph = self.graph
+
+        def spares(node: Node) -> bool:
+            op, output = node.op, graph.analysis.values[node.output]
+            if isinstance(op, ops.Clip) or (isinstance(op, ops.Elementwise) and op.clamps):
+                return output.data is not None
+            if not isinstance(op, ops.Slice) or not node.output:
+                return _scatters(node)
+            pairs = zip(graph.operands(node)[0].size or (), output.size or (), strict=False)
+            # A block that is joined to the axis pads or rolls it, and is meant to be whole.
+            return any(old is None and (new or 0) > 1 for old, new in pairs) and not any(
+                isinstance(reader.op, ops.Concat) for reader in graph.readers(node.output)
+            )
+
+        return any(map(spares, graph.inputs_of))
 
     def family(self, axis: InputAxis) -> _Rates:
         """Lists the axes that share one, the longest first, each with its share of that length."""
         return self._family_of.get(axis, {axis: Fraction(1)})
-
-    def in_doubt(self, axis: InputAxis) -> Node | None:
-        """A node because of which padtool cannot tell the sizes."""
-        if isinstance(length := self._dim(axis), Length) and axis not in self._doubts:
-            self._doubts[axis] = self._conditions.in_doubt.get(length.variable)
-            table = None if self._doubts[axis] else self._conditions.tables.get(length.variable)
-            if table and not self._fails_past_the_longest(axis):
-                self._doubts[axis] = table
-        return self._doubts.get(axis)
-
-    def _fails_past_the_longest(self, axis: InputAxis) -> bool:
-        """Checks that a model does not run on with the fewer cells that a table has left."""
-        if not (sizes := self.possible_sizes(axis)) or not sizes.max:
-            return False
-        # Just past it, a single cell may be left, and be broadcast by accident.
-        tried = (sizes.at_least(n) for n in (sizes.max + 1, 2 * sizes.max))
-        return any(self._fails_at(axis, length) for length in tried)
 
     @cached_property
     def slid_sizes(self) -> dict[InputAxis, Sizes]:
@@ -403,21 +435,29 @@ class _Conditions:
         """The lengths that stand for those of the inputs, if only some were followed."""
         self.tables: dict[Variable, Node] = {}
         """The first node that lets each length be only so long, as a table of positions does."""
+        may_fail = False
         for node in graph.inputs_of if variables else ():
             try:
                 if isinstance(node.op, ops.ListedWindow):
                     raise Unknown("its own kernel decides")
                 for need in graph.analysis.needs(node):
+                    may_fail = may_fail or (Length not in map(type, need.dims) and need.fails)
                     # Two flattened maps are equal where their heights and their widths are.
                     is_flat = isinstance(need, Equal) and any(map(is_compound, need.dims))
                     for each in same_cells(need.dims[:1], need.dims[1:]) if is_flat else [need]:
                         self._add(node, each)
             except Unknown:
-                inputs = graph.operands(node).inputs
+                may_fail, inputs = True, graph.operands(node).inputs
                 self._doubt(node, (dim for value in inputs for dim in value.shape or ()))
+                # A length may also come as a number, such as the k of a TopK.
+                held = (v.data for v in inputs if v.data is not None and not node.subgraphs)
+                self._doubt(node, (n for data in held for n in data.flat if isinstance(n, Length)))
             if node.subgraphs and not node.subgraphs[0].is_shared:
                 inner = lengths.factors_of(*_restricted_inside(graph.analysis, node))[1]
                 self._doubt(node, (each for each in inner if each.variable in variables))
+        # On long inputs, a need can come down to fixed numbers, and still hold on short ones.
+        if may_fail and len(self.in_doubt) < len(variables) and (failing := failing_node(graph)):
+            self.in_doubt = dict.fromkeys(variables, failing) | self.in_doubt
 
     def _add(self, node: Node, need: Need) -> None:
         found = [dim for dim in need.dims if isinstance(dim, Length)]

@@ -85,12 +85,7 @@ class LengthUses:
 
     def assume(self, spares: Iterable[Dim]) -> int:
         """Raises `least` to the length from which no growing number is negative, and gives that."""
-        found = 0
-        for spare in spares:
-            if isinstance(spare, Length) and spare.variable is self._variable:
-                bounded = lengths.at_least(replace(spare, least=None), 0)
-                if isinstance(bounded, Length) and found < (bounded.least or 0) < LONG:
-                    found = bounded.least or 0
+        found = max((turn_of(spare, self._variable) for spare in spares), default=0)
         self.least = max(self.least, found)
         return found
 
@@ -191,6 +186,23 @@ class LengthUses:
         return [(data, axis) for axis in range(len(self._values[data].dims))]
 
 
+def turn_of(spare: Dim, variable: Variable | None) -> int:
+    """The value of the variable from which a number that grows with it is not negative, or 0."""
+    if not isinstance(spare, Length) or spare.variable is not variable:
+        return 0
+    bounded = lengths.at_least(replace(spare, least=None), 0)
+    least = bounded.least if isinstance(bounded, Length) else None
+    return least if least and 0 < least < LONG else 0
+
+
+def leads_in(graph: View, nodes: Iterable[Node]) -> Iterator[Dim]:
+    """Lists numbers that must not be negative, for these nodes to do as on a long axis."""
+    for node in nodes:
+        if isinstance(node.op, ops.Slice) or graph.analysis.values[node.output].data is not None:
+            with suppress(Unknown):
+                yield from _leads(graph.operands(node))
+
+
 def _leads(x: Operands) -> Iterator[Dim]:
     """Lists by how much one side of a clamp or of a comparison of lengths wins on a long axis."""
     match op := x.node.op:
@@ -204,6 +216,13 @@ def _leads(x: Operands) -> Iterator[Dim]:
             for a, b in np.broadcast(x[0].content().astype(object), x[1].content().astype(object)):
                 if isinstance(a, int) and isinstance(b, Length):
                     yield b - abs(a) - 1
+            return
+        case ops.Slice():
+            for end in (n for n in x.cells(op.ends) if isinstance(n, Length)):
+                tied = (
+                    n for n in x[0].dims if isinstance(n, Length) and n.variable is end.variable
+                )
+                yield from (n - end if slope(n) > slope(end) else end - n for n in tied)
             return
         case _:
             return

@@ -16,7 +16,7 @@ from padtool._analysis.positions import Positions, positions_of
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import Move, Place, Reason, Route, Slide, Spread, Step
 from padtool._analysis.sites import UnreadSite, WindowSite
-from padtool._analysis.uniform import LengthUses
+from padtool._analysis.uniform import LengthUses, leads_in
 from padtool._analysis.view import View
 from padtool._core.errors import Unknown
 from padtool._core.lengths import LONG, Dim, Length, common_period, slope
@@ -129,6 +129,9 @@ class Walk:
                 self.dependent.add(tensor)
                 if tensor not in self.tracks:
                     self._pick_up(node, tensor)
+        # Nothing reads the condition of an If that a long axis has decided.
+        if any(isinstance(node.op, ops.If) for node in self.graph.opened):
+            self.uses.assume(leads_in(self.graph, self.graph.inputs_of.keys() - self._nodes))
         self._check_period()
         found = ((port, self.tracks[origin]) for port, origin in self.graph.outputs_in(self.tracks))
         self.outputs = {port: t for port, t in found if t.place.is_plain and t.holds == "data"}

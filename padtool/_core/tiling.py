@@ -82,9 +82,10 @@ class Tiling:
                 f"the model fixes {axis} at {self.fixed}, so the tile must be that, not {tile}"
             )
         if size not in self.sizes:
+            padded = self.sizes.at_least(size)
             raise PadtoolError(
-                f"tiles cannot cover {size} cells along {axis}; {nearest_text(self.sizes, size)}. "
-                f"Pad the image to {self.sizes.at_least(size)}, and crop the result"
+                f"tiles cannot cover {size} cells along {axis}; {nearest_text(self.sizes, size)}"
+                + (f". Pad the image to {padded}, and crop the result" * (padded in self.sizes))
             )
         if size <= tile:
             return size

@@ -18,7 +18,7 @@ from padtool._core.lengths import Dim, Length, Shape, cause_of, extremes, known,
 from padtool._core.limits import MOST_CONSTANT_CELLS
 from padtool._core.notes import Cause
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.operators import Axes, Input, Operand
+from padtool._graph.operators import Axes, Constant, Input, Operand
 
 Array = NDArray[Any]
 ElementType = str
@@ -143,6 +143,11 @@ def is_short(shape: Sequence[Dim]) -> bool:
     return len(lengths) == len(shape) and math.prod(lengths) <= MOST_CONSTANT_CELLS
 
 
+def is_fixed(tensor: Tensor) -> bool:
+    """Whether the file holds its content."""
+    return isinstance(tensor.producer.op, Constant) if tensor.producer else tensor.is_stored
+
+
 def from_front(axis: int, rank: int) -> int:
     """Counts an axis from the front, or raises `Unknown` if the tensor lacks it."""
     if not -rank <= axis < rank:
@@ -192,12 +197,10 @@ class Values(dict[Tensor | None, Value]):
 class Operands:
     """A node with what is known of its inputs. Its methods raise `Unknown` for all else."""
 
-    __slots__ = "inputs", "node", "worked_out"
+    __slots__ = "inputs", "node"
 
     def __init__(self, node: Node, inputs: Sequence[Value]) -> None:
         self.node, self.inputs = node, inputs
-        self.worked_out: Any = None
-        """What the rule for its operator keeps, if that takes long."""
 
     def __getitem__(self, at: int) -> Value:
         return self.inputs[at] if at < len(self.inputs) else _UNWRITTEN

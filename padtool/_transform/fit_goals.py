@@ -364,7 +364,7 @@ class _OrderFollower:
         if not track or not track.sources or is_rearranged or is_flipped:
             return self._behind_unfollowed(node, operands)
         if isinstance(node.op, ops.Concat) and track.move:
-            operands = [self._orders[track.sources[0].tensor]]
+            operands = [self._orders.get(track.sources[0].tensor, {None})]
         return {order and self._moved(order, node, track) for order in _joined(node, operands)}
 
     def _behind_unfollowed(self, node: Node, operands: list[_Orders]) -> _Orders:

@@ -17,15 +17,23 @@ STORED = {
     "back": np.array(-1),
     "fifth": np.float32(0.2),
     "i5": np.array([5]),
+    "i10": np.array([10]),
     "i20": np.array([20]),
     "i21": np.array([21]),
+    "i40": np.array([40]),
     "far": np.array([1 << 62]),
     "minus4": np.array([-4]),
     "none": np.zeros(5, "int64"),
+    "fours": np.array([4, -1, 4]),
     "fives": np.array([4, -1, 5]),
     "row": np.array([1, 1, -1]),
     "table": noise((4, 41)),
     "k5": noise((4, 4, 5)),
+    "flat": np.ones((4, 41), "float32"),
+    "fifths": np.arange(300) // 5,
+    "n20": np.array(20),
+    **{f"n{n}": np.array([n]) for n in (159, 160, 441)},
+    "f160": np.float32(160),
 }
 TO_FIVES = """f = Cast <to = 1> (s)  {}  up = Ceil(q)  i = Cast <to = 7> (up)  all = Mul(i, i5)
     e = Sub(all, s)  {}"""
@@ -34,6 +42,10 @@ PADDED = """p = Concat <axis = 0> (none, e)  a = Pad(c, p)  d = Conv <strides = 
 AS_FLOATS = "g = Cast <to = 1> (r)  y = Add(c, g)"
 ASSIGNED = """t = Transpose <perm = [2, 0, 1]> (c)  r = Range(n0, n, n1)  part = Slice(r, {0}, {1})
     at = Unsqueeze(part, i1)  new = Slice(t, {2}, {3})  y = ScatterND(t, at, new)"""
+ZEROS = "z = ConstantOfShape(e)  y = Add(c, z)"
+JOINED = "to = Concat <axis = 0> (i1, i4, e)  z = {}  y = Concat <axis = 2> (c, z)"
+AT_20 = """is = Equal(n, n20)  y = If(is) <then_branch = a () => (float[] p) {{ p = {} }},
+    else_branch = b () => (float[] q) {{ q = Identity(c) }}>"""
 KNOWN = {
     "positions": f"r = Range(n0, n, n1)  {AS_FLOATS}",
     "positions backwards": f"r = Range(n, n0, back)  {AS_FLOATS}",
@@ -70,6 +82,17 @@ KNOWN = {
         r = Concat <axis = 2> (b, a)  z = Conv(c, k5)  w = Conv(r, k5)  y = Add(z, w)""",
     "assigned in front": ASSIGNED.format("i0", "minus4", "i0", "minus4"),
     "noise": "r = RandomNormalLike(c)  y = Add(c, r)",
+    "zeros of a least length": f"e = Max(s, i10)  {ZEROS}",
+    "padded up to a length that fails": """d = Sub(i21, s)  e = Max(d, i0)
+        p = Concat <axis = 0> (none, e)  a = Pad(c, p)  y = Reshape(a, fives)""",
+    "cut to a longest length": "a = Slice(c, i0, i20, i2)  y = Conv(a, k5)",
+    "cut past a short axis": """h = Div(s, i2)  e = Add(h, i10)  a = Slice(c, i0, e, i2)
+        z = ConstantOfShape(e)  y = Add(a, z)""",
+    "fewer zeros than cells": "e = Sub(s, i5)  " + JOINED.format("ConstantOfShape(to)"),
+    "fewer ones than cells": "e = Sub(s, i5)  " + JOINED.format("Expand(f1, to)"),
+    "filled up to a length": "e = Sub(i20, s)  " + JOINED.format("ConstantOfShape(to)"),
+    "a fixed cell and the middle one": """h = Div(s, i2)  at = Concat <axis = 0> (i5, h)
+        y = Gather <axis = 2> (c, at)""",
 }
 NOT_KNOWN = {
     "both cut to the table": """t = Slice(table, i0, s, i1)  e = Shape <start = 1> (t)
@@ -84,6 +107,12 @@ NOT_KNOWN = {
         y = If(is) <then_branch = a () => (float[] p) { p = Reshape(c, fives) },
                     else_branch = b () => (float[] q) { q = Identity(c) }>""",
     "pad chosen by length": f"is = Less(s, i20)  e = Where(is, i1, i0)  {PADDED}",
+    "counted up to a constant": "r = Range(n, n20, n1)  g = Cast <to = 1> (r)  y = Mul(g, f2)",
+    "the cell behind the last": "y = Gather <axis = 2> (c, n)",
+    "the length as an index": "t = GatherElements(v4, s)  y = Mul(c, t)",
+    "many stored indices": "y = Gather <axis = 2> (c, fifths)",
+    "fours only when short": "e = Min(s, i40)  a = Slice(c, i0, e, i2)  y = Reshape(a, fours)",
+    "failing at one length": AT_20.format("Add(c, table)"),
 }
 
 
@@ -116,6 +145,55 @@ def test_a_near_miss_gets_no_sizes(name):
     assert axis.sizes is None
     with pytest.raises(padtool.PadtoolError, match=r"cannot tell which .* --multiple N"):
         padtool.fit(model)
+
+
+def test_a_length_past_a_table_that_is_looked_up_is_refused():
+    model = signal(KNOWN["table looked up"])
+    assert not runs(session(model), (1, 4, 42))
+    with pytest.raises(padtool.PadtoolError, match=r"Gather 't' .* works is --shape 1x4x41$"):
+        padtool.field(model, shapes=(1, 4, 42))
+
+
+def test_no_tile_has_a_length_at_which_another_branch_runs():
+    report = padtool.field(signal(AT_20.format("Neg(c)")))
+    assert report.tiles(60, 21)
+    with pytest.raises(padtool.PadtoolError, match="at least 21"):
+        report.tiles(60, 20)
+
+
+def test_tiles_end_with_a_table_of_one_value():
+    cut = "t = Slice(flat, i0, s, i1)"
+    with pytest.raises(padtool.PadtoolError, match=r"the nearest that works is 41$"):
+        padtool.field(signal(f"{cut}  y = Mul(c, t)")).tiles(60, 20)
+    model = signal(f"{cut}  e = Shape <start = 1> (t)  y = Slice(c, i0, e, i2)")
+    assert run_onnx(model, {"x": noise((1, 4, 60))})[0].shape == (1, 4, 41)
+    assert padtool.field(model).axes[0].halo is None
+
+
+def test_a_length_that_floats_round_wrongly_is_not_followed():
+    model = signal(
+        """m = Mul(s, n441)  f = Cast <to = 1> (m)  q = Div(f, f160)  up = Ceil(q)
+        e = Cast <to = 7> (up)  l = Add(m, n159)  exact = Div(l, n160)
+        a = ConstantOfShape(e)  b = ConstantOfShape(exact)  y = Add(a, b)"""
+    )
+    assert [runs(session(model), (1, 4, n)) for n in (121, 160_041)] == [True, False]
+    assert padtool.field(model).axes[0].sizes is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Unsqueeze(a, i3)  y = DFT <axis = 2> (u)",
+        """r = Range(n0, n, n1)  g = Cast <to = 1> (r)  to = Shape(c)  e = Expand(g, to)
+        top = ReduceMax(a, i2)  y = Concat <axis = 2> (top, e)""",
+    ],
+    ids=["a spectrum", "positions behind a summary"],
+)
+def test_fit_does_not_crop_what_is_only_as_long_as_the_input(body):
+    model = signal(f"q5 = Reshape(c, fives)  back3 = Shape(c)  a = Reshape(q5, back3)  {body}")
+    x = noise((1, 4, 12))
+    whole = run_onnx(model, {"x": np.pad(x, [(0, 0), (0, 0), (0, 3)])})
+    assert_same(run_onnx(padtool.fit(model).model, {"x": x}), whole)
 
 
 IMAGES = {

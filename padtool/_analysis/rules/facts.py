@@ -65,6 +65,12 @@ def not_empty(dims: Iterable[Dim]) -> Iterator[AtLeast]:
     return (AtLeast(dim, 1) for dim in dims if isinstance(dim, int) or dim.formula.step)
 
 
+def not_negative(dims: Iterable[Dim]) -> Iterator[AtLeast]:
+    """Asks that sizes which are computed from the length of an input are 0 or more."""
+    followed = (dim for dim in dims if lengths.is_long(dim))
+    return (AtLeast(n, 0) for n in followed if not lengths.is_at_least(lengths.at_any_length(n), 0))
+
+
 class Slide(NamedTuple):
     """Output cell j reads the input cells j * stride - begin + tap * dilation."""
 
@@ -373,7 +379,7 @@ def as_shape(dims: Iterable[Dim]) -> Shape:
         if not isinstance(dim, int):
             shape[axis] = lengths.at_least(dim, 0)
         elif dim < 0:
-            raise Unknown("a length is negative")
+            raise Misfit("a length is negative")
     return tuple(shape)
 
 
@@ -411,6 +417,6 @@ def output_shapes(x: Operands) -> Sequence[Shape]:
 def is_misfit(x: Operands) -> bool:
     """Whether the known lengths rule out every run of a node. An empty output does not."""
     try:
-        return any(isinstance(need, Equal) and need.fails for need in facts_of(x).needs())
+        return any(need.fails and need != AtLeast(0, 1) for need in facts_of(x).needs())
     except Unknown as error:
         return isinstance(error, Misfit)

@@ -67,7 +67,8 @@ def _fourier(op: ops.Fourier, x: Operands) -> Facts:
         length = given[0] if given else dims[axis]
         shape[axis] = length // 2 + 1 if op.is_onesided else length
     routes = [*in_place(len(dims) - 1), lost(facts.WHOLE_AXIS)]
-    routes[axis] = lost(facts.WHOLE_AXIS)
+    # The cells of a spectrum are in no order of the input's, even if there are as many.
+    routes[axis] = lost(facts.WHOLE_AXIS)._replace(order="moved")
     return Facts([as_shape(shape)], lambda: not_empty([*given, shape[axis]]), lambda: {0: routes})
 
 
@@ -141,7 +142,7 @@ def _gather_nd(op: ops.GatherND, x: Operands) -> Facts:
         raise Unknown("its indices do not suit its data")
     kept = [Route(len(indices) - 1 + at) for at in range(len(dims) - taken)]
     routes = [lost(facts.NOT_KNOWN)] * taken + kept
-    needs = partial(indices_fit, dims[op.batch_axes :], x[1])
+    needs = partial(indices_fit, dims[op.batch_axes :], x)
     return Facts([(*indices[:-1], *dims[taken:])], needs, lambda: {0: routes})
 
 

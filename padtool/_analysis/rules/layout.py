@@ -31,6 +31,7 @@ from padtool._analysis.rules.facts import (
     no_axes,
     no_needs,
     not_empty,
+    not_negative,
     rule,
 )
 from padtool._core import lengths
@@ -289,7 +290,8 @@ def _tile(op: ops.TileOp, x: Operands) -> Facts:
     def route(axis: int) -> Route:
         return Route(axis, repeats=True) if shape[axis] == dims[axis] else lost(REARRANGES, axis)
 
-    return Facts([shape], no_needs, lambda: {0: list(map(route, range(len(dims))))})
+    needs = partial(not_negative, repeats)
+    return Facts([shape], needs, lambda: {0: list(map(route, range(len(dims))))})
 
 
 @rule(ops.Expand)
@@ -300,14 +302,15 @@ def _expand(op: ops.Expand, x: Operands) -> Facts:
     pairs = list(zip(dims[::-1], wanted[::-1], strict=False))
     return Facts(
         [shape],
-        lambda: [Equal(*pair) for pair in pairs if 1 not in pair],
+        lambda: [*not_negative(wanted), *(Equal(*pair) for pair in pairs if 1 not in pair)],
         lambda: {0: [Route(axis, repeats=True) for axis in own]},
     )
 
 
 @rule(ops.Full)
 def _full(op: ops.Full, x: Operands) -> Facts:
-    return Facts([as_shape(x.cells(ops.Input(0)))], no_needs, no_axes)
+    shape = as_shape(x.cells(ops.Input(0)))
+    return Facts([shape], partial(not_negative, shape), no_axes)
 
 
 @rule(ops.Range)

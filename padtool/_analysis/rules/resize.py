@@ -28,7 +28,7 @@ from padtool._core.lengths import Dim, Length, cause_of, slope
 from padtool._core.limits import LONGEST_AXIS, LONGEST_PERIOD
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
-from padtool._graph.values import INTEGERS, LONG_CONSTANT, RUN_TIME_VALUE, Operands, RunTimeFloat
+from padtool._graph.values import INTEGERS, Operands, RunTimeFloat
 
 _ROUNDINGS: dict[ops.Rounding, Callable[[Fraction], int]] = {
     "floor": math.floor,
@@ -75,8 +75,7 @@ def _sizes(op: ops.Resize, x: Operands, before: list[Dim]) -> list[Dim]:
         return [lengths.unknown(undecided) for _ in before]
     if not sizes:
         if isinstance(scales, ops.Input) and x[scales.at].data is None:
-            cause = LONG_CONSTANT if x[scales.at].cause is LONG_CONSTANT else RUN_TIME_VALUE
-            return [lengths.unknown(cause) for _ in before]
+            return [lengths.unknown(x[scales.at].why_no_data) for _ in before]
         cells = scales if isinstance(scales, tuple) else x[scales.at].content().ravel().tolist()
         if len(cells) == len(before):
             sizes = list(map(partial(_scaled, undecided), before, cells))

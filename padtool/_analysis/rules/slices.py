@@ -29,7 +29,7 @@ from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length, Shape, is_at_least, slope
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
-from padtool._graph.values import RUN_TIME_VALUE, Operands, Value, from_front
+from padtool._graph.values import RUN_TIME_VALUE, Operands, Span, from_front, is_fixed
 
 _TO_THE_END = (1 << 31) - 1
 """A bound of this size or more lies past the end of any axis."""
@@ -251,30 +251,33 @@ def _gather(op: ops.Gather, x: Operands) -> Facts:
         return lost(FIXED_PLACES)._replace(cut=cut)
 
     shape = *dims[:taken], *indices, *dims[taken + 1 :]
-    needs = partial(indices_fit, dims[taken : taken + 1], x[1], in_columns=False)
+    needs = partial(indices_fit, dims[taken : taken + 1], x, in_columns=False)
     return Facts([shape], needs, lambda: {0: list(map(route, range(len(dims))))})
 
 
-def indices_fit(dims: Shape, indices: Value, in_columns: bool = True) -> Iterator[Need]:
-    """Asks that indices lie within these axes, unless they are data that only a run gives.
+def indices_fit(dims: Shape, x: Operands, in_columns: bool = True) -> Iterator[Need]:
+    """Asks that the indices in input 1 lie within these axes, unless only a run gives them.
 
     With `in_columns`, the last axis of the indices has an entry for each of the first axes.
     """
-    if not (span := indices.known_span()) or 0 in indices.dims:
+    indices, tensor = x[1], x.node.input(1)
+    span = indices.known_span() or (Span() if tensor and is_fixed(tensor) else None)
+    if not span or 0 in indices.dims:
         return
     count = lengths.fixed(indices.dims[-1:] or [0])[0] if in_columns else 1
     if not span.bounds and not lengths.cause_of([*dims[:count], *indices.dims]):
         return
     if not span.bounds or not 0 < count <= len(dims):
         raise Unknown("its indices may lie anywhere")
-    bounds = list(span.bounds)
-    if indices.constant is not None:
-        bounds = list(map(lengths.extremes, indices.constant.reshape(-1, count).T.tolist()))
-    is_reached = span.is_reached and len(bounds) == count
-    if len(bounds) != count:
-        bounds = [lengths.extremes([n for pair in bounds for n in pair])] * count
-    for dim, (low, high) in zip(dims, bounds, strict=False):
-        for cells in (high + 1, -low):
+    is_reached = span.is_reached and (len(span.bounds) == count or indices.data is not None)
+    columns: Sequence[Sequence[Dim]] = span.bounds
+    if indices.data is not None:
+        # The greatest on a long input need not be that on a short one.
+        columns = indices.data.reshape(-1, count).T.tolist()
+    elif len(columns) != count:
+        columns = [lengths.extremes([n for pair in columns for n in pair])] * count
+    for dim, column in zip(dims, columns, strict=False):
+        for cells in dict.fromkeys(n for index in column for n in (index + 1, -index)):
             # The first cell and the last lie within any axis.
             if is_at_least(1 - cells, 0):
                 continue
@@ -288,7 +291,7 @@ def opaque_needs(op: ops.Opaque, x: Operands) -> Iterator[Need]:
     if op.sizes == "unknown":
         raise Unknown("the operator has no rule")
     if op.sizes == "scatter_nd":
-        yield from indices_fit(x[0].dims, x[1])
+        yield from indices_fit(x[0].dims, x)
         (count,) = lengths.fixed(x[1].dims[-1:] or [0])
         places = *x[1].dims[:-1], *x[0].dims[count:]
         if len(places) != len(x[2].dims):
