@@ -174,7 +174,7 @@ class Executor(ABC):
             return None
         trace, scope, origin = Trace(), _Scope(), self.analysis.view.origin
         trace.start(self.size, {})
-        pending = [tensor := origin(tensor)]
+        pending, waiting = [tensor := origin(tensor)], set[Tensor]()
         while pending:
             wanted, node = pending[-1], pending[-1].producer
             if wanted not in scope and (known := self.analysis.values[wanted].constant) is not None:
@@ -184,6 +184,10 @@ class Executor(ABC):
                 continue
             sources = [each and origin(each) for each in value_operands(node)]
             if missing := [each for each in sources if each and each not in scope]:
+                # What comes up again without its operands is computed from itself.
+                if wanted in waiting:
+                    return None
+                waiting.add(wanted)
                 pending += missing
                 continue
             results: list[Array | None] = []
@@ -273,6 +277,8 @@ class Executor(ABC):
             return self._graph(node.subgraphs[-1], operands, ChainMap(), trace)
         if any(tensor and x is None for tensor, x in zip(node.inputs, operands, strict=True)):
             return []
+        if (output := node.output) and output in node.inputs and output.is_stored:
+            raise PadtoolError(f"it writes to its own constant '{output.name}'")
         if node.subgraphs:
             results = self._control_flow(node, operands, scope, trace)
         elif isinstance(op, operators.WindowOp | operators.ListedWindow):

@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
 from support.damage import commands, damaged, fixed_models, outcome
@@ -245,3 +246,13 @@ def with_a_huge_state():
 def test_stream_names_what_is_wrong(build, words):
     with pytest.raises(padtool.PadtoolError, match=words):
         padtool.stream(build(), 2, axis=2)
+
+
+def test_an_operator_that_overwrites_its_weights_is_a_fault():
+    sound, built = (window_model("CONV_2D", (8, 8)) for _ in range(2))
+    main = built.table.subgraphs[0]
+    main.operators[0].outputs = main.outputs = [main.operators[0].inputs[1]]
+    with pytest.raises(Exception, match="both input 1 and output 0"):
+        Interpreter(model_content=built.pack()).allocate_tensors()
+    assert "its own constant" in padtool.verify(built.pack()).differences[0].message
+    assert padtool.verify(sound.pack(), built.pack()).answer == "not_equal"
