@@ -213,9 +213,10 @@ def test_no_function_is_called_once_for_each_pair_of_sites(name, tmp_path, monke
     # More windows give a longer delay and so more chunks, which only the limit on runs bounds.
     monkeypatch.setattr(StreamProof, "run", lambda _: StreamFindings())
     monkeypatch.setattr(StreamProof, "where_quickest", lambda proof: proof)
-    # The large one goes first, since whichever comes second compares its keys with remembered ones.
-    contents = [packed(GROWING[name](count)) for count in (36, 12)]
-    large, small = (calls_made(content, tmp_path / "page.html") for content in contents)
+    contents = [packed(GROWING[name](count)) for count in (12, 12, 36)]
+    first, again, large = (calls_made(content, tmp_path / "page.html") for content in contents)
+    # The first works out what is then remembered, and the second looks that up.
+    small = first | again
     grown = [key for key, count in small.items() if large.get(key, 0) > max(6 * count, 600)]
     assert [(title, code.co_qualname, large[title, code]) for title, code in grown] == []
 
