@@ -31,6 +31,7 @@ from support.paths import ROOT
 
 import padtool
 from padtool._formats.tflite import file
+from padtool._proof import cells
 from padtool._proof.whole_model import StreamFindings, StreamProof
 
 ROOM, TIME = "lacks room for", "lacks time for"
@@ -213,12 +214,12 @@ def test_no_function_is_called_once_for_each_pair_of_sites(name, tmp_path, monke
     # More windows give a longer delay and so more chunks, which only the limit on runs bounds.
     monkeypatch.setattr(StreamProof, "run", lambda _: StreamFindings())
     monkeypatch.setattr(StreamProof, "where_quickest", lambda proof: proof)
-    contents = [packed(GROWING[name](count)) for count in (12, 12, 36)]
-    first, again, large = (calls_made(content, tmp_path / "page.html") for content in contents)
-    # The first works out what is then remembered, and the second looks that up.
-    small = first | again
+    # Lines that are remembered from earlier models would change the counts.
+    monkeypatch.setattr(cells, "_LINES_REMEMBERED", 0)
+    contents = [packed(GROWING[name](count)) for count in (12, 36)]
+    small, large = (calls_made(content, tmp_path / "page.html") for content in contents)
     grown = [key for key, count in small.items() if large.get(key, 0) > max(6 * count, 600)]
-    assert [(title, code.co_qualname, large[title, code]) for title, code in grown] == []
+    assert not grown, [(key[0], key[1].co_qualname, small[key], large[key]) for key in grown]
 
 
 def test_a_file_under_a_megabyte_gets_room_for_half_a_gigabyte():
