@@ -9,14 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from padtool._analysis.rules.facts import BY_POSITION
+from padtool._analysis.rules.facts import BY_POSITION, AtLeast
 from padtool._analysis.view import View
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.lengths import LONG, Dim, Length, Variable, slope
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.values import Operands, RunTimeFloat, as_fraction
+from padtool._graph.values import INDEX_TYPES, Operands, RunTimeFloat, as_fraction
 
 _TensorAxis = tuple[Tensor | None, int]
 
@@ -67,9 +67,8 @@ class LengthUses:
             return
         is_computed, is_hidden = is_shape or self.reads_length(node), False
         if not is_shape:
-            if self._values[node.output].data is not None:
-                with suppress(Unknown):
-                    is_hidden = self.assume(_leads(self._graph.operands(node))) > 1
+            with suppress(Unknown):
+                is_hidden = self.assume(self._spares(node)) > 1
             is_hidden = is_hidden or not self._hidden.isdisjoint(self.data(node))
             is_hidden = is_hidden or not (is_computed or self._only_repeats(node))
         for tensor in filter(None, node.outputs):
@@ -82,6 +81,17 @@ class LengthUses:
                 is_computed and (value.data is None or any(map(self.may_change, value.data.flat)))
             ):
                 self._computed.add(tensor)
+
+    def _spares(self, node: Node) -> Iterator[Dim]:
+        """Lists numbers that must not be negative, for a node to give what it does on long axes."""
+        yield from leads_in(self._graph, [node])
+        # A fixed part of a short axis has fewer cells.
+        if isinstance(node.op, ops.Slice) and not self.changing_axes(node.output):
+            yield from (
+                need.length - need.bound
+                for need in self._graph.analysis.needs(node)
+                if isinstance(need, AtLeast)
+            )
 
     def assume(self, spares: Iterable[Dim]) -> int:
         """Raises `least` to the length from which no growing number is negative, and gives that."""
@@ -198,7 +208,8 @@ def turn_of(spare: Dim, variable: Variable | None) -> int:
 def leads_in(graph: View, nodes: Iterable[Node]) -> Iterator[Dim]:
     """Lists numbers that must not be negative, for these nodes to do as on a long axis."""
     for node in nodes:
-        if isinstance(node.op, ops.Slice) or graph.analysis.values[node.output].data is not None:
+        output = graph.analysis.values[node.output]
+        if isinstance(node.op, ops.Slice) or output.data is not None or output.shape == (0,):
             with suppress(Unknown):
                 yield from _leads(graph.operands(node))
 
@@ -217,6 +228,13 @@ def _leads(x: Operands) -> Iterator[Dim]:
                 if isinstance(a, int) and isinstance(b, Length):
                     yield b - abs(a) - 1
             return
+        case ops.Reduce() if op.combine in ("min", "max") and x[0].constant is None:
+            extreme = lengths.extremes(x.cells(ops.Input(0)))[op.combine == "max"]
+            bounds, needed = [np.array(extreme)], 0
+        case ops.Range():
+            bounds, needed = [x[1].content()], 0
+        case ops.Cast() | ops.Elementwise() if _truncates(x):
+            bounds, needed = [np.array(0)], 0
         case ops.Slice():
             for end in (n for n in x.cells(op.ends) if isinstance(n, Length)):
                 tied = (
@@ -232,6 +250,15 @@ def _leads(x: Operands) -> Iterator[Dim]:
             # This is a positive multiple of the difference.
             lead = 0 if a is None or b is None else a * n - b * m
             yield (lead if slope(lead) > 0 else -lead) - needed
+
+
+def _truncates(x: Operands) -> bool:
+    """Whether it rounds towards zero, and so upwards if a short axis makes a number negative."""
+    if x.node.output_type(x.inputs) not in INDEX_TYPES:
+        return False
+    if isinstance(x.node.op, ops.Elementwise):
+        return x.node.op.name == "divide"
+    return any(as_fraction(cell)[1] > 1 for cell in x[0].content().ravel().tolist())
 
 
 def _factors(dim: Dim) -> Iterator[Length]:

@@ -1,8 +1,11 @@
 """Sizes behind lengths that a model computes, against onnxruntime and LiteRT at each length."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support.judges import assert_same, noise, run_onnx, run_tflite, session
+from support.measured_fields import stitched
 from support.onnx_text import parsed
 from support.tflite_models import CHANNELS, add_window
 from tflite_builder import Model, options
@@ -85,6 +88,12 @@ KNOWN = {
     "zeros of a least length": f"e = Max(s, i10)  {ZEROS}",
     "padded up to a length that fails": """d = Sub(i21, s)  e = Max(d, i0)
         p = Concat <axis = 0> (none, e)  a = Pad(c, p)  y = Reshape(a, fives)""",
+    "zeros of the greatest length": "b = Concat <axis = 0> (s, i10)  e = ReduceMax(b)  " + ZEROS,
+    "a quotient that is negative at first": f"""d = Sub(s, i21)  q = Div(d, i2)  j = Add(q, i10)
+        m = Mul(j, i2)  e = Add(m, i1)  {ZEROS}""",
+    "a float that is negative at first": f"""f = Cast <to = 1> (s)  d = Sub(f, f7)  q = Div(d, f2)
+        i = Cast <to = 7> (q)  j = Add(i, i4)  e = Mul(j, i2)  {ZEROS}""",
+    "a cell that is counted from the end at first": "d = Sub(s, i20)  y = Gather <axis = 2> (c, d)",
     "cut to a longest length": "a = Slice(c, i0, i20, i2)  y = Conv(a, k5)",
     "cut past a short axis": """h = Div(s, i2)  e = Add(h, i10)  a = Slice(c, i0, e, i2)
         z = ConstantOfShape(e)  y = Add(a, z)""",
@@ -154,11 +163,37 @@ def test_a_length_past_a_table_that_is_looked_up_is_refused():
         padtool.field(model, shapes=(1, 4, 42))
 
 
-def test_no_tile_has_a_length_at_which_another_branch_runs():
-    report = padtool.field(signal(AT_20.format("Neg(c)")))
-    assert report.tiles(60, 21)
-    with pytest.raises(padtool.PadtoolError, match="at least 21"):
-        report.tiles(60, 20)
+ADDED = "u = ReduceSum(w)  y = Add(c, u)"
+OTHERWISE_WHEN_SHORT = {
+    "another branch": AT_20.format("Neg(c)"),
+    "a fixed part of ones": f"o = Expand(f1, s)  w = Slice(o, i0, i20)  {ADDED}",
+    "a count up to a constant": f"""r = Range(n, n20, n1)  g = Cast <to = 1> (r)
+        w = Concat <axis = 0> (g, v4)  {ADDED}""",
+    "cells up to a constant": f"""b = Concat <axis = 0> (s, i20)  e = ReduceMax(b)  d = Sub(e, s)
+        w = Cast <to = 1> (d)  {ADDED}""",
+}
+
+
+@pytest.mark.parametrize("name", OTHERWISE_WHEN_SHORT)
+def test_no_tile_is_so_short_that_the_model_does_otherwise(name):
+    model, x = signal(OTHERWISE_WHEN_SHORT[name]), noise((1, 4, 60))
+    runtime, report = session(model), padtool.field(model)
+
+    def run(x):
+        return runtime.run(None, {"x": x})[0]
+
+    for tile in range(1, 30):
+        with contextlib.suppress(padtool.PadtoolError):
+            assert_same([stitched(run, x, report.tiles(60, tile), run(x))], [run(x)], 1e-5)
+
+
+def test_a_difference_of_two_lengths_may_be_negative():
+    body = """c = Conv <pads = [1, 1, 1, 1]> (x, k)  h = Shape <start = 2, end = 3> (c)
+        w = Shape <start = 3> (c)  e = Sub(h, w)  z = ConstantOfShape(e)
+        u = ReduceSum(z)  y = Add(c, u)"""
+    model = parsed(body, [1, 4, "rows", "columns"])
+    assert [runs(session(model), (1, 4, 5, w)) for w in (4, 6)] == [True, False]
+    assert [axis.sizes for axis in padtool.field(model).axes] == [None, None]
 
 
 def test_tiles_end_with_a_table_of_one_value():

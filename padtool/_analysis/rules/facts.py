@@ -67,7 +67,7 @@ def not_empty(dims: Iterable[Dim]) -> Iterator[AtLeast]:
 
 def not_negative(dims: Iterable[Dim]) -> Iterator[AtLeast]:
     """Asks that sizes which are computed from the length of an input are 0 or more."""
-    followed = (dim for dim in dims if lengths.is_long(dim))
+    followed = (dim for dim in dims if isinstance(dim, Length) and dim.cause.is_dynamic_input)
     return (AtLeast(n, 0) for n in followed if not lengths.is_at_least(lengths.at_any_length(n), 0))
 
 

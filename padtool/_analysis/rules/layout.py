@@ -282,7 +282,8 @@ def _stack(op: ops.Stack, x: Operands) -> Facts:
 
 @rule(ops.TileOp)
 def _tile(op: ops.TileOp, x: Operands) -> Facts:
-    dims, repeats = x[0].dims, as_shape(x.cells(ops.Input(1)))
+    dims, counts = x[0].dims, x.cells(ops.Input(1))
+    repeats = as_shape(counts)
     if len(repeats) != len(dims):
         raise Unknown("it has no count for each axis")
     shape = as_shape(dim * times for dim, times in zip(dims, repeats, strict=True))
@@ -290,27 +291,28 @@ def _tile(op: ops.TileOp, x: Operands) -> Facts:
     def route(axis: int) -> Route:
         return Route(axis, repeats=True) if shape[axis] == dims[axis] else lost(REARRANGES, axis)
 
-    needs = partial(not_negative, repeats)
+    needs = partial(not_negative, counts)
     return Facts([shape], needs, lambda: {0: list(map(route, range(len(dims))))})
 
 
 @rule(ops.Expand)
 def _expand(op: ops.Expand, x: Operands) -> Facts:
-    dims, wanted = x[0].dims, as_shape(x.cells(ops.Input(1)))
+    dims, cells = x[0].dims, x.cells(ops.Input(1))
+    wanted = as_shape(cells)
     shape = as_shape(broadcast(dims, wanted))
     own = range(len(shape) - len(dims), len(shape))
     pairs = list(zip(dims[::-1], wanted[::-1], strict=False))
     return Facts(
         [shape],
-        lambda: [*not_negative(wanted), *(Equal(*pair) for pair in pairs if 1 not in pair)],
+        lambda: [*not_negative(cells), *(Equal(*pair) for pair in pairs if 1 not in pair)],
         lambda: {0: [Route(axis, repeats=True) for axis in own]},
     )
 
 
 @rule(ops.Full)
 def _full(op: ops.Full, x: Operands) -> Facts:
-    shape = as_shape(x.cells(ops.Input(0)))
-    return Facts([shape], partial(not_negative, shape), no_axes)
+    cells = x.cells(ops.Input(0))
+    return Facts([as_shape(cells)], partial(not_negative, cells), no_axes)
 
 
 @rule(ops.Range)

@@ -41,41 +41,41 @@ class SingleCell(NamedTuple):
     at: Dim
 
 
+_Index = list[Cut | SingleCell | None]
+
+
 @rule(ops.Slice)
 def _slice(op: ops.Slice, x: Operands) -> Facts:
     index = index_of(op, x)
-    kept = [at for at, entry in enumerate(index) if not isinstance(entry, SingleCell)]
     shape = as_shape(e.length if e else 1 for e in index if not isinstance(e, SingleCell))
+    return Facts([shape], partial(_slice_needs, x, index), partial(_slice_axes, op, x, index))
+
+
+def _slice_axes(op: ops.Slice, x: Operands, index: _Index) -> AxisMap:
+    kept = [at for at, entry in enumerate(index) if not isinstance(entry, SingleCell)]
     entries = [(at, entry) for at, entry in enumerate(index) if entry is not None]
-
-    def needs() -> Iterator[Need]:
-        for dim, (_, entry) in zip(x[0].dims, entries, strict=True):
-            yield from _slice_needs(dim, entry)
-
-    def axes() -> AxisMap:
-        ends, routes = [end for end in x.cells(op.ends) if isinstance(end, Length)], []
-        for dim, (at, entry) in zip(x[0].dims, entries, strict=True):
-            if isinstance(entry, SingleCell):
-                routes.append(lost(FIXED_PLACES)._replace(cut=Cut(entry.at, 1), shift=entry.at))
-            else:
-                # An end that lies past a long axis may cut a short one.
-                spares = [end - dim for end in ends]
-                routes.append(_slice_route(dim, entry, kept.index(at))._replace(spares=spares))
-        return {0: routes}
-
-    return Facts([shape], needs, axes)
+    ends, routes = [end for end in x.cells(op.ends) if isinstance(end, Length)], []
+    for dim, (at, entry) in zip(x[0].dims, entries, strict=True):
+        if isinstance(entry, SingleCell):
+            routes.append(lost(FIXED_PLACES)._replace(cut=Cut(entry.at, 1), shift=entry.at))
+        else:
+            # An end that lies past a long axis may cut a short one.
+            spares = [end - dim for end in ends]
+            routes.append(_slice_route(dim, entry, kept.index(at))._replace(spares=spares))
+    return {0: routes}
 
 
-def _slice_needs(dim: Dim, entry: Cut | SingleCell) -> Iterator[Need]:
-    if isinstance(entry, SingleCell):
-        if isinstance(entry.at, int):
-            yield AtLeast(dim, max(entry.at + 1, -entry.at))
-    elif isinstance(entry.length, Length) or isinstance(dim, int):
-        yield from not_empty([entry.length])
-        if isinstance(dim, int) and entry.step > 0:
-            yield from (AtLeast(entry.start, 0), AtLeast(entry.end, 0))
-    elif entry.length:
-        yield AtLeast(dim, entry.length + (entry.start if isinstance(entry.start, int) else 0))
+def _slice_needs(x: Operands, index: _Index) -> Iterator[Need]:
+    for dim, entry in zip(x[0].dims, filter(None, index), strict=True):
+        if isinstance(entry, SingleCell):
+            if isinstance(entry.at, int):
+                yield AtLeast(dim, max(entry.at + 1, -entry.at))
+        elif isinstance(entry.length, Length) or isinstance(dim, int):
+            yield from not_empty([entry.length])
+            if isinstance(dim, int) and entry.step > 0:
+                yield from (AtLeast(entry.start, 0), AtLeast(entry.end, 0))
+        elif entry.length:
+            yield AtLeast(dim, entry.length + (entry.start if isinstance(entry.start, int) else 0))
 
 
 def _slice_route(dim: Dim, cut: Cut, axis: int) -> Route:
@@ -93,7 +93,7 @@ def _slice_route(dim: Dim, cut: Cut, axis: int) -> Route:
     return route._replace(pads=pads, cut=cut, shift=cut.start)
 
 
-def index_of(op: ops.Slice, x: Operands) -> list[Cut | SingleCell | None]:
+def index_of(op: ops.Slice, x: Operands) -> _Index:
     """Lists what a Slice takes of each axis of its input, and None for each axis that it adds."""
     starts, ends = x.cells(op.starts), x.cells(op.ends)
     steps = x.integers(op.steps) or [1] * len(starts)
@@ -103,7 +103,7 @@ def index_of(op: ops.Slice, x: Operands) -> list[Cut | SingleCell | None]:
     if op.masks is not None:
         return list(_masked(op.masks, list(x[0].dims), bounds))
     dims = x[0].with_rank(len(bounds)) if op.ends_are_lengths else x[0].dims
-    index: list[Cut | SingleCell | None] = [Cut(0, dim) for dim in dims]
+    index: _Index = [Cut(0, dim) for dim in dims]
     axes = x.axes(op.axes, len(dims)) or range(len(dims) if op.ends_are_lengths else len(bounds))
     if not 0 < len(bounds) == len(set(axes)) == len(axes) <= len(dims):
         raise Unknown("the bounds name no distinct axes")
@@ -279,7 +279,7 @@ def indices_fit(dims: Shape, x: Operands, in_columns: bool = True) -> Iterator[N
     for dim, column in zip(dims, columns, strict=False):
         for cells in dict.fromkeys(n for index in column for n in (index + 1, -index)):
             # The first cell and the last lie within any axis.
-            if is_at_least(1 - cells, 0):
+            if is_at_least(lengths.at_any_length(1 - cells), 0):
                 continue
             if not is_reached and not is_at_least(dim - cells, 0):
                 raise Unknown("its indices may lie outside")
