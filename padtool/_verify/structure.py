@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, partial
 from itertools import islice, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -295,6 +296,21 @@ class _Runs:
     dependence: Dependence = field(default_factory=Dependence)
 
 
+class _Probe(NamedTuple):
+    """A kind of data on which two operators are tried."""
+
+    signs: tuple[int, ...]
+    exponents: tuple[int, int]
+    """The powers of ten between which floats lie."""
+
+
+# The maximum or the sum of a window is rarely on the other side of 0 unless all its cells are.
+_PROBES = (
+    *(_Probe((-1, 1), exponents) for exponents in ((-4, 4), (-4, -2), (0, 2))),
+    *(_Probe((sign,), (-4, 4)) for sign in (-1, 1)),
+)
+
+
 class Agreement:
     def __init__(self, a: Subject, b: Subject, structure: Structure, outputs: Set[Twins]) -> None:
         self._subjects, self._structure, self._outputs = (a, b), structure, outputs
@@ -439,8 +455,8 @@ class Agreement:
         is_stacked = is_by_cell and len({shape for shape, _ in layouts}) == 1
         batches = [(), (_PROBE_CELLS // max(cells, 1) + 1,)] if is_stacked else [()]
         rng = np.random.default_rng(0)
-        for batch, exponents in product(batches, ((-4, 4), (-4, -2), (0, 2))):
-            data = [_of_sizes(rng, batch + shape, dtype, exponents) for shape, dtype in layouts]
+        for batch, kind in product(batches, _PROBES):
+            data = [_of_sizes(rng, batch + shape, dtype, kind) for shape, dtype in layouts]
             x, y = (_result(s, t, data) for s, t in zip(self._subjects, pair, strict=True))
             if x is None or y is None:
                 break
@@ -464,15 +480,19 @@ def _operator(pair: Twins) -> ops.Operator | None:
 
 
 def _of_sizes(
-    rng: np.random.Generator,
-    shape: tuple[int, ...],
-    dtype: np.dtype[np.generic],
-    exponents: tuple[int, int],
+    rng: np.random.Generator, shape: tuple[int, ...], dtype: np.dtype[np.generic], kind: _Probe
 ) -> Array:
-    """Draws numbers of both signs between these powers of ten, or any that integers can hold."""
-    if dtype.kind != "f":
-        return np.asarray(rng.integers(0, 2 if dtype.kind == "b" else 1 << 16, shape)).astype(dtype)
-    return np.asarray(rng.choice([-1, 1], shape) * 10 ** rng.uniform(*exponents, shape), dtype)
+    """Draws numbers of one kind. Integers take all that they can hold, or its lowest or highest."""
+    if dtype.kind == "f":
+        sizes = 10 ** rng.uniform(*kind.exponents, shape)
+        return np.asarray(rng.choice(kind.signs, shape) * sizes, dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.integers(0, 2, shape), dtype)
+    limits = np.iinfo(dtype.name)
+    quarter = (limits.max - limits.min) // 4
+    low = limits.min if -1 in kind.signs else limits.max - quarter
+    high = limits.max if 1 in kind.signs else limits.min + quarter
+    return np.asarray(rng.integers(low, high, shape, endpoint=True), dtype)
 
 
 def _result(subject: Subject, tensor: Tensor, data: Sequence[Array]) -> Array | None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.judges import noise, run_onnx
+from support.judges import noise, run_onnx, run_tflite
 from support.onnx_text import parsed
 from support.shared_models import SHARED, entries
-from support.tflite_models import window_model
+from support.tflite_models import CHANNELS, window_model
 
 import padtool
 
@@ -37,6 +37,15 @@ def test_an_activation_in_a_pool_whose_padding_is_spelled_otherwise():
     fused.table.subgraphs[0].operators[0].builtinOptions.fusedActivationFunction = 1
     assert padtool.verify(plain.pack(), padtool.rewrite(plain.pack()).model).equal
     assert not padtool.verify(plain.pack(), padtool.rewrite(fused.pack()).model).equal
+
+
+def test_an_activation_that_only_a_window_of_negative_cells_shows():
+    models = [window_model("MAX_POOL_2D", [12, 12], kernel=(11, 11)) for _ in "AB"]
+    models[1].table.subgraphs[0].operators[0].builtinOptions.fusedActivationFunction = 1
+    plain, fused = (each.pack() for each in models)
+    feeds = {"x": noise([1, 12, 12, CHANNELS], negative=True)}
+    assert not np.array_equal(run_tflite(plain, feeds), run_tflite(fused, feeds))
+    assert not padtool.verify(plain, fused).equal
 
 
 def test_two_harmless_fills_are_equal_without_a_run():
