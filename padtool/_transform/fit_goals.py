@@ -29,7 +29,7 @@ from padtool._analysis.rules.facts import (
     Slide,
     lost,
 )
-from padtool._analysis.survey import Survey
+from padtool._analysis.survey import Survey, check_runs
 from padtool._analysis.walk import InputAxis, Track, Walk
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size, size_text
@@ -238,6 +238,7 @@ def _first_unknown(walk: Walk, reasons: Container[Reason] = ()) -> str | None:
 
 
 def _why_no_sizes(survey: Survey, first: InputAxis, title: str, walk: Walk) -> PadtoolError:
+    check_runs(survey.given.plain.view)
     problem = _first_unknown(walk, [FINE_RATIO])
     if not problem and (doubt := survey.in_doubt(first)):
         problem = (

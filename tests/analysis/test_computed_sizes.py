@@ -117,7 +117,6 @@ NOT_KNOWN = {
                     else_branch = b () => (float[] q) { q = Identity(c) }>""",
     "pad chosen by length": f"is = Less(s, i20)  e = Where(is, i1, i0)  {PADDED}",
     "counted up to a constant": "r = Range(n, n20, n1)  g = Cast <to = 1> (r)  y = Mul(g, f2)",
-    "the cell behind the last": "y = Gather <axis = 2> (c, n)",
     "the length as an index": "t = GatherElements(v4, s)  y = Mul(c, t)",
     "many stored indices": "y = Gather <axis = 2> (c, fifths)",
     "fours only when short": "e = Min(s, i40)  a = Slice(c, i0, e, i2)  y = Reshape(a, fours)",
@@ -153,6 +152,14 @@ def test_a_near_miss_gets_no_sizes(name):
     (axis,) = padtool.field(model).axes
     assert axis.sizes is None
     with pytest.raises(padtool.PadtoolError, match=r"cannot tell which .* --multiple N"):
+        padtool.fit(model)
+
+
+def test_a_model_that_runs_at_no_length_is_called_invalid():
+    model = signal("y = Gather <axis = 2> (c, n)")
+    assert not runs(session(model), (1, 4, 8))
+    assert padtool.field(model).axes[0].sizes is None
+    with pytest.raises(padtool.PadtoolError, match=r"the model is invalid.*Gather 'y'"):
         padtool.fit(model)
 
 
