@@ -494,7 +494,8 @@ class FitProof:
                 is_cut = is_exact or claim.padded(length) > length
                 changes[port][axis] = min(math.ceil(length * scale) - whole, 0) if is_cut else 0
         yield from (f"at {where}, {problem}" for problem in self._trace(analysis, changes))
-        self._samples.append((analysis, changes))
+        if any(claim.is_promised for claim, _ in lengths):
+            self._samples.append((analysis, changes))
         if runs_whole and _cost(analysis) <= _FIT_COST:
             yield from (f"at {where}, {problem}" for problem in self._run(analysis, changes))
 

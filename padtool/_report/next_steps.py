@@ -249,7 +249,7 @@ def _size_and_tile(axis: AxisDetails) -> tuple[int, int] | None:
     least = tiling.least_tile(tiling.sizes.at_least(_IMAGE))
     tile = tiling.fixed or max(_TILE, 2 * least)
     size = tiling.sizes.at_least(max(_IMAGE, 4 * tile))
-    return (size, tile) if tile >= tiling.least_tile(size) else None
+    return (size, tile) if size in tiling.sizes and tile >= tiling.least_tile(size) else None
 
 
 def after_fit(output: str | None) -> list[NextStep]:
