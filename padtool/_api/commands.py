@@ -96,7 +96,7 @@ def reading(
         yield path_of(model), source, parsed
 
 
-def _model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
+def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
     from padtool._formats import is_onnx_object, path_of
 
     path = path_of(model)
@@ -270,7 +270,7 @@ def rewrite(
                     rewrite_section(path, outcome, found),
                     next_steps.after_rewrite(path, original, found, flags, outcome),
                 )
-    new = _model_file(model, outcome.content, outcome.before)
+    new = model_file(model, outcome.content, outcome.before)
     findings, warnings = outcome.judgement.findings, outcome.judgement.warnings
     result: Rewritten[object] = Rewritten(
         path, outcome.output, outcome.changed, outcome.kept, name, findings, warnings, new
@@ -451,7 +451,7 @@ def fit(
             ran = command("fit", path, **where, mode=known, multiple=multiple, shape=given)
             section = fit_section(axes, known, notes, has_multiple=multiple is not None)
             page.add(ran, section, next_steps.after_fit(file.path))
-        new = _model_file(model, content, before)
+        new = model_file(model, content, before)
         return Fitted(path, file.path, known, multiple, axes, notes, new)
 
 
@@ -543,7 +543,7 @@ def stream(
             }
             steps = next_steps.after_stream(path, file.path, is_cut=cut is not None)
             page.add(command("stream", path, **flags), stream_section(found, notes, cut), steps)
-        new = _model_file(model, content, before)
+        new = model_file(model, content, before)
     return Streamed(
         **vars(found),
         path=path,

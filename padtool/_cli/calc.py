@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from padtool._cli.commands import json_option
+from padtool._cli.options import json_option
 from padtool._cli.output import show
 from padtool._core import parsing
 from padtool._core.geometry import Axis, PadDim, Pair, Size, Window, pads_text, per_axis, size_text

@@ -10,14 +10,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-from click.shell_completion import CompletionItem
 
 from padtool._api import commands as api
 from padtool._api.results import Checked, CommandResult, Report, Rewritten, SitesStay
+from padtool._cli.options import (
+    check_destination,
+    file_argument,
+    file_option,
+    html_option,
+    in_place_option,
+    json_option,
+    output_option,
+    shape_option,
+    target_option,
+)
 from padtool._cli.output import BAD_INPUT, FINDING, complain, lines, show
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import size_text
-from padtool._core.parsing import Shapes, shape_options
+from padtool._core.parsing import Shapes
 from padtool._core.words import FORMATS, FORMS, counted
 from padtool._formats import is_converted
 from padtool._report import axis_answers, site_answers
@@ -38,36 +48,6 @@ _SUFFIXES = {
     "tflite": [".tflite", ".lite"],
 }
 _UNTOUCHED = "The file is untouched."
-
-
-def _file_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[CompletionItem]:
-    return [CompletionItem(typed, type="file")]
-
-
-file_argument = partial(click.argument, shell_complete=_file_names)
-file_option = partial(click.option, shell_complete=_file_names)
-shape_option = click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    callback=lambda ctx, param, typed: shape_options(typed),
-    metavar="[NAME=]1x3x224x224",
-    help="Set the dynamic sizes of an input; a letter or ? leaves a dimension as it is. "
-    "Repeat it for several inputs.",
-)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else.")
-html_option = file_option("--html", metavar="FILE", help="Also write a page that draws the result.")
-output_option = partial(
-    file_option, "-o", "--output", metavar="OUT", help="Write the result to this file."
-)
-in_place_option = click.option("--in-place", is_flag=True, help="Replace MODEL with the result.")
-
-
-def _target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    return [name for name in TARGETS if name.startswith(typed)]
-
-
-target_option = partial(click.option, "--target", metavar="NAME", shell_complete=_target_names)
 
 
 def _models_in(folder: Path, formats: Collection[str]) -> list[str]:
@@ -355,8 +335,7 @@ def fit(shapes: Shapes, in_place: bool, as_json: bool, **flags: Any) -> None:
       padtool fit custom.onnx --multiple 32 -o any_size.onnx
       padtool fit unet.tflite --shape 1x250x250x3 --mode reflect -o unet_250.tflite
     """
-    if (flags["output"] is not None) == in_place:
-        raise PadtoolError("say where the result goes, with either -o OUT or --in-place")
+    check_destination(flags["output"], in_place)
     result = api.fit(shapes=shapes, in_place=in_place, **flags)
     is_corrected = any(note.code == "stale_shapes" for note in result.notes)
     is_untouched = in_place and not (result.axes or shapes or is_corrected)

@@ -69,7 +69,7 @@ def fitted(
     # A shape may be smaller than the file's, which the model itself must not see.
     pinned = {t: filled(t.declared_size or size, size) for t, size in given.items()}
     survey = Survey(Analysis(graph, pinned, assumed=LONG_INPUTS))
-    with _wording_refusals("fit"):
+    with wording_refusals("fit"):
         planner = FitPlanner(model, survey, given, mode, multiple)
         if not (patch := planner.patch()):
             return Transformed(model, [range(len(source.data))], [], planner.notes())
@@ -96,9 +96,9 @@ def fitted(
                     f"no run shows that multiples of {multiple} work, so nothing was written: "
                     f"{problem}. If that is due to the size, give another --multiple"
                 )
-            raise _failure(f"{problem}. The model is invalid there, or padtool is at fault")
+            raise failed_proof(f"{problem}. The model is invalid there, or padtool is at fault")
 
-    pieces = _proved(source, model, patch, "the fitted model", prove)
+    pieces = proved(source, model, patch, "the fitted model", prove)
     return Transformed(model, pieces, list(planner.axes()), planner.notes() + model.effects(patch))
 
 
@@ -118,7 +118,7 @@ def streaming(
     if model.metadata(METADATA_KEY):
         raise PadtoolError("this model is streamed already; give its original")
     graph, chunk, axis = model.analysis.graph, request.chunk, None
-    with _wording_refusals("stream"):
+    with wording_refusals("stream"):
         check_streamable(graph)
         pinned = pinned_inputs(graph.inputs, request.shapes)
         try:
@@ -138,7 +138,7 @@ def streaming(
         plan = plan_stream(cut.back, cut.axis, chunk)
     with blaming_a_fault(model):
         if problem := next(cut_problems(model, read_back(source, cut.front), cut.back), None):
-            raise _failure(problem)
+            raise failed_proof(problem)
     inner = Source(data := Spliced(source.data, cut.pieces), source.path)
     _, pieces, stream, notes = _streamed(inner, cut.back, cut.axis, plan, progress)
     back = Transformed(model, data.resolved(pieces), stream, notes)
@@ -157,23 +157,23 @@ def _streamed(
             written = None
         if not written:
             check_runs(axis.walk.graph)
-            raise _failure("the numbers that would drive it make no sense")
+            raise failed_proof("the numbers that would drive it make no sense")
         proof = StreamProof(original, new, written, progress)
         if mismatch := proof.mismatch():
-            raise _failure(mismatch)
+            raise failed_proof(mismatch)
         found = proof.where_quickest().run()
         if found.problem:
             check_runs(axis.walk.graph)
             if math.inf in found.errors.values():
                 _check_fills(axis.walk)
-            raise _failure(found.problem.message)
+            raise failed_proof(found.problem.message)
         if found.obstacle:
             raise PadtoolError(
                 f"the result cannot be proved, so nothing was written: {found.obstacle.message}"
             )
 
-    with _wording_refusals("stream"):
-        pieces = _proved(source, model, patch, "the streamed model", prove)
+    with wording_refusals("stream"):
+        pieces = proved(source, model, patch, "the streamed model", prove)
     notes = model.effects(patch)
     if others := {each.tensor.graph for each in graph.inputs} - {graph.roots[0]}:
         names = listed(sorted(f"'{each.label}'" for each in others))
@@ -182,7 +182,7 @@ def _streamed(
     return Transformed(model, pieces, stream, notes)
 
 
-def _proved(
+def proved(
     source: Source,
     model: Model,
     patch: Patch,
@@ -200,7 +200,7 @@ def _proved(
 
 
 @contextmanager
-def _wording_refusals(command: str) -> Iterator[None]:
+def wording_refusals(command: str) -> Iterator[None]:
     try:
         yield
     except Refusal as error:
@@ -210,7 +210,7 @@ def _wording_refusals(command: str) -> Iterator[None]:
         raise PadtoolError(text) from None
 
 
-def _failure(problem: str) -> PadtoolError:
+def failed_proof(problem: str) -> PadtoolError:
     return PadtoolError(f"the proof failed, so nothing was written: {problem}")
 
 
