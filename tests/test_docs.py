@@ -1,17 +1,16 @@
 """The manual against the code."""
 
 import re
-import shlex
-import shutil
 import tomllib
 
 import onnx
 import pytest
-from click.testing import CliRunner
+from support.manual import enter_project, follow
 from support.paths import ROOT
 
 import padtool
-from padtool._cli import main
+
+GUIDES = [page for page in sorted(ROOT.glob("docs/guide/*.md")) if page.stem != "recipes"]
 
 
 def test_every_code_is_listed_and_no_other():
@@ -33,32 +32,37 @@ def test_the_changelog_starts_with_this_version():
     assert re.findall(r"^## (\d.*)", (ROOT / "CHANGELOG.md").read_text(), re.M)[0] == version
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-
-
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "models", tmp_path / "models")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("COLUMNS", raising=False)
+def project(tmp_path, monkeypatch):
+    enter_project(tmp_path, monkeypatch)
 
 
-def test_the_readme_shows_what_its_commands_print(checkout):
-    examples = "".join(blocks("README.md", "console")).split("$ padtool ")[1:]
-    assert len(examples) > 1
-    for example in examples:
-        line, _, shown = example.partition("\n")
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == ("Not equal" in shown), line
-        pattern = ".*".join(map(re.escape, shown.split("...\n")))
-        assert re.fullmatch(pattern, result.stdout, re.S), result.stdout
-
-
-def test_the_readme_python_example_folds(checkout):
-    (code,) = blocks("README.md", "python")
-    exec(code, {})
+def test_the_readme_shows_what_its_commands_print(project):
+    assert follow((ROOT / "README.md").read_text())
     assert "Pad" not in {node.op_type for node in onnx.load("folded.onnx").graph.node}
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_shows_what_its_blocks_print(page, project):
+    text = page.read_text()
+    assert re.search(r"^```(\w*)", text, re.M)[1] == "console", "a guide starts with a command"
+    assert follow(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```console\n$ echo a\nb\n```\n",
+        "```console\n$ echo a; echo b\na...\n```\n",
+        "```console\n$ padtool inspect missing.onnx\n...\n```\n",
+        "```console\n$ false\n$ echo $?\n2\n```\n",
+        "```python\nprint(1)\n```\n\n```text\n2\n```\n",
+        "<!-- needs: no_such_module -->\n## Next\n```python\nassert False\n```\n",
+    ],
+)
+def test_a_page_that_is_wrong_fails(text, project):
+    with pytest.raises(AssertionError):
+        follow(text)
 
 
 def test_the_public_names_are_the_documented_ones():

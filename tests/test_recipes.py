@@ -2,15 +2,15 @@
 
 import os
 import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from support import manual
 from support.judges import assert_same, interpreter, noise, run_onnx, run_tflite, session
+from support.manual import shell
 from support.paths import ROOT
 from support.stored import implicit_operators, tflite_operators
 from support.streaming import streamed
@@ -23,35 +23,15 @@ heavy = pytest.mark.skipif("HEAVY_RECIPES" not in os.environ, reason="runs under
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
-    """A user's folder and shell, in which `padtool` is this checkout."""
-    shutil.copytree(ROOT / "models", tmp_path / "project/models")
-    monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    manual.enter_project(tmp_path / "project", monkeypatch)
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
 
 
-def shell(line):
-    return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
-
-
 def follow(title):
-    """Saves each file of a recipe and types each command. Gives what the commands printed."""
-    printed = []
-    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", RECIPES[title], re.M | re.S):
-        if language != "console":
-            Path(re.match(r"# (\S+)\n", block)[1]).write_text(block)
-            continue
-        # A command may fail only if the page shows its exit code.
-        steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)(?:\$ echo \$\?\n(\d+)\n)?", block, re.M)
-        for line, shown, exit_code in steps:
-            done = shell(line)
-            assert done.returncode == int(exit_code or 0), (line, done.stdout, done.stderr)
-            assert done.stdout == shown, line
-            printed.append(done.stdout)
+    printed = manual.follow(RECIPES[title])
     assert printed
-    return "".join(printed)
+    return printed
 
 
 def assert_same_in_onnxruntime(before, after, shape):
