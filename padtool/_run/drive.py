@@ -3,18 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from padtool._analysis.sites import WindowSite
+from padtool._core.errors import PadtoolError
 from padtool._core.streams import Stream
 from padtool._formats.model import Model
 from padtool._graph.values import Array
 from padtool._io.files import Source
 from padtool._run.executor import Executor, executor_for
 from padtool._run.feeds import Feeds
-from padtool._run.runtimes import RuntimeFailed, run_in_runtime, runtime_name
+from padtool._run.runtimes import (
+    RuntimeFailed,
+    Session,
+    one_line,
+    open_in_runtime,
+    open_in_worker,
+    require_runtime,
+    runtime_name,
+)
 from padtool._run.trace import Port, Trace
 
 
@@ -36,6 +47,8 @@ class Runnable:
     in_runtime: bool = False
     is_judged: bool = True
     """Whether it is under test. If not, a run that fails only leaves the question open."""
+    providers: tuple[str, ...] = ()
+    """Those of onnxruntime that `open` uses, in place of the CPU."""
 
     @cached_property
     def executor(self) -> Executor:
@@ -45,33 +58,66 @@ class Runnable:
     def inputs(self) -> dict[str, Port]:
         return {port.name: port for port in self.executor.inputs}
 
-    def run(
-        self,
-        runs: Sequence[Feeds],
-        carried: Mapping[str, str] = {},
-        tick: Callable[[], None] = lambda: None,
-    ) -> list[Feeds]:
-        """Runs on each in turn. An input that one lacks gets its `carried` output from before."""
-        if self.in_runtime:
+    @cached_property
+    def has_quantised_data(self) -> bool:
+        """Whether it rounds floats to integers, or has a window that computes on integers."""
+        analysis = self.model.analysis
+        layers = (site.layer for site in analysis.sites if isinstance(site, WindowSite))
+        return analysis.quantises or any("int" in (layer.dtype or "") for layer in layers)
+
+    def open(self, is_optimised: bool | None = None) -> Session:
+        """Opens it in this process, for any number of runs on a user's data.
+
+        A runtime's optimisations change how integers round, so unless `is_optimised` says
+        otherwise they are on only for a model without quantised data.
+        """
+        if not self.in_runtime:
+            return lambda feeds: self._on_executor(feeds, Trace(has_users_input=True))
+        require_runtime(self.model)
+        if is_optimised is None:
+            is_optimised = not self.has_quantised_data
+        try:
+            call, names = open_in_runtime(self.source, self.model, self.providers, is_optimised)
+        except PadtoolError:
+            raise
+        # Each runtime has exceptions of its own.
+        except Exception as error:
+            raise self._refused(error) from None
+
+        def run(feeds: Mapping[str, Array]) -> Feeds:
             try:
-                results = run_in_runtime(self.source, self.model, runs, carried).outputs
-            except RuntimeFailed as error:
-                message = f"{runtime_name(self.model)} does not run {self.label}: {error}"
-                is_unsure = error.is_unsure or not self.is_judged
-                raise DoesNotRun(message, is_unsure=is_unsure) from None
-            for _ in results:
+                return dict(zip(names, call(feeds), strict=False))
+            except Exception as error:
+                raise self._refused(error) from None
+
+        return run
+
+    @contextmanager
+    def open_for_proof(self) -> Iterator[Session]:
+        """Opens it for made-up data: within the limits of work, and apart from any crash."""
+        if not self.in_runtime:
+            yield lambda feeds: self._on_executor(feeds, Trace())
+            return
+        try:
+            with open_in_worker(self.source, self.model) as session:
+                yield session
+        except RuntimeFailed as error:
+            raise self._refused(error, error.is_unsure) from None
+
+    def run(self, runs: Sequence[Feeds], tick: Callable[[], None] = lambda: None) -> list[Feeds]:
+        """Runs on each in turn, for a proof."""
+        results = []
+        with self.open_for_proof() as session:
+            for feeds in runs:
+                results.append(session(feeds))
                 tick()
-            return results
-        results, states = [], Feeds()
-        for feeds in runs:
-            outputs = self._on_executor(states | feeds)
-            states = {name: outputs.pop(origin) for name, origin in carried.items()}
-            results.append(outputs)
-            tick()
         return results
 
-    def _on_executor(self, feeds: Feeds) -> Feeds:
-        trace = Trace()
+    def _refused(self, error: Exception, is_unsure: bool = False) -> DoesNotRun:
+        message = f"{runtime_name(self.model)} does not run {self.label}: {one_line(error)}"
+        return DoesNotRun(message, is_unsure=is_unsure or not self.is_judged)
+
+    def _on_executor(self, feeds: Mapping[str, Array], trace: Trace) -> Feeds:
         self.executor.run(feeds, trace)
         if all(port.name in trace.outputs for port in self.executor.outputs):
             return trace.outputs
@@ -87,7 +133,13 @@ def drive(
     """Streams each whole signal, and gives its joined outputs. It ticks after each chunk."""
     runs = [chunk for signal in signals for chunk in _chunks(stream, streamed.inputs, signal)]
     carried = {state.input: state.output for state in stream.states}
-    results = iter(streamed.run(runs, carried, tick))
+    found, states = [], Feeds()
+    with streamed.open_for_proof() as session:
+        for feeds in runs:
+            found.append(session(states | feeds))
+            states = {name: found[-1].pop(origin) for name, origin in carried.items()}
+            tick()
+    results = iter(found)
     for signal in signals:
         total = total_of(stream, signal)
         parts, outputs = [next(results) for _ in range(stream.runs(total))], {}

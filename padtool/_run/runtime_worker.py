@@ -1,107 +1,132 @@
-"""Runs one model in a runtime. A script, so that a crash or a hang ends this process alone."""
+"""Opens a model in onnxruntime or LiteRT.
+
+It is also a script, so that a crash or a hang during a proof ends that process alone. As a script
+it reads pickles from stdin: a request, and then the inputs of each run, which it answers.
+"""
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
-import numpy as np
 from numpy.typing import NDArray
 
-Named = dict[str, NDArray[np.generic]]
-Session = Callable[[Named], tuple[list[object], dict[str, object]]]
-"""Gives the outputs, and the probed tensors by name. Not all of them need be arrays."""
+Call = Callable[[Mapping[str, NDArray[Any]]], list[Any]]
+"""Gives the outputs and then the probed tensors. Not all of them need be arrays."""
+_SUFFIX = "ExecutionProvider"
+_ONLY_FATAL_ERRORS = 4
 
 
 class RuntimeRequest(TypedDict):
-    """What to run and what to return. Ports go by padtool's names, in the model's order."""
+    """What to open and what to return. Ports go by padtool's names, in the model's order."""
 
     format: str
     model: bytes
     data_folder: str | None
     inputs: list[str]
     outputs: list[str]
-    runs: list[Named]
-    carried: dict[str, str]
     probes: list[str]
+    providers: list[str]
+    is_optimised: bool
 
 
-def in_onnxruntime(request: RuntimeRequest) -> Session:
+def load(request: RuntimeRequest) -> Call:
+    return (_in_onnxruntime if request["format"] == "onnx" else _in_litert)(request)
+
+
+def _in_onnxruntime(request: RuntimeRequest) -> Call:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Whatever it would log as an error, it also raises.
+    options.log_severity_level = _ONLY_FATAL_ERRORS
+    if not request["is_optimised"]:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if folder := request["data_folder"]:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", folder
         )
-    session = onnxruntime.InferenceSession(request["model"], options, ["CPUExecutionProvider"])
-    names = [port.name for port in session.get_outputs()]
+    available = onnxruntime.get_available_providers()
+    providers = [_provider(name, available) for name in request["providers"] or ["CPU"]]
+    session = onnxruntime.InferenceSession(request["model"], options, providers, enable_fallback=0)
+    if absent := [name for name in providers if name not in session.get_providers()]:
+        raise ValueError(f"it could not start {absent[0]}; check that provider's libraries")
+    names = request["outputs"] + request["probes"]
+    known = {port.name for port in session.get_outputs()}
+    fetched = [name for name in dict.fromkeys(names) if name in known]
+    if fetched == names:
+        return lambda feeds: session.run(names, feeds)
 
-    def run(feeds: Named) -> tuple[list[object], dict[str, object]]:
-        outputs = session.run(None, feeds)
-        found = dict(zip(names, outputs, strict=True))
-        return outputs, {name: found.get(name) for name in request["probes"]}
+    def run(feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
+        found = dict(zip(fetched, session.run(fetched, feeds), strict=True))
+        return list(map(found.get, names))
 
     return run
 
 
-def in_litert(request: RuntimeRequest) -> Session:
+def _provider(name: str, available: list[str]) -> str:
+    """Finds a provider by its name in any case, with or without the common suffix."""
+    for each in available:
+        if name.lower() in (each.lower(), each.removesuffix(_SUFFIX).lower()):
+            return each
+    raise ValueError(f"this build has no provider {name!r}, only {', '.join(available)}")
+
+
+def _in_litert(request: RuntimeRequest) -> Call:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    # A delegate would hide the tensors between its operators.
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = Interpreter(
         model_content=request["model"],
-        experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
-        experimental_preserve_all_tensors=True,
+        experimental_op_resolver_type=OpResolverType.AUTO if request["is_optimised"] else plain,
+        experimental_preserve_all_tensors=bool(request["probes"]),
     )
     ports = zip(request["inputs"], interpreter.get_input_details(), strict=False)
     inputs = {name: port["index"] for name, port in ports}
     outputs = [port["index"] for port in interpreter.get_output_details()]
+    allocated: list[tuple[str, tuple[int, ...]]] | None = None
 
-    def run(feeds: Named) -> tuple[list[object], dict[str, object]]:
-        for name, x in feeds.items():
-            interpreter.resize_tensor_input(inputs[name], x.shape)
-        interpreter.allocate_tensors()
+    def probed(name: str) -> object:
+        with suppress(ValueError):
+            return interpreter.get_tensor(int(name))
+        return None
+
+    def run(feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
+        nonlocal allocated
+        shapes = [(name, x.shape) for name, x in feeds.items()]
+        if shapes != allocated:
+            allocated = None
+            for name, shape in shapes:
+                interpreter.resize_tensor_input(inputs[name], shape)
+            interpreter.allocate_tensors()
+            allocated = shapes
         for name, x in feeds.items():
             interpreter.set_tensor(inputs[name], x)
         interpreter.invoke()
-        probes = {}
-        for name in request["probes"]:
-            with suppress(ValueError):
-                probes[name] = interpreter.get_tensor(int(name))
-        return list(map(interpreter.get_tensor, outputs)), probes
+        return [*map(interpreter.get_tensor, outputs), *map(probed, request["probes"])]
 
     return run
 
 
-def answer(request: RuntimeRequest) -> tuple[list[Named], Named]:
-    """Gives the outputs of each run, and the probes of the last."""
-    session = (in_onnxruntime if request["format"] == "onnx" else in_litert)(request)
-    results, states, probes = [], Named(), dict[str, object]()
-    for feeds in request["runs"]:
-        values, probes = session(states | feeds)
-        outputs = _numbers(dict(zip(request["outputs"], values, strict=False)))
-        states = {name: outputs[origin] for name, origin in request["carried"].items()}
-        for origin in request["carried"].values():
-            outputs.pop(origin, None)
-        results.append(outputs)
-    return results, _numbers(probes)
-
-
-def _numbers(values: dict[str, object]) -> Named:
-    return {k: x for k, x in values.items() if isinstance(x, np.ndarray) and x.dtype != object}
+def _serve() -> None:
+    # A runtime may print, so the answers get stdout for themselves.
+    with open(0, "rb") as questions, open(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)
+        call = load(pickle.load(questions))
+        while questions.peek(1):
+            pickle.dump(call(pickle.load(questions)), answers)
+            answers.flush()
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
     try:
-        results = answer(pickle.loads((folder / "request").read_bytes()))
+        _serve()
     # Each runtime has exceptions of its own.
     except Exception as error:
         sys.exit(" ".join(str(error).split()))
-    (folder / "results").write_bytes(pickle.dumps(results))

@@ -1,30 +1,40 @@
-"""Runs a model in onnxruntime or LiteRT, in a process of its own."""
+"""Runs a model in onnxruntime or LiteRT: in this process for users, and apart for proofs."""
 
 from __future__ import annotations
 
 import importlib.util
-import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from padtool._core.errors import PadtoolError
 from padtool._core.limits import LONGEST_WAIT
 from padtool._formats.model import Model
+from padtool._graph.values import Array
 from padtool._io.files import Source
+from padtool._io.ledger import guarded
 from padtool._io.staging import folder_without_links
 from padtool._run import runtime_worker
 from padtool._run.executor import executor_for
 from padtool._run.feeds import Feeds
+from padtool._run.runtime_worker import Call, RuntimeRequest
 
+Session = Callable[[Mapping[str, Array]], Feeds]
+"""An open model. It takes the inputs of one run by name, and gives the outputs."""
 _NAMES = {"onnx": "onnxruntime", "tflite": "LiteRT"}
 _MODULES = {"onnx": "onnxruntime", "tflite": "ai_edge_litert"}
 _WORKER = Path(runtime_worker.__file__)
+_LONGEST_MESSAGE = 500
 
 
 class RuntimeFailed(Exception):
@@ -38,7 +48,7 @@ class RuntimeFailed(Exception):
 
 class RuntimeResults(NamedTuple):
     outputs: list[Feeds]
-    """Those of each run, without the carried ones and any that is no array of numbers."""
+    """Those of each run, without any that is no array of numbers."""
     probes: Feeds
     """The tensors that `Executor.probes` names, from the last run."""
 
@@ -60,58 +70,109 @@ def require_runtime(model: Model) -> None:
         )
 
 
-def run_in_runtime(
-    source: Source,
-    model: Model,
-    runs: Sequence[Feeds],
-    carried: Mapping[str, str] | None = None,
-    probed: bool = False,
-) -> RuntimeResults:
-    """Runs the main graph on each of `runs` in turn, in one session.
+def open_in_runtime(
+    source: Source, model: Model, providers: Sequence[str], is_optimised: bool
+) -> tuple[Call, list[str]]:
+    """Opens a model in this process, and names its outputs. It raises what the runtime raises."""
+    with _request(source, model) as request:
+        request["providers"], request["is_optimised"] = list(providers), is_optimised
+        return runtime_worker.load(request), request["outputs"]
 
-    `carried` maps an input to an output. A run that lacks that input gets that output of the run
-    before. Unless it is `probed`, the runtime gets the bytes of `source` as they are.
+
+def one_line(error: object) -> str:
+    return " ".join(str(error).split())[:_LONGEST_MESSAGE]
+
+
+@contextmanager
+def open_in_worker(source: Source, model: Model) -> Iterator[Session]:
+    """Opens a model in a process of its own, with the runtime's optimisations off."""
+    with _request(source, model) as request, _worker(request) as call:
+        yield lambda feeds: _numbers(request["outputs"], call(feeds))
+
+
+def run_in_runtime(
+    source: Source, model: Model, runs: Sequence[Feeds], probed: bool = False
+) -> RuntimeResults:
+    """Runs the main graph on each of `runs` in turn, in a process of its own.
+
+    Unless it is `probed`, the runtime gets the bytes of `source` as they are.
     """
+    with _request(source, model, probed) as request, _worker(request) as call:
+        results, outputs, probes = list(map(call, runs)), request["outputs"], request["probes"]
+    last = results[-1][-len(probes) :] if probes else []
+    return RuntimeResults([_numbers(outputs, each) for each in results], _numbers(probes, last))
+
+
+def _numbers(names: Sequence[str], values: Sequence[object]) -> Feeds:
+    pairs = zip(names, values, strict=False)
+    return {name: x for name, x in pairs if isinstance(x, np.ndarray) and x.dtype != object}
+
+
+@contextmanager
+def _request(source: Source, model: Model, probed: bool = False) -> Iterator[RuntimeRequest]:
+    """Describes a model to a runtime. Its external data is in reach until the block ends."""
     executor = executor_for(model)
     probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
-    request: runtime_worker.RuntimeRequest = {
+    request: RuntimeRequest = {
         "format": model.format,
         "model": executor.for_runtime() if probed else source.data[:],
         "data_folder": None,
         "inputs": [port.name for port in executor.inputs],
         "outputs": [port.name for port in executor.outputs],
-        "runs": list(runs),
-        "carried": dict(carried or {}),
         "probes": sorted(probes),
+        "providers": [],
+        "is_optimised": False,
     }
-    # Only this user can write to the folder, so its pickles are padtool's own.
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if source.path and model.data_files:
-            data = folder_without_links(source.path, model.data_files, folder / "data")
-            request["data_folder"] = str(data)
-        (folder / "request").write_bytes(pickle.dumps(request))
-        _run_worker(folder)
-        return RuntimeResults(*pickle.loads((folder / "results").read_bytes()))
+    if not (source.path and model.data_files):
+        yield request
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
+        with guarded():
+            folder = folder_without_links(source.path, model.data_files, Path(spare, "data"))
+        request["data_folder"] = str(folder)
+        yield request
 
 
-def _run_worker(folder: Path) -> None:
-    try:
-        process = subprocess.run(
-            [sys.executable, "-P", _WORKER, folder],
-            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=LONGEST_WAIT,
-        )
-    except subprocess.TimeoutExpired:
+@contextmanager
+def _worker(request: RuntimeRequest) -> Iterator[Call]:
+    """Starts a process that answers each call. All calls together may take `LONGEST_WAIT`."""
+    command, pipe = [sys.executable, "-P", str(_WORKER)], subprocess.PIPE
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors) as process,
+    ):
+        assert process.stdin and process.stdout
+        questions, answers = process.stdin, process.stdout
+        timer, unsent = threading.Timer(LONGEST_WAIT, process.kill), [request]
+
+        def call(feeds: Mapping[str, Array]) -> list[Any]:
+            try:
+                for message in (*unsent, feeds):
+                    pickle.dump(message, questions)
+                unsent.clear()
+                questions.flush()
+                return list(pickle.load(answers))
+            except (EOFError, OSError, pickle.UnpicklingError):
+                raise _failure(process.wait(), errors, started) from None
+
+        started = time.monotonic()
+        timer.start()
+        try:
+            yield call
+        finally:
+            timer.cancel()
+            process.kill()
+            # What could not be sent to a worker that has ended would fail once more.
+            with suppress(OSError):
+                questions.close()
+
+
+def _failure(code: int, errors: IO[bytes], started: float) -> RuntimeFailed:
+    if time.monotonic() - started >= LONGEST_WAIT:
         message = f"it gave no answer in {LONGEST_WAIT} s, padtool's limit"
-        raise RuntimeFailed(message, is_unsure=True) from None
-    if process.returncode < 0:
-        is_killed = -process.returncode == signal.SIGKILL
-        raise RuntimeFailed(f"it crashed with signal {-process.returncode}", is_unsure=is_killed)
-    if process.returncode:
-        last_line = "".join(process.stderr.strip().splitlines()[-1:])
-        raise RuntimeFailed(last_line[:500] or f"it ended with code {process.returncode}")
+        return RuntimeFailed(message, is_unsure=True)
+    if code < 0:
+        return RuntimeFailed(f"it crashed with signal {-code}", is_unsure=-code == signal.SIGKILL)
+    errors.seek(0)
+    last_line = "".join(errors.read().decode(errors="replace").strip().splitlines()[-1:])
+    return RuntimeFailed(one_line(last_line) or f"it ended with code {code}")

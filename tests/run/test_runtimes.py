@@ -22,13 +22,6 @@ def run(runs, **options):
         return run_in_runtime(source, read(source, {}), runs, **options)
 
 
-def test_a_state_is_carried_until_a_run_is_given_one():
-    fresh = {"x": X, "state": np.zeros_like(X)}
-    outputs = run([fresh, {"x": X}, fresh], carried={"state": "next"}).outputs
-    assert [list(each) for each in outputs] == [["y"]] * 3
-    assert [each["y"].ravel().tolist() for each in outputs] == [[3, 3], [6, 6], [3, 3]]
-
-
 def test_probes_are_the_tensors_around_each_site():
     probes = run([{"x": X, "state": X}], probed=True).probes
     assert {name: x.ravel().tolist() for name, x in probes.items()} == {
