@@ -22,6 +22,7 @@ from padtool._cli.options import (
     json_option,
     output_option,
     shape_option,
+    target_names,
     target_option,
 )
 from padtool._cli.output import BAD_INPUT, FINDING, complain, lines, show
@@ -396,7 +397,7 @@ def stream(as_json: bool, **flags: Any) -> None:
 
 
 @click.command()
-@click.argument("name", required=False, shell_complete=_target_names)
+@click.argument("name", required=False, shell_complete=target_names)
 @json_option
 def targets(name: str | None, as_json: bool) -> None:
     """List the targets, or the rules of one.

@@ -35,11 +35,11 @@ output_option = partial(
 in_place_option = click.option("--in-place", is_flag=True, help="Replace MODEL with the result.")
 
 
-def _target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+def target_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     return [name for name in TARGETS if name.startswith(typed)]
 
 
-target_option = partial(click.option, "--target", metavar="NAME", shell_complete=_target_names)
+target_option = partial(click.option, "--target", metavar="NAME", shell_complete=target_names)
 
 
 def check_destination(output: str | None, in_place: bool) -> None:
