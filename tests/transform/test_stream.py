@@ -231,13 +231,13 @@ def far_sighted(cells):
 
 @pytest.mark.parametrize("has_runtime", [True, False])
 def test_a_delay_of_many_chunks_is_proved_on_the_file_itself(has_runtime, monkeypatch):
-    def run(self, runs, *rest, real=drive.Runnable.run):
+    def opened(self, real=drive.Runnable.open_for_proof):
         if self.model.stream:
             seen.add((self.model.stream.chunk, self.in_runtime))
-        return real(self, runs, *rest)
+        return real(self)
 
     seen = set()
-    monkeypatch.setattr(drive.Runnable, "run", run)
+    monkeypatch.setattr(drive.Runnable, "open_for_proof", opened)
     monkeypatch.setattr(whole_model, "_OPERATOR_RUNS", 0)
     monkeypatch.setattr(whole_model, "has_runtime", lambda model: has_runtime)
     assert padtool.stream(far_sighted(40), 1).notes == []
