@@ -11,9 +11,9 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, zip_longest
 from typing import Literal, NamedTuple
 
@@ -21,9 +21,7 @@ import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.fills import FixedFill
-from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey, failing_node
-from padtool._analysis.view import Origin
 from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import contradict, size_text
@@ -36,19 +34,17 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import FLOATS, Array, cells_of, digest_of
 from padtool._proof.cells import FIRST_FILL, Line
-from padtool._proof.records import Progress, Remark
-from padtool._proof.tolerance import Dependence, Rounding, holds_numbers, result_gap
+from padtool._proof.comparison import Comparison, RunFindings, least_shape, run_cost
+from padtool._proof.records import Progress
+from padtool._proof.tolerance import holds_numbers, result_gap
 from padtool._proof.trace import Tracer
 from padtool._proof.wiring import RewriteWiring
 from padtool._run.drive import DoesNotRun, Runnable, drive, total_of
 from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
 from padtool._run.runtimes import has_runtime
-from padtool._run.trace import CELL_READ, Trace
+from padtool._run.trace import Trace
 from padtool.ops import pad
 
-_OPERATOR, _CELL, _RUN = 1 << 18, 64, 1 << 26
-"""The multiply-adds that take as long as starting an operator, a cell of its ports, and a run."""
-_OPERATOR_IN_RUNTIME, _RUN_IN_RUNTIME = 1 << 15, 1 << 21
 _FIT_COST, _STREAM_COST = 1 << 30, 1 << 37
 """What the runs may cost that a proof can do without: a fit's whole run, and further totals."""
 _LEAST_RUNS, _OPERATOR_RUNS, _RUNTIME_RUNS = 16, 150_000, 10_000
@@ -65,40 +61,6 @@ _Changes = dict[Tensor, dict[int, int]]
 """For each port, the cells that some of its axes gain or lose at their end."""
 
 
-def _cost(analysis: Analysis, operator: int = _OPERATOR) -> int:
-    """Estimates the multiply-adds that take as long as one run."""
-    cost = 0
-    for node in analysis.graph.nodes:
-        cells = [cells_of(_shape(analysis, t)) for t in (*node.inputs, *node.outputs) if t]
-        cost += operator + _CELL * sum(cells)
-        if isinstance(node.op, ops.Combining):
-            cost += math.isqrt(math.prod(sorted(cells)[-3:]))
-        site = analysis.site_of.get(node)
-        if isinstance(site, WindowSite) and not site.layer.op.weights:
-            taps = cells_of(site.window.kernel)
-            cost += CELL_READ * taps * cells_of(_shape(analysis, site.output))
-    return cost
-
-
-def _shape(analysis: Analysis, tensor: Tensor) -> tuple[int, ...]:
-    """Gives a tensor's size, with 1 for a length that is still open, such as the batch."""
-    return tuple(1 if n is None else n for n in analysis.true_size(tensor))
-
-
-@dataclass
-class StreamFindings:
-    totals: list[int] = field(default_factory=list)
-    errors: dict[str, float | None] = field(default_factory=dict)
-    """The largest of each output. None if its shape differs."""
-    problem: Remark | None = None
-    obstacle: Remark | None = None
-    """Why the two could not be compared."""
-
-
-class _Differs(Exception):
-    """An output is not the original's. The arguments are its name and a message."""
-
-
 @dataclass
 class StreamProof:
     """Compares a streamed model with its original, in the place where both are set to run."""
@@ -112,10 +74,10 @@ class StreamProof:
 
     def __post_init__(self) -> None:
         self._axes = {each.name: each.axis for each in self.stream.inputs}
-        in_runtime = self.streamed.in_runtime
-        operator, run = (_OPERATOR_IN_RUNTIME, _RUN_IN_RUNTIME) if in_runtime else (_OPERATOR, _RUN)
-        self._cost = _cost(self.streamed.model.analysis, operator) + run
-        self._found, self._dependence = StreamFindings(), defaultdict[str, Dependence](Dependence)
+        self._cost = run_cost(self.streamed.model.analysis, self.streamed.in_runtime)
+        self._comparison = Comparison(self.original, "when streamed", self.tolerance)
+        self.compared: list[int] = []
+        """The totals that have been compared."""
 
     def mismatch(self) -> str | None:
         """Tells why the metadata does not suit the two models."""
@@ -153,29 +115,14 @@ class StreamProof:
                 return proof
         return self
 
-    def run(self, given: Feeds | None = None) -> StreamFindings:
+    def run(self, given: Feeds | None = None) -> RunFindings:
         """Streams the given signal, or else noise at several totals."""
-        found = self._found
-        try:
-            self._check_limits(is_given=bool(given))
-            if given:
-                with self._bar([total_of(self.stream, given)] * 2) as tick:
-                    self._compare([given, {name: altered(x) for name, x in given.items()}], tick)
-            else:
-                self._on_noise()
-        except _Differs as error:
-            return replace(found, problem=Remark(*error.args))
-        except NoFeeds as error:
-            return StreamFindings(obstacle=Remark("", str(error)))
-        except DoesNotRun as error:
-            if error.is_unsure:
-                return StreamFindings(obstacle=Remark(error.node, str(error)))
-            return StreamFindings(problem=Remark(error.node, str(error)))
-        if name := self._unshown():
-            how = "the same" if self._dependence[name].was_finite else "not finite"
-            message = f"'{name}' was {how} on every signal, so its chunks show nothing"
-            found.obstacle = Remark(name, message)
-        return found
+        return self._comparison.judge(partial(self._on_given, given) if given else self._on_noise)
+
+    def _on_given(self, given: Feeds) -> None:
+        self._check_limits(is_given=True)
+        with self._bar([total_of(self.stream, given)] * 2) as tick:
+            self._compare([given, {name: altered(x) for name, x in given.items()}], tick)
 
     @cached_property
     def _totals(self) -> list[int]:
@@ -264,16 +211,17 @@ class StreamProof:
 
     def _on_noise(self) -> None:
         """Finds a kind of data that the outputs depend on, and runs every total on that."""
+        self._check_limits()
         runs = list(accumulate(map(self.stream.runs, self._totals)))
         longest, *totals = self._totals[: max(bisect_right(runs, self._sample_runs), 2)]
         untried = list(USUAL_DATA)
         with self._bar([longest, *totals, *[self._medium] * len(untried[1:])]) as tick:
             for data in (*USUAL_DATA, *MORE_DATA):
                 (whole,), untried = self._compare([self._signal(longest, data)], tick), untried[1:]
-                for name, x in self.original.run([self._signal(longest, data, seed=1)])[0].items():
-                    self._dependence[name].add(longest, x)
+                other = self._signal(longest, data, seed=1)
+                self._comparison.note(other, *self.original.run([other]))
                 has_nan = any(np.any(x != x) for x in whole.values())
-                if not self._unshown() and not (has_nan and untried):
+                if not self._comparison.unshown() and not (has_nan and untried):
                     break
             plan = [*((n, data) for n in totals), *((self._medium, each) for each in untried)]
             # A runtime starts a process for each call, so it gets all signals at once.
@@ -285,38 +233,10 @@ class StreamProof:
         totals = [total_of(self.stream, signal) for signal in signals]
         wholes = self.original.run(signals)
         results = list(drive(self.streamed, self.stream, signals, tick))
-        self._found.totals = list(dict.fromkeys(self._found.totals + totals))
+        self.compared = list(dict.fromkeys(self.compared + totals))
         for signal, total, whole, joined in zip(signals, totals, wholes, results, strict=True):
-            rounding = Rounding(self._traced, signal, whole, self._rounds_to_steps)
-            for name, y in joined.items():
-                x, where = whole[name], f"at a length of {total}, '{name}'"
-                if x.shape != y.shape:
-                    self._found.errors[name] = None
-                    sizes = f"{size_text(x.shape)} in one run, and {size_text(y.shape)} in chunks"
-                    raise _Differs(name, f"{where} is {sizes}")
-                gap = result_gap(x, y)
-                self._found.errors[name] = max(gap.error, self._found.errors.get(name) or 0)
-                if not gap.is_within(self.tolerance) and not rounding.explains(name, gap):
-                    raise _Differs(name, f"{where} differs by up to {gap.error:.3g} when streamed")
-                self._dependence[name].add(total, x, gap.share)
+            self._comparison.compare(signal, whole, joined, f"at a length of {total}")
         return wholes
-
-    def _unshown(self) -> str | None:
-        """Names an output that is computed from the data, and that no run has shown to be."""
-        executor = self.original.executor
-        names = (p.name for p in executor.outputs if executor.origins[p.tensor] is Origin.DATA)
-        return next((name for name in names if not self._dependence[name].is_shown), None)
-
-    def _traced(self, feeds: Feeds, trace: Trace) -> Feeds:
-        self.original.executor.run(feeds, trace)
-        return trace.outputs
-
-    @cached_property
-    def _rounds_to_steps(self) -> bool:
-        """Whether floats that are summed in another order can quantise to the next step."""
-        analysis = self.original.executor.analysis
-        sites = (site for site in analysis.sites if isinstance(site, WindowSite))
-        return analysis.quantises and any(site.layer.dtype in FLOATS for site in sites)
 
 
 def cut_problems(original: Model, front: Model, back: Model) -> Iterator[str]:
@@ -496,7 +416,7 @@ class FitProof:
         yield from (f"at {where}, {problem}" for problem in self._trace(analysis, changes))
         if any(claim.is_promised for claim, _ in lengths):
             self._samples.append((analysis, changes))
-        if runs_whole and _cost(analysis) <= _FIT_COST:
+        if runs_whole and run_cost(analysis) <= _FIT_COST:
             yield from (f"at {where}, {problem}" for problem in self._run(analysis, changes))
 
     def _trace(self, analysis: Analysis, changes: _Changes) -> Iterator[str]:
@@ -507,7 +427,7 @@ class FitProof:
             wanted = f"padded at its end with {self._mode} cells"
             if port.producer:
                 source, sink, wanted = sink, source, "cropped to its first cells"
-            shape = _shape(analysis, source)
+            shape = least_shape(analysis, source)
             if any(by > 0 and shape[axis] + by > LARGEST_TABLE for axis, by in amounts.items()):
                 raise PadtoolError(
                     f"'{port.name}' would be padded to more than {LARGEST_TABLE:,} cells along an "
@@ -568,7 +488,9 @@ class FitProof:
         feeds, padded, rng = {}, {}, np.random.default_rng(0)
         for port in self._original.executor.inputs:
             if (tensor := port.tensor) and (tensor in changes or not port.optional):
-                x = feeds[port.name] = noise(port, _shape(analysis, self._outer[tensor]), rng, data)
+                x = feeds[port.name] = noise(
+                    port, least_shape(analysis, self._outer[tensor]), rng, data
+                )
                 widths = [(0, changes.get(tensor, {}).get(axis, 0)) for axis in range(x.ndim)]
                 zero = _zero(analysis, self._inner[tensor])
                 padded[port.name] = pad(x, widths, self._mode, constant_values=zero)

@@ -59,10 +59,10 @@ def verify_stream(
         result, place = proof.run(given), "on the reference executor"
         if proof.streamed.in_runtime:
             place = f"in {runtime_name(streamed.model)}"
-        if result.totals:
+        if proof.compared and result.errors:
             found.checked.append(
                 f"{streamed.label} in chunks of {stream.chunk} against {original.label} in one "
-                f"run, {place}, at {_totals_text(result.totals)}"
+                f"run, {place}, at {_totals_text(proof.compared)}"
             )
             found.outputs = [OutputError(*entry) for entry in result.errors.items()]
         if problem := result.problem:
