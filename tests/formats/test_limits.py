@@ -32,7 +32,8 @@ from support.paths import ROOT
 import padtool
 from padtool._formats.tflite import file
 from padtool._proof import cells
-from padtool._proof.whole_model import StreamFindings, StreamProof
+from padtool._proof.comparison import RunFindings
+from padtool._proof.whole_model import StreamProof
 
 ROOM, TIME = "lacks room for", "lacks time for"
 REFUSED = {
@@ -212,7 +213,7 @@ def calls_made(content, page):
 def test_no_function_is_called_once_for_each_pair_of_sites(name, tmp_path, monkeypatch):
     """Three times the sites would give nine times the pairs."""
     # More windows give a longer delay and so more chunks, which only the limit on runs bounds.
-    monkeypatch.setattr(StreamProof, "run", lambda _: StreamFindings())
+    monkeypatch.setattr(StreamProof, "run", lambda _: RunFindings())
     monkeypatch.setattr(StreamProof, "where_quickest", lambda proof: proof)
     # Lines that are remembered from earlier models would change the counts.
     monkeypatch.setattr(cells, "_LINES_REMEMBERED", 0)

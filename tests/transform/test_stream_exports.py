@@ -6,7 +6,8 @@ from support.shared_models import SHARED, entries
 from support.streaming import assert_streams, multiplications
 
 import padtool
-from padtool._proof.whole_model import StreamFindings, StreamProof
+from padtool._proof.comparison import RunFindings
+from padtool._proof.whole_model import StreamProof
 
 EXPORTS = [each for each in entries("exports/index.json") if each.get("streams")]
 IDIOMS = SHARED / "exports/idioms"
@@ -24,7 +25,7 @@ def noise(shapes, timed, axis, total):
 @pytest.mark.parametrize("export", EXPORTS, ids=lambda export: export["model"])
 def test_each_export_streams_from_the_first_cell_to_the_last(export, monkeypatch):
     # onnxruntime judges here, so the slower proof is left out.
-    monkeypatch.setattr(StreamProof, "run", lambda self: StreamFindings())
+    monkeypatch.setattr(StreamProof, "run", lambda self: RunFindings())
     model, chunk = (SHARED / "exports" / export["model"]).read_bytes(), export["chunk"]
     (axis,), timed = export["axes"], export["timed"]
     result = padtool.stream(model, chunk, dict.fromkeys(timed, axis))
