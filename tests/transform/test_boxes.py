@@ -3,7 +3,6 @@
 import itertools
 import re
 
-import numpy as np
 import pytest
 from support import onnx_field_cases, tflite_field_cases
 from support.judges import assert_same, run_onnx, run_tflite
