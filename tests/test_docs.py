@@ -1,6 +1,10 @@
 """The manual against the code."""
 
+import inspect
+import json
 import re
+import subprocess
+import sys
 import tomllib
 
 import onnx
@@ -10,21 +14,38 @@ from support.paths import ROOT
 
 import padtool
 
+REFERENCE = ROOT / "docs/reference"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 GUIDES = [page for page in sorted(ROOT.glob("docs/guide/*.md")) if page.stem != "recipes"]
+
+
+def code_rows():
+    table = (REFERENCE / "reports.md").read_text().partition("\n## Codes\n")[2]
+    return [row.split("|")[1:-1] for row in table.splitlines() if row.startswith("| `")]
 
 
 def test_every_code_is_listed_and_no_other():
     source = "".join(path.read_text() for path in (ROOT / "padtool").rglob("*.py"))
     used = set(re.findall(r'(?:Note\(\s*|_CODE = )"(\w+)"', source))
-    assert set(re.findall(r"^\| `(\w+)`", (ROOT / "docs/codes.md").read_text(), re.M)) == used
+    assert {code.strip(" `") for code, _, _ in code_rows()} == used
 
 
 def test_every_code_says_what_to_do():
-    rows = re.findall(r"^\| `(\w+)` \|(.*)\|(.*)\|$", (ROOT / "docs/codes.md").read_text(), re.M)
-    assert len(rows) == (ROOT / "docs/codes.md").read_text().count("\n| `") > 0
-    assert [
-        code for code, meaning, advice in rows if not (meaning.strip() and advice.strip())
-    ] == []
+    assert [row for row in code_rows() if not all(cell.strip() for cell in row)] == []
+
+
+def test_the_generated_pages_are_current():
+    command = [sys.executable, "-m", "docs.build", "--check"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_figures_of_real_targets_are_the_recorded_ones():
+    results = json.loads((ROOT / "tests/support/real_targets/results.json").read_text())
+    for sweep in results["sweeps"], results["held_out"]:
+        counts = "models", "fail", "missed", "needless", "cured", "uncured"
+        totals = (sum(target[count] for target in sweep.values()) for count in counts)
+        assert " | ".join(f"{n:,}" for n in totals) in (ROOT / "docs/measurements.md").read_text()
 
 
 def test_the_changelog_starts_with_this_version():
@@ -66,15 +87,25 @@ def test_a_page_that_is_wrong_fails(text, project):
 
 
 def test_the_public_names_are_the_documented_ones():
-    page = (ROOT / "docs/python.md").read_text()
-    assert set(re.findall(r"padtool\.([A-Za-z]\w+)", page)) == set(padtool.__all__)
-    page = (ROOT / "docs/executor.md").read_text()
-    assert [name for name in padtool.ops.__all__ if not re.search(rf"\b{name}\b", page)] == []
+    page = (REFERENCE / "python.md").read_text()
+    public = [*padtool.__all__, *padtool.ops.__all__]
+    assert [name for name in public if not re.search(rf"\b{name}\b", page)] == []
+    named = re.findall(r"padtool\.([A-Za-z]\w+)", page) + re.findall(r"`([A-Z][a-z]\w+)`", page)
+    assert set(named) - set(public) == {"ModelProto", "ValueError"}
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
-)
+def test_each_function_is_shown_with_its_parameters():
+    page = (REFERENCE / "python.md").read_text()
+    shown = dict(re.findall(r"^padtool\.(\w+)\((.*?)\)$", page, re.M | re.S))
+    functions = {name for name in padtool.__all__ if name.islower()} - {"conv2d", "ops"}
+    assert functions <= set(shown)
+    for name, text in shown.items():
+        parameters = inspect.signature(getattr(padtool, name)).parameters
+        listed = re.findall(r"(?:^|,)\s*(\w+)", text)
+        assert listed == [each for each in parameters if each != "html"], name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page

@@ -1,4 +1,4 @@
-"""Runs the blocks of docs/recipes.md, and lets onnxruntime and LiteRT judge what they leave."""
+"""Follows docs/guide/recipes.md, and lets onnxruntime and LiteRT judge what each recipe leaves."""
 
 import os
 import re
@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 from support import manual
 from support.judges import assert_same, interpreter, noise, run_onnx, run_tflite, session
 from support.manual import shell
 from support.paths import ROOT
 from support.stored import implicit_operators, tflite_operators
-from support.streaming import streamed
 
-_, *_PARTS = re.split(r"^##+ (.*)\n", (ROOT / "docs/recipes.md").read_text(), flags=re.M)
+_, *_PARTS = re.split(r"^##+ (.*)\n", (ROOT / "docs/guide/recipes.md").read_text(), flags=re.M)
 RECIPES = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
 
 heavy = pytest.mark.skipif("HEAVY_RECIPES" not in os.environ, reason="runs under `make recipes`")
@@ -28,10 +28,8 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_HOME", str(tmp_path / "keras"))
 
 
-def follow(title):
-    printed = manual.follow(RECIPES[title])
-    assert printed
-    return printed
+def follow(title, names=None):
+    return manual.follow(RECIPES[title], names)
 
 
 def assert_same_in_onnxruntime(before, after, shape):
@@ -42,7 +40,7 @@ def assert_same_in_onnxruntime(before, after, shape):
 
 
 def test_every_recipe_has_a_test():
-    assert re.findall(r'follow\("(.*)"\)', Path(__file__).read_text()) == list(RECIPES)
+    assert re.findall(r'follow\("(.*)"', Path(__file__).read_text()) == list(RECIPES)
 
 
 @heavy
@@ -65,16 +63,27 @@ def test_tf2onnx():
 
 
 def test_onnxruntime():
-    printed = follow("Before an onnxruntime session")
-    assert "Dilation not supported" in printed
-    assert printed.endswith("True\n")
+    """On a model that needs the cure, in place of the page's."""
+    atrous = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        atrous (float[1, 1, 6, 6] x) => (float[1, 1, 6, 6] y)
+        <float[1, 1, 2, 2] w = {1, 2, 3, 4}>
+        { y = Conv <auto_pad = "SAME_UPPER", dilations = [3, 3]> (x, w) }
+    """)
+    onnx.save(atrous, "models/stem_same.onnx")
+    feeds = {"x": np.arange(36, dtype="float32").reshape(1, 1, 6, 6)}
+    with pytest.raises(Exception, match="Dilation not supported"):
+        run_onnx("models/stem_same.onnx", feeds)
+    names = {}
+    follow("Before an onnxruntime session", names)
+    assert_same(names["session"].run(None, feeds), ReferenceEvaluator(atrous).run(None, feeds))
 
 
 @heavy
 def test_tflite_micro():
     from tflite_micro.python.tflite_micro.runtime import Interpreter
 
-    printed = follow("Shrinking a TFLite Micro arena")
+    printed = follow("Folding a PAD for TFLite Micro")
     arena_before, arena_after = map(int, re.findall(r"total (\d+) bytes", printed))
     assert arena_after < arena_before
     before, after = (Path(name).read_bytes() for name in ("net.tflite", "folded.tflite"))
@@ -98,37 +107,6 @@ def test_tflite_micro():
         run_micro(before, arena_after)
 
 
-def test_tiles():
-    printed = follow("Tiling a large image with no seam")
-    assert printed.endswith("True\n")
-
-
-def test_any_size():
-    follow("Making a U-Net take any size")
-    x = noise((1, 3, 250, 333))
-    (whole,) = run_onnx("models/unet.onnx", {"image": np.pad(x, [(0, 0), (0, 0), (0, 6), (0, 3)])})
-    assert_same(run_onnx("any_size.onnx", {"image": x}), [whole[..., :250, :333]])
-
-
-def test_streaming():
-    printed = follow("Driving a streamed model")
-    assert printed.count("equal to one run: True") == 2
-
-
-def test_cutting():
-    follow("Streaming the back part of a model")
-    x = noise((1, 8, 21))
-    (plain,) = run_onnx("front.onnx", {"x": x})
-    found = streamed(Path("streamed.onnx").read_bytes(), {"plain": plain})
-    assert_same(list(found.values()), run_onnx("speech.onnx", {"x": x}), 1e-5)
-
-
-def test_ci_gate():
-    follow("A CI gate")
-    assert not implicit_operators(Path("fixed.onnx").read_bytes())
-    assert_same_in_onnxruntime("models/stem_same.onnx", "fixed.onnx", (1, 3, 224, 224))
-
-
 @heavy
 def test_pre_commit(tmp_path, monkeypatch):
     """The hooks, and the padtool that they install, are those of the last commit."""
@@ -136,13 +114,14 @@ def test_pre_commit(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
     subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "padtool"], check=True)
     subprocess.run(["git", "init", "--quiet"], check=True)
-    follow("With pre-commit")
+    follow("A CI gate")
 
     with Path(".pre-commit-config.yaml").open("a") as config:
         config.write("      - id: padtool-inspect\n")
     shown = shell("git add . && pre-commit run padtool-inspect")
     assert shown.returncode == 0, shown.stdout
-    assert (shown.stdout.count("(ONNX)"), shown.stdout.count("(TFLite)")) == (6, 2)
+    for suffix, title in ("onnx", "(ONNX)"), ("tflite", "(TFLite)"):
+        assert shown.stdout.count(title) == len(list(Path("models").glob(f"*.{suffix}")))
     Path("broken.TFLITE").write_text("no model")
     refused = shell("git add . && pre-commit run padtool-inspect")
     assert refused.returncode == 1

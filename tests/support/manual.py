@@ -47,9 +47,10 @@ def shell(line):
     return subprocess.run(["bash", "-c", line], capture_output=True, text=True)
 
 
-def follow(text):
+def follow(text, names=None):
     """Follows the blocks of a page or section in order, and returns all that they printed."""
-    printed, names, is_skipped = [], {"__name__": "__main__"}, False
+    printed, is_skipped = [], False
+    names = {} if names is None else names
     for part in _PART.finditer(text):
         if part["heading"]:
             is_skipped = False
