@@ -119,7 +119,8 @@ def on_terminal(command, typed=None):
 def test_a_real_shell_completes_a_whole_command(shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
-    setup = re.search(rf"^(.*{shell}_source.*?) +#", (ROOT / "docs/cli.md").read_text(), re.M)[1]
+    page = (ROOT / "docs/reference/cli.md").read_text()
+    setup = re.search(rf"^(.*{shell}_source.*?) +#", page, re.M)[1]
     if shell == "fish":
         asked = ["rewr", "rewrite stem_p", "rewrite m --to fol", "check m --target tens"]
         script = setup + "".join(f"; complete -C 'padtool {line}'" for line in asked)

@@ -1,4 +1,4 @@
-"""Just past each limit in docs/limits.md, the message names it. Long chains have no limit."""
+"""Just past each documented limit, the message names it. Long chains have no limit."""
 
 import shlex
 from itertools import pairwise

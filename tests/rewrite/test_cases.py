@@ -9,7 +9,7 @@ from support.stored import is_in_form
 import padtool
 
 CASES = entries("cases/index.json")
-# For each case that must stay, the code in docs/codes.md that says what its "why" says.
+# For each case that must stay, the documented code that says what its "why" says.
 REASONS = {
     "explicit_dynamic_avgpool_3x3": "pads_not_counted",
     "folded_fill_of_one_half": "other_fill",

@@ -30,7 +30,7 @@ def test_node_cases_of_the_onnx_package(case):
     ((inputs, outputs),) = case.data_sets
     feeds = dict(zip((info.name for info in case.model.graph.input), inputs, strict=True))
     if case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
-        # It counts taps that are neither input nor padding; docs/executor.md has the details.
+        # It counts taps that are neither input nor padding, against the specification.
         outputs = run_onnx(case.model, feeds)
     for got, wanted in zip(padtool.run(case.model, feeds).values(), outputs, strict=True):
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)

@@ -1,4 +1,4 @@
-"""Runs the corpus models. As a script, it prints the figures in docs/results.md."""
+"""Runs the corpus models. As a script, it prints figures for docs/measurements.md."""
 
 import tempfile
 from collections import Counter

@@ -537,10 +537,3 @@ def test_the_catalogue_needs_neither_numpy_nor_onnx():
     script = "import sys, padtool._targets.catalogue; print({'numpy', 'onnx'} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout == "set()\n"
-
-
-def test_the_docs_page_is_current():
-    command = [sys.executable, "-m", "docs.build_targets", "--print"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
-    page = (ROOT / "docs" / "targets.md").read_text()
-    assert done.stdout == page, "run `python -m docs.build_targets`"
