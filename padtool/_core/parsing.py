@@ -16,6 +16,8 @@ ShapesLike = Mapping[str, ShapeLike] | ShapeLike | None
 Axes = Mapping[str, int]
 """Input name to its axis of time. The name is empty for every input that has it."""
 AxesLike = Axes | Sequence[str] | int | str | None
+AxisListLike = Mapping[str, int | Sequence[int]] | Sequence[str | int] | int | str | None
+"""Any number of axes for each input."""
 
 LARGEST_LENGTH = (1 << 31) - 1
 _SEPARATORS = re.compile(r"\s*[x\N{MULTIPLICATION SIGN},*]\s*|\s+", re.IGNORECASE)
@@ -86,15 +88,27 @@ def shape_words(shapes: Shapes, letter: str = "N") -> list[str]:
 
 def as_axes(axes: AxesLike) -> Axes:
     """Reads axes of time, also from the values of --axis, each [NAME=]2."""
-    if axes is None or isinstance(axes, Mapping):
-        return {name: integers([axis], "an axis")[0] for name, axis in (axes or {}).items()}
     found: dict[str, int] = {}
+    for name, axis in as_axis_list(axes):
+        if found.setdefault(name, axis) != axis:
+            raise PadtoolError(f"--axis gives {name or 'the inputs'} two different axes")
+    return found
+
+
+def as_axis_list(axes: AxisListLike) -> list[tuple[str, int]]:
+    """Reads axes, each with the name of its input. The name is empty for every input."""
+    if axes is None or isinstance(axes, Mapping):
+        return [
+            (name, axis)
+            for name, own in (axes or {}).items()
+            for axis in integers(own if isinstance(own, Sequence) else [own], "an axis")
+        ]
+    found = []
     for text in map(str, axes if isinstance(axes, list | tuple) else [axes]):
         name, _, number = (part.strip() for part in text.rpartition("="))
         if not re.fullmatch(r"-?\d{1,9}", number):
             raise PadtoolError(f"--axis {text!r} must be a whole number, or INPUT=number")
-        if found.setdefault(name, int(number)) != int(number):
-            raise PadtoolError(f"--axis gives {name or 'the inputs'} two different axes")
+        found.append((name, int(number)))
     return found
 
 

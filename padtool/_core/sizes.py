@@ -5,7 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from padtool._core.geometry import integers
 from padtool._core.words import listed
 
 _MOST_RESIDUES_SHOWN = 8
@@ -79,6 +81,16 @@ class InputSizes:
 
 
 ANY_SIZE = Sizes(1, 1, (0,))
+
+
+def parsed_sizes(found: dict[str, Any]) -> Sizes:
+    """Reads them from a model's metadata. Raises a `ValueError` if they make no sense."""
+    least, period = integers([found["min"], found["period"]], "its sizes")
+    residues = tuple(sorted(integers(found["residues"], "its residues")))
+    most = None if found.get("max") is None else integers([found["max"]], "its sizes")[0]
+    if least < 1 or not 0 <= residues[0] <= residues[-1] < period or (most or least) < least:
+        raise ValueError("its sizes make no sense")
+    return Sizes(least, period, residues, most)
 
 
 def with_least_period(least: int, period: int, residues: Set[int]) -> Sizes:

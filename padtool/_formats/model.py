@@ -12,6 +12,7 @@ import numpy as np
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.chains import PadChain
 from padtool._analysis.sites import Site, WindowSite
+from padtool._core.batches import MASK_KEY, Masking, parsed_masking
 from padtool._core.geometry import AxisSizes, Mode
 from padtool._core.notes import Note
 from padtool._core.spelling import Spelling
@@ -139,6 +140,12 @@ class Model(ABC):
         """How to drive it, if `stream` has made it."""
         text = self.metadata(METADATA_KEY)
         return None if text is None else parsed_stream(text)
+
+    @property
+    def masking(self) -> Masking | None:
+        """How to feed it a padded batch, if `mask` has made it."""
+        text = self.metadata(MASK_KEY)
+        return None if text is None else parsed_masking(text)
 
     @abstractmethod
     def faults(self) -> Iterator[str]:

@@ -260,6 +260,11 @@ def after_fit(output: str | None) -> list[NextStep]:
 
 def after_stream(path: str | None, output: str | None, is_cut: bool) -> Iterator[NextStep]:
     yield _on_page("Run the new model chunk by chunk, as described above.")
-    if path and output and not is_cut:
+    if not is_cut:
+        yield from in_runtime_too(path, output)
+
+
+def in_runtime_too(path: str | None, output: str | None) -> Iterator[NextStep]:
+    if path and output:
         line = command("verify", path, output, runtime=True)
         yield NextStep("To compare the two in the real runtime as well", line)

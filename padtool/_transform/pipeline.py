@@ -16,6 +16,7 @@ from padtool._analysis.rules.facts import Slide
 from padtool._analysis.sites import PadSite, Site
 from padtool._analysis.survey import Survey, check_runs
 from padtool._analysis.walk import Walk
+from padtool._core.batches import MASK_KEY
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import filled
 from padtool._core.lengths import LONG_INPUTS
@@ -62,6 +63,7 @@ def fitted(
             "this model is streamed, and cells added to a chunk would get into its states. To "
             "run a signal of any length, pad only its last chunk, as `padtool inspect` describes"
         )
+    check_not_masked(model, "fit")
     graph = model.analysis.graph
     given = pinned_inputs(graph.inputs, shapes, may_differ=True)
     # A TFLite file's other signatures may have inputs of the same names. They stay as they are.
@@ -117,6 +119,7 @@ def streaming(
     model = read(source, {}, assumed=LONG_INPUTS)
     if model.metadata(METADATA_KEY):
         raise PadtoolError("this model is streamed already; give its original")
+    check_not_masked(model, "stream")
     graph, chunk, axis = model.analysis.graph, request.chunk, None
     with wording_refusals("stream"):
         check_streamable(graph)
@@ -148,7 +151,7 @@ def streaming(
 def _streamed(
     source: Source, model: Model, axis: TimeAxis, plan: tuple[Patch, Stream], progress: Progress
 ) -> Transformed[Stream]:
-    graph, (patch, stream) = model.analysis.graph, plan
+    patch, stream = plan
 
     def prove(original: Runnable, new: Runnable) -> None:
         try:
@@ -168,18 +171,21 @@ def _streamed(
                 _check_fills(axis.walk)
             raise failed_proof(found.problem.message)
         if found.obstacle:
-            raise PadtoolError(
-                f"the result cannot be proved, so nothing was written: {found.obstacle.message}"
-            )
+            raise unproved(found.obstacle.message)
 
     with wording_refusals("stream"):
         pieces = proved(source, model, patch, "the streamed model", prove)
-    notes = model.effects(patch)
+    return Transformed(model, pieces, stream, notes_on(model, patch, "streams"))
+
+
+def notes_on(model: Model, patch: Patch, change: str) -> list[Note]:
+    """Lists what a user must hear of a patch to the main graph. `change` is a verb for it."""
+    graph, notes = model.analysis.graph, model.effects(patch)
     if others := {each.tensor.graph for each in graph.inputs} - {graph.roots[0]}:
         names = listed(sorted(f"'{each.label}'" for each in others))
-        message = f"Only the first subgraph streams. The signatures of {names} are unchanged."
+        message = f"Only the first subgraph {change}. The signatures of {names} are unchanged."
         notes.append(Note("other_signatures", message))
-    return Transformed(model, pieces, stream, notes)
+    return notes
 
 
 def proved(
@@ -208,6 +214,17 @@ def wording_refusals(command: str) -> Iterator[None]:
         if node:
             text = f"cannot {command} {node.op_name} '{node.name}'. {text.rstrip('.')}"
         raise PadtoolError(text) from None
+
+
+def check_not_masked(model: Model, command: str) -> None:
+    """Refuses a masked model, whose lengths and metadata would no longer be true."""
+    if model.metadata(MASK_KEY) is not None:
+        then = "" if command == "stream" else ", and mask the result"
+        raise PadtoolError(f"this model is masked; {command} its original{then}")
+
+
+def unproved(obstacle: str) -> PadtoolError:
+    return PadtoolError(f"the result cannot be proved, so nothing was written: {obstacle}")
 
 
 def failed_proof(problem: str) -> PadtoolError:
