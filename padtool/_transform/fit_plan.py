@@ -17,6 +17,7 @@ from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey
 from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis
+from padtool._core.batches import MASK_KEY
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
 from padtool._core.lengths import Dim, Length, common_period, factors_of
@@ -237,7 +238,7 @@ class FitPlanner:
 
 def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:
     """Tells whether to suggest `fit`, by giving the shapes that it needs, which may be none."""
-    if model.metadata(METADATA_KEY) is not None:
+    if model.metadata(METADATA_KEY) is not None or model.metadata(MASK_KEY) is not None:
         return None
     try:
         found = [goal for goal in fit_goals(survey, {}) if goal.pads or goal.crops]
