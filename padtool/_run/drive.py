@@ -98,11 +98,15 @@ class Runnable:
         if not self.in_runtime:
             yield lambda feeds: self._on_executor(feeds, Trace())
             return
-        try:
-            with open_in_worker(self.source, self.model) as session:
-                yield session
-        except RuntimeFailed as error:
-            raise self._refused(error, error.is_unsure) from None
+        with open_in_worker(self.source, self.model) as session:
+
+            def run(feeds: Mapping[str, Array]) -> Feeds:
+                try:
+                    return session(feeds)
+                except RuntimeFailed as error:
+                    raise self._refused(error, error.is_unsure) from None
+
+            yield run
 
     def run(self, runs: Sequence[Feeds], tick: Callable[[], None] = lambda: None) -> list[Feeds]:
         """Runs on each in turn, for a proof."""
