@@ -1,4 +1,4 @@
-"""Sweeps the targets that are named, or all, and records what docs/targets.md reports.
+"""Sweeps the targets that are named, or all, and records the results for the manual.
 
 Exits 1 if padtool passed a model that a target gets wrong. With --held-out it draws other models,
 against which no rule may be corrected, and only records the result.
