@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import integers
+from padtool._core.sizes import InputSizes, parsed_sizes
 
 MASK_KEY = "padtool.mask"
 _SCHEMA = 1
@@ -32,11 +33,28 @@ class Masking:
     """Those with a padded axis. If several share `lengths`, it counts the cells of the first."""
     outputs: list[MaskedPort]
     """All of the original's."""
+    sizes: list[InputSizes] = field(default_factory=list)
+    """The lengths that the original takes, along each masked axis where padtool can tell."""
+
+
+@dataclass(frozen=True)
+class ZeroPadding:
+    """What the original gives on an item of noise that is simply padded with zeros."""
+
+    exact: bool
+    """Whether zeros changed none of the items that were tried."""
+    error: float
+    """The largest error of an output, as a share of that output's largest number."""
+    lengths: tuple[int, ...]
+    padded: tuple[int, ...]
 
 
 def mask_metadata(masking: Masking) -> dict[str, str]:
     """Writes the report that a file carries. It names no path, so it is the same anywhere."""
-    report = {"schema": _SCHEMA, "path": None, "output": None, **asdict(masking)}
+    report: dict[str, Any] = {"schema": _SCHEMA, "path": None, "output": None, **asdict(masking)}
+    for each in report["sizes"]:
+        if each["sizes"]["max"] is None:
+            del each["sizes"]["max"]
     return {MASK_KEY: json.dumps(report)}
 
 
@@ -44,20 +62,20 @@ def parsed_masking(text: bytes) -> Masking:
     try:
         found = json.loads(text)
         if found["schema"] != _SCHEMA:
-            raise PadtoolError(
-                f"the metadata {MASK_KEY} has the schema {found['schema']!r}, and this padtool "
-                f"reads {_SCHEMA}; update padtool, or mask the original again"
-            )
-        masking = Masking(list(map(_port, found["inputs"])), list(map(_port, found["outputs"])))
-        if not (masking.outputs and any(port.axes for port in masking.inputs)):
+            raise ValueError(f"this padtool reads the schema {_SCHEMA}, not {found['schema']!r}")
+        inputs, outputs = (list(map(_port, found[key])) for key in ("inputs", "outputs"))
+        if not (inputs and outputs and all(port.axes for port in inputs)):
             raise ValueError("it lacks inputs or outputs")
-    except PadtoolError:
-        raise
+        return Masking(inputs, outputs, list(map(_sizes, found["sizes"])))
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise PadtoolError(
-            f"the metadata {MASK_KEY} is damaged ({error}); mask the original again"
+            f"the metadata {MASK_KEY} cannot be read ({error}); mask the original again"
         ) from None
-    return masking
+
+
+def _sizes(found: dict[str, Any]) -> InputSizes:
+    (axis,) = integers([found["axis"]], "an axis")
+    return InputSizes(str(found["input"]), axis, str(found["name"]), parsed_sizes(found["sizes"]))
 
 
 def _port(found: dict[str, Any]) -> MaskedPort:
