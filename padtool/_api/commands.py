@@ -132,7 +132,8 @@ def inspect_with_steps(
         others = [OtherOperator(n.name, n.graph.label, n.op_name) for n in analysis.other_padding]
         resizes = [resize_info(analysis, node, op) for node, op in analysis.resizes.items()]
         sizes = restricted_axes(analysis)
-        report = Report(path, parsed.format, sites, others, resizes, sizes, parsed.stream)
+        made = parsed.stream, parsed.masking
+        report = Report(path, parsed.format, sites, others, resizes, sizes, *made)
         if not (page or wants_steps):
             return report, []
         rewrites = forecast(source, given, parsed)

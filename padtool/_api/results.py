@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
+from padtool._core.batches import Masking
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import per_axis
 from padtool._core.notes import Note
@@ -23,7 +24,7 @@ from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
 from padtool._io.staging import output_path, staging
 from padtool._proof.records import Answer, OutputError, Remark
-from padtool._report import axis_answers, site_answers
+from padtool._report import axis_answers, batch_answers, site_answers
 from padtool._report.cards import Card, Overview, Status
 from padtool._report.json import Json, json_report
 from padtool._report.next_steps import NextStep
@@ -111,12 +112,15 @@ class Report(CommandResult):
     """The input axes along which only some lengths work."""
     stream: Stream | None = None
     """How to drive the model, if `stream` has made it."""
+    mask: Masking | None = field(default=None, metadata=_OPTIONAL)
+    """How to feed the model a padded batch, if `mask` has made it."""
 
     def _overview(self, sites: Iterable[Card] | None = None) -> Overview:
         """Words the report. A terminal and a page each have their own table of `sites`."""
         if sites is None:
             sites = site_answers.site_cards(self.sites, self.format, with_drift=True)
         how = [axis_answers.how_to_drive(self.stream)] if self.stream else []
+        how += [batch_answers.how_to_feed(self.mask)] if self.mask else []
         resizes = enumerate(self.resizes, start=len(self.sites) + 1)
         cards = [*how, *sites, *site_answers.model_cards(resizes, self.others, self.sizes)]
         return Overview(Status(f"{self.path or 'Model'} ({FORMATS[self.format]})"), cards)

@@ -28,7 +28,7 @@ from padtool._run.feeds import Inputs, NoFeeds, Variation, input_text
 from padtool._run.runtimes import RuntimeFailed, require_runtime, run_in_runtime, runtime_name
 from padtool._run.trace import Trace
 from padtool._verify.geometry import ChainComparer, common_size
-from padtool._verify.stream_verdict import streamed_pair, verify_stream
+from padtool._verify.run_verdict import verify_made
 from padtool._verify.subject import Subject, check_runs_left
 from padtool._verify.verdict import Evidence, Findings, judged
 
@@ -78,8 +78,7 @@ def verifying(
         stack.enter_context(_reporting_lack_of_memory())
         subjects = _subjects(stack, given, shapes, progress, inputs is not None)
         paths = [path_of(model) for model in given.values()]
-        if pair := streamed_pair(subjects):
-            found = verify_stream(*pair, inputs, criteria, with_runtime)
+        if found := verify_made(subjects, inputs, criteria, with_runtime):
             yield VerifyOutcome(found, paths, subjects, {})
             return
         if not shapes and b is not None:

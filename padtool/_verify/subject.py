@@ -15,6 +15,7 @@ from padtool._graph.graph import Tensor
 from padtool._graph.operators import Elementwise
 from padtool._graph.values import INDEX_TYPES
 from padtool._io.files import Source
+from padtool._proof.batch_samples import item_lengths
 from padtool._proof.records import Progress
 from padtool._run.executor import Executor, executor_for, signature_executors
 from padtool._run.feeds import Feeds, Inputs, NoFeeds, Variation, given, is_guessed, seeded
@@ -118,6 +119,8 @@ class Subject:
             else [given(inputs, ports, self.shapes)]
         )
         for feeds in map(variation.applied, candidates):
+            if inputs is None and (masking := self.model.masking):
+                feeds |= item_lengths(masking, feeds)
             trace = self.run(feeds, Trace(records=True, shifts=shifts, watched=watched))
             if not trace.stop or trace.stop.blame == "executor":
                 return feeds, trace
