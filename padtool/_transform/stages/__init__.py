@@ -1,0 +1,1 @@
+"""Runs a model in stages, within a budget of memory."""
