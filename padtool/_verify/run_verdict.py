@@ -87,7 +87,9 @@ def _verify_mask(
         raise PadtoolError("--geometry-only does not apply: a masked model pads at each item's end")
     # --shape gives the padded size, and the original runs at each item's own.
     alone = Runnable(original.label, original.source, read(original.source, {}), is_judged=False)
-    in_batch = Runnable(masked.label, masked.source, masked.model)
+    padded = {tensor.name: size for tensor, size in original.model.analysis.pinned.items()}
+    model = read(masked.source, padded) if padded and not masked.shapes else masked.model
+    in_batch = Runnable(masked.label, masked.source, model)
     proof = MaskProof(alone, in_batch, masking, masked.progress, criteria.tolerance)
     if mismatch := proof.mismatch():
         found.differ("", mismatch)
