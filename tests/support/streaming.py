@@ -20,13 +20,13 @@ from support.stored import operator_names
 FIRST_PADDED_SEED = 100_000
 
 
-def metadata(content):
+def metadata(content, key="padtool.stream"):
     """The report that the file carries, read by the format's own library."""
     if content[4:8] != b"TFL3":
         entries = {each.key: each.value for each in onnx.load_from_string(content).metadata_props}
-        return json.loads(entries["padtool.stream"])
+        return json.loads(entries[key])
     model = schema.ModelT.InitFromPackedBuf(content, 0)
-    (entry,) = (each for each in model.metadata if each.name == b"padtool.stream")
+    (entry,) = (each for each in model.metadata if each.name == key.encode())
     return json.loads(model.buffers[entry.buffer].data.tobytes())
 
 
