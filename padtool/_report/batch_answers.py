@@ -17,32 +17,30 @@ from padtool._report.cards import Card
 def how_to_feed(masking: Masking, notes: Sequence[Note] = ()) -> Card:
     metadata = f"The file's metadata {MASK_KEY} has all of this as JSON."
     sentences = [*_inputs(masking), *map(_output, masking.outputs), *_limits(masking), metadata]
-    heading = "Takes a padded batch, and gives for each item what the original gives on it alone."
+    heading = "The masked model gives for each item what the original gives on it alone."
     return Card.saying([*sentences, *map(note_text, notes)], heading)
 
 
-def zero_padding_text(zeros: ZeroPadding) -> str:
+def zero_padding_card(zeros: ZeroPadding) -> Card:
     if zeros.exact:
-        return (
-            "Plain zero padding is already exact on this model, at every length that was tried. "
-            "Only the outputs' lengths are new."
-        )
-    item = f"noise of {size_text(zeros.lengths)} padded to {size_text(zeros.padded)}"
-    if math.isinf(zeros.error):
-        return f"Plain zero padding is wrong on this model: {item} gives no comparable numbers."
+        text = "It changed none of the items that were tried. Only the outputs' lengths are new."
+        return Card("Plain zero padding is already exact on this model.", text)
     percent = 100 * zeros.error
     share = f"{percent:,.0f}" if percent >= 10 else f"{percent:.2g}"
-    return (
-        f"Plain zero padding is wrong on this model: with {item}, the original is off by "
-        f"{share} % of its largest output."
+    harm = f"is off by {share} % of its largest output"
+    item = f"noise of {size_text(zeros.lengths)} cells padded to {size_text(zeros.padded)}"
+    text = (
+        f"On {item}, the original {'gives NaN or another shape' if math.isinf(percent) else harm}."
     )
+    return Card("Plain zero padding is wrong on this model.", text)
 
 
 def _inputs(masking: Masking) -> Iterator[str]:
     for port in masking.inputs:
         yield f"Pad {port.name} at the end of {_axes(port)}, with any numbers."
     for port in reversed({each.lengths: each for each in reversed(masking.inputs)}.values()):
-        yield f"Set {port.lengths}, of {_table(port)}, to the real lengths of {port.name}."
+        shape = f"[batch, {len(port.axes)}]"
+        yield f"Set {port.lengths}, of the shape {shape}, to the real lengths of {port.name}."
 
 
 def _output(port: MaskedPort) -> str:
@@ -64,7 +62,3 @@ def _limits(masking: Masking) -> Iterator[str]:
 
 def _axes(port: MaskedPort) -> str:
     return f"{'axes' if port.axes[1:] else 'axis'} {listed([str(axis) for axis in port.axes])}"
-
-
-def _table(port: MaskedPort) -> str:
-    return f"the shape [batch, {len(port.axes)}]"
