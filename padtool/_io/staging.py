@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import filecmp
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from padtool._core.errors import PadtoolError
 from padtool._core.words import ONNX_TEXT_FORMATS
@@ -22,6 +24,7 @@ from padtool._io.files import (
 from padtool._io.ledger import current, note_references
 
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".lite", *ONNX_TEXT_FORMATS)
+Writer = Callable[[BinaryIO], None]
 
 
 def output_path(name: object, what: str) -> Path:
@@ -43,6 +46,10 @@ class Staging:
 
     def write(self, blocks: Iterable[bytes]) -> Path:
         """Stages the output itself, and says where it waits."""
+        return self.fill(lambda file: file.writelines(blocks))
+
+    def fill(self, writer: Writer) -> Path:
+        """Does the same for a writer that needs a file."""
         if self._output.absolute() not in self._ledger.outputs:
             self._ledger.claim(self._output)
         self._ledger.check()
@@ -57,7 +64,7 @@ class Staging:
             raise self._refusal("the Hugging Face cache shares it among models; name another file")
         if not target.parent.exists():
             raise self._refusal("its folder does not exist")
-        return self._stage(target, blocks)
+        return self._stage(target, writer)
 
     def bring_data(self, model: Path | None, needed: Mapping[str, int]) -> None:
         """Stages a copy of each external data file that the output's folder lacks."""
@@ -113,21 +120,17 @@ class Staging:
     def _copy(self, origin: Path, copy: Path) -> None:
         with open_source(origin) as source:
             self._copies.add(copy)
-            self._stage(copy, source.blocks([range(len(source.data))]))
+            blocks = source.blocks([range(len(source.data))])
+            self._stage(copy, lambda file: file.writelines(blocks))
 
-    def _stage(self, target: Path, blocks: Iterable[bytes]) -> Path:
+    def _stage(self, target: Path, writer: Writer) -> Path:
         temporary = target.with_name(f".padtool-{os.urandom(6).hex()}.tmp")
         self._renames.append((temporary, target))
         usual = target.stat() if target.exists() else _status_of_a_new_file(temporary)
-        # Private from the start, since whoever opens a file keeps that access.
-        with open(temporary, "xb", opener=partial(os.open, mode=0o600)) as file:
-            file.writelines(blocks)
-            self._share(temporary, usual)
-            # The disk takes longer than all the rest, so wait only where a power cut could
-            # cost an old file.
-            if self._output.exists():
-                file.flush()
-                os.fsync(file.fileno())
+        # The disk takes longer than all the rest, so wait only where a power cut could cost an
+        # old file.
+        _write_new_file(temporary, writer, waits_for_disk=self._output.exists())
+        self._share(temporary, usual)
         return temporary
 
     def _share(self, path: Path, usual: os.stat_result) -> None:
@@ -175,6 +178,37 @@ class Staging:
         self._renames, self._new_folders = [], []
 
 
+def _write_new_file(path: Path, writer: Writer, waits_for_disk: bool) -> None:
+    """Writes a file that is private from the start, since whoever opens one keeps that access.
+
+    Where the system can, the file has no name until it is whole, so that a kill leaves nothing.
+    """
+
+    def fill(file: BinaryIO, writer: Writer) -> None:
+        writer(file)
+        file.flush()
+        if waits_for_disk:
+            os.fsync(file.fileno())
+
+    def fill_named(writer: Writer) -> None:
+        with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
+            fill(file, writer)
+
+    try:
+        number = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+    except (AttributeError, OSError):
+        fill_named(writer)
+        return
+    with open(number, "r+b") as unnamed:
+        fill(unnamed, writer)
+        try:
+            # Python follows this link only if it gets a `src_dir_fd`, which is otherwise unused.
+            os.link(f"/proc/self/fd/{number}", path, src_dir_fd=number)
+        except OSError:
+            unnamed.seek(0)
+            fill_named(partial(shutil.copyfileobj, unnamed))
+
+
 def _status_of_a_new_file(path: Path) -> os.stat_result:
     """Finds out the permissions and the group that the umask and the folder give."""
     path.touch(exist_ok=False)
@@ -193,6 +227,13 @@ def staging(output: Path) -> Iterator[Staging]:
         raise PadtoolError(f"cannot write {output}: {error.strerror}") from None
     finally:
         stage.discard()
+
+
+def check_writable(output: Path) -> None:
+    """Raises now what staging this output would raise after the work."""
+    with staging(output) as trial:
+        trial.write([])
+        trial.discard()
 
 
 def folder_without_links(model: Path, needed: Mapping[str, int], spare: Path) -> Path:
@@ -218,9 +259,7 @@ class ReportFile:
         if real_path(self._path).suffix.lower() in _MODEL_SUFFIXES:
             raise PadtoolError(f"{name} is a model's name; give --html a name such as page.html")
         # A page that cannot be written must stop a rewrite before that writes its model.
-        with staging(self._path) as trial:
-            trial.write([])
-            trial.discard()
+        check_writable(self._path)
 
     def write(self, text: str) -> None:
         with staging(self._path) as stage:
