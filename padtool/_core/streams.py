@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import integers
-from padtool._core.sizes import Sizes
+from padtool._core.limits import LONGEST_AXIS
+from padtool._core.sizes import Sizes, with_least_period
 
 METADATA_KEY = "padtool.stream"
 
@@ -67,6 +69,29 @@ class Stream:
     def output_length(self, output: StreamOutput, total: int) -> int:
         steps, remainder = divmod(total, self.grid)
         return steps * self.grid * output.chunk // self.chunk + output.tail[remainder]
+
+    def least_output_lengths(self, output: StreamOutput) -> list[int]:
+        """For each total below the grid, gives the shortest output of a signal that begins so.
+
+        A model may cut cells off its end, and those must not be handed out before it is known.
+        """
+        totals = self.exact_totals
+        remainders = set(totals.residues)
+        lengths = [
+            self.output_length(output, total)
+            if total % totals.period in remainders
+            else LONGEST_AXIS
+            for total in range(2 * self.grid)
+        ]
+        return list(accumulate(reversed(lengths), min))[::-1][: self.grid]
+
+    @property
+    def exact_totals(self) -> Sizes:
+        """The totals at which the joined outputs are those of the original."""
+        period, taken = math.lcm(self.multiple, self.sizes.period), set(self.sizes.residues)
+        residues = {n for n in range(0, period, self.multiple) if n % self.sizes.period in taken}
+        sizes = with_least_period(self.sizes.min, period, residues)
+        return replace(sizes, min=sizes.at_least(sizes.min), max=self.sizes.max)
 
     def runs(self, total: int) -> int:
         """Counts the chunks that feed a signal of this length, and flush its outputs."""

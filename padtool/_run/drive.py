@@ -1,4 +1,4 @@
-"""Runs a streamed model chunk by chunk, driven by its metadata alone."""
+"""Opens a model where it is to run: on the executor, or in its real runtime."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from padtool._run.runtimes import (
 from padtool._run.trace import Port, Trace
 
 
-class DoesNotRun(Exception):
+class DoesNotRun(PadtoolError):
     """A run gave no result. It `is_unsure` if that shows no fault of a model under test."""
 
     def __init__(self, message: str, node: str = "", is_unsure: bool = False) -> None:
@@ -65,14 +65,17 @@ class Runnable:
         layers = (site.layer for site in analysis.sites if isinstance(site, WindowSite))
         return analysis.quantises or any("int" in (layer.dtype or "") for layer in layers)
 
-    def open(self, is_optimised: bool | None = None) -> Session:
+    def open(
+        self, is_optimised: bool | None = None, tick: Callable[[], None] = lambda: None
+    ) -> Session:
         """Opens it in this process, for any number of runs on a user's data.
 
         A runtime's optimisations change how integers round, so unless `is_optimised` says
-        otherwise they are on only for a model without quantised data.
+        otherwise they are on only for a model without quantised data. The executor calls `tick`
+        after each operator.
         """
         if not self.in_runtime:
-            return lambda feeds: self._on_executor(feeds, Trace(has_users_input=True))
+            return lambda feeds: self._on_executor(feeds, Trace(has_users_input=True, tick=tick))
         require_runtime(self.model)
         if is_optimised is None:
             is_optimised = not self.has_quantised_data
@@ -129,6 +132,20 @@ class Runnable:
             raise DoesNotRun(f"{self.label} does not run: an output is missing", is_unsure=True)
         message = f"{self.label} does not run: at {stop.name}, {stop.message}"
         raise DoesNotRun(message, stop.name, is_unsure=stop.blame != "model" or not self.is_judged)
+
+
+def for_user(
+    source: Source, model: Model, runtime: bool, providers: str | Sequence[str] | None
+) -> Runnable:
+    """Sets a model to run where a user's keywords say. A provider implies the runtime."""
+    names = (providers,) if isinstance(providers, str) else tuple(providers or ())
+    if not all(isinstance(name, str) for name in names):
+        raise PadtoolError(f"providers must be names, such as 'CUDA', not {providers!r}")
+    if names and model.format != "onnx":
+        raise PadtoolError("--provider is for onnxruntime, and a TFLite model runs in LiteRT")
+    if runtime or names:
+        require_runtime(model)
+    return Runnable("the model", source, model, bool(runtime or names), providers=names)
 
 
 def drive(

@@ -4,33 +4,27 @@ from __future__ import annotations
 
 import math
 import os
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, admits, contradict, filled, size_text
 from padtool._core.limits import LARGEST_TENSOR
 from padtool._core.parsing import Shapes
 from padtool._graph.values import cells_of
-from padtool._io.ledger import note_input
+from padtool._io.arrays import UNNAMED, read_arrays
 from padtool._run.trace import Port, beyond
 from padtool.ops._arguments import Array, as_array
 from padtool.ops._quantized import saturated
 
 Feeds = dict[str, Array]
 Inputs = Mapping[str, ArrayLike] | str | os.PathLike[str]
-# What zipfile, zlib and numpy's parser of headers raise.
-_DAMAGE = (
-    *(EOFError, MemoryError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
-    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error),
-)
+Allocate = Callable[[tuple[int, ...], DTypeLike], Array]
+"""Makes an array of this shape and type, in memory or in a scratch file."""
 # For the first axis, an even axis and an odd one. Some models need a multiple of their stride, a
 # long signal, or time on the first axis.
 _GUESSES = ((1, 64, 65), (1, 64, 64), (1, 224, 224), (1, 16384, 16384), (64, 64, 64))
@@ -124,58 +118,100 @@ def altered(x: Array) -> Array:
 
 
 def given(inputs: Inputs, ports: Sequence[Port], shapes: Shapes) -> Feeds:
-    """Checks the user's arrays, or those of an .npz file, against the model's inputs."""
-    arrays = _read(inputs) if isinstance(inputs, str | os.PathLike) else inputs
-    if not isinstance(arrays, Mapping):
-        raise PadtoolError(f"inputs must map names to arrays, not be a {type(inputs).__name__}")
-    needed = [port for port in ports if not port.optional]
-    listing = ", ".join(f"{port.name}={size_text(port.size)}" for port in needed) or "none"
-    by_name = {name: port for port in ports for name in (*port.aliases, port.name)}
-    if len(needed) == 1:
-        # What numpy.savez calls an array without a name.
-        by_name.setdefault("arr_0", needed[0])
-    feeds = {}
-    for name, values in arrays.items():
-        if name not in by_name:
-            raise PadtoolError(f"{name!r} is not an input; the inputs are: {listing}")
-        port = by_name[name]
-        feeds[port.name] = _fitted(values, port, _given_shape(port, shapes) or port.size)
-    for port in needed:
-        if port.name not in feeds:
-            raise PadtoolError(f"input {port.name!r} is not given; the inputs are: {listing}")
-    return feeds
+    """Checks the user's arrays, or those of an .npy or .npz file, against the model's inputs."""
+    arrays = read_arrays(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+    sized = [replace(port, size=_given_shape(port, shapes) or port.size) for port in ports]
+    return InputCheck(sized).feeds(arrays)
 
 
-def _read(path: str | os.PathLike[str]) -> Feeds:
-    note_input(path)
-    try:
-        with open(path, "rb") as file:
-            arrays = np.load(file)
-            return {"arr_0": arrays} if isinstance(arrays, np.ndarray) else dict(arrays)
-    except OSError as error:
-        raise PadtoolError(f"cannot read {path}: {error.strerror or error}") from None
-    except _DAMAGE:
-        raise PadtoolError(
-            f"{path} is damaged, or not an .npz file of arrays; numpy.savez writes one"
-        ) from None
+class WrongSize(PadtoolError):
+    """An array has the axes of its input in their order, and another length than the file fixes."""
+
+    def __init__(self, message: str, shapes: Shapes) -> None:
+        super().__init__(message)
+        self.shapes = shapes
+        """Those of all given arrays, by the names of their inputs."""
 
 
-def _fitted(values: ArrayLike, port: Port, size: Size | None) -> Array:
-    array = as_array(values, f"input {port.name!r}")
-    if not fits(array.shape, size):
-        raise PadtoolError(
-            f"input {port.name!r} is {size_text(size)}, not {size_text(array.shape)}"
-        )
-    if port.dtype is None or array.dtype == port.dtype:
-        return array
-    if array.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            cast = array.astype(port.dtype)
-        if port.dtype.kind not in "biu" or np.array_equal(cast, array):
-            return cast
-    raise PadtoolError(
-        f"input {port.name!r} takes {port.dtype}, which cannot hold these {array.dtype}"
-    )
+class InputCheck:
+    """Matches a user's arrays to a model's inputs, by name, size and type.
+
+    Numbers are converted to the input's type if that holds them. If it `is_strict`, integers and
+    floats do not stand for each other, since pixels, samples and quantised data need a scale.
+    """
+
+    def __init__(
+        self, ports: Sequence[Port], is_strict: bool = False, allocate: Allocate = np.empty
+    ) -> None:
+        self._is_strict, self._allocate = is_strict, allocate
+        self._needed = [port for port in ports if not port.optional]
+        self._by_name = {name: port for port in ports for name in (*port.aliases, port.name)}
+        if len(self._needed) == 1:
+            self._by_name.setdefault(UNNAMED, self._needed[0])
+
+    def feeds(self, arrays: Mapping[str, ArrayLike]) -> Feeds:
+        if not isinstance(arrays, dict | Mapping):
+            raise PadtoolError(f"inputs must map names to arrays, not be a {type(arrays).__name__}")
+        feeds = {}
+        for name, values in arrays.items():
+            if not (port := self._by_name.get(name)):
+                raise self._unknown(name)
+            feeds[port.name] = as_array(values, f"input {port.name!r}")
+        for port in self._needed:
+            if port.name not in feeds:
+                raise PadtoolError(f"input {port.name!r} is not given; {self._listing()}")
+        for name, x in feeds.items():
+            port = self._by_name[name]
+            if not fits(x.shape, port.size):
+                raise _misfit(port, feeds)
+            if port.dtype is not None and x.dtype != port.dtype:
+                feeds[name] = self._converted(x, port, port.dtype)
+        return feeds
+
+    def _listing(self) -> str:
+        inputs = ", ".join(f"{port.name}={size_text(port.size)}" for port in self._needed)
+        return f"the inputs are: {inputs or 'none'}"
+
+    def _unknown(self, name: str) -> PadtoolError:
+        if name == UNNAMED and self._needed:
+            return PadtoolError(
+                f"several inputs need an .npz file with an array of each name; {self._listing()}"
+            )
+        return PadtoolError(f"{name!r} is not an input; {self._listing()}")
+
+    def _converted(self, x: Array, port: Port, dtype: np.dtype[np.generic]) -> Array:
+        takes_integers = dtype.kind in "biu"
+        if self._is_strict and x.dtype.kind in "biuf" and (x.dtype.kind != "f") != takes_integers:
+            how = f"scale them as in training, and convert them to {dtype}"
+            if takes_integers:
+                scale, zero_point = port.encoding.scale, port.encoding.zero_point
+                how = f"give round(x / {scale:.9g}) + {zero_point}" if scale else "convert them"
+            raise PadtoolError(f"input {port.name!r} takes {dtype}, not {x.dtype}; {how}")
+        if x.dtype.kind in "biuf":
+            cast = self._allocate(x.shape, dtype)
+            with np.errstate(all="ignore"):
+                np.copyto(cast, x, casting="unsafe")
+            if not takes_integers or np.can_cast(x.dtype, dtype) or np.array_equal(cast, x):
+                return cast
+        raise PadtoolError(f"input {port.name!r} takes {dtype}, which cannot hold these {x.dtype}")
+
+
+def _misfit(port: Port, feeds: Feeds) -> PadtoolError:
+    """Says what size an input has, and how to get there from another layout."""
+    x, rank = feeds[port.name], len(port.size or ())
+    message = f"input {port.name!r} is {size_text(port.size)}, not {size_text(x.shape)}"
+    added = rank - x.ndim
+    if added < 0:
+        return PadtoolError(f"{message}; its rank is {rank}")
+    batched = x[(None,) * added]
+    start = f"x[{', '.join(['None'] * added)}]" if added else "x"
+    ways = start, f"numpy.moveaxis({start}, -1, 1)", f"numpy.moveaxis({start}, 1, -1)"
+    for way, form in zip(ways, layouts(batched), strict=False):
+        if fits(form.shape, port.size):
+            return PadtoolError(f"{message}; {way} has that layout")
+    if added:
+        return PadtoolError(f"{message}; its rank is {rank}")
+    return WrongSize(message, {name: each.shape for name, each in feeds.items()})
 
 
 def fits(shape: tuple[int, ...], size: Size | None) -> bool:
