@@ -39,9 +39,10 @@ from padtool._proof.records import Progress
 from padtool._proof.tolerance import holds_numbers, result_gap
 from padtool._proof.trace import Tracer
 from padtool._proof.wiring import RewriteWiring
-from padtool._run.drive import DoesNotRun, Runnable, drive, total_of
+from padtool._run.drive import DoesNotRun, Runnable
 from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
 from padtool._run.runtimes import has_runtime
+from padtool._run.streaming import ChunkLoop, suits, ticking, total_of
 from padtool._run.trace import Trace
 from padtool.ops import pad
 
@@ -89,17 +90,10 @@ class StreamProof:
         outputs = {each.name for each in stream.outputs}
         if outputs != {port.name for port in self.original.executor.outputs}:
             return "the two have different outputs"
-        sizes = {name: inputs[name].size or () for name in own}
-        carried = {state.output for state in stream.states} - outputs
-        suits = (
-            all(None not in sizes[name] and (inputs[name].dtype or name in given) for name in own)
-            and self._axes.keys() <= given
-            and all(sizes[n][at : at + 1] == (stream.chunk,) for n, at in self._axes.items())
-            and all(sizes[state.input] == state.shape for state in stream.states)
-            and len(carried) == len(stream.states)
-            and carried | outputs <= {port.name for port in self.streamed.executor.outputs}
-        )
-        return None if suits else "the metadata does not suit the streamed model"
+        is_fixed = all(None not in (inputs[name].size or ()) for name in given)
+        if is_fixed and self._axes.keys() <= given and suits(stream, self.streamed.executor):
+            return None
+        return "the metadata does not suit the streamed model"
 
     def in_runtime(self) -> StreamProof:
         original, streamed = (replace(m, in_runtime=True) for m in (self.original, self.streamed))
@@ -232,7 +226,10 @@ class StreamProof:
         """Adds to the findings, and gives the original's outputs."""
         totals = [total_of(self.stream, signal) for signal in signals]
         wholes = self.original.run(signals)
-        results = list(drive(self.streamed, self.stream, signals, tick))
+        with self.streamed.open_for_proof() as session:
+            executor, counted = self.streamed.executor, ticking(session, tick)
+            loop = ChunkLoop(self.stream, executor, counted, with_junk=True)
+            results = list(map(loop.joined, signals))
         self.compared = list(dict.fromkeys(self.compared + totals))
         for signal, total, whole, joined in zip(signals, totals, wholes, results, strict=True):
             self._comparison.compare(signal, whole, joined, f"at a length of {total}")
