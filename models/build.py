@@ -166,6 +166,17 @@ def vocoder() -> bytes:
     return net.content("vocoder", {"frames": [1, 8, "time"], "audio": [1, 1, "samples"]})
 
 
+def tagger() -> bytes:
+    """Scores 5 classes for each second frame, for a batch of any size. It takes a mean over time."""
+    net = _Layers()
+    x = net.weighted("Conv", "near", "frames", (8, 8, 5), pads=[2, 2])
+    x = net.add("Sub", "centred", x, net.add("ReduceMean", "mean", x, axes=[2]))
+    x = net.add("Relu", "active", x)
+    x = net.add("MaxPool", "pool", x, kernel_shape=[3], strides=[2], pads=[1, 1])
+    net.weighted("Conv", "scores", x, (5, 8, 3), pads=[1, 1])
+    return net.content("tagger", {"frames": ["batch", 8, "time"], "scores": ["batch", 5, "steps"]})
+
+
 def tflite_denoiser() -> bytes:
     """Three dilated SAME convolutions along a dynamic width."""
     rng = np.random.default_rng(0)
@@ -191,6 +202,7 @@ def main() -> None:
         "port.onnx": faulty_port(),
         "unet.onnx": unet(),
         "vocoder.onnx": vocoder(),
+        "tagger.onnx": tagger(),
         "denoiser.tflite": tflite_denoiser(),
     }
     for name, content in examples.items():
