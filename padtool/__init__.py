@@ -5,8 +5,10 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from padtool._api.commands import check, field, fit, inspect, rewrite, run, stream, verify
+from padtool._api.commands import check, field, fit, inspect, rewrite, stream, verify
 from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
+from padtool._api.run import run
+from padtool._api.streamer import Streamer
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
@@ -49,6 +51,7 @@ __all__ = [
     "StreamOutput",
     "StreamState",
     "Streamed",
+    "Streamer",
     "Target",
     "Tile",
     "Verdict",

@@ -58,7 +58,6 @@ if TYPE_CHECKING:
     from padtool._report.html.page import Page
     from padtool._run.feeds import Inputs
     from padtool._verify.steps import VerifyOutcome
-    from padtool.ops._arguments import Array
 
 PathLike = str | os.PathLike[str]
 
@@ -340,34 +339,6 @@ def _is_repairable(outcome: VerifyOutcome, shapes: ShapesLike) -> bool:
         return bool(rewrite(port, shapes=shapes, like=original, dry_run=True).changed)
     except PadtoolError:
         return False
-
-
-def run(model: ModelLike, inputs: Inputs) -> dict[str, Array]:
-    """Runs a whole model on the reference executor, and returns its outputs by name.
-
-    `inputs` maps names to arrays, or is the path of an .npz file that does.
-    """
-    from padtool._formats import naming, opened, path_of
-
-    with naming(path_of(model)), opened(model) as source:
-        return _outputs(source, inputs)
-
-
-def _outputs(source: Source, inputs: Inputs) -> dict[str, Array]:
-    """Runs in a call of its own, so that the weights are garbage when the model is closed."""
-    from padtool._formats import read
-    from padtool._run import feeds
-    from padtool._run.executor import executor_for
-    from padtool._run.trace import Trace
-
-    executor, trace = executor_for(read(source, {})), Trace(has_users_input=True)
-    executor.run(feeds.given(inputs, executor.inputs, {}), trace)
-    missing = [port.name for port in executor.outputs if port.name not in trace.outputs]
-    if missing and trace.stop:
-        raise PadtoolError(f"at {trace.stop.name}, {trace.stop.message}")
-    if missing:
-        raise PadtoolError(f"nothing produces the output {missing[0]!r}")
-    return trace.outputs
 
 
 def field(

@@ -240,7 +240,9 @@ def _rewrite_text(result: Rewritten[object], outcome: str) -> Iterator[str]:
 @file_argument("a")
 @file_argument("b", required=False)
 @shape_option
-@file_option("--input", "inputs", metavar="FILE.npz", help="Run on these arrays, not on noise.")
+@file_option(
+    "--input", "inputs", metavar="FILE", help="Run on this .npy or .npz file, not on noise."
+)
 @click.option("--runtime", is_flag=True, help="Also run in onnxruntime or LiteRT.")
 @click.option(
     "--geometry-only",

@@ -252,6 +252,12 @@ def _size_and_tile(axis: AxisDetails) -> tuple[int, int] | None:
     return (size, tile) if size in tiling.sizes and tile >= tiling.least_tile(size) else None
 
 
+def for_another_size(name: Literal["fit", "reshape"], path: str | None, shapes: Shapes) -> str:
+    """Spells the command that makes a model take these shapes, or without any, every size."""
+    named = shapes if len(shapes) > 1 else dict(zip([""], shapes.values(), strict=False))
+    return command(name, path, output=_beside(path, name) if path else "OUT", shape=named)
+
+
 def after_fit(output: str | None) -> list[NextStep]:
     if not output:
         return [_TO_SAVE]

@@ -81,7 +81,18 @@ def test_every_command_that_writes_is_tried_here():
         for name, command in main.commands.items()
         if {"html", "output"} & {each.name for each in command.params}
     }
-    assert writing == {line.split()[0] for line in LINES}
+    assert writing - {"run"} == {line.split()[0] for line in LINES}
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_run_spares_what_it_reads_and_keeps_it_private(cli, link):
+    line = "run m/model --input x.npz -o"
+    for at, file in enumerate([*MODEL, "x.npz"]):
+        link(Path(file).absolute(), f"link{at}.npz")
+        assert_refused(cli, f"{line} link{at}.npz")
+    os.chmod("x.npz", 0o600)
+    cli(f"{line} y.npy")
+    assert mode("y.npy") == 0o600
 
 
 def test_a_command_that_is_not_guarded_cannot_write():
@@ -266,12 +277,14 @@ def test_the_mode_of_an_output(of_input, of_old_output, expected, later):
 def test_a_temporary_file_is_private_while_it_is_written(monkeypatch):
     stage, seen = Staging._stage, set()
 
-    def watched(blocks):
-        for block in blocks:
-            seen.update(map(mode, Path("out").iterdir()))
-            yield block
+    def watched(staging, target, writer):
+        def write(file):
+            seen.add(mode(file.fileno()))
+            writer(file)
 
-    monkeypatch.setattr(Staging, "_stage", lambda s, to, blocks: stage(s, to, watched(blocks)))
+        return stage(staging, target, write)
+
+    monkeypatch.setattr(Staging, "_stage", watched)
     os.chmod("m/model", 0o600)
     padtool.rewrite("m/model", output="out/new", html="out/page")
     assert seen == {0o600}

@@ -192,7 +192,7 @@ def test_weights_that_another_process_has_just_written_are_not_replaced(folder, 
 
 
 def test_weights_are_brought_along_where_there_are_no_hard_links(folder, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise PermissionError
 
     monkeypatch.setattr(os, "link", refuse)

@@ -163,5 +163,5 @@ def test_a_mirror_longer_than_its_input_fails_as_in_onnxruntime(amounts):
     built, feeds = model(nodes, ["n"], {"pads": ints(*amounts)}), {"x": noise([3])}
     with pytest.raises(Exception, match="Pad reflect"):
         run_onnx(built, feeds)
-    with pytest.raises(padtool.PadtoolError, match="mirrors more cells"):
+    with pytest.raises(padtool.PadtoolError, match=r"too few cells to mirror|mirrors more cells"):
         padtool.run(built, feeds)
