@@ -30,7 +30,7 @@ from padtool._formats.tflite.file import (
 from padtool._formats.tflite.flatbuffer import Fields, Header, Offset, Table, old, old_target
 from padtool._io.files import Piece
 
-_ARENA_PLAN = "OfflineMemoryAllocation"
+ARENA_PLAN = "OfflineMemoryAllocation"
 _PLAN_AT_RUN_TIME = -1
 _RUNTIME_VERSION, _VERSION_LENGTH = "min_runtime_version", 16
 # For each operator that the writer may add: its options, and the first runtime for its versions 1,
@@ -89,7 +89,7 @@ def _release(text: bytes) -> tuple[int, ...]:
 
 
 def has_arena_plan(file: File) -> bool:
-    return any(name == _ARENA_PLAN for _, name in file.metadata)
+    return any(name == ARENA_PLAN for _, name in file.metadata)
 
 
 class Draft:
@@ -144,7 +144,7 @@ class Draft:
             for at, subgraph in enumerate(file.subgraphs)
         ]
         updates = {
-            _ARENA_PLAN: self._arena_plan,
+            ARENA_PLAN: self._arena_plan,
             _RUNTIME_VERSION: self._runtime_version,
             DESCRIPTIONS: self._descriptions,
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from padtool._analysis.analysis import Analysis
-from padtool._core.geometry import Pairs, Size, pairs_from_onnx, per_axis
+from padtool._core.geometry import Size, pairs_from_onnx, per_axis
 from padtool._formats.elementwise import TFLITE_NAME
 from padtool._formats.tflite.draft import Draft, version_of
 from padtool._formats.tflite.file import (
@@ -93,8 +93,8 @@ class SubgraphWriter:
         self._graph, self._analysis, self._layout = graph, analysis, layout
         self._indices: dict[Data, int] = {}
         self._placeholders: dict[Data, tuple[int, ...]] = {}
-        self._amounts: dict[Pairs, int] = {}
-        """New PADs with equal amounts share one tensor, as they do behind the converter."""
+        self._amounts: dict[tuple[object, ...], int] = {}
+        """New PADs and SLICEs share equal operands, as they do behind the converter."""
 
     def write(self) -> None:
         layout, subgraph = self._layout, self._subgraph
@@ -186,6 +186,11 @@ class SubgraphWriter:
             self._indices[data] = self._subgraph.activation(data.name, like, data.size, ())
         return self._indices[data] if data else OMITTED
 
+    def _shared(self, name: str, numbers: Sequence[object]) -> int:
+        if (key := tuple(numbers)) not in self._amounts:
+            self._amounts[key] = self._subgraph.constant(name, numbers)
+        return self._amounts[key]
+
     def _operator(self, new: NewNode, name: str, inputs: list[int], output: int) -> Offset:
         constant = self._subgraph.constant
 
@@ -205,9 +210,7 @@ class SubgraphWriter:
                 return self._window(new, op, inputs, output)
             case ops.Pad():
                 pads = pairs_from_onnx(ops.written(op.amounts))
-                if pads not in self._amounts:
-                    self._amounts[pads] = constant(f"{name}/amounts", pads)
-                inputs.insert(1, self._amounts[pads])
+                inputs.insert(1, self._shared(f"{name}/amounts", pads))
                 if op.mode != "constant":
                     return builtin("MIRROR_PAD", "b", op.mode == "symmetric")
                 return builtin("PADV2" if len(inputs) > 2 else "PAD")
@@ -223,7 +226,7 @@ class SubgraphWriter:
                 inputs.append(constant(f"{name}/shape", ops.written(op.shape)))
                 return builtin("RESHAPE", "R", self._header.integers(ops.written(op.shape)))
             case ops.Slice() if bounds := _as_plain_slice(op, new.size):
-                inputs += map(constant, (f"{name}/begin", f"{name}/size"), bounds)
+                inputs += map(self._shared, (f"{name}/begin", f"{name}/size"), bounds)
                 return builtin("SLICE")
             case ops.Slice():
                 *vectors, open_begins, open_ends = _as_strided_slice(op, len(new.size))
