@@ -426,6 +426,18 @@ def window_keywords(window: Window) -> dict[str, Any]:
     return keywords
 
 
+def cropped_to(
+    x: Array, cells: Mapping[int, Array], part: Sequence[slice]
+) -> tuple[Array, list[int]]:
+    """Crops some axes to the span of these cells, and others to `part`. Gives where each starts."""
+    cuts = list(part)
+    for axis, read in cells.items():
+        end = x.shape[axis] - 1
+        first, last = np.clip([read.min(initial=end), read.max(initial=0)], 0, end)
+        cuts[axis] = slice(first, last + 1)
+    return x[tuple(cuts)], [cut.start or 0 for cut in cuts]
+
+
 def cells_in(value: object) -> int:
     """Counts the cells of an array, or of a list of arrays. Anything else has none."""
     if isinstance(value, list):
