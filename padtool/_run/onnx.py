@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -236,6 +236,9 @@ class OnnxExecutor(Executor):
             raise Unsupported from None
         except Exception as error:
             raise Unknown from error
+
+    def resized_part(self, node: Node, operands: Arrays, part: Sequence[slice]) -> Array:
+        return onnx_kernels.resize(onnx_node(node), Given.of(operands), part)[0]
 
     def _run_loop(self, node: Node, operands: Arrays, body: Body, cost: Cost) -> Arrays:
         run = _loop if isinstance(node.op, operators.Loop) else _scan

@@ -20,7 +20,7 @@ from padtool._formats.onnx.operators import Attributes
 from padtool._formats.onnx.tensors import NUMPY_TYPES
 from padtool._graph.graph import as_text
 from padtool._graph.values import Array, cells_of
-from padtool._run.executor import Arrays, Given
+from padtool._run.executor import Arrays, Given, cropped_to
 from padtool._run.trace import Cost, Trace
 from padtool.ops._quantized import saturated
 
@@ -205,14 +205,15 @@ def recurrent(node: OnnxNode, given: Given) -> list[Array]:
     return [y, *last]
 
 
-def resize(node: OnnxNode, given: Given) -> list[Array]:
-    """Runs a Resize or an Upsample.
+def resize(node: OnnxNode, given: Given, part: Sequence[slice] = ()) -> list[Array]:
+    """Runs a Resize or an Upsample, for a `part` of its output or else for all of it.
 
     Sizes and positions are worked out in float32, as in onnxruntime. In float64, a position that
     lies on a tie would pick another cell.
     """
     options, x, is_old = node.attributes, given[0], _is_old_resize(node)
     axes, scales, sizes = _resize_target(node, given)
+    part = part or [slice(None)] * x.ndim
     alignment = options.string(
         "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
     )
@@ -223,8 +224,8 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
     if is_cropped:
         regions = np.asarray(given[1], np.float32).reshape(2, len(axes)).T
     elif sizes == [x.shape[axis] for axis in axes]:
-        return [x]
-    y, outside = x, []
+        return [x[tuple(part)]]
+    cells, weights, outside = {}, {}, []
     # Axes that shrink come first, so that no step is larger than the input or the output.
     for scale, axis, size, region in sorted(
         zip(scales, axes, sizes, map(tuple, regions), strict=True)
@@ -233,24 +234,30 @@ def resize(node: OnnxNode, given: Given) -> list[Array]:
         is_kept = scale == 1 or (size == length and options.integer("antialias"))
         if is_kept and region == (0, 1):
             continue
-        places = _places(alignment, length, size, scale, region)
+        places = _places(alignment, length, size, scale, region, range(size)[part[axis]])
         if is_cropped:
             outside.append((*[slice(None)] * axis, (places < 0) | (places > length - 1)))
         if mode == "nearest":
             # Before opset 11 an axis that shrinks takes the next cell.
             old = "ceil" if scale < 1 else "floor"
             rounding = old if is_old else options.string("nearest_mode", "round_prefer_floor")
-            y = y.take(_rounded(places, rounding), axis, mode="clip")
+            cells[axis] = _rounded(places, rounding)
         elif x.dtype.kind in "OSU":
             raise ValueError("it cannot interpolate text")
         else:
-            y = _weighted(y, axis, *_taps(options, places, length, float(scale)))
+            cells[axis], weights[axis] = _taps(options, places, length, float(scale))
+    y, starts = cropped_to(x, cells, part)
+    for axis, read in cells.items():
+        if axis in weights:
+            y = _weighted(y, axis, read - starts[axis], weights[axis])
+        else:
+            y = y.take(read - starts[axis], axis, mode="clip")
     if y.dtype.kind == "f" and x.dtype.kind in "iu":
         limits = np.iinfo(x.dtype)
         y = np.clip(np.rint(y) if options.integer("antialias") else y, limits.min, limits.max)
-    y = y.astype(x.dtype, copy=y is x)
-    for cells in outside:
-        y[cells] = options.number("extrapolation_value", 0)
+    y = y.astype(x.dtype, copy=not cells)
+    for index in outside:
+        y[index] = options.number("extrapolation_value", 0)
     return [y]
 
 
@@ -294,10 +301,16 @@ def _resize_target(node: OnnxNode, given: Given) -> tuple[list[int], Array, list
 
 
 def _places(
-    alignment: str, length: int, size: int, scale: np.float32, region: tuple[np.float32, ...]
+    alignment: str,
+    length: int,
+    size: int,
+    scale: np.float32,
+    region: tuple[np.float32, ...],
+    wanted: range,
 ) -> Array:
-    """Tells where each cell of the output lies along the input."""
-    cells, span, steps = np.arange(size, dtype=np.float32), length - 1, max(size - 1, 1)
+    """Tells where each wanted cell of the output lies along the input."""
+    cells = np.arange(wanted.start, wanted.stop).astype(np.float32)
+    span, steps = length - 1, max(size - 1, 1)
     match alignment:
         case "asymmetric":
             return cells / scale

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -33,7 +33,7 @@ from padtool._formats.tflite.operators import WINDOWS, WITH_ACTIVATION
 from padtool._graph import operators
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import Array, Encoding, Operands, Value, cells_of
-from padtool._run.executor import Arrays, Executor, Given, window_keywords
+from padtool._run.executor import Arrays, Executor, Given, cropped_to, window_keywords
 from padtool._run.tflite_integer import (
     INTEGER_KERNELS,
     activated,
@@ -81,6 +81,7 @@ _MOVED = (
 _DIVISIONS = "DIV", "FLOOR_DIV", "FLOOR_MOD"
 _PRODUCTS = {"BATCH_MATMUL": "BatchMatMulOptions", "FULLY_CONNECTED": "FullyConnectedOptions"}
 _RESIZE_BITS = 10
+_ALL = (slice(None),) * 4
 
 
 def signatures_of(model: Model) -> list[SignatureDef]:
@@ -216,6 +217,9 @@ class TfliteExecutor(Executor):
             raise Unsupported(f"this form of {name}")
         return results
 
+    def resized_part(self, node: Node, operands: Arrays, part: Sequence[slice]) -> Array:
+        return _MOVING[node.op_name](tflite_node(node), *operands, part=part)
+
     def _use_variable(self, node: TfliteNode, given: Given) -> Arrays:
         if node.op_name == "VAR_HANDLE":
             options = node.operator.options
@@ -271,6 +275,7 @@ def _call(kernel: Callable[..., Any], node: TfliteNode, given: Given) -> Any:
 @cache
 def _takes(kernel: _Kernel, count: int) -> bool:
     _, *parameters = inspect.signature(kernel).parameters.values()
+    parameters = [each for each in parameters if each.kind != each.KEYWORD_ONLY]
     if parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
         return True
     return sum(each.default is each.empty for each in parameters) <= count <= len(parameters)
@@ -390,26 +395,35 @@ def _product_options(node: TfliteNode) -> Any:
     return node.operator.accessor(_PRODUCTS[node.op_name])
 
 
-def _nearest(node: TfliteNode, x: Array, size: Array) -> Array:
-    options = node.operator.accessor("ResizeNearestNeighborOptions")
+def _nearest(node: TfliteNode, x: Array, size: Array, *, part: Sequence[slice] = _ALL) -> Array:
+    options, cells = node.operator.accessor("ResizeNearestNeighborOptions"), {}
     for axis, length in enumerate(size.ravel().tolist(), start=1):
-        places = _centres(x.shape[axis], length, options) + np.float32(options.AlignCorners() / 2)
-        x = np.take(x, places.astype(int), axis, mode="clip")
-    return x
+        places = _centres(x.shape[axis], length, options, range(length)[part[axis]])
+        cells[axis] = (places + np.float32(options.AlignCorners() / 2)).astype(int)
+    y, starts = cropped_to(x, cells, part)
+    for axis, read in cells.items():
+        y = np.take(y, read - starts[axis], axis, mode="clip")
+    return y
 
 
-def _bilinear(node: TfliteNode, x: Array, size: Array) -> Array:
+def _bilinear(node: TfliteNode, x: Array, size: Array, *, part: Sequence[slice] = _ALL) -> Array:
     """Interpolates signed integers in fixed point, and all else in float32."""
     options, is_signed = node.operator.accessor("ResizeBilinearOptions"), x.dtype.kind == "i"
     if options.AlignCorners() and options.HalfPixelCenters():
         raise ValueError("it sets both align_corners and half_pixel_centers")
-    y, whole = (x.astype(np.int64), 1 << _RESIZE_BITS) if is_signed else (x.astype(np.float32), 1)
+    centres, whole = (_fixed_centres, 1 << _RESIZE_BITS) if is_signed else (_centres, 1)
+    cells, shares = {}, {}
     for axis, length in enumerate(size.ravel().tolist(), start=1):
-        places = (_fixed_centres if is_signed else _centres)(x.shape[axis], length, options)
+        places = centres(x.shape[axis], length, options, range(length)[part[axis]])
         half = whole // 2 if is_signed else 0.5
-        cells, share = np.divmod(np.maximum(places - half * options.HalfPixelCenters(), 0), whole)
-        low, high = (np.take(y, cells.astype(int) + at, axis, mode="clip") for at in (0, 1))
-        y = low * whole + (high - low) * share.reshape(-1, *[1] * (3 - axis))
+        places = np.maximum(places - half * options.HalfPixelCenters(), 0)
+        below, shares[axis] = np.divmod(places, whole)
+        cells[axis] = below.astype(int) + [[0], [1]]
+    y, starts = cropped_to(x, cells, part)
+    y = y.astype(np.int64 if is_signed else np.float32)
+    for axis, pair in cells.items():
+        low, high = (np.take(y, read - starts[axis], axis, mode="clip") for read in pair)
+        y = low * whole + (high - low) * shares[axis].reshape(-1, *[1] * (3 - axis))
     if is_signed:
         y = shift_right(y, 2 * _RESIZE_BITS)
     return (y + 0.5 if x.dtype.kind == "u" else y).astype(x.dtype)
@@ -420,17 +434,18 @@ def _steps(before: int, after: int, options: Any) -> tuple[int, int]:
     return before - corners, after - corners
 
 
-def _centres(before: int, after: int, options: Any) -> Array:
-    """Tells where each output cell lies along the input."""
+def _centres(before: int, after: int, options: Any, wanted: range) -> Array:
+    """Tells where each wanted output cell lies along the input."""
     span, steps = map(np.float32, _steps(before, after, options))
-    cells = np.arange(after, dtype=np.float32) + np.float32(options.HalfPixelCenters() / 2)
-    return np.asarray(cells * (span / steps))
+    cells = np.arange(wanted.start, wanted.stop).astype(np.float32)
+    return np.asarray((cells + np.float32(options.HalfPixelCenters() / 2)) * (span / steps))
 
 
-def _fixed_centres(before: int, after: int, options: Any) -> Array:
+def _fixed_centres(before: int, after: int, options: Any, wanted: range) -> Array:
     span, steps = _steps(before, after, options)
     step = ((span << _RESIZE_BITS) + steps // 2) // steps
-    return np.asarray(np.arange(after) * step + step // 2 * options.HalfPixelCenters())
+    cells = np.arange(wanted.start, wanted.stop)
+    return np.asarray(cells * step + step // 2 * options.HalfPixelCenters())
 
 
 def _concatenation(node: TfliteNode, *parts: Array) -> Array:
