@@ -40,8 +40,8 @@ def refusal(node: Node, reason: str) -> Refusal:
 
 class Reemitter:
     def __init__(self, build: Builder, walks: Sequence[Walk]) -> None:
-        """Each walk follows one axis through the same analysis."""
-        self._build, self._view = build, walks[0].graph
+        """Each walk follows one axis through the same analysis. With none, it is the model's."""
+        self._build, self._view = build, walks[0].graph if walks else build.model.analysis.view
         self._values = self._view.analysis.values
         self._dependent = set[Tensor | None]().union(*(walk.dependent for walk in walks))
         self._made: dict[tuple[Tensor, tuple[tuple[Walk, int], ...]], Data] = {}
@@ -99,7 +99,7 @@ class Reemitter:
         """Emits the same operator with some inputs given, and the others as `operand` has them."""
         inputs = [
             given[at] if at in given else self.operand(node, node.input(at), cells)
-            for at in range(max(len(node.inputs), max(given) + 1))
+            for at in range(max(len(node.inputs), max(given, default=0) + 1))
         ]
         return NewNode(node.op, tuple(inputs), size, node.output, node)
 
@@ -119,7 +119,7 @@ class Reemitter:
             origin = self._view.origin(wanted := pending.pop())
             if at_hand(wanted):
                 continue
-            if stored := self._stored(reader, origin, cells):
+            if stored := self.stored(reader, origin, cells):
                 self._made[origin, extent] = stored
                 continue
             node, shape = origin.producer, self._values[origin].shape
@@ -133,7 +133,8 @@ class Reemitter:
             self._made[origin, extent] = NewNode(node.op, inputs, size, origin, node)
         return tensor and at_hand(tensor)
 
-    def _stored(self, reader: Node, tensor: Tensor, cells: Extent) -> Stored | None:
+    def stored(self, reader: Node, tensor: Tensor, cells: Extent) -> Stored | None:
+        """Gives the content of a tensor as a constant, if that is known."""
         value, content = self._values[tensor], self._build.model.content(tensor)
         if content is None and value.data is not None and value.dtype in PLAIN_TYPES:
             numbers = _at_extent(reader, value.data.ravel().tolist(), cells)
@@ -163,9 +164,10 @@ class Reemitter:
 
     def unpadded(self, site: WindowSite, data: Data, along: Container[int], fill: float) -> NewNode:
         """Emits a window with no pads `along` some axes, and with its own along the others."""
-        return self._with_pads(site, data, explicit_axes(site, along), fill)
+        return self.with_pads(site, data, explicit_axes(site, along), fill)
 
-    def _with_pads(self, site: WindowSite, data: Data, axes: list[Axis], fill: float) -> NewNode:
+    def with_pads(self, site: WindowSite, data: Data, axes: list[Axis], fill: float) -> NewNode:
+        """Emits a window with the explicit pads of these axes, as its own or as a Pad in front."""
         if not self._build.model.abilities.pads_attribute:
             pads = on_all_axes(site, [axis.pads for axis in axes])
             if fill == -math.inf:
@@ -182,7 +184,7 @@ class Reemitter:
         axes, at = explicit_axes(site, [along]), along - site.layer.axes.start
         axes[at] = replace(axes[at], stride=1, dilation=1)
         taps = self._build.gather(cell, along, np.zeros(axes[at].kernel, int))
-        return self._with_pads(site, taps, axes, fill)
+        return self.with_pads(site, taps, axes, fill)
 
     def transposed(self, site: WindowSite, data: Data, kept: Mapping[int, range]) -> Data:
         """Emits a transposed convolution. `kept` counts cells of its output with no pads."""
