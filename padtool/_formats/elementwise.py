@@ -131,14 +131,18 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Where", "SELECT_V2", _exact("where", _where, arity=3)),
     ("Xor", "", _logical("xor", np.logical_xor)),
     ("", "ZEROS_LIKE", Elementwise("zeros_like", np.zeros_like)),
-    # Of the rest, padtool knows only which inputs are data.
+    # Of the rest, padtool knows only which inputs are data, and which stay finite.
     (
-        """Acos Acosh Affine Asin Asinh Atan Atanh BitwiseNot Celu Cosh Erf
-        Gelu IsInf IsNaN Mish ParametricSoftplus Reciprocal ScaledTanh Selu Shrink Sinh
-        Softsign Swish Tan ThresholdedRelu com.microsoft.BiasGelu com.microsoft.FastGelu
-        com.microsoft.Gelu com.microsoft.QLinearLeakyRelu com.microsoft.QLinearSigmoid
-        com.microsoft.QuickGelu""",
-        "COMPLEX_ABS FAKE_QUANT GELU IMAG REAL",
+        """Asinh Atan Celu Erf Gelu Mish Selu Softsign Swish com.microsoft.BiasGelu
+        com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu""",
+        "GELU",
+        _finite("other", operands=_FIRST),
+    ),
+    (
+        """Acos Acosh Affine Asin Atanh BitwiseNot Cosh IsInf IsNaN ParametricSoftplus Reciprocal
+        ScaledTanh Shrink Sinh Tan ThresholdedRelu com.microsoft.QLinearLeakyRelu
+        com.microsoft.QLinearSigmoid""",
+        "COMPLEX_ABS FAKE_QUANT IMAG REAL",
         Elementwise("other", operands=_FIRST),
     ),
     (

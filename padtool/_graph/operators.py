@@ -208,6 +208,14 @@ class Normalize:
     """Whether it only turns those axes around."""
     parameter_axis: int | None = None
     """The axis of the data on which its scale and bias start. None if they end on the last."""
+    kind: Literal["softmax", "hardmax", "standard", "rms", "sums", "other"] = "other"
+    """A "softmax" may be its logarithm. "standard" subtracts the mean and divides by the deviation,
+    and "rms" divides by the root of the mean square; inputs 1 and 2 are then a scale and a bias.
+    "sums" reads other cells only in sums, which a 0 does not change."""
+    epsilon: float = 0
+    """What is added to the variance, or to the mean square."""
+    groups: int = 0
+    """If it has any, each of these parts of axis 1 has its own statistics."""
 
 
 @_operator
@@ -218,6 +226,11 @@ class RunningSum(Normalize):
     """Whether each sum leaves out the cell itself."""
 
 
+OtherReduction = Literal[
+    "l1", "l2", "lp", "sum_square", "log_sum", "log_sum_exp", "arg_max", "arg_min", "all", "any"
+]
+
+
 @_operator
 class Reduce:
     axes: Axes
@@ -225,6 +238,8 @@ class Reduce:
     combine: Literal["sum", "product", "max", "min", "mean", "other"]
     may_reduce_nothing: bool = False
     """Whether giving no axes means none, and not all."""
+    other: OtherReduction | None = None
+    """What it computes, if `combine` has no word for that."""
 
 
 @_operator
@@ -430,6 +445,9 @@ class Resize:
     antialias: bool = False
     multiplies: bool = False
     """Whether runtimes find a cell by multiplying by 1 / scale, and not by dividing by scale."""
+    cubic_coefficient: float = -0.75
+    excludes_outside: bool = False
+    """Whether taps outside the input are left out. If not, they read the nearest cell."""
 
     @property
     def stays_in_range(self) -> bool:

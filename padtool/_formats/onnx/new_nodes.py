@@ -26,10 +26,11 @@ from padtool._graph.values import Array, Values
 
 FIRST_OPSET_WITH_SLICE_INPUTS, FIRST_OPSET_WITH_INTEGER_MAX = 10, 12
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
+_FIRST_OPSET_WITH_AXES_INPUT = {"sum": 13, "mean": 18, "max": 18, "min": 18}
 _INPUT, _OUTPUT = NodeProto.INPUT_FIELD_NUMBER, NodeProto.OUTPUT_FIELD_NUMBER
 _NAME, _ATTRIBUTE = NodeProto.NAME_FIELD_NUMBER, NodeProto.ATTRIBUTE_FIELD_NUMBER
 _INPUT_TAG, _OUTPUT_TAG, _NAME_TAG = tag(_INPUT), tag(_OUTPUT), tag(_NAME)
-_PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile"}
+_PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile", ops.Range: "Range"}
 """A new Expand always repeats a single cell, which Tile does in every opset."""
 _NARROW_TYPES = "int8", "int16", "uint16"
 """onnxruntime has no Where for these."""
@@ -138,7 +139,16 @@ class NodeEncoder:
                     names += [self._integers(f"{name}_{key}", bounds[key]) for key in bounds]
             case ops.Reshape():
                 op_type = "Reshape"
-                names.append(self._integers(f"{name}_shape", ops.written(op.shape)))
+                if not isinstance(op.shape, ops.Input):
+                    names.append(self._integers(f"{name}_shape", ops.written(op.shape)))
+            case ops.Permute():
+                op_type, given = "Transpose", {"perm": tuple(ops.written(op.order))}
+            case ops.Reduce():
+                op_type, given = f"Reduce{op.combine.title()}", {"keepdims": int(op.keeps_axes)}
+                if self._opset < _FIRST_OPSET_WITH_AXES_INPUT[op.combine]:
+                    given["axes"] = tuple(ops.written(op.axes))
+                else:
+                    names.append(self._integers(f"{name}_axes", ops.written(op.axes)))
             case ops.Cast():
                 dtype = new.dtype or self._values[new.like].dtype
                 op_type, given = "Cast", {"to": TYPE_CODES[dtype]}

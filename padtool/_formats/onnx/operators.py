@@ -66,8 +66,13 @@ _REDUCTIONS: dict[str, Literal["sum", "product", "max", "min", "mean", "other"]]
     "ReduceMax": "max",
     "ReduceMin": "min",
     "ReduceMean": "mean",
-    "ReduceLogSum": "other",
-    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceLogSumExp", "ReduceSumSquare"), "other"),
+}
+_OTHER_REDUCTIONS: dict[str, ops.OtherReduction] = {
+    "ReduceL1": "l1",
+    "ReduceL2": "l2",
+    "ReduceSumSquare": "sum_square",
+    "ReduceLogSum": "log_sum",
+    "ReduceLogSumExp": "log_sum_exp",
 }
 _LITERALS = {
     "value_int": (AttributeProto.INT, "int64"),
@@ -270,9 +275,10 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         """Finds what is an attribute in older opsets, and an input in newer ones."""
         return given.integers(key) if key in given else Input(at)
 
-    if name in _REDUCTIONS:
+    if name in _REDUCTIONS or name in _OTHER_REDUCTIONS:
         keeps, is_idle = given.integer("keepdims", 1), given.integer("noop_with_empty_axes")
-        return ops.Reduce(operand("axes", 1), bool(keeps), _REDUCTIONS[name], bool(is_idle))
+        combine, other = _REDUCTIONS.get(name, "other"), _OTHER_REDUCTIONS.get(name)
+        return ops.Reduce(operand("axes", 1), bool(keeps), combine, bool(is_idle), other)
     match name.replace("com.microsoft.", "") if name.endswith("uantizeLinear") else name:
         case "Identity":
             return ops.Identity()
@@ -291,18 +297,30 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             return ops.Quantize(source, target, is_exact=True)
         case "Softmax" | "LogSoftmax" | "Hardmax":
             axis = given.integer("axis", -1 if opset >= 13 else 1)
-            return ops.Normalize((axis,) if opset >= 13 else slice(axis, None), name == "Softmax")
+            return ops.Normalize(
+                (axis,) if opset >= 13 else slice(axis, None),
+                never_negative=name == "Softmax",
+                kind="hardmax" if name == "Hardmax" else "softmax",
+            )
         case "LayerNormalization" | "RMSNormalization":
-            return ops.Normalize(slice(given.integer("axis", -1), None))
-        case "InstanceNormalization":
-            return ops.Normalize(slice(2, None), parameter_axis=1)
-        case "GroupNormalization":
-            return ops.Normalize(slice(1, None), parameter_axis=1)
+            return ops.Normalize(
+                slice(given.integer("axis", -1), None),
+                kind="rms" if name == "RMSNormalization" else "standard",
+                epsilon=given.number("epsilon", 1e-5),
+            )
+        case "InstanceNormalization" | "GroupNormalization":
+            return ops.Normalize(
+                slice(1 if name == "GroupNormalization" else 2, None),
+                parameter_axis=1,
+                kind="standard",
+                epsilon=given.number("epsilon", 1e-5),
+                groups=given.integer("num_groups"),
+            )
         case "LpNormalization":
-            return ops.Normalize((given.integer("axis", -1),))
+            return ops.Normalize((given.integer("axis", -1),), kind="sums")
         case "CumSum":
             if given.integer("reverse"):
-                return ops.Normalize(Input(1))
+                return ops.Normalize(Input(1), kind="sums")
             return ops.RunningSum(Input(1), is_exclusive=bool(given.integer("exclusive")))
         case "STFT":
             return ops.Stft(is_onesided=bool(given.integer("onesided", 1)))
@@ -316,7 +334,8 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
             return _fold(given, "none")
         case "ArgMax" | "ArgMin":
             keeps_axis = bool(given.integer("keepdims", 1))
-            return ops.Reduce((given.integer("axis"),), keeps_axis, "other")
+            index: ops.OtherReduction = "arg_max" if name == "ArgMax" else "arg_min"
+            return ops.Reduce((given.integer("axis"),), keeps_axis, "other", other=index)
         # A scale or a zero point may be one for each row on the left, or column on the right.
         case "MatMul" | "MatMulInteger":
             return ops.Product(("...ij", "...jk") * 2, "...ik", vectors="jjik")
@@ -335,13 +354,15 @@ def _other(name: str, given: Attributes, opset: int) -> ops.Operator:
         case "LRN" | "ImageScaler":
             return ops.Normalize((1,))
         case "MeanVarianceNormalization":
-            return ops.Normalize(given.integers("axes") or slice(None))
+            if named := given.integers("axes"):
+                return ops.Normalize(named, kind="standard")
+            return ops.Normalize(slice(None))
         case "com.microsoft.QLinearSoftmax":
             return ops.Normalize(slice(None))
         case "GlobalAveragePool" | "GlobalMaxPool":
             return ops.Reduce(slice(2, None), True, "max" if "Max" in name else "mean")
         case "GlobalLpPool":
-            return ops.Reduce(slice(2, None), True, "other")
+            return ops.Reduce(slice(2, None), True, "other", other="lp")
         case "com.microsoft.QLinearGlobalAveragePool":
             spatial = slice(1, -1) if given.integer("channels_last") else slice(2, None)
             return ops.Reduce(spatial, True, "other")
@@ -429,6 +450,8 @@ def _resize(given: Attributes, is_old: bool) -> ops.Resize:
         given.integers("axes"),
         given.string("keep_aspect_ratio_policy", "stretch") != "stretch",
         antialias=bool(given.integer("antialias")),
+        cubic_coefficient=given.number("cubic_coeff_a", -0.75),
+        excludes_outside=bool(given.integer("exclude_outside")),
     )
 
 

@@ -43,16 +43,21 @@ _OPERATORS = {
     "DEPTHWISE_CONV_2D": ("DepthwiseConv2DOptions", "1.5.0 1.12.0 1.14.0 2.2.0 2.3.0 2.3.0 2.11.0"),
     "DEQUANTIZE": ("DequantizeOptions", "1.13.1 1.14.0 1.15.0 2.2.0 2.7.0 2.18.0 2.21.0 2.22.0"),
     "DIV": ("DivOptions", "1.6.0 2.3.0"),
+    "FLOOR": ("NONE", "1.9.0"),
+    "FLOOR_DIV": ("FloorDivOptions", "1.14.0 1.14.0 2.13.0"),
     "GATHER": ("GatherOptions", "1.6.0 1.14.0 1.15.0 2.4.0 2.5.0 2.13.0 2.15.0"),
     "LESS": ("LessOptions", "1.14.0 1.14.0 2.13.0"),
     "LOGICAL_AND": ("LogicalAndOptions", "1.11.0"),
     "MAXIMUM": ("MaximumMinimumOptions", "1.14.0 1.14.0 2.3.0 2.3.0"),
+    "MEAN": ("ReducerOptions", "1.6.0 1.14.0 2.4.0"),
     "MINIMUM": ("MaximumMinimumOptions", "1.14.0 1.14.0 2.3.0 2.3.0"),
     "MIRROR_PAD": ("MirrorPadOptions", "1.13.1 2.3.0 2.12.0"),
     "MUL": ("MulOptions", "1.5.0 1.14.0 1.15.0 2.3.0 2.6.0 2.11.0 2.13.0"),
     "PAD": ("PadOptions", "1.5.0 1.14.0 2.4.0 2.6.0 2.20.0"),
     "PADV2": ("PadV2Options", "1.9.0 1.14.0 2.4.0 2.6.0 2.20.0"),
     "QUANTIZE": ("QuantizeOptions", "1.14.0 1.15.0 2.7.0 2.21.0 2.21.0 2.21.0"),
+    "REDUCE_MAX": ("ReducerOptions", "1.11.0 1.14.0 2.5.0"),
+    "REDUCE_MIN": ("ReducerOptions", "1.11.0 1.14.0 2.5.0"),
     "RESHAPE": ("ReshapeOptions", "1.5.0"),
     "RESIZE_BILINEAR": ("ResizeBilinearOptions", "1.7.0 1.14.0 2.2.0 2.5.0"),
     "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighborOptions", "1.13.1 1.14.0 2.3.0 2.4.0"),
@@ -62,6 +67,8 @@ _OPERATORS = {
     "SLICE": ("SliceOptions", "1.14.0 1.14.0 1.14.0 2.4.0 2.5.0 2.14.0 2.21.0"),
     "STRIDED_SLICE": ("StridedSliceOptions", "1.6.0 1.14.0 2.1.0 2.2.0 2.5.0 2.6.0 2.14.0 2.14.0"),
     "SUB": ("SubOptions", "1.6.0 1.14.0 2.3.0 2.4.0 2.4.0"),
+    "SUM": ("ReducerOptions", "1.10.0 1.15.0"),
+    "TRANSPOSE": ("TransposeOptions", "1.6.0 1.14.0 1.15.0 2.3.0 2.4.0 2.12.0"),
 }
 # The version of an operator by the type of its data. LiteRT runs an operator whose version is too
 # low, but older runtimes and delegates rely on it.
@@ -72,10 +79,11 @@ _BY_TYPE = {
     "DEQUANTIZE": {"int8": 2, "int16": 3},
     "GATHER": {"int8": 2, "int16": 4},
     "MAXIMUM": {"int8": 2, "int16": 4},
+    "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5},
     **{name: {"int8": 2, "int16": 4} for name in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")},
     **{name: {"int8": 2, "int16": 3} for name in ("CONCATENATION", "MIRROR_PAD", "PAD", "PADV2")},
 }
-_IN_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4}
+_IN_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}
 
 
 def version_of(name: str, dtype: str, rank: int) -> int:

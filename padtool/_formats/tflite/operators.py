@@ -82,9 +82,8 @@ _REDUCTIONS: dict[str, Literal["sum", "product", "max", "min", "mean", "other"]]
     "REDUCE_MAX": "max",
     "REDUCE_MIN": "min",
     "MEAN": "mean",
-    "REDUCE_ALL": "other",
-    "REDUCE_ANY": "other",
 }
+_OTHER_REDUCTIONS: dict[str, ops.OtherReduction] = {"REDUCE_ALL": "all", "REDUCE_ANY": "any"}
 _RECURRENT = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTMOptions",
     "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
@@ -94,13 +93,13 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "PADV2": ops.Pad("constant", Input(1), is_matrix=True),
     "CAST": ops.Cast(),
     "SELECT": ops.Elementwise("other", operands=slice(1, 3), parameter_axis=0),
-    "SOFTMAX": ops.Normalize((-1,), never_negative=True),
-    "LOG_SOFTMAX": ops.Normalize((-1,)),
-    "L2_NORMALIZATION": ops.Normalize((-1,)),
-    "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,)),
+    "SOFTMAX": ops.Normalize((-1,), never_negative=True, kind="softmax"),
+    "LOG_SOFTMAX": ops.Normalize((-1,), kind="softmax"),
+    "L2_NORMALIZATION": ops.Normalize((-1,), kind="sums"),
+    "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,), kind="sums"),
     "REVERSE_V2": ops.Normalize(Input(1), reverses=True),
-    "ARG_MAX": ops.Reduce(Input(1), False, "other"),
-    "ARG_MIN": ops.Reduce(Input(1), False, "other"),
+    "ARG_MAX": ops.Reduce(Input(1), False, "other", other="arg_max"),
+    "ARG_MIN": ops.Reduce(Input(1), False, "other", other="arg_min"),
     "TRANSPOSE": ops.Permute(Input(1)),
     "EXPAND_DIMS": ops.Unsqueeze(Input(1)),
     "SLICE": ops.Slice(Input(1), Input(2), ends_are_lengths=True),
@@ -138,9 +137,10 @@ def decode(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
         )
         op = elementwise.TFLITE[name]
         return replace(op, activation=_activation(code)) if code else op
-    if name in _REDUCTIONS:
+    if name in _REDUCTIONS or name in _OTHER_REDUCTIONS:
         keeps_axes = operator.accessor("ReducerOptions").KeepDims()
-        return ops.Reduce(Input(1), keeps_axes, _REDUCTIONS[name], may_reduce_nothing=True)
+        combine, other = _REDUCTIONS.get(name, "other"), _OTHER_REDUCTIONS.get(name)
+        return ops.Reduce(Input(1), keeps_axes, combine, may_reduce_nothing=True, other=other)
     return _WITHOUT_OPTIONS.get(name) or _other(operator, tensors)
 
 
@@ -235,7 +235,7 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
         case "CUMSUM":
             options = operator.accessor("CumsumOptions")
             if options.Reverse():
-                return ops.Normalize(Input(1))
+                return ops.Normalize(Input(1), kind="sums")
             return ops.RunningSum(Input(1), is_exclusive=options.Exclusive())
         case "PACK":
             return ops.Stack(operator.accessor("PackOptions").Axis())

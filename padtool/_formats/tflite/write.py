@@ -36,6 +36,7 @@ from padtool._graph.patch import (
 
 _INT32 = 2
 """As ShapeOptions names it."""
+_REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 _FIRST_DILATED_DEPTHWISE = 2
 _FIRST_HALF_PIXEL_RESIZE = 3
 
@@ -234,6 +235,12 @@ class SubgraphWriter:
                     constant, (f"{name}/begin", f"{name}/end", f"{name}/strides"), vectors
                 )
                 return builtin("STRIDED_SLICE", "ii", open_begins, open_ends)
+            case ops.Permute():
+                inputs.append(constant(f"{name}/order", ops.written(op.order)))
+                return builtin("TRANSPOSE")
+            case ops.Reduce():
+                inputs.append(constant(f"{name}/axes", ops.written(op.axes)))
+                return builtin(_REDUCTIONS[op.combine], "b", op.keeps_axes)
             case ops.Cast():
                 return builtin("CAST")
             case ops.Quantize():
