@@ -127,7 +127,7 @@ class Boxes:
             self._data[node] = {
                 at: self.whole(tensor)
                 for at, tensor in enumerate(self.inputs(node))
-                if tensor and not tensor.is_stored and self._values[tensor].data is None
+                if tensor and not tensor.is_stored and self._values[tensor].constant is None
             }
         return self._data[node]
 
@@ -215,7 +215,7 @@ class Boxes:
 
     def _constant(self, reader: Node, tensor: Tensor | None) -> Data | None:
         """Gives an input that no block holds. Shape arithmetic would keep the old data alive."""
-        is_worked_out = tensor and tensor.producer and self._values[tensor].data is not None
+        is_worked_out = tensor and tensor.producer and self._values[tensor].constant is not None
         stored = self.reemit.stored(reader, tensor, {}) if tensor and is_worked_out else None
         return stored or self.reemit.operand(reader, tensor, {})
 
