@@ -30,6 +30,14 @@ _MIRRORS_TWICE = "has too few cells to mirror in"
 _Lengths = Mapping[InputAxis, int]
 
 
+class SizeFails(PadtoolError):
+    """An operator cannot run at the given sizes. A command without --shape words it anew."""
+
+    def __init__(self, message: str, failure: str, nearest: Sequence[Shapes]) -> None:
+        super().__init__(message)
+        self.failure, self.nearest = failure, nearest
+
+
 def pinned_inputs(
     inputs: Sequence[ModelInput], shapes: Shapes, may_differ: bool = False
 ) -> dict[Tensor, Size]:
@@ -75,7 +83,9 @@ def check_operands_fit(analysis: Analysis, may_be_rewritten: bool = False) -> No
     at_any_size = dict(_failures(analysis.plain)) if failures else {}
     for node, problem in failures.items():
         if node not in at_any_size:
-            raise _error(analysis, node, problem, _Advice(analysis).text())
+            advice = _Advice(analysis)
+            error = _error(analysis, node, problem, advice.text())
+            raise SizeFails(str(error), _failure_text(analysis, node, problem), advice.found)
         # A site has a note that says so.
         if node not in analysis.site_of:
             raise _error(analysis, node, problem, "It fails at every size; export the model again")
@@ -125,14 +135,17 @@ def _always_run(analysis: Analysis) -> Iterator[Node]:
 
 def _error(analysis: Analysis, node: Node, problem: str, advice: str) -> PadtoolError:
     given = ", ".join(map(size_text, analysis.pinned.values()))
+    failure = _failure_text(analysis, node, problem)
+    return PadtoolError(f"the model does not work at --shape {given}: {failure}. {advice}")
+
+
+def _failure_text(analysis: Analysis, node: Node, problem: str) -> str:
     x = analysis.values.operands(node)
     is_unary = node in analysis.site_of or isinstance(node.op, ops.Rearrange | ops.SpaceToBatch)
     operands = [analysis.values[node.data]] if is_unary else x.given()
     sizes = list(dict.fromkeys(size_text(value.size) for value in operands if value.size))
-    return PadtoolError(
-        f"the model does not work at --shape {given}: {node.op_name} '{node.name}' {problem} "
-        f"{' and '.join(sizes[:_MOST_SIZES_SHOWN]) or 'its input'}. {advice}"
-    )
+    taken = " and ".join(sizes[:_MOST_SIZES_SHOWN]) or "its input"
+    return f"{node.op_name} '{node.name}' {problem} {taken}"
 
 
 class _Advice:
@@ -161,6 +174,8 @@ class _Advice:
             axis: survey.sizes(axis) or survey.possible_sizes(axis) or ANY_SIZE
             for axis in self._given
         }
+        self.found: list[Shapes] = []
+        """The shapes that `text` has named."""
 
     def text(self) -> str:
         sizes, given, sentences = self._sizes, self._given, []
@@ -213,4 +228,6 @@ class _Advice:
         needs_names = sum(not each.has_default for each in self._analysis.graph.inputs) > 1
         shapes = self._shapes(lengths)
         named = {t.name if needs_names or len(shapes) > 1 else "": s for t, s in shapes.items()}
+        if named not in self.found:
+            self.found.append(named)
         return " ".join(shape_words(named))
