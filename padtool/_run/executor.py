@@ -147,6 +147,10 @@ class Executor(ABC):
     def _run_other(self, x: Operands, outputs: list[Value], given: Given, trace: Trace) -> Arrays:
         """Runs any other operator. `x` and `outputs` have the shapes of this run."""
 
+    @abstractmethod
+    def resized_part(self, node: Node, operands: Arrays, part: Sequence[slice]) -> Array:
+        """Computes a part of a Resize's output, and reads no more of its data than that needs."""
+
     def _run_loop(self, node: Node, operands: Arrays, body: Body, cost: Cost) -> Arrays:
         """Runs a Loop or a Scan, in a format that has them."""
         raise Unsupported

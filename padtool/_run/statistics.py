@@ -51,7 +51,7 @@ def reduced(x: Array, kind: str, axes: tuple[int, ...], blocks: Iterable[Index])
 
 
 class Norm(NamedTuple):
-    """Divides by the standard deviation along some axes, or unless it `centres` by the RMS."""
+    """Divides by the standard deviation along the last axes, or unless it `centres` by the RMS."""
 
     axes: tuple[int, ...]
     groups: int
@@ -80,13 +80,13 @@ def _moments(x: Array, axes: tuple[int, ...], blocks: Iterable[Index]) -> tuple[
     """Gives means and variances. Sums are taken around the first cell, so no digits cancel."""
     first = _first_cells(x, axes).astype(np.float64)
     sums, squares = np.zeros_like(first), np.zeros_like(first)
-    every = list(range(x.ndim))
-    others = [axis for axis in every if axis not in axes]
     for index in blocks:
         kept, block = _kept(index, axes), x[index].astype(np.float64)
         block -= first[kept]
-        sums[kept] += np.einsum(block, every, others).reshape(first[kept].shape)
-        squares[kept] += np.einsum(block, every, block, every, others).reshape(first[kept].shape)
+        rows = block.reshape(*first[kept].shape, -1)
+        # einsum is quicker than sum, and starts no threads as a dot product may.
+        sums[kept] += np.einsum("...i->...", rows)
+        squares[kept] += np.einsum("...i,...i->...", rows, rows)
     offset = sums / _count(x, axes)
     return first + offset, np.maximum(squares / _count(x, axes) - offset**2, 0)
 

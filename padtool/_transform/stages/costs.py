@@ -1,0 +1,95 @@
+"""Estimates the memory and the time that a step takes, in the executor or in a runtime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from padtool._analysis.sites import WindowSite
+from padtool._analysis.view import View
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._graph.values import cells_of
+from padtool._transform.stages.steps import Slot
+
+# Times are counted in multiply-adds of a convolution.
+READ_BYTE, WRITE_BYTE = 8, 16
+"""Moving a byte between a mapped file and a stage."""
+OPEN_MODEL, EMIT_NODE = 400_000_000, 8_000_000
+_CELL = 12
+"""Writing one cell of any result."""
+_FLOAT, _WIDE = 4, 8
+_COPYING = ops.Copying | ops.Pad | ops.Full | ops.Cast | ops.Range
+CELLS_AT_ONCE = 1 << 21
+
+
+class Costs:
+    def __init__(self, view: View, in_runtime: bool) -> None:
+        self._view, self._in_runtime = view, in_runtime
+        self._per_cell: dict[Node, float] = {}
+
+    def work(self, node: Node, cells: int) -> float:
+        """Gives the arithmetic for this many cells of a node's output."""
+        if node not in self._per_cell:
+            self._per_cell[node] = _CELL + self._multiply_adds(node)
+        return cells * self._per_cell[node]
+
+    def _multiply_adds(self, node: Node) -> float:
+        x, site = self._view.operands(node), self._view.site(node)
+        if isinstance(site, WindowSite):
+            if not (layout := site.layer.op.weights):
+                return math.prod(site.window.kernel)
+            filters = x[layout.at].size or ()
+            each = cells_of(filters) / ((filters[layout.output_axis] or 1) * layout.groups)
+            return each / math.prod(site.window.strides) if site.kind == "conv_transpose" else each
+        if isinstance(node.op, ops.Product):
+            # The sizes of m x k, k x n and their product multiply to the square of m k n.
+            factors = sorted(cells_of(value.size or ()) for value in x.given())[-2:]
+            cells = cells_of(self._view.analysis.values[node.output].size or ())
+            return math.sqrt(math.prod(factors) / cells)
+        return 0
+
+    def workspace(
+        self, node: Node, reads: Sequence[tuple[Slot, int]], output: Slot, cells: int
+    ) -> int:
+        """Gives the bytes that a node needs beside its operands and `cells` of its output."""
+        most = max([cells, *(count for _, count in reads)])
+        types = [output.dtype, *(slot.dtype for slot, _ in reads)]
+        width = max(_FLOAT, *(dtype.itemsize for dtype in types))
+        op, site = node.op, self._view.site(node)
+        if isinstance(op, _COPYING):
+            return cells * output.dtype.itemsize
+        if not self._in_runtime and any(dtype.kind in "iu" for dtype in types):
+            # It requantises in several steps of 64 bits.
+            width = 3 * _WIDE
+        if isinstance(site, WindowSite):
+            return self._window_workspace(site, reads[0][1] if reads else 0, cells) * width
+        if self._in_runtime:
+            is_plain = isinstance(op, ops.CellByCell | ops.Product)
+            return most * width * (1 if is_plain else 2)
+        return most * width * _temporaries(op)
+
+    def _window_workspace(self, site: WindowSite, read: int, cells: int) -> int:
+        """Counts the cells of a padded or reordered copy, and of the windows written out."""
+        layer, window = site.layer, site.window
+        overlap = math.prod(window.kernel) / math.prod(window.strides)
+        if site.kind == "conv_transpose":
+            return read + cells + (int(cells * overlap) if self._in_runtime else cells)
+        if not self._in_runtime:
+            return read + cells + min(int(read * overlap), CELLS_AT_ONCE)
+        is_blocked = layer.dtype == "float32" and not layer.op.channels_last
+        if is_blocked or not layer.op.weights:
+            return max(read, cells)
+        return max(read, cells) + int(read * overlap)
+
+
+def _temporaries(op: ops.Operator) -> int:
+    """Counts the arrays of its data's size that the executor holds while it runs an operator."""
+    if isinstance(op, ops.Elementwise) and (op.is_foldable or op.bounds) and op.function:
+        return 1
+    if isinstance(op, ops.Elementwise) and op.name == "other":
+        # Erf and Gelu go through a Python float for each cell.
+        return 18
+    if isinstance(op, ops.Product | ops.Reduce):
+        return 2
+    return 8 if isinstance(op, ops.Opaque | ops.Resize) else 5

@@ -1,0 +1,334 @@
+"""Cuts a model into stages, and chooses the tiles of each.
+
+A stage computes one tensor from tensors that wait in scratch files. Stages are found from the
+outputs backwards. Each takes in the steps in front of it for as long as that lowers its overhead:
+the overlap of its tiles, and the copying to and from the files.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from padtool._core.byte_counts import bytes_text
+from padtool._core.errors import PadtoolError
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._run.statistics import BYTES_PER_CELL
+from padtool._transform.boxes import Box, cell_count, hull
+from padtool._transform.stages.costs import EMIT_NODE, OPEN_MODEL, READ_BYTE, WRITE_BYTE, Costs
+from padtool._transform.stages.steps import (
+    Resampling,
+    Shape,
+    Slot,
+    Step,
+    Steps,
+    TiledStep,
+    WholePart,
+)
+
+_MOST_STEPS = 128
+"""In one stage. It keeps the time for planning in proportion to the model."""
+_CACHED_CELLS = 1 << 17
+"""numpy is quickest on blocks that stay in the processor's cache."""
+_RESAMPLING_BYTES = 64
+"""For each cell that a Resize reads or writes: its taps, their weights and the partial sums."""
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    steps: Sequence[Step]
+    """In running order. Only tiled steps share a stage."""
+    inputs: Sequence[Slot]
+    shape: Shape
+    tile: Shape
+    peak: int
+    extra_work: float = 0
+
+    @property
+    def last(self) -> Step:
+        return self.steps[-1]
+
+    @property
+    def tile_count(self) -> int:
+        return _tile_count(self.shape, self.tile)
+
+    def tiles(self) -> Iterator[Box]:
+        return _tiles(self.shape, self.tile)
+
+
+class Schedule(NamedTuple):
+    stages: list[PlannedStage]
+    views: dict[Slot, Slot]
+    """The results of Reshapes that are read straight from the array of their data."""
+
+
+class _Choice(NamedTuple):
+    overhead: float
+    """As a share of the work that its steps take in one whole run."""
+    steps: Sequence[TiledStep]
+    """The last one first."""
+    axes: Sequence[int]
+    tile: Shape
+
+
+class StagePlanner:
+    def __init__(self, steps: Steps, costs: Costs, memory: int) -> None:
+        self._steps, self._costs, self._memory = steps, costs, memory
+        self._places = {slot: at for at, step in enumerate(steps.order) for slot in step.outputs}
+        """Where in the order the step stands that computes each slot."""
+        self._readers = defaultdict[Slot, set[Step]](set)
+        for step in steps.order:
+            for slot in step.inputs:
+                self._readers[slot].add(step)
+        self._kept = set(steps.results)
+        """The slots that wait in scratch files."""
+
+    def plan(self) -> Schedule:
+        stages, views = [], {}
+        for step in reversed(self._steps.order):
+            if self._kept.isdisjoint(step.outputs) and not isinstance(step, WholePart):
+                continue
+            if _is_view(step):
+                views[step.output] = step.inputs[0]
+                self._kept.update(step.inputs)
+                continue
+            stages.append(self._tiled(step) if isinstance(step, TiledStep) else self._alone(step))
+            self._kept.update(stages[-1].inputs)
+        largest = max(stages, key=lambda stage: stage.peak, default=None)
+        if largest and largest.peak > self._memory:
+            raise _too_small(largest, self._memory)
+        return Schedule(stages[::-1], views)
+
+    def whole_peak(self, nodes: Sequence[Node]) -> int:
+        """Gives the memory for one plain run of some live nodes, whose ports stay throughout."""
+        steps, view, own = self._steps, self._steps.view, set(nodes)
+        made = {slot for node in nodes for slot in steps.slots(node.outputs)}
+        alive, ports, peak = set[Slot](), set[Slot](), 0
+        for node in reversed(nodes):
+            inputs, outputs = steps.slots(view.inputs_of[node]), steps.slots(node.outputs)
+            for slot in outputs:
+                readers = (view.live[at] for at in view.live_readers.get(slot.tensor, ()))
+                if slot in steps.results or not own.issuperset(readers):
+                    ports.add(slot)
+            ports.update(set(inputs) - made)
+            alive.update(made.intersection(inputs), outputs)
+            reads = [(slot, slot.cells) for slot in inputs]
+            spare = sum(self._costs.workspace(node, reads, slot, slot.cells) for slot in outputs)
+            peak = max(peak, spare + sum(slot.nbytes for slot in alive))
+            alive.difference_update(outputs)
+        return peak + sum(slot.nbytes for slot in ports)
+
+    def _alone(self, step: Step) -> PlannedStage:
+        """Plans the stage of a step that is no part of a tile's model."""
+        if isinstance(step, WholePart):
+            inner = {each.key for node in step.nodes for each in node.with_inner_nodes()}
+            peak = self.whole_peak([node for node in self._steps.view.live if node.key in inner])
+            shape = step.outputs[0].shape if step.outputs else ()
+            return PlannedStage([step], step.inputs, shape, shape, peak)
+        data, resamples = step.inputs[0], isinstance(step, Resampling)
+        shape = step.output.shape if resamples else data.shape
+        for tile in _smaller_tiles(shape, shape, range(len(shape)), keeps_rows=not resamples):
+            if resamples:
+                peak = _RESAMPLING_BYTES * math.prod(map(_resampled_cells, tile, data.shape, shape))
+            else:
+                # There are fewer statistics than cells for each of them.
+                peak = BYTES_PER_CELL * (math.prod(tile) + 4 * math.isqrt(data.cells))
+            if math.prod(tile) <= _CACHED_CELLS and peak <= self._memory:
+                break
+        return PlannedStage([step], step.inputs, shape, tile, peak)
+
+    def _tiled(self, last: TiledStep) -> PlannedStage:
+        """Gives the best stage that fits, or else the smallest."""
+        shape = last.output.shape
+        best = sorted(self._choices(last), key=lambda choice: choice.overhead)[:1]
+        for _, steps, axes, first in [*best, _Choice(0, [last], last.free_axes, shape)]:
+            # The choice rests on one tile in the middle, and another may need more.
+            for tile in _smaller_tiles(shape, first, axes):
+                if stage := self._checked(steps, tile, self._memory):
+                    return stage
+        stage = self._checked([last], tile, math.inf)
+        assert stage
+        return stage
+
+    def _choices(self, last: TiledStep) -> Iterator[_Choice]:
+        shape = last.output.shape
+        for axes in self._axes_to_cut(last):
+            best = math.inf
+            for tile in _smaller_tiles(shape, shape, axes):
+                growth = _Growth.in_the_middle(self._costs, last, tile)
+                if found := self._grow(growth, self._memory):
+                    overhead, count = found
+                    yield _Choice(overhead, growth.steps[:count], axes, tile)
+                    best = min(best, overhead)
+                    if not growth.is_cramped or overhead > 2 * best:
+                        break
+
+    def _axes_to_cut(self, last: TiledStep) -> Iterator[Sequence[int]]:
+        """Lists ever more axes, first those along which the most steps can be cut."""
+        shape, depths = last.output.shape, {}
+        for axis in last.free_axes:
+            tile = tuple(-(-n // 3) if at == axis else n for at, n in enumerate(shape))
+            self._grow(growth := _Growth.in_the_middle(self._costs, last, tile), math.inf)
+            depths[axis] = growth.cut_steps
+        for least in sorted(set(depths.values()), reverse=True) or [0]:
+            yield [axis for axis, depth in depths.items() if depth >= least]
+
+    def _grow(self, growth: _Growth, memory: float) -> tuple[float, int] | None:
+        """Adds steps to a stage. Gives its least overhead, and how many steps it had then."""
+        best, pending = None, [-self._places[growth.last.output]]
+        while pending and len(growth.steps) < _MOST_STEPS:
+            step = self._steps.order[-heapq.heappop(pending)]
+            if not isinstance(step, TiledStep) or not growth.add(step, memory):
+                continue
+            new = {s for s in growth.inputs if s in self._places and s not in self._kept}
+            overhead = growth.overhead(sum(slot.nbytes for slot in new))
+            if best is None or overhead <= best[0]:
+                best = overhead, len(growth.steps)
+            for slot in new.intersection(step.inputs):
+                if slot in growth.needs and self._readers[slot].issubset(growth.steps):
+                    heapq.heappush(pending, -self._places[slot])
+        return best
+
+    def _checked(
+        self, steps: Sequence[TiledStep], tile: Shape, memory: float
+    ) -> PlannedStage | None:
+        """Goes through all tiles of a stage. Gives nothing if one of them does not fit."""
+        shape, peak, work = steps[0].output.shape, 0, 0.0
+        for box in _tiles(shape, tile):
+            growth = _Growth(self._costs, steps[0], box)
+            if not all(growth.add(step, memory) for step in steps if step.output in growth.needs):
+                return None
+            peak, work = max(peak, growth.peak), work + growth.work
+        made = {step.output for step in steps}
+        inputs = dict.fromkeys(slot for step in steps for slot in step.inputs if slot not in made)
+        whole = sum(self._costs.work(step.node, step.output.cells) for step in steps)
+        return PlannedStage(steps[::-1], list(inputs), shape, tile, peak, max(work - whole, 0))
+
+
+class _Growth:
+    """One tile of a stage, while the stage grows backwards from its last step."""
+
+    def __init__(self, costs: Costs, last: TiledStep, box: Box, tiles: int = 0) -> None:
+        """Knowing how many `tiles` there are, it leaves out steps that they would repeat."""
+        self._costs, self.last, self._tiles = costs, last, tiles
+        self.needs = {last.output: box}
+        self.steps: list[TiledStep] = []
+        self.inputs: Mapping[Slot, int] = {}
+        """What its steps read and none computes, with the bytes of each."""
+        self.is_cramped = False
+        """Whether it has left out a step for lack of memory."""
+        self.cut_steps = self.peak = 0
+        self.work = self._whole_work = 0.0
+        self._result = cell_count(box) * last.output.dtype.itemsize
+        self._held: list[int] = []
+        """For each step, the bytes that the stage's model holds while it runs."""
+        self._last_readers: dict[Slot, int] = {}
+
+    @classmethod
+    def in_the_middle(cls, costs: Costs, last: TiledStep, tile: Shape) -> _Growth:
+        shape = last.output.shape
+        starts = (
+            (n - 1) // side // 2 * side if n else 0 for n, side in zip(shape, tile, strict=True)
+        )
+        box = tuple(range(start, start + side) for start, side in zip(starts, tile, strict=True))
+        return cls(costs, last, box, _tile_count(shape, tile))
+
+    def add(self, step: TiledStep, memory: float) -> bool:
+        """Takes in a step, unless that needs too much memory or repeats too much work."""
+        reads, result = step.work(self.needs[step.output])
+        cells, costs = cell_count(result), self._costs
+        work, whole_work = (costs.work(step.node, n) for n in (cells, step.output.cells))
+        if self.steps and self._tiles * work > 2 * whole_work + OPEN_MODEL / 8:
+            return False
+        needs: dict[Slot, Box] = {}
+        for slot, box in reads:
+            needs[slot] = hull(needs.get(slot, self.needs.get(slot, box)), box)
+        inputs = {**dict.fromkeys(step.inputs, 0), **self.inputs}
+        inputs |= {slot: cell_count(box) * slot.dtype.itemsize for slot, box in needs.items()}
+        inputs.pop(step.output, None)
+        counts = [(slot, cell_count(box)) for slot, box in reads]
+        own, since = cells * step.output.dtype.itemsize, self._last_readers.get(step.output, 0)
+        held = [*self._held, costs.workspace(step.node, counts, step.output, cells)]
+        held[since:] = [each + own for each in held[since:]]
+        if (peak := max(held) + sum(inputs.values()) + self._result) > memory:
+            self.is_cramped = True
+            return False
+        for slot in step.inputs:
+            self._last_readers.setdefault(slot, len(self.steps))
+        self.needs |= needs
+        self.steps.append(step)
+        self.inputs, self._held, self.peak = inputs, held, peak
+        self.work, self._whole_work = self.work + work, self._whole_work + whole_work
+        self.cut_steps += cells < step.output.cells
+        return True
+
+    def overhead(self, written: int) -> float:
+        """Gives the time beyond that of a whole run, as a share of it. `written` are new files."""
+        each = self.work + READ_BYTE * sum(self.inputs.values()) + EMIT_NODE * len(self.steps)
+        # Tiles differ in their borders, and each kind has a model of its own.
+        opening = OPEN_MODEL * min(self._tiles, 9)
+        return (self._tiles * each + opening + WRITE_BYTE * written) / (self._whole_work or 1) - 1
+
+
+def _is_view(step: Step) -> bool:
+    moves_nothing = isinstance(step.node.op, ops.Reshaping | ops.Identity)
+    return (
+        type(step) is TiledStep
+        and moves_nothing
+        and step.node.data is not None
+        and len(step.inputs) == 1
+    )
+
+
+def _too_small(stage: PlannedStage, memory: int) -> PadtoolError:
+    node, least = stage.last.node, bytes_text(stage.peak)
+    how = "runs on its whole data" if stage.tile_count == 1 else "needs more for its smallest tile"
+    return PadtoolError(
+        f"{bytes_text(memory)} of memory is too little: {node.op_name} '{node.name}' {how}. "
+        f"The least that would do is --memory {least.replace(' ', '')}"
+    )
+
+
+def _resampled_cells(side: int, before: int, after: int) -> int:
+    """Bounds the cells along one axis that a Resize reads or writes for a tile."""
+    if before == after:
+        return side
+    # A cubic filter reaches two cells to each side, which antialiasing stretches.
+    return max(side, min(-(-(side + 4) * before // after) + 4, before))
+
+
+def _tile_count(shape: Shape, tile: Shape) -> int:
+    return math.prod(-(-n // side) if n else 1 for n, side in zip(shape, tile, strict=True))
+
+
+def _tiles(shape: Shape, tile: Shape) -> Iterator[Box]:
+    cuts = (
+        [range(at, min(at + side, n)) for at in range(0, n, side)] if n else [range(0)]
+        for n, side in zip(shape, tile, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def _smaller_tiles(
+    shape: Shape, first: Shape, axes: Sequence[int], keeps_rows: bool = False
+) -> Iterator[Shape]:
+    """Lists ever smaller tiles. It shortens the longest side, or with `keeps_rows` the first."""
+    tile = list(first)
+    yield first
+    while long := [axis for axis in axes if tile[axis] > 1]:
+        axis = long[0] if keeps_rows else max(long, key=tile.__getitem__)
+        length, side = shape[axis], tile[axis]
+        count = -(-length // side)
+        while tile[axis] >= side:
+            count = max(count + 1, count * 6 // 5)
+            even = -(-length // count)
+            # On multiples of a power of 2, tiles lie alike on the grid of most strides.
+            grid = 1 << max(even.bit_length() - 4, 0)
+            tile[axis] = -(-even // grid) * grid
+        yield tuple(tile)

@@ -1,0 +1,272 @@
+"""Runs a model stage by stage, and keeps what later stages need in mapped files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from padtool._core.errors import PadtoolError
+from padtool._core.lengths import Assumptions
+from padtool._core.notes import Note
+from padtool._formats import read
+from padtool._graph import operators as ops
+from padtool._graph.graph import Tensor
+from padtool._graph.patch import NewNode, NewTensor, Part, Patch, Stored, new_nodes
+from padtool._graph.values import Array
+from padtool._io.files import Source, Spliced
+from padtool._io.scratch import Scratch
+from padtool._proof.records import Progress, no_progress
+from padtool._rewrite.builder import Names
+from padtool._rewrite.output import read_back
+from padtool._run import statistics
+from padtool._run.drive import Runnable
+from padtool._run.feeds import Feeds
+from padtool._run.runtimes import Session
+from padtool._run.statistics import Index
+from padtool._transform.boxes import Block, Box, hull
+from padtool._transform.pipeline import wording_refusals
+from padtool._transform.reemit import refusal
+from padtool._transform.stages.costs import Costs
+from padtool._transform.stages.plan import PlannedStage, StagePlanner
+from padtool._transform.stages.records import Stage, StageKind, StagePlan
+from padtool._transform.stages.steps import (
+    NormStatistics,
+    Reduction,
+    Resampling,
+    Slot,
+    Steps,
+    TiledStep,
+    WholePart,
+)
+from padtool._transform.stages.storage import Storage
+
+_SMALL_SHARE = 128
+"""A tensor of up to this share of the budget fits whole, with all that an operator adds."""
+_Tick = Callable[[], None]
+_Tiles = list[tuple[Box, dict[Slot, Box]]]
+"""Boxes of a stage's result, each with the cells that it is fed."""
+
+
+def run_in_stages(
+    whole: Runnable, feeds: Feeds, memory: int, scratch: Scratch, progress: Progress = no_progress
+) -> tuple[Feeds, StagePlan]:
+    """Gives the outputs of one whole run, and the plan by which it has kept within `memory`."""
+    whole = _with_defaults(whole, feeds)
+    fed = {port.tensor: feeds[n] for n, port in whole.inputs.items() if port.tensor and n in feeds}
+    with wording_refusals("run"):
+        steps = Steps(whole.model, fed, memory // _SMALL_SHARE)
+        costs = Costs(steps.view, whole.in_runtime)
+        planner = StagePlanner(steps, costs, memory)
+        if (peak := planner.whole_peak(steps.view.live)) <= memory:
+            report = StagePlan(memory, _in_one_piece(steps, peak), 0, 0, peak, _notes(steps))
+            return whole.open()(feeds), report
+        _check_has_no_variables(steps)
+        schedule = planner.plan()
+        storage, stages = Storage(schedule, steps, fed, scratch), schedule.stages
+        runner = _StageRunner(whole, steps, storage)
+        with progress("Running", sum(stage.tile_count for stage in stages)) as tick:
+            for stage in stages:
+                runner.run(stage, tick)
+    work = sum(costs.work(step.node, step.output.cells) for step in steps.order if step.outputs)
+    report = StagePlan(
+        memory,
+        tuple(map(_reported, stages)),
+        sum(stage.extra_work for stage in stages) / (work or 1),
+        storage.nbytes,
+        max((stage.peak for stage in stages), default=0),
+        _notes(steps),
+    )
+    ports = whole.executor.outputs
+    return {port.name: runner.array(port.tensor) for port in ports if port.tensor}, report
+
+
+def _with_defaults(whole: Runnable, feeds: Feeds) -> Runnable:
+    """Reads the model again if it has stored inputs, whose values may decide its sizes."""
+    if not any(port.optional for port in whole.inputs.values()):
+        return whole
+    shapes = {name: x.shape for name, x in feeds.items()}
+    return replace(whole, model=read(whole.source, shapes, assumed=Assumptions(defaults_hold=True)))
+
+
+def _check_has_no_variables(steps: Steps) -> None:
+    for node in steps.view.main.order:
+        if isinstance(node.op, ops.Opaque) and node.op.state != "none" and not node.outputs:
+            raise refusal(node, "Stages share no variables. Leave out --memory")
+
+
+def _notes(steps: Steps) -> tuple[Note, ...]:
+    if not steps.unsized:
+        return ()
+    node = steps.unsized[0]
+    message = (
+        f"Only a run tells how large the result of {node.op_name} '{node.name}' is. It runs whole "
+        "with all that follows it, and tensors of unknown size are not counted."
+    )
+    return (Note("unknown_size", message),)
+
+
+def _in_one_piece(steps: Steps, peak: int) -> tuple[Stage, ...]:
+    nodes, shape = steps.view.live, steps.results[0].shape if steps.results else ()
+    if not nodes:
+        return ()
+    return (Stage("whole", nodes[0].name, nodes[-1].name, len(nodes), shape, shape, 1, peak),)
+
+
+def _reported(stage: PlannedStage) -> Stage:
+    last, count = stage.last, stage.tile_count
+    kind: StageKind = "tiles" if count > 1 else "whole"
+    if isinstance(last, Reduction | NormStatistics):
+        kind = "gather"
+    elif isinstance(last, Resampling):
+        kind = "resample"
+    nodes = last.nodes if isinstance(last, WholePart) else [step.node for step in stage.steps]
+    names = nodes[0].name, nodes[-1].name
+    return Stage(kind, *names, len(set(nodes)), stage.shape, stage.tile, count, stage.peak)
+
+
+class _StageRunner:
+    def __init__(self, whole: Runnable, steps: Steps, storage: Storage) -> None:
+        self._whole, self._steps, self._storage = whole, steps, storage
+        self._values = whole.model.analysis.values
+        self._names = Names(whole.model.analysis.graph)
+        self._port_names: dict[Hashable, str] = {}
+        self._unsized: dict[Tensor, Array] = {}
+
+    def array(self, tensor: Tensor) -> Array:
+        """Gives all of a tensor that is computed already, or is a constant."""
+        origin = self._steps.view.origin(tensor)
+        if slots := self._steps.slots([origin]):
+            return self._storage[slots[0]]
+        known = self._unsized.get(origin, self._values[origin].constant)
+        if known is None and (known := self._whole.executor.constant(origin)) is None:
+            known = self._whole.model.content(origin)
+        if known is None:
+            raise PadtoolError(f"cannot compute the constant '{tensor.name}'; leave out --memory")
+        return known
+
+    def run(self, stage: PlannedStage, tick: _Tick) -> None:
+        storage, blocks = self._storage, _blocks(stage, tick)
+        match step := stage.last:
+            case Reduction():
+                result = statistics.reduced(storage[step.inputs[0]], step.kind, step.axes, blocks)
+                storage[step.output][...] = result.reshape(step.output.shape)
+            case NormStatistics():
+                given = [self.array(tensor).reshape(shape) for tensor, shape in step.parameters]
+                scale, shift = (storage[slot] for slot in step.outputs)
+                step.norm.fold(storage[step.inputs[0]], blocks, given, scale, shift)
+            case Resampling():
+                operands = [self.array(tensor) if tensor else None for tensor in step.node.inputs]
+                for index in blocks:
+                    part = self._whole.executor.resized_part(step.node, operands, index)
+                    storage[step.output][index] = part
+            case WholePart():
+                self._run_part(step)
+                tick()
+            case _:
+                self._run_tiles(stage, tick)
+
+    def _run_part(self, step: WholePart) -> None:
+        reads, writes = ({t.key: t for t in ports} for ports in (step.reads, step.writes))
+        sizes = {tensor: self._values[tensor].size or () for tensor in (*step.reads, *step.writes)}
+        sizes = {t: size for t, size in sizes.items() if not t.is_output or t in step.reads}
+        part = self._written(Patch(part=Part(step.reads, step.writes), sizes=sizes, prunes=True))
+        feeds = {
+            name: np.asarray(self.array(reads[port.tensor.key]), order="C")
+            for name, port in part.inputs.items()
+            if port.tensor and port.tensor.key in reads
+        }
+        results = self._open(part)(feeds)
+        for port in part.executor.outputs:
+            assert port.tensor
+            origin = self._steps.view.origin(writes[port.tensor.key])
+            if not (slots := self._steps.slots([origin])):
+                self._unsized[origin] = results[port.name]
+            elif slots[0] in step.outputs:
+                self._storage[slots[0]][...] = results[port.name]
+
+    def _run_tiles(self, stage: PlannedStage, tick: _Tick) -> None:
+        """Runs the tiles kind by kind, so that only one model is open at a time."""
+        kinds: dict[Hashable, tuple[Patch, _Tiles]] = {}
+        for box in stage.tiles():
+            patch, reads = self._tile_model(stage, box)
+            kinds.setdefault(_fingerprint(patch), (patch, []))[1].append((box, reads))
+        for patch, tiles in kinds.values():
+            self._run_alike(patch, tiles, stage.last.output, tick)
+
+    def _run_alike(self, patch: Patch, tiles: _Tiles, output: Slot, tick: _Tick) -> None:
+        session, storage = self._open(self._written(patch)), self._storage
+        buffers = [np.empty(tuple(map(len, box)), slot.dtype) for slot, box in tiles[0][1].items()]
+        feeds = {port.name: buffer for port, buffer in zip(patch.inputs, buffers, strict=True)}
+        for box, reads in tiles:
+            for buffer, (slot, cells) in zip(buffers, reads.items(), strict=True):
+                buffer[...] = storage[slot][_index(cells)]
+            storage[output][_index(box)] = session(feeds)[patch.outputs[0].name]
+            tick()
+
+    def _tile_model(self, stage: PlannedStage, box: Box) -> tuple[Patch, dict[Slot, Box]]:
+        """Gives the patch that turns the model into one for this tile, and the cells to feed."""
+        steps = [step for step in stage.steps if isinstance(step, TiledStep)]
+        needs, output = _needed(steps, box), stage.last.output
+        reads = {slot: needs[slot] for slot in stage.inputs if slot in needs}
+        inputs = [self._port(at, slot, cells) for at, (slot, cells) in enumerate(reads.items())]
+        blocks = {slot: Block(port, reads[slot]) for slot, port in zip(reads, inputs, strict=True)}
+        for step in steps:
+            if step.output in needs:
+                blocks[step.output] = step.emit(needs[step.output], blocks)
+        result, port = self._steps.boxes.crop(blocks[output], box), self._port("out", output, box)
+        if not isinstance(result, NewNode):
+            result = NewNode(ops.Identity(), (result,), port.size, output.tensor)
+        back, nothing = [replace(result, outputs=(port,))], Part([], [])
+        return Patch(back=back, inputs=inputs, outputs=[port], part=nothing, prunes=True), reads
+
+    def _port(self, key: Hashable, slot: Slot, box: Box) -> NewTensor:
+        if key not in self._port_names:
+            self._port_names[key] = self._names.unused(f"tile_{key}")
+        return NewTensor(self._port_names[key], tuple(map(len, box)), slot.tensor)
+
+    def _written(self, patch: Patch) -> Runnable:
+        whole = self._whole
+        pieces = whole.model.write(patch)
+        source = Source(Spliced(whole.source.data, pieces), whole.source.path)
+        return replace(whole, source=source, model=read_back(whole.source, pieces))
+
+    def _open(self, part: Runnable) -> Session:
+        return part.open(is_optimised=not self._whole.has_quantised_data)
+
+
+def _needed(steps: Sequence[TiledStep], box: Box) -> dict[Slot, Box]:
+    """Goes back from a box of the last step's output, to the box that is needed of each slot."""
+    needs = {steps[-1].output: box}
+    for step in reversed(steps):
+        for slot, cells in step.work(needs[step.output])[0] if step.output in needs else ():
+            needs[slot] = hull(needs.get(slot, cells), cells)
+    return needs
+
+
+def _index(box: Box) -> Index:
+    return tuple([slice(cells.start, cells.stop) for cells in box])
+
+
+def _blocks(stage: PlannedStage, tick: _Tick) -> Iterator[Index]:
+    for box in stage.tiles():
+        yield _index(box)
+        tick()
+
+
+def _fingerprint(patch: Patch) -> Hashable:
+    """Gives a key that the patches of two tiles share only if they write the same model."""
+    nodes = new_nodes(*patch.back)
+    keys: dict[object, Hashable] = {new: at for at, new in enumerate(nodes)}
+    keys |= {port: (port.name, port.size, port.like) for port in patch.inputs}
+
+    def key(data: object) -> Hashable:
+        if isinstance(data, Stored):
+            return data.like, data.content.shape, data.content.tobytes()
+        return keys.get(data, data)
+
+    return tuple(
+        (new.original, new.is_as_before or repr(new.op), new.size, *map(key, new.inputs))
+        for new in nodes
+    )
