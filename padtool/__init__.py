@@ -6,9 +6,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from padtool._api.commands import check, field, fit, inspect, rewrite, stream, verify
+from padtool._api.mask import Masked, mask
 from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
 from padtool._api.run import run
 from padtool._api.streamer import Streamer
+from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
 from padtool._core.notes import Note
@@ -34,6 +36,9 @@ __all__ = [
     "InputSizes",
     "Kept",
     "LayerField",
+    "Masked",
+    "MaskedPort",
+    "Masking",
     "Note",
     "OtherOperator",
     "OutputError",
@@ -55,11 +60,13 @@ __all__ = [
     "Target",
     "Tile",
     "Verdict",
+    "ZeroPadding",
     "check",
     "conv2d",
     "field",
     "fit",
     "inspect",
+    "mask",
     "ops",
     "rewrite",
     "run",

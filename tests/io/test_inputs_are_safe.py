@@ -28,10 +28,11 @@ LINES = {
     "rewrite m/model": MODEL,
     "rewrite m/model --like o/model": [*MODEL, *ORIGINAL],
     "fit m/model": MODEL,
+    "mask m/model": MODEL,
     "stream m/model --chunk 2 --axis 2": MODEL,
 }
 """Each command, and the files that it reads."""
-WRITERS = [line for line in LINES if line.startswith(("rewrite", "fit", "stream"))]
+WRITERS = [line for line in LINES if line.startswith(("rewrite", "fit", "mask", "stream"))]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
 
@@ -174,6 +175,7 @@ def overwrite(path):
 MAKERS = {
     "rewrite": padtool.rewrite,
     "fit": padtool.fit,
+    "mask": padtool.mask,
     "stream": lambda path, **more: padtool.stream(path, 2, 2, **more),
 }
 
