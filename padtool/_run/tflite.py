@@ -418,7 +418,7 @@ def _bilinear(node: TfliteNode, x: Array, size: Array, *, part: Sequence[slice] 
         half = whole // 2 if is_signed else 0.5
         places = np.maximum(places - half * options.HalfPixelCenters(), 0)
         below, shares[axis] = np.divmod(places, whole)
-        cells[axis] = below.astype(int) + [[0], [1]]
+        cells[axis] = np.add.outer([0, 1], below.astype(int))
     y, starts = cropped_to(x, cells, part)
     y = y.astype(np.int64 if is_signed else np.float32)
     for axis, pair in cells.items():
