@@ -160,6 +160,12 @@ def promising(content, chunk, **keywords):
     return padtool.stream(content, chunk, multiple=int(advice[1]), **keywords), int(advice[1])
 
 
+def _ignores_its_input(net, time, size):
+    run, feeds = by_name(net.content()), signal(net, size, least_working(net, time, 60))
+    first, second = run(feeds), run({"x": ~feeds["x"] if net.dtype == "int8" else -9 * feeds["x"]})
+    return any(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
+
+
 def check_stream(seed, runner=by_name):
     if not (found := drawn(seed)):
         return "never runs"
@@ -172,7 +178,12 @@ def check_stream(seed, runner=by_name):
         return "never runs"
     axis = next(each for each in padtool.field(content).axes if each.axis == net.axis(time))
     chunk = axis.grid * (1, 2, 5)[seed % 3]
-    result, promise = promising(content, chunk)
+    try:
+        result, promise = promising(content, chunk)
+    except padtool.PadtoolError as error:
+        if "cannot be proved" in str(error) and _ignores_its_input(net, time, size):
+            return "refused, since an output ignores the input"
+        raise
     assert result.grid == axis.grid
     assert not {"If", "Loop", "Shape", "IF", "WHILE", "SHAPE"} & set(operator_names(result.model))
     ahead = max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
