@@ -11,12 +11,16 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, TypedDict
+from functools import partial
+from typing import Any, Literal, TypedDict
 
 from numpy.typing import NDArray
 
 Call = Callable[[Mapping[str, NDArray[Any]]], list[Any]]
 """Gives the outputs and then the probed tensors. Not all of them need be arrays."""
+Kernels = Literal["fastest", "plain", "reference"]
+"""With all optimisations, or without them. LiteRT also has reference kernels, which round integers
+as the executor and TFLite Micro do."""
 _SUFFIX = "ExecutionProvider"
 _ONLY_FATAL_ERRORS = 4
 
@@ -31,7 +35,7 @@ class RuntimeRequest(TypedDict):
     outputs: list[str]
     probes: list[str]
     providers: list[str]
-    is_optimised: bool
+    kernels: Kernels
 
 
 def load(request: RuntimeRequest) -> Call:
@@ -46,7 +50,8 @@ def _in_onnxruntime(request: RuntimeRequest) -> Call:
     options = onnxruntime.SessionOptions()
     # Whatever it would log as an error, it also raises.
     options.log_severity_level = _ONLY_FATAL_ERRORS
-    if not request["is_optimised"]:
+    options.intra_op_num_threads = _threads() or 0
+    if request["kernels"] != "fastest":
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if folder := request["data_folder"]:
         options.add_session_config_entry(
@@ -61,13 +66,19 @@ def _in_onnxruntime(request: RuntimeRequest) -> Call:
     known = {port.name for port in session.get_outputs()}
     fetched = [name for name in dict.fromkeys(names) if name in known]
     if fetched == names:
-        return lambda feeds: session.run(names, feeds)
+        return partial(session.run, names)
 
     def run(feeds: Mapping[str, NDArray[Any]]) -> list[Any]:
         found = dict(zip(fetched, session.run(fetched, feeds), strict=True))
         return list(map(found.get, names))
 
     return run
+
+
+def _threads() -> int | None:
+    """Follows the variable that limits numpy's threads, which the runtimes themselves ignore."""
+    count = os.environ.get("OMP_NUM_THREADS", "")
+    return int(count) if count.isdecimal() and int(count) else None
 
 
 def _provider(name: str, available: list[str]) -> str:
@@ -81,11 +92,16 @@ def _provider(name: str, available: list[str]) -> str:
 def _in_litert(request: RuntimeRequest) -> Call:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolvers = {
+        "fastest": OpResolverType.AUTO,
+        "plain": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        "reference": OpResolverType.BUILTIN_REF,
+    }
     interpreter = Interpreter(
         model_content=request["model"],
-        experimental_op_resolver_type=OpResolverType.AUTO if request["is_optimised"] else plain,
+        experimental_op_resolver_type=resolvers[request["kernels"]],
         experimental_preserve_all_tensors=bool(request["probes"]),
+        num_threads=_threads(),
     )
     ports = zip(request["inputs"], interpreter.get_input_details(), strict=False)
     inputs = {name: port["index"] for name, port in ports}

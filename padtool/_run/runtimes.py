@@ -75,7 +75,8 @@ def open_in_runtime(
 ) -> tuple[Call, list[str]]:
     """Opens a model in this process, and names its outputs. It raises what the runtime raises."""
     with _request(source, model) as request:
-        request["providers"], request["is_optimised"] = list(providers), is_optimised
+        request["providers"] = list(providers)
+        request["kernels"] = "fastest" if is_optimised else "reference"
         return runtime_worker.load(request), request["outputs"]
 
 
@@ -121,7 +122,7 @@ def _request(source: Source, model: Model, probed: bool = False) -> Iterator[Run
         "outputs": [port.name for port in executor.outputs],
         "probes": sorted(probes),
         "providers": [],
-        "is_optimised": False,
+        "kernels": "plain",
     }
     if not (source.path and model.data_files):
         yield request
