@@ -53,8 +53,9 @@ class Streamer:
         Either may be none. An input without time, such as a speaker, is needed in the first call
         for a signal, and holds until another is given.
         """
-        held = self._loop.held
-        return self._loop.push(self._check.feeds({**held, **inputs} if held else inputs))
+        if self._loop.held and isinstance(inputs, Mapping):
+            inputs = {**self._loop.held, **inputs}
+        return self._loop.push(self._check.next_feeds(inputs))
 
     @property
     def missing(self) -> int:

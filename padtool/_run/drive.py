@@ -7,11 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
-from padtool._core.streams import Stream
 from padtool._formats.model import Model
 from padtool._graph.values import Array
 from padtool._io.files import Source
@@ -146,61 +143,3 @@ def for_user(
     if runtime or names:
         require_runtime(model)
     return Runnable("the model", source, model, bool(runtime or names), providers=names)
-
-
-def drive(
-    streamed: Runnable, stream: Stream, signals: Sequence[Feeds], tick: Callable[[], None]
-) -> Iterator[Feeds]:
-    """Streams each whole signal, and gives its joined outputs. It ticks after each chunk."""
-    runs = [chunk for signal in signals for chunk in _chunks(stream, streamed.inputs, signal)]
-    carried = {state.input: state.output for state in stream.states}
-    found, states = [], Feeds()
-    with streamed.open_for_proof() as session:
-        for feeds in runs:
-            found.append(session(states | feeds))
-            states = {name: found[-1].pop(origin) for name, origin in carried.items()}
-            tick()
-    results = iter(found)
-    for signal in signals:
-        total = total_of(stream, signal)
-        parts, outputs = [next(results) for _ in range(stream.runs(total))], {}
-        for output in stream.outputs:
-            if parts[0][output.name].ndim <= output.axis:
-                raise DoesNotRun(f"'{output.name}' has no axis {output.axis}", output.name)
-            joined = np.concatenate([part[output.name] for part in parts], output.axis)
-            stop = output.delay + stream.output_length(output, total)
-            outputs[output.name] = np.split(joined, [output.delay, stop], output.axis)[1]
-        yield outputs
-
-
-def total_of(stream: Stream, signal: Feeds) -> int:
-    first = stream.inputs[0]
-    return int(signal[first.name].shape[first.axis])
-
-
-def _chunks(stream: Stream, ports: Mapping[str, Port], signal: Feeds) -> Iterator[Feeds]:
-    """Gives the inputs of each run, up to the last that flushes. Only the first has states."""
-    total = total_of(stream, signal)
-    runs, parts = stream.runs(total), {}
-    for each in stream.inputs:
-        x, added = signal[each.name], runs * stream.chunk - total
-        amounts = [(0, added if axis == each.axis else 0) for axis in range(x.ndim)]
-        fill = _most_harmful(x) if stream.valid else ports[each.name].encoding.zero_point
-        parts[each.name] = np.split(np.pad(x, amounts, constant_values=fill), runs, each.axis)
-    for run in range(runs):
-        feeds = signal | {name: chunks[run] for name, chunks in parts.items()}
-        if stream.valid:
-            real = min(max(total - run * stream.chunk, 0), stream.chunk)
-            feeds[stream.valid] = np.full(1, real, ports[stream.valid].dtype)
-        if run == 0:
-            for state in stream.states:
-                initial = np.full(state.shape, state.initial)
-                feeds[state.input] = initial.astype(ports[state.input].dtype)
-        yield feeds
-
-
-def _most_harmful(x: Array) -> float:
-    """Chooses the cells past `valid`. They may hold anything, and these show a missing mask."""
-    if x.dtype.kind in "iu":
-        return int(np.iinfo(x.dtype).max)
-    return 1 if x.dtype.kind == "b" else np.nan

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -144,13 +144,27 @@ class InputCheck:
         self, ports: Sequence[Port], is_strict: bool = False, allocate: Allocate = np.empty
     ) -> None:
         self._is_strict, self._allocate = is_strict, allocate
+        self._passed: object = None
         self._needed = [port for port in ports if not port.optional]
         self._by_name = {name: port for port in ports for name in (*port.aliases, port.name)}
         if len(self._needed) == 1:
             self._by_name.setdefault(UNNAMED, self._needed[0])
 
+    def next_feeds(self, arrays: Mapping[str, Any]) -> Mapping[str, Array]:
+        """Spares arrays that are like the last ones the check, which is slow beside a small run."""
+        try:
+            form = [(name, type(x), x.shape, x.dtype) for name, x in arrays.items()]
+        except AttributeError:
+            return self.feeds(arrays)
+        if form == self._passed:
+            return arrays
+        feeds = self.feeds(arrays)
+        if all(feeds.get(name) is x for name, x in arrays.items()):
+            self._passed = form
+        return feeds
+
     def feeds(self, arrays: Mapping[str, ArrayLike]) -> Feeds:
-        if not isinstance(arrays, dict | Mapping):
+        if not isinstance(arrays, Mapping):
             raise PadtoolError(f"inputs must map names to arrays, not be a {type(arrays).__name__}")
         feeds = {}
         for name, values in arrays.items():
