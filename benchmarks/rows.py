@@ -243,6 +243,16 @@ def stream(bench: Bench) -> Iterator[Goal]:
             yield Goal(f"times faster than {peer}, {name}", seconds / padtool, 1, is_least=True)
 
 
+def streamer(bench: Bench) -> Iterator[Goal]:
+    """padtool.Streamer against a plain loop over the same file, in chunks of 8"""
+    small = ROOT / "models" / "vocoder.onnx"
+    for name, model in (("the vocoder", bench.model("vocoder.onnx")), ("the example", small)):
+        printed = subprocess.check_output(module("benchmarks.streamer", model), cwd=ROOT, text=True)
+        *times, ratio = printed.splitlines()
+        print(f"{name}: {', '.join(times)}")
+        yield Goal(f"time against a plain loop, {name}", float(ratio), 1.1)
+
+
 def stream_history(bench: Bench) -> Iterator[Goal]:
     """Stream twenty layers behind one Pad, and with a Pad at each, in chunks of 64"""
     contenders = {
@@ -313,7 +323,7 @@ ROWS = {
     for row in (
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
         *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
-        *(stream_history, stream_command),
+        *(streamer, stream_history, stream_command),
         *(exports, start_up, conv2d, run),
     )
 }

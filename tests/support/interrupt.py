@@ -16,6 +16,7 @@ import sys
 from padtool._cli import main
 
 CHANGES = {"chmod", "close", "flush", "link", "mkdir", "open", "rename", "replace", "write"}
+CHANGERS = type(os) | io.BufferedWriter | io.BufferedRandom
 
 
 def run(arguments, step=None, number=None):
@@ -24,7 +25,7 @@ def run(arguments, step=None, number=None):
     def watch(frame, event, function):
         if event not in ("c_call", "c_return") or function.__name__ not in CHANGES:
             return
-        if isinstance(function.__self__, type(os) | io.BufferedWriter) and next(steps) == step:
+        if isinstance(function.__self__, CHANGERS) and next(steps) == step:
             signal.raise_signal(number)
 
     with contextlib.redirect_stdout(io.StringIO()):
