@@ -126,7 +126,7 @@ class Boxes:
         if node not in self._data:
             self._data[node] = {
                 at: self.whole(tensor)
-                for at, tensor in enumerate(self.inputs(node))
+                for at, tensor in enumerate(self.view.inputs(node))
                 if tensor and not tensor.is_stored and self._values[tensor].constant is None
             }
         return self._data[node]

@@ -1,0 +1,1 @@
+"""Cuts the large layers of a TFLite model into tiles inside the file, for a smaller arena."""

@@ -1,0 +1,117 @@
+"""Describes a model's arena, and tries out what would shrink it."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+from padtool._core.geometry import size_text
+from padtool._core.limits import LARGEST_TILED_TENSOR, MOST_PLANNED_TENSORS
+from padtool._core.notes import Note
+from padtool._formats.model import Model
+from padtool._formats.tflite.arena import Arena, entry_of
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node
+from padtool._io.files import Source
+from padtool._proof.tiles import TILE_KEY
+from padtool._transform.tiles.records import ArenaInfo, Peak
+
+_EXAMPLE_LENGTH = 96
+_WORTHWHILE = 0.98
+"""Advice is given where it brings the arena below this share."""
+_LARGEST_ADVISED = 1 << 25
+"""No microcontroller has more bytes than this, and advice costs time."""
+
+
+class ArenaAdvice(NamedTuple):
+    """What has been seen to shrink an arena."""
+
+    tiles_help: bool = False
+    grown: int | None = None
+    """The arena behind `rewrite --to folded --grow-kernels`, if the kernels' growth helps."""
+
+
+def why_no_arena(model: Model) -> str | None:
+    """Tells why a model has no arena that padtool can plan."""
+    graph = model.analysis.graph
+    if model.format != "tflite":
+        return (
+            "tile is for TFLite Micro, and this is an ONNX model. To run it within a budget of "
+            "memory: padtool run MODEL --input x.npy -o y.npy --memory 512M"
+        )
+    main = graph.roots[0]
+    inputs = [tensor for tensor in main.inputs if tensor]
+    # TFLite Micro runs at the stored shape, and Keras leaves the batch open in most files.
+    if is_open := [t for t in inputs if None in entry_of(t).size[1:]]:
+        shapes = (
+            f"--shape {t.name + '=' if len(inputs) > 1 else ''}"
+            + size_text(
+                n or (_EXAMPLE_LENGTH if at else 1) for at, n in enumerate(entry_of(t).size)
+            )
+            for t in is_open
+        )
+        return (
+            f"the input '{is_open[0].name}' has a dynamic size, and tiles need a fixed one. Fix it "
+            f"first, as in: padtool reshape MODEL {' '.join(shapes)} -o OUT"
+        )
+    if any(size != entry_of(tensor).shape for tensor, size in model.analysis.pinned.items()):
+        return "the file stores other shapes"
+    tensors = [t for each in {main, *(n.graph for n in graph.nodes)} for t in each.tensors.values()]
+    computed = [tensor for tensor in tensors if not tensor.is_stored]
+    if not main.nodes:
+        return "the model has no operators"
+    if max(len(computed), len(graph.nodes)) > MOST_PLANNED_TENSORS:
+        return f"it computes more than {MOST_PLANNED_TENSORS:,} tensors, padtool's limit for tiles"
+    if any(math.prod(entry_of(tensor).shape) > LARGEST_TILED_TENSOR for tensor in computed):
+        return f"a tensor has more than {LARGEST_TILED_TENSOR:,} cells, padtool's limit for tiles"
+    return None
+
+
+def arena_info(model: Model) -> ArenaInfo:
+    arena = Arena(model)
+    most = max(arena.live)
+    node = arena.nodes[arena.live.index(most)]
+    peak, notes = Peak(node.index, node.name, node.op_name, most), []
+    if lacking := next(filter(_lacks_kernel, model.analysis.graph.nodes), None):
+        message = (
+            f"Stock TFLite Micro has no kernel for {lacking.op_name} '{lacking.name}' on its "
+            "types, so the arena is an estimate."
+        )
+        notes.append(Note("no_micro_kernel", message))
+    return ArenaInfo(arena.total, arena.tail, peak, tuple(notes), tuple(arena.live))
+
+
+def _lacks_kernel(node: Node) -> bool:
+    """Knows the usual cases: custom operators, sparse or half weights, uint8 and hybrid layers."""
+    types = [tensor.declared_type if tensor else "" for tensor in (node.data, node.input(1))]
+    if isinstance(node.op, ops.WindowOp | ops.Product):
+        return types[0] == "uint8" or types == ["float32", "int8"]
+    return node.op_name.startswith(("CUSTOM", "DENSIFY")) or types[0] == "float16"
+
+
+def arena_advice(source: Source, model: Model, info: ArenaInfo) -> ArenaAdvice:
+    from padtool._transform.tiles.costs import Costs
+    from padtool._transform.tiles.search import USUAL_WORK, Aim, Search
+
+    if info.notes or info.bytes > _LARGEST_ADVISED or model.metadata(TILE_KEY):
+        return ArenaAdvice()
+    costs = Costs(model)
+    tiles_help = Search(costs).gets_below(
+        Aim(USUAL_WORK * costs.multiply_adds), _WORTHWHILE * info.bytes
+    )
+    pads = (node.output for node in costs.nodes if isinstance(node.op, ops.Pad))
+    step = costs.arena.live.index(info.peak.bytes) + 1
+    copies = filter(None, map(costs.arena.buffers.get, pads))
+    if not any(each.first <= step <= each.last for each in copies):
+        return ArenaAdvice(tiles_help)
+    folded, grown = (_folded(source, model, grows) or info.bytes for grows in (False, True))
+    return ArenaAdvice(tiles_help, grown if grown < _WORTHWHILE * min(folded, info.bytes) else None)
+
+
+def _folded(source: Source, model: Model, grows: bool) -> int | None:
+    from padtool._rewrite.advice import tried
+    from padtool._rewrite.driver import to_form
+
+    passes = tried(source, {}, model, partial(to_form, form="folded", grow_kernels=grows))
+    return Arena(passes.model).total if passes else None
