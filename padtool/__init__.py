@@ -10,6 +10,7 @@ from padtool._api.mask import Masked, mask
 from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
 from padtool._api.run import run
 from padtool._api.streamer import Streamer
+from padtool._api.tile import Tiled, tile
 from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim
@@ -22,10 +23,13 @@ from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
 from padtool._transform.fit_records import FittedAxis
+from padtool._transform.tiles.records import ArenaInfo, BeforeAndAfter, Peak, StageInfo
 
 __all__ = [
+    "ArenaInfo",
     "AxisField",
     "AxisOutput",
+    "BeforeAndAfter",
     "Blocker",
     "Change",
     "Checked",
@@ -44,6 +48,7 @@ __all__ = [
     "OutputError",
     "PadDim",
     "PadtoolError",
+    "Peak",
     "Remark",
     "Report",
     "ResizeInfo",
@@ -51,6 +56,7 @@ __all__ = [
     "Rule",
     "SiteInfo",
     "Sizes",
+    "StageInfo",
     "Stream",
     "StreamInput",
     "StreamOutput",
@@ -59,6 +65,7 @@ __all__ = [
     "Streamer",
     "Target",
     "Tile",
+    "Tiled",
     "Verdict",
     "ZeroPadding",
     "check",
@@ -71,6 +78,7 @@ __all__ = [
     "rewrite",
     "run",
     "stream",
+    "tile",
     "verify",
 ]
 

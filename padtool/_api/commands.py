@@ -41,13 +41,14 @@ from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
 from padtool._io.staging import staging
 from padtool._proof.records import Criteria
-from padtool._report import next_steps, site_answers
+from padtool._report import arena_answers, next_steps, site_answers
 from padtool._report.next_steps import NextStep, command
 from padtool._report.text import progress_bar
 from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
 from padtool._transform.fit_records import FIT_MODES
+from padtool._transform.tiles.records import ArenaInfo
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -131,18 +132,30 @@ def inspect_with_steps(
         others = [OtherOperator(n.name, n.graph.label, n.op_name) for n in analysis.other_padding]
         resizes = [resize_info(analysis, node, op) for node, op in analysis.resizes.items()]
         sizes = restricted_axes(analysis)
-        made = parsed.stream, parsed.masking
-        report = Report(path, parsed.format, sites, others, resizes, sizes, *made)
+        made, arena = (parsed.stream, parsed.masking), _arena_of(parsed)
+        report = Report(path, parsed.format, sites, others, resizes, sizes, *made, arena)
         if not (page or wants_steps):
             return report, []
         rewrites = forecast(source, given, parsed)
         steps = list(next_steps.after_inspect(path, parsed, given, bool(sizes), rewrites))
+        if path and arena:
+            from padtool._transform.tiles.survey import arena_advice
+
+            steps += arena_answers.after_inspect(path, arena_advice(source, parsed, arena))
         if page:
             from padtool._report.html.site_pages import inspect_section
 
             ran = command("inspect", *(page.names or [path or "MODEL"]), shape=given)
             page.add(ran, inspect_section(path, parsed, report._overview(sites=[]).cards), steps)
     return report, steps
+
+
+def _arena_of(model: Model) -> ArenaInfo | None:
+    if model.format != "tflite":
+        return None
+    from padtool._transform.tiles.survey import arena_info, why_no_arena
+
+    return None if why_no_arena(model) else arena_info(model)
 
 
 def check(

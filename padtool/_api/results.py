@@ -24,13 +24,14 @@ from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
 from padtool._io.staging import output_path, staging
 from padtool._proof.records import Answer, OutputError, Remark
-from padtool._report import axis_answers, batch_answers, site_answers
+from padtool._report import arena_answers, axis_answers, batch_answers, site_answers
 from padtool._report.cards import Card, Overview, Status
 from padtool._report.json import Json, json_report
 from padtool._report.next_steps import NextStep
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._transform.fit_records import FittedAxis
+from padtool._transform.tiles.records import ArenaInfo
 
 ModelType = TypeVar("ModelType", covariant=True)
 _OPTIONAL = {"optional": True}
@@ -114,6 +115,8 @@ class Report(CommandResult):
     """How to drive the model, if `stream` has made it."""
     mask: Masking | None = field(default=None, metadata=_OPTIONAL)
     """How to feed the model a padded batch, if `mask` has made it."""
+    arena: ArenaInfo | None = field(default=None, metadata=_OPTIONAL)
+    """What TFLite Micro needs, for a TFLite model of a fixed size."""
 
     def _overview(self, sites: Iterable[Card] | None = None) -> Overview:
         """Words the report. A terminal and a page each have their own table of `sites`."""
@@ -123,6 +126,7 @@ class Report(CommandResult):
         how += [batch_answers.how_to_feed(self.mask)] if self.mask else []
         resizes = enumerate(self.resizes, start=len(self.sites) + 1)
         cards = [*how, *sites, *site_answers.model_cards(resizes, self.others, self.sizes)]
+        cards += [arena_answers.arena_card(self.arena)] if self.arena else []
         return Overview(Status(f"{self.path or 'Model'} ({FORMATS[self.format]})"), cards)
 
 

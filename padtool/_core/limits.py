@@ -24,6 +24,10 @@ LARGEST_TABLE = 1 << 24
 """In cells, of anything that padtool works out along an axis: a trace, fields, a chunk, a mask."""
 LARGEST_TENSOR = 1 << 28
 """In cells, of a tensor in a run."""
+LARGEST_TILED_TENSOR = 1 << 26
+"""In cells. The proof of tiles keeps 8 bytes for each."""
+MOST_PLANNED_TENSORS = 5000
+"""Of a model whose arena is planned. The runtime's own planner takes quadratic time."""
 MOST_REPEATS = 1 << 18
 """How many more operators a run may start than the model has, since loops repeat them."""
 MOST_RUNS = 8

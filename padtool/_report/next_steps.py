@@ -45,7 +45,7 @@ def _on_page(purpose: str, line: str = "") -> NextStep:
 
 _IN_MEMORY = _on_page("Give padtool this model as a file, and the page suggests the next commands.")
 _TO_JUDGE = _on_page("Each site that could not be judged says what would decide it.")
-_TO_SAVE = _on_page("To write the new model, call save(path) on the result in Python.")
+TO_SAVE = _on_page("To write the new model, call save(path) on the result in Python.")
 NO_CHANGE = _on_page("No change is needed.")
 
 
@@ -69,7 +69,7 @@ def _argument(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path
 
 
-def _beside(path: str, label: str) -> str:
+def beside(path: str, label: str) -> str:
     model = Path(path)
     return str(model.with_name(f"{model.stem}.{label}{model.suffix}"))
 
@@ -96,7 +96,7 @@ def after_inspect(
         yield NextStep(purpose, command("verify", path, shape=shapes))
         return
     if rewritable:
-        line = command("rewrite", path, output=_beside(path, "explicit"), shape=shapes)
+        line = command("rewrite", path, output=beside(path, "explicit"), shape=shapes)
         yield NextStep("To replace SAME by explicit pads", line, brief="Next:")
     elif staying:
         line = command("rewrite", path, dry_run=True, shape=shapes)
@@ -106,7 +106,7 @@ def after_inspect(
         purpose = f"{which} is explicit already. Next, to check a converted copy"
         yield NextStep(purpose, command("verify", path, "COPY", shape=shapes), only="terminal")
     if foldable:
-        line = command("rewrite", path, to="folded", output=_beside(path, "folded"), shape=shapes)
+        line = command("rewrite", path, to="folded", output=beside(path, "folded"), shape=shapes)
         yield NextStep("To fold Pads into the operators that read them", line)
     if any(isinstance(note, NeedsShape) for note in staying):
         yield NextStep("Add --shape to resolve the sites that depend on a dynamic size.")
@@ -140,7 +140,7 @@ def after_check(
     if not helps:
         line = command("rewrite", path, target=name, shape=shapes, dry_run=True)
         return [NextStep(purpose, line, brief="No rewrite helps. For the reasons:")]
-    output = _beside(path, name)
+    output = beside(path, name)
     line = command("rewrite", path, target=name, shape=shapes, output=output)
     fix = NextStep(purpose, line, brief="Next:")
     then = _on_page("Then this check passes", command("check", output, target=name))
@@ -176,12 +176,12 @@ def after_rewrite(
     elif not (outcome.changed or flags["shape"]):
         yield NextStep("The rewrite changes nothing, so there is nothing to write.")
     elif not (path and original) or is_custom:
-        yield _TO_SAVE
+        yield TO_SAVE
     else:
         again = flags | {"strict": False, "dry_run": False}
         if not (flags["output"] or flags["in_place"]):
             label = "repaired" if flags["like"] else flags["target"] or flags["to"] or "explicit"
-            again["output"] = _beside(path, label)
+            again["output"] = beside(path, label)
         purpose = "Nothing was written. To write what can be rewritten"
         yield NextStep(purpose, command("rewrite", path, **again))
 
@@ -206,7 +206,7 @@ def after_verify(
     elif found.answer == "undecided":
         yield _on_page("The list under Undecided says what is missing for an answer.")
     elif is_repairable and b:
-        output = _beside(b, "repaired")
+        output = beside(b, "repaired")
         repair = command("rewrite", b, like=a, shape=shapes, output=output)
         yield _on_page("To give B the padding of A", repair)
         yield _on_page("Then they are equal", command("verify", a, output, shape=shapes))
@@ -234,7 +234,7 @@ def after_field(
     if fit is not None:
         sizes = "smaller sizes" if any(axis.is_fixed for axis in axes) else "every size"
         purpose = f"To make it take {'another size, such as this' if fit else sizes}"
-        yield NextStep(purpose, command("fit", path, output=_beside(path, "fit"), shape=fit))
+        yield NextStep(purpose, command("fit", path, output=beside(path, "fit"), shape=fit))
     examples = [example for axis in axes if (example := _size_and_tile(axis))]
     if tiles and axes and len(examples) == len(axes):
         size, tile = zip(*examples, strict=True)
@@ -255,12 +255,12 @@ def _size_and_tile(axis: AxisDetails) -> tuple[int, int] | None:
 def for_another_size(name: Literal["fit", "reshape"], path: str | None, shapes: Shapes) -> str:
     """Spells the command that makes a model take these shapes, or without any, every size."""
     named = shapes if len(shapes) > 1 else dict(zip([""], shapes.values(), strict=False))
-    return command(name, path, output=_beside(path, name) if path else "OUT", shape=named)
+    return command(name, path, output=beside(path, name) if path else "OUT", shape=named)
 
 
 def after_fit(output: str | None) -> list[NextStep]:
     if not output:
-        return [_TO_SAVE]
+        return [TO_SAVE]
     return [NextStep("To see the pads that were added", command("inspect", output))]
 
 

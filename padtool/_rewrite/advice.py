@@ -71,7 +71,7 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
         from padtool._rewrite.driver import to_form
 
         recipe = partial(to_form, form=form, grow_kernels=grows)
-        if not (passes := _tried(source, shapes, model, recipe)):
+        if not (passes := tried(source, shapes, model, recipe)):
             return None
         left = _by_origin(passes, broken_in(passes.model.analysis, target))
         return left, {node for node, names in left.items() if names - warnings - tolerated(node)}
@@ -81,10 +81,10 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
         forms = dict.fromkeys(filter(None, (rule.fix, *FORMS)))
         in_part = []
         for form in forms:
-            if (tried := after(form)) and rule.name not in tried[0][node]:
-                if not tried[1]:
+            if (left := after(form)) and rule.name not in left[0][node]:
+                if not left[1]:
                     return form
-                in_part.append((node in tried[1], form))
+                in_part.append((node in left[1], form))
         # Only a rule's own form may be a first step, after which another rule fails.
         first_step = None if rule.warning else rule.fix
         ranked = sorted(in_part, key=itemgetter(0))
@@ -110,7 +110,7 @@ def left_by_target(source: Source, shapes: Shapes, model: Model, target: Target)
     """Gives what `rewrite --target` would leave, without the warnings."""
     from padtool._rewrite.driver import for_target
 
-    passes = _tried(source, shapes, model, partial(for_target, target=target))
+    passes = tried(source, shapes, model, partial(for_target, target=target))
     broken = broken_in((passes.model if passes else model).analysis, target)
     failing = {node: [r for r in rules if not r.warning] for node, rules in broken.items()}
     return _by_origin(passes, failing)
@@ -123,7 +123,7 @@ def _by_origin(passes: Passes | None, broken: Mapping[Node, list[Rule]]) -> Stil
     return left
 
 
-def _tried(source: Source, shapes: Shapes, model: Model, recipe: Recipe) -> Passes | None:
+def tried(source: Source, shapes: Shapes, model: Model, recipe: Recipe) -> Passes | None:
     """Runs a recipe without its proof. Gives None if it changes nothing or is refused."""
     from padtool._rewrite.driver import Passes
 

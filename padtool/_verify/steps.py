@@ -30,6 +30,7 @@ from padtool._run.trace import Trace
 from padtool._verify.geometry import ChainComparer, common_size
 from padtool._verify.run_verdict import verify_made
 from padtool._verify.subject import Subject, check_runs_left
+from padtool._verify.tile_verdict import verify_tiled
 from padtool._verify.verdict import Evidence, Findings, judged
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ _FAULTS = (
     *("illegal", "runtimes_disagree", "dilated_same", "dilated_same_pool", "stale_shape"),
     "fill_ruins_scale",
 )
+_OF_WHOLE_MODELS = verify_made, verify_tiled
+"""Each compares the models of which a command has made one, and passes on others."""
 _KERNEL_SLACK = 10
 """Optimised kernels, such as Winograd's, stray further than another order of summation."""
 
@@ -78,7 +81,8 @@ def verifying(
         stack.enter_context(_reporting_lack_of_memory())
         subjects = _subjects(stack, given, shapes, progress, inputs is not None)
         paths = [path_of(model) for model in given.values()]
-        if found := verify_made(subjects, inputs, criteria, with_runtime):
+        checks = (check(subjects, inputs, criteria, with_runtime) for check in _OF_WHOLE_MODELS)
+        if found := next(filter(None, checks), None):
             yield VerifyOutcome(found, paths, subjects, {})
             return
         if not shapes and b is not None:

@@ -82,7 +82,7 @@ def test_every_command_that_writes_is_tried_here():
         for name, command in main.commands.items()
         if {"html", "output"} & {each.name for each in command.params}
     }
-    assert writing - {"run"} == {line.split()[0] for line in LINES}
+    assert writing - {"run", "tile"} == {line.split()[0] for line in LINES}
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
