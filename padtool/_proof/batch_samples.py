@@ -27,7 +27,7 @@ from padtool._run.feeds import Feeds, NoFeeds
 _MOST_ITEMS, _LEAST_ITEMS, _CANDIDATES = 96, 12, 1024
 _ROOM = {1: (12, 24), 2: (3, 12)}
 """By the number of axes: the periods and the cells by which a padded length exceeds the least."""
-_LITTLE_ROOM = 1, 4
+_LITTLE_ROOM = 2, 4
 _STEPS = 1, 2, 4, 8, 16, 32, 64, 128, 256
 """Where padtool cannot tell which lengths work, it tries the multiples of these."""
 

@@ -6,7 +6,7 @@ It is fed from its metadata, as a user feeds it, with harmful numbers past each 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, count, islice, repeat
@@ -90,15 +90,13 @@ class MaskProof:
         old, new = (replace(each, in_runtime=in_runtime) for each in (self.original, self.masked))
         return MaskProof(old, new, self._masking, self._progress, self._tolerance, self._sampler)
 
-    def places(self) -> list[MaskProof]:
-        """Gives the proof in each place where it can run, the quickest first."""
+    def places(self, prefers_runtime: bool = False) -> list[MaskProof]:
+        """Gives the proof in each place where it can run. A costly one starts in the runtime."""
         if not has_runtime(self.original.model):
             return [self._placed(in_runtime=False)]
-        try:
-            is_costly = _LEAST_ITEMS * self._plan[1] > _BUDGET // 2
-        except NoFeeds:
-            is_costly = False
-        return [self._placed(is_costly), self._placed(not is_costly)]
+        with suppress(NoFeeds):
+            prefers_runtime = prefers_runtime or _LEAST_ITEMS * self._plan[1] > _BUDGET // 2
+        return [self._placed(prefers_runtime), self._placed(not prefers_runtime)]
 
     def run(self, given: Feeds | None = None, tries_zeros: bool = False) -> RunFindings:
         """Runs the given inputs of either model, or else noise at many lengths."""
@@ -130,11 +128,12 @@ class MaskProof:
     @cached_property
     def _plan(self) -> tuple[Lengths, int]:
         """The padded size, and what each item costs at it."""
+        most = min(_BUDGET, self.original.executor.most_multiply_adds)
         for is_small in (False, True):
             padded = self._sampler.padded(self._fixed, is_small)
             analysis = self._sampler.analysis_at(padded)
             cost = _RUNS_PER_ITEM * run_cost(analysis, self.masked.in_runtime)
-            if _LEAST_ITEMS * cost <= _BUDGET or len(self._fixed) == len(padded):
+            if cost <= most or len(self._fixed) == len(padded):
                 break
         return padded, cost
 
@@ -158,6 +157,9 @@ class MaskProof:
             raise NoFeeds("the original takes no input that is shorter than the padded size")
         with self._sessions(sum(len(each.items) for each in samples)) as (original, masked, tick):
             data = self._telling_data(original, samples[0].items[0])
+            if self._comparison.unshown():
+                # A short item may lie wholly in what the model crops away.
+                data = self._telling_data(original, padded)
             others = (each for each in USUAL_DATA if each != data)
             kinds = chain([data] * 2, others, repeat(data))
             for seed, (sample, kind) in enumerate(zip(samples, kinds, strict=False)):

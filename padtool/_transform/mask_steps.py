@@ -55,22 +55,39 @@ def masked(
     def prove(original: Runnable, new: Runnable) -> None:
         if new.model.masking != masking:
             raise failed_proof("the metadata does not read back")
-        proof, obstacles = MaskProof(original, new, masking, progress, sampler=sampler), []
+        proof = MaskProof(original, new, masking, progress, sampler=sampler)
         if mismatch := proof.mismatch():
             raise failed_proof(mismatch)
-        for each in proof.places():
-            found = each.run(tries_zeros=True)
-            if found.problem:
-                check_runs(model.analysis.view)
-                raise failed_proof(found.problem.message)
-            if not found.obstacle:
-                assert each.zero_padding
-                outcomes.append(MaskOutcome(masking, each.zero_padding, len(each.compared)))
-                return
-            obstacles.append(found.obstacle.message)
-        if not has_runtime(model):
-            obstacles.append("with the extra padtool[runtimes], the real runtime is tried too")
-        raise unproved("; ".join(dict.fromkeys(obstacles)))
+        passed = _passed(proof)
+        assert passed.zero_padding
+        outcomes.append(MaskOutcome(masking, passed.zero_padding, len(passed.compared)))
 
     pieces = proved(source, model, patch, "the masked model", prove)
     return Transformed(model, pieces, outcomes[0], notes_on(model, patch, "is masked"))
+
+
+def _passed(proof: MaskProof) -> MaskProof:
+    """Runs the proof, and gives it as it has passed.
+
+    The real runtime comes first, since the executor would run a file that it refuses to load.
+    """
+    model, passed, obstacles = proof.original.model, None, []
+    # LiteRT's quick integer kernels round in their own ways, so the executor has the last word.
+    is_disputed = model.format == "tflite" and proof.original.has_quantised_data
+    for each in proof.places(prefers_runtime=True):
+        found = each.run(tries_zeros=True)
+        is_final = not (is_disputed and each.masked.in_runtime)
+        if found.problem and (is_final or not found.errors):
+            check_runs(model.analysis.view)
+            raise failed_proof(found.problem.message)
+        if remark := found.problem or found.obstacle:
+            obstacles.append(remark.message)
+            continue
+        passed = each
+        if is_final:
+            break
+    if passed:
+        return passed
+    if not has_runtime(model):
+        obstacles.append("with the extra padtool[runtimes], the real runtime is tried too")
+    raise unproved("; ".join(dict.fromkeys(obstacles)))

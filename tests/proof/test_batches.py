@@ -137,7 +137,10 @@ def test_other_weights_and_other_ports_are_differences():
 def test_two_masked_models_get_lengths_that_show_a_missing_mask():
     sizes = {"input": "x", "axis": 2, "name": "length"}
     report = REPORT | {"sizes": [sizes | {"sizes": {"min": 1, "period": 1, "residues": [0]}}]}
-    right, faulty = masked(report=report), masked(MASKED.replace("(x0, k1", "(x, k1"), report=report)
+    right, faulty = (
+        masked(report=report),
+        masked(MASKED.replace("(x0, k1", "(x, k1"), report=report),
+    )
     assert padtool.verify(right).equal and padtool.verify(right, right).equal
     assert padtool.verify(right, faulty).answer == "not_equal"
 

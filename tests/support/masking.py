@@ -109,6 +109,8 @@ def in_batches(items, size):
 
 def refusal_of(error):
     """A refusal must name an operator. A failed proof is a fault of the planner."""
+    if "was the same on every input" in str(error) and "proof failed" not in str(error):
+        return "never follows its input"
     if not (named := re.search(r"cannot mask (\S+) '", str(error))):
         raise error
     return f"refused at {named[1]}"
