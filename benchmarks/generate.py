@@ -20,6 +20,7 @@ The file name says which. N is a number of layers, and C of channels.
 
 from __future__ import annotations
 
+import importlib
 import math
 import os
 import sys
@@ -260,6 +261,16 @@ def piper(path: Path) -> None:
     onnx.save(onnx.utils.Extractor(model).extract_model([first], [last]), path)
 
 
+def wav2vec2_base(path: Path) -> None:
+    """The trained facebook/wav2vec2-base-960h. Its export needs torch and transformers."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    torch, transformers = map(importlib.import_module, ("torch", "transformers"))
+    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h").eval()
+    axes = {"x": {0: "batch", 1: "samples"}, "y": {0: "batch", 1: "frames"}}
+    ports = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": axes}
+    torch.onnx.export(model, (torch.randn(2, 16000),), path, dynamo=False, **ports)
+
+
 def _moved_out(tensor: TensorProto, data: Path) -> TensorProto:
     with data.open("ab") as file:
         start = file.tell()
@@ -288,7 +299,7 @@ def tflite_chain(path: Path, layers: int, channels: int) -> None:
 
 def main(path: Path) -> None:
     kind, *numbers = path.stem.split("-")
-    for build in (mobilenet, volume, vocoder, wav2vec2, piper):
+    for build in (mobilenet, volume, vocoder, wav2vec2, wav2vec2_base, piper):
         if kind == build.__name__:
             return build(path)
     if kind in ("nam_padded", "nam_layers"):

@@ -267,6 +267,28 @@ def stream_history(bench: Bench) -> Iterator[Goal]:
     yield Goal("time, against a Pad at each layer", bench.ratio(**contenders), 1.5)
 
 
+def mask(bench: Bench) -> Iterator[Goal]:
+    """A masked model against its original at the padded size, in onnxruntime on one thread"""
+    for name, real, padded in (
+        ("vocoder.onnx", 100, 256),
+        ("piper.onnx", 100, 256),
+        ("wav2vec2_base.onnx", 68_800, 160_000),
+    ):
+        try:
+            model = bench.model(name)
+        except subprocess.CalledProcessError:
+            print(f"{name} cannot be had here.")
+            continue
+        command = module("benchmarks.masking", model, str(real), str(padded))
+        found = subprocess.run(
+            command, cwd=ROOT, env=os.environ | _ONE_THREAD, stdout=subprocess.PIPE, check=True
+        )
+        for way, figures in json.loads(found.stdout).items():
+            print(f"{name}, {way}:", ", ".join(f"{key} {n:.3g}" for key, n in figures.items()))
+            yield Goal(f"time against unmasked, {name}, {way}", figures["ratio"], 1.15)
+            yield Goal(f"error in millionths, {name}, {way}", 1e6 * figures["error"], 100)
+
+
 def stream_command(bench: Bench) -> Iterator[Goal]:
     """padtool stream on the feature encoder of wav2vec2, against release 0.2.0"""
     model, output = bench.model("wav2vec2.onnx"), bench.outputs / "wav2vec2.onnx"
@@ -323,7 +345,7 @@ ROWS = {
     for row in (
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
         *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
-        *(streamer, stream_history, stream_command),
+        *(streamer, stream_history, stream_command, mask),
         *(exports, start_up, conv2d, run),
     )
 }

@@ -25,20 +25,20 @@ Way = Callable[[Array], Array]
 _PASSES, _TOLERANCE = 5, 1e-4
 
 
-def _session(model: Path | bytes) -> Any:
+def session_of(model: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
 def offline(model: Path, chunk: int = 0) -> Way:
-    session = _session(model)
+    session = session_of(model)
     return lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
 
 
 def streamed(model: Path, chunk: int) -> Way:
     result = padtool.stream(model, chunk)
-    session, (port,), (output,) = _session(result.model), result.inputs, result.outputs
+    session, (port,), (output,) = session_of(result.model), result.inputs, result.outputs
     names = [output.name, *(state.output for state in result.states)]
     fed = [state.input for state in result.states]
 
@@ -96,7 +96,7 @@ def main(name: str, model: Path, frames: int = 256, chunk: int = 8) -> None:
         "tract": tract,
     }
     run = ways[name](model, chunk)
-    channels = _session(model).get_inputs()[0].shape[1]
+    channels = session_of(model).get_inputs()[0].shape[1]
     x = np.random.default_rng(0).standard_normal((1, channels, frames), np.float32)
     whole, found = offline(model)(x), run(x)
     error = np.abs(found - whole[:, :, : found.shape[2]]).max() / np.abs(whole).max()
