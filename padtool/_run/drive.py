@@ -63,13 +63,16 @@ class Runnable:
         return analysis.quantises or any("int" in (layer.dtype or "") for layer in layers)
 
     def open(
-        self, is_optimised: bool | None = None, tick: Callable[[], None] = lambda: None
+        self,
+        is_optimised: bool | None = None,
+        tick: Callable[[], None] = lambda: None,
+        is_frugal: bool = False,
     ) -> Session:
         """Opens it in this process, for any number of runs on a user's data.
 
         A runtime's optimisations change how integers round, so unless `is_optimised` says
         otherwise they are on only for a model without quantised data. The executor calls `tick`
-        after each operator.
+        after each operator. If it `is_frugal`, a runtime saves memory and idle threads sleep.
         """
         if not self.in_runtime:
             return lambda feeds: self._on_executor(feeds, Trace(has_users_input=True, tick=tick))
@@ -77,7 +80,9 @@ class Runnable:
         if is_optimised is None:
             is_optimised = not self.has_quantised_data
         try:
-            call, names = open_in_runtime(self.source, self.model, self.providers, is_optimised)
+            call, names = open_in_runtime(
+                self.source, self.model, self.providers, is_optimised, is_frugal
+            )
         except PadtoolError:
             raise
         # Each runtime has exceptions of its own.

@@ -35,6 +35,7 @@ class RuntimeRequest(TypedDict):
     outputs: list[str]
     probes: list[str]
     providers: list[str]
+    is_frugal: bool
     kernels: Kernels
 
 
@@ -53,6 +54,10 @@ def _in_onnxruntime(request: RuntimeRequest) -> Call:
     options.intra_op_num_threads = _threads() or 0
     if request["kernels"] != "fastest":
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if request["is_frugal"]:
+        # From the second run on, a pattern would take a block of its own beside the arena's.
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if folder := request["data_folder"]:
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", folder

@@ -71,11 +71,11 @@ def require_runtime(model: Model) -> None:
 
 
 def open_in_runtime(
-    source: Source, model: Model, providers: Sequence[str], is_optimised: bool
+    source: Source, model: Model, providers: Sequence[str], is_optimised: bool, is_frugal: bool
 ) -> tuple[Call, list[str]]:
     """Opens a model in this process, and names its outputs. It raises what the runtime raises."""
     with _request(source, model) as request:
-        request["providers"] = list(providers)
+        request["providers"], request["is_frugal"] = list(providers), is_frugal
         request["kernels"] = "fastest" if is_optimised else "reference"
         return runtime_worker.load(request), request["outputs"]
 
@@ -123,6 +123,7 @@ def _request(source: Source, model: Model, probed: bool = False) -> Iterator[Run
         "probes": sorted(probes),
         "providers": [],
         "kernels": "plain",
+        "is_frugal": False,
     }
     if not (source.path and model.data_files):
         yield request
