@@ -28,6 +28,8 @@ _MOST_ITEMS, _LEAST_ITEMS, _CANDIDATES = 96, 12, 1024
 _ROOM = {1: (12, 24), 2: (3, 12)}
 """By the number of axes: the periods and the cells by which a padded length exceeds the least."""
 _LITTLE_ROOM = 2, 4
+_LONGER = {1: 8, 2: 3}
+"""By the number of axes: how many times longer the longest batch is."""
 _STEPS = 1, 2, 4, 8, 16, 32, 64, 128, 256
 """Where padtool cannot tell which lengths work, it tries the multiples of these."""
 
@@ -195,6 +197,14 @@ class Sampler:
                 longest = max(item[axis] for item in some)
                 own[axis] = axis.from_on(longest + int(rng.integers(2 * axis.period + 2)))
             yield BatchSample(own if self.takes(own) else padded, list(islice(cycle(some), size)))
+
+    def long_batch(self, padded: Lengths, batch: int) -> Iterator[BatchSample]:
+        """Yields a far longer one, since wide windows and tables may act only there."""
+        factor = _LONGER.get(len(self.axes), 1)
+        longer = {axis: axis.from_on(factor * n) for axis, n in padded.items()}
+        item = {a: a.from_on(n * 3 // 4) if a.is_masked else n for a, n in longer.items()}
+        if factor > 1 and self.takes(longer) and self.takes(item):
+            yield BatchSample(longer, [item] * batch)
 
     def _items(self, padded: Lengths, rng: np.random.Generator) -> Iterator[Lengths]:
         orders = [

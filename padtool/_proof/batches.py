@@ -31,6 +31,8 @@ _BUDGET = 1 << 36
 _LEAST_ITEMS = 4
 _RUNS_PER_ITEM = 3
 """In the batch, alone, and padded with zeros."""
+_ITEMS_OF_A_LONG_ONE = 64
+"""With attention, the longest item costs as much as this many others."""
 _LARGE = 1e4
 """It dwarfs real data, and float16 holds it."""
 
@@ -153,6 +155,8 @@ class MaskProof:
             samples.append(sample)
             if sum(len(each.items) for each in samples) >= most:
                 break
+        if not self._fixed and most > _ITEMS_OF_A_LONG_ONE * (self._batch or 1):
+            samples += self._sampler.long_batch(padded, self._batch or 1)
         if not any(item != each.padded for each in samples for item in each.items):
             raise NoFeeds("the original takes no input that is shorter than the padded size")
         with self._sessions(sum(len(each.items) for each in samples)) as (original, masked, tick):

@@ -23,8 +23,8 @@ def how_to_feed(masking: Masking, notes: Sequence[Note] = ()) -> Card:
 
 def zero_padding_card(zeros: ZeroPadding) -> Card:
     if zeros.exact:
-        text = "It changed none of the items that were tried. Only the outputs' lengths are new."
-        return Card("Plain zero padding is already exact on this model.", text)
+        heading = "Plain zero padding is already exact on this model, on all items that were tried."
+        return Card(heading, "Only the outputs' lengths are new, and the zeros past them.")
     percent = 100 * zeros.error
     share = f"{percent:,.0f}" if percent >= 10 else f"{percent:.2g}"
     harm = f"is off by {share} % of its largest output"

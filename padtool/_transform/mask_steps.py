@@ -10,6 +10,7 @@ from padtool._analysis.survey import check_runs
 from padtool._core.batches import MASK_KEY, Masking, ZeroPadding, mask_metadata
 from padtool._core.errors import PadtoolError
 from padtool._core.lengths import LONG_INPUTS
+from padtool._core.notes import Note
 from padtool._core.parsing import Shapes
 from padtool._core.streams import METADATA_KEY
 from padtool._formats import read
@@ -47,7 +48,8 @@ def masked(
         raise PadtoolError("this model is streamed, and takes whole chunks; mask its original")
     with wording_refusals("mask"):
         patch, masking = plan_mask(model, axes, shapes)
-    sampler = Sampler(Runnable("the original", source, model), masking)
+    original = Runnable("the original", source, model)
+    sampler = Sampler(original, masking)
     masking = replace(masking, sizes=sampler.known_sizes())
     patch = replace(patch, metadata={**patch.metadata, **mask_metadata(masking)})
     outcomes: list[MaskOutcome] = []
@@ -63,7 +65,14 @@ def masked(
         outcomes.append(MaskOutcome(masking, passed.zero_padding, len(passed.compared)))
 
     pieces = proved(source, model, patch, "the masked model", prove)
-    return Transformed(model, pieces, outcomes[0], notes_on(model, patch, "is masked"))
+    notes = notes_on(model, patch, "is masked")
+    if not shapes and (batch := (original.inputs[masking.inputs[0].name].size or (None,))[0]):
+        message = (
+            f"The original fixes the batch at {batch}, and so does the new model. For other "
+            "batches, first free that axis with `padtool reshape`."
+        )
+        notes.append(Note("fixed_batch", message))
+    return Transformed(model, pieces, outcomes[0], notes)
 
 
 def _passed(proof: MaskProof) -> MaskProof:

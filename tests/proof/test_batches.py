@@ -24,8 +24,8 @@ MASKED = """shape = Shape(x)  padded = Gather(shape, two)  places = Range(none, 
     y_ends = Unsqueeze(y_lengths, i2)  y_is_real = Less(y_places, y_ends)
     y = Where(y_is_real, c, zero)"""
 STORED = {
-    **{"none": np.int64(0), "one": np.int64(1), "two": np.int64(2), "odd": np.int64(1)},
-    **{"zero": np.float32(0), "lowest": np.float32(-3e38), "far": np.float32(-1e3)},
+    **{"none": np.int64(0), "one": np.int64(1), "two": np.int64(2)},
+    **{"zero": np.float32(0), "lowest": np.float32(-3e38)},
 }
 REPORT = {
     "schema": 1,
@@ -89,6 +89,14 @@ def test_the_few_items_of_a_costly_model_find_it_too(fault, monkeypatch):
     monkeypatch.setattr(batches, "has_runtime", lambda model: False)
     model = masked(MASKED.replace(*FAULTS[fault], 1), (2, 4, 20))
     assert padtool.verify(original(), model).answer == "not_equal"
+
+
+def test_a_fault_that_only_long_items_meet_is_found():
+    faulty = masked(MASKED.replace("Less(places, ends)", "Less(places, cut)"))
+    faulty.graph.node.insert(4, onnx.helper.make_node("Min", ["ends", "most"], ["cut"]))
+    faulty.graph.initializer.append(onnx.numpy_helper.from_array(np.int64(100), "most"))
+    (difference,) = padtool.verify(original(), faulty).differences
+    assert "differs by up to" in difference.message
 
 
 def test_the_runtime_runs_both_as_well():
