@@ -10,6 +10,9 @@ from padtool._core.geometry import PadDim, Size, integers, size_text
 
 Shapes = Mapping[str, Size]
 """Input name to shape. The name is empty where the user left it out, and None keeps a length."""
+LetteredSize = tuple[int | str | None, ...]
+"""A shape that keeps the letters which stand for dynamic lengths."""
+LetteredShapes = Mapping[str, LetteredSize]
 ShapeLike = Sequence[int | str | None] | str
 ShapesLike = Mapping[str, ShapeLike] | ShapeLike | None
 """Shapes by input name, or the shape of the only input."""
@@ -69,21 +72,30 @@ def padding(text: str, axes: int) -> PadDim:
 
 def shape_options(texts: Iterable[str]) -> Shapes:
     """The values of --shape, each [NAME=]1x3x224x224."""
-    shapes: dict[str, Size] = {}
+    return {name: _shape(written) for name, written in shape_texts(texts).items()}
+
+
+def shape_texts(texts: Iterable[str]) -> dict[str, str]:
+    """Splits the names off the values of --shape."""
+    shapes: dict[str, str] = {}
     for text in texts:
         name, _, written = text.rpartition("=")
-        shape = _shape(written)
-        if shapes.setdefault(name.strip(), shape) != shape:
+        if _shape(shapes.setdefault(name.strip(), written)) != _shape(written):
             raise PadtoolError(f"--shape gives {name.strip() or 'the input'} two different shapes")
     return shapes
 
 
-def shape_words(shapes: Shapes, letter: str = "N") -> list[str]:
+def shape_words(shapes: LetteredShapes, letter: str = "N") -> list[str]:
     """The flags that give these shapes. A letter stands for an open length, as shells expand ?."""
-    texts = ((name, size_text(size).replace("?", letter)) for name, size in shapes.items())
+    texts = ((name, _lettered_text(size, letter)) for name, size in shapes.items())
     return [
         word for name, text in texts for word in ("--shape", f"{name}={text}" if name else text)
     ]
+
+
+def _lettered_text(size: LetteredSize, letter: str) -> str:
+    between = "," if any(isinstance(entry, str) for entry in size) else "x"
+    return between.join(letter if entry is None else str(entry) for entry in size) or size_text(())
 
 
 def as_axes(axes: AxesLike) -> Axes:
@@ -119,6 +131,19 @@ def as_shapes(shapes: ShapesLike) -> Shapes:
         return shape_options([shapes])
     named = shapes if isinstance(shapes, Mapping) else {"": shapes}
     return {name: _shape(shape) for name, shape in named.items()}
+
+
+def as_lettered_shapes(shapes: ShapesLike) -> LetteredShapes:
+    """Reads shapes as `as_shapes` does, and keeps their letters."""
+    given = shape_texts([shapes]) if isinstance(shapes, str) else shapes
+    named = {} if given is None else given if isinstance(given, Mapping) else {"": given}
+    lettered = {}
+    for name, shape in named.items():
+        pairs = zip(_shape(shape), _words(shape) if isinstance(shape, str) else shape, strict=True)
+        lettered[name] = tuple(
+            entry if isinstance(entry, str) and entry.isidentifier() else n for n, entry in pairs
+        )
+    return lettered
 
 
 def _shape(shape: ShapeLike) -> Size:

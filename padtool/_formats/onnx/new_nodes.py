@@ -100,6 +100,12 @@ class NodeEncoder:
                 return _window_attributes(op, old)
             case ops.Pad() if op is not old:
                 return {"pads": None, "paddings": None, "value": None, **self._pad_attributes(new)}
+            case ops.Slice() if isinstance(op.starts, tuple) and op is not old:
+                return {"starts": (*ops.written(op.starts),), "ends": (*ops.written(op.ends),)}
+            case ops.Split() if op is not old:
+                return {"split": tuple(ops.written(op.lengths))}
+            case ops.Reshape() if isinstance(op.shape, tuple) and op is not old:
+                return {"shape": tuple(ops.written(op.shape))}
             case ops.Fold() if op is not old:
                 return {"pads": op.pads}
             case ops.Resize() if op is not old:

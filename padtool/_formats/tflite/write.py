@@ -222,6 +222,8 @@ class SubgraphWriter:
                 if op.mode == "linear":
                     return builtin("RESIZE_BILINEAR", "iibb", None, None, *flags, least=least)
                 return builtin("RESIZE_NEAREST_NEIGHBOR", "bb", *flags, least=least)
+            case ops.Reshape(shape=ops.Input()):
+                return builtin("RESHAPE")
             case ops.Reshape():
                 # Some runtimes read the shape from the input, and some from the options.
                 inputs.append(constant(f"{name}/shape", ops.written(op.shape)))
