@@ -24,10 +24,13 @@ sweeps: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.verdicts 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.measured_fields 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.streaming 3000
+	PYTHONPATH=tests:models $(BIN)/python -m support.masking 2000
+	PYTHONPATH=tests:models $(BIN)/python -m support.masking exports
 
 operators: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.node_cases
 	PYTHONPATH=tests:models $(BIN)/python -m support.operator_cases
+	PYTHONPATH=tests:models $(BIN)/python -m support.masking operators
 
 pages: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.page_agreement $(addprefix ../shared/,cases cures faults defaults)
