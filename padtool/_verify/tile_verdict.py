@@ -27,9 +27,9 @@ _KERNEL_SLACK = 10
 def verify_tiled(
     subjects: Sequence[Subject], inputs: Inputs | None, criteria: Criteria, with_runtime: bool
 ) -> Findings | None:
-    """Compares two TFLite models, if `tile` has made one, or has made the two in other ways."""
-    keys = {each.model.metadata(TILE_KEY) for each in subjects if each.model.format == "tflite"}
-    if len(keys) < 2:
+    """Compares two TFLite models, if `tile` has made one of them or both."""
+    keys = [each.model.metadata(TILE_KEY) for each in subjects if each.model.format == "tflite"]
+    if len(keys) < 2 or not any(keys):
         return None
     (a, b), found = subjects, Findings()
     proof = TileProof(a.model, b.model)
@@ -50,6 +50,9 @@ def verify_tiled(
             found.skip("", f"the models were not run: {error}")
     if problem and found.differences:
         found.differences.insert(0, problem)
+    elif problem and keys[0] == keys[1]:
+        # One is a rewrite of the other, so their sites can be paired.
+        return None
     elif problem:
         advice = "Give --input with arrays on which that counts, or compare the untiled models"
         found.undecided.append(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -25,11 +26,14 @@ TENSOR_BYTES = 24
 """What the tail holds for each tensor, stored or not."""
 _ALIGNMENT, _NODE, _SCRATCH_HANDLE = 16, 64, 8
 _INTERPRETER, _SUBGRAPH, _PORT, _QUANTISATION = 528, 16, 72, 32
-_LISTED, _PLANNED = 32, 40
-"""What the head holds for each tensor, and for each that gets memory, while the planner runs."""
+_LISTED, _PLANNED, _REQUEST = 32, 40, 16
+"""What the head holds while the planner runs: for each tensor, buffer and scratch buffer."""
+_PERIODS = 24
 _OPEN_TENSOR = 96
 """What it holds for each tensor of an operator that is being prepared, besides zero points."""
 _ANYWHERE = -1
+_Placed = tuple[int, int, int, int]
+"""Where a buffer starts and stops, and its first and last step."""
 _KEPT = {
     name: size
     for size, names in {
@@ -158,18 +162,24 @@ def allocations(
 
 def head_size(buffers: Iterable[Allocation]) -> int:
     """Plans as the runtime does: the largest first, the later of equals, in the first gap."""
-    placed: list[tuple[int, int, int, int]] = []
     order = sorted(buffers, key=lambda each: (each.offset >= 0, each.size))
+    # Most buffers live briefly, and need only look at those of their own period of steps.
+    steps = (max((each.last for each in order), default=0) + 1) // _PERIODS + 1
+    periods = defaultdict[int, list[_Placed]](list)
     for size, first, last, offset in reversed(order):
+        own = [periods[at] for at in range(first // steps, last // steps + 1)]
         if offset < 0:
             offset = 0
-            for start, stop, its_first, its_last in placed:
+            others = own[0] if len(own) == 1 else sorted(set[_Placed]().union(*own))
+            for start, stop, its_first, its_last in others:
                 if its_first <= last and first <= its_last:
                     if start - offset >= size:
                         break
-                    offset = max(offset, stop)
-        insort(placed, (offset, offset + size, first, last))
-    return max((stop for _, stop, _, _ in placed), default=0)
+                    if stop > offset:
+                        offset = stop
+        for placed in own:
+            insort(placed, (offset, offset + size, first, last))
+    return max((stop for placed in periods.values() for _, stop, _, _ in placed), default=0)
 
 
 def live_bytes(buffers: Iterable[Allocation], steps: int) -> list[int]:
@@ -232,14 +242,18 @@ class Arena:
     @cached_property
     def total(self) -> int:
         """The least size at which the model loads. Loading can need more than running does."""
-        loading = max(self.planning_bytes(0, len(self.buffers)), self._preparing_bytes())
+        loading = max(
+            self.planning_bytes(self.invocations, len(self.buffers)), self._preparing_bytes()
+        )
         return self.tail + max(self.head, loading)
 
-    def planning_bytes(self, new_tensors: int, buffers: int) -> int:
-        listed = (
-            len(self._tensors) + new_tensors + sum(len(i.kernel.scratch) for i in self.invocations)
-        )
-        return aligned(_LISTED * listed + _PLANNED * buffers + _SUBGRAPH * len(self._graphs))
+    def planning_bytes(
+        self, invocations: Iterable[Invocation], buffers: int, added: int = 0
+    ) -> int:
+        """Gives what the planner borrows, if the model has `added` further tensors."""
+        requests = sum(len(each.kernel.scratch) for each in invocations)
+        listed = _LISTED * (len(self._tensors) + added + requests) + _REQUEST * requests
+        return aligned(listed + _PLANNED * buffers + _SUBGRAPH * len(self._graphs))
 
     def _preparing_bytes(self) -> int:
         """Gives the most that an operator borrows to prepare, less what later ones will keep."""

@@ -199,8 +199,11 @@ class Candidates:
         before = [b for b in self._buffers.values() if b.first < start <= b.last]
         held, lasting = sum(b.size for b in before), sum(b.size for b in before if b.last > end)
         joined = self._buffers[output].size
-        # The last tile no longer needs the inputs.
-        return np.maximum(held + joined * (tiles - 2) / tiles + working, lasting + 2 * joined)
+        # The last tile no longer needs the inputs, and half of them can go half way through.
+        done, half = joined * (tiles - 2) / tiles, (held - lasting) / 2
+        released = np.maximum(np.maximum(done / 2, done - half) + working, half + joined / 2)
+        tiled = held + np.minimum(done + working, released)
+        return np.asarray(np.maximum(tiled, lasting + 2 * joined))
 
 
 def _shares(

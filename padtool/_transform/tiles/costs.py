@@ -115,7 +115,7 @@ class Costs:
         sizes = {key: size for stage in stages for key, size in stage.sizes.items()}
         buffers = self.arena.allocations(invocations, sizes).values()
         constants = set[Hashable]().union(*(stage.constants for stage in stages))
-        loading = self.arena.planning_bytes(len(sizes) + len(constants), len(buffers))
+        loading = self.arena.planning_bytes(invocations, len(buffers), len(sizes) + len(constants))
         shared = sum(len(stage.constants) for stage in stages) - len(constants)
         tail = self.arena.tail + sum(stage.kept for stage in stages) - TENSOR_BYTES * shared
         return tail + max(arena.head_size(buffers), loading)

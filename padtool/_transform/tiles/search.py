@@ -10,7 +10,7 @@ result is the same on every machine.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -116,7 +116,7 @@ class Search:
             even_cuts(shape[at], min(n, shape[at]))
             for at, n in zip((ROWS, COLUMNS), grid, strict=True)
         )
-        return StagePlan(first, last, (rows, columns), like.border if like else BORDERS[0])
+        return StagePlan(first, last, (rows, columns), *(like[3:] if like else BORDERS[:1]))
 
     def _explore(self, aim: Aim, above: float, plans: int) -> Iterator[None]:
         """Tries some plans in each round, with stages in which more than `above` is alive."""
@@ -160,14 +160,10 @@ class Search:
             if not isinstance(edge.stage, Estimate):
                 continue
             plan = self._plan(edge.first, edge.last, edge.stage.grid)
-            stages = filter(None, (self._stage(plan._replace(border=each)) for each in BORDERS))
             into = edges[edge.last]
             if any(each is edge for each in into):
                 into[:] = [each for each in into if each is not edge]
-                for s in stages:
-                    into.append(
-                        _Edge(*edge[:2], self._costs.head_within(s), s.kept, s.multiply_adds, s)
-                    )
+                into += self._forms(plan)
             forms = [
                 e for e in into if isinstance(e.stage, TiledStage) and e.stage.plan[:3] == plan[:3]
             ]
@@ -175,6 +171,20 @@ class Search:
                 return
             path[at] = min(forms, key=lambda e: self._rank(aim, [*path[:at], e, *path[at + 1 :]]))
         self._tiling([edge.stage for edge in path if isinstance(edge.stage, TiledStage)])
+
+    def _forms(self, plan: StagePlan) -> list[_Edge]:
+        """Emits a stage with each kind of border, and the leanest again with its input released."""
+
+        def edges(plans: Iterable[StagePlan]) -> Iterator[_Edge]:
+            for stage in filter(None, map(self._stage, plans)):
+                head = self._costs.head_within(stage)
+                yield _Edge(plan.first, plan.last, head, stage.kept, stage.multiply_adds, stage)
+
+        found = list(edges(plan._replace(border=border) for border in BORDERS))
+        leanest = min(found, key=lambda edge: edge.head + edge.kept).stage if found else None
+        if isinstance(leanest, TiledStage) and plan.grid[0] > 1:
+            found += edges([leanest.plan._replace(release=(plan.grid[0] + 1) // 2)])
+        return found
 
     def _improve(self, aim: Aim) -> None:
         """Varies the best tiling that has not been varied yet, again and again."""
@@ -208,6 +218,11 @@ class Search:
         end = stages[at + 1].plan.first if at + 1 < len(stages) else len(self._costs.nodes)
         yield None
         yield from (plan._replace(border=border) for border in BORDERS)
+        yield from (
+            plan._replace(release=row)
+            for row in range(rows)
+            if abs(row - plan.release) == 1 or row in (0, rows // 2)
+        )
         for side, cuts in enumerate(plan.cuts):
             for moved in _moved(cuts):
                 yield plan._replace(cuts=(plan.cuts[0], moved) if side else (moved, plan.cuts[1]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
@@ -13,7 +14,7 @@ from padtool._formats.tflite.arena import entry_of
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, new_nodes
 from padtool._rewrite.builder import Builder
-from padtool._transform.boxes import Block, Box, Boxes, Work, contains, windows_on
+from padtool._transform.boxes import Block, Box, Boxes, Work, contains, hull, windows_on
 
 ROWS, COLUMNS = 1, 2
 """The axes of a stage's output along which it is cut."""
@@ -31,6 +32,9 @@ class StagePlan(NamedTuple):
     cuts: tuple[tuple[int, ...], tuple[int, ...]]
     """Where the tiles of that output start, along its rows and its columns, and where they end."""
     border: Border
+    release: int = 0
+    """Unless it is 0, the rows of tiles from this one on read a copy of what is left of the input,
+    so that the whole input can go."""
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -105,9 +109,14 @@ class TileEmitter(Boxes):
         output = nodes[-1].output
         assert output
         self._absorb(nodes)
-        rows = []
-        for boxes in self._tiles(output, plan):
-            rows.append(self.build.concat([self._tile(nodes, output, b) for b in boxes], COLUMNS))
+        rows, rest = [], dict[Tensor, Block]()
+        grid = [
+            [self.needed(nodes, {output: box}) for box in row] for row in self._tiles(output, plan)
+        ]
+        for at, row in enumerate(grid):
+            if at and at == plan.release:
+                rest = self._rest_of_inputs(nodes, [tile for later in grid[at:] for tile in later])
+            rows.append(self.build.concat([self._tile(nodes, tile, rest) for tile in row], COLUMNS))
         joined = self.build.concat(rows, ROWS)
         # A dynamic batch stays so.
         for new in new_nodes(joined):
@@ -129,14 +138,31 @@ class TileEmitter(Boxes):
         rows, columns = ([range(*pair) for pair in pairwise(cuts)] for cuts in plan.cuts)
         return ([(batch, down, along, channels) for along in columns] for down in rows)
 
-    def _tile(self, nodes: Sequence[Node], output: Tensor, box: Box) -> Data:
-        needed, blocks = self.needed(nodes, {output: box}), dict[Tensor, Block]()
+    def _rest_of_inputs(
+        self, nodes: Sequence[Node], tiles: Sequence[Mapping[Tensor, Box]]
+    ) -> dict[Tensor, Block]:
+        """Slices what these tiles read off each input that nothing else needs."""
+        rest = {}
+        for tensor in tiles[0]:
+            is_input = tensor.producer not in nodes and not (tensor.is_stored or tensor.is_output)
+            if is_input and all(reader.index <= nodes[-1].index for reader in tensor.readers):
+                box = reduce(hull, (tile[tensor] for tile in tiles if tensor in tile))
+                rest[tensor] = Block(self.crop(Block(tensor, self.whole(tensor)), box), box)
+        return rest
+
+    def _tile(
+        self, nodes: Sequence[Node], needed: Mapping[Tensor, Box], inputs: Mapping[Tensor, Block]
+    ) -> Data:
+        blocks, is_late = dict[Tensor, Block](), self._border == "same, cropped late"
         for node in nodes:
             if node.output and (wanted := needed.get(node.output)):
-                is_late = self._border == "same, cropped late"
-                work = self._without_crop(node, wanted, blocks) if is_late else None
-                blocks[node.output] = self.emit_work(node, work or self.work(node, wanted), blocks)
-        return self.crop(blocks[output], box)
+                work = (is_late and self._without_crop(node, wanted, blocks)) or self.work(
+                    node, wanted
+                )
+                blocks[node.output] = self.emit_work(node, work, {**inputs, **blocks})
+        output = nodes[-1].output
+        assert output
+        return self.crop(blocks[output], needed[output])
 
     def _without_crop(self, node: Node, box: Box, blocks: Mapping[Tensor, Block]) -> Work | None:
         """Finds a run on all cells that are at hand, if that gives the box too."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import shlex
 from functools import partial
 from typing import NamedTuple
 
-from padtool._core.geometry import size_text
+from padtool._core.geometry import Size
 from padtool._core.limits import LARGEST_TILED_TENSOR, MOST_PLANNED_TENSORS
 from padtool._core.notes import Note
+from padtool._core.parsing import shape_words
 from padtool._formats.model import Model
 from padtool._formats.tflite.arena import Arena, entry_of
 from padtool._graph import operators as ops
@@ -34,26 +36,21 @@ class ArenaAdvice(NamedTuple):
 
 def why_no_arena(model: Model) -> str | None:
     """Tells why a model has no arena that padtool can plan."""
-    graph = model.analysis.graph
+    graph, path = model.analysis.graph, shlex.quote(str(model.path or "MODEL"))
     if model.format != "tflite":
         return (
             "tile is for TFLite Micro, and this is an ONNX model. To run it within a budget of "
-            "memory: padtool run MODEL --input x.npy -o y.npy --memory 512M"
+            f"memory: padtool run {path} --input x.npy -o y.npy --memory 512M"
         )
     main = graph.roots[0]
     inputs = [tensor for tensor in main.inputs if tensor]
     # TFLite Micro runs at the stored shape, and Keras leaves the batch open in most files.
     if is_open := [t for t in inputs if None in entry_of(t).size[1:]]:
-        shapes = (
-            f"--shape {t.name + '=' if len(inputs) > 1 else ''}"
-            + size_text(
-                n or (_EXAMPLE_LENGTH if at else 1) for at, n in enumerate(entry_of(t).size)
-            )
-            for t in is_open
-        )
+        shapes = {t.name if inputs[1:] else "": _example(entry_of(t).size) for t in is_open}
+        line = f"padtool reshape {path} {shlex.join(shape_words(shapes))} -o fixed.tflite"
         return (
-            f"the input '{is_open[0].name}' has a dynamic size, and tiles need a fixed one. Fix it "
-            f"first, as in: padtool reshape MODEL {' '.join(shapes)} -o OUT"
+            f"the input '{is_open[0].name}' has a dynamic size, and tiles need a fixed one. "
+            f"Fix it first, as in: {line}"
         )
     if any(size != entry_of(tensor).shape for tensor, size in model.analysis.pinned.items()):
         return "the file stores other shapes"
@@ -66,6 +63,10 @@ def why_no_arena(model: Model) -> str | None:
     if any(math.prod(entry_of(tensor).shape) > LARGEST_TILED_TENSOR for tensor in computed):
         return f"a tensor has more than {LARGEST_TILED_TENSOR:,} cells, padtool's limit for tiles"
     return None
+
+
+def _example(size: Size) -> Size:
+    return size[0] or 1, *(length or _EXAMPLE_LENGTH for length in size[1:])
 
 
 def arena_info(model: Model) -> ArenaInfo:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
 
 import numpy as np
@@ -181,31 +180,41 @@ def xnnpack(content: bytes) -> list[np.ndarray] | None:
     return [runtime.get_tensor(port["index"]) for port in outputs]
 
 
-def _micro(content: bytes):
+def _micro(content: bytes, arena_size: int = _ROOMY_ARENA):
     from tflite_micro.python.tflite_micro import runtime
 
-    return runtime.Interpreter.from_bytes(content, arena_size=_ROOMY_ARENA)
+    return runtime.Interpreter.from_bytes(content, arena_size=arena_size)
 
 
-def tflite_micro(content: bytes) -> list[np.ndarray]:
-    runtime = _micro(content)
-    for at, x in enumerate(feeds_for(content).values()):
+def _main_graph(content: bytes):
+    return schema.Model.GetRootAs(content).Subgraphs(0)
+
+
+def feeds_in_micro(content: bytes, seed: int) -> list[np.ndarray]:
+    """Gives noise for a model that LiteRT need not take."""
+    runtime, count = _micro(content), _main_graph(content).InputsLength()
+    ports = map(runtime.get_input_details, range(count))
+    return [noise(port["shape"], port["dtype"], seed=seed) for port in ports]
+
+
+def tflite_micro(content: bytes, feeds=None, arena_size: int = _ROOMY_ARENA) -> list[np.ndarray]:
+    runtime = _micro(content, arena_size)
+    for at, x in enumerate(feeds or feeds_for(content).values()):
         runtime.set_input(x, at)
     runtime.invoke()
-    return [runtime.get_output(at) for at in range(len(interpreter(content).get_output_details()))]
+    return list(map(runtime.get_output, range(_main_graph(content).OutputsLength())))
 
 
 def arena(content: bytes) -> int:
     """The bytes that TFLite Micro's recording allocator uses. It prints them from C++."""
-    script = (
-        "import sys; from tflite_micro.python.tflite_micro.runtime import Interpreter; "
-        f"Interpreter.from_bytes(sys.stdin.buffer.read(), arena_size={_ROOMY_ARENA})"
-        ".print_allocations()"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=content, capture_output=True, check=True
-    )
-    return int(re.search(rb"Arena allocation total (\d+) bytes", done.stdout + done.stderr)[1])
+    runtime, stderr = _micro(content), os.dup(2)
+    with TemporaryFile() as file:
+        os.dup2(file.fileno(), 2)
+        runtime.print_allocations()
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        file.seek(0)
+        return int(re.search(rb"Arena allocation total (\d+) bytes", file.read())[1])
 
 
 def left_on_cpu(content: bytes, accelerator: str = "ethos-u55-256") -> list[str]:
