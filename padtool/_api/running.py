@@ -207,8 +207,9 @@ class _Job:
     def _in_stages(self, budget: _Budget, feeds: Feeds) -> tuple[Feeds, StagePlan]:
         from padtool._transform.stages.run import run_in_stages
 
-        whole = self._checked(feeds)
-        return run_in_stages(whole, feeds, budget.memory, budget.scratch, self.progress)
+        whole, for_inputs = self._checked(feeds), budget.scratch.taken
+        outputs, plan = run_in_stages(whole, feeds, budget.memory, budget.scratch, self.progress)
+        return outputs, replace(plan, scratch_bytes=for_inputs + plan.scratch_bytes)
 
     def _streamed(self, stream: Stream, signal: Feeds) -> Feeds:
         check_totals(stream, {i.name: signal[i.name].shape[i.axis] for i in stream.inputs})

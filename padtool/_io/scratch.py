@@ -25,6 +25,8 @@ class Scratch:
         self.folder = Path(tempfile.gettempdir() if folder is None else folder)
         if not os.path.isdir(self.folder):
             raise self._refusal("it is not a folder")
+        self.taken = 0
+        """The bytes of all arrays that it has made."""
 
     def require(self, size: int) -> None:
         """Raises unless this many bytes are free. Call it before the work begins."""
@@ -42,6 +44,7 @@ class Scratch:
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), 0, size)
                 file.truncate(size)
+                self.taken += size
                 return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size))
         except OSError as error:
             raise self._refusal(str(error.strerror)) from None

@@ -46,18 +46,22 @@ class RunReport:
         return json_report(self) | json_report(self._plan, stages=[])
 
     def cards(self) -> Iterator[Card]:
-        how = "whole"
+        how, plan = "whole", self._plan
         if self.chunks is not None:
             how = f"in {counted(self.chunks, 'chunk')}"
-        elif self._plan and [stage.tiles for stage in self._plan.stages] != [1]:
-            how = f"in {counted(len(self._plan.stages), 'stage')}"
+        elif plan and _is_cut(plan):
+            how = f"in {counted(len(plan.stages), 'stage')}"
         inputs = listed(list(map(str, self.inputs))) or "the model"
         place = f"in {self.runtime}" if self.runtime else "on the reference executor"
         heading = f"Ran {inputs} {how}, {place}."
-        yield _stages(heading, self._plan) if self._plan else Card(heading)
+        yield _stages(heading, plan) if plan else Card(heading)
 
     def closing(self) -> str:
         return f"Wrote {listed(list(map(str, self.outputs)))} to {self.output}"
+
+
+def _is_cut(plan: StagePlan) -> bool:
+    return sum(stage.tiles for stage in plan.stages) > 1
 
 
 def _stages(heading: str, plan: StagePlan) -> Card:
@@ -72,7 +76,7 @@ def _stages(heading: str, plan: StagePlan) -> Card:
     return Card(
         heading,
         header=["#", "operators", "kind", "tiles", "tile", "memory"],
-        rows=[[str(at), *_row(stage)] for at, stage in enumerate(shown, start=1)],
+        rows=[[str(at), *_row(stage)] for at, stage in enumerate(shown, start=1) if _is_cut(plan)],
         messages=[*map(Message, sentences), *(Message(n.message, n.code) for n in plan.notes)],
     )
 

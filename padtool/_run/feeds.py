@@ -205,9 +205,15 @@ class InputCheck:
             cast = self._allocate(x.shape, dtype)
             with np.errstate(all="ignore"):
                 np.copyto(cast, x, casting="unsafe")
-            if not takes_integers or np.can_cast(x.dtype, dtype) or np.array_equal(cast, x):
+            if not takes_integers or _are_equal(cast, x):
                 return cast
         raise PadtoolError(f"input {port.name!r} takes {dtype}, which cannot hold these {x.dtype}")
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    """Compares in blocks, since both may be larger than the memory."""
+    blocks = np.nditer([a, b], ["external_loop", "buffered", "zerosize_ok"])
+    return all(np.array_equal(*pair) for pair in blocks)
 
 
 def _misfit(port: Port, feeds: Feeds) -> PadtoolError:
