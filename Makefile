@@ -48,6 +48,7 @@ real-targets: build/targets/.ready build/onnx2tf/.ready
 	build/targets/bin/python -m pytest tests/targets/showcases.py
 	PYTHONPATH=tests:models build/targets/bin/python -m support.real_targets.measure
 	PYTHONPATH=tests:models build/targets/bin/python -m support.real_targets.measure --held-out
+	PYTHONPATH=tests:models build/targets/bin/python -m support.real_targets.tiles
 
 build/targets/.ready: pyproject.toml tests/support/real_targets/requirements.txt
 	$(PYTHON) -m venv build/targets

@@ -28,7 +28,7 @@ def _forms(original: bytes) -> dict[str, bytes]:
     }
 
 
-def _ready(content: bytes) -> Any:
+def ready(content: bytes) -> Any:
     runtime = Interpreter(model_content=content, num_threads=1)
     runtime.allocate_tensors()
     for port in runtime.get_input_details():
@@ -39,7 +39,7 @@ def _ready(content: bytes) -> Any:
 
 def main(path: Path) -> None:
     """The forms run in turn, so that a busy moment of the machine costs each the same."""
-    runtimes = {name: _ready(content) for name, content in _forms(path.read_bytes()).items()}
+    runtimes = {name: ready(content) for name, content in _forms(path.read_bytes()).items()}
     seconds: dict[str, list[float]] = {name: [] for name in runtimes}
     for _ in range(_ROUNDS):
         for name, runtime in runtimes.items():
