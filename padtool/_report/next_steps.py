@@ -266,6 +266,9 @@ def after_fit(output: str | None) -> list[NextStep]:
 
 def after_stream(path: str | None, output: str | None, is_cut: bool) -> Iterator[NextStep]:
     yield _on_page("Run the new model chunk by chunk, as described above.")
+    if output:
+        line = printable(f"padtool.Streamer({output!r}, runtime=True)")
+        yield NextStep("To feed it pieces of any length, in Python", line)
     if not is_cut:
         yield from in_runtime_too(path, output)
 
