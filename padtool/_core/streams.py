@@ -11,7 +11,7 @@ from typing import Any
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import integers
 from padtool._core.limits import LONGEST_AXIS
-from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.sizes import Sizes, parsed_sizes, with_least_period
 
 METADATA_KEY = "padtool.stream"
 
@@ -126,14 +126,12 @@ def parsed_stream(text: bytes) -> Stream:
 
 def _checked(found: dict[str, Any]) -> Stream:
     chunk, grid, multiple = _counts(found["chunk"], found["grid"], found["multiple"])
-    sizes, valid = found["sizes"], found["valid"]
-    least, period = _counts(sizes["min"], sizes["period"])
-    most = None if sizes.get("max") is None else _counts(sizes["max"], least=least)[0]
+    sizes, valid = parsed_sizes(found["sizes"]), found["valid"]
     stream = Stream(
         chunk=chunk,
         grid=grid,
         multiple=multiple,
-        sizes=Sizes(least, period, tuple(sorted(_counts(*sizes["residues"], least=0))), most),
+        sizes=sizes,
         history=_counts(found["history"], least=0)[0],
         inputs=[StreamInput(str(i["name"]), *_counts(i["axis"], least=0)) for i in found["inputs"]],
         valid=None if valid is None else str(valid),
@@ -141,11 +139,10 @@ def _checked(found: dict[str, Any]) -> Stream:
         states=list(map(_state, found["states"])),
     )
     has_tails = all(len(output.tail) == grid for output in stream.outputs)
-    has_residues = stream.sizes.residues and stream.sizes.residues[-1] < period
-    step = math.gcd(multiple, period)
-    has_totals = any(n % step == 0 for n in stream.sizes.residues)
-    is_on_grid = grid % math.lcm(multiple, period) == 0
-    if not all((stream.inputs, stream.outputs, has_tails, has_residues, has_totals, is_on_grid)):
+    step = math.gcd(multiple, sizes.period)
+    has_totals = any(n % step == 0 for n in sizes.residues)
+    is_on_grid = grid % math.lcm(multiple, sizes.period) == 0
+    if not all((stream.inputs, stream.outputs, has_tails, has_totals, is_on_grid)):
         raise ValueError("its numbers do not agree")
     return stream
 
