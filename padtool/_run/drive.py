@@ -103,7 +103,7 @@ class Runnable:
         if not self.in_runtime:
             yield lambda feeds: self._on_executor(feeds, Trace())
             return
-        with open_in_worker(self.source, self.model) as session:
+        with open_in_worker(self.source, self.model, self.has_quantised_data) as session:
 
             def run(feeds: Mapping[str, Array]) -> Feeds:
                 try:

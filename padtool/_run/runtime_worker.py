@@ -29,7 +29,8 @@ class RuntimeRequest(TypedDict):
     """What to open and what to return. Ports go by padtool's names, in the model's order."""
 
     format: str
-    model: bytes
+    model: bytes | str
+    """Its content, or its path."""
     data_folder: str | None
     inputs: list[str]
     outputs: list[str]
@@ -102,8 +103,9 @@ def _in_litert(request: RuntimeRequest) -> Call:
         "plain": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
         "reference": OpResolverType.BUILTIN_REF,
     }
+    model = request["model"]
     interpreter = Interpreter(
-        model_content=request["model"],
+        **{"model_path" if isinstance(model, str) else "model_content": model},
         experimental_op_resolver_type=resolvers[request["kernels"]],
         experimental_preserve_all_tensors=bool(request["probes"]),
         num_threads=_threads(),

@@ -35,6 +35,7 @@ _NAMES = {"onnx": "onnxruntime", "tflite": "LiteRT"}
 _MODULES = {"onnx": "onnxruntime", "tflite": "ai_edge_litert"}
 _WORKER = Path(runtime_worker.__file__)
 _LONGEST_MESSAGE = 500
+_SMALL_MODEL = 1 << 24
 
 
 class RuntimeFailed(Exception):
@@ -85,9 +86,10 @@ def one_line(error: object) -> str:
 
 
 @contextmanager
-def open_in_worker(source: Source, model: Model) -> Iterator[Session]:
+def open_in_worker(source: Source, model: Model, is_quantised: bool) -> Iterator[Session]:
     """Opens a model in a process of its own, with the runtime's optimisations off."""
-    with _request(source, model) as request, _worker(request) as call:
+    with _request(source, model, by_file=True) as request, _worker(request) as call:
+        request["kernels"] = "reference" if is_quantised else "plain"
         yield lambda feeds: _numbers(request["outputs"], call(feeds))
 
 
@@ -110,13 +112,19 @@ def _numbers(names: Sequence[str], values: Sequence[object]) -> Feeds:
 
 
 @contextmanager
-def _request(source: Source, model: Model, probed: bool = False) -> Iterator[RuntimeRequest]:
-    """Describes a model to a runtime. Its external data is in reach until the block ends."""
+def _request(
+    source: Source, model: Model, probed: bool = False, by_file: bool = False
+) -> Iterator[RuntimeRequest]:
+    """Describes a model to a runtime. Its external data is in reach until the block ends.
+
+    `by_file` hands large weights over in a temporary file, so that no process keeps a copy.
+    """
+    by_file = by_file and len(source.data) > _SMALL_MODEL and not model.data_files
     executor = executor_for(model)
     probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
     request: RuntimeRequest = {
         "format": model.format,
-        "model": executor.for_runtime() if probed else source.data[:],
+        "model": executor.for_runtime() if probed else "" if by_file else source.data[:],
         "data_folder": None,
         "inputs": [port.name for port in executor.inputs],
         "outputs": [port.name for port in executor.outputs],
@@ -125,6 +133,16 @@ def _request(source: Source, model: Model, probed: bool = False) -> Iterator[Run
         "kernels": "plain",
         "is_frugal": False,
     }
+    if by_file:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
+            request["model"] = str(Path(spare, f"model.{model.format}"))
+            try:
+                with open(request["model"], "wb") as file:
+                    file.writelines(source.blocks([range(len(source.data))]))
+            except OSError as error:
+                raise PadtoolError(f"cannot write a temporary file: {error.strerror}") from None
+            yield request
+        return
     if not (source.path and model.data_files):
         yield request
         return
