@@ -70,6 +70,18 @@ def test_several_tensors_and_the_report(cli):
     assert "need an .npz file" in refusal(cli, "run two.onnx --input x.npy -o y.npz")
 
 
+@pytest.mark.parametrize("flags", ["", "--runtime"])
+def test_a_budget_and_its_report(cli, flags):
+    np.savez("x.npz", IMAGE.astype("float64"))
+    line = f"run unet.onnx --input x.npz -o y.npy --memory 0.25M --scratch scratch {flags}"
+    assert re.search(r"of 256 KiB. Extra work: \d+ %. Scratch", " ".join(cli(line).stdout.split()))
+    assert_same([np.load("y.npy")], run_onnx("unet.onnx", {"image": IMAGE}), 1e-4)
+    report = json.loads(cli(f"{line} --json").stdout)
+    assert report["peak_bytes"] <= report["memory"] == 1 << 18
+    assert sum(stage["tiles"] for stage in report["stages"]) > 1
+    assert report["scratch_bytes"] >= 3 * IMAGE.nbytes and not os.listdir("scratch")
+
+
 def test_the_function_takes_files_and_writes_one():
     (found,) = padtool.run("unet.onnx", Path("x.npy"), output="y.npy").values()
     assert_same([found, np.load("y.npy")], run_onnx("unet.onnx", {"image": IMAGE}) * 2, 1e-4)
@@ -82,8 +94,10 @@ def test_verify_takes_an_npy_file(cli):
 
 
 def test_a_streamed_model_gets_the_whole_signal(cli):
-    padtool.stream("vocoder.onnx", 8, output="streamed.onnx")
+    printed = cli("stream vocoder.onnx --chunk 8 -o streamed.onnx").stdout
     np.save("x.npy", x := noise([1, 8, 20]))
+    streamer = eval(*re.findall(r"padtool\.Streamer.*", printed))
+    assert streamer.push({"frames": x})["audio"].shape == (1, 1, 2 * 128 - 76)
     assert "in 4 chunks" in cli("run streamed.onnx --input x.npy -o y.npy").stdout
     assert_same([np.load("y.npy")], run_onnx("vocoder.onnx", {"frames": x}), 1e-4)
 
