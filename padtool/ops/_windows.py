@@ -33,7 +33,7 @@ from padtool.ops._arguments import (
 _EXACT_IN_FLOAT64 = 1 << 53
 _CELLS_IN_CACHE = 1 << 17
 _MOST_TAPS_IN_TURN = 64
-_CELLS_AT_ONCE = 1 << 21
+CELLS_AT_ONCE = 1 << 19
 """The most that an operator copies out of overlapping windows at a time."""
 
 
@@ -90,7 +90,7 @@ def _slices(view: Array) -> Iterator[tuple[slice, ...]]:
     lengths = [len(view), *view.shape[2 : view.ndim // 2 + 1]]
     each = view.size // max(math.prod(lengths), 1)
     steps = [
-        max(_CELLS_AT_ONCE // max(each * math.prod(lengths[at + 1 :]), 1), 1)
+        max(CELLS_AT_ONCE // max(each * math.prod(lengths[at + 1 :]), 1), 1)
         for at in range(len(lengths))
     ]
     cuts = (

@@ -74,7 +74,7 @@ def test_working_in_slices_changes_nothing(monkeypatch, cells):
         node("MaxPool", ["x"], ["m", "i"], kernel_shape=[2] * 3),
     ]
     built = model(nodes, x.shape, {"w": w}, outputs=[port("i", None, "int64")])
-    monkeypatch.setattr(_windows, "_CELLS_AT_ONCE", cells)
+    monkeypatch.setattr(_windows, "CELLS_AT_ONCE", cells)
     results = ops.conv(x, w), ops.max_pool(x, 2, return_indices=True)[1]
     assert_same(results, run_onnx(built, {"x": x}))
 
