@@ -80,23 +80,15 @@ def _passed(proof: MaskProof) -> MaskProof:
 
     The real runtime comes first, since the executor would run a file that it refuses to load.
     """
-    model, passed, obstacles = proof.original.model, None, []
-    # LiteRT's quick integer kernels round in their own ways, so the executor has the last word.
-    is_disputed = model.format == "tflite" and proof.original.has_quantised_data
+    model, obstacles = proof.original.model, []
     for each in proof.places(prefers_runtime=True):
         found = each.run(tries_zeros=True)
-        is_final = not (is_disputed and each.masked.in_runtime)
-        if found.problem and (is_final or not found.errors):
+        if found.problem:
             check_runs(model.analysis.view)
             raise failed_proof(found.problem.message)
-        if remark := found.problem or found.obstacle:
-            obstacles.append(remark.message)
-            continue
-        passed = each
-        if is_final:
-            break
-    if passed:
-        return passed
+        if not found.obstacle:
+            return each
+        obstacles.append(found.obstacle.message)
     if not has_runtime(model):
         obstacles.append("with the extra padtool[runtimes], the real runtime is tried too")
     raise unproved("; ".join(dict.fromkeys(obstacles)))
