@@ -11,16 +11,18 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.values import cells_of
 from padtool._transform.stages.steps import Slot
+from padtool.ops._windows import CELLS_AT_ONCE
 
 # Times are counted in multiply-adds of a convolution.
-READ_BYTE, WRITE_BYTE = 8, 16
-"""Moving a byte between a mapped file and a stage."""
-OPEN_MODEL, EMIT_NODE = 400_000_000, 8_000_000
+READ_BYTE, WRITE_BYTE = 8, 28
+"""Moving a byte between a mapped file and a stage. What is written is also read again."""
+NEW_BYTE = 16
+"""Getting a byte of memory from the system."""
+OPEN_MODEL, EMIT_NODE = 400_000_000, 16_000_000
 _CELL = 12
 """Writing one cell of any result."""
 _FLOAT, _WIDE = 4, 8
-_COPYING = ops.Copying | ops.Pad | ops.Full | ops.Cast | ops.Range
-CELLS_AT_ONCE = 1 << 21
+_BLOCK = 16
 
 
 class Costs:
@@ -49,6 +51,10 @@ class Costs:
             return math.sqrt(math.prod(factors) / cells)
         return 0
 
+    def with_gaps(self, held: int) -> int:
+        """Gives the memory in which so many bytes are held, since freed blocks fit few others."""
+        return held * 7 // 4 if self._in_runtime else held * 5 // 4
+
     def workspace(
         self, node: Node, reads: Sequence[tuple[Slot, int]], output: Slot, cells: int
     ) -> int:
@@ -57,16 +63,16 @@ class Costs:
         types = [output.dtype, *(slot.dtype for slot, _ in reads)]
         width = max(_FLOAT, *(dtype.itemsize for dtype in types))
         op, site = node.op, self._view.site(node)
-        if isinstance(op, _COPYING):
+        if _only_copies(op):
             return cells * output.dtype.itemsize
-        if not self._in_runtime and any(dtype.kind in "iu" for dtype in types):
+        if not self._in_runtime and any(t.kind in "iu" and t.itemsize < _FLOAT for t in types):
             # It requantises in several steps of 64 bits.
             width = 3 * _WIDE
         if isinstance(site, WindowSite):
             return self._window_workspace(site, reads[0][1] if reads else 0, cells) * width
         if self._in_runtime:
             is_plain = isinstance(op, ops.CellByCell | ops.Product)
-            return most * width * (1 if is_plain else 2)
+            return most * width * (1 if is_plain else 3)
         return most * width * _temporaries(op)
 
     def _window_workspace(self, site: WindowSite, read: int, cells: int) -> int:
@@ -77,10 +83,30 @@ class Costs:
             return read + cells + (int(cells * overlap) if self._in_runtime else cells)
         if not self._in_runtime:
             return read + cells + min(int(read * overlap), CELLS_AT_ONCE)
-        is_blocked = layer.dtype == "float32" and not layer.op.channels_last
-        if is_blocked or not layer.op.weights:
+        if layer.dtype != "float32" or layer.op.channels_last:
+            return max(read, cells) + (int(read * overlap) if layer.op.weights else 0)
+        if len(layer.axes) != 2:
             return max(read, cells)
-        return max(read, cells) + int(read * overlap)
+        # onnxruntime keeps channels in blocks. It reads the few of an image as they are.
+        inputs, outputs = (
+            layer.input_shape[1] or 1,
+            self._view.analysis.true_size(site.output)[1] or 1,
+        )
+        blocked_read = 0 if inputs < _BLOCK // 2 and layer.op.weights else _in_blocks(read, inputs)
+        blocked = _in_blocks(cells, outputs)
+        return max(blocked_read + blocked - cells, blocked)
+
+
+def _only_copies(op: ops.Operator) -> bool:
+    if isinstance(op, ops.Opaque):
+        return op.sizes == "scatter_nd"
+    # A QLinearConcat has scales among its inputs.
+    rescales = isinstance(op, ops.Concat) and op.operands != ops.EVERY
+    return isinstance(op, ops.Copying | ops.Pad | ops.Full | ops.Cast | ops.Range) and not rescales
+
+
+def _in_blocks(cells: int, channels: int) -> int:
+    return cells // channels * -(-channels // _BLOCK) * _BLOCK
 
 
 def _temporaries(op: ops.Operator) -> int:
@@ -90,6 +116,6 @@ def _temporaries(op: ops.Operator) -> int:
     if isinstance(op, ops.Elementwise) and op.name == "other":
         # Erf and Gelu go through a Python float for each cell.
         return 18
-    if isinstance(op, ops.Product | ops.Reduce):
-        return 2
-    return 8 if isinstance(op, ops.Opaque | ops.Resize) else 5
+    if isinstance(op, ops.Recurrent):
+        return 12
+    return 4 if isinstance(op, ops.CellByCell | ops.Product) else 9

@@ -21,9 +21,17 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._run.statistics import BYTES_PER_CELL
 from padtool._transform.boxes import Box, cell_count, hull
-from padtool._transform.stages.costs import EMIT_NODE, OPEN_MODEL, READ_BYTE, WRITE_BYTE, Costs
+from padtool._transform.stages.costs import (
+    EMIT_NODE,
+    NEW_BYTE,
+    OPEN_MODEL,
+    READ_BYTE,
+    WRITE_BYTE,
+    Costs,
+)
 from padtool._transform.stages.steps import (
     Resampling,
+    Scaling,
     Shape,
     Slot,
     Step,
@@ -34,6 +42,10 @@ from padtool._transform.stages.steps import (
 
 _MOST_STEPS = 128
 """In one stage. It keeps the time for planning in proportion to the model."""
+_FEW_CELLS, _MOST_TINY_TILES = 1 << 14, 1 << 11
+"""A stage is not cut into very many tiles of very few cells, which would take hours."""
+_SAMPLES = 5
+"""Of the tiles along an axis, whose memory and work are worked out."""
 _CACHED_CELLS = 1 << 17
 """numpy is quickest on blocks that stay in the processor's cache."""
 _RESAMPLING_BYTES = 64
@@ -56,10 +68,19 @@ class PlannedStage:
 
     @property
     def tile_count(self) -> int:
-        return _tile_count(self.shape, self.tile)
+        return math.prod(_tile_counts(self.shape, self.tile))
 
     def tiles(self) -> Iterator[Box]:
-        return _tiles(self.shape, self.tile)
+        return itertools.product(*map(_cuts, self.shape, self.tile))
+
+    def needs(self, box: Box) -> dict[Slot, Box]:
+        """Goes back from a box of its result, to the box that is needed of each slot."""
+        needs = {self.last.output: box}
+        for step in reversed(self.steps):
+            if isinstance(step, TiledStep) and step.output in needs:
+                for slot, cells in step.work(needs[step.output])[0]:
+                    needs[slot] = hull(needs.get(slot, cells), cells)
+        return needs
 
 
 class Schedule(NamedTuple):
@@ -88,11 +109,26 @@ class StagePlanner:
                 self._readers[slot].add(step)
         self._kept = set(steps.results)
         """The slots that wait in scratch files."""
+        for step in steps.order:
+            if not isinstance(step, TiledStep):
+                self._kept.update(step.inputs, step.outputs)
+        self._cheap = self._find_cheap()
+
+    def _find_cheap(self) -> set[Slot]:
+        """Finds what follows cell by cell from one kept array. Each stage may compute that anew."""
+        sources: dict[Slot, Slot] = {}
+        for step in self._steps.order:
+            if isinstance(step, Scaling) or isinstance(step.node.op, ops.CellByCell):
+                large = (slot for slot in step.inputs if slot.cells == step.output.cells)
+                found = {sources.get(slot, slot) for slot in large}
+                if len(found) == 1 and found <= self._kept and step.output not in self._kept:
+                    (sources[step.output],) = found
+        return set(sources)
 
     def plan(self) -> Schedule:
         stages, views = [], {}
         for step in reversed(self._steps.order):
-            if self._kept.isdisjoint(step.outputs) and not isinstance(step, WholePart):
+            if isinstance(step, TiledStep) and step.output not in self._kept:
                 continue
             if _is_view(step):
                 views[step.output] = step.inputs[0]
@@ -122,7 +158,7 @@ class StagePlanner:
             spare = sum(self._costs.workspace(node, reads, slot, slot.cells) for slot in outputs)
             peak = max(peak, spare + sum(slot.nbytes for slot in alive))
             alive.difference_update(outputs)
-        return peak + sum(slot.nbytes for slot in ports)
+        return self._costs.with_gaps(peak) + sum(slot.nbytes for slot in ports)
 
     def _alone(self, step: Step) -> PlannedStage:
         """Plans the stage of a step that is no part of a tile's model."""
@@ -159,15 +195,17 @@ class StagePlanner:
     def _choices(self, last: TiledStep) -> Iterator[_Choice]:
         shape = last.output.shape
         for axes in self._axes_to_cut(last):
-            best = math.inf
-            for tile in _smaller_tiles(shape, shape, axes):
-                growth = _Growth.in_the_middle(self._costs, last, tile)
-                if found := self._grow(growth, self._memory):
-                    overhead, count = found
-                    yield _Choice(overhead, growth.steps[:count], axes, tile)
-                    best = min(best, overhead)
-                    if not growth.is_cramped or overhead > 2 * best:
-                        break
+            # Strips overlap more than squares do, but are of fewer kinds and quicker to copy.
+            for keeps_rows in (False, True)[: max(len(axes), 1)]:
+                best = math.inf
+                for tile in _smaller_tiles(shape, shape, axes, keeps_rows):
+                    growth = _Growth.in_the_middle(self._costs, last, tile)
+                    if found := self._grow(growth, self._memory):
+                        overhead, count = found
+                        yield _Choice(overhead, growth.steps[:count], axes, tile)
+                        if overhead > (2 * best if growth.is_cramped else 1.2 * best):
+                            break
+                        best = min(best, overhead)
 
     def _axes_to_cut(self, last: TiledStep) -> Iterator[Sequence[int]]:
         """Lists ever more axes, first those along which the most steps can be cut."""
@@ -181,7 +219,7 @@ class StagePlanner:
 
     def _grow(self, growth: _Growth, memory: float) -> tuple[float, int] | None:
         """Adds steps to a stage. Gives its least overhead, and how many steps it had then."""
-        best, pending = None, [-self._places[growth.last.output]]
+        best, pending, seen = None, [-self._places[growth.last.output]], set[Slot]()
         while pending and len(growth.steps) < _MOST_STEPS:
             step = self._steps.order[-heapq.heappop(pending)]
             if not isinstance(step, TiledStep) or not growth.add(step, memory):
@@ -190,21 +228,23 @@ class StagePlanner:
             overhead = growth.overhead(sum(slot.nbytes for slot in new))
             if best is None or overhead <= best[0]:
                 best = overhead, len(growth.steps)
-            for slot in new.intersection(step.inputs):
-                if slot in growth.needs and self._readers[slot].issubset(growth.steps):
+            for slot in new.intersection(step.inputs, growth.needs) - seen:
+                if slot in self._cheap or self._readers[slot].issubset(growth.steps):
+                    seen.add(slot)
                     heapq.heappush(pending, -self._places[slot])
         return best
 
     def _checked(
         self, steps: Sequence[TiledStep], tile: Shape, memory: float
     ) -> PlannedStage | None:
-        """Goes through all tiles of a stage. Gives nothing if one of them does not fit."""
+        """Goes through the tiles of a stage. Gives nothing if one of them does not fit."""
         shape, peak, work = steps[0].output.shape, 0, 0.0
-        for box in _tiles(shape, tile):
-            growth = _Growth(self._costs, steps[0], box)
+        for sample in itertools.product(*map(_sampled, map(_cuts, shape, tile))):
+            growth = _Growth(self._costs, steps[0], tuple(cells for cells, _ in sample))
             if not all(growth.add(step, memory) for step in steps if step.output in growth.needs):
                 return None
-            peak, work = max(peak, growth.peak), work + growth.work
+            peak = max(peak, growth.peak)
+            work += growth.work * math.prod(count for _, count in sample)
         made = {step.output for step in steps}
         inputs = dict.fromkeys(slot for step in steps for slot in step.inputs if slot not in made)
         whole = sum(self._costs.work(step.node, step.output.cells) for step in steps)
@@ -214,9 +254,12 @@ class StagePlanner:
 class _Growth:
     """One tile of a stage, while the stage grows backwards from its last step."""
 
-    def __init__(self, costs: Costs, last: TiledStep, box: Box, tiles: int = 0) -> None:
-        """Knowing how many `tiles` there are, it leaves out steps that they would repeat."""
-        self._costs, self.last, self._tiles = costs, last, tiles
+    def __init__(self, costs: Costs, last: TiledStep, box: Box, counts: Shape = ()) -> None:
+        """Given how many tiles each axis has, it leaves out steps that they would repeat."""
+        self._costs, self.last = costs, last
+        self._tiles = last.output.cells / (cell_count(box) or 1) if counts else 0
+        # Tiles differ in their borders, and each kind has a model of its own.
+        self._kinds = math.prod(min(count, 3) for count in counts)
         self.needs = {last.output: box}
         self.steps: list[TiledStep] = []
         self.inputs: Mapping[Slot, int] = {}
@@ -237,7 +280,7 @@ class _Growth:
             (n - 1) // side // 2 * side if n else 0 for n, side in zip(shape, tile, strict=True)
         )
         box = tuple(range(start, start + side) for start, side in zip(starts, tile, strict=True))
-        return cls(costs, last, box, _tile_count(shape, tile))
+        return cls(costs, last, box, _tile_counts(shape, tile))
 
     def add(self, step: TiledStep, memory: float) -> bool:
         """Takes in a step, unless that needs too much memory or repeats too much work."""
@@ -256,7 +299,7 @@ class _Growth:
         own, since = cells * step.output.dtype.itemsize, self._last_readers.get(step.output, 0)
         held = [*self._held, costs.workspace(step.node, counts, step.output, cells)]
         held[since:] = [each + own for each in held[since:]]
-        if (peak := max(held) + sum(inputs.values()) + self._result) > memory:
+        if (peak := costs.with_gaps(max(held)) + sum(inputs.values()) + self._result) > memory:
             self.is_cramped = True
             return False
         for slot in step.inputs:
@@ -271,8 +314,7 @@ class _Growth:
     def overhead(self, written: int) -> float:
         """Gives the time beyond that of a whole run, as a share of it. `written` are new files."""
         each = self.work + READ_BYTE * sum(self.inputs.values()) + EMIT_NODE * len(self.steps)
-        # Tiles differ in their borders, and each kind has a model of its own.
-        opening = OPEN_MODEL * min(self._tiles, 9)
+        opening = self._kinds * (OPEN_MODEL + NEW_BYTE * self.peak)
         return (self._tiles * each + opening + WRITE_BYTE * written) / (self._whole_work or 1) - 1
 
 
@@ -303,16 +345,19 @@ def _resampled_cells(side: int, before: int, after: int) -> int:
     return max(side, min(-(-(side + 4) * before // after) + 4, before))
 
 
-def _tile_count(shape: Shape, tile: Shape) -> int:
-    return math.prod(-(-n // side) if n else 1 for n, side in zip(shape, tile, strict=True))
+def _tile_counts(shape: Shape, tile: Sequence[int]) -> Shape:
+    return tuple(-(-n // side) if n else 1 for n, side in zip(shape, tile, strict=True))
 
 
-def _tiles(shape: Shape, tile: Shape) -> Iterator[Box]:
-    cuts = (
-        [range(at, min(at + side, n)) for at in range(0, n, side)] if n else [range(0)]
-        for n, side in zip(shape, tile, strict=True)
-    )
-    return itertools.product(*cuts)
+def _cuts(length: int, side: int) -> list[range]:
+    return [range(at, min(at + side, length)) for at in range(0, length, side or 1)] or [range(0)]
+
+
+def _sampled(cuts: Sequence[range]) -> list[tuple[range, int]]:
+    """Picks the cuts at both ends and some between, each with the number that it stands for."""
+    count = len(cuts)
+    picked = sorted({0, *range(1, count, count // _SAMPLES + 1), count - 1})
+    return [(cuts[at], behind - at) for at, behind in itertools.pairwise([*picked, count])]
 
 
 def _smaller_tiles(
@@ -331,4 +376,6 @@ def _smaller_tiles(
             # On multiples of a power of 2, tiles lie alike on the grid of most strides.
             grid = 1 << max(even.bit_length() - 4, 0)
             tile[axis] = -(-even // grid) * grid
+        if math.prod(tile) < _FEW_CELLS and math.prod(_tile_counts(shape, tile)) > _MOST_TINY_TILES:
+            return
         yield tuple(tile)

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
+import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +22,9 @@ from padtool._graph.graph import Tensor
 from padtool._graph.patch import NewNode, NewTensor, Part, Patch, Stored, new_nodes
 from padtool._graph.values import Array
 from padtool._io.files import Source, Spliced
+from padtool._io.ledger import guarded
 from padtool._io.scratch import Scratch
+from padtool._io.staging import folder_without_links
 from padtool._proof.records import Progress, no_progress
 from padtool._rewrite.builder import Names
 from padtool._rewrite.output import read_back
@@ -25,7 +33,7 @@ from padtool._run.drive import Runnable
 from padtool._run.feeds import Feeds
 from padtool._run.runtimes import Session
 from padtool._run.statistics import Index
-from padtool._transform.boxes import Block, Box, hull
+from padtool._transform.boxes import Block, Box
 from padtool._transform.pipeline import wording_refusals
 from padtool._transform.reemit import refusal
 from padtool._transform.stages.costs import Costs
@@ -42,11 +50,7 @@ from padtool._transform.stages.steps import (
 )
 from padtool._transform.stages.storage import Storage
 
-_SMALL_SHARE = 128
-"""A tensor of up to this share of the budget fits whole, with all that an operator adds."""
 _Tick = Callable[[], None]
-_Tiles = list[tuple[Box, dict[Slot, Box]]]
-"""Boxes of a stage's result, each with the cells that it is fed."""
 
 
 def run_in_stages(
@@ -54,19 +58,21 @@ def run_in_stages(
 ) -> tuple[Feeds, StagePlan]:
     """Gives the outputs of one whole run, and the plan by which it has kept within `memory`."""
     whole = _with_defaults(whole, feeds)
-    fed = {port.tensor: feeds[n] for n, port in whole.inputs.items() if port.tensor and n in feeds}
+    fed = _by_tensor(whole, feeds)
     with wording_refusals("run"):
-        steps = Steps(whole.model, fed, memory // _SMALL_SHARE)
+        steps = Steps(whole, fed, memory)
         costs = Costs(steps.view, whole.in_runtime)
         planner = StagePlanner(steps, costs, memory)
         if (peak := planner.whole_peak(steps.view.live)) <= memory:
             report = StagePlan(memory, _in_one_piece(steps, peak), 0, 0, peak, _notes(steps))
-            return whole.open()(feeds), report
+            with progress("Running", 1 if whole.in_runtime else whole.executor.steps) as tick:
+                return whole.open(tick=tick, is_frugal=True)(feeds), report
         _check_has_no_variables(steps)
         schedule = planner.plan()
         storage, stages = Storage(schedule, steps, fed, scratch), schedule.stages
-        runner = _StageRunner(whole, steps, storage)
-        with progress("Running", sum(stage.tile_count for stage in stages)) as tick:
+        tiles = sum(stage.tile_count for stage in stages)
+        with _weights_in_reach(whole) as placed, progress("Running", tiles) as tick:
+            runner = _StageRunner(placed, steps, storage)
             for stage in stages:
                 runner.run(stage, tick)
     work = sum(costs.work(step.node, step.output.cells) for step in steps.order if step.outputs)
@@ -82,12 +88,36 @@ def run_in_stages(
     return {port.name: runner.array(port.tensor) for port in ports if port.tensor}, report
 
 
+def peak_of_one_run(whole: Runnable, feeds: Feeds) -> int:
+    """Estimates the memory of a plain run, for a model that is read at the sizes of `feeds`."""
+    steps = Steps(whole, _by_tensor(whole, feeds), sys.maxsize)
+    planner = StagePlanner(steps, Costs(steps.view, whole.in_runtime), sys.maxsize)
+    return planner.whole_peak(steps.view.live)
+
+
+def _by_tensor(whole: Runnable, feeds: Feeds) -> dict[Tensor, Array]:
+    return {port.tensor: feeds[n] for n, port in whole.inputs.items() if port.tensor and n in feeds}
+
+
 def _with_defaults(whole: Runnable, feeds: Feeds) -> Runnable:
     """Reads the model again if it has stored inputs, whose values may decide its sizes."""
     if not any(port.optional for port in whole.inputs.values()):
         return whole
     shapes = {name: x.shape for name, x in feeds.items()}
     return replace(whole, model=read(whole.source, shapes, assumed=Assumptions(defaults_hold=True)))
+
+
+@contextmanager
+def _weights_in_reach(whole: Runnable) -> Iterator[Runnable]:
+    """Copies external data that a runtime would refuse once, and not for each stage's model."""
+    data, path = whole.source.data, whole.source.path
+    if not (whole.in_runtime and path and whole.model.data_files):
+        yield whole
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
+        with guarded():
+            folder = folder_without_links(path, whole.model.data_files, Path(spare, "data"))
+        yield replace(whole, source=Source(data, folder / path.name))
 
 
 def _check_has_no_variables(steps: Steps) -> None:
@@ -188,38 +218,41 @@ class _StageRunner:
 
     def _run_tiles(self, stage: PlannedStage, tick: _Tick) -> None:
         """Runs the tiles kind by kind, so that only one model is open at a time."""
-        kinds: dict[Hashable, tuple[Patch, _Tiles]] = {}
+        kinds = defaultdict[Hashable, list[Box]](list)
         for box in stage.tiles():
-            patch, reads = self._tile_model(stage, box)
-            kinds.setdefault(_fingerprint(patch), (patch, []))[1].append((box, reads))
-        for patch, tiles in kinds.values():
-            self._run_alike(patch, tiles, stage.last.output, tick)
+            kinds[_fingerprint(self._tile_model(stage, box))].append(box)
+        for boxes in kinds.values():
+            self._run_alike(stage, boxes, tick)
 
-    def _run_alike(self, patch: Patch, tiles: _Tiles, output: Slot, tick: _Tick) -> None:
-        session, storage = self._open(self._written(patch)), self._storage
-        buffers = [np.empty(tuple(map(len, box)), slot.dtype) for slot, box in tiles[0][1].items()]
-        feeds = {port.name: buffer for port, buffer in zip(patch.inputs, buffers, strict=True)}
-        for box, reads in tiles:
-            for buffer, (slot, cells) in zip(buffers, reads.items(), strict=True):
-                buffer[...] = storage[slot][_index(cells)]
-            storage[output][_index(box)] = session(feeds)[patch.outputs[0].name]
+    def _run_alike(self, stage: PlannedStage, boxes: Sequence[Box], tick: _Tick) -> None:
+        patch, storage = self._tile_model(stage, boxes[0]), self._storage
+        session, feeds = self._open(self._written(patch)), Feeds()
+        for box in boxes:
+            needs = stage.needs(box)
+            for port, slot in zip(
+                patch.inputs, filter(needs.__contains__, stage.inputs), strict=True
+            ):
+                cells = storage[slot][_index(needs[slot])]
+                if port.name not in feeds:
+                    feeds[port.name] = np.empty(cells.shape, slot.dtype)
+                feeds[port.name][...] = cells
+            storage[stage.last.output][_index(box)] = session(feeds)[patch.outputs[0].name]
             tick()
 
-    def _tile_model(self, stage: PlannedStage, box: Box) -> tuple[Patch, dict[Slot, Box]]:
-        """Gives the patch that turns the model into one for this tile, and the cells to feed."""
-        steps = [step for step in stage.steps if isinstance(step, TiledStep)]
-        needs, output = _needed(steps, box), stage.last.output
+    def _tile_model(self, stage: PlannedStage, box: Box) -> Patch:
+        """Gives the patch that turns the model into one for this tile."""
+        needs, output = stage.needs(box), stage.last.output
         reads = {slot: needs[slot] for slot in stage.inputs if slot in needs}
         inputs = [self._port(at, slot, cells) for at, (slot, cells) in enumerate(reads.items())]
         blocks = {slot: Block(port, reads[slot]) for slot, port in zip(reads, inputs, strict=True)}
-        for step in steps:
-            if step.output in needs:
+        for step in stage.steps:
+            if isinstance(step, TiledStep) and step.output in needs:
                 blocks[step.output] = step.emit(needs[step.output], blocks)
         result, port = self._steps.boxes.crop(blocks[output], box), self._port("out", output, box)
         if not isinstance(result, NewNode):
             result = NewNode(ops.Identity(), (result,), port.size, output.tensor)
         back, nothing = [replace(result, outputs=(port,))], Part([], [])
-        return Patch(back=back, inputs=inputs, outputs=[port], part=nothing, prunes=True), reads
+        return Patch(back=back, inputs=inputs, outputs=[port], part=nothing, prunes=True)
 
     def _port(self, key: Hashable, slot: Slot, box: Box) -> NewTensor:
         if key not in self._port_names:
@@ -233,16 +266,14 @@ class _StageRunner:
         return replace(whole, source=source, model=read_back(whole.source, pieces))
 
     def _open(self, part: Runnable) -> Session:
-        return part.open(is_optimised=not self._whole.has_quantised_data)
+        _return_freed_memory()
+        return part.open(is_optimised=not self._whole.has_quantised_data, is_frugal=True)
 
 
-def _needed(steps: Sequence[TiledStep], box: Box) -> dict[Slot, Box]:
-    """Goes back from a box of the last step's output, to the box that is needed of each slot."""
-    needs = {steps[-1].output: box}
-    for step in reversed(steps):
-        for slot, cells in step.work(needs[step.output])[0] if step.output in needs else ():
-            needs[slot] = hull(needs.get(slot, cells), cells)
-    return needs
+def _return_freed_memory() -> None:
+    """Keeps what one model has freed from adding to what the next takes. glibc would hold it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _index(box: Box) -> Index:

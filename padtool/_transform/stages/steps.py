@@ -18,18 +18,22 @@ from padtool._analysis.rules.facts import Resample
 from padtool._core.errors import Unknown
 from padtool._core.notes import Refusal
 from padtool._formats.elementwise import BY_NAME
-from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import NewNode
 from padtool._graph.values import FLOATS, PLAIN_TYPES
 from padtool._rewrite.builder import Builder
+from padtool._run.drive import Runnable
 from padtool._run.statistics import REDUCTIONS, Norm
 from padtool._transform.boxes import Block, Box, Boxes, shifted
 from padtool._transform.reemit import reshaped
 
 Shape = tuple[int, ...]
 _TYPES = {**PLAIN_TYPES, **{name: np.dtype(name) for name in ("complex64", "complex128")}}
+_SMALL_SHARE = 128
+"""A tensor of up to this share of the budget fits whole, with all that an operator adds."""
+_BYTES_OF_PLAIN_CELL = 64
+"""A cell of floats, with all that a norm, a reduction or a Resize adds."""
 _LONGEST_PERIOD = 16
 """A Resize that repeats only after more output cells than this would make tiles coarse."""
 
@@ -188,9 +192,9 @@ class WholePart(Step):
 
 
 class Steps:
-    def __init__(self, model: Model, fed: Collection[Tensor], small: int) -> None:
-        """A norm, reduction or Resize of up to `small` bytes stays a node like any other."""
-        self._analysis, self._fed, self._small = model.analysis, fed, small
+    def __init__(self, whole: Runnable, fed: Collection[Tensor], memory: int) -> None:
+        model, self._whole, self._memory = whole.model, whole, memory
+        self._analysis, self._fed = model.analysis, fed
         self.view, self._values = model.analysis.view, model.analysis.values
         self.boxes = Boxes(Builder(model))
         self._slots: dict[Tensor, Slot] = {}
@@ -263,7 +267,7 @@ class Steps:
         used = self._used(node)
         is_split = isinstance(node.op, ops.Split) and node.data in self._data
         has_several = used != [node.output] and not is_split
-        needs_all = isinstance(node.op, ops.Inferred) and len(node.outputs) > 1
+        needs_all = len(node.outputs) > 1 and not (is_split or _may_drop_outputs(node.op))
         is_unsteady = self.view.unsteady.get(node.output) is node
         return bool(used) and (has_several or needs_all or is_unsteady or bool(node.subgraphs))
 
@@ -288,7 +292,7 @@ class Steps:
         if isinstance(node.op, ops.Split):
             return [SplitPart(node, inputs, [slot], self.boxes) for slot in outputs]
         data, output = self.slots(node.inputs[:1]), outputs[0]
-        if data and max(data[0].nbytes, output.nbytes) > self._small:
+        if data and max(data[0].nbytes, output.nbytes) * _SMALL_SHARE > self._memory:
             with suppress(Unknown):
                 if steps := self._over_all_tiles(node, data[0], output):
                     return steps
@@ -300,16 +304,37 @@ class Steps:
         match op := node.op:
             case ops.Reduce() if _can_be_gathered(node, op, data, output):
                 axes = tuple(reduced_axes(op, x))
-                if _is_mostly_along(data, axes):
+                if self._gathers(data, axes):
                     return [Reduction(node, [data], [output], op.other or op.combine, axes)]
             case ops.Normalize():
                 axes = tuple(x.axes(op.axes, len(data.shape)))
                 return self._norm(node, axes[1:] if op.groups else axes, op.groups, data, output)
             case ops.Reshape():
                 return self._group_norm(node, output)
-            case ops.Resize() if self._is_uneven(node, op):
+            case ops.Resize() if self._is_uneven(node, op) and self._resamples(op, data, output):
                 return [Resampling(node, [data], [output])]
         return []
+
+    def _gathers(self, data: Slot, axes: Shape, groups: int = 0) -> bool:
+        """Whether statistics along these axes are gathered. If not, tiles keep the axes whole."""
+        cells = math.prod(data.shape[axis] for axis in axes)
+        if self._keeps_rounding(cells * (data.shape[1] // groups if groups else 1)):
+            return False
+        return cells**2 > data.cells
+
+    def _resamples(self, op: ops.Resize, data: Slot, output: Slot) -> bool:
+        """Whether the executor stands in for the runtime. If not, tiles keep the axes whole."""
+        is_fixed_point = op.multiplies and data.dtype.kind == "i"
+        if not self._whole.in_runtime or op.mode == "nearest" or is_fixed_point:
+            return True
+        plane = math.prod(
+            max(m, n) for m, n in zip(data.shape, output.shape, strict=True) if m != n
+        )
+        return data.dtype.kind == "f" and not self._keeps_rounding(plane)
+
+    def _keeps_rounding(self, cells: int) -> bool:
+        """Whether a node runs as it is, on this many cells: other last digits may round apart."""
+        return self._whole.has_quantised_data and cells * _BYTES_OF_PLAIN_CELL <= self._memory
 
     def _group_norm(self, last: Node, output: Slot) -> Sequence[Step]:
         """Reads an InstanceNorm between two Reshapes, as which PyTorch exports a GroupNorm."""
@@ -331,7 +356,7 @@ class Steps:
         assert isinstance(op, ops.Normalize)
         if op.kind not in ("standard", "rms") or not op.epsilon or data.dtype != output.dtype:
             return []
-        if axes != tuple(range(rank - len(axes), rank)) or not _is_mostly_along(data, axes):
+        if axes != tuple(range(rank - len(axes), rank)) or not self._gathers(data, axes, groups):
             return []
         shape, parameters = tuple(1 if at in axes else n for at, n in enumerate(data.shape)), []
         for tensor in filter(None, self.view.inputs_of[node][1:3]):
@@ -370,6 +395,13 @@ def _outer_reads(node: Node) -> list[Tensor]:
     return [tensor for tensor in read if tensor and tensor.graph is node.graph]
 
 
+def _may_drop_outputs(op: ops.Operator) -> bool:
+    """Whether it does the same without its further outputs. A BatchNormalization does not."""
+    if isinstance(op, ops.Normalize):
+        return op.kind in ("standard", "rms")
+    return isinstance(op, ops.WindowOp) or (isinstance(op, ops.Elementwise) and bool(op.trains))
+
+
 def _can_be_gathered(node: Node, op: ops.Reduce, data: Slot, output: Slot) -> bool:
     """Whether runtimes give what the gathered numbers do. Each rounds integers in its own way."""
     if (op.other or op.combine) not in REDUCTIONS or data.dtype != output.dtype:
@@ -377,8 +409,3 @@ def _can_be_gathered(node: Node, op: ops.Reduce, data: Slot, output: Slot) -> bo
     if op.combine in ("max", "min"):
         return node.keeps_encoding
     return data.dtype.name in FLOATS or (op.combine == "sum" and data.tensor.zero_point is None)
-
-
-def _is_mostly_along(slot: Slot, axes: Sequence[int]) -> bool:
-    """Whether these axes hold more cells than the others. If not, tiles can keep them whole."""
-    return math.prod(slot.shape[axis] for axis in axes) ** 2 > slot.cells
