@@ -75,7 +75,7 @@ def open_in_runtime(
     source: Source, model: Model, providers: Sequence[str], is_optimised: bool, is_frugal: bool
 ) -> tuple[Call, list[str]]:
     """Opens a model in this process, and names its outputs. It raises what the runtime raises."""
-    with _request(source, model) as request:
+    with _request(source, model, source.data[:]) as request:
         request["providers"], request["is_frugal"] = list(providers), is_frugal
         request["kernels"] = "fastest" if is_optimised else "reference"
         return runtime_worker.load(request), request["outputs"]
@@ -88,9 +88,29 @@ def one_line(error: object) -> str:
 @contextmanager
 def open_in_worker(source: Source, model: Model, is_quantised: bool) -> Iterator[Session]:
     """Opens a model in a process of its own, with the runtime's optimisations off."""
-    with _request(source, model, by_file=True) as request, _worker(request) as call:
+    with (
+        _content_or_file(source, model) as content,
+        _request(source, model, content) as request,
+        _worker(request) as call,
+    ):
         request["kernels"] = "reference" if is_quantised else "plain"
         yield lambda feeds: _numbers(request["outputs"], call(feeds))
+
+
+@contextmanager
+def _content_or_file(source: Source, model: Model) -> Iterator[bytes | str]:
+    """Hands large weights over in a temporary file, so that no process keeps a copy."""
+    if len(source.data) <= _SMALL_MODEL or model.data_files:
+        yield source.data[:]
+        return
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, f"model.{model.format}")
+        try:
+            with open(path, "wb") as file:
+                file.writelines(source.blocks([range(len(source.data))]))
+        except OSError as error:
+            raise PadtoolError(f"cannot write a temporary file: {error.strerror}") from None
+        yield str(path)
 
 
 def run_in_runtime(
@@ -100,7 +120,8 @@ def run_in_runtime(
 
     Unless it is `probed`, the runtime gets the bytes of `source` as they are.
     """
-    with _request(source, model, probed) as request, _worker(request) as call:
+    content = executor_for(model).for_runtime() if probed else source.data[:]
+    with _request(source, model, content, probed) as request, _worker(request) as call:
         results, outputs, probes = list(map(call, runs)), request["outputs"], request["probes"]
     last = results[-1][-len(probes) :] if probes else []
     return RuntimeResults([_numbers(outputs, each) for each in results], _numbers(probes, last))
@@ -113,18 +134,14 @@ def _numbers(names: Sequence[str], values: Sequence[object]) -> Feeds:
 
 @contextmanager
 def _request(
-    source: Source, model: Model, probed: bool = False, by_file: bool = False
+    source: Source, model: Model, content: bytes | str, probed: bool = False
 ) -> Iterator[RuntimeRequest]:
-    """Describes a model to a runtime. Its external data is in reach until the block ends.
-
-    `by_file` hands large weights over in a temporary file, so that no process keeps a copy.
-    """
-    by_file = by_file and len(source.data) > _SMALL_MODEL and not model.data_files
+    """Describes a model to a runtime. Its external data is in reach until the block ends."""
     executor = executor_for(model)
     probes = {name for pair in executor.probes().values() for name in pair} if probed else set()
     request: RuntimeRequest = {
         "format": model.format,
-        "model": executor.for_runtime() if probed else "" if by_file else source.data[:],
+        "model": content,
         "data_folder": None,
         "inputs": [port.name for port in executor.inputs],
         "outputs": [port.name for port in executor.outputs],
@@ -133,16 +150,6 @@ def _request(
         "kernels": "plain",
         "is_frugal": False,
     }
-    if by_file:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
-            request["model"] = str(Path(spare, f"model.{model.format}"))
-            try:
-                with open(request["model"], "wb") as file:
-                    file.writelines(source.blocks([range(len(source.data))]))
-            except OSError as error:
-                raise PadtoolError(f"cannot write a temporary file: {error.strerror}") from None
-            yield request
-        return
     if not (source.path and model.data_files):
         yield request
         return

@@ -5,7 +5,8 @@ import pytest
 from onnx import parser
 
 from padtool._formats import opened, read
-from padtool._run.runtimes import RuntimeFailed, run_in_runtime
+from padtool._run import runtimes
+from padtool._run.runtimes import RuntimeFailed, open_in_worker, run_in_runtime
 
 RUNNING_SUM = parser.parse_model("""
     <ir_version: 8, opset_import: ["": 13]>
@@ -28,6 +29,16 @@ def test_probes_are_the_tensors_around_each_site():
         "next": [2, 6, 4],
         "y": [6, 6],
     }
+
+
+@pytest.mark.parametrize("by_file", [False, True])
+def test_a_worker_answers_many_runs_of_which_each_needs_the_last(monkeypatch, by_file):
+    monkeypatch.setattr(runtimes, "_SMALL_MODEL", 0 if by_file else 1 << 20)
+    state = np.zeros_like(X)
+    with opened(RUNNING_SUM) as source, open_in_worker(source, read(source, {}), False) as session:
+        for _ in range(3):
+            state = session({"x": X, "state": state})["next"]
+    assert state.ravel().tolist() == [3, 9, 6]
 
 
 def test_a_refusal_gives_the_words_of_the_runtime():
