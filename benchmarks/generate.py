@@ -11,6 +11,8 @@ The file name says which. N is a number of layers, and C of channels.
     blocks-N-C.onnx           residual blocks of any height
     mobilenet.onnx            MobileNetV2
     volume.onnx               a 3-D U-Net with a grid of 256
+    deep.onnx                 122 convolutions of 32 channels, with a skip over all
+    gated.onnx                a U-Net with InstanceNorm behind each convolution, and a gate
     vocoder.onnx              a HiFi-GAN decoder
     wav2vec2.onnx             the feature encoder of wav2vec2, at full width
     nam_padded.onnx           twenty dilated layers behind one Pad
@@ -178,6 +180,49 @@ def volume(path: Path) -> None:
     graph.save(path, shape, shape)
 
 
+def _padded_conv(graph: _Graph, x: str, channels: int, inputs: int, gain: float = 1) -> str:
+    stored = _weights(channels, inputs, 3, 3) * gain, _weights(channels) / 50
+    return graph.node("Conv", x, *map(graph.constant, stored), pads=[1] * 4)
+
+
+def deep(path: Path) -> None:
+    """Sixty residual blocks between two convolutions, as in EDSR (Lim et al., 2017)."""
+    graph = _Graph()
+    x = head = _padded_conv(graph, "x", 32, 3)
+    for _ in range(60):
+        y = graph.node("Relu", _padded_conv(graph, x, 32, 32))
+        x = graph.node("Add", x, _padded_conv(graph, y, 32, 32, gain=0.2))
+    _padded_conv(graph, graph.node("Add", x, head), 3, 32)
+    graph.save(path, [1, 3, "height", "width"], [1, 3, "height", "width"])
+
+
+def gated(path: Path) -> None:
+    """Three levels of 32 to 128 channels, with squeeze-and-excitation at the bottom."""
+    graph, x, inputs, skips = _Graph(), "x", 3, []
+
+    def block(x: str, channels: int, inputs: int) -> str:
+        for width in (inputs, channels):
+            stored = map(graph.constant, (1 + _weights(channels) / 25, _weights(channels) / 25))
+            x = graph.node(
+                "InstanceNormalization", _padded_conv(graph, x, channels, width), *stored
+            )
+            x = graph.node("Relu", x)
+        return x
+
+    for channels in (32, 64):
+        skips.append(block(x, channels, inputs))
+        x, inputs = graph.node("MaxPool", skips[-1], kernel_shape=[2, 2], strides=[2, 2]), channels
+    x = block(x, 128, inputs)
+    gate = graph.conv(graph.node("GlobalAveragePool", x), _weights(128, 128, 1, 1))
+    x = graph.node("Mul", x, graph.node("Sigmoid", gate))
+    for channels in (64, 32):
+        w = graph.constant(_weights(2 * channels, channels, 2, 2))
+        x = graph.node("ConvTranspose", x, w, strides=[2, 2])
+        x = block(graph.node("Concat", x, skips.pop(), axis=1), channels, 2 * channels)
+    graph.conv(x, _weights(3, 32, 1, 1))
+    graph.save(path, [1, 3, "height", "width"], [1, 3, "height", "width"])
+
+
 def vocoder(path: Path) -> None:
     """HiFi-GAN V3 (Kong et al., 2020): 80 channels in, and 256 samples for each frame."""
     graph, width = _Graph(), 256
@@ -299,7 +344,7 @@ def tflite_chain(path: Path, layers: int, channels: int) -> None:
 
 def main(path: Path) -> None:
     kind, *numbers = path.stem.split("-")
-    for build in (mobilenet, volume, vocoder, wav2vec2, wav2vec2_base, piper):
+    for build in (mobilenet, volume, deep, gated, vocoder, wav2vec2, wav2vec2_base, piper):
         if kind == build.__name__:
             return build(path)
     if kind in ("nam_padded", "nam_layers"):

@@ -307,6 +307,30 @@ def stream_command(bench: Bench) -> Iterator[Goal]:
         yield _time_against(bench.compare(contenders), "0.2.0", 1 / 3)
 
 
+def _large_image(bench: Bench, name: str, most_time: float, *peers: str) -> Iterator[Goal]:
+    print("| | CPU s | against whole | private MiB | error |\n" + "| --- " * 5 + "|")
+    found, environment = {}, {**os.environ, **_ONE_THREAD}
+    for way in ("whole", "stages", *peers):
+        command = module("benchmarks.large_images", way, bench.model(name))
+        found[way] = each = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment))
+        each["time"] = each["seconds"] / found["whole"]["seconds"]
+        cells = "{seconds:.1f} | {time:.2f} | {mib:,.0f} | {error:.0e}".format(**each)
+        print(f"| {way} | {cells} |", flush=True)
+    yield Goal("processor time, against one whole run", found["stages"]["time"], most_time)
+    yield Goal("MiB of private memory above start-up", found["stages"]["mib"], 96)
+    yield Goal("error, in millionths of the scale", found["stages"]["error"] * 1e6, 100)
+
+
+def memory_deep(bench: Bench) -> Iterator[Goal]:
+    """122 convolutions of 32 channels on 1536x1536 within 64 MiB, in onnxruntime on one thread"""
+    return _large_image(bench, "deep.onnx", 1.5, "tiles", "blend")
+
+
+def memory_gated(bench: Bench) -> Iterator[Goal]:
+    """A U-Net with InstanceNorm and a gate on 1536x1536 within 64 MiB, likewise"""
+    return _large_image(bench, "gated.onnx", 2, "blend")
+
+
 def start_up(bench: Bench) -> Iterator[Goal]:
     """padtool --help and padtool calc"""
     contenders = {
@@ -346,6 +370,7 @@ ROWS = {
         *(onnx_400mb, onnx_15mb, many_nodes, external_3gb, tflite_400mb, small_tensors),
         *(tflite_nodes, run_time_pads, max_pools, scaling, field, stream),
         *(streamer, stream_history, stream_command, mask),
+        *(memory_deep, memory_gated),
         *(exports, start_up, conv2d, run),
     )
 }
