@@ -6,6 +6,7 @@ They follow from the original and from the metadata, and owe nothing to the plan
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -229,9 +230,11 @@ def item_lengths(masking: Masking, feeds: Feeds) -> Feeds:
         if x is None or made_up is None or not port.lengths or max(port.axes) >= x.ndim:
             continue
         padded = [(x.shape[at], known.get((port.name, at))) for at in port.axes]
+        # Other noise gets other lengths, which shows what follows from them alone.
+        shares = np.random.default_rng(zlib.crc32(x.tobytes())).uniform(0.2, 0.9, len(x))
         rows = [
-            [min(sizes.at_least(2 * n // (3 + row)), n) if sizes else n for n, sizes in padded]
-            for row in range(len(x))
+            [min(sizes.at_least(int(share * n)), n) if sizes else n for n, sizes in padded]
+            for share in shares
         ]
         found[port.lengths] = np.array(rows, made_up.dtype)
     return found

@@ -150,6 +150,8 @@ def test_two_masked_models_get_lengths_that_show_a_missing_mask():
         masked(MASKED.replace("(x0, k1", "(x, k1"), report=report),
     )
     assert padtool.verify(right).equal and padtool.verify(right, right).equal
+    longer = masked(MASKED.replace("Add(x_lengths, one)", "Sub(x_lengths, minus)"), report=report)
+    assert padtool.verify(right, longer).equal
     assert padtool.verify(right, faulty).answer == "not_equal"
 
 
