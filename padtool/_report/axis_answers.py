@@ -44,7 +44,7 @@ def _field_verdict(axes: Sequence[AxisDetails]) -> Status:
     if not axes:
         return Status("No window slides along an axis of the input", "good")
     if any(axis.figures.blocked_by for axis in axes):
-        return Status("Tiles of this model cannot be exact", "warn")
+        return Status("Run this model in stages, since tiles alone would leave seams", "warn")
     if widths := [axis.figures.field for axis in axes if axis.figures.field]:
         inputs = {axis.figures.input for axis in axes}
         size = size_text(widths) if len(inputs) == 1 else f"up to {max(widths)}"
@@ -66,7 +66,7 @@ def _sizes_text(axis: AxisDetails) -> str:
 def _field_sentences(axis: AxisDetails) -> Iterator[str]:
     figures = axis.figures
     if figures.blocked_by:
-        yield "Tiles of this model cannot be exact, because of:"
+        yield "No overlap is enough for tiles of the whole model, because of:"
         return
     if figures.context is None or figures.halo is None:
         yield "No output keeps this axis, so there is nothing to stitch tiles from."
