@@ -125,6 +125,12 @@ class _Layers:
             self._stored.append(numpy_helper.from_array(values, f"{name}_{role}"))
         return self.add(op, name, x, f"{name}_weights", f"{name}_bias", **attributes)
 
+    def normalised(self, name: str, x: str, channels: int) -> str:
+        for role, value in (("scale", 1), ("bias", 0)):
+            values = np.full(channels, value, np.float32)
+            self._stored.append(numpy_helper.from_array(values, f"{name}_{role}"))
+        return self.add("InstanceNormalization", name, x, f"{name}_scale", f"{name}_bias")
+
     def content(self, name: str, ports: dict[str, list[int | str]]) -> bytes:
         x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in ports.items())
         graph = helper.make_graph(self._nodes, name, [x], [y], self._stored)
@@ -150,6 +156,27 @@ def unet() -> bytes:
     net.weighted("Conv", "mask", x, (1, 4, 1, 1))
     size: list[int | str] = ["height", "width"]
     return net.content("unet", {"image": [1, 3, *size], "mask": [1, 1, *size]})
+
+
+def upscaler() -> bytes:
+    """Doubles the height and width of an RGB image, by a residual block and a pixel shuffle."""
+    net = _Layers()
+    x = net.weighted("Conv", "head", "image", (8, 3, 3, 3), pads=[1] * 4)
+    y = net.add("Relu", "body_relu", net.weighted("Conv", "body", x, (8, 8, 3, 3), pads=[1] * 4))
+    x = net.weighted("Conv", "tail", net.add("Add", "join", x, y), (12, 8, 3, 3), pads=[1] * 4)
+    net.add("Sigmoid", "large", net.add("DepthToSpace", "shuffle", x, blocksize=2))
+    return net.content("upscaler", {"image": [1, 3, "height", "width"], "large": [1, 3, "h", "w"]})
+
+
+def segmenter() -> bytes:
+    """Scores three classes in a volume. Each InstanceNorm depends on all of it."""
+    net, x = _Layers(), "volume"
+    for level, channels in ((1, 1), (2, 8)):
+        x = net.weighted("Conv", f"conv_{level}", x, (8, channels, 3, 3, 3), pads=[1] * 6)
+        x = net.add("Relu", f"relu_{level}", net.normalised(f"norm_{level}", x, 8))
+    net.weighted("Conv", "scores", x, (3, 8, 1, 1, 1))
+    size: list[int | str] = ["depth", "height", "width"]
+    return net.content("segmenter", {"volume": [1, 1, *size], "scores": [1, 3, *size]})
 
 
 def vocoder() -> bytes:
@@ -201,6 +228,8 @@ def main() -> None:
         "stem_same_int8.tflite": tflite_stem(96),
         "port.onnx": faulty_port(),
         "unet.onnx": unet(),
+        "upscaler.onnx": upscaler(),
+        "segmenter.onnx": segmenter(),
         "vocoder.onnx": vocoder(),
         "tagger.onnx": tagger(),
         "denoiser.tflite": tflite_denoiser(),

@@ -371,7 +371,7 @@ def field(
         survey.check_ranks()
         axes, fit = details(survey), shapes_for_fit(parsed, survey)
         ports = len(survey.inputs), len(survey.graph.outputs)
-        steps = list(next_steps.after_field(path, axes, given, fit, tiles=ports == (1, 1)))
+        steps = list(next_steps.after_field(path, axes, given, fit, ports))
         if page:
             from padtool._report.html.axis_pages import field_section
 

@@ -259,7 +259,10 @@ class FieldReport(CommandResult):
 def _cuts(axis: AxisDetails, size: int, tile: int) -> list[AxisTile]:
     name = f"axis {axis.figures.axis} of '{axis.figures.input}'"
     if blocker := next(iter(axis.figures.blocked_by), None):
-        raise PadtoolError(f"tiles cannot be exact along {name}. {blocker.name}: {blocker.reason}")
+        raise PadtoolError(
+            f"tiles of the whole model cannot be exact along {name}. {blocker.name}: "
+            f'{blocker.reason} Run it in stages, with padtool.run(model, inputs, memory="1G")'
+        )
     if not axis.figures.outputs:
         raise PadtoolError(f"the output does not keep {name}, so there is nothing to stitch")
     if not axis.tiling:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from padtool._verify.steps import VerifyOutcome
 
 _TILE, _IMAGE = 512, 2048
+_LARGE_HALO = 48
+"""From here on, square tiles of `_TILE` do half as much work again."""
 _USUAL_TARGET = {"onnx": "onnxruntime", "tflite": "xnnpack"}
 
 
@@ -220,14 +222,19 @@ def after_verify(
 
 
 def after_field(
-    path: str | None, axes: Sequence[AxisDetails], shapes: Shapes, fit: Shapes | None, tiles: bool
+    path: str | None,
+    axes: Sequence[AxisDetails],
+    shapes: Shapes,
+    fit: Shapes | None,
+    ports: tuple[int, int],
 ) -> Iterator[NextStep]:
-    """Suggests tiles, and `fit` with the shapes `fit` if that works and adds anything."""
-    if any(axis.figures.blocked_by for axis in axes):
-        yield _on_page(
-            "Run the model on the whole input, or replace the operators named above. "
-            "Tiles of it differ from the whole run at any overlap."
-        )
+    """Suggests stages, tiles, and `fit` with the shapes `fit` if that works and adds anything."""
+    is_blocked = any(axis.figures.blocked_by for axis in axes)
+    if is_blocked or any(max(axis.figures.halo or [0]) >= _LARGE_HALO for axis in axes):
+        gain = "with the result of one whole run" if is_blocked else "with little of this overlap"
+        x, y = (f"{name}.{'npz' if n > 1 else 'npy'}" for name, n in zip("xy", ports, strict=True))
+        line = command("run", path, input=x, output=y, memory="1G")
+        yield NextStep(f"To run a large input in stages, in bounded memory and {gain}", line)
     if not path:
         yield _IN_MEMORY
         return
@@ -236,7 +243,7 @@ def after_field(
         purpose = f"To make it take {'another size, such as this' if fit else sizes}"
         yield NextStep(purpose, command("fit", path, output=beside(path, "fit"), shape=fit))
     examples = [example for axis in axes if (example := _size_and_tile(axis))]
-    if tiles and axes and len(examples) == len(axes):
+    if ports == (1, 1) and axes and len(examples) == len(axes):
         size, tile = zip(*examples, strict=True)
         given = f", {dict(shapes)!r}" if shapes else ""
         line = f"padtool.field({path!r}{given}).tiles(size={size}, tile={tile})"
