@@ -117,6 +117,9 @@ class Variable:
     """The lengths whose product it is, as behind a Flatten."""
     terms: frozenset[tuple[Variable, int]] = frozenset()
     """The products whose sum it is, each with its count, as where flattened maps are joined."""
+    summands: tuple[Dim, ...] = ()
+    """The lengths of any other sum, which is `modulus` times this number, plus less than that."""
+    modulus: int = 1
     results: dict[Hashable, Length] = field(default_factory=dict, repr=False)
     """The products and sums in which it comes first, so that equal ones are one variable."""
 
@@ -144,7 +147,7 @@ class Length:
         if (joined := _sum_of_products(self, other)) is not None:
             return joined
         (m, r), (n, s) = _congruence(self), _congruence(other)
-        return _new_variable(math.gcd(m, n), r + s, self, other)
+        return _new_variable(math.gcd(m, n), r + s, self, other, is_sum=True)
 
     def __mul__(self, other: Dim) -> Dim:
         if other in (0, 1):
@@ -251,7 +254,7 @@ def strided(function: Callable[..., int], length: Length, *others: int, stride: 
     """Applies a function as `pointwise` does, but to a new variable past the longest period."""
     exact = pointwise(function, length, *others, stride=stride)
     if exact is None:
-        restarted = _new_variable(*_congruence(length), length)
+        restarted = _new_variable(*_congruence(length), length, is_sum=True)
         exact = pointwise(function, restarted, *others, stride=stride)
     return _new_variable(1, 0, length) if exact is None else exact
 
@@ -505,9 +508,12 @@ def _never_clamped(dim: Dim) -> Dim:
     return dim
 
 
-def _new_variable(modulus: int, remainder: int, *operands: Dim, cause: Cause | None = None) -> Dim:
+def _new_variable(
+    modulus: int, remainder: int, *operands: Dim, cause: Cause | None = None, is_sum: bool = False
+) -> Dim:
     """A result that is known only by its remainder. It is negative only if an operand can be."""
     modulus = math.gcd(modulus, _LIKELY_STRIDES)
     least = 0 if all(is_at_least(dim, 0) for dim in operands) else None
-    variable = Variable(cause_of(operands) or cause or _COMPUTED)
+    cause = cause_of(operands) or cause or _COMPUTED
+    variable = Variable(cause, summands=operands if is_sum else (), modulus=modulus)
     return Length(variable, Periodic(modulus, (remainder % modulus,)), least)

@@ -21,7 +21,7 @@ from padtool._graph.patch import NewNode, Stored
 from padtool._graph.values import FLOATS, Values
 
 _OLDEST_OPSET_FOR_NEW_NODES, _FIRST_OPSET_WITH_MASKS, _FIRST_OPSET_WITH_ALIGNMENTS = 7, 9, 11
-_FIRST_OPSET_WITH_QUANTIZE, _FIRST_OPSET_WITH_RANGE = 10, 11
+_FIRST_OPSET_WITH_QUANTIZE = 10
 _OPSETS_OF_ALIGNMENT = {"half_pixel_symmetric": range(19, 1000), "tf_half_pixel_for_nn": range(13)}
 _ADDED_OPERATORS = (
     *("Abs", "Add", "Cast", "Concat", "Constant", "Div", "Gather", "Mul", "Pad", "Reshape"),
@@ -72,8 +72,6 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
             return _needs_opset("A mask", _FIRST_OPSET_WITH_MASKS)
         case ops.Quantize() if opset < _FIRST_OPSET_WITH_QUANTIZE:
             return _needs_opset("A QuantizeLinear", _FIRST_OPSET_WITH_QUANTIZE)
-        case ops.Range() if opset < _FIRST_OPSET_WITH_RANGE:
-            return _needs_opset("A mask of a dynamic length", _FIRST_OPSET_WITH_RANGE)
         case ops.Resize():
             return _to_resize(op, opset)
     return None

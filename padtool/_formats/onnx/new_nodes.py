@@ -25,7 +25,7 @@ from padtool._graph.patch import Data, FurtherOutput, Layout, NewNode, NewTensor
 from padtool._graph.values import Array, Values
 
 FIRST_OPSET_WITH_SLICE_INPUTS, FIRST_OPSET_WITH_INTEGER_MAX = 10, 12
-_FIRST_OPSET_WITH_INTEGER_CONSTANTS = 9
+_FIRST_OPSET_WITH_INTEGER_CONSTANTS, _FIRST_OPSET_WITH_RANGE = 9, 11
 _FIRST_OPSET_WITH_AXES_INPUT = {"sum": 13, "mean": 18, "max": 18, "min": 18}
 _INPUT, _OUTPUT = NodeProto.INPUT_FIELD_NUMBER, NodeProto.OUTPUT_FIELD_NUMBER
 _NAME, _ATTRIBUTE = NodeProto.NAME_FIELD_NUMBER, NodeProto.ATTRIBUTE_FIELD_NUMBER
@@ -147,6 +147,12 @@ class NodeEncoder:
                 op_type = "Reshape"
                 if not isinstance(op.shape, ops.Input):
                     names.append(self._integers(f"{name}_shape", ops.written(op.shape)))
+            case ops.Range() if self._opset < _FIRST_OPSET_WITH_RANGE:
+                # A new Range counts from 0, as the places of as many ones do.
+                one, vector = (self._integers(f"{name}_{n}", [n]) for n in (1, -1))
+                count = self._node("Reshape", f"{name}_count", [names[1], vector])
+                ones = self._node("Tile", f"{name}_ones", [one, count])
+                op_type, names = "Reshape", [self._node("NonZero", f"{name}_row", [ones]), vector]
             case ops.Permute():
                 op_type, given = "Transpose", {"perm": tuple(ops.written(op.order))}
             case ops.Reduce():

@@ -65,6 +65,7 @@ _OPERATORS = {
     "SELECT_V2": ("SelectV2Options", "2.2.0 2.12.0"),
     "SHAPE": ("ShapeOptions", "1.10.0"),
     "SLICE": ("SliceOptions", "1.14.0 1.14.0 1.14.0 2.4.0 2.5.0 2.14.0 2.21.0"),
+    "SQRT": ("NONE", "1.10.0"),
     "STRIDED_SLICE": ("StridedSliceOptions", "1.6.0 1.14.0 2.1.0 2.2.0 2.5.0 2.6.0 2.14.0 2.14.0"),
     "SUB": ("SubOptions", "1.6.0 1.14.0 2.3.0 2.4.0 2.4.0"),
     "SUM": ("ReducerOptions", "1.10.0 1.15.0"),

@@ -81,6 +81,8 @@ def _to_new_node(new: NewNode) -> Note | None:
     if new.original or not isinstance(new.like, TfliteTensor):
         return None
     entry = new.like.entry
+    if entry.type == TensorType.BOOL and not isinstance(new.op, ops.Pad):
+        return None
     return _UNSUPPORTED_TYPE if entry.type not in _MOVED_TYPES or len(entry.scales) > 1 else None
 
 
