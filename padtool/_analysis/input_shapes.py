@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
+from typing import TypeVar
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.rules.facts import is_misfit
@@ -14,7 +16,7 @@ from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, contradict, filled, size_text
 from padtool._core.notes import InputTooSmall
-from padtool._core.parsing import Shapes, shape_words
+from padtool._core.parsing import LetteredSize, Shapes, shape_words
 from padtool._core.sizes import ANY_SIZE, nearest
 from padtool._graph import operators as ops
 from padtool._graph.graph import ModelInput, Node, Tensor
@@ -27,6 +29,7 @@ _IN_A_BRANCH = (
     "Write ? for that dimension to leave it open"
 )
 _MIRRORS_TWICE = "has too few cells to mirror in"
+_Size = TypeVar("_Size", bound=LetteredSize)
 _Lengths = Mapping[InputAxis, int]
 
 
@@ -38,10 +41,8 @@ class SizeFails(PadtoolError):
         self.failure, self.nearest = failure, nearest
 
 
-def pinned_inputs(
-    inputs: Sequence[ModelInput], shapes: Shapes, may_differ: bool = False
-) -> dict[Tensor, Size]:
-    """Matches shapes to inputs. With `may_differ`, they may set a length that the file fixes."""
+def named_inputs(inputs: Sequence[ModelInput], shapes: Mapping[str, _Size]) -> dict[Tensor, _Size]:
+    """Matches shapes to inputs by their names, and checks their ranks."""
     # Weights that a caller may replace count only if the user names them.
     inputs = [each for each in inputs if not each.has_default or each.tensor.name in shapes]
     listing = ", ".join(_described(each.tensor) for each in inputs) or "none"
@@ -49,7 +50,7 @@ def pinned_inputs(
     for tensor, aliases, _ in inputs:
         for name in ("", tensor.name, *aliases):
             by_name.setdefault(name, []).append(tensor)
-    pinned: dict[Tensor, Size] = {}
+    found: dict[Tensor, _Size] = {}
     for name, shape in shapes.items():
         if not name and len(inputs) != 1:
             raise PadtoolError(f"--shape needs NAME= in front; the inputs are: {listing}")
@@ -57,15 +58,74 @@ def pinned_inputs(
             raise PadtoolError(f"--shape names no input: {name!r}; the inputs are: {listing}")
         for tensor in by_name[name]:
             declared = tensor.declared_size
-            misfit = f"--shape {size_text(shape)} does not fit {_described(tensor)}"
             if declared is not None and len(declared) != len(shape):
-                raise PadtoolError(f"{misfit}: give all {len(declared)} dimensions")
-            if declared is not None and not may_differ and contradict(declared, shape):
-                raise PadtoolError(f"{misfit}: only a dimension shown as ? can be set")
-            size = filled(shape, declared)
-            if pinned.setdefault(tensor, size) != size:
+                raise PadtoolError(f"{_misfit(tensor, shape)}: give all {len(declared)} dimensions")
+            if found.setdefault(tensor, shape) != shape:
                 raise PadtoolError(f"--shape gives {tensor.name} two different shapes")
+    return found
+
+
+def pinned_inputs(
+    inputs: Sequence[ModelInput], shapes: Shapes, may_differ: bool = False
+) -> dict[Tensor, Size]:
+    """Matches shapes to inputs. With `may_differ`, they may set a length that the file fixes."""
+    named = named_inputs(inputs, shapes)
+    pinned = {tensor: filled(shape, tensor.declared_size) for tensor, shape in named.items()}
+    for tensor, shape in named.items():
+        declared = tensor.declared_size
+        if declared is not None and not may_differ and contradict(declared, shape):
+            advice = reshape_advice(inputs, pinned, padded=pinned)
+            raise PadtoolError(
+                f"{_misfit(tensor, shape)}: only a dimension shown as ? can be set. {advice}"
+            )
     return pinned
+
+
+def reshape_advice(
+    inputs: Sequence[ModelInput], sizes: Mapping[Tensor, Size], padded: Mapping[Tensor, Size]
+) -> str:
+    """Names the commands that take a model to these sizes, or to any that is `padded` to others."""
+    needs_names = sum(not each.has_default for each in inputs) > 1
+
+    def flags(shapes: Mapping[Tensor, LetteredSize]) -> str:
+        lettered = {
+            tensor.name if needs_names else "": tuple(
+                length or _letter(axis, size) for axis, length in enumerate(size)
+            )
+            for tensor, size in shapes.items()
+        }
+        return shlex.join(shape_words(lettered))
+
+    text = f"For the network at another size, run `padtool reshape MODEL {flags(sizes)} -o OUT`"
+    kept = {
+        tensor: tuple(
+            length if axis == 0 or length == old else None
+            for axis, (length, old) in enumerate(
+                zip(size, tensor.declared_size or size, strict=True)
+            )
+        )
+        for tensor, size in sizes.items()
+    }
+    if not any(None in size[1:] for size in kept.values()):
+        return text
+    whole = {tensor: (size[0] or 1, *size[1:]) for tensor, size in padded.items() if size}
+    return (
+        f"{text}. For one that is exact on padded input, run `padtool reshape MODEL {flags(kept)} "
+        f"-o FREE` and `padtool mask FREE {flags(whole)} -o OUT`"
+    )
+
+
+def _letter(axis: int, size: LetteredSize) -> str:
+    """Gives each dynamic axis a letter of its own: N for the batch, and the last ones H and W."""
+    later = size[axis + 1 :].count(None)
+    if not axis:
+        return "N"
+    return "T" if size[1:].count(None) == 1 else "WHD"[later : later + 1] or f"L{axis}"
+
+
+def _misfit(tensor: Tensor, shape: LetteredSize) -> str:
+    numbers = (entry if isinstance(entry, int) else None for entry in shape)
+    return f"--shape {size_text(numbers)} does not fit {_described(tensor)}"
 
 
 def _described(tensor: Tensor) -> str:
@@ -105,15 +165,22 @@ def check_can_be_fixed(analysis: Analysis) -> None:
 def _failures(analysis: Analysis) -> Iterator[tuple[Node, str]]:
     """Yields each operator that is sure to fail, with the words to put before its input's size."""
     for node in _always_run(analysis):
-        x, site = analysis.values.operands(node), analysis.site_of.get(node)
-        if site and isinstance(site.obstacle, InputTooSmall):
-            yield node, "has no output left from"
-        elif isinstance(site, PadSite) and site.is_too_short_to_mirror:
-            yield node, _MIRRORS_TWICE
-        elif isinstance(site, WindowSite) and (depth := _unmet_depth(site, x)):
-            yield node, f"needs a multiple of {depth} channels, and cannot take"
-        elif not site and (is_misfit(x) or node.is_refused(x.inputs)):
-            yield node, "cannot take"
+        if words := misfit_of(analysis, node):
+            yield node, words
+
+
+def misfit_of(analysis: Analysis, node: Node) -> str | None:
+    """Words why a node is sure to fail on the sizes that it gets, if it is."""
+    x, site = analysis.values.operands(node), analysis.site_of.get(node)
+    if site and isinstance(site.obstacle, InputTooSmall):
+        return "has no output left from"
+    if isinstance(site, PadSite) and site.is_too_short_to_mirror:
+        return _MIRRORS_TWICE
+    if isinstance(site, WindowSite) and (depth := _unmet_depth(site, x)):
+        return f"needs a multiple of {depth} channels, and cannot take"
+    if not site and (is_misfit(x) or node.is_refused(x.inputs)):
+        return "cannot take"
+    return None
 
 
 def _unmet_depth(site: WindowSite, x: Operands) -> int | None:

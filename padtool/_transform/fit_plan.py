@@ -13,6 +13,7 @@ import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.fills import ZERO, Fill, FixedFill, parameter, zero_of
+from padtool._analysis.input_shapes import reshape_advice
 from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey
 from padtool._analysis.view import View
@@ -233,7 +234,24 @@ class FitPlanner:
             text = f"The file stored one length for '{self._stale.name}', although that follows"
             text += " the input. All such stored lengths are corrected."
             notes.append(Note("stale_shapes", text))
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*notes, *self._note_on_fixed_size()]))
+
+    def _note_on_fixed_size(self) -> Iterator[Note]:
+        """Leads to the commands that give what the network itself computes at a smaller size."""
+        padded = [goal for goal in self.goals if goal.pads and isinstance(goal.sizes, int)]
+        given = {axis: length for goal in padded for axis, length in goal.given.items()}
+        own = {axis.tensor: self._survey.inputs[axis.tensor] for axis in given}
+        sizes = {
+            tensor: tuple(given.get(InputAxis(tensor, at), n) for at, n in enumerate(size))
+            for tensor, size in own.items()
+        }
+        if sizes:
+            advice = reshape_advice(self._model.analysis.graph.inputs, sizes, padded=own)
+            yield Note(
+                "fixed_size",
+                "The added cells pass through every layer, so the numbers are not those that the "
+                f"network gives at the smaller size. {advice}.",
+            )
 
 
 def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:

@@ -1,0 +1,336 @@
+"""Lists what the sizes that an operator stores can mean, with the likeliest first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from padtool._analysis.rules.resize import resized_axes
+from padtool._analysis.sites import PadSite, WindowSite
+from padtool._core.geometry import PadDim, size_text
+from padtool._graph import operators as ops
+from padtool._graph.graph import Node, Tensor
+from padtool._transform.reshape.changes import LengthChanges
+from padtool._transform.reshape.cuts import picked_cell, slices, splits
+from padtool._transform.reshape.formulas import (
+    AxisLength,
+    Conflict,
+    Formula,
+    Reading,
+    SizeOperand,
+    term,
+    value_of,
+)
+from padtool._transform.reshape.ties import is_from_input
+
+_USUAL_UPSCALING = 4
+"""An input that is enlarged by more may be brought to the size that the layers were made for."""
+_USUAL_KERNEL = {"max_pool": 3, "average_pool": 2}
+"""A window up to this length may cover a small map by accident."""
+
+
+def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
+    """Gives no reading for a node that stores no size, or whose sizes stay."""
+    match op := node.op:
+        case ops.Resize():
+            return list(_resizes(node, op, changes))
+        case ops.Expand() | ops.TileOp() if changes.old.is_data(node.data):
+            return list(_repeats(node, changes))
+    if not changes.changed_axes(node.data):
+        return ()
+    match op:
+        case ops.Slice():
+            return slices(node, op, changes)
+        case ops.Split():
+            return splits(node, op, changes)
+        case ops.Gather():
+            return picked_cell(node, op, changes)
+        case ops.SpaceToBatch():
+            return [_blocks(node, op, changes)]
+        case ops.WindowOp() if isinstance(site := changes.old.analysis.site_of[node], WindowSite):
+            if op.output_shape:
+                return list(_transposed(site, changes))
+            return (not op.weights and _pools(site, changes)) or _pads(site, changes)
+    return ()
+
+
+class _Sizes:
+    """Makes readings of an operand that holds the lengths of some axes of the output."""
+
+    def __init__(
+        self,
+        node: Node,
+        name: str,
+        operand: ops.Operand,
+        axes: Sequence[int],
+        changes: LengthChanges,
+    ) -> None:
+        assert node.data
+        self._node, self._changes, self._name, self._operand = node, changes, name, operand
+        self.data, self._cell_of = node.data, {axis: at for at, axis in enumerate(axes)}
+        self.before, self.after = changes.old.dims(node.data), changes.old.dims(node.output)
+        cells = (
+            values.operands(node).cells(operand) for values in (changes.old.values, changes.new)
+        )
+        self.stored = [axis for axis, old, new in zip(axes, *cells, strict=False) if old == new]
+        """The axes whose entries do not follow the input by themselves."""
+        self.following: dict[int, Formula] = {}
+        """The lengths that all readings have."""
+
+    def reading(self, word: str, text: str, lengths: Mapping[int, Formula]) -> Reading:
+        lengths = {**self.following, **lengths}
+        cells = {self._cell_of[axis]: length for axis, length in lengths.items()}
+        return Reading(word, text, [SizeOperand(self._name, self._operand, cells)], lengths=lengths)
+
+    def fixed(self, axes: Sequence[int]) -> Reading:
+        return self.reading(
+            "fixed", f"{size_text([self.after[at] for at in axes])} at any size", {}
+        )
+
+    def like(self, axes: Sequence[int], changed: Sequence[int]) -> list[Reading]:
+        """Lists the readings as the size of another tensor, which changes along `changed`."""
+        found = [
+            each
+            for each in self._changes.like(self._node, {axis: self.after[axis] for axis in axes})
+            if all(self._changes.is_changed(*each[axis]) for axis in changed)
+        ]
+        return [
+            self.reading(
+                f"like{at + 1}" if at else "like",
+                f"the size of '{each[axes[0]].tensor.name}'",
+                {axis: n for axis, n in each.items() if self._changes.is_changed(*n)},
+            )
+            for at, each in enumerate(found)
+        ]
+
+
+def _resizes(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Reading]:
+    x, changed = changes.old.values.operands(node), changes.changed_axes(node.data)
+    if not x.cells(op.sizes):
+        yield from _scales(node, op, changes)
+        return
+    sizes = _Sizes(node, "sizes", op.sizes, resized_axes(op, x), changes)
+    data, before, after = sizes.data, sizes.before, sizes.after
+    axes = [axis for axis in sizes.stored if before[axis] != after[axis]]
+    kept = [axis for axis in sizes.stored if axis in changed and axis not in axes]
+    is_first = is_from_input(data)
+    if is_first and not axes:
+        # A model that brings any input to one size does nothing at that size.
+        axes, kept = [at for at in kept if at], [at for at in kept if not at]
+    sizes.following = {axis: AxisLength(data, axis) for axis in kept}
+    moved = [axis for axis in axes if axis in changed]
+    like = sizes.like(axes, [at for at in moved if after[at] > before[at]]) if axes else []
+    yield from like
+    if not moved:
+        # A tensor that it equals by accident cannot tell it from a fixed size.
+        is_spread = all(before[axis] == 1 for axis in axes)
+        if not (like and is_spread):
+            yield sizes.reading("scale", "as many times its input as before", {})
+        return
+    is_whole = all(max(before[at], after[at]) % min(before[at], after[at]) == 0 for at in moved)
+    if is_whole or not like:
+        lengths = {at: _scaled(AxisLength(data, at), before[at], after[at], op) for at in moved}
+        yield sizes.reading("scale", "as many times its input as before", lengths)
+    is_upsampling = all(after[at] % before[at] == 0 < after[at] - before[at] for at in moved)
+    is_usual = all(after[axis] <= _USUAL_UPSCALING * before[axis] for axis in moved)
+    if not (is_upsampling and (is_usual or not is_first)) and (not like or before == after):
+        yield sizes.fixed(axes)
+
+
+def _scaled(length: AxisLength, before: int, after: int, op: ops.Resize) -> Formula:
+    """States a length by its old ratio: that of the cells, or of the gaps between the corners."""
+    ratio = Fraction(after, before)
+    is_by_gaps = op.alignment == "align_corners" and 1 not in ratio.as_integer_ratio()
+    if is_by_gaps and (after - 1) % (before - 1) == 0:
+        gaps = term("multiply", term("subtract", length, 1), (after - 1) // (before - 1))
+        return term("add", gaps, 1)
+    return term("divide", term("multiply", length, ratio.numerator), ratio.denominator)
+
+
+def _scales(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Reading]:
+    """Refuses scales that an exporter has worked out from two sizes."""
+    old, new = changes.old.values.operands(node), changes.new.operands(node)
+    if isinstance(op.scales, ops.Input):
+        scales = new[op.scales.at].constant
+        if scales is None or list(old.numbers(op.scales)) != scales.ravel().tolist():
+            return
+    before, after = changes.old.dims(node.data), changes.old.dims(node.output)
+    axes = [axis for axis, length in enumerate(before) if length != after[axis]]
+    is_spread = all(before[axis] == 1 and after[axis] > _USUAL_UPSCALING for axis in axes)
+    is_odd = any(16 * after[at] % before[at] and before[at] % after[at] for at in axes)
+    for each in changes.like(node, {axis: after[axis] for axis in axes}) if axes else ():
+        if (is_spread or is_odd) and any(changes.is_changed(*n) for n in each.values()):
+            name = each[axes[0]].tensor.name
+            yield Reading(
+                "scale", "", doubt=f"Its scales may be worked out from the size of '{name}'."
+            )
+            return
+
+
+def _repeats(node: Node, changes: LengthChanges) -> Iterator[Reading]:
+    """Reads an Expand or a Tile of data, which may spread single cells over another tensor."""
+    is_tile, rank = isinstance(node.op, ops.TileOp), len(changes.old.dims(node.output))
+    count = len(changes.old.values.operands(node).cells(ops.Input(1)))
+    name = "repeats" if is_tile else "shape"
+    sizes = _Sizes(node, name, ops.Input(1), range(rank - count, rank), changes)
+    lead = rank - len(sizes.before)
+    before, changed = [1] * lead + sizes.before, changes.changed_axes(sizes.data)
+    if not is_tile:
+        own = (at for at in sizes.stored if at - lead in changed and before[at] == sizes.after[at])
+        sizes.following = {axis: AxisLength(sizes.data, axis - lead) for axis in own}
+    spread = [axis for axis in sizes.stored if before[axis] == 1 < sizes.after[axis]]
+    like = sizes.like(spread, ()) if spread else []
+    yield from like
+    # Channels have one length in many tensors, so only a change makes it doubtful.
+    if not like or all(each.lengths != sizes.following for each in like):
+        yield sizes.fixed(spread)
+
+
+def _transposed(site: WindowSite, changes: LengthChanges) -> Iterator[Reading]:
+    """Reads the output size that a transposed convolution stores."""
+    node, layer, op = site.node, site.layer, site.layer.op
+    if not isinstance(op.output_shape, ops.Input):
+        yield Reading("scale", "", op=_with_explicit_pads(site))
+        return
+    sizes = _Sizes(node, "output_shape", op.output_shape, range(len(layer.input_shape)), changes)
+    changed = [axis for axis in changes.changed_axes(site.data) if axis in sizes.stored]
+    sizes.following = {0: AxisLength(site.data, 0)} if 0 in changed else {}
+    lengths, is_usual = {}, True
+    for axis, at in layer.window.over(layer.axes):
+        rest = sizes.after[at] - sizes.before[at] * axis.stride
+        is_usual &= rest == (0 if op.padding.is_same else max(axis.extent - axis.stride, 0))
+        if at in changed:
+            lengths[at] = term(
+                "add", term("multiply", AxisLength(site.data, at), axis.stride), rest
+            )
+    if not is_usual and (axes := [axis for axis in layer.axes if axis in sizes.stored]):
+        yield from sizes.like(axes, list(lengths))
+    yield sizes.reading("scale", "its stride times its input, and the same rest", lengths)
+
+
+def _with_explicit_pads(site: WindowSite) -> ops.WindowOp:
+    """Spells a transposed convolution with the pads that its output_shape stands for."""
+    axes = [axis.resolved(n or 0) for axis, n in site.window.over(site.input_size)]
+    extra = tuple(axis.output_padding for axis in axes)
+    return replace(
+        site.layer.op,
+        spelling="explicit",
+        implicit=False,
+        padding=PadDim.from_pairs(axis.pads for axis in axes),
+        output_shape=None,
+        output_padding=extra if any(extra) else 0,
+    )
+
+
+def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
+    """Doubts a strided window's uneven pads, if its input gets another remainder by the stride.
+
+    They are SAME's at the old size, or those of a causal layer that pads its end to whole strides.
+    """
+    front = changes.old.analysis.site_of.get(site.data.producer) if site.data.producer else None
+    added = front.pads if isinstance(front, PadSite) else None
+    alike: dict[int, Formula] = {}
+    for axis, at in site.window.over(site.layer.axes):
+        if site.implicit or axis.transposed or axis.stride == 1:
+            continue
+        old, outer = changes.old.dims(site.data)[at], (added and added[at]) or (0, 0)
+        begin, end = axis.pads[0] + outer[0], axis.pads[1] + outer[1]
+        is_same = replace(axis, mode="same_upper").span(old - sum(outer)).pads == (begin, end)
+        is_causal = (begin, end) == (axis.extent - axis.stride, 0)
+        length = AxisLength(site.data, at)
+        if begin != end and (is_same or is_causal) and changes.is_changed(*length):
+            rest = old % axis.stride
+            strides = term("divide", term("subtract", length, rest), axis.stride)
+            rounded = term("add", term("multiply", strides, axis.stride), rest)
+            if value_of(rounded, changes.new) != changes.length(*length):
+                alike[at] = rounded
+    if not alike:
+        return ()
+    fixed = Reading("fixed", "the same at any size")
+    if any(isinstance(changes.length(site.data, at), int) for at in alike):
+        doubt = (
+            "Its uneven pads can be fixed, or worked out from the old size as SAME's are, and the "
+            "two differ at this size."
+        )
+        return [replace(fixed, doubt=doubt)]
+    return [Reading("remainder", "worked out from the old size", data_lengths=alike), fixed]
+
+
+def _pools(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
+    """Tells a global pool, which converters give the size of its map, from a window."""
+    layer, changed = site.layer, changes.changed_axes(site.data)
+    spans = zip(layer.axes, layer.window.axes, site.input_size, layer.pads, strict=True)
+    covered = {
+        at: axis.kernel
+        for at, axis, length, pads in spans
+        if axis.kernel == length != 1 and pads == (0, 0)
+    }
+    window = Reading("window", f"a window of {size_text(layer.window.kernel)} at any size")
+    if not (axes := [axis for axis in covered if axis in changed]):
+        return [replace(window, doubt=_PYRAMID)] if _is_in_pyramid(site, changes) else ()
+    whole = Reading("global", "the whole of its input", whole_axes=axes)
+    if max(covered.values()) <= _USUAL_KERNEL.get(site.kind, 0):
+        others = (s.layer for s in changes.old.analysis.sites if isinstance(s, WindowSite))
+        alike = (each for each in others if each.op is layer.op and each is not layer)
+        if any(each.input_shape != layer.input_shape for each in alike):
+            return [window]
+        if site.kind == "max_pool":
+            return [window, whole]
+    return [whole] if _is_used_as_one_cell(site.output, axes, changes) else [whole, window]
+
+
+_PYRAMID = "It may divide its input into a fixed number of bins, as the pools beside it may."
+
+
+def _is_in_pyramid(site: WindowSite, changes: LengthChanges) -> bool:
+    """Whether it tiles its input, and a pool beside it does so with windows of another size."""
+    readers = map(changes.old.analysis.site_of.get, site.data.readers)
+    pools = [s for s in readers if isinstance(s, WindowSite) and not s.layer.op.weights]
+    tiling = [s for s in pools if s.window.kernel == s.window.strides or set(s.output_size) == {1}]
+    is_changed = not set(site.layer.axes).isdisjoint(changes.changed_axes(site.data))
+    is_coarse = max(n or 0 for n in site.output_size) <= 8
+    return (
+        is_changed and is_coarse and site in tiling and len({s.window.kernel for s in tiling}) > 1
+    )
+
+
+def _is_used_as_one_cell(tensor: Tensor, axes: Sequence[int], changes: LengthChanges) -> bool:
+    """Whether a later node drops these axes of a pooled tensor, or spreads it over a map."""
+    pending, seen = [tensor], {tensor}
+    while pending:
+        data = pending.pop()
+        for reader in data.readers:
+            op, dims = reader.op, changes.old.dims(reader.output)
+            is_spread = any(dims[axis : axis + 1] != [1] for axis in axes)
+            if isinstance(op, ops.Reshaping | ops.Product | ops.Resize) or (
+                is_spread and isinstance(op, ops.Elementwise | ops.Expand | ops.TileOp)
+            ):
+                return True
+            if reader.output and reader.output not in seen and not isinstance(op, ops.ShapeOf):
+                seen.add(reader.output)
+                pending.append(reader.output)
+    return False
+
+
+def _blocks(node: Node, op: ops.SpaceToBatch, changes: LengthChanges) -> Reading:
+    """Pads up to the next multiple of the block, and crops as much more behind the convolution."""
+    first: Node | None = node
+    while first and not (isinstance(first.op, ops.SpaceToBatch) and not first.op.is_inverse):
+        first = first.data.producer if first.data else None
+    x, cells = changes.old.values.operands(node), dict[int, Formula]()
+    if not first or not first.data:
+        raise Conflict(node, "No SPACE_TO_BATCH_ND in front of it tells what its crops are for.")
+    amounts, now = x.cells(ops.Input(2)), changes.new.operands(node).cells(ops.Input(2))
+    is_stored = changes.old.declared[node.input(2)].constant is not None and amounts == now
+    for at, block in enumerate(x.integers(ops.Input(1))):
+        if is_stored and block > 1 and changes.is_changed(first.data, at + 1):
+            length = AxisLength(first.data, at + 1)
+            shifted = term("add", length, block - 1 - changes.was(length) % block)
+            rest = term(
+                "subtract", shifted, term("multiply", term("divide", shifted, block), block)
+            )
+            end = x.integers(ops.Input(2))[2 * at + 1]
+            cells[2 * at + 1] = term("subtract", end + block - 1, rest)
+    name = "crops" if op.is_inverse else "paddings"
+    return Reading("blocks", "", [SizeOperand(name, ops.Input(2), cells)])
