@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from padtool._api.commands import check, field, fit, inspect, rewrite, stream, verify
 from padtool._api.mask import Masked, mask
+from padtool._api.reshape import Reshaped, reshape
 from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
 from padtool._api.run import run
 from padtool._api.streamer import Streamer
@@ -23,6 +24,7 @@ from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._targets.rules import Rule, Target
 from padtool._transform.fit_records import FittedAxis
+from padtool._transform.reshape.records import ReshapedPort, SizeChange
 from padtool._transform.tiles.records import ArenaInfo, BeforeAndAfter, Peak, StageInfo
 
 __all__ = [
@@ -51,10 +53,13 @@ __all__ = [
     "Peak",
     "Remark",
     "Report",
+    "Reshaped",
+    "ReshapedPort",
     "ResizeInfo",
     "Rewritten",
     "Rule",
     "SiteInfo",
+    "SizeChange",
     "Sizes",
     "StageInfo",
     "Stream",
@@ -75,6 +80,7 @@ __all__ = [
     "inspect",
     "mask",
     "ops",
+    "reshape",
     "rewrite",
     "run",
     "stream",

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from padtool._cli import calc, commands, mask, run, tile
+from padtool._cli import calc, commands, mask, reshape, run, tile
 from padtool._cli.output import BAD_INPUT, abandon_stdout_if_broken, complain
 from padtool._core.errors import PadtoolError
 
@@ -53,7 +53,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*commands.COMMANDS, mask.mask, run.run, tile.tile, calc.calc],
+    commands=[*commands.COMMANDS, mask.mask, reshape.reshape, run.run, tile.tile, calc.calc],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="padtool")
