@@ -18,8 +18,7 @@ from support.micro_nets import MicroNet, feeds_for
 
 def with_any_stage(content, seed, count):
     """Yields the model with one stage each: any run of operators, cut at any cells."""
-    random, source = Random(seed), Source(content)
-    costs = Costs(read(source, {}))
+    random, costs = Random(seed), Costs(read(Source(content), {}))
     candidates = Candidates(costs, most_work=float("inf"))
     ends = range(len(costs.nodes))
     found = [each for last in ends for each in candidates.ending_at(last, 0)]
@@ -29,10 +28,13 @@ def with_any_stage(content, seed, count):
             random.sample(range(1, n), min(k, 4) - 1) for n, k in zip(lengths, grid, strict=True)
         )
         cuts = tuple((0, *sorted(own), n) for own, n in zip(inner, lengths, strict=True))
-        stage = costs.emit(
-            StagePlan(first, last, cuts, random.choice(BORDERS), random.randrange(3))
-        )
-        yield source.joined(costs.model.write(Patch(replaced={stage.output: stage.joined})))
+        plan = StagePlan(first, last, cuts, random.choice(BORDERS), random.randrange(3))
+        yield with_stage(costs, plan)
+
+
+def with_stage(costs, plan):
+    stage, model = costs.emit(plan), costs.model
+    return Source(model.data).joined(model.write(Patch(replaced={stage.output: stage.joined})))
 
 
 def assert_same_in_litert(content, new, batch=2):

@@ -1,19 +1,26 @@
 """`tile`: its stages against LiteRT, its search, and what it refuses."""
 
-from functools import cache
+import math
+from functools import cache, partial
 
+import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from support.judges import noise
 from support.micro_nets import MicroNet, random_micro_net
 from support.paths import ROOT
 from support.stored import operator_names
-from support.tiled import assert_same_in_litert, mobile_net, unpacked, with_any_stage
+from support.tiled import assert_same_in_litert, mobile_net, unpacked, with_any_stage, with_stage
+from tflite_builder import VALID, options
 
 import padtool
 from padtool._formats import read
 from padtool._io.files import Source
 from padtool._proof.tiles import TileProof
 from padtool._transform.tiles import search
+from padtool._transform.tiles.candidates import Candidates
+from padtool._transform.tiles.costs import Costs
+from padtool._transform.tiles.stage import BORDERS, StagePlan
 
 STEM = ROOT / "models" / "stem_same_int8.tflite"
 TYPES = "int8", "int8", "float32", "int16"
@@ -40,6 +47,102 @@ def test_any_stage_cut_anywhere_gives_the_same_bits_and_is_proved(seed):
         assert len(operator_names(new)) > len(operator_names(content))
         assert_same_in_litert(content, new)
         assert TileProof(as_model(content), as_model(new)).problem is None
+
+
+def shuffled(net, x):
+    x = net.op("RESHAPE", [x, [1, 12, 10, 2, 4]], (12, 10, 2, 4), x)
+    x = net.op("TRANSPOSE", [x, [0, 1, 2, 4, 3]], (12, 10, 4, 2), x)
+    return net.op("RESHAPE", [x, [1, 12, 10, 8]], (12, 10, 8), x)
+
+
+def half_weights(net, x):
+    halves = net.graph.constant("halves", np.arange(8) / 8, "float16")
+    bias = net.graph.operator("DEQUANTIZE", [halves], net.graph.tensor("bias", [8]))
+    return net.add(x, bias)
+
+
+def weights(net, *shape):
+    return net.graph.constant("w", noise(shape), "float32")
+
+
+def transposed(net, x, taps, stride):
+    size = [(n - 1) * stride + taps for n in (12, 10)]
+    fields = {"padding": VALID, "strideH": stride, "strideW": stride}
+    operands = [[1, *size, 4], weights(net, 4, taps, taps, 8), x]
+    return net.op("TRANSPOSE_CONV", operands, (*size, 4), x, "TransposeConv", **fields)
+
+
+LAYERS = {
+    "channel shuffle": shuffled,
+    "float16 weights": half_weights,
+    "transposed": partial(transposed, taps=3, stride=2),
+    "transposed, with gaps": partial(transposed, taps=2, stride=3),
+    "DEPTH_TO_SPACE": lambda net, x: net.op(
+        "DEPTH_TO_SPACE", [x], (24, 20, 2), x, "DepthToSpace", blockSize=2
+    ),
+    "SPACE_TO_DEPTH": lambda net, x: net.op(
+        "SPACE_TO_DEPTH", [x], (6, 5, 32), x, "SpaceToDepth", blockSize=2
+    ),
+    "SOFTMAX": lambda net, x: net.op("SOFTMAX", [x], (12, 10, 8), x, "Softmax", beta=1),
+    "PRELU": lambda net, x: net.op("PRELU", [x, weights(net, 1, 1, 8)], (12, 10, 8)),
+    "swish": lambda net, x: net.add(x, net.op("LOGISTIC", [x], (12, 10, 8)), "MUL"),
+    "dense": lambda net, x: net.op(
+        "FULLY_CONNECTED",
+        [x, weights(net, 3, 8)],
+        (12, 10, 3),
+        x,
+        "FullyConnected",
+        keepNumDims=True,
+    ),
+    "mean of channels": lambda net, x: net.op(
+        "MEAN", [x, [3]], (12, 10, 1), x, "Reducer", keepDims=True
+    ),
+    "crop": lambda net, x: net.op("SLICE", [x, [0, 2, 1, 0], [1, 9, 7, 4]], (9, 7, 4)),
+    "every second cell": lambda net, x: net.op(
+        "STRIDED_SLICE",
+        [x, [0, 1, 0, 0], [1, 12, 10, 8], [1, 2, 2, 1]],
+        (6, 5, 8),
+        x,
+        "StridedSlice",
+    ),
+    "rows joined": lambda net, x: net.op(
+        "CONCATENATION", [x, net.conv(x, 8)], (24, 10, 8), x, "Concatenation", axis=1
+    ),
+    "rows for columns": lambda net, x: net.op("TRANSPOSE", [x, [0, 2, 1, 3]], (10, 12, 8)),
+    "nearest by 3": lambda net, x: net.op(
+        "RESIZE_NEAREST_NEIGHBOR",
+        [x, [36, 30]],
+        (36, 30, 8),
+        x,
+        "ResizeNearestNeighbor",
+        halfPixelCenters=True,
+    ),
+    "bilinear by a half": lambda net, x: net.op(
+        "RESIZE_BILINEAR", [x, [6, 5]], (6, 5, 8), x, "ResizeBilinear", halfPixelCenters=True
+    ),
+}
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("name", [*LAYERS, "ARG_MAX"])
+def test_a_stage_goes_through(name, border):
+    net = MicroNet(0, "float32")
+    x = net.conv(net.input(12, 10, 2), 8, (3, 3))
+    if name in LAYERS:
+        y = net.conv(LAYERS[name](net, x), 2, (3, 3))
+    else:
+        y = net.tensor((12, 10), encoding=("int32",))
+        axis, table = net.graph.constant("axis", 3), options("ArgMax", outputType=2)
+        net.graph.operator("ARG_MAX", [x, axis], y, options=table)
+    net.graph.output(y)
+    costs, (rows, columns) = Costs(as_model(content := net.model.pack())), net.shapes[y][:2]
+    last = len(costs.nodes) - 1
+    assert 0 in {each.first for each in Candidates(costs, math.inf).ending_at(last, 0)}
+    new = with_stage(
+        costs, StagePlan(0, last, ((0, 1, 4, rows), (0, 3, columns - 1, columns)), border, 1)
+    )
+    assert_same_in_litert(content, new)
+    assert TileProof(as_model(content), as_model(new)).problem is None
 
 
 @pytest.mark.parametrize("seed", range(100, 112))
@@ -96,7 +199,7 @@ def test_an_arena_out_of_reach_raises(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options",
+    "flags",
     [
         {"to": "explicit"},
         {"to": "folded", "grow_kernels": True},
@@ -105,14 +208,14 @@ def test_an_arena_out_of_reach_raises(tmp_path):
     ],
     ids=str,
 )
-def test_later_rewrites_keep_the_order(options):
+def test_later_rewrites_keep_the_order(flags):
     def weights_in_order(content):
         graph = unpacked(content).subgraphs[0]
         operators = zip(operator_names(content), graph.operators, strict=True)
         return [graph.tensors[op.inputs[2]].name for name, op in operators if "CONV" in name]
 
     tiled = tiled_mobile_net()
-    new = padtool.rewrite(tiled.model, **options).model
+    new = padtool.rewrite(tiled.model, **flags).model
     assert weights_in_order(new) == weights_in_order(tiled.model)
     assert padtool.inspect(new).arena.bytes < 0.6 * tiled.arena.before
     assert_same_in_litert(mobile_net(), new)

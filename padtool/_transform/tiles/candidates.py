@@ -24,7 +24,8 @@ MOST_OPERATORS = 32
 """In one stage."""
 _COUNTS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32])
 _MOST_TILES = 256
-_SLICED_TYPES = "float32", "int8", "int16"
+_SLICED_TYPES = "float32", "int8", "int16", "int32"
+_JOINED_RANKS = 3, 4
 _SLICE, _JOIN = arena.plain_kernel("SLICE").kept, arena.plain_kernel("CONCATENATION").kept
 
 
@@ -77,8 +78,8 @@ class Candidates:
     def check_cut(self, node: Node) -> None:
         """Refuses a node whose output can be cut neither into rows nor into columns."""
         self.check(node)
-        if len(entry_of(node.output).shape) != 4:
-            raise refusal(node, "Its output is no image of four axes.")
+        if len(entry_of(node.output).shape) not in _JOINED_RANKS:
+            raise refusal(node, "Its output has no rows and columns.")
         if not all(map(self._can_be_sliced, (node.data, node.output))):
             raise refusal(node, "TFLite Micro cannot slice and join tensors of its type.")
         try:
@@ -109,7 +110,11 @@ class Candidates:
         Only a run in which more bytes are alive than `above` is of interest.
         """
         costs, output = self._costs, self._costs.nodes[last].output
-        if not output or len(entry_of(output).shape) != 4 or output not in self._buffers:
+        if (
+            not output
+            or len(entry_of(output).shape) not in _JOINED_RANKS
+            or output not in self._buffers
+        ):
             return
         in_reach = costs.nodes[max(last - 4 * MOST_OPERATORS, 0) : last + 1]
         on_data = [node for node in in_reach if node in costs.on_data][-MOST_OPERATORS:]

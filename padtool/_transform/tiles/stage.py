@@ -81,6 +81,10 @@ class TileEmitter(Boxes):
         pad = self._absorbed.get(node)
         return [pad.data, *node.inputs[1:]] if pad else node.inputs
 
+    def _constant(self, reader: Node, tensor: Tensor | None) -> Data | None:
+        """Leaves weights that a node computes as they are, so that the file holds no copy."""
+        return tensor
+
     def prefers_same(self, site: WindowSite) -> bool:
         return super().prefers_same(site) or (site.kind == "conv" and self._border != "pad")
 
@@ -134,9 +138,9 @@ class TileEmitter(Boxes):
 
     def _tiles(self, output: Tensor, plan: StagePlan) -> Iterator[list[Box]]:
         """Lists the boxes of the output, row by row."""
-        batch, _, _, channels = self.whole(output)
+        batch, _, _, *others = self.whole(output)
         rows, columns = ([range(*pair) for pair in pairwise(cuts)] for cuts in plan.cuts)
-        return ([(batch, down, along, channels) for along in columns] for down in rows)
+        return ([(batch, down, along, *others) for along in columns] for down in rows)
 
     def _rest_of_inputs(
         self, nodes: Sequence[Node], tiles: Sequence[Mapping[Tensor, Box]]
