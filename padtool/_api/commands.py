@@ -136,8 +136,11 @@ def inspect_with_steps(
         report = Report(path, parsed.format, sites, others, resizes, sizes, *made, arena)
         if not (page or wants_steps):
             return report, []
+        from padtool._transform.advice import Suitable, suitable
+
         rewrites = forecast(source, given, parsed)
-        steps = list(next_steps.after_inspect(path, parsed, given, bool(sizes), rewrites))
+        changes = suitable(source, parsed) if path and not given else Suitable()
+        steps = list(next_steps.after_inspect(path, parsed, given, bool(sizes), rewrites, changes))
         if path and arena:
             from padtool._transform.tiles.survey import arena_advice
 

@@ -18,9 +18,29 @@ from padtool._core.errors import PadtoolError
 
 _BY_SIGNAL = 128
 _NEW_OBJECTS_PER_COLLECTION = 2_000_000
+_PROBLEMS = {
+    "To see how a model pads": ["inspect", "calc"],
+    "My target refuses this model": ["check", "rewrite", "targets"],
+    "My port gives other numbers": ["verify"],
+    "It fails at some sizes": ["fit"],
+    "I need another size": ["reshape"],
+    "My batch or fixed shape gives other numbers": ["mask"],
+    "It runs out of memory": ["run"],
+    "My tiles have seams": ["field"],
+    "My audio clicks": ["stream"],
+    "My arena is too small": ["tile"],
+}
+"""The headings of --help, as in the README's table."""
 
 
 class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for problem, names in _PROBLEMS.items():
+            rows = [(n.ljust(width), self.commands[n].get_short_help_str(limit=80)) for n in names]
+            with formatter.section(problem):
+                formatter.write_dl(rows)
+
     def main(self, *args: Any, **options: Any) -> Any:
         # Otherwise the next file to be opened would take a closed stream's number, and its text.
         for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):

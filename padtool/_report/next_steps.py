@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from padtool._formats.model import Model
     from padtool._rewrite.advice import Forecast
     from padtool._rewrite.driver import RewriteOutcome
+    from padtool._transform.advice import Suitable
     from padtool._verify.steps import VerifyOutcome
 
 _TILE, _IMAGE = 512, 2048
@@ -82,18 +83,27 @@ def _is_built_in(target: Target) -> bool:
 
 
 def after_inspect(
-    path: str | None, model: Model, shapes: Shapes, has_sizes: bool, forecast: Forecast
+    path: str | None,
+    model: Model,
+    shapes: Shapes,
+    has_sizes: bool,
+    forecast: Forecast,
+    suitable: Suitable,
 ) -> Iterator[NextStep]:
     if not path:
         yield _IN_MEMORY
         return
     rewritable, staying, foldable = forecast
-    if has_sizes:
-        yield NextStep("For more on the sizes that work", command("field", path, shape=shapes))
+    is_illegal = any(note.code == "illegal" for site in model.sites for note in site.notes)
+    if has_sizes or suitable.has_tiles:
+        purpose = "If your tiles have seams" if suitable.has_tiles else "For more on the sizes"
+        yield NextStep(purpose, command("field", path, shape=shapes))
+    if not is_illegal:
+        yield from _by_problem(path, suitable)
     if rewritable or staying:
         left = f" and leaves {len(staying)}" if staying else ""
         yield NextStep(f"A rewrite makes {counted(rewritable, 'site')} explicit{left}.")
-    if any(note.code == "illegal" for site in model.sites for note in site.notes):
+    if is_illegal:
         purpose = "Correct the illegal sites and export again. To list every fault of the file"
         yield NextStep(purpose, command("verify", path, shape=shapes))
         return
@@ -116,6 +126,26 @@ def after_inspect(
         "To see whether a runtime or converter takes this padding (padtool targets lists them)",
         command("check", path, target=_USUAL_TARGET[model.format], shape=shapes),
     )
+
+
+def _by_problem(path: str, suitable: Suitable) -> Iterator[NextStep]:
+    """Suggests each change to the whole model that has a plan."""
+    if suitable.fit is not None:
+        yield NextStep("To make it take more sizes", for_another_size("fit", path, suitable.fit))
+    if suitable.reshape:
+        line = for_another_size("reshape", path, suitable.reshape)
+        yield NextStep("If you need another size, such as this", line)
+    if suitable.mask is not None:
+        line = command("mask", path, output=beside(path, "masked"), shape=suitable.mask)
+        yield NextStep("If your batch or fixed shape gives other numbers", line)
+    if suitable.array_suffixes:
+        x, y = suitable.array_suffixes
+        line = command("run", path, input=f"INPUT{x}", output=f"OUTPUT{y}", memory="2G")
+        yield NextStep("If it runs out of memory", line, only="terminal")
+    if suitable.stream:
+        flags = suitable.stream._asdict()
+        line = command("stream", path, output=beside(path, "streamed"), **flags)
+        yield NextStep("To run it chunk by chunk, with no clicks", line)
 
 
 def after_check(

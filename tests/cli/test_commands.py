@@ -82,7 +82,9 @@ def test_tables_fit_80_columns_and_a_pipe_keeps_names_whole(cli):
     name = "model/block_1/" * 12
     save("long.onnx", name)
     for line in ("inspect .", "rewrite long.onnx --dry-run"):
-        rows = [row for row in cli(line, COLUMNS="80").stdout.splitlines() if "Next:" not in row]
+        # A command stays on one line, so that it can be copied.
+        rows = cli(line, COLUMNS="80").stdout.splitlines()
+        rows = [row for row in rows if not row.startswith(("Next: ", "  padtool "))]
         assert max(map(len, rows)) <= 80
         assert any(name in row and "(0,1)(0,1)" in row for row in cli(line).stdout.splitlines())
 
