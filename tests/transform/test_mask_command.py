@@ -117,6 +117,7 @@ def test_external_weights_go_along(cli):
     [
         "mask out.onnx -o new.onnx",
         "fit out.onnx -o new.onnx",
+        "reshape out.onnx --shape frames=1x8x20 -o new.onnx",
         "stream out.onnx --chunk 2 -o new.onnx",
     ],
 )
@@ -157,10 +158,12 @@ def test_a_mask_that_the_planner_forgets_writes_nothing(cli, folder, monkeypatch
     assert not Path("out.onnx").exists()
 
 
-def test_a_fixed_batch_is_noted():
-    assert [note.code for note in padtool.mask(ROOT / "models/vocoder.onnx").notes] == [
-        "fixed_batch"
-    ]
+def test_a_fixed_batch_is_noted_and_reshape_frees_it():
+    vocoder = (ROOT / "models/vocoder.onnx").read_bytes()
+    assert [note.code for note in padtool.mask(vocoder).notes] == ["fixed_batch"]
+    result = padtool.mask(padtool.reshape(vocoder, "N,8,T").model)
+    assert not result.notes
+    assert_masks(vocoder, result.model, [tagger_batch(20, 1, 7)])
 
 
 def test_without_a_runtime_the_executor_proves_it_or_nothing_is_written(monkeypatch):
