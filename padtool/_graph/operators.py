@@ -214,6 +214,8 @@ class Normalize:
     "sums" reads other cells only in sums, which a 0 does not change."""
     epsilon: float = 0
     """What is added to the variance, or to the mean square."""
+    beta: float = 1
+    """What a softmax multiplies its data by."""
     groups: int = 0
     """If it has any, each of these parts of axis 1 has its own statistics."""
 

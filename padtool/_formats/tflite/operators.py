@@ -93,7 +93,6 @@ _WITHOUT_OPTIONS: dict[str, ops.Operator] = {
     "PADV2": ops.Pad("constant", Input(1), is_matrix=True),
     "CAST": ops.Cast(),
     "SELECT": ops.Elementwise("other", operands=slice(1, 3), parameter_axis=0),
-    "SOFTMAX": ops.Normalize((-1,), never_negative=True, kind="softmax"),
     "LOG_SOFTMAX": ops.Normalize((-1,), kind="softmax"),
     "L2_NORMALIZATION": ops.Normalize((-1,), kind="sums"),
     "LOCAL_RESPONSE_NORMALIZATION": ops.Normalize((-1,), kind="sums"),
@@ -209,6 +208,9 @@ def _other(operator: Operator, tensors: Sequence[TensorEntry]) -> ops.Operator:
             written = operator.option_numbers(0)
             has_shape = len(inputs) > 1 and inputs[1].type == TensorType.INT32
             return ops.Reshape(Input(1) if has_shape else (), () if written == (0,) else written)
+        case "SOFTMAX":
+            beta = operator.options.number(0, "f") if operator.options else 0
+            return ops.Normalize((-1,), never_negative=True, kind="softmax", beta=beta)
         case "SQUEEZE":
             return ops.Squeeze(operator.option_numbers(0))
         case "STRIDED_SLICE" if not (options := operator.accessor("StridedSliceOptions")).Offset():
