@@ -19,19 +19,19 @@ from support.shared_models import SHARED, entries
 EXPORTS = entries("exports/index.json")
 
 
-def frozen(entry, shapes):
-    return _frozen(entry["model"], json.dumps(shapes))
+def frozen(entry, shapes, simplifies=True):
+    return _frozen(entry["model"], json.dumps(shapes), simplifies)
 
 
 @lru_cache(maxsize=4)
-def _frozen(path, text):
+def _frozen(path, text, simplifies):
     model, shapes = onnx.load(SHARED / "exports" / path), json.loads(text)
     for port in model.graph.input:
         for dim, length in zip(port.type.tensor_type.shape.dim, shapes[port.name], strict=True):
             dim.dim_value = length
     # The exporter's stored shapes name its dynamic axes, and would keep them from being folded.
     del model.graph.value_info[:]
-    return onnxsim.simplify(model)[0]
+    return onnxsim.simplify(model)[0] if simplifies else onnx.shape_inference.infer_shapes(model)
 
 
 def varied(entry, change):
@@ -57,6 +57,8 @@ def cases(entry):
     letters = varied(entry, lambda at, _: "HWD"[at])
     found = {
         "larger": (own, larger, [larger]),
+        "unsimplified": (own, larger, [larger]),
+        "unsimplified letters": (own, letters, [own, larger, odd]),
         "smaller": (larger, own, [own]),
         "odd": (own, odd, [odd]),
         "from odd": (odd, larger, [larger]),
@@ -105,18 +107,17 @@ def outcome(entry, kind):
     if not wanted[0] or not (at_start := expected(original, start)):
         return "skipped", "the original does not take this size"
     try:
-        assert all(
-            dim.dim_value for dim in frozen(entry, start).graph.input[0].type.tensor_type.shape.dim
-        )
-        assert_same(session(frozen(entry, start)).run(None, at_start[0]), at_start[1], 1e-3)
+        model = frozen(entry, start, simplifies="unsimplified" not in kind)
+        assert all(dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim)
+        assert_same(session(model).run(None, at_start[0]), at_start[1], 1e-3)
     except Exception:
         return "skipped", "onnxsim does not freeze it rightly"
     try:
-        result = padtool.reshape(frozen(entry, start), asked)
+        result = padtool.reshape(model, asked)
     except padtool.PadtoolError as error:
         return "refused", str(error)
     try:
-        assert is_valid(result.model) or not is_valid(frozen(entry, start))
+        assert is_valid(result.model) or not is_valid(model)
         reshaped = session(result.model, optimised=True)
         for at, (feeds, outputs) in enumerate(filter(None, wanted)):
             # The odd size counts unless the report rules it out.

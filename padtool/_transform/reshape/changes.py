@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.view import Origin, Origins
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim
+from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.values import Values
 from padtool._transform.reshape.formulas import AxisLength, Formula
@@ -39,12 +42,15 @@ class OldSize:
         """Whether it is computed from the numbers in an input."""
         return self._origins[tensor] is Origin.DATA
 
-    def is_constant(self, tensor: Tensor) -> bool:
+    def is_constant(self, tensor: Tensor | None) -> bool:
         """Whether no input leads to it, not even by its shape."""
+        return self.analysis.view.origin(tensor) not in self._reached
+
+    @cached_property
+    def _reached(self) -> set[Tensor | None]:
         view = self.analysis.view
         fed = (each.tensor for each in self.analysis.graph.inputs if not each.has_default)
-        reached = {*(inputs := list(fed)), *(t for n in view.behind(inputs) for t in n.outputs)}
-        return view.origin(tensor) not in reached
+        return {*(inputs := list(fed)), *(t for n in view.behind(inputs) for t in n.outputs)}
 
     def dims(self, tensor: Tensor | None) -> list[int]:
         """Gives a tensor's lengths, with 0 for one that only a run tells."""
@@ -59,6 +65,8 @@ class LengthChanges:
         self.old, self.new, self.batch = old, new, batch
         self.merged: dict[AxisLength, list[Factors]] = {}
         """The orders in which the cells of an axis can lie, if it holds several that may change."""
+        self._reordered = set[AxisLength]()
+        """The axes into which a changed merged one is joined or cut. They may keep their length."""
         self._merged_lengths = defaultdict[tuple[int, Dim], list[Factors]](list)
         self._shapes: dict[object, Tensor] = {}
         """The first tensor of data with each pair of an old and a new shape."""
@@ -76,7 +84,9 @@ class LengthChanges:
         before = self.old.dims(tensor)[axis]
         orders = self.merged.get(AxisLength(tensor, axis), ())
         has_other_factors = any(factor.is_changed for order in orders for factor in order)
-        return has_other_factors or before not in (0, self.length(tensor, axis))
+        if has_other_factors or (tensor, axis) in self._reordered:
+            return True
+        return before not in (0, self.length(tensor, axis))
 
     def changed_axes(self, tensor: Tensor | None) -> list[int]:
         rank = len(self.old.dims(tensor))
@@ -104,19 +114,24 @@ class LengthChanges:
 
     def pass_on_factors(self, node: Node) -> None:
         """Gives the merged axes of a node's inputs to the axes of its outputs that they become."""
+        for source, target in self._paths(node) if self.merged else ():
+            orders = self.merged.get(source, ())
+            is_merged = orders or source in self._reordered
+            if orders and self._pair(*target) == self._pair(*source):
+                known = self.merged.setdefault(target, [])
+                known += [order for order in orders if order not in known]
+            elif is_merged and self.was(target) > 1 and self.is_changed(*source):
+                self._reordered.add(target)
+
+    def _paths(self, node: Node) -> Iterator[tuple[AxisLength, AxisLength]]:
+        """Pairs the axes of a node's inputs with those of its outputs along which they lie."""
         with suppress(Unknown):
-            for at, routes in self.old.analysis.routes(node).items() if self.merged else ():
-                for axis, route in enumerate(routes):
-                    source = node.inputs[at]
-                    if not source or not (orders := self.merged.get(AxisLength(source, axis))):
-                        continue
-                    for number, output in enumerate(node.outputs):
-                        place = route.further if number else route.axis
-                        if not output or place is None:
-                            continue
-                        if self._pair(output, place) == self._pair(source, axis):
-                            known = self.merged.setdefault(AxisLength(output, place), [])
-                            known += [order for order in orders if order not in known]
+            for at, routes in self.old.analysis.routes(node).items():
+                for (axis, route), output in product(enumerate(routes), filter(None, node.outputs)):
+                    is_alike = output is node.output or isinstance(node.op, ops.Split)
+                    place, source = route.axis if is_alike else route.further, node.inputs[at]
+                    if source and place is not None and place < len(self.old.dims(output)):
+                        yield AxisLength(source, axis), AxisLength(output, place)
 
     def _pair(self, tensor: Tensor, axis: int) -> tuple[int, Dim]:
         return self.old.dims(tensor)[axis], self.length(tensor, axis)

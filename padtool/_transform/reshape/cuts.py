@@ -98,7 +98,7 @@ def slices(node: Node, op: ops.Slice, changes: LengthChanges) -> Sequence[Readin
     is_idle = changes.old.dims(node.output) == changes.old.dims(node.data)
     if not (cut or is_idle):
         return [by_margins]
-    result, longer = list[Reading](), ""
+    result, longer, shorter = list[Reading](), "", False
     is_crop = all(isinstance(c, Cut) and c.step == 1 for c in index)
     for other in changes.like(node, kept) if is_crop else ():
         name = other[doubtful[0].length.axis].tensor.name
@@ -108,9 +108,10 @@ def slices(node: Node, op: ops.Slice, changes: LengthChanges) -> Sequence[Readin
             longer = name
         else:
             bounds = {each: each.as_long_as(other[each.length.axis]) for each in doubtful}
+            shorter |= any(_is_longer(b.length, other[b.length.axis], changes) for b in doubtful)
             word = f"like{len(result) + 1}" if result else "like"
             result.append(reading(word, f"a crop to the size of '{name}'", bounds))
-    if longer and is_idle and not result[1:]:
+    if longer and is_idle and not shorter:
         # The model padded its input by an amount that was 0, and the exporter left that out.
         doubt = f"It may crop to the size of '{longer}', and would get fewer cells than that."
         return [replace(by_margins, doubt=doubt)]
@@ -133,7 +134,16 @@ def _bounds(
     )
     for entry, axis in _axes_of_entries(op, x).items():
         (start, end), cut = pairs[0][entry], index[axis]
-        if not changes.is_changed(node.data, axis) or pairs[1][entry] != (start, end):
+        # An axis that keeps its length may be cropped to one that does not.
+        is_moved = changes.is_changed(node.data, axis) or (
+            isinstance(cut, Cut)
+            and any(
+                (each.axis, changes.was(each), len(changes.old.dims(each.tensor)))
+                == (axis, cut.length, len(index))
+                for each in changes.changed_lengths(node)
+            )
+        )
+        if not is_moved or pairs[1][entry] != (start, end):
             continue
         if not (isinstance(start, int) and isinstance(end, int)):
             continue
@@ -218,17 +228,14 @@ def splits(node: Node, op: ops.Split, changes: LengthChanges) -> Sequence[Readin
     def reading(word: str, text: str, cells: Mapping[int, Formula]) -> Reading:
         return Reading(word, text, [SizeOperand("lengths", op.lengths, cells)])
 
-    source = node.data.producer
-    if source and isinstance(source.op, ops.Concat) and all(source.inputs):
-        joined = [AxisLength(each, axis) for each in source.inputs if each]
-        if list(map(changes.was, joined)) == old:
-            return [reading("like", "the parts that were joined", dict(enumerate(joined)))]
+    for whole in changes.earlier(node):
+        if (maker := whole.producer) and isinstance(maker.op, ops.Concat):
+            along = maker.op.axis % len(changes.old.dims(whole))
+            joined = [AxisLength(each, along) for each in maker.inputs[maker.op.operands] if each]
+            is_same = changes.length(whole, along) == changes.length(*length)
+            if is_same and list(map(changes.was, joined)) == old:
+                return [reading("like", "the parts that were joined", dict(enumerate(joined)))]
     found = []
-    earlier = list(changes.changed_lengths(node))
-    alike = [[each for each in earlier if changes.was(each) == part] for part in old]
-    if all(len({changes.length(*n) for n in each}) == 1 for each in alike):
-        cells = {at: each[0] for at, each in enumerate(alike)}
-        found.append(reading("like", "the lengths of earlier tensors", cells))
     if len(set(old)) == 1:
         share = term("divide", length, len(old))
         found.append(reading("equal", "equal parts", dict.fromkeys(range(len(old)), share)))

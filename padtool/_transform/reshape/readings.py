@@ -35,13 +35,13 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     match op := node.op:
         case ops.Resize():
             return list(_resizes(node, op, changes))
+        case ops.Slice() if changes.changed_axes(node.data) or changes.old.is_data(node.data):
+            return slices(node, op, changes)
         case ops.Expand() | ops.TileOp() if changes.old.is_data(node.data):
             return list(_repeats(node, changes))
     if not changes.changed_axes(node.data):
         return ()
     match op:
-        case ops.Slice():
-            return slices(node, op, changes)
         case ops.Split():
             return splits(node, op, changes)
         case ops.Gather():
@@ -228,13 +228,16 @@ def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
 
     They are SAME's at the old size, or those of a causal layer that pads its end to whole strides.
     """
-    front = changes.old.analysis.site_of.get(site.data.producer) if site.data.producer else None
+    node, dims = site.data.producer, changes.old.dims(site.data)
+    while node and node.data and isinstance(node.op, ops.Slice | ops.Quantize | ops.Identity):
+        node = node.data.producer if changes.old.dims(node.data) == dims else None
+    front = changes.old.analysis.site_of.get(node) if node else None
     added = front.pads if isinstance(front, PadSite) else None
     alike: dict[int, Formula] = {}
     for axis, at in site.window.over(site.layer.axes):
         if site.implicit or axis.transposed or axis.stride == 1:
             continue
-        old, outer = changes.old.dims(site.data)[at], (added and added[at]) or (0, 0)
+        old, outer = dims[at], (added and added[at]) or (0, 0)
         begin, end = axis.pads[0] + outer[0], axis.pads[1] + outer[1]
         is_same = replace(axis, mode="same_upper").span(old - sum(outer)).pads == (begin, end)
         is_causal = (begin, end) == (axis.extent - axis.stride, 0)

@@ -64,6 +64,8 @@ class RestatedAnalysis(Analysis):
                 self._give(node, 1, Value.holding("int32", np.array(cells, object)))
             elif isinstance(node.op, ops.Reshape) and node.op.written is not None:
                 changes["written"] = tuple(cells)
+            elif isinstance(node.op, ops.Slice):
+                changes["steps"] = ()
             node.op = replace(node.op, **changes)
         else:
             problem = f"Its {sizes.name} are an attribute, and cannot be computed in a run."

@@ -27,11 +27,16 @@ class Ties:
     def __init__(self, changes: LengthChanges, inputs: Iterable[Tensor]) -> None:
         self._changes, self._old, self._inputs = changes, changes.old, list(inputs)
         self._uniform = LengthUses(self._old.analysis.view, 0, ())
+        self._following = set[Tensor | None]()
+        """The tensors beside the data that are computed from a length which has changed."""
         self._counts: dict[Tensor | None, set[float]] = {}
         """For the result of a sum or a mean, the numbers that would scale it by its count."""
 
     def readings(self, node: Node) -> Sequence[Reading]:
         """Raises for a tied tensor, and gives a reading if one can be stretched or is in doubt."""
+        given = (t for t in node.inputs if t and not self._old.is_data(t))
+        if not all(map(self._is_stale, given)):
+            self._following.update(node.outputs)
         doubt = self._scaling(node)
         changed = [t for t in node.inputs if t and self._changes.changed_axes(t)]
         if changed:
@@ -77,7 +82,9 @@ class Ties:
         if not tensor or self._old.is_data(tensor) or self._changes.changed_axes(tensor):
             return False
         before, after = self._old.values[tensor].constant, self._changes.new[tensor].data
-        return before is None or (after is not None and before.tolist() == after.tolist())
+        if before is None:
+            return tensor not in self._following
+        return after is not None and before.tolist() == after.tolist()
 
     def _check_tables(self, node: Node, changed: Sequence[Tensor]) -> None:
         """Checks the operators whose weights or indices are not laid out along their data."""
@@ -112,6 +119,11 @@ class Ties:
                     routes = old.analysis.routes(node)[0]
                     if any(routes[at].is_lost for at in axes) and self._is_stale(node.input(1)):
                         raise self._tied(node, node.input(1))
+            case ops.Opaque(sizes="scatter_nd"):
+                # A corner block may be at one place at any size, if its lengths say so.
+                is_stored = self._is_stale(node.input(1)) and old.is_constant(node.input(1))
+                if axes and is_stored and 0 not in old.dims(node.input(1)):
+                    raise self._tied(node, node.input(1))
             case ops.Stft():
                 pass
             case ops.Opaque() | ops.ListedWindow():

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from padtool._analysis.input_shapes import misfit_of
-from padtool._analysis.rules.facts import Equal, Growth
+from padtool._analysis.rules.facts import Equal, Growth, is_misfit
 from padtool._core.errors import Unknown
 from padtool._core.geometry import size_text
 from padtool._core.lengths import LONG_INPUTS, Dim, Shape
@@ -145,7 +145,9 @@ class Trial(RestatedAnalysis):
         new, x = self.copies.get(node, node), self.values.operands(self.copies.get(node, node))
         if misfit_of(self._old.analysis, node):
             return
-        if misfit_of(self, new) or not self._needs_hold(new):
+        # The format would judge a restated operator by its old attributes.
+        is_by_rule = new.op is not node.op and new not in self.site_of
+        if (is_misfit(x) if is_by_rule else misfit_of(self, new)) or not self._needs_hold(new):
             given = x.given()[:1] if isinstance(node.op, ops.Sized) else x.given()
             sizes = dict.fromkeys(size_text(value.size) for value in given if value.size)
             problem = f"It would get {' and '.join(sizes)}, and cannot take that."
