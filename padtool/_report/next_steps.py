@@ -131,9 +131,10 @@ def after_inspect(
 def _by_problem(path: str, suitable: Suitable) -> Iterator[NextStep]:
     """Suggests each change to the whole model that has a plan."""
     if suitable.fit is not None:
-        yield NextStep("To make it take more sizes", for_another_size("fit", path, suitable.fit))
+        line = command("fit", path, output=beside(path, "fit"), shape=suitable.fit)
+        yield NextStep("To make it take more sizes", line)
     if suitable.reshape:
-        line = for_another_size("reshape", path, suitable.reshape)
+        line = command("reshape", path, output=beside(path, "reshaped"), shape=suitable.reshape)
         yield NextStep("If you need another size, such as this", line)
     if suitable.mask is not None:
         line = command("mask", path, output=beside(path, "masked"), shape=suitable.mask)
