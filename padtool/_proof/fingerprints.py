@@ -150,8 +150,8 @@ class Fingerprints:
                 if isinstance(op, ops.DepthToSpace) and node.keeps_encoding and op.channels_last:
                     return [_shuffled(x, op).reshape(self._shape(node.output))]
                 reasons = [route.reason for own in routes.values() for route in own]
-                if isinstance(op, ops.Resize) and not any(reasons):
-                    return [_resized(_mixed(x, salt), op, self._shape(node.output))]
+                if isinstance(op, ops.Resize):
+                    return [_resized(_mixed(x, salt), op, self._shape(node.output), routes[0])]
                 if isinstance(site, WindowSite) and not any(reasons[1:-1]):
                     weights = (
                         node.input(at) for at in node.data_inputs if at != site.layer.op.data
@@ -289,9 +289,14 @@ def _shuffled(x: Prints, op: ops.DepthToSpace) -> Prints:
     return x.reshape(batch, rows, columns, op.block, -1).swapaxes(2, 3)
 
 
-def _resized(x: Prints, op: ops.Resize, shape: Sequence[int]) -> Prints:
+def _resized(x: Prints, op: ops.Resize, shape: Sequence[int], routes: Sequence[Route]) -> Prints:
     for axis in op.axes:
         before, after = x.shape[axis], shape[axis]
+        # Where floats do not hold the ratio, the rounding depends on the place of a cell.
+        is_exact = op.mode == "nearest" or (after // math.gcd(before, after)).bit_count() == 1
+        if routes[axis].reason or not is_exact:
+            x = _mixed(_summed(x, axis), _factors(after, axis, x.ndim))
+            continue
         if before == after:
             continue
         # Each place is counted in steps of 1 / (2 * after) cells.
@@ -299,8 +304,6 @@ def _resized(x: Prints, op: ops.Resize, shape: Sequence[int]) -> Prints:
         if op.mode == "nearest":
             x = x.take(centres // (2 * after), axis, mode="clip")
             continue
-        if (after // math.gcd(before, after)).bit_count() > 1:
-            raise Unknown("floats do not hold its ratio, so it rounds by the place of a cell")
         places = centres - (after if op.alignment == "half_pixel" else 0)
         cells, share = places // (2 * after), places % (2 * after)
         low, high = (x.take(each, axis, mode="clip") for each in [cells, cells + (share > 0)])

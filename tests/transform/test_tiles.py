@@ -248,6 +248,16 @@ def test_a_layer_that_quantises_its_whole_input_stays_whole():
     assert "It quantises to the range of its whole input" in result.notes[1].message
 
 
+def test_an_axis_whose_rounding_depends_on_the_place_stays_whole():
+    net = MicroNet(0, "float32")
+    x = net.conv(net.input(8, 40, 1), 32)
+    x = net.op("RESIZE_BILINEAR", [x, [16, 120]], (16, 120, 32), x, "ResizeBilinear")
+    net.graph.output(net.conv(x, 1))
+    result = padtool.tile(content := net.model.pack())
+    assert [stage.tiles[1] for stage in result.stages if stage.first <= 1 <= stage.last] == [1]
+    assert_same_in_litert(content, result.model)
+
+
 def test_a_tensor_past_the_limit_is_refused():
     net = MicroNet(0)
     net.graph.output(net.conv(net.input(1 << 15, 1 << 15, 1), 2))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from padtool._analysis.rules.facts import Move, Resample, Slide
 from padtool._core.geometry import admits
 from padtool._core.notes import Refusal
 from padtool._formats.tflite import arena
-from padtool._formats.tflite.arena import TENSOR_BYTES, entry_of
+from padtool._formats.tflite.arena import TENSOR_BYTES, Allocation, entry_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._transform.reemit import refusal
@@ -20,10 +22,12 @@ from padtool._transform.tiles.costs import Costs, multiply_adds
 from padtool._transform.tiles.stage import COLUMNS, ROWS
 
 Floats = NDArray[np.float64]
-MOST_OPERATORS = 32
+MOST_OPERATORS = 48
 """In one stage."""
 _COUNTS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32])
 _MOST_TILES = 256
+_WITH_GAPS = 1.25
+"""The planner's gaps can make the head this many times what is alive. A stage may close them."""
 _SLICED_TYPES = "float32", "int8", "int16", "int32"
 _JOINED_RANKS = 3, 4
 _SLICE, _JOIN = arena.plain_kernel("SLICE").kept, arena.plain_kernel("CONCATENATION").kept
@@ -47,11 +51,58 @@ class _Halo(NamedTuple):
     cells: float
 
 
+class _Grids:
+    """What each grid of tiles costs on a run of operators, which grows from its end."""
+
+    def __init__(self, output: Tensor) -> None:
+        shape = entry_of(output).shape
+        self._counts = [_COUNTS[shape[axis] >= _COUNTS] for axis in (ROWS, COLUMNS)]
+        self.halos = [{output: _Halo(axis, 0)} for axis in (ROWS, COLUMNS)]
+        self.tiles = np.outer(*self._counts).astype(float)
+        self.usable = (self.tiles > 1) & (self.tiles <= _MOST_TILES)
+        self.working, self.work = np.zeros_like(self.tiles), np.zeros_like(self.tiles)
+        """The most bytes that one tile has alive, and the multiply-adds that all tiles add."""
+        self._kept = 0
+        """What one copy of the operators keeps."""
+
+    def keep_whole(self, side: int) -> None:
+        """Leaves only the grids that have a single row, or a single column."""
+        self.usable &= np.expand_dims(self._counts[side] == 1, 1 - side)
+
+    def _shares(self, tensor: Tensor | None) -> tuple[Floats, Floats]:
+        """Gives the share of a tensor that the largest tile holds, and that all hold together."""
+        rows, columns = map(partial(_shares, tensor), self.halos, self._counts)
+        return np.outer(rows[0], columns[0]), np.outer(rows[1], columns[1])
+
+    def add(self, node: Node, alive: Mapping[Tensor, int]) -> None:
+        """Puts a node in front, during which tensors of these sizes are alive in tiles."""
+        is_transposed = isinstance(node.op, ops.WindowOp) and node.op.kind == "conv_transpose"
+        repeated = self._shares(node.data if is_transposed else node.output)[1] - 1
+        self.work += multiply_adds(node) * repeated
+        kernel = arena.kernel_of(node)
+        held = sum(size * self._shares(tensor)[0] for tensor, size in alive.items())
+        scratch = sum(kernel.scratch) * self._shares(node.output)[0]
+        self.working = np.maximum(self.working, held + scratch)
+        # Most tiles need no Pad.
+        self._kept += 0 if isinstance(node.op, ops.Pad) else kernel.kept + TENSOR_BYTES
+
+    def worthwhile(self, head: Floats, peak: int) -> Iterator[tuple[tuple[int, int], list[float]]]:
+        """Lists the grids that no other beats, each with its head, kept bytes and work."""
+        slices, joins = self.tiles * (_SLICE + 2 * TENSOR_BYTES), _JOIN * (1 + self.tiles // 4)
+        kept = (self.tiles - 1) * self._kept + slices + joins
+        rows, columns = at = np.nonzero(self.usable & (head + kept < _WITH_GAPS * peak))
+        figures = np.stack([head[at], kept[at], self.work[at]], axis=1)
+        for n in _not_dominated(figures):
+            grid = int(self._counts[0][rows[n]]), int(self._counts[1][columns[n]])
+            yield grid, figures[n].tolist()
+
+
 class Candidates:
     def __init__(self, costs: Costs, most_work: float) -> None:
         """No stage adds more multiply-adds than `most_work`."""
         self._costs, self._most_work = costs, most_work
         self._boxes, self._buffers = costs.emitters["pad"], costs.arena.buffers
+        self._outliving: dict[int, list[Allocation]] = {}
         sites = costs.model.sites
         has_bytes = any(
             s.node.data.declared_type == "uint8" for s in sites if s.node.data and s.kind == "conv"
@@ -83,21 +134,9 @@ class Candidates:
         if not all(map(self._can_be_sliced, (node.data, node.output))):
             raise refusal(node, "TFLite Micro cannot slice and join tensors of its type.")
         try:
-            list(self._links(node, ROWS))
+            self._boxes.links(node, ROWS)
         except Refusal:
-            list(self._links(node, COLUMNS))
-
-    def _links(self, node: Node, axis: int) -> Iterator[tuple[Tensor, int, Move | None]]:
-        for at, place, _, move in self._boxes.links(node, axis):
-            is_interpolated = isinstance(node.op, ops.Resize) and node.op.mode != "nearest"
-            if (
-                is_interpolated
-                and isinstance(move, Resample)
-                and move.rate.numerator.bit_count() > 1
-            ):
-                raise refusal(node, "At this ratio its rounding changes along the axis.")
-            if tensor := node.inputs[at]:
-                yield tensor, place, move
+            self._boxes.links(node, COLUMNS)
 
     def _can_be_sliced(self, tensor: Tensor | None) -> bool:
         entry = entry_of(tensor)
@@ -109,65 +148,35 @@ class Candidates:
 
         Only a run in which more bytes are alive than `above` is of interest.
         """
-        costs, output = self._costs, self._costs.nodes[last].output
-        if (
-            not output
-            or len(entry_of(output).shape) not in _JOINED_RANKS
-            or output not in self._buffers
+        costs, live = self._costs, self._costs.arena.live
+        output, end = costs.nodes[last].output, costs.step_of[costs.nodes[last]]
+        if output not in self._buffers or len(entry_of(output).shape) not in _JOINED_RANKS:
+            return
+        earlier = (costs.nodes[at] for at in range(last, -1, -1))
+        nodes = list(islice(filter(costs.on_data.__contains__, earlier), MOST_OPERATORS))
+        if costs.nodes[last] not in nodes or all(
+            live[costs.step_of[n] - 1] <= above for n in nodes
         ):
             return
-        in_reach = costs.nodes[max(last - 4 * MOST_OPERATORS, 0) : last + 1]
-        on_data = [node for node in in_reach if node in costs.on_data][-MOST_OPERATORS:]
-        if all(costs.arena.live[costs.step_of[node] - 1] <= above for node in on_data):
-            return
-        shape = entry_of(output).shape
-        counts = [_COUNTS[shape[axis] >= _COUNTS] for axis in (ROWS, COLUMNS)]
-        halos = [{output: _Halo(axis, 0)} for axis in (ROWS, COLUMNS)]
-        inside: set[Node] = set()
-        tiles = np.outer(*counts)
-        usable = (tiles > 1) & (tiles <= _MOST_TILES)
-        working, work, kept, whole_peak = np.zeros(tiles.shape), np.zeros(tiles.shape), 0, 0
-
-        def shares(tensor: Tensor | None) -> tuple[Floats, Floats]:
-            """Gives the share of a tensor that the largest tile holds, and that all hold."""
-            rows, columns = (_shares(tensor, own, n) for own, n in zip(halos, counts, strict=True))
-            return np.outer(rows[0], columns[0]), np.outer(rows[1], columns[1])
-
-        for first in range(last, -1, -1):
-            if (node := costs.nodes[first]) not in costs.on_data and inside:
-                continue
-            if len(inside) == MOST_OPERATORS or not self._can_join(node, inside):
+        assert output
+        grids, inside, peak = _Grids(output), set[Node](), 0
+        for node in nodes:
+            if not self._can_join(node, inside):
                 return
-            for side, own in enumerate(halos):
-                if not self._follow(node, own):
-                    usable &= (counts[0][:, None] if side == 0 else counts[1]) == 1
             inside.add(node)
-            is_transposed = isinstance(node.op, ops.WindowOp) and node.op.kind == "conv_transpose"
-            work += multiply_adds(node) * (
-                shares(node.data if is_transposed else node.output)[1] - 1
-            )
-            usable &= work <= self._most_work
-            if not usable.any():
-                return
+            for side, halos in enumerate(grids.halos):
+                if not self._follow(node, halos):
+                    grids.keep_whole(side)
             step = costs.step_of[node]
-            alive = [t for t in {*halos[0], *halos[1]} if self._is_alive(t, step)]
-            held = sum(self._buffers[t].size * shares(t)[0] for t in alive)
-            scratch = sum(arena.kernel_of(node).scratch) * shares(node.output)[0]
-            working = np.maximum(working, held + scratch)
-            kept += 0 if isinstance(node.op, ops.Pad) else arena.kernel_of(node).kept + TENSOR_BYTES
-            whole_peak = max(whole_peak, costs.arena.live[step - 1])
-            if whole_peak <= above:
-                continue
-            head = self._head(step, costs.step_of[costs.nodes[last]], output, working, tiles)
-            all_kept = (
-                (tiles - 1) * kept + tiles * (_SLICE + 2 * TENSOR_BYTES) + _JOIN * (1 + tiles // 4)
-            )
-            # Where the planner leaves gaps, a stage can also pay by changing their pattern.
-            at = np.nonzero(usable & (head + all_kept < 1.25 * whole_peak))
-            figures = np.stack([head[at], all_kept[at], work[at]], axis=1)
-            for n in _not_dominated(figures):
-                grid = int(counts[0][at[0][n]]), int(counts[1][at[1][n]])
-                yield Estimate(first, last, grid, *figures[n].tolist())
+            tensors = (t for t in grids.halos[0] | grids.halos[1] if self._is_alive(t, step))
+            grids.add(node, {tensor: self._buffers[tensor].size for tensor in tensors})
+            grids.usable &= grids.work <= self._most_work
+            if not grids.usable.any():
+                return
+            if (peak := max(peak, live[step - 1])) > above:
+                head = self._head(step, end, output, grids.working, grids.tiles)
+                for grid, figures in grids.worthwhile(head, peak):
+                    yield Estimate(node.index, last, grid, *figures)
 
     def _can_join(self, node: Node, inside: set[Node]) -> bool:
         try:
@@ -177,7 +186,7 @@ class Candidates:
         assert node.output
         readers = node.output.readers
         is_inner = bool(readers) and inside.issuperset(readers) and not node.output.is_output
-        return node in self._costs.on_data and (is_inner or not inside)
+        return is_inner or not inside
 
     def _follow(self, node: Node, halos: dict[Tensor, _Halo]) -> bool:
         """Takes the halo of a node's output back to its inputs, if the node can be cut there."""
@@ -185,10 +194,12 @@ class Candidates:
             return False
         axis, cells = halos[node.output]
         try:
-            links = list(self._links(node, axis))
+            links = self._boxes.links(node, axis)
         except Refusal:
             return False
-        for tensor, place, move in links:
+        for at, place, _, move in links:
+            tensor = node.inputs[at]
+            assert tensor
             known = halos.get(tensor, _Halo(place, 0))
             if known.axis != place or not self._can_be_sliced(tensor):
                 return False
@@ -199,10 +210,16 @@ class Candidates:
         buffer = self._buffers.get(tensor)
         return buffer is not None and buffer.first <= step <= buffer.last
 
+    def _behind(self, step: int) -> list[Allocation]:
+        """Lists the buffers that live on from a step to the next."""
+        if step not in self._outliving:
+            self._outliving[step] = [b for b in self._buffers.values() if b.first <= step < b.last]
+        return self._outliving[step]
+
     def _head(self, start: int, end: int, output: Tensor, working: Floats, tiles: Floats) -> Floats:
         """Adds what is alive around the tiles: the inputs, and the tiles that are done."""
-        before = [b for b in self._buffers.values() if b.first < start <= b.last]
-        held, lasting = sum(b.size for b in before), sum(b.size for b in before if b.last > end)
+        held = sum(each.size for each in self._behind(start - 1))
+        lasting = sum(each.size for each in self._behind(end) if each.first < start)
         joined = self._buffers[output].size
         # The last tile no longer needs the inputs, and half of them can go half way through.
         done, half = joined * (tiles - 2) / tiles, (held - lasting) / 2

@@ -24,10 +24,16 @@ from padtool._transform.tiles.stage import BORDERS, COLUMNS, ROWS, StagePlan, ev
 
 USUAL_WORK, MOST_WORK = 0.1, 1
 """The share of the multiply-adds that tiles may add: by default, and to reach a given arena."""
-_EFFORT, _STEPS = 40_000, 20
+_EFFORT = 40_000
 """One search emits about this many operators. Planning one counts as a tenth."""
-_LIMITS, _PLANS_PER_ROUND, _IDLE_ROUNDS, _MOST_ROUNDS = 24, 4, 6, 60
-_IDLE_TILINGS, _BRIEF_ROUNDS, _NEAR_THE_PEAK = 40, 4, 0.7
+_EXPLORING = 0.6
+"""The most of that which the shortest paths get."""
+_LIMITS, _PLANS_PER_ROUND, _MOST_ROUNDS, _BRIEF_ROUNDS = 24, 4, 60, 4
+_IDLE_ROUNDS, _IDLE_TILINGS = 6, 40
+"""Each phase ends when so many in a row have brought nothing."""
+_NEAR_THE_PEAK, _WIDEST_PEAK = 0.7, 100
+"""A brief look takes the operators above this share of the peak, unless they are too many."""
+_STEPS = 20
 _PRICES = np.array([1e-4, 0.03, 0.1, 0.3, 1, 3, 10, 100])
 """What twice the work is worth, in arenas."""
 
@@ -75,7 +81,10 @@ class Search:
 
     def gets_below(self, aim: Aim, arena: float) -> bool:
         """Looks briefly, and only around the peak, for any tiling with a smaller arena."""
-        rounds = self._explore(aim, _NEAR_THE_PEAK * max(self._costs.arena.live), 1)
+        near = _NEAR_THE_PEAK * max(self._costs.arena.live)
+        if sum(live > near for live in self._costs.arena.live) > _WIDEST_PEAK:
+            return False
+        rounds = self._explore(aim, near, 1)
         return any(self._best_seen(aim).arena < arena for _ in islice(rounds, _BRIEF_ROUNDS))
 
     def best(self, aim: Aim) -> Tiling:
@@ -97,7 +106,7 @@ class Search:
 
     def _stage(self, plan: StagePlan) -> TiledStage | None:
         if plan not in self._emitted:
-            self._emitted[plan] = stage = self._costs.emit(plan)
+            self._emitted[plan] = stage = self._costs.emit(plan) if max(plan.grid) > 1 else None
             self._spend(len(stage.invocations) if stage else 1)
         return self._emitted[plan]
 
@@ -130,7 +139,7 @@ class Search:
             into += (_Edge(*e[:2], *e[3:], e) for e in candidates.ending_at(last, above))
             self._ranges.update((edge.first, last) for edge in into if edge.stage)
         idle = 0
-        while idle < _IDLE_ROUNDS and self._spent < _EFFORT * 0.6:
+        while idle < _IDLE_ROUNDS and self._spent < _EXPLORING * _EFFORT:
             best, spent = self._best_seen(aim), self._spent
             room = (aim.arena or best.arena) - costs.arena.tail
             prices = _PRICES * best.arena / max(costs.multiply_adds, 1)
@@ -234,14 +243,11 @@ class Search:
             (rows, columns + 1),
         ]
         for grid in grids:
-            if min(grid) > 0 and max(grid) > 1:
+            if min(grid) > 0:
                 yield self._plan(plan.first, plan.last, grid, plan)
         for first, last in sorted(self._ranges):
-            if (
-                free <= first
-                and last < end
-                and 0 < abs(first - plan.first) + abs(last - plan.last) <= 2
-            ):
+            distance = abs(first - plan.first) + abs(last - plan.last)
+            if free <= first and last < end and 0 < distance <= 2:
                 yield self._plan(first, last, plan.grid, plan)
 
 
@@ -263,9 +269,8 @@ def _shortest_paths(
         least.append(np.maximum(np.take(least, table[:, 0].astype(int)), table[:, 2]).min())
     if least[-1] > room:
         return []
-    limits = (
-        least[-1] + (room - least[-1]) * ((np.arange(_LIMITS) + random.random()) / _LIMITS) ** 1.5
-    )
+    steps = (np.arange(_LIMITS) + random.random()) / _LIMITS
+    limits = least[-1] + (room - least[-1]) * steps**1.5
     cost, taken = np.zeros((len(edges) + 1, _LIMITS, len(prices))), []
     for last, table in enumerate(tables):
         first, _, head, kept, work = table.T

@@ -7,14 +7,26 @@ from functools import reduce
 from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
+from padtool._analysis.rules.facts import Resample
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import any_pad, summed_pads
 from padtool._core.spelling import NO_PADS
 from padtool._formats.tflite.arena import entry_of
+from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, new_nodes
 from padtool._rewrite.builder import Builder
-from padtool._transform.boxes import Block, Box, Boxes, Work, contains, hull, windows_on
+from padtool._transform.boxes import (
+    Block,
+    Box,
+    Boxes,
+    OperandAxis,
+    Work,
+    contains,
+    hull,
+    windows_on,
+)
+from padtool._transform.reemit import refusal
 
 ROWS, COLUMNS = 1, 2
 """The axes of a stage's output along which it is cut."""
@@ -84,6 +96,15 @@ class TileEmitter(Boxes):
     def _constant(self, reader: Node, tensor: Tensor | None) -> Data | None:
         """Leaves weights that a node computes as they are, so that the file holds no copy."""
         return tensor
+
+    def links(self, node: Node, axis: int) -> list[OperandAxis]:
+        """Refuses also where tiles would agree with the whole only up to rounding."""
+        links = super().links(node, axis)
+        if isinstance(node.op, ops.Resize) and node.op.mode != "nearest":
+            moves = (link.move for link in links if isinstance(link.move, Resample))
+            if any(move.rate.numerator.bit_count() > 1 for move in moves):
+                raise refusal(node, "At this ratio its rounding changes along the axis.")
+        return links
 
     def prefers_same(self, site: WindowSite) -> bool:
         return super().prefers_same(site) or (site.kind == "conv" and self._border != "pad")
