@@ -96,7 +96,7 @@ class Boxes:
             raise refusal(node, facts.NOT_KNOWN.text) from None
         if any(t and (t.readers or t.is_output) for t in node.outputs[1:]):
             raise refusal(node, _SEVERAL_OUTPUTS)
-        if node.output in self.view.unsteady:
+        if self.view.unsteady.get(node.output) is node:
             raise refusal(node, "Its output differs from run to run.")
         found, cells, blocker = [], len(self.whole(node.output)[axis]), None
         for at, own in routes.items():
