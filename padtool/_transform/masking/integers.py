@@ -16,9 +16,9 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import Array
-from padtool._transform.mask_batch import Batch, Padded, reduction, unsupported
-from padtool._transform.mask_lengths import Layout
-from padtool._transform.mask_terms import Term
+from padtool._transform.masking.batch import Batch, Padded, reduction, unsupported
+from padtool._transform.masking.item_lengths import Layout
+from padtool._transform.masking.terms import Term
 
 _BYTES = "int8", "uint8"
 _AWAY_FROM_ZERO = 1 + 2.0**-20
@@ -31,12 +31,11 @@ _WEIGHT_ONE = 1 << 10
 _ROUNDS = "Its integer arithmetic depends on the length, and padtool repeats it only"
 
 
-def as_summands(batch: Batch, site: WindowSite, x: Padded) -> Padded:
-    """Gives the stored numbers of an average pool's data as floats, which hold their sums."""
+def check_average(site: WindowSite) -> None:
+    """Refuses a pool whose stored numbers floats cannot average as the runtime does."""
     is_plain = site.layer.dtype in _BYTES and site.data.scale and site.node.keeps_encoding
     if not is_plain or site.kind != "average_pool" or math.prod(site.window.kernel) > _EXACT_TAPS:
         raise unsupported(f"{_ROUNDS} in TFLite, on up to {_EXACT_TAPS:,} cells of 8 bits.")
-    return Padded(batch.terms.of(x.data).cast("float32").data, x.layout, is_finite=True)
 
 
 def rounded_away(mean: Term) -> Term:

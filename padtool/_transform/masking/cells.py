@@ -19,10 +19,11 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import NewNode
 from padtool._graph.values import FLOATS, INTEGERS
-from padtool._transform.mask_batch import MIXES_ITEMS, Batch, Padded, unsupported
-from padtool._transform.mask_lengths import Factors, Layout
+from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported
+from padtool._transform.masking.item_lengths import Factors, Layout
 
 _LOOK_BACK = facts.RECURRENT, facts.RUNNING_SUM
+_HIGHEST_INT8 = 127
 _SAME_FOR_ALL = None, facts.AS_PARAMETER, facts.KEEPS_STATE, facts.ONE_RANGE
 Operands = dict[int, Padded]
 
@@ -92,7 +93,7 @@ def _why_not(batch: Batch, route: Route, factors: Factors) -> str:
     if not batch.lengths.is_masked(*factors):
         return MIXES_ITEMS
     reason = route.reason.text if route.reason else "It moves the cells of a padded axis."
-    return f"{reason} padtool cannot keep the padding out of that."
+    return f"{reason} If that axis is never padded, name only the others with --axis."
 
 
 def reads_past_end(move: Slide | Spread, before: Dim, after: Dim) -> bool:
@@ -129,12 +130,11 @@ def cell_by_cell(batch: Batch, node: Node) -> Padded:
     if isinstance(op, ops.Clip) and (bounds := _bounds_of_items(batch, node)):
         return reduce(lambda x, each: _clamped(batch, node, x, *each), bounds, given[0])
     if isinstance(op, ops.Elementwise):
-        if batch.view.draws(node):
-            raise unsupported(facts.RANDOM.text)
-        if op.name in ("divide", "modulo", "floor_divide") and 1 in given:
-            if batch.values[node.output].dtype in INTEGERS and given[1].least <= 0:
-                # A run fails where it divides an integer by 0.
-                given[1] = batch.filled(given[1], batch.build.zero(given[1].data) + 1)
+        divides = op.name in ("divide", "modulo", "floor_divide") and 1 in given
+        if divides and batch.values[node.output].dtype in INTEGERS and given[1].least <= 0:
+            # A run fails where it divides an integer by 0.
+            zero = batch.build.zero(given[1].data)
+            given[1] = batch.filled(given[1], zero + 1 if zero < _HIGHEST_INT8 else zero - 1)
         if op.parameter_axis is not None:
             given[0] = batch.unlifted(given[0])
     layout = followed(batch, node, given, node.output)

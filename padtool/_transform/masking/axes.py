@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.input_shapes import check_operands_fit, pinned_inputs
@@ -24,14 +24,14 @@ from padtool._core.parsing import Shapes, shape_words
 from padtool._core.sizes import ANY_SIZE, Sizes, nearest, nearest_text
 from padtool._core.words import listed
 from padtool._formats.model import Model
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._rewrite.builder import with_length
-from padtool._transform.mask_lengths import value_at
+from padtool._transform.masking.item_lengths import value_at
 from padtool._transform.reemit import refusal
 
 NamedAxes = Sequence[tuple[str, int]]
 """Each axis with the name of its input, or with "" for all inputs."""
-_EXAMPLES = 64
+_EXAMPLES = _EXAMPLE_SIZE = 64
 _MOST_TURNS = 4
 _LONG_EXAMPLE = 8 * LONGEST_PERIOD
 
@@ -53,6 +53,12 @@ class FreeAxis:
     def first(self) -> InputAxis:
         return next(iter(self.rates))
 
+    @property
+    def usual(self) -> int:
+        """A length that works, and is not short."""
+        longest = min(self.sizes.max or _LONG_EXAMPLE, _LONG_EXAMPLE)
+        return self.padded or self.sizes.at_least(longest - self.sizes.period + 1)
+
     def variable_at(self, length: int) -> int:
         return length // self.length.formula.step
 
@@ -68,25 +74,14 @@ class MaskedAxes:
     def __init__(self, model: Model, named: NamedAxes, shapes: Shapes) -> None:
         graph = self._graph = model.analysis.graph
         pinned = pinned_inputs(graph.inputs, shapes)
-        self.inputs: dict[Tensor, Size] = {}
+        self.inputs = _input_sizes(graph, pinned)
         """The sizes that the masked model takes."""
-        for tensor, _, has_default in graph.inputs:
-            if tensor.graph is graph.roots[0] and not has_default:
-                if (size := pinned.get(tensor, tensor.declared_size)) is None:
-                    raise PadtoolError(
-                        f"the file gives no shape for the input '{tensor.name}'; give one with --shape"
-                    )
-                self.inputs[tensor] = size
         chosen = self._named(named) if named else list(filter(_is_maskable, self._axes()))
-        batch = self._batch_axes(chosen)
-        free = {*chosen, *batch}
-        opened = {
-            t: tuple(None if InputAxis(t, at) in free else n for at, n in enumerate(size))
-            for t, size in self.inputs.items()
-        }
-        # An axis that meets a masked one is masked too, although --shape fixes it.
-        survey = Survey(Analysis(graph, _declared(opened), assumed=LONG_INPUTS), pins_hold=True)
-        batch = list(dict.fromkeys(each for axis in batch for each in survey.family(axis)))
+        # It sees the sizes of the file, since an axis that meets a masked one is masked too.
+        unranked = {t: (None,) * len(s) for t, s in self.inputs.items() if t.declared_size is None}
+        given = Analysis(graph, unranked, assumed=LONG_INPUTS) if unranked else model.analysis
+        survey = Survey(given, pins_hold=True)
+        batch = {each: Fraction(1) for a in self._batch_axes(chosen) for each in survey.family(a)}
         if not (chosen := [axis for axis in chosen if axis not in batch]):
             raise PadtoolError(
                 "no input has a dynamic axis besides the batch, so there is nothing to mask. "
@@ -94,13 +89,16 @@ class MaskedAxes:
             )
         self.free: list[FreeAxis] = []
         self.batch = self._free_batch(batch)
-        for axis in (*chosen, *self._axes()):
+        """A variable, or 1 for a model that takes one item."""
+        for axis in (*chosen, *(each for each in self._axes() if self._given(each) is None)):
             if axis not in batch and not any(axis in each.rates for each in self.free):
-                if axis in chosen or self._given(axis) is None:
-                    self.free.append(self._free_axis(survey, axis, axis in chosen))
+                self.free.append(self._free_axis(survey, axis, axis in chosen))
         if pinned:
             check_operands_fit(Analysis(graph, pinned, assumed=LONG_INPUTS))
-        self._check_padded_sizes(model)
+        for free in self.free:
+            self._fix(free)
+        if model.abilities.relies_on_stored_shapes:
+            self._check_all_fixed()
         self.view = self._at({})
 
     def _axes(self) -> list[InputAxis]:
@@ -137,19 +135,17 @@ class MaskedAxes:
         own = [each for each in own if _is_open(each) or self._given(each) != 1]
         return own and [each for each in firsts if each in own or _is_open(each)]
 
-    def _free_batch(self, axes: Sequence[InputAxis]) -> Dim:
+    def _free_batch(self, axes: Mapping[InputAxis, Fraction]) -> Dim:
         counts = {self._given(axis) for axis in axes} - {None}
         if len(counts) > 1:
             raise PadtoolError("axis 0 is the batch, and --shape must give all inputs the same")
         padded = next(iter(counts), None)
         if not axes or padded == 1:
-            self._single = axes
+            for tensor, axis in axes:
+                self.inputs[tensor] = with_length(self.inputs[tensor], axis, 1)
             return 1
-        self._single = ()
-        length = lengths.unknown(Cause.dynamic_input(axes[0].tensor.name), LONG)
-        self.free.append(
-            FreeAxis(dict.fromkeys(axes, Fraction(1)), ANY_SIZE, length, padded, False)
-        )
+        length = lengths.unknown(Cause.dynamic_input(next(iter(axes)).tensor.name), LONG)
+        self.free.append(FreeAxis(axes, ANY_SIZE, length, padded, is_masked=False))
         return length
 
     def _free_axis(self, survey: Survey, axis: InputAxis, is_masked: bool) -> FreeAxis:
@@ -160,42 +156,41 @@ class MaskedAxes:
         variable = lengths.unknown(Cause.dynamic_input(first.tensor.name), LONG)
         length = variable * step + sizes.residues[0] % step
         assert isinstance(length, Length)
-        return FreeAxis(rates, sizes, length, self._given(first), is_masked)
+        given = (int(n / rate) for each, rate in rates.items() if (n := self._given(each)))
+        return FreeAxis(rates, sizes, length, next(given, None), is_masked)
 
-    def _check_padded_sizes(self, model: Model) -> None:
-        for free in self.free:
-            (tensor, axis), padded = free.first, free.padded
-            if padded is not None and padded not in free.sizes:
-                raise PadtoolError(
-                    f"the model does not take {padded} cells on axis {axis} of '{tensor.name}'; "
-                    f"{nearest_text(free.sizes, padded)}"
-                )
-            for each, rate in free.rates.items():
-                if padded is not None:
-                    size = self.inputs[each.tensor]
-                    if (length := scaled_up(padded, rate)) != (self._given(each) or length):
-                        raise PadtoolError(
-                            f"axis {each.axis} of '{each.tensor.name}' meets axis {axis} of "
-                            f"'{tensor.name}', so --shape must give it {length} cells"
-                        )
-                    self.inputs[each.tensor] = with_length(
-                        size, each.axis, math.ceil(padded * rate)
-                    )
-        for tensor, axis in self._single:
-            self.inputs[tensor] = with_length(self.inputs[tensor], axis, 1)
-        if model.abilities.relies_on_stored_shapes and any(None in s for s in self.inputs.values()):
-            example: dict[str, Size] = {
-                t.name: tuple(n or (64 if at else 1) for at, n in enumerate(s))
-                for t, s in self.inputs.items()
-            }
-            for free in self.free:
-                for (tensor, axis), rate in free.rates.items() if free.is_masked else ():
-                    length = math.ceil((free.padded or free.sizes.at_least(64)) * rate)
-                    example[tensor.name] = with_length(example[tensor.name], axis, length)
+    def _fix(self, free: FreeAxis) -> None:
+        """Gives all inputs that share an axis the length that --shape gives one of them."""
+        if (padded := free.padded) is None:
+            return
+        first = f"axis {free.first.axis} of '{free.first.tensor.name}'"
+        if padded not in free.sizes:
             raise PadtoolError(
-                "a masked TFLite model has a fixed shape. Give the batch and the padded size, as "
-                f"in {' '.join(shape_words(example))}"
+                f"the model does not take {padded} cells on {first}; "
+                f"{nearest_text(free.sizes, padded)}"
             )
+        for (tensor, axis), rate in free.rates.items():
+            size, length = self.inputs[tensor], math.ceil(padded * rate)
+            if size[axis] not in (None, length):
+                raise PadtoolError(
+                    f"axis {axis} of '{tensor.name}' meets {first}, so --shape must give it "
+                    f"{length} cells"
+                )
+            self.inputs[tensor] = with_length(size, axis, length)
+
+    def _check_all_fixed(self) -> None:
+        if not any(None in size for size in self.inputs.values()):
+            return
+        example = dict(self.inputs)
+        for free in self.free:
+            length = free.padded or free.sizes.at_least(_EXAMPLE_SIZE if free.is_masked else 1)
+            for (tensor, axis), rate in free.rates.items():
+                example[tensor] = with_length(example[tensor], axis, math.ceil(length * rate))
+        flags = shape_words({tensor.name: size for tensor, size in example.items()})
+        raise PadtoolError(
+            "a masked TFLite model has a fixed shape. Give the batch and the padded size, as in "
+            f"{' '.join(flags)}"
+        )
 
     def _at(self, fixed: Mapping[FreeAxis, int]) -> View:
         """Analyses the model with some axes at these lengths, and the others symbolic."""
@@ -226,38 +221,45 @@ class MaskedAxes:
         The symbolic lengths are those of long inputs.
         """
         leads = set(leads_in(self.view, self.view.inputs_of))
-        usual = {
-            free: free.padded
-            or free.sizes.at_least(
-                min(free.sizes.max or _LONG_EXAMPLE, _LONG_EXAMPLE) - free.sizes.period + 1
-            )
-            for free in self.free
-        }
-        usual |= {free: 1 for free in self.free if free.length == self.batch}
+        usual = {free: 1 if free.length == self.batch else free.usual for free in self.free}
         for free in (each for each in self.free if each.is_masked):
             turns = {free.length.formula(turn_of(lead, free.length.variable)) for lead in leads}
-            below = (
-                n for turn in sorted(turns)[-_MOST_TURNS:] for n in nearest(free.sizes, turn)[:1]
-            )
-            for length in sorted({free.sizes.min, *below}):
-                if length <= (free.padded or length):
-                    self._compare(nodes, {**usual, free: length}, length)
+            below = (nearest(free.sizes, turn)[:1] for turn in sorted(turns)[-_MOST_TURNS:])
+            tried = {min(n, free.padded or n) for n in chain([free.sizes.min], *below)}
+            for length in sorted(tried):
+                if node := self._first_unlike(nodes, {**usual, free: length}):
+                    reason = f"It does otherwise on an item of length {length} than on a long one."
+                    raise refusal(node, reason)
 
-    def _compare(self, nodes: Sequence[Node], fixed: Mapping[FreeAxis, int], length: int) -> None:
+    def _first_unlike(self, nodes: Sequence[Node], fixed: Mapping[FreeAxis, int]) -> Node | None:
+        """Finds a node whose symbolic sizes do not hold at these lengths, if the model runs."""
         short, values = self._at(fixed), self.view.analysis.values
         if failing_node(short):
-            return
-        variables = {free.length.variable: free.variable_at(n) for free, n in fixed.items()}
-        reason = f"It does otherwise on an item of {length} cells than on a long one."
+            return None
         for node, branch in self.view.opened.items():
             if short.opened.get(node, branch) is not branch:
-                raise refusal(node, reason)
+                return node
+        variables = {free.length.variable: free.variable_at(n) for free, n in fixed.items()}
         for node in nodes:
             for tensor in filter(None, node.outputs):
                 size, dims = short.analysis.values[tensor].size, values[tensor].shape
-                if size is not None and dims is not None and None not in size:
-                    if size != tuple(value_at(dim, variables) for dim in dims):
-                        raise refusal(node, reason)
+                if size is None or dims is None or None in size:
+                    continue
+                if size != tuple(value_at(dim, variables) for dim in dims):
+                    return node
+        return None
+
+
+def _input_sizes(graph: ModelGraph, pinned: Mapping[Tensor, Size]) -> dict[Tensor, Size]:
+    sizes = {}
+    for tensor, _, has_default in graph.inputs:
+        if tensor.graph is graph.roots[0] and not has_default:
+            if (size := pinned.get(tensor, tensor.declared_size)) is None:
+                raise PadtoolError(
+                    f"the file gives no shape for the input '{tensor.name}'; give one with --shape"
+                )
+            sizes[tensor] = size
+    return sizes
 
 
 def _is_open(axis: InputAxis) -> bool:
@@ -267,11 +269,3 @@ def _is_open(axis: InputAxis) -> bool:
 
 def _is_maskable(axis: InputAxis) -> bool:
     return axis.axis > 0 and _is_open(axis)
-
-
-def _declared(sizes: Mapping[Tensor, Size]) -> dict[Tensor, Size]:
-    """Opens each axis that the file leaves dynamic."""
-    return {
-        tensor: tuple(None if _is_open(InputAxis(tensor, at)) else n for at, n in enumerate(size))
-        for tensor, size in sizes.items()
-    }

@@ -14,8 +14,8 @@ from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS
 from padtool._rewrite.builder import like_of
-from padtool._transform import mask_integers
-from padtool._transform.mask_batch import (
+from padtool._transform.masking import integers
+from padtool._transform.masking.batch import (
     MIXES_ITEMS,
     Batch,
     Padded,
@@ -24,10 +24,10 @@ from padtool._transform.mask_batch import (
     unsupported,
     with_axes,
 )
-from padtool._transform.mask_cells import as_it_is, followed, routed_inputs
-from padtool._transform.mask_lengths import Layout
-from padtool._transform.mask_moves import reshaped, reversed_along
-from padtool._transform.mask_terms import Term
+from padtool._transform.masking.cells import as_it_is, followed, routed_inputs
+from padtool._transform.masking.item_lengths import Layout
+from padtool._transform.masking.moves import reshaped, reversed_along
+from padtool._transform.masking.terms import Term
 
 _NEGLIGIBLE = 24
 """An exponential this far below another is less than a billionth of it."""
@@ -64,7 +64,7 @@ def reduced(batch: Batch, node: Node, op: ops.Reduce) -> Padded:
     for axis in sorted(axes):
         layout = with_axes(layout, axis, *[(1,)] * op.keeps_axes)
     if is_quantised and op.combine == "mean":
-        return Padded(mask_integers.mean(batch, node, x, axes, layout), layout, is_finite=True)
+        return Padded(integers.mean(batch, node, x, axes, layout), layout, is_finite=True)
     if not x.is_lifted:
         data: Data = batch.again(node, {0: x}, layout)
     elif op.combine != "other" and op.combine != "product" and not is_quantised:

@@ -11,19 +11,18 @@ from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import Slide, Spread
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import WindowSite
-from padtool._core import lengths
-from padtool._core.geometry import Axis, Window
+from padtool._core.geometry import Axis, Pair, Window
 from padtool._core.lengths import Dim
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import FLOATS
-from padtool._transform import mask_integers
-from padtool._transform.mask_batch import Batch, Padded, extreme, unsupported, with_axes
-from padtool._transform.mask_cells import followed, reads_past_end, routed_inputs
-from padtool._transform.mask_lengths import Layout
-from padtool._transform.mask_moves import cut, with_borders
-from padtool._transform.mask_terms import Term
+from padtool._transform.masking import integers
+from padtool._transform.masking.batch import Batch, Padded, extreme, unsupported, with_axes
+from padtool._transform.masking.cells import followed, reads_past_end, routed_inputs
+from padtool._transform.masking.item_lengths import Layout
+from padtool._transform.masking.moves import cut, with_borders
+from padtool._transform.masking.terms import Term
 
 
 class MaskedWindow:
@@ -43,11 +42,12 @@ class MaskedWindow:
             self._moves[at] = move
         self._is_shifted = batch.lengths.is_masked(*(move.begin for move in self._moves.values()))
         """Whether the begin pad differs from item to item, as that of a strided SAME does."""
+        self._written = self._as_onnx_infers()
         self._overrun = [
             at
             for at, move in self._moves.items()
             if batch.lengths.is_masked(self._before[at])
-            if reads_past_end(move, self._before[at], self._after[at])
+            if reads_past_end(move, self._before[at], self._after[at] - self._unread(at))
         ]
 
     def result(self) -> Padded:
@@ -84,6 +84,34 @@ class MaskedWindow:
         is_finite = all(each.is_finite for each in given.values())
         return Padded(self._emitted(given, layout, op), layout, is_finite=is_finite)
 
+    def _as_onnx_infers(self) -> dict[int, Axis]:
+        """Spells the axes so that onnx infers the true size at a fixed shape."""
+        sizes = {at: self._batch.lengths.padded(self._before[at]).number for at in self._axes}
+        pairs = {at: (self._axes[at], n) for at, n in sizes.items() if n}
+        if self._is_shifted or len(pairs) < len(sizes):
+            return self._axes
+        if any(axis.is_same and axis.output_padding for axis, _ in pairs.values()):
+            return {at: axis.resolved(n) for at, (axis, n) in pairs.items()}
+        if not any(a.drops_a_window(n) or (a.is_same and a.ceil_mode) for a, n in pairs.values()):
+            return self._axes
+        rounds_up = any(axis.overhangs(n) for axis, n in pairs.values())
+        return {
+            at: axis.with_pads((axis.begin(n), min(axis.span(n).end, axis.reach(n))), rounds_up)
+            for at, (axis, n) in pairs.items()
+        }
+
+    def _unread(self, at: int) -> int:
+        """Counts the last cells of the output that every reader crops, as in a causal layer."""
+        view, crops = self._batch.view, []
+        for reader in view.readers(self._site.output):
+            if isinstance(reader.op, ops.ShapeOf):
+                continue
+            if not isinstance(reader.op, ops.Slice):
+                return 0
+            pads = view.analysis.routes(reader)[0][at].pads
+            crops.append(-pads[1] if pads and isinstance(pads[1], int) else 0)
+        return 0 if view.is_output(self._site.output) else min(crops, default=0)
+
     def _stays(self, at: int, move: Slide | Spread) -> bool:
         return move[:3] == (0, 1, 1) and self._before[at] == self._after[at]
 
@@ -97,8 +125,9 @@ class MaskedWindow:
     def _prepared(self, x: Padded, zero: float | None = None) -> tuple[Padded, ops.WindowOp]:
         """Gives the data with its fill, and the operator for that data."""
         batch, site = self._batch, self._site
+        op = self._with_axes(self._written) if self._written != self._axes else self._op
         if not (self._overrun or self._is_shifted):
-            return x, self._op
+            return x, op
         is_maximum = site.kind == "max_pool"
         # A window that holds no real cell gives the fill itself.
         holds_a_cell = all(a.dilation == 1 and max(a.pads) < a.kernel for a in self._axes.values())
@@ -113,11 +142,9 @@ class MaskedWindow:
             )
             return x, self._unpadded()
         if not is_maximum or not holds_a_cell:
-            return batch.filled(x, fill), self._op
+            return batch.filled(x, fill), op
         least = self._ranges.least(site.data)
-        return batch.beyond_all(x, is_low=True) if least is None else batch.filled(
-            x, least
-        ), self._op
+        return (batch.beyond_all(x, is_low=True) if least is None else batch.filled(x, least)), op
 
     def _fill(self) -> float | Data:
         layer = self._site.layer
@@ -129,8 +156,14 @@ class MaskedWindow:
         return self._batch.parameter(self._site.node, self._op.zero_point.at)
 
     def _unpadded(self) -> ops.WindowOp:
-        axes = (replace(axis.with_pads((0, 0)), output_padding=0) for axis in self._axes.values())
-        op = self._batch.build.window(self._site, self._site.data, Window(tuple(axes)), None).op
+        axes = self._axes.items()
+        return self._with_axes(
+            {at: replace(a.with_pads((0, 0)), output_padding=0) for at, a in axes}
+        )
+
+    def _with_axes(self, axes: Mapping[int, Axis]) -> ops.WindowOp:
+        window = Window(tuple(axes.values()))
+        op = self._batch.build.window(self._site, self._site.data, window, None).op
         assert isinstance(op, ops.WindowOp)
         return op
 
@@ -157,11 +190,14 @@ class MaskedWindow:
         dtype = site.layer.dtype
         is_quantised = dtype not in FLOATS
         if is_quantised:
-            x = mask_integers.as_summands(batch, site, x)
+            integers.check_average(site)
         elif batch.view.analysis.quantises and batch.build.model.fused_dequantize(site):
             reason = "Its divisor differs from item to item, and could round differently there."
             raise unsupported(f"{reason} Let it count its padding.")
         x, op = self._prepared(x, zero=0)
+        if is_quantised:
+            # Floats hold the sums of the stored numbers exactly.
+            x = replace(x, data=terms.of(x.data).cast("float32").data)
         plain = replace(op, activation="none") if op.activation != "none" else op
         pooled = replace(self._emitted({0: x}, layout, plain), like=None)
         pooled.dtype = dtype = "float32" if is_quantised else dtype
@@ -174,7 +210,7 @@ class MaskedWindow:
             start=terms.constant(1, dtype),
         )
         mean = mean * (factor.apply("sqrt") if site.kind == "lp_pool" else factor)
-        data = batch.typed(mask_integers.rounded_away(mean) if is_quantised else mean, site.output)
+        data = batch.typed(integers.rounded_away(mean) if is_quantised else mean, site.output)
         if op.activation != "none":
             # A pool of single cells applies the fused activation, and nothing else.
             data = batch.build.window(site, data, Window((Axis(1),) * len(self._axes)), None)
@@ -185,19 +221,19 @@ class MaskedWindow:
         item_lengths, axis = self._batch.lengths, self._axes[at]
         starts = self._batch.terms.count(item_lengths.padded(self._after[at])) * axis.stride
         starts = starts - item_lengths.column(self._moves[at].begin)
-        begin, end = axis.pads if self._op.counts_pads else (0, 0)
 
         def taps_before(place: Term | int) -> Term:
             distance = (0 - starts + place).at_least(0)
             return ((distance + (axis.dilation - 1)) // axis.dilation).at_most(axis.kernel)
 
-        def counted(length: Term) -> Term:
+        def counted(length: Term, pads: Pair) -> Term:
+            begin, end = pads if self._op.counts_pads else (0, 0)
             return (taps_before(length + end) - taps_before(-begin)).at_least(1).cast(dtype)
 
         whole = self._batch.terms.constant(axis.kernel, dtype)
         if not self._is_shifted:
-            whole = counted(item_lengths.padded(self._before[at]))
-        return whole / counted(item_lengths.column(self._before[at]))
+            whole = counted(item_lengths.padded(self._before[at]), self._written[at].pads)
+        return whole / counted(item_lengths.column(self._before[at]), axis.pads)
 
 
 def spectrum(batch: Batch, node: Node) -> Padded:
@@ -221,11 +257,8 @@ def folded(batch: Batch, node: Node) -> Padded:
             pads[at], (op.strides or (1,) * rank)[at], kernel[at], (op.dilations or (1,) * rank)[at]
         )
         counts.append((length + pads[at] + pads[rank + at] - move.extent) // move.stride + 1)
-    if (
-        batch.lengths.is_masked(*x.layout[-2])
-        or not lengths.cause_of(counts)
-        and batch.lengths.is_masked(*x.layout[-1])
-    ):
+    is_stored = batch.lengths.is_masked(*x.layout[-1]) != batch.lengths.is_masked(*counts)
+    if is_stored or batch.lengths.is_masked(*x.layout[-2]):
         raise unsupported("Its image size is stored, or its frames are padded inside.")
     x = batch.regrouped(x, -1, batch.lengths.factors(*counts))
     x = batch.unlifted(batch.zeroed(x))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Literal
@@ -23,11 +23,12 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Stored
 from padtool._graph.values import FLOATS, INTEGERS
 from padtool._rewrite.builder import Builder, Names, like_of
-from padtool._transform.mask_lengths import Factors, ItemLengths, Layout
-from padtool._transform.mask_terms import Term, Terms
+from padtool._transform.masking.item_lengths import Factors, ItemLengths, Layout
+from padtool._transform.masking.terms import Term, Terms
 from padtool._transform.masks import Masks
 
 MIXES_ITEMS = "It works across the batch, so an item alone gives another result."
+_FEW_CELLS = 8
 _NO_ROOM = "One of its inputs differs from item to item, and has no axis for the batch."
 
 
@@ -83,7 +84,10 @@ class Batch:
         """The new nodes in running order. Those that only they read need not be listed."""
         self.selections = 0
         """How many zero fills had to select, since a product would have let NaN through."""
+        self.early_zeros: dict[Data, Callable[[], Padded | None]] = {}
+        """Ways to get some data with zeros past the end by clearing less in front of it."""
         self._made: dict[Hashable, Padded] = {}
+        self._transposes: dict[Hashable, Data] = {}
 
     def input(self, node: Node, at: int) -> Padded:
         if not (found := self.tensors.get(self.view.origin(node.input(at)))):
@@ -112,7 +116,8 @@ class Batch:
         if list(order) == sorted(order):
             return data
         size = tuple(self.build.size(data)[at] for at in order)
-        return NewNode(ops.Permute(tuple(order)), (data,), size, like_of(data))
+        new = NewNode(ops.Permute(tuple(order)), (data,), size, like_of(data))
+        return self._transposes.setdefault((data, *order), new)
 
     def repeated(self, x: Padded, axis: int, factors: Factors) -> Padded:
         """Repeats an axis of one cell."""
@@ -120,9 +125,13 @@ class Batch:
         data = self.build.gather(x.data, axis % len(x.layout), zeros.data)
         return x.moved(data, with_axes(x.layout, axis, factors))
 
+    def has_items(self, x: Padded) -> bool:
+        """Whether each item has its own cells in it."""
+        return self.lengths.batch == 1 or self.batch_axis(x.layout) is not None
+
     def with_items(self, x: Padded) -> Padded:
         """Lifts a tensor that has no batch, so that it can differ from item to item."""
-        if self.lengths.batch == 1 or self.batch_axis(x.layout) is not None:
+        if self.has_items(x):
             return x
         if (key := ("lifted", x)) not in self._made:
             one = replace(self.reshaped(x, ((1,), *x.layout)), is_lifted=True)
@@ -211,9 +220,11 @@ class Batch:
         is_zero = not isinstance(fill, Data) and fill == self.build.zero(x.data)
         if not self.masked_axes(x) or (is_zero and x.is_zero):
             return x
-        if (key := (x, fill)) not in self._made:
-            x = self.with_items(x)
-            found = self.filled_outside(x, self.inside(x.layout, self.masked_axes(x)), fill)
+        if (key := (x.data, x.layout, fill)) not in self._made:
+            early = self.early_zeros.get(x.data) if is_zero else None
+            if not (found := early() if early else None):
+                x = self.with_items(x)
+                found = self.filled_outside(x, self.inside(x.layout, self.masked_axes(x)), fill)
             is_finite = isinstance(fill, Data) or math.isfinite(fill)
             self._made[key] = replace(found, is_finite=is_finite, is_zero=is_zero)
         return self._made[key]
@@ -235,6 +246,10 @@ class Batch:
 
     def zeroed(self, x: Padded) -> Padded:
         return self.filled(x, self.build.zero(x.data))
+
+    def is_cleared(self, x: Padded) -> bool:
+        """Whether `zeroed` needs no further node."""
+        return x.is_zero or (x.data, x.layout, self.build.zero(x.data)) in self._made
 
     def finite(self, x: Padded) -> Padded:
         return x if x.is_finite else self.zeroed(x)
@@ -275,6 +290,10 @@ class Batch:
             raise unsupported(MIXES_ITEMS)
         rank, at = len(x.layout), axis % len(x.layout)
         layout = with_axes(x.layout, axis, *new)
+        if len(index.size) == len(new) == 1 and at == rank - 1 > 0 and _is_long(index):
+            # Runtimes gather whole rows several times as fast as single cells.
+            data = self.build.gather(self._transposed(x.data, [at, *range(at)]), 0, index.data)
+            return x.moved(self._transposed(data, [*range(1, rank), 0]), layout)
         if len(index.size) == len(new):
             return x.moved(self.build.gather(x.data, at, index.data), layout)
         if (batch := self.batch_axis(x.layout)) is None:
@@ -386,6 +405,10 @@ class Batch:
             real = NewNode(op, (integers, *grid), size, source.output, source)
             self._made[key] = replace(x, data=real)
         return self._made[key].data
+
+
+def _is_long(vector: Term) -> bool:
+    return (vector.size[0] or math.inf) > _FEW_CELLS
 
 
 def reduction(

@@ -12,7 +12,7 @@ from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
 from padtool._core.lengths import IDENTITY, Dim, Length, Periodic, Variable
-from padtool._transform.mask_terms import Term, Terms
+from padtool._transform.masking.terms import Term, Terms
 
 Factors = tuple[Dim, ...]
 """The axes that are merged in one axis of a tensor, the outermost first. Each is padded at its own
@@ -88,7 +88,7 @@ class ItemLengths:
         if variable in self._padded:
             return (is_real and self._real.get(variable)) or self._padded[variable]
         parts = [self._value(part, is_real) for part in _parts(variable)]
-        return reduce(operator.mul if variable.factors else operator.add, parts)
+        return reduce(operator.mul if variable.factors else operator.add, parts) // variable.modulus
 
     def _evaluated(self, formula: Periodic, n: Term) -> Term:
         step, period, offsets = formula.step, formula.period, formula.offsets
@@ -144,13 +144,13 @@ def value_at(dim: Dim, variables: Mapping[Variable, int]) -> int:
     if (variable := dim.variable) in variables:
         return dim.formula(variables[variable])
     parts = (value_at(part, variables) for part in _parts(variable))
-    return dim.formula(math.prod(parts) if variable.factors else sum(parts))
+    return dim.formula(math.prod(parts) if variable.factors else sum(parts) // variable.modulus)
 
 
 def _parts(variable: Variable) -> list[Dim]:
     """Lists the lengths whose product or sum it is."""
     summands = [Length(each, IDENTITY, 1) * times for each, times in variable.terms]
-    if not (parts := [*variable.factors, *summands]):
+    if not (parts := [*variable.factors, *summands, *variable.summands]):
         raise Unknown("only a run tells this length")
     return parts
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from padtool._analysis.constants import is_computed
 from padtool._analysis.fills import FixedFill
 from padtool._analysis.rules.facts import ONE, Cut, Growth
 from padtool._analysis.rules.layout import permutation
@@ -19,10 +21,10 @@ from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import from_front
 from padtool._rewrite.builder import like_of, with_length
-from padtool._transform.mask_batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
-from padtool._transform.mask_cells import agreed, side_by_side
-from padtool._transform.mask_lengths import Factors, ItemLengths, Layout
-from padtool._transform.mask_terms import Term
+from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
+from padtool._transform.masking.cells import agreed, side_by_side
+from padtool._transform.masking.item_lengths import Factors, ItemLengths, Layout
+from padtool._transform.masking.terms import Term
 
 
 def permuted(batch: Batch, node: Node, op: ops.Permute) -> Padded:
@@ -181,6 +183,8 @@ def joined(batch: Batch, node: Node, op: ops.Concat | ops.Stack) -> Padded:
         min(x.least for x in parts.values()),
     )
     result = Padded(data, layout, first.is_lifted, is_finite, least=least)
+    if isinstance(op, ops.Concat) and not item_lengths.is_masked(*own) and batch.has_items(result):
+        batch.early_zeros[data] = partial(_joined_zeros, batch, node, op, parts, result)
     is_even = not item_lengths.is_masked(own[-1]) or not lengths.is_bounded(own[-1])
     if is_even and not item_lengths.is_masked(*own[:-1]):
         return result
@@ -195,6 +199,19 @@ def joined(batch: Batch, node: Node, op: ops.Concat | ops.Stack) -> Padded:
             0, item_lengths.padded(dim) - item_lengths.column(dim)
         )
     return batch.taken(result, axis, index.at_most(total - 1), ((dims[axis],),), total)
+
+
+def _joined_zeros(
+    batch: Batch, node: Node, op: ops.Concat, parts: Mapping[int, Padded], result: Padded
+) -> Padded | None:
+    """Clears only the newest part of a dense block, whose other parts are cleared already."""
+    is_plain = is_computed(op) and not batch.view.analysis.quantises and not result.is_lifted
+    if not is_plain or sum(not batch.is_cleared(x) for x in parts.values()) > 1:
+        return None
+    if len({tensor.encoding for tensor in (*node.inputs, node.output) if tensor}) > 1:
+        return None
+    cleared = {at: batch.zeroed(x) for at, x in parts.items()}
+    return Padded(batch.again(node, cleared, result.layout), result.layout)
 
 
 def padded(batch: Batch, site: PadSite, op: ops.Pad) -> Padded:

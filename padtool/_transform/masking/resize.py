@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from padtool._analysis.rules.facts import Resample, Route
+from padtool._analysis.rules.facts import NOT_KNOWN, Resample, Route
 from padtool._analysis.rules.resize import resized_axes
 from padtool._core import lengths
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS
-from padtool._transform import mask_integers
-from padtool._transform.mask_batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
-from padtool._transform.mask_terms import Term
+from padtool._transform.masking import integers
+from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
+from padtool._transform.masking.terms import Term
 
 _MOST_TAPS = 64
+_EXACT_PLACES = 2048
+"""On an axis up to this long, float32 rounds no such place into another cell."""
 
 
 class MaskedResize:
@@ -44,15 +46,14 @@ class MaskedResize:
         masked = [
             at for at in self._axes if batch.lengths.is_masked(self._before[at], self._after[at])
         ]
-        if op.mode == "other" or op.alignment in ("tf_crop_and_resize", "other"):
-            if masked:
-                raise unsupported("padtool does not know which cells it samples.")
+        if masked and (op.mode == "other" or op.alignment in ("tf_crop_and_resize", "other")):
+            raise unsupported(NOT_KNOWN.text)
         # Runtimes also read neighbours that have the weight 0.
         x = x if op.mode == "nearest" else batch.finite(x)
         if all(map(self._samples_all_alike, masked)):
             return self._as_before(x, masked)
         if op.mode != "nearest" and batch.build.dtype(x.data) not in FLOATS:
-            return mask_integers.bilinear(batch, self._node, op, x)
+            return integers.bilinear(batch, self._node, op, x)
         # The last axis is the slowest to gather along, so it goes first where the tensor grows.
         for at in reversed(self._axes):
             x = self._nearest(x, at) if op.mode == "nearest" else self._blended(x, at)
@@ -63,13 +64,12 @@ class MaskedResize:
         route, op = self._routes[at], self._op
         if self._before[at] == 1:
             return op.mode != "cubic" or not op.antialias
-        if not isinstance(route.move, Resample) or route.move.misfit != 0:
+        if self._repeats_and_crops(at):
+            return True
+        if not isinstance(route.move, Resample) or route.move.misfit != 0 or route.reason:
             return False
-        if (
-            op.alignment == "align_corners"
-            or (op.antialias or op.excludes_outside)
-            and op.mode != "nearest"
-        ):
+        reweights = op.mode != "nearest" and (op.antialias or op.excludes_outside)
+        if op.alignment == "align_corners" or reweights:
             return False
         if not lengths.slope(self._before[at]):
             return False
@@ -77,6 +77,23 @@ class MaskedResize:
         return route.move.rate >= 2 or (
             route.move.rate <= 0.5 and op.alignment != "pytorch_half_pixel"
         )
+
+    def _repeats_and_crops(self, at: int) -> bool:
+        """Whether it repeats each cell equally often, but the last perhaps once less.
+
+        That is how a U-Net gets to the size of its skip connection.
+        """
+        op, factor = self._op, self._factor(at)
+        if (op.mode, op.alignment, op.rounding) != (
+            "nearest",
+            "asymmetric",
+            "floor",
+        ) or factor != 2:
+            return False
+        lacking = self._before[at] * factor - self._after[at]
+        cells = self._batch.lengths.padded(self._after[at]).number or math.inf
+        is_near = lengths.is_at_least(lacking, 0) and lengths.is_at_least(1 - lacking, 0)
+        return is_near and cells <= _EXACT_PLACES and not self._scales
 
     def _as_before(self, x: Padded, masked: list[int]) -> Padded:
         """Repeats each item's last cell past its end, as a Resize does beyond its input."""
@@ -93,13 +110,35 @@ class MaskedResize:
             cells = [batch.lengths.padded(*layout[at]) for at in self._named]
             given[at_size] = batch.terms.joined(cells).data
         data = batch.again(self._node, given, layout)
-        return Padded(
-            data, layout, is_finite=x.is_finite, least=x.least if op.stays_in_range else -math.inf
-        )
+        is_whole = all(self._after[at] == self._before[at] * self._factor(at) for at in masked)
+        if (
+            op.mode == "nearest"
+            and is_whole
+            and batch.has_items(x)
+            and not any(map(self._mixes, masked))
+        ):
+            # Its input has fewer cells to clear.
+            batch.early_zeros[data] = lambda: Padded(
+                batch.again(self._node, {**given, 0: batch.zeroed(x)}, layout), layout
+            )
+        least = x.least if op.stays_in_range else -math.inf
+        return Padded(data, layout, is_finite=x.is_finite, least=least)
+
+    def _factor(self, at: int) -> int:
+        move = self._routes[at].move
+        return math.floor(move.rate) if isinstance(move, Resample) else 0
+
+    def _mixes(self, at: int) -> bool:
+        """Whether some copies of a cell lie outside its own block of the output."""
+        move = self._routes[at].move
+        return not isinstance(move, Resample) or (
+            move.span(0),
+            move.span(self._factor(at) - 1),
+        ) != ((0, 0), (0, 0))
 
     def _reads_past_end(self, at: int) -> bool:
         move = self._routes[at].move
-        if self._before[at] == 1 or not isinstance(move, Resample):
+        if self._before[at] == 1 or self._repeats_and_crops(at) or not isinstance(move, Resample):
             return False
         gain, step = move.rate.as_integer_ratio()
         return self._after[at] * step != self._before[at] * gain or move.span(gain - 1)[1] >= step

@@ -154,9 +154,9 @@ class Terms:
             each if isinstance(each, Term) else self.constant(each, dtype) for each in operands
         ]
         last = given[-1].data
-        if isinstance(last, Stored) and last.size == (1,) and len(given) == 2 and given[0].size:
-            if last.content.item() == _NEUTRAL.get(name):
-                return given[0]
+        number = last.content.item() if isinstance(last, Stored) and last.size == (1,) else None
+        if name in _NEUTRAL and number == _NEUTRAL[name] and given[0].size:
+            return given[0]
         op, size = BY_NAME.get(name), _broadcast([each.size for each in given])
         assert op
         contents = [each.data.content for each in given if isinstance(each.data, Stored)]
