@@ -1,5 +1,5 @@
 """The planner of `mask`."""
 
-from padtool._transform.masking.plan import plan_mask
+from padtool._transform.mask.plan import plan_mask
 
 __all__ = ["plan_mask"]

@@ -10,12 +10,12 @@ from padtool._analysis.rules.elementwise import reduced_axes
 from padtool._analysis.rules.layout import quotient
 from padtool._core import lengths
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node
+from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS
 from padtool._rewrite.builder import like_of
-from padtool._transform.masking import integers
-from padtool._transform.masking.batch import (
+from padtool._transform.mask import integers
+from padtool._transform.mask.batch import (
     MIXES_ITEMS,
     Batch,
     Padded,
@@ -24,10 +24,10 @@ from padtool._transform.masking.batch import (
     unsupported,
     with_axes,
 )
-from padtool._transform.masking.cells import as_it_is, followed, routed_inputs
-from padtool._transform.masking.item_lengths import Layout
-from padtool._transform.masking.moves import reshaped, reversed_along
-from padtool._transform.masking.terms import Term
+from padtool._transform.mask.cells import as_it_is, followed, routed_inputs
+from padtool._transform.mask.item_lengths import Layout
+from padtool._transform.mask.moves import reshaped, reversed_along
+from padtool._transform.mask.terms import Term
 
 _NEGLIGIBLE = 24
 """An exponential this far below another is less than a billionth of it."""
@@ -98,7 +98,7 @@ def _with_neutral_cells(batch: Batch, x: Padded, op: ops.Reduce, axes: Sequence[
     raise unsupported(_ROUNDS)
 
 
-def _negligible(batch: Batch, x: Padded, axes: Sequence[int]) -> Padded:
+def _negligible(batch: Batch, x: Padded, axes: Sequence[int], beta: float = 1) -> Padded:
     """Lowers the padded cells so far that their exponentials add nothing.
 
     The amount follows from the data, since a quantiser would round all else to 0 beside -inf.
@@ -110,7 +110,7 @@ def _negligible(batch: Batch, x: Padded, axes: Sequence[int]) -> Padded:
     scores, rank = batch.terms.of(x.data), len(x.layout)
     own = [axis for axis in range(-rank, 0) if axis != batch.batch_axis(x.layout)]
     low, high = (scores.reduced(reduction(name, own, rank)) for name in ("min", "max"))
-    bias = batch.inside(x.layout, axes).chooses(0, (low - high) * 2 - _NEGLIGIBLE)
+    bias = batch.inside(x.layout, axes).chooses(0, (low - high) * 2 - _NEGLIGIBLE / beta)
     return Padded(batch.typed(scores + bias, like_of(x.data)), x.layout, x.is_lifted, True)
 
 
@@ -124,14 +124,15 @@ def normalised(batch: Batch, node: Node, op: ops.Normalize) -> Padded:
     if op.kind in ("standard", "rms") and not any(map(batch.view.is_read, node.outputs[1:])):
         return _standardised(batch, node, op, x, axes)
     dtype = batch.build.dtype(x.data)
-    if op.kind == "softmax" and dtype in FLOATS:
-        x = _negligible(batch, x, padded)
+    if op.kind == "softmax" and dtype in FLOATS and op.beta > 0:
+        x = _negligible(batch, x, padded, op.beta)
     elif op.kind == "hardmax":
         x = batch.beyond_all(x, is_low=True)
     elif op.kind == "sums":
         x = batch.zeroed(batch.without_gaps(x, *padded))
     else:
-        raise unsupported(_ROUNDS if op.kind == "softmax" else "padtool has no masked form of it.")
+        is_rounded = op.kind == "softmax" and dtype not in FLOATS
+        raise unsupported(_ROUNDS if is_rounded else "padtool has no masked form of it.")
     x = batch.unlifted(x)
     # The logarithm of a padded cell's share can be -inf, and an empty row gives 0 / 0.
     is_finite = op.never_negative and x.is_finite
@@ -159,7 +160,14 @@ def _standardised(
     deviation = (variance + op.epsilon).apply("sqrt") + (0 if op.epsilon else 1e-9)
 
     def parameter(at: int) -> Term:
-        found = terms.of(batch.parameter(node, at)).cast(dtype)
+        data = batch.parameter(node, at)
+        content = (
+            batch.build.model.content(data)
+            if isinstance(data, Tensor) and op.parameter_axis
+            else None
+        )
+        # onnxruntime's quantiser never ends on a Reshape of a tensor that is a bias elsewhere.
+        found = terms.of(data).cast(dtype) if content is None else terms.constant(content, dtype)
         if op.parameter_axis is None:
             return found
         if op.groups:

@@ -19,8 +19,8 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import NewNode
 from padtool._graph.values import FLOATS, INTEGERS
-from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported
-from padtool._transform.masking.item_lengths import Factors, Layout
+from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported
+from padtool._transform.mask.item_lengths import Factors, Layout
 
 _LOOK_BACK = facts.RECURRENT, facts.RUNNING_SUM
 _HIGHEST_INT8 = 127

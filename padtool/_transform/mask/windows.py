@@ -17,12 +17,12 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import FLOATS
-from padtool._transform.masking import integers
-from padtool._transform.masking.batch import Batch, Padded, extreme, unsupported, with_axes
-from padtool._transform.masking.cells import followed, reads_past_end, routed_inputs
-from padtool._transform.masking.item_lengths import Layout
-from padtool._transform.masking.moves import cut, with_borders
-from padtool._transform.masking.terms import Term
+from padtool._transform.mask import integers
+from padtool._transform.mask.batch import Batch, Padded, extreme, unsupported, with_axes
+from padtool._transform.mask.cells import followed, reads_past_end, routed_inputs
+from padtool._transform.mask.item_lengths import Layout
+from padtool._transform.mask.moves import cut, with_borders
+from padtool._transform.mask.terms import Term
 
 
 class MaskedWindow:

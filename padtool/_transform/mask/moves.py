@@ -21,10 +21,10 @@ from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
 from padtool._graph.values import from_front
 from padtool._rewrite.builder import like_of, with_length
-from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
-from padtool._transform.masking.cells import agreed, side_by_side
-from padtool._transform.masking.item_lengths import Factors, ItemLengths, Layout
-from padtool._transform.masking.terms import Term
+from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
+from padtool._transform.mask.cells import agreed, side_by_side
+from padtool._transform.mask.item_lengths import Factors, ItemLengths, Layout
+from padtool._transform.mask.terms import Term
 
 
 def permuted(batch: Batch, node: Node, op: ops.Permute) -> Padded:
@@ -92,7 +92,9 @@ def sliced(batch: Batch, node: Node, op: ops.Slice) -> Padded:
             is_from_end = isinstance(entry.at, int) and entry.at < 0
             cuts[axis] = Cut(entry.at + dims[axis] if is_from_end else entry.at, 1)
         elif entry[:3] != (0, dims[axis], 1):
-            cuts[axis] = entry
+            # The output also tells where a short item has fewer cells than it asks for.
+            place = batch.view.analysis.routes(node)[0][axis].axis or 0
+            cuts[axis] = entry._replace(length=batch.values[node.output].dims[place])
     x = cut(batch, x, cuts)
     return x if op.masks is None else reshaped(batch, x, batch.values[node.output].dims)
 
@@ -106,7 +108,7 @@ def cut(batch: Batch, x: Padded, cuts: Mapping[int, Cut]) -> Padded:
         x = batch.without_gaps(x, axis)
         (dim,), count = x.layout[axis], item_lengths.padded(length)
         if not isinstance(start, int) or (step < 0 and count.number is None):
-            index = batch.terms.count(count) * step + item_lengths.column(start)
+            index = batch.terms.count(count) * step + item_lengths.column(start).at_least(0)
             last = item_lengths.padded(dim) - 1
             x = batch.taken(x, axis, index.at_most(last).at_least(0), ((length,),))
         elif count.number is not None:
@@ -250,7 +252,8 @@ def with_borders(
         if isinstance(begin, int) and room is None:
             room = (item_lengths.padded(after[axis]) - item_lengths.padded(dim) - begin).number
         has_own_end = item_lengths.is_masked(dim, end) and not lengths.is_at_least(-end, 0)
-        is_plain = mode == "constant" or (bool(pad) and not has_own_end)
+        reads_end = has_own_end or (mode == "wrap" and item_lengths.is_masked(dim))
+        is_plain = mode == "constant" or (pad is not None and not reads_end)
         if isinstance(begin, int) and room is not None and is_plain and not isinstance(fill, Data):
             fixed[axis], needs_fill = (begin, room), needs_fill or has_own_end
         else:

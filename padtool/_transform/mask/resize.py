@@ -12,9 +12,9 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS
-from padtool._transform.masking import integers
-from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
-from padtool._transform.masking.terms import Term
+from padtool._transform.mask import integers
+from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
+from padtool._transform.mask.terms import Term
 
 _MOST_TAPS = 64
 _EXACT_PLACES = 2048
@@ -167,7 +167,9 @@ class MaskedResize:
         if op.alignment in ("asymmetric", "tf_half_pixel_for_nn"):
             return places
         if op.alignment == "half_pixel_symmetric":
-            places = before / 2 * (1 - after / (self._scale(at) * before)) + places
+            offset = before / 2 * (1 - after / (self._scale(at) * before))
+            wide = cells.cast("float64") / self._scale(at).cast("float64")
+            return (offset.cast("float64") + wide - 0.5).cast("float32")
         if op.alignment == "pytorch_half_pixel":
             return (places - 0.5) * (after - 1).at_most(1)
         return places - 0.5

@@ -29,13 +29,13 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, Stored
 from padtool._graph.values import FLOATS, is_fixed
 from padtool._rewrite.builder import Builder, Names, length_of
-from padtool._transform.masking import cells, moves, sums
-from padtool._transform.masking.axes import FreeAxis, MaskedAxes, NamedAxes
-from padtool._transform.masking.batch import MIXES_ITEMS, Batch, Padded, unsupported
-from padtool._transform.masking.item_lengths import ItemLengths
-from padtool._transform.masking.resize import MaskedResize
-from padtool._transform.masking.terms import Term, Terms
-from padtool._transform.masking.windows import MaskedWindow, folded, spectrum
+from padtool._transform.mask import cells, moves, sums
+from padtool._transform.mask.axes import FreeAxis, MaskedAxes, NamedAxes
+from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported
+from padtool._transform.mask.item_lengths import ItemLengths
+from padtool._transform.mask.resize import MaskedResize
+from padtool._transform.mask.terms import Term, Terms
+from padtool._transform.mask.windows import MaskedWindow, folded, spectrum
 from padtool._transform.masks import Masks
 from padtool._transform.reemit import refusal
 
@@ -51,7 +51,6 @@ def plan_mask(model: Model, axes: NamedAxes, shapes: Shapes) -> tuple[Patch, Mas
     # Once the inputs are cleared of NaN, most other masks can be products.
     if planner.selections > 1:
         planner = _MaskPlanner(model, chosen, clears_inputs=True)
-    chosen.check_short_items(planner.nodes)
     return planner.plan()
 
 
@@ -77,8 +76,7 @@ class _MaskPlanner:
         self._named: dict[Tensor, NewNode] = {}
         """The new nodes that can write the tensor which their original wrote."""
         self._check_steady()
-        self.nodes = self._needed()
-        for node in self.nodes:
+        for node in self._needed():
             self._add(node)
         ends = (batch.tensors.get(origin) for _, origin in self._view.outputs)
         self.selections = batch.selections + sum(
@@ -344,7 +342,10 @@ class _MaskPlanner:
         if port in self._unchanged:
             return MaskedPort(port.name, (), None)
         if not port.producer:
-            raise PadtoolError(f"the input '{port.name}' is an output too; remove that output")
+            raise PadtoolError(
+                f"the input '{port.name}' is an output too, so its padding cannot be cleared. "
+                "Remove it from the model's outputs"
+            )
         self._fetch(origin, None)
         x = batch.tensors[origin]
         axes = batch.masked_axes(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
@@ -12,12 +13,19 @@ from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
 from padtool._core.lengths import IDENTITY, Dim, Length, Periodic, Variable
-from padtool._transform.masking.terms import Term, Terms
+from padtool._transform.mask.terms import Term, Terms
 
 Factors = tuple[Dim, ...]
 """The axes that are merged in one axis of a tensor, the outermost first. Each is padded at its own
 end. So behind [N, H, W] -> [N, H*W], an item's cells have gaps between them."""
 Layout = tuple[Factors, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Shortest(Variable):
+    """The least of some lengths, as behind a Slice that asks for more than a short item has."""
+
+    choices: tuple[Dim, ...] = ()
 
 
 class ItemLengths:
@@ -88,6 +96,8 @@ class ItemLengths:
         if variable in self._padded:
             return (is_real and self._real.get(variable)) or self._padded[variable]
         parts = [self._value(part, is_real) for part in _parts(variable)]
+        if isinstance(variable, Shortest):
+            return reduce(Term.at_most, parts)
         return reduce(operator.mul if variable.factors else operator.add, parts) // variable.modulus
 
     def _evaluated(self, formula: Periodic, n: Term) -> Term:
@@ -144,11 +154,15 @@ def value_at(dim: Dim, variables: Mapping[Variable, int]) -> int:
     if (variable := dim.variable) in variables:
         return dim.formula(variables[variable])
     parts = (value_at(part, variables) for part in _parts(variable))
+    if isinstance(variable, Shortest):
+        return dim.formula(min(parts))
     return dim.formula(math.prod(parts) if variable.factors else sum(parts) // variable.modulus)
 
 
 def _parts(variable: Variable) -> list[Dim]:
-    """Lists the lengths whose product or sum it is."""
+    """Lists the lengths whose product, sum or least it is."""
+    if isinstance(variable, Shortest):
+        return list(variable.choices)
     summands = [Length(each, IDENTITY, 1) * times for each, times in variable.terms]
     if not (parts := [*variable.factors, *summands, *variable.summands]):
         raise Unknown("only a run tells this length")

@@ -23,8 +23,8 @@ from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Stored
 from padtool._graph.values import FLOATS, INTEGERS
 from padtool._rewrite.builder import Builder, Names, like_of
-from padtool._transform.masking.item_lengths import Factors, ItemLengths, Layout
-from padtool._transform.masking.terms import Term, Terms
+from padtool._transform.mask.item_lengths import Factors, ItemLengths, Layout
+from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.masks import Masks
 
 MIXES_ITEMS = "It works across the batch, so an item alone gives another result."

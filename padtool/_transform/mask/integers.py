@@ -16,9 +16,9 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import Array
-from padtool._transform.masking.batch import Batch, Padded, reduction, unsupported
-from padtool._transform.masking.item_lengths import Layout
-from padtool._transform.masking.terms import Term
+from padtool._transform.mask.batch import Batch, Padded, reduction, unsupported
+from padtool._transform.mask.item_lengths import Layout
+from padtool._transform.mask.terms import Term
 
 _BYTES = "int8", "uint8"
 _AWAY_FROM_ZERO = 1 + 2.0**-20

@@ -1,0 +1,98 @@
+"""Which axes `mask` pads, for models with several inputs and for each kind of batch."""
+
+import numpy as np
+import pytest
+from support import judges
+from support.mask_cases import masked
+from support.masking import assert_fixed, assert_masks, noise
+from support.onnx_text import parsed
+from support.streaming import metadata
+
+import padtool
+
+SAME = "Conv<pads=[1, 1]>"
+
+
+def ports(content):
+    found = metadata(content, "padtool.mask")["inputs"]
+    return [(port["name"], port["axes"], port["lengths"]) for port in found]
+
+
+def check(model, padded, items, fixed=None, axes=()):
+    """Each item gives a shape, without the batch, for each input."""
+    content, new = model.SerializeToString(), masked(model, fixed, axes)
+    items = [{n: noise((1, *s)) for n, s in zip(padded, item, strict=True)} for item in items]
+    assert_masks(content, new, [(padded, items)])
+    return new
+
+
+def test_inputs_that_meet_share_their_lengths():
+    body = f"a = Mul(x, gain) b = Add(a, voice) y = {SAME}(b, k1)"
+    model = parsed(body, ["N", 4, "T"], gain=["M", 1, "U"], voice=["N", 4, 1])
+    padded = {"x": [2, 4, 9], "gain": [2, 1, 9], "voice": [2, 4, 1]}
+    items = [[(4, n), (1, n), (4, 1)] for n in (5, 8)]
+    assert ports(check(model, padded, items)) == [(n, [2], "x_lengths") for n in ("x", "gain")]
+    assert_fixed(check(model, padded, items, fixed={"x": padded["x"]}, axes=[("x", -1)]))
+
+
+def test_an_input_at_another_rate_follows_the_longer_one():
+    body = f"p = Conv<pads=[1, 1], strides=[2]>(audio, k1) a = Add(x, p) y = {SAME}(a, k1)"
+    model = parsed(body, ["N", 4, "U"], audio=["N", 4, "T"])
+    items = [[(4, (n + 1) // 2), (4, n)] for n in (5, 8, 2)]
+    new = check(model, {"x": [3, 4, 5], "audio": [3, 4, 10]}, items)
+    assert ports(new) == [(name, [2], "audio_lengths") for name in ("audio", "x")]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose<perm=[0, 2, 1]>(x) q = MatMul(t, z) p = Softmax(q) "
+        "v = Transpose<perm=[0, 2, 1]>(z) y = MatMul(p, v)",
+        f"c = Concat<axis=2>(x, z) y = {SAME}(c, k1)",
+    ],
+    ids=["cross attention", "joined"],
+)
+def test_inputs_of_their_own_lengths(body):
+    model, padded = parsed(body, ["N", 4, "T"], z=["N", 4, "U"]), {"x": [3, 4, 7], "z": [3, 4, 5]}
+    items = [[(4, 7), (4, 1)], [(4, 2), (4, 5)], [(4, 3), (4, 2)]]
+    assert ports(check(model, padded, items)) == [("x", [2], "x_lengths"), ("z", [2], "z_lengths")]
+    assert_fixed(check(model, padded, items, fixed=padded))
+
+
+def test_an_axis_that_is_not_named_stays_dynamic_and_unpadded():
+    model = parsed('y = Conv<auto_pad="SAME_UPPER", strides=[2, 2]>(x, k)', ["N", 4, "H", "W"])
+    for height in (5, 6):
+        items = [[(4, height, n)] for n in (3, 8)]
+        new = check(model, {"x": [2, 4, height, 9]}, items, axes=[("", 3)])
+    assert ports(new) == [("x", [3], "x_lengths")]
+
+
+def test_tokens_past_the_end_may_lie_outside_the_table():
+    body = f"e = Gather(matrix, x) t = Transpose<perm=[0, 2, 1]>(e) y = {SAME}(t, k1)"
+    model = parsed(body, ["N", "T"], dtype="int64")
+    items = [{"x": np.array([tokens])} for tokens in ([3, 0], [1, -1, 2], [2])]
+    assert_masks(model.SerializeToString(), masked(model), [({"x": [3, 5]}, items)])
+
+
+def test_a_batch_that_the_file_fixes_has_a_length_for_each_item():
+    body = f"a = {SAME}(x, k1) y = ReduceMean(a, i2)"
+    alone, new = parsed(body, [1, 4, "T"]), masked(parsed(body, [2, 4, "T"]))
+    items = [{"x": noise((1, 4, n))} for n in (3, 6)]
+    assert_masks(alone.SerializeToString(), new, [({"x": [2, 4, 7]}, items)])
+    assert judges.session(new).get_inputs()[1].shape == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "keywords", "message"),
+    [
+        (["N", 4, 8], {}, "nothing to mask"),
+        (["N", 4, "T"], {"axes": [("", 0)]}, "axis 0 is the batch"),
+        (["N", 4, "T"], {"axes": [("", 1)]}, "the file fixes axis 1"),
+        (["N", 4, "T"], {"axes": [("", 3)]}, "no input has axis 3"),
+        (["N", 4, "T"], {"axes": [("z", 2)]}, "names no input"),
+        (["N", 4, "T"], {"shape": [1, 4, 2]}, "does not work at"),
+    ],
+)
+def test_a_request_that_cannot_be_met(shape, keywords, message):
+    with pytest.raises(padtool.PadtoolError, match=message):
+        masked(parsed("y = Conv(x, k1)", shape), **keywords)
