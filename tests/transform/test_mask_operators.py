@@ -25,6 +25,7 @@ STORED = {
     "flat": np.array([0, 0, -1]),
     "rows": np.array([-1, 4]),
     "pair": np.float32([0.5, 2]),
+    "odd": np.float32([1, 1, 0.7, 10 / 3]),
     "taps": np.array([[0, 1, 2]]),
 }
 LENGTH = "s = Shape(a) n = Gather(s, two) f = Cast<to=1>(n) "
@@ -100,6 +101,7 @@ TWO_AXES = {
     "average": "y = AveragePool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1]>(a)",
     "gate": "m = GlobalAveragePool(a) g = Sigmoid(m) y = Mul(a, g)",
     "mean resized back": "m = GlobalMaxPool(a) s = Shape(a) y = Resize(m, , , s)",
+    "odd scales": 'r = Resize<mode="linear">(a, , odd) y = Conv<pads=[1, 1, 1, 1]>(r, k)',
     "flattened": "y = Reshape(a, flat)",
     "two scales joined": "p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(a) "
     "f = Reshape(a, flat) g = Reshape(p, flat) y = Concat<axis=2>(f, g)",
@@ -125,6 +127,7 @@ SAMPLERS = [
 ]
 UP_TO_FOUR = """s = Shape<start=2>(a) d = Sub(i4, s) e = Max(d, i0)
     p = Concat<axis=0>(i0, i0, i0, i0, i0, e) y = Pad(a, p)"""
+FROM_THE_FOURTH = """s = Shape<start=2>(a) e = Min(s, i4) b = Sub(e, i1) y = Slice(a, b, e, i2)"""
 TO_SKIP = "s = Shape(a) p = Conv<strides=[2, 3], pads=[1, 1, 1, 1]>(a, k) y = Resize<{}>(p, , , s)"
 IMAGES = [(11, 14), (3, 4), (10, 13), (4, 12), (7, 5), (8, 9)]
 
@@ -230,6 +233,7 @@ def test_functions_and_decided_branches_are_opened():
         ("y = other.Mystery(a)", "Mystery", "does not know which cells"),
         ("u = Unsqueeze(a, minus) y = DFT<axis=2>(u)", "DFT", "whole axis"),
         ("y = RandomNormalLike(a)", "RandomNormalLike", "random"),
+        (FROM_THE_FOURTH, "Slice", "on an item of length"),
         (UP_TO_FOUR, "Pad", "on an item of length 1"),
         ("t = Transpose<perm=[0, 2, 1]>(a) y = Reshape(t, rows)", "Reshape", "merged"),
     ],

@@ -4,37 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, islice
+from itertools import islice
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.input_shapes import check_operands_fit, pinned_inputs
-from padtool._analysis.survey import Survey, failing_node, scaled_up
-from padtool._analysis.uniform import leads_in, turn_of
+from padtool._analysis.survey import Survey, scaled_up
 from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis
 from padtool._core import lengths
-from padtool._core.errors import PadtoolError, Unknown
+from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size
-from padtool._core.lengths import IDENTITY, LONG, LONG_INPUTS, Dim, Length, Shape, Variable
+from padtool._core.lengths import LONG, LONG_INPUTS, Dim, Length, Shape, Variable
 from padtool._core.limits import LONGEST_PERIOD
 from padtool._core.notes import Cause
 from padtool._core.parsing import Shapes, shape_words
-from padtool._core.sizes import ANY_SIZE, Sizes, nearest, nearest_text
+from padtool._core.sizes import ANY_SIZE, Sizes, nearest_text
 from padtool._core.words import listed
 from padtool._formats.model import Model
-from padtool._graph import operators as ops
-from padtool._graph.graph import ModelGraph, Node, Tensor
+from padtool._graph.graph import ModelGraph, Tensor
 from padtool._rewrite.builder import with_length
-from padtool._transform.mask.item_lengths import Shortest, value_at
-from padtool._transform.reemit import refusal
 
 NamedAxes = Sequence[tuple[str, int]]
 """Each axis with the name of its input, or with "" for all inputs."""
 _EXAMPLES = _EXAMPLE_SIZE = 64
-_MOST_TURNS, _MOST_SHORT_SLICES = 8, 64
 _LONG_EXAMPLE = 8 * LONGEST_PERIOD
 
 
@@ -101,7 +95,6 @@ class MaskedAxes:
             self._fix(free)
         if model.abilities.relies_on_stored_shapes:
             self._check_all_fixed()
-        self.view = self._for_short_items_too()
 
     def _axes(self) -> list[InputAxis]:
         return [InputAxis(t, at) for t, size in self.inputs.items() for at in range(len(size))]
@@ -194,10 +187,8 @@ class MaskedAxes:
             f"{' '.join(flags)}"
         )
 
-    def _at(
-        self, fixed: Mapping[FreeAxis, int], inner: Mapping[Tensor, Shape] | None = None
-    ) -> View:
-        """Analyses the model with some axes at these lengths, and the others symbolic."""
+    def view_at(self, fixed: Mapping[FreeAxis, int], inner: Mapping[Tensor, Shape]) -> View:
+        """Analyses the model with some axes fixed, and with these shapes for some tensors."""
         dims = {
             axis: scaled_up(fixed.get(free, free.length), rate)
             for free in self.free
@@ -207,9 +198,7 @@ class MaskedAxes:
             tensor: tuple(dims.get(InputAxis(tensor, at), n or 0) for at, n in enumerate(size))
             for tensor, size in self.inputs.items()
         }
-        return Analysis(
-            self._graph, {}, shapes={**shapes, **(inner or {})}, assumed=LONG_INPUTS
-        ).view
+        return Analysis(self._graph, {}, shapes={**shapes, **inner}, assumed=LONG_INPUTS).view
 
     def examples(self) -> list[dict[Variable, int]]:
         """Lists values of the variables at which the model runs: the least, and long ones."""
@@ -220,69 +209,6 @@ class MaskedAxes:
             columns.append(list(map(free.variable_at, [*short, *long])))
         variables = [free.length.variable for free in self.free]
         return [dict(zip(variables, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    def _for_short_items_too(self) -> View:
-        """Gives an analysis whose symbolic lengths, those of long items, hold for all.
-
-        It allows for a Slice that gets fewer cells from a short item. Any other node that does
-        otherwise there, such as a Pad up to a least length, is refused.
-        """
-        view, shapes = self._at({}), dict[Tensor, Shape]()
-        shortest: dict[Shape, Length] = {}
-        for length, fixed in self._short_lengths(view):
-            if failing_node(short := self._at(fixed)):
-                continue
-            variables = {free.length.variable: free.variable_at(n) for free, n in fixed.items()}
-            while node := _first_unlike(view, short, variables):
-                is_new = node.output not in shapes and len(shapes) < _MOST_SHORT_SLICES
-                if not (isinstance(node.op, ops.Slice) and node.output and is_new):
-                    reason = f"It does otherwise on an item of length {length} than on a long one."
-                    raise refusal(node, reason)
-                shapes[node.output] = _cut_short(view, node, shortest)
-                view = self._at({}, shapes)
-        return view
-
-    def _short_lengths(self, view: View) -> Iterator[tuple[int, dict[FreeAxis, int]]]:
-        """Lists the least length of each axis, and those just below a clamp or a comparison."""
-        leads = set(leads_in(view, view.inputs_of))
-        usual = {free: 1 if free.length == self.batch else free.usual for free in self.free}
-        for free in (each for each in self.free if each.is_masked):
-            turns = {free.length.formula(turn_of(lead, free.length.variable)) for lead in leads}
-            below = (nearest(free.sizes, turn)[:1] for turn in sorted(turns)[-_MOST_TURNS:])
-            for length in sorted(
-                {min(n, free.padded or n) for n in chain([free.sizes.min], *below)}
-            ):
-                yield length, {**usual, free: length}
-
-
-def _first_unlike(view: View, short: View, variables: Mapping[Variable, int]) -> Node | None:
-    """Finds a node whose symbolic sizes do not hold in an analysis at fixed lengths."""
-    for node, branch in view.opened.items():
-        if short.opened.get(node, branch) is not branch:
-            return node
-    for node in view.nodes_of(view.main):
-        for tensor in filter(None, node.outputs):
-            size, value = short.analysis.values[tensor].size, view.analysis.values[tensor]
-            if size is None or None in size or not (tensor.readers or tensor.is_output):
-                continue
-            with suppress(Unknown):
-                if size != tuple(value_at(dim, variables) for dim in value.dims):
-                    return node
-    return None
-
-
-def _cut_short(view: View, node: Node, known: dict[Shape, Length]) -> Shape:
-    """Gives the shape of a Slice whose bounds may lie outside a short item."""
-    shape = list(view.analysis.values[node.output].dims)
-    for dim, route in zip(view.operands(node)[0].dims, view.analysis.routes(node)[0], strict=True):
-        if route.axis is None or not route.cut or route.cut.step != 1 or isinstance(dim, int):
-            continue
-        start, length = route.cut[:2]
-        choices = tuple(dict.fromkeys([length, dim - start, start + length, dim]))
-        if choices != (dim,):
-            new = Length(Shortest(dim.cause, choices=choices), IDENTITY, 1)
-            shape[route.axis] = known.setdefault(choices, new)
-    return tuple(shape)
 
 
 def _input_sizes(graph: ModelGraph, pinned: Mapping[Tensor, Size]) -> dict[Tensor, Size]:

@@ -27,7 +27,7 @@ from padtool._transform.mask.item_lengths import Factors, ItemLengths, Layout
 from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.masks import Masks
 
-MIXES_ITEMS = "It works across the batch, so an item alone gives another result."
+MIXES_ITEMS = "It works across the batch, so it can be masked only for a batch of 1."
 _FEW_CELLS = 8
 _NO_ROOM = "One of its inputs differs from item to item, and has no axis for the batch."
 

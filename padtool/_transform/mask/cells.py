@@ -185,7 +185,11 @@ def _clamped(batch: Batch, node: Node, x: Padded, name: str, bound: Padded) -> P
 
 def _stays_zero(batch: Batch, node: Node, given: Mapping[int, Padded]) -> bool:
     op = node.op
-    if not isinstance(op, ops.Elementwise) or not op.keeps_zero:
+    if (
+        not isinstance(op, ops.Elementwise)
+        or not op.keeps_zero
+        or (node.output and node.output.scale)
+    ):
         return False
     # Another operand could bring a padded axis of its own.
     return given[0].is_zero and not any(batch.masked_axes(x) for at, x in given.items() if at)

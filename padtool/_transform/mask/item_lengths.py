@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
+import numpy as np
+
 from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
@@ -26,6 +28,17 @@ class Shortest(Variable):
     """The least of some lengths, as behind a Slice that asks for more than a short item has."""
 
     choices: tuple[Dim, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Scaled(Variable):
+    """A length times a scale, rounded down in float32 as onnxruntime's Resize does."""
+
+    length: Dim = 0
+    scale: float = 1
+
+    def of(self, length: int) -> int:
+        return int(np.float32(length) * np.float32(self.scale))
 
 
 class ItemLengths:
@@ -98,6 +111,10 @@ class ItemLengths:
         parts = [self._value(part, is_real) for part in _parts(variable)]
         if isinstance(variable, Shortest):
             return reduce(Term.at_most, parts)
+        if isinstance(variable, Scaled):
+            if (number := parts[0].number) is not None:
+                return self._terms.constant(variable.of(number))
+            return (parts[0].cast("float32") * variable.scale).cast()
         return reduce(operator.mul if variable.factors else operator.add, parts) // variable.modulus
 
     def _evaluated(self, formula: Periodic, n: Term) -> Term:
@@ -156,13 +173,17 @@ def value_at(dim: Dim, variables: Mapping[Variable, int]) -> int:
     parts = (value_at(part, variables) for part in _parts(variable))
     if isinstance(variable, Shortest):
         return dim.formula(min(parts))
+    if isinstance(variable, Scaled):
+        return dim.formula(variable.of(next(parts)))
     return dim.formula(math.prod(parts) if variable.factors else sum(parts) // variable.modulus)
 
 
 def _parts(variable: Variable) -> list[Dim]:
-    """Lists the lengths whose product, sum or least it is."""
+    """Lists the lengths from which it is computed."""
     if isinstance(variable, Shortest):
         return list(variable.choices)
+    if isinstance(variable, Scaled):
+        return [variable.length]
     summands = [Length(each, IDENTITY, 1) * times for each, times in variable.terms]
     if not (parts := [*variable.factors, *summands, *variable.summands]):
         raise Unknown("only a run tells this length")

@@ -17,6 +17,7 @@ from padtool._analysis.rules import facts
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import PadSite, UnreadSite, WindowSite
 from padtool._analysis.uniform import leads_in, turn_of
+from padtool._analysis.view import View
 from padtool._core.batches import MaskedPort, Masking, mask_metadata
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size
@@ -27,13 +28,14 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, Stored
-from padtool._graph.values import FLOATS, is_fixed
+from padtool._graph.values import FLOATS, cells_of, is_fixed
 from padtool._rewrite.builder import Builder, Names, length_of
 from padtool._transform.mask import cells, moves, sums
 from padtool._transform.mask.axes import FreeAxis, MaskedAxes, NamedAxes
 from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported
 from padtool._transform.mask.item_lengths import ItemLengths
 from padtool._transform.mask.resize import MaskedResize
+from padtool._transform.mask.symbolic import view_for_all_items
 from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.mask.windows import MaskedWindow, folded, spectrum
 from padtool._transform.masks import Masks
@@ -41,23 +43,27 @@ from padtool._transform.reemit import refusal
 
 _BY_POSITION = ("Trilu",)
 """These have no rule. Each cell of theirs follows from its place and the cell that is there."""
+_READ_WEIGHTS = ops.Combining | ops.Quantize | ops.Gather
+_CONVERTS = ops.Quantize | ops.Cast | ops.Identity
+_MOST_CELLS_READ = 1 << 22
 _NO_LENGTH = "padtool cannot tell how long its output is for each item."
 
 
 def plan_mask(model: Model, axes: NamedAxes, shapes: Shapes) -> tuple[Patch, Masking]:
     """Gives the changes that make a model take a padded batch, and how to feed the result."""
     chosen = MaskedAxes(model, axes, shapes)
-    planner = _MaskPlanner(model, chosen, clears_inputs=False)
+    view = view_for_all_items(chosen)
+    planner = _MaskPlanner(model, chosen, view, clears_inputs=False)
     # Once the inputs are cleared of NaN, most other masks can be products.
     if planner.selections > 1:
-        planner = _MaskPlanner(model, chosen, clears_inputs=True)
+        planner = _MaskPlanner(model, chosen, view, clears_inputs=True)
     return planner.plan()
 
 
 class _MaskPlanner:
-    def __init__(self, model: Model, axes: MaskedAxes, clears_inputs: bool) -> None:
-        self._model, self._axes, self._view = model, axes, axes.view
-        self._values, self._ranges = axes.view.analysis.values, ValueRanges(axes.view.analysis)
+    def __init__(self, model: Model, axes: MaskedAxes, view: View, clears_inputs: bool) -> None:
+        self._model, self._axes, self._view = model, axes, view
+        self._values, self._ranges = view.analysis.values, ValueRanges(view.analysis)
         self._build = build = Builder(model, values=self._values)
         masks = Masks(build)
         self._terms, self._names = Terms(build, masks), Names(model.analysis.graph)
@@ -65,7 +71,7 @@ class _MaskPlanner:
         self._ports: list[MaskedPort] = []
         self._new_inputs: dict[tuple[FreeAxis, ...], NewTensor] = {}
         self._batch = batch = Batch(
-            axes.view, build, masks, self._terms, self._item_lengths(), self._names
+            view, build, masks, self._terms, self._item_lengths(), self._names
         )
         for tensor, size in axes.inputs.items():
             build.assume(tensor, size)
@@ -169,12 +175,13 @@ class _MaskPlanner:
     def _clamped(self) -> set[Tensor | None]:
         """The tensors whose symbolic content holds only for long items, as min(length, 9) is 9."""
         view, found = self._view, set[Tensor | None]()
-        variables = [free.length.variable for free in self._axes.free]
+        least = {free.length.variable: free.variable_at(free.sizes.min) for free in self._axes.free}
         for node in view.nodes_of(view.main):
             if isinstance(node.op, ops.ShapeOf) or self._values[node.output].data is None:
                 continue
-            turns = (turn_of(lead, each) for lead in leads_in(view, [node]) for each in variables)
-            if any(turn > 1 for turn in turns) or not found.isdisjoint(view.inputs(node)):
+            leads = leads_in(view, [node])
+            turns = any(turn_of(lead, each) > least[each] for lead in leads for each in least)
+            if turns or not found.isdisjoint(view.inputs(node)):
                 found.update(filter(None, node.outputs))
         return found
 
@@ -187,23 +194,21 @@ class _MaskPlanner:
             batch.tensors[tensor] = cells.of_lengths(batch, tensor)
             return
         content, data = value.constant, None
-        is_weights = reader and isinstance(reader.op, ops.Combining | ops.Quantize)
-        if content is None and (tensor not in self._unchanged or not is_weights):
-            content = self._model.content(tensor)
         if tensor not in self._unchanged:
-            if content is None:
+            if (content := self._model.content(tensor) if content is None else content) is None:
                 raise unsupported("padtool cannot read a constant inside its function or branch.")
             data = Stored(content, tensor)
-        x = Padded(data or tensor, batch.lengths.layout(value.shape or ()), is_finite=True)
-        if content is not None and content.size and content.dtype.kind in "iuf":
-            low, high = float(content.min()), float(content.max())
-            is_finite = math.isfinite(low) and math.isfinite(high)
-            x = replace(x, is_finite=is_finite, least=low if is_finite else -math.inf)
-        elif content is None and not is_weights:
-            x = replace(
-                x, is_finite=not tensor.producer or isinstance(tensor.producer.op, ops.Quantize)
-            )
-        batch.tensors[tensor] = x
+        # Weights stay on disk. A table that is added or selected from may hold -inf.
+        is_weights = isinstance(reader and reader.op, _READ_WEIGHTS)
+        if content is None and not is_weights and cells_of(value.size or ()) <= _MOST_CELLS_READ:
+            content = self._model.content(tensor)
+        is_finite = is_weights or isinstance(tensor.producer and tensor.producer.op, _CONVERTS)
+        least = -math.inf
+        if content is not None and content.size and content.dtype.kind in "biuf":
+            is_finite = bool(np.isfinite(content).all())
+            least = float(content.min()) if is_finite else least
+        layout = batch.lengths.layout(value.shape or ())
+        batch.tensors[tensor] = Padded(data or tensor, layout, is_finite=is_finite, least=least)
 
     def _add(self, node: Node) -> None:
         batch = self._batch

@@ -161,15 +161,11 @@ def _standardised(
 
     def parameter(at: int) -> Term:
         data = batch.parameter(node, at)
-        content = (
-            batch.build.model.content(data)
-            if isinstance(data, Tensor) and op.parameter_axis
-            else None
-        )
-        # onnxruntime's quantiser never ends on a Reshape of a tensor that is a bias elsewhere.
-        found = terms.of(data).cast(dtype) if content is None else terms.constant(content, dtype)
         if op.parameter_axis is None:
-            return found
+            return terms.of(data).cast(dtype)
+        # onnxruntime's quantiser never ends on a Reshape of a tensor that is a bias elsewhere.
+        content = batch.build.model.content(data) if isinstance(data, Tensor) else None
+        found = terms.of(data).cast(dtype) if content is None else terms.constant(content, dtype)
         if op.groups:
             return found.reshaped(op.groups, (found.size[0] or 0) // op.groups, *[1] * (rank - 2))
         return found.along(op.parameter_axis - rank)
