@@ -84,7 +84,7 @@ def mask(
     """
     from padtool._formats import naming, path_of
     from padtool._rewrite.output import destination, writing
-    from padtool._transform.mask_steps import masked
+    from padtool._transform.mask.steps import masked
 
     path, axes, given = path_of(model), as_axis_list(axis), as_shapes(shapes)
     bar = partial(progress_bar, is_wanted=progress)

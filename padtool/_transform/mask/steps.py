@@ -20,7 +20,7 @@ from padtool._proof.batches import MaskProof
 from padtool._proof.records import Progress
 from padtool._run.drive import Runnable
 from padtool._run.runtimes import has_runtime
-from padtool._transform.mask_plan import plan_mask
+from padtool._transform.mask.plan import plan_mask
 from padtool._transform.pipeline import (
     Transformed,
     failed_proof,
