@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
-from padtool._api.commands import PathLike, model_file
+from padtool._api.commands import PathLike, model_file, reporting
 from padtool._api.results import ModelFile, ModelType, WithModel
 from padtool._core.errors import PadtoolError
 from padtool._core.notes import Note
 from padtool._core.parsing import ShapesLike, as_lettered_shapes
 from padtool._core.sizes import InputSizes
 from padtool._core.words import listed
-from padtool._io.ledger import guarded
 from padtool._report.cards import Overview
-from padtool._report.reshape_answers import reshaped_overview
+from padtool._report.next_steps import command
+from padtool._report.reshape_answers import after_reshape, reshaped_overview
 from padtool._report.text import progress_bar
 from padtool._transform.reshape.records import READINGS, ReshapedPort, SizeChange
 
@@ -51,6 +51,7 @@ class Reshaped(WithModel[ModelType]):
 class _ReshapeOptions(TypedDict, total=False):
     read: _Readings
     in_place: bool
+    html: PathLike | None
     progress: bool
 
 
@@ -68,7 +69,6 @@ def reshape(
     output: PathLike | None = ...,
     **_: Unpack[_ReshapeOptions],
 ) -> Reshaped[bytes]: ...
-@guarded()
 def reshape(
     model: ModelLike,
     shapes: ShapesLike,
@@ -76,6 +76,7 @@ def reshape(
     *,
     read: _Readings = None,
     in_place: bool = False,
+    html: PathLike | None = None,
     progress: bool = False,
 ) -> Reshaped[object]:
     """Gives a model's inputs other sizes, also where the file fixes them.
@@ -92,10 +93,20 @@ def reshape(
     if not given:
         raise PadtoolError("say which size the input gets, as in --shape 1x3x288x448 or 1,3,H,W")
     bar = partial(progress_bar, is_wanted=progress)
-    with naming(path), writing(model, destination(path, output, in_place)) as file:
-        before, pieces, report, notes = reshaped(file.source, given, words, bar)
-        content = file.put(pieces, before)
-    return Reshaped(path, file.path, *report, notes, model_file(model, content, before))
+    with reporting(html) as page:
+        with naming(path), writing(model, destination(path, output, in_place)) as file:
+            before, pieces, report, notes = reshaped(file.source, given, words, bar)
+            content = file.put(pieces, before)
+        new = model_file(model, content, before)
+        result: Reshaped[object] = Reshaped(path, file.path, *report, notes, new)
+        if page:
+            from padtool._report.html.page import Section
+
+            where = {"in_place": True} if in_place else {"output": file.path or "OUT"}
+            typed = [f"{name}={word}".lstrip("=") for name, word in words.items()]
+            ran = command("reshape", path, shape=given, **where, read=typed)
+            page.add(ran, Section(*result._overview()), after_reshape(file.path))
+    return result
 
 
 def _as_words(read: _Readings) -> dict[str, str]:

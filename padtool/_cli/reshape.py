@@ -8,6 +8,7 @@ from padtool._api import reshape as api
 from padtool._cli.options import (
     check_destination,
     file_argument,
+    html_option,
     in_place_option,
     json_option,
     output_option,
@@ -35,6 +36,7 @@ from padtool._core.parsing import shape_texts
     help="Say what a stored size means, where an error has offered several readings.",
 )
 @json_option
+@html_option
 def reshape(
     model: str,
     shapes: tuple[str, ...],
@@ -42,6 +44,7 @@ def reshape(
     in_place: bool,
     read: tuple[str, ...],
     as_json: bool,
+    html: str | None,
 ) -> None:
     """Give a model another input size, or free an axis.
 
@@ -55,7 +58,7 @@ def reshape(
     """
     check_destination(output, in_place)
     result = api.reshape(
-        model, shape_texts(shapes), output, read=read, in_place=in_place, progress=True
+        model, shape_texts(shapes), output, read=read, in_place=in_place, html=html, progress=True
     )
     verdict, cards = result._overview()
     show(result.to_dict() if as_json else lines(cards, [f"{verdict.word}. Wrote {result.output}"]))

@@ -9,6 +9,7 @@ from padtool._core.sizes import InputSizes
 from padtool._core.words import counted
 from padtool._report.axis_answers import note_text
 from padtool._report.cards import Card, Overview, Status
+from padtool._report.next_steps import NextStep, command
 from padtool._transform.reshape.records import NamedSize, ReshapedPort, SizeChange
 
 
@@ -28,9 +29,15 @@ def reshaped_overview(
     remarks = [f"Lengths that work on axis {s.axis} of {s.input}: {s.sizes}." for s in sizes]
     if remarks or notes:
         cards.append(Card.saying([*remarks, *map(note_text, notes)]))
-    return Overview(
-        Status(f"{counted(len(changed), 'stored size')} changed, and proved", "good"), cards
-    )
+    count = counted(len(changed), "stored size")
+    verdict = f"Reshaped and proved, with {count} changed" if changed else "Reshaped and proved"
+    return Overview(Status(verdict, "good"), cards)
+
+
+def after_reshape(output: str | None) -> list[NextStep]:
+    if not output:
+        return [NextStep("To write the new model, call save(path) on the result in Python.")]
+    return [NextStep("To see its pads at the new size", command("inspect", output))]
 
 
 def _text(size: NamedSize | None, between: str = ",") -> str:

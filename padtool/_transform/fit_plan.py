@@ -245,13 +245,22 @@ class FitPlanner:
             tensor: tuple(given.get(InputAxis(tensor, at), n) for at, n in enumerate(size))
             for tensor, size in own.items()
         }
-        if sizes:
+        if not sizes:
+            return
+        # Imported here, since reshape's steps use those of fit.
+        from padtool._transform.reshape.steps import check_plan
+
+        try:
+            check_plan(self._model, {tensor.name: size for tensor, size in sizes.items()})
+        except PadtoolError as error:
+            advice = f"padtool reshape and padtool mask give those, but not here: {error}"
+        else:
             advice = reshape_advice(self._model.analysis.graph.inputs, sizes, padded=own)
-            yield Note(
-                "fixed_size",
-                "The added cells pass through every layer, so the numbers are not those that the "
-                f"network gives at the smaller size. {advice}.",
-            )
+        yield Note(
+            "fixed_size",
+            "The added cells pass through every layer, so the numbers are not those that the "
+            f"network gives at the smaller size. {advice}.",
+        )
 
 
 def shapes_for_fit(model: Model, survey: Survey) -> Shapes | None:

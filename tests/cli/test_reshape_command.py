@@ -91,6 +91,21 @@ def test_a_masked_or_streamed_model_is_refused():
             padtool.reshape(made.model, {"x": "1x4x8x24"})
 
 
+def test_the_page_shows_the_command_and_the_changes(cli):
+    cli("reshape net.onnx --shape 1,4,H,30 -o out.onnx --html page.html")
+    page = Path("page.html").read_text()
+    assert "padtool reshape net.onnx --shape 1,4,H,30 -o out.onnx" in page
+    assert "1,4,?,30" in page
+
+
+def test_fit_does_not_lead_to_a_refusal():
+    text = DOWN + "y = Add(d, table)"
+    model = parsed(text, (1, 4, 16, 24), stored={"table": noise((8, 12))})
+    (note,) = (each for each in padtool.fit(model).notes if each.code == "fixed_size")
+    assert "'table'" in note.message
+    assert "`" not in note.message
+
+
 def test_the_advice_on_two_readings_works(cli):
     text = DOWN + "y = Resize(d, , , size)"
     onnx.save(net(16, 24, text), "last.onnx")

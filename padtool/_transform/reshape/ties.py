@@ -74,7 +74,7 @@ class Ties:
         return Conflict(
             node,
             f"It reads '{tensor.name}' ({size}), which is tied to the old size. Export the model "
-            "at the new size, or let `padtool fit` pad a smaller input.",
+            "at the new size, or pad a smaller input to the old one, as padtool fit does.",
         )
 
     def _is_stale(self, tensor: Tensor | None) -> bool:
