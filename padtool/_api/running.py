@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,21 +14,19 @@ from numpy.typing import ArrayLike
 
 from padtool._analysis.input_shapes import SizeFails, check_operands_fit
 from padtool._api.commands import PathLike
+from padtool._api.size_advice import for_failing_size, for_fixed_size
 from padtool._core.byte_counts import as_bytes, bytes_text
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import size_text
-from padtool._core.parsing import Shapes
 from padtool._core.streams import Stream
 from padtool._core.words import listed
 from padtool._formats import naming, opened, path_of, read
 from padtool._graph.values import cells_of
 from padtool._io.arrays import read_arrays, write_npy, write_npz
-from padtool._io.files import Source, Spliced, real_path
+from padtool._io.files import real_path
 from padtool._io.ledger import guarded, note_input
 from padtool._io.scratch import Scratch
 from padtool._io.staging import check_writable, output_path, staging
 from padtool._proof.records import Progress
-from padtool._report.next_steps import for_another_size
 from padtool._report.run import ArrayInfo, RunReport
 from padtool._report.text import progress_bar
 from padtool._run.drive import DoesNotRun, Runnable, for_user
@@ -154,7 +151,9 @@ class _Job:
             else:
                 outputs = self._whole(feeds)
         except WrongSize as error:
-            raise PadtoolError(f"{error}{'' if stream else self._cure(error.shapes)}") from None
+            if stream:
+                raise
+            raise for_fixed_size(error, runnable, self.path) from None
         except DoesNotRun as error:
             if error.is_unsure and not runnable.in_runtime:
                 advice = f"Try {runtime_name(runnable.model)}, with --runtime"
@@ -217,12 +216,27 @@ class _Job:
         names = [each.name for each in stream.outputs]
         size = runs * _bytes(self.runnable, [port for port in ports if port.name in names])
         if self.budget:
+            self._check_chunk_fits(self.budget.memory)
             self.budget.scratch.require(size)
         self._check_file(names, size)
         session = self.runnable.open()
         with self.progress("Streaming", runs) as tick:
             loop = ChunkLoop(stream, self.runnable.executor, ticking(session, tick))
             return loop.joined(signal, self._allocate)
+
+    def _check_chunk_fits(self, memory: int) -> None:
+        from padtool._transform.stages.run import peak_of_one_run
+
+        chunk = {
+            name: np.zeros([n or 0 for n in port.size or ()], port.dtype)
+            for name, port in self.runnable.inputs.items()
+            if not port.optional
+        }
+        if (peak := peak_of_one_run(self.runnable, chunk)) > memory:
+            raise PadtoolError(
+                f"{bytes_text(memory)} of memory is too little for one chunk; give --memory "
+                f"{bytes_text(peak).replace(' ', '')}, or stream with a smaller --chunk"
+            )
 
     def _checked(self, feeds: Feeds) -> Runnable:
         """Reads the model at its inputs' sizes, and raises if those or the disk forbid a run."""
@@ -232,11 +246,7 @@ class _Job:
         try:
             check_operands_fit(sized.model.analysis)
         except SizeFails as error:
-            given = ", ".join(map(size_text, shapes.values()))
-            message = f"the model does not work at {given}: {error.failure}"
-            if nearest := [", ".join(map(size_text, each.values())) for each in error.nearest]:
-                message += f". The nearest size that works is {' or '.join(nearest)}"
-            raise PadtoolError(message + self._cure(shapes)) from None
+            raise for_failing_size(error, shapes, self.runnable, self.path) from None
         ports = sized.executor.outputs
         self._check_file([port.name for port in ports], _bytes(sized, ports))
         return sized
@@ -244,19 +254,6 @@ class _Job:
     def _check_file(self, names: Sequence[str], size: int) -> None:
         if self.file:
             self.file.check(names, size, self.budget.scratch if self.budget else None)
-
-    def _cure(self, shapes: Shapes) -> str:
-        """Words a command that makes the model take these shapes, if a trial shows that it does."""
-        from padtool._transform.pipeline import fitted
-
-        source = self.runnable.source
-        for given in ({}, shapes):
-            with suppress(PadtoolError):
-                pieces = fitted(source, given, "constant").pieces
-                new = read(Source(Spliced(source.data, pieces), source.path), shapes)
-                check_operands_fit(new.analysis)
-                return f". To make it take this one: {for_another_size('fit', self.path, given)}"
-        return ""
 
 
 def _bytes(runnable: Runnable, ports: Sequence[Port]) -> int:

@@ -213,7 +213,7 @@ class InputCheck:
 def _are_equal(a: Array, b: Array) -> bool:
     """Compares in blocks, since both may be larger than the memory."""
     blocks = np.nditer([a, b], ["external_loop", "buffered", "zerosize_ok"])
-    return all(np.array_equal(*pair) for pair in blocks)
+    return all(np.array_equal(pair[0], pair[1]) for pair in blocks)
 
 
 def _misfit(port: Port, feeds: Feeds) -> PadtoolError:

@@ -98,7 +98,9 @@ def test_a_streamed_model_gets_the_whole_signal(cli):
     np.save("x.npy", x := noise([1, 8, 20]))
     streamer = eval(*re.findall(r"padtool\.Streamer.*", printed))
     assert streamer.push({"frames": x})["audio"].shape == (1, 1, 2 * 128 - 76)
-    assert "in 4 chunks" in cli("run streamed.onnx --input x.npy -o y.npy").stdout
+    line = "run streamed.onnx --input x.npy -o y.npy"
+    (enough,) = re.findall(r"--memory \S+B", refusal(cli, f"{line} --memory 1K"))
+    assert "in 4 chunks" in cli(f"{line} {enough}").stdout
     assert_same([np.load("y.npy")], run_onnx("vocoder.onnx", {"frames": x}), 1e-4)
 
 
@@ -113,10 +115,32 @@ def test_a_size_that_fails_gets_the_nearest_ones_and_a_command_that_works(cli, f
     assert_same([np.load("y.npy")], [run_onnx("unet.onnx", {"image": padded})[0][..., :61]], 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("size", "commands"),
+    [((64, 72), ["reshape"]), ((30, 21), ["fit"]), ((61, 70), ["reshape", "fit"])],
+)
+def test_a_model_of_a_fixed_size_gets_commands_that_work(cli, size, commands):
+    model = onnx.load("unet.onnx")
+    for port in *model.graph.input, *model.graph.output:
+        for dim in port.type.tensor_type.shape.dim[2:]:
+            dim.dim_value = 32
+    onnx.save(model, "fixed.onnx")
+    np.save("x.npy", x := IMAGE[..., : size[0], : size[1]])
+    message = refusal(cli, "run fixed.onnx --input x.npy -o y.npy")
+    lines = [line.strip("& ") for line in message.split(" padtool ")[1:]]
+    assert "is 1x3x32x32, not" in message and [line.split()[0] for line in lines] == commands
+    for line in lines:
+        cli(line)
+    cli(f"run fixed.{'.'.join(commands)}.onnx --input x.npy -o y.npy --memory 1M")
+    padded = np.pad(x, [(0, 0), (0, 0), *((0, max(32 - n, -n % 8)) for n in size)])
+    (expected,) = run_onnx("unet.onnx", {"image": padded})
+    assert_same([np.load("y.npy")], [expected[..., : size[0], : size[1]]], 1e-4)
+
+
 @pytest.mark.parametrize("x", [IMAGE[:, :2], IMAGE[..., :0]])
 def test_no_command_is_advised_that_would_not_help(cli, x):
     np.save("x.npy", x)
-    assert ": padtool " not in refusal(cli, UNET)
+    assert "padtool" not in refusal(cli, UNET).removeprefix("padtool")
 
 
 @pytest.mark.parametrize("x", [IMAGE[0], np.moveaxis(IMAGE, 1, -1), np.moveaxis(IMAGE[0], 0, -1)])
