@@ -220,6 +220,34 @@ def tflite_denoiser() -> bytes:
     return model.pack()
 
 
+def tflite_matting() -> bytes:
+    """A small U-Net as a converter leaves it: at one size, which its Resizes store."""
+    rng = np.random.default_rng(0)
+    model = tflite_builder.Model()
+    graph = model.subgraph()
+
+    def conv(name: str, x: int, inputs: int, outputs: int, length: int, stride: int = 1) -> int:
+        filters = rng.normal(0, 0.2, (outputs, 3, 3, inputs))
+        weights = graph.constant(f"{name}_weights", filters, "float32")
+        bias = graph.constant(f"{name}_bias", rng.normal(0, 0.2, outputs), "float32")
+        table = options("Conv2D", padding=SAME, strideH=stride, strideW=stride)
+        result = graph.tensor(name, [1, length, length, outputs])
+        return graph.operator("CONV_2D", [x, weights, bias], result, options=table)
+
+    def resize(name: str, x: int, channels: int, length: int) -> int:
+        size = graph.constant(f"{name}_size", [length, length])
+        table = options("ResizeBilinear", halfPixelCenters=True)
+        result = graph.tensor(name, [1, length, length, channels])
+        return graph.operator("RESIZE_BILINEAR", [x, size], result, options=table)
+
+    skip = conv("half", graph.input("image", [1, 256, 256, 3]), 3, 4, 128, stride=2)
+    up = resize("up", conv("quarter", skip, 4, 4, 64, stride=2), 4, 128)
+    joined = graph.tensor("joined", [1, 128, 128, 4])
+    graph.operator("ADD", [skip, up], joined, options=options("Add"))
+    graph.output(resize("matte", conv("head", joined, 4, 1, 128), 1, 256))
+    return model.pack()
+
+
 def main() -> None:
     examples = {
         "stem_same.onnx": onnx_stem(224, 224),
@@ -233,6 +261,7 @@ def main() -> None:
         "vocoder.onnx": vocoder(),
         "tagger.onnx": tagger(),
         "denoiser.tflite": tflite_denoiser(),
+        "matting.tflite": tflite_matting(),
     }
     for name, content in examples.items():
         Path(__file__).with_name(name).write_bytes(content)

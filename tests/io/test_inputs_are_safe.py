@@ -29,10 +29,13 @@ LINES = {
     "rewrite m/model --like o/model": [*MODEL, *ORIGINAL],
     "fit m/model": MODEL,
     "mask m/model": MODEL,
+    "reshape m/model --shape 1x4x6x6": MODEL,
     "stream m/model --chunk 2 --axis 2": MODEL,
 }
 """Each command, and the files that it reads."""
-WRITERS = [line for line in LINES if line.startswith(("rewrite", "fit", "mask", "stream"))]
+WRITERS = [
+    line for line in LINES if line.startswith(("rewrite", "fit", "mask", "reshape", "stream"))
+]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
 
