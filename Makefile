@@ -25,6 +25,7 @@ sweeps: $(VENV)/.dev
 	PYTHONPATH=tests:models $(BIN)/python -m support.measured_fields 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.frozen_exports
 	PYTHONPATH=tests:models $(BIN)/python -m support.streaming 3000
+	PYTHONPATH=tests:models $(BIN)/python -m support.staged_runs 0 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.masking 2000
 	PYTHONPATH=tests:models $(BIN)/python -m support.masking exports
 
