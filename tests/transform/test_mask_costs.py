@@ -46,11 +46,11 @@ def test_only_what_is_read_past_its_end_is_masked_and_once(body, masks):
     assert sum(node.op_type in ("Mul", "Where") for node in on_data) == masks
 
 
-def test_only_the_input_needs_a_selection_where_all_stays_finite():
+def test_only_the_ports_need_a_selection_where_all_stays_finite():
     body = f"""a = {SAME}(x, w) m = ReduceMean(a, i1) d = Sub(a, m) q = Mul(d, d)
         v = ReduceMean(q, i1) e = Add(v, step) s = Sqrt(e) n = Div(d, s) g = Erf(n)
         y = {SAME}(g, w)"""
-    assert planned(parsed(body, SIGNAL, stored=STORED), SHAPE)["Where"] == 1
+    assert planned(parsed(body, SIGNAL, stored=STORED), SHAPE)["Where"] == 2
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,14 @@ def test_what_a_padded_zero_turns_into_reaches_no_real_cell(trouble):
     model = parsed(body, SIGNAL, stored=STORED | {"tiny": np.float32(1e-4)})
     batches = [({"x": SHAPE}, items) for items in in_batches(ITEMS, 1)]
     assert_masks(model.SerializeToString(), masked(model, SHAPE), batches)
+
+
+def test_an_output_is_zero_past_the_end_of_an_item_that_is_all_nan():
+    model = parsed("m = ReduceMin(x, i2) r = Sqrt(m) y = Add(x, r)", SIGNAL)
+    new = masked(model, SHAPE)
+    y, _ = judges.run_onnx(new, batch_of(new, [{"x": -np.ones((1, 4, 5), "f")}], {"x": SHAPE}))
+    assert np.isnan(y[..., :5]).all()
+    assert not y[..., 5:].any()
 
 
 def quantised(content, feeds, folder, **options):

@@ -328,7 +328,10 @@ class Batch:
         if len(old) == len(new) == 1 or x.is_uniform:
             return replace(x, layout=with_axes(x.layout, axis, new))
         if self.lengths.has_batch(*old, *new):
-            raise unsupported("It rearranges an axis in which the batch is merged with a length.")
+            raise unsupported(
+                "It rearranges an axis in which the batch is merged with a length. If its shape "
+                "is stored for one length, `padtool reshape` can free it."
+            )
         if (key := (x, axis, new)) not in self._made:
             count = self.terms.constant(0)
             for dim, place in zip(new, self.places(new), strict=True):

@@ -84,10 +84,7 @@ class _MaskPlanner:
         self._check_steady()
         for node in self._needed():
             self._add(node)
-        ends = (batch.tensors.get(origin) for _, origin in self._view.outputs)
-        self.selections = batch.selections + sum(
-            not x.is_finite for x in ends if x and batch.masked_axes(x)
-        )
+        self.selections = batch.selections
 
     def _check_steady(self) -> None:
         """Refuses what differs in each run. The state of a recurrent layer can be reset."""
@@ -356,7 +353,10 @@ class _MaskPlanner:
         axes = batch.masked_axes(x)
         if any(item_lengths.has_batch(*x.layout[axis]) for axis in axes):
             raise unsupported("Its output has the batch and a padded axis merged into one.")
-        x = batch.zeroed(batch.without_gaps(x, *axes))
+        if axes:
+            # It selects, since a NaN among an item's own cells may have got past its end.
+            x = replace(batch.with_items(batch.without_gaps(x, *axes)), is_finite=False)
+            x = batch.filled_outside(x, batch.inside(x.layout, axes), self._build.zero(x.data))
         if x.is_lifted:
             x = batch.unlifted(x)
         self._write(x.data, port, item_lengths.size(x.layout))
