@@ -249,6 +249,7 @@ TWO_WAYS = {
     "a last pool": ("y = AveragePool<kernel_shape=({h},{w})>(x)", (1, 4, 9, 13), "global"),
     "parts": ("p, y = Split<axis=2>(x, [{h//2},{h//2}])", (1, 4, 16, 12), "equal"),
     "SAME's pads": ("y = Conv<pads=[0,0,1,1], strides=[2,2]>(x, k)", (1, 4, 9, 12), "fixed"),
+    "a Pad to a multiple": ("y = Pad(x, [0,0,0,0,0,0,0,4])", (1, 4, 8, 14), "fixed"),
     "a count": (
         "s = ReduceSum(x, spatial) c = Constant<value_float=96.0>() y = Div(s, c)",
         (1, 4, 16, 12),
@@ -312,6 +313,12 @@ def test_a_batch_whose_items_would_mix_is_refused(text):
     ("text", "message"),
     [
         ("y = other.Mystery(x)", "Mystery 'y'. padtool does not know"),
+        ("p = Conv(x, whole) y = Reshape(p, [1,4])", "Reshape 'y'. It turns"),
+        (
+            "m = ReduceMax<keepdims=0>(x, [0,2,3]) i = NonZero(m) g = Gather<axis=1>(x, i) "
+            "y = Reshape(g, [-1,96])",
+            "Reshape 'y'. padtool cannot tell",
+        ),
         ("y = Identity(v4)", "the output 'y'. It is a constant"),
         ("y = Reshape(x, [3,128])", "Reshape 'y'. It turns"),
         (
@@ -323,7 +330,9 @@ def test_a_batch_whose_items_would_mix_is_refused(text):
 )
 def test_what_cannot_be_followed_is_refused(text, message):
     with pytest.raises(padtool.PadtoolError, match=message):
-        padtool.reshape(build(text, (1, 4, 8, 12)), "1x4x16x24")
+        padtool.reshape(
+            build(text, (1, 4, 8, 12), whole=lambda *n: noise((4, *n[1:]))), "1x4x16x24"
+        )
 
 
 @pytest.mark.parametrize("shape", ["1x4x16x24", "1,4,H,W"])

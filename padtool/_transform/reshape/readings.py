@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -26,6 +27,8 @@ from padtool._transform.reshape.ties import is_from_input
 
 _USUAL_UPSCALING = 4
 """An input that is enlarged by more may be brought to the size that the layers were made for."""
+_LONGEST_MULTIPLE = 64
+"""Of those to which a model pads its input."""
 _USUAL_KERNEL = {"max_pool": 3, "average_pool": 2}
 """A window up to this length may cover a small map by accident."""
 
@@ -42,6 +45,8 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     if not changes.changed_axes(node.data):
         return ()
     match op:
+        case ops.Pad():
+            return _rounding_pads(node, changes)
         case ops.Split():
             return splits(node, op, changes)
         case ops.Gather():
@@ -233,7 +238,7 @@ def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
         node = node.data.producer if changes.old.dims(node.data) == dims else None
     front = changes.old.analysis.site_of.get(node) if node else None
     added = front.pads if isinstance(front, PadSite) else None
-    alike: dict[int, Formula] = {}
+    periods = {}
     for axis, at in site.window.over(site.layer.axes):
         if site.implicit or axis.transposed or axis.stride == 1:
             continue
@@ -241,17 +246,43 @@ def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
         begin, end = axis.pads[0] + outer[0], axis.pads[1] + outer[1]
         is_same = replace(axis, mode="same_upper").span(old - sum(outer)).pads == (begin, end)
         is_causal = (begin, end) == (axis.extent - axis.stride, 0)
-        length = AxisLength(site.data, at)
-        if begin != end and (is_same or is_causal) and changes.is_changed(*length):
-            rest = old % axis.stride
-            strides = term("divide", term("subtract", length, rest), axis.stride)
-            rounded = term("add", term("multiply", strides, axis.stride), rest)
-            if value_of(rounded, changes.new) != changes.length(*length):
-                alike[at] = rounded
+        if begin != end and (is_same or is_causal):
+            periods[at] = axis.stride
+    return _by_remainder(site.data, periods, changes)
+
+
+def _rounding_pads(node: Node, changes: LengthChanges) -> Sequence[Reading]:
+    """Doubts a Pad that lengthens the end of an axis to a multiple of a power of 2."""
+    site, periods = changes.old.analysis.site_of[node], {}
+    if not (node.data and isinstance(site, PadSite) and site.pads):
+        return ()
+    now = changes.new.operands(node).cells(ops.Input(1))
+    if now != changes.old.values.operands(node).cells(ops.Input(1)):
+        return ()
+    for at, (pads, length) in enumerate(zip(site.pads, changes.old.dims(node.output), strict=True)):
+        if pads and pads[0] == 0 < pads[1] < (period := math.gcd(length, _LONGEST_MULTIPLE)) > 2:
+            periods[at] = period
+    return _by_remainder(node.data, periods, changes)
+
+
+def _by_remainder(
+    data: Tensor, periods: Mapping[int, int], changes: LengthChanges
+) -> Sequence[Reading]:
+    """Reads pads that are sure to hold only where each length has its old remainder by a period."""
+    alike: dict[int, Formula] = {}
+    for at, period in periods.items():
+        length = AxisLength(data, at)
+        rest = changes.was(length) % period
+        whole = term("divide", term("subtract", length, rest), period)
+        rounded = term("add", term("multiply", whole, period), rest)
+        if changes.is_changed(*length) and value_of(rounded, changes.new) != changes.length(
+            *length
+        ):
+            alike[at] = rounded
     if not alike:
         return ()
     fixed = Reading("fixed", "the same at any size")
-    if any(isinstance(changes.length(site.data, at), int) for at in alike):
+    if any(isinstance(changes.length(data, at), int) for at in alike):
         doubt = (
             "Its uneven pads can be fixed, or worked out from the old size as SAME's are, and the "
             "two differ at this size."

@@ -156,7 +156,7 @@ def _place_of_one(
         for axis, (low, high) in pairs
         if low <= start <= high and not start % low and not high % start
     ]
-    if len(touching) == 1:
+    if len(touching) == 1 and (is_batch or start not in bounds):
         return touching
     ones = [piece for piece in touching if bounds[piece.axis] == bounds[piece.axis + 1]]
     if not is_batch:

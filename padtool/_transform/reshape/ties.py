@@ -35,7 +35,7 @@ class Ties:
     def readings(self, node: Node) -> Sequence[Reading]:
         """Raises for a tied tensor, and gives a reading if one can be stretched or is in doubt."""
         given = (t for t in node.inputs if t and not self._old.is_data(t))
-        if not all(map(self._is_stale, given)):
+        if not all(map(self.is_stale, given)):
             self._following.update(node.outputs)
         doubt = self._scaling(node)
         changed = [t for t in node.inputs if t and self._changes.changed_axes(t)]
@@ -77,7 +77,7 @@ class Ties:
             "at the new size, or pad a smaller input to the old one, as padtool fit does.",
         )
 
-    def _is_stale(self, tensor: Tensor | None) -> bool:
+    def is_stale(self, tensor: Tensor | None) -> bool:
         """Whether it is no data, and has stayed as it was."""
         if not tensor or self._old.is_data(tensor) or self._changes.changed_axes(tensor):
             return False
@@ -90,7 +90,7 @@ class Ties:
         """Checks the operators whose weights or indices are not laid out along their data."""
         op, old, data = node.op, self._old, node.data
         axes = self._changes.changed_axes(data)
-        tables = [t for t in node.inputs if self._is_stale(t) and math.prod(old.dims(t)) > 1]
+        tables = [t for t in node.inputs if self.is_stale(t) and math.prod(old.dims(t)) > 1]
         match op:
             case ops.WindowOp() if op.weights:
                 channels = len(old.dims(data)) - 1 if op.channels_last else 1
@@ -101,29 +101,29 @@ class Ties:
                     raise self._tied(node, node.input(1))
                 if op.batch_axis in axes and not op.states:
                     raise Conflict(node, "The file stores its states for the old batch.")
-                if (
-                    op.lengths
-                    and op.time_axis in axes
-                    and self._is_stale(node.input(op.lengths.at))
-                ):
+                if op.lengths and op.time_axis in axes and self.is_stale(node.input(op.lengths.at)):
                     raise self._tied(node, node.input(op.lengths.at))
             case ops.Gather() if axes and op.axis % len(old.dims(data)) in axes:
                 if node.input(1) in tables:
                     raise self._tied(node, node.input(1))
             case ops.GatherND():
                 picked = op.batch_axes + sum(old.dims(node.input(1))[-1:])
-                if any(axis < picked for axis in axes) and self._is_stale(node.input(1)):
+                if any(axis < picked for axis in axes) and self.is_stale(node.input(1)):
                     raise self._tied(node, node.input(1))
             case ops.Fourier():
                 with suppress(Unknown):
                     routes = old.analysis.routes(node)[0]
-                    if any(routes[at].is_lost for at in axes) and self._is_stale(node.input(1)):
+                    if any(routes[at].is_lost for at in axes) and self.is_stale(node.input(1)):
                         raise self._tied(node, node.input(1))
             case ops.Opaque(sizes="scatter_nd"):
                 # A corner block may be at one place at any size, if its lengths say so.
-                is_stored = self._is_stale(node.input(1)) and old.is_constant(node.input(1))
+                is_stored = self.is_stale(node.input(1)) and old.is_constant(node.input(1))
                 if axes and is_stored and 0 not in old.dims(node.input(1)):
                     raise self._tied(node, node.input(1))
+            case ops.Quantize():
+                for side in filter(None, (op.source, op.target)):
+                    if isinstance(side.scale, tuple) and side.scale[1:] and side.axis in axes:
+                        raise Conflict(node, "It has a scale for each cell of the old size.")
             case ops.Stft():
                 pass
             case ops.Opaque() | ops.ListedWindow():
@@ -136,7 +136,7 @@ class Ties:
         lengths = {
             self._old.dims(t)[axis] for t in changed for axis in self._changes.changed_axes(t)
         }
-        for tensor in filter(self._is_stale, node.inputs):
+        for tensor in filter(self.is_stale, node.inputs):
             value = self._old.values[tensor]
             numbers = value.constant.ravel().tolist() if value.constant is not None else ()
             holds_length = value.dtype in INDEX_TYPES and not lengths.isdisjoint(numbers)
@@ -200,7 +200,7 @@ class Ties:
                 old.dims(t)[axis] for t in self._inputs for axis in self._changes.changed_axes(t)
             )
             counts.update(length for length in lengths if length >= _TELLING_LENGTH)
-        for tensor in filter(self._is_stale, node.inputs):
+        for tensor in filter(self.is_stale, node.inputs):
             value = old.values[tensor]
             if tensor and value.dtype in FLOATS and value.constant is not None:
                 number = abs(value.constant.item()) if value.constant.size == 1 else 1

@@ -89,6 +89,8 @@ class Trial(RestatedAnalysis):
         try:
             if regroups and 0 not in (self._old.dims(node.data) or [0]):
                 merged = self._regroup(node)
+            elif self._hides_sizes(node):
+                raise Unknown("its sizes are not known")
             else:
                 self._take(node, readings(node, self.changes))
         except Unknown:
@@ -97,6 +99,15 @@ class Trial(RestatedAnalysis):
         if node not in self.plan:
             self._take(node, self._ties.readings(node))
         return merged
+
+    def _hides_sizes(self, node: Node) -> bool:
+        """Whether it stores sizes for changed data, and the file does not show what they give."""
+        at, sizes = node.size_input, [self._old.values[t].size for t in (node.data, node.output)]
+        if not self.changes.changed_axes(node.data) or all(n and None not in n for n in sizes):
+            return False
+        if isinstance(node.op, ops.Resize):
+            return True
+        return at is not None and self._ties.is_stale(node.input(at))
 
     def _regroup(self, node: Node) -> dict[int, Factors]:
         first, *others = regroupings(node, self.changes)
@@ -123,7 +134,7 @@ class Trial(RestatedAnalysis):
         word = self._words.get(node)
         taken = next((each for each in found if each.word == word), found[0])
         if taken.doubt and taken.word != word:
-            depends_on_size = isinstance(node.op, ops.WindowOp | ops.Slice)
+            depends_on_size = isinstance(node.op, ops.WindowOp | ops.Slice | ops.Pad)
             raise Conflict(node, taken.doubt, depends_on_size, [taken.word])
         self.plan[node], distinct = taken, dict[object, Reading]()
         for each in (taken, *found):
