@@ -153,7 +153,8 @@ class Boxes:
                 if at not in operands:
                     operands[at] = list(self.whole(self.view.inputs(node)[at]))
                 operands[at][place] = read
-        boxes = {at: tuple(cells) for at, cells in operands.items() if all(cells) or box == whole}
+        skips = isinstance(node.op, ops.Concat) and box[node.op.axis] != whole[node.op.axis]
+        boxes = {at: tuple(cells) for at, cells in operands.items() if all(cells) or not skips}
         is_transposed = site and site.kind == "conv_transpose"
         return Work(boxes, box if is_transposed else tuple(result), tuple(pads))
 
@@ -235,7 +236,7 @@ class Boxes:
         if isinstance(site, WindowSite):
             return self._window(site, work, given)
         if isinstance(site, PadSite):
-            return self._pad(site, work.pads, given[0])
+            return self._pad(site, work.pads, given)
         if isinstance(op, ops.Slice):
             return self._slice(node, op, work, given[0])
         if isinstance(op, ops.Concat) and len(work.result[op.axis]) < self._length(node, op.axis):
@@ -253,12 +254,17 @@ class Boxes:
 
     def _window(self, site: WindowSite, work: Work, given: Mapping[int, Data]) -> Data:
         at = site.layer.op.data
-        if site.kind != "conv_transpose":
-            new = self._padded_window(site, work, given[at])
-            inputs = (d if n == at else given.get(n, d) for n, d in enumerate(new.inputs))
+
+        def with_weights(new: Data | None) -> NewNode:
+            """Gives the window the weights that are computed, also behind a crop."""
+            assert isinstance(new, NewNode)
+            if new.original is not site.node:
+                return replace(new, inputs=(with_weights(new.inputs[0]),))
+            inputs = (d and (d if n == at else given.get(n, d)) for n, d in enumerate(new.inputs))
             return replace(new, inputs=tuple(inputs))
-        if any(given[n] is not site.node.inputs[n] for n in work.operands if n != at):
-            raise refusal(site.node, facts.AS_PARAMETER.text)
+
+        if site.kind != "conv_transpose":
+            return with_weights(self._padded_window(site, work, given[at]))
         kept, read = {}, work.operands[at]
         for place in site.layer.axes:
             if len(work.result[place]) < self._length(site.node, place):
@@ -266,7 +272,7 @@ class Boxes:
                 assert isinstance(move, Spread)
                 shift = _begin(move) - read[place].start * move.stride
                 kept[place] = shifted(work.result[place], shift)
-        return self.reemit.transposed(site, given[at], kept)
+        return with_weights(self.reemit.transposed(site, given[at], kept))
 
     def _padded_window(self, site: WindowSite, work: Work, data: Data) -> NewNode:
         layer = site.layer
@@ -282,18 +288,18 @@ class Boxes:
         number = fill.value if isinstance(fill, FixedFill) else 0
         return self.reemit.with_pads(site, data, axes, number)
 
-    def _pad(self, site: PadSite, pads: Pairs, data: Data) -> Data:
-        node = site.node
+    def _pad(self, site: PadSite, pads: Pairs, given: Mapping[int, Data]) -> Data:
+        node, data = site.node, given[0]
         if not any_pad(pads) and node.keeps_encoding:
             return data
-        fill: float | Tensor | None = None
+        fill: float | None = None
         if isinstance(site.fill, FixedFill):
             assert node.output
             is_usual = site.fill.value == self.build.zero(node.output)
             fill = None if is_usual else site.fill.value
-        elif site.mode == "constant":
-            fill = node.input(2)
-        return self.build.pad(data, pads, site.mode or "constant", fill, node)
+        new = self.build.pad(data, pads, site.mode or "constant", fill, node)
+        is_computed = site.mode == "constant" and not isinstance(site.fill, FixedFill)
+        return replace(new, inputs=(data, given[2])) if is_computed else new
 
     def _slice(self, node: Node, op: ops.Slice, work: Work, data: Data) -> Data:
         """Emits a Slice, whose data is cropped already along the axes that are cut."""
@@ -365,7 +371,9 @@ def _can_emit(node: Node, move: Move | None, cells: int) -> bool:
         return move.misfit == 0 and cells <= (move.most or cells)
     if move and isinstance(node.op, ops.Concat):
         return node.op.operands == ops.EVERY
-    return not move or not isinstance(node.op, ops.Framing | ops.Prefix | ops.SpaceToBatch)
+    return not move or not isinstance(
+        node.op, ops.Unfold | ops.Fold | ops.Prefix | ops.SpaceToBatch
+    )
 
 
 def _has_scales_along(op: ops.Quantize, axis: int) -> bool:
