@@ -53,9 +53,14 @@ def _zero_points(content):
     return {port["name"]: port["quantization"][1] for port in ports}
 
 
+def _stateless(content):
+    """A TFLite LSTM keeps its state, so each run gets a new interpreter."""
+    return (lambda feeds: by_name(content)(feeds)) if is_tflite(content) else by_name(content)
+
+
 def assert_masks(original, content, batches, tolerance=1e-4):
     """Each batch has the padded shapes by input, and items. Gives the largest relative error."""
-    alone, run, worst = by_name(original), by_name(content), 0
+    alone, run, worst = _stateless(original), _stateless(content), 0
     report, zeros = metadata(content, "padtool.mask"), _zero_points(content)
     for shapes, items in batches:
         results = run(batch_of(content, items, shapes))

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support.masking import assert_fixed, assert_masks, check_mask, noise
+from support import tflite_field_cases
+from support.masking import assert_fixed, assert_masks, check_case, check_mask, noise
 from support.onnx_text import parsed
 from support.paths import ROOT
 from support.streaming import metadata
@@ -179,6 +180,10 @@ def test_without_a_runtime_the_executor_proves_it_or_nothing_is_written(monkeypa
 def test_the_executor_proves_what_onnxruntime_refuses():
     model = parsed('y = Conv <auto_pad = "SAME_UPPER", dilations = [2]> (x, k1)', ["n", 4, "t"])
     assert not padtool.mask(model).zero_padding.error
+
+
+def test_the_state_of_a_tflite_lstm_does_not_reach_the_next_item():
+    assert check_case(tflite_field_cases.CASES["LSTM"], is_fixed=True) == "masked"
 
 
 def test_run_takes_the_lengths():
