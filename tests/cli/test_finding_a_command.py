@@ -53,6 +53,13 @@ def test_a_stream_gets_the_promise_and_the_shape_that_it_needs(cli):
     cli(line)
 
 
+def test_one_of_several_inputs_is_named(cli):
+    save("""g (float[1, 1, 4] x, float[1, 1, 3] w) => (float[1, 1, 2] y) { y = Conv (x, w) }""")
+    line = suggested(cli, "m.onnx")["reshape"]
+    assert line.endswith("--shape x=1x1x8")
+    cli(line)
+
+
 def test_a_model_that_is_tied_to_its_size_gets_no_reshape(cli):
     save("""g (float[1, 1, 4] x) => (float[1, 1, 1] y)
         <float[1, 1, 3] w = {1, 2, 3}, float[2, 1] dense = {1, 2}> {
