@@ -18,7 +18,7 @@ from padtool._formats import read
 from padtool._formats.model import Model
 from padtool._io.files import Source
 from padtool._transform.fit_plan import shapes_for_fit
-from padtool._transform.mask_plan import plan_mask
+from padtool._transform.mask.plan import plan_mask
 from padtool._transform.reshape.steps import check_plan
 from padtool._transform.stream_axis import time_axis
 from padtool._transform.stream_plan import check_streamable, plan_stream
