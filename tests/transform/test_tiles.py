@@ -145,6 +145,16 @@ def test_a_stage_goes_through(name, border):
     assert TileProof(as_model(content), as_model(new)).problem is None
 
 
+def test_a_residual_takes_no_rows_that_were_released():
+    """SAME on the other branch gives one more row than the ADD needs of the shortcut."""
+    net = MicroNet(0, "float32")
+    x = net.input(12, 4, 2)
+    net.graph.output(net.add(x, net.conv(net.conv(x, 2), None, (3, 3))))
+    costs = Costs(as_model(content := net.model.pack()))
+    plan = StagePlan(1, 2, ((0, 4, 8, 12), (0, 4)), "same, cropped late", release=1)
+    assert_same_in_litert(content, with_stage(costs, plan))
+
+
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_the_search_keeps_its_promises(seed):
     content = random_micro_net(seed, TYPES[seed % 4])

@@ -178,13 +178,13 @@ class TileEmitter(Boxes):
     def _tile(
         self, nodes: Sequence[Node], needed: Mapping[Tensor, Box], inputs: Mapping[Tensor, Block]
     ) -> Data:
-        blocks, is_late = dict[Tensor, Block](), self._border == "same, cropped late"
+        blocks = dict(inputs)
         for node in nodes:
             if node.output and (wanted := needed.get(node.output)):
-                work = (is_late and self._without_crop(node, wanted, blocks)) or self.work(
-                    node, wanted
-                )
-                blocks[node.output] = self.emit_work(node, work, {**inputs, **blocks})
+                is_behind = any(t in blocks and t not in inputs for t in self.inputs(node))
+                is_late = is_behind and self._border == "same, cropped late"
+                work = self._without_crop(node, wanted, blocks) if is_late else None
+                blocks[node.output] = self.emit_work(node, work or self.work(node, wanted), blocks)
         output = nodes[-1].output
         assert output
         return self.crop(blocks[output], needed[output])
@@ -193,8 +193,6 @@ class TileEmitter(Boxes):
         """Finds a run on all cells that are at hand, if that gives the box too."""
         site, inputs = self.view.site(node), self.inputs(node)
         held = {at: blocks[t].box for at, t in enumerate(inputs) if t and t in blocks}
-        if not held:
-            return None
         if isinstance(site, WindowSite):
             is_plain = site.kind != "conv_transpose" and list(held) == [0]
             return self._window_on(site, box, held[0]) if is_plain else None
