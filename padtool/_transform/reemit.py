@@ -6,6 +6,7 @@ The new nodes stand in the main graph, also those made from the nodes of a funct
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -19,11 +20,11 @@ from padtool._analysis.rules.windows import begin_of
 from padtool._analysis.sites import WindowSite
 from padtool._analysis.walk import Walk
 from padtool._core import lengths
-from padtool._core.errors import Unknown
+from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Axis, Size, Window, any_pad
 from padtool._core.notes import Note, Refusal
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import PLAIN_TYPES
 from padtool._rewrite.builder import Builder, on_all_axes
@@ -36,6 +37,27 @@ _FROM_LENGTH = "Another of its inputs is computed from the length of the signal.
 
 def refusal(node: Node, reason: str) -> Refusal:
     return Refusal(Note("unsupported_operator", reason), node)
+
+
+def check_main_graph(graph: ModelGraph) -> None:
+    """Refuses the graphs whose nodes cannot be emitted again behind new inputs."""
+    main = graph.roots[0]
+    if not any(main.outputs):
+        raise PadtoolError("the model has no output; export it again")
+    writes = Counter([*set(main.inputs), *(t for node in main.nodes for t in node.outputs)])
+    if twice := next((tensor for tensor, count in writes.items() if tensor and count > 1), None):
+        raise PadtoolError(
+            f"'{twice.name}' gets a value twice, so it has no one meaning. "
+            "Export the model with a tensor for each result"
+        )
+    outputs = set(main.outputs)
+    if inner := next((t for t in main.tensors.values() if t.is_output and t not in outputs), None):
+        raise PadtoolError(
+            f"a signature returns '{inner.name}', which is no output of its subgraph and so "
+            "would be lost. Convert the model with that tensor as an output"
+        )
+    if caller := next((node for node in graph.nodes if main in node.subgraphs), None):
+        raise refusal(caller, "It calls the subgraph that is to get new inputs.")
 
 
 class Reemitter:

@@ -23,7 +23,7 @@ from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, new_nodes
 from padtool._graph.values import INTEGERS
 from padtool._rewrite.builder import as_data, computed
-from padtool._transform.reemit import refusal, reshaped
+from padtool._transform.reemit import check_main_graph, refusal, reshaped
 from padtool._transform.stream_axis import TimeAxis, most_positions
 from padtool._transform.stream_state import Ends, Signal, Signals, State
 from padtool._transform.stream_windows import WindowStreamer
@@ -32,24 +32,7 @@ _KEEPS_VALUES = ops.Rearrange | ops.Expand | ops.TileOp
 
 
 def check_streamable(graph: ModelGraph) -> None:
-    """Refuses the graphs through which time could not be followed."""
-    main = graph.roots[0]
-    if not any(main.outputs):
-        raise PadtoolError("the model has no output; export it again")
-    writes = Counter([*set(main.inputs), *(t for node in main.nodes for t in node.outputs)])
-    if twice := next((tensor for tensor, count in writes.items() if tensor and count > 1), None):
-        raise PadtoolError(
-            f"'{twice.name}' gets a value twice, so its chunks have no one meaning. "
-            "Export the model with a tensor for each result"
-        )
-    outputs = set(main.outputs)
-    if inner := next((t for t in main.tensors.values() if t.is_output and t not in outputs), None):
-        raise PadtoolError(
-            f"a signature returns '{inner.name}', which is no output of its subgraph and so "
-            "would get no chunks. Convert the model with that tensor as an output"
-        )
-    if caller := next((node for node in graph.nodes if main in node.subgraphs), None):
-        raise refusal(caller, "It calls the subgraph that is to take chunks and states.")
+    check_main_graph(graph)
 
 
 def plan_stream(model: Model, axis: TimeAxis, chunk: int) -> tuple[Patch, Stream]:

@@ -1,6 +1,7 @@
 """Which axes `mask` pads, for models with several inputs and for each kind of batch."""
 
 import numpy as np
+import onnx
 import pytest
 from support import judges
 from support.mask_cases import masked
@@ -96,3 +97,28 @@ def test_a_batch_that_the_file_fixes_has_a_length_for_each_item():
 def test_a_request_that_cannot_be_met(shape, keywords, message):
     with pytest.raises(padtool.PadtoolError, match=message):
         masked(parsed("y = Conv(x, k1)", shape), **keywords)
+
+
+def test_a_model_with_lengths_of_its_own_keeps_them():
+    body = f"""s = Shape(x) n = Gather(s, two) r = Range(zero, n, one) u = Unsqueeze(own, axes)
+        m = Less(r, u) f = Cast<to=1>(m) a = Mul(x, f) y = {SAME}(a, k1)"""
+    stored = {"zero": 0, "one": 1, "two": 2, "axes": [1, 2]}
+    model = parsed(body, ["N", 4, "T"], stored=stored, own=["N"])
+    model.graph.input[1].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    x, own, lengths = noise((2, 4, 8)), np.array([3, 6]), [[5], [6]]
+    y, _ = judges.run_onnx(masked(model), {"x": x, "own": own, "x_lengths": np.array(lengths)})
+    for row, (n,) in enumerate(lengths):
+        item = {"x": x[row : row + 1, :, :n], "own": own[row : row + 1]}
+        judges.assert_same([y[row : row + 1, :, :n]], judges.run_onnx(model, item), 1e-5)
+
+
+def test_an_invalid_model_is_blamed():
+    with pytest.raises(padtool.PadtoolError, match="the model is invalid: Add 'y' needs"):
+        masked(parsed("y = Add(x, i1)", ["N", 4, "T"]))
+
+
+def test_dynamic_channels_are_left_out_with_axis_as_the_refusal_says():
+    model = parsed(f"y = {SAME}(x, k1)", ["N", "C", "T"])
+    with pytest.raises(padtool.PadtoolError, match="name only the others with --axis"):
+        padtool.mask(model)
+    check(model, {"x": [2, 4, 6]}, [[(4, 2)], [(4, 5)]], axes=[("", 2)])

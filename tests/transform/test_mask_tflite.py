@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import tflite_field_cases
 from support.mask_cases import masked
 from support.masking import assert_fixed, assert_masks, noise
 from support.tflite_models import CHANNELS, ENCODINGS, add_window
@@ -102,3 +103,21 @@ def test_a_mean_over_many_cells_keeps_its_bits():
     sizes = np.random.default_rng(0).integers(1, 141, (40, 2))
     batches = [({"x": shape}, [{"x": noise((1, *size, CHANNELS), "int8")}]) for size in sizes]
     assert_masks(content, masked(content, shape), batches)
+
+
+@pytest.mark.parametrize("name", ["RNN", "LSTM"])
+def test_a_recurrent_layer_is_exact_from_a_fresh_state(name):
+    case = tflite_field_cases.CASES[name]
+    content, shape = case.model(None), case.signal(12).shape
+    new = masked(content, shape)
+    for length in (4, 9):
+        assert_masks(content, new, [({"x": shape}, [{"x": case.signal(length)}])])
+
+
+def test_the_shape_that_the_error_suggests_works():
+    content = built(
+        "int8", lambda g, x: add_window(g, "CONV_2D", x, OPEN, (3, 3), (2, 2), dtype="int8")
+    )
+    with pytest.raises(padtool.PadtoolError, match="as in --shape x=") as error:
+        masked(content)
+    assert_fixed(padtool.mask(content, shapes=str(error.value).rpartition("x=")[2]).model)

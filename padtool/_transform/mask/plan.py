@@ -22,7 +22,7 @@ from padtool._core.batches import MaskedPort, Masking, mask_metadata
 from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size
 from padtool._core.lengths import Length, Variable
-from padtool._core.notes import Refusal
+from padtool._core.notes import UNKNOWN_TYPE, Refusal
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
@@ -39,7 +39,7 @@ from padtool._transform.mask.symbolic import view_for_all_items
 from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.mask.windows import MaskedWindow, folded, spectrum
 from padtool._transform.masks import Masks
-from padtool._transform.reemit import refusal
+from padtool._transform.reemit import check_main_graph, refusal
 
 _BY_POSITION = ("Trilu",)
 """These have no rule. Each cell of theirs follows from its place and the cell that is there."""
@@ -51,6 +51,10 @@ _NO_LENGTH = "padtool cannot tell how long its output is for each item."
 
 def plan_mask(model: Model, axes: NamedAxes, shapes: Shapes) -> tuple[Patch, Masking]:
     """Gives the changes that make a model take a padded batch, and how to feed the result."""
+    check_main_graph(model.analysis.graph)
+    has_nodes = bool(model.analysis.graph.roots[0].nodes)
+    if fault := next(model.faults(), None if has_nodes else "it has no nodes"):
+        raise PadtoolError(f"the model is invalid: {fault}. Correct it and export again")
     chosen = MaskedAxes(model, axes, shapes)
     view = view_for_all_items(chosen)
     planner = _MaskPlanner(model, chosen, view, clears_inputs=False)
@@ -233,6 +237,8 @@ class _MaskPlanner:
         """Lifts a result again whose first axis has held the items."""
         batch, dims = self._batch, self._values[tensor].dims
         batch.lengths.size(x.layout)
+        if not self._values[tensor].dtype:
+            raise Refusal(UNKNOWN_TYPE)
         has_batch = batch.batch_axis(x.layout) is not None
         if has_batch and not x.is_lifted and not batch.lengths.has_batch(*dims):
             if dims[:1] != (1,) or x.layout[0] != (batch.lengths.batch,):

@@ -166,6 +166,8 @@ def _standardised(
         # onnxruntime's quantiser never ends on a Reshape of a tensor that is a bias elsewhere.
         content = batch.build.model.content(data) if isinstance(data, Tensor) else None
         found = terms.of(data).cast(dtype) if content is None else terms.constant(content, dtype)
+        if len(found.size) != 1 or (found.size[0] or 0) % (op.groups or 1):
+            raise unsupported("Its scale and its bias must have a number for each channel.")
         if op.groups:
             return found.reshaped(op.groups, (found.size[0] or 0) // op.groups, *[1] * (rank - 2))
         return found.along(op.parameter_axis - rank)
@@ -227,6 +229,9 @@ def recurrent(batch: Batch, node: Node, op: ops.Recurrent) -> list[Padded]:
         raise unsupported(facts.WHOLE_AXIS.text)
     is_padded = bool(_padded_among(batch, x, [time]))
     x = batch.without_gaps(x, time)
+    if not op.states:
+        # Its state outlives the run, and must not keep a NaN.
+        x = batch.finite(x)
     given: dict[int, Padded | Data] = {0: x}
     for at in (at for at in op.states if node.input(at)):
         given[at] = batch.regrouped(batch.input(node, at), rows, x.layout[rows])

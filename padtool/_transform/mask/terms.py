@@ -8,8 +8,9 @@ from itertools import zip_longest
 
 import numpy as np
 
+from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
-from padtool._core.limits import MOST_CONSTANT_CELLS
+from padtool._core.limits import LARGEST_TABLE, LONGEST_AXIS, MOST_CONSTANT_CELLS
 from padtool._formats.elementwise import BY_NAME
 from padtool._graph import operators as ops
 from padtool._graph.patch import Data, NewNode, Stored
@@ -131,6 +132,8 @@ class Terms:
         return Term(self, data, self._build.size(data), "" if dtype == self._length_type else dtype)
 
     def constant(self, content: Array | Sequence[float] | float, dtype: str = "") -> Term:
+        if isinstance(content, int) and abs(content) > LONGEST_AXIS:
+            raise Unknown("a length does not fit in 64 bits")
         array = np.array(content, dtype or np.int64, ndmin=int(not isinstance(content, np.ndarray)))
         if (key := (dtype, array.shape, array.tobytes())) not in self._made:
             self._masks.reserve(array.size)
@@ -168,7 +171,9 @@ class Terms:
     def count(self, stop: Term) -> Term:
         """Counts from 0 up to a length."""
         if (number := stop.number) is not None:
-            self._masks.reserve(0 if number <= MOST_CONSTANT_CELLS**3 else number)
+            if number > LARGEST_TABLE:
+                # This refuses it before it is built.
+                self._masks.reserve(number)
             return self.constant(np.arange(number))
         bounds = [self.constant(np.array(0)), stop.reshaped(), self.constant(np.array(1))]
         return self.node(ops.Range(), bounds, (None,), "")
