@@ -19,9 +19,10 @@ from padtool._formats.model import Model
 from padtool._io.files import Source
 from padtool._transform.fit_plan import shapes_for_fit
 from padtool._transform.mask.plan import plan_mask
+from padtool._transform.reemit import check_main_graph
 from padtool._transform.reshape.steps import check_plan
 from padtool._transform.stream_axis import time_axis
-from padtool._transform.stream_plan import check_streamable, plan_stream
+from padtool._transform.stream_plan import plan_stream
 
 _Found = TypeVar("_Found")
 _MOST_NODES = 10_000
@@ -115,7 +116,7 @@ def _for_stream(model: Model, survey: Survey, dynamic: list[InputAxis]) -> Strea
     time = survey.family(dynamic[0])
     if not all(axis in time for axis in dynamic):
         return None
-    check_streamable(model.analysis.graph)
+    check_main_graph(model.analysis.graph)
     shapes = _shapes(survey, lambda axis, old: old if axis in time else old or 1)
     pinned = pinned_inputs(model.analysis.graph.inputs, shapes)
     if not (axis := _tried(lambda: time_axis(model.analysis, pinned, {}, 1))):
