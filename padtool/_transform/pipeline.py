@@ -36,11 +36,11 @@ from padtool._run.feeds import NoFeeds
 from padtool._transform.fit_goals import Goal
 from padtool._transform.fit_plan import FitPlanner
 from padtool._transform.fit_records import FitMode, FittedAxis
-from padtool._transform.reemit import refusal
+from padtool._transform.reemit import check_main_graph, refusal
 from padtool._transform.stream_axis import TimeAxis, time_axis
 from padtool._transform.stream_blockers import Blocked
 from padtool._transform.stream_front import Cutter
-from padtool._transform.stream_plan import check_streamable, plan_stream
+from padtool._transform.stream_plan import plan_stream
 
 _Report = TypeVar("_Report")
 _SHORT_EXAMPLE = 8
@@ -122,7 +122,7 @@ def streaming(
     check_not_masked(model, "stream")
     graph, chunk, axis = model.analysis.graph, request.chunk, None
     with wording_refusals("stream"):
-        check_streamable(graph)
+        check_main_graph(graph)
         pinned = pinned_inputs(graph.inputs, request.shapes)
         try:
             axis = time_axis(model.analysis, pinned, request.axes, request.multiple)
