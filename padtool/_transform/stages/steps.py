@@ -30,10 +30,8 @@ from padtool._transform.reemit import reshaped
 
 Shape = tuple[int, ...]
 _TYPES = {**PLAIN_TYPES, **{name: np.dtype(name) for name in ("complex64", "complex128")}}
-_SMALL_SHARE = 128
-"""A tensor of up to this share of the budget fits whole, with all that an operator adds."""
-_BYTES_OF_PLAIN_CELL = 64
-"""A cell of floats, with all that a norm, a reduction or a Resize adds."""
+_MOST_BYTES_OF_CELL, _BYTES_OF_FLOAT_CELL = 512, 64
+"""The memory for a cell, with all that a norm, a reduction or a Resize adds."""
 _LONGEST_PERIOD = 16
 """A Resize that repeats only after more output cells than this would make tiles coarse."""
 
@@ -269,7 +267,15 @@ class Steps:
         has_several = used != [node.output] and not is_split
         needs_all = len(node.outputs) > 1 and not (is_split or _may_drop_outputs(node.op))
         is_unsteady = self.view.unsteady.get(node.output) is node
-        return bool(used) and (has_several or needs_all or is_unsteady or bool(node.subgraphs))
+        is_whole = is_unsteady or bool(node.subgraphs) or self._blends_channels(node)
+        return bool(used) and (has_several or needs_all or is_whole)
+
+    def _blends_channels(self, node: Node) -> bool:
+        """Whether onnxruntime resizes integers as a volume, which rounds by the other channels."""
+        op, value = node.op, self._values[node.data]
+        if not isinstance(op, ops.Resize) or op.mode == "nearest" or value.dtype in FLOATS:
+            return False
+        return self._whole.in_runtime and len(value.shape or ()) == 3
 
     def _part(self, nodes: Sequence[Node]) -> WholePart:
         own = set(nodes)
@@ -292,7 +298,7 @@ class Steps:
         if isinstance(node.op, ops.Split):
             return [SplitPart(node, inputs, [slot], self.boxes) for slot in outputs]
         data, output = self.slots(node.inputs[:1]), outputs[0]
-        if data and max(data[0].nbytes, output.nbytes) * _SMALL_SHARE > self._memory:
+        if data and max(data[0].cells, output.cells) * _MOST_BYTES_OF_CELL > self._memory:
             with suppress(Unknown):
                 if steps := self._over_all_tiles(node, data[0], output):
                     return steps
@@ -303,8 +309,9 @@ class Steps:
         x = self.view.operands(node)
         match op := node.op:
             case ops.Reduce() if _can_be_gathered(node, op, data, output):
-                axes = tuple(reduced_axes(op, x))
-                if self._gathers(data, axes):
+                axes = tuple(sorted(set(reduced_axes(op, x))))
+                is_exact = op.combine in ("max", "min") or data.dtype.kind != "f"
+                if self._gathers(data, axes, is_exact=is_exact):
                     return [Reduction(node, [data], [output], op.other or op.combine, axes)]
             case ops.Normalize():
                 axes = tuple(x.axes(op.axes, len(data.shape)))
@@ -315,12 +322,11 @@ class Steps:
                 return [Resampling(node, [data], [output])]
         return []
 
-    def _gathers(self, data: Slot, axes: Shape, groups: int = 0) -> bool:
+    def _gathers(self, data: Slot, axes: Shape, groups: int = 0, is_exact: bool = False) -> bool:
         """Whether statistics along these axes are gathered. If not, tiles keep the axes whole."""
         cells = math.prod(data.shape[axis] for axis in axes)
-        if self._keeps_rounding(cells * (data.shape[1] // groups if groups else 1)):
-            return False
-        return cells**2 > data.cells
+        at_once = cells * (data.shape[1] // groups if groups else 1)
+        return cells**2 > data.cells and (is_exact or not self._keeps_rounding(at_once))
 
     def _resamples(self, op: ops.Resize, data: Slot, output: Slot) -> bool:
         """Whether the executor stands in for the runtime. If not, tiles keep the axes whole."""
@@ -334,7 +340,7 @@ class Steps:
 
     def _keeps_rounding(self, cells: int) -> bool:
         """Whether a node runs as it is, on this many cells: other last digits may round apart."""
-        return self._whole.has_quantised_data and cells * _BYTES_OF_PLAIN_CELL <= self._memory
+        return self._whole.has_quantised_data and cells * _BYTES_OF_FLOAT_CELL <= self._memory
 
     def _group_norm(self, last: Node, output: Slot) -> Sequence[Step]:
         """Reads an InstanceNorm between two Reshapes, as which PyTorch exports a GroupNorm."""
