@@ -72,7 +72,7 @@ class Costs:
             return self._window_workspace(site, reads[0][1] if reads else 0, cells) * width
         if self._in_runtime:
             is_plain = isinstance(op, ops.CellByCell | ops.Product)
-            return most * width * (1 if is_plain else 3)
+            return most * width * (1 if is_plain else 8 if isinstance(op, ops.Recurrent) else 3)
         return most * width * _temporaries(op)
 
     def _window_workspace(self, site: WindowSite, read: int, cells: int) -> int:

@@ -405,7 +405,8 @@ def _may_drop_outputs(op: ops.Operator) -> bool:
     """Whether it does the same without its further outputs. A BatchNormalization does not."""
     if isinstance(op, ops.Normalize):
         return op.kind in ("standard", "rms")
-    return isinstance(op, ops.WindowOp) or (isinstance(op, ops.Elementwise) and bool(op.trains))
+    is_dropout = isinstance(op, ops.Elementwise) and bool(op.trains)
+    return is_dropout or isinstance(op, ops.WindowOp | ops.Recurrent)
 
 
 def _can_be_gathered(node: Node, op: ops.Reduce, data: Slot, output: Slot) -> bool:
