@@ -10,6 +10,7 @@ from support.paths import ROOT
 from support.staged_runs import FIELD_CASES, check_field_case, check_random, in_stages, least_budget
 
 import padtool
+from padtool._core.byte_counts import as_bytes
 from padtool._run import statistics
 
 SHAPE = [2, 4, 40, 56]
@@ -56,6 +57,10 @@ OTHERS = {
     "split": "p, q = Split <axis = 3, num_outputs = 2> (a)  y = Mul(p, q)",
     "two results": "v, i = TopK(a, i3)  c = Cast <to = 1> (i)  y = Add(v, c)",
     "a count of cells": "n = Size(a)  c = Cast <to = 1> (n)  r = Sqrt(c)  y = Div(a, r)",
+    "a computed fill": "m = ReduceMin <keepdims = 0> (a)  p = Pad(a, ones, m)  y = Conv(p, k)",
+    "computed weights": """m = ReduceMean(a)  w = Mul(k, m)  b = Conv(a, w)
+        y = ConvTranspose <strides = [2, 2]> (b, w)""",
+    "an empty part": "e = Slice(a, i0, i0, i3)  c = Concat <axis = 3> (a, e)  y = Conv(c, k)",
     "a branch on the data": """m = ReduceMean <keepdims = 0> (a)  c = Greater(m, zero)
         y = If (c) <then_branch = g () => (float[2,4,40,56] p) { p = Relu(a) },
                     else_branch = h () => (float[2,4,40,56] q) { q = Neg(a) }>""",
@@ -136,7 +141,7 @@ def test_a_resize_that_no_tile_repeats(name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_operators_that_need_a_whole_axis(name, runtime):
     model, feeds = model_of(OTHERS[name]), {"x": image()}
-    checked(model, feeds, least_budget(model, feeds, runtime), runtime)
+    checked(model, feeds, max(as_bytes(least_budget(model, feeds, runtime), ""), MEMORY), runtime)
 
 
 def test_several_inputs_and_outputs_of_any_stride():
