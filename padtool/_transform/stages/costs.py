@@ -65,15 +65,14 @@ class Costs:
         op, site = node.op, self._view.site(node)
         if _only_copies(op):
             return cells * output.dtype.itemsize
-        if not self._in_runtime and any(t.kind in "iu" and t.itemsize < _FLOAT for t in types):
-            # It requantises in several steps of 64 bits.
-            width = 3 * _WIDE
+        requantises = not self._in_runtime and any(t.kind in "iu" and t.itemsize < 4 for t in types)
         if isinstance(site, WindowSite):
-            return self._window_workspace(site, reads[0][1] if reads else 0, cells) * width
-        if self._in_runtime:
-            is_plain = isinstance(op, ops.CellByCell | ops.Product)
-            return most * width * (1 if is_plain else 8 if isinstance(op, ops.Recurrent) else 3)
-        return most * width * _temporaries(op)
+            count = self._window_workspace(site, reads[0][1] if reads else 0, cells)
+            return count * (3 * _WIDE if requantises else width)
+        if requantises:
+            # The executor holds several steps of that in 64 bits.
+            return most * 12 * _WIDE
+        return most * width * (_in_a_runtime(op) if self._in_runtime else _in_the_executor(op))
 
     def _window_workspace(self, site: WindowSite, read: int, cells: int) -> int:
         """Counts the cells of a padded or reordered copy, and of the windows written out."""
@@ -109,8 +108,15 @@ def _in_blocks(cells: int, channels: int) -> int:
     return cells // channels * -(-channels // _BLOCK) * _BLOCK
 
 
-def _temporaries(op: ops.Operator) -> int:
-    """Counts the arrays of its data's size that the executor holds while it runs an operator."""
+def _in_a_runtime(op: ops.Operator) -> int:
+    """Counts the arrays of its data's size that a runtime holds while it runs an operator."""
+    if isinstance(op, ops.CellByCell | ops.Product):
+        return 1
+    return 8 if isinstance(op, ops.Recurrent) else 3
+
+
+def _in_the_executor(op: ops.Operator) -> int:
+    """Counts the same for the executor. Each figure is the most that such an operator took."""
     if isinstance(op, ops.Elementwise) and (op.is_foldable or op.bounds) and op.function:
         return 1
     if isinstance(op, ops.Elementwise) and op.name == "other":
