@@ -16,7 +16,7 @@ import numpy as np
 from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.geometry import contradict, size_text
 from padtool._core.limits import LARGEST_TENSOR
-from padtool._graph.values import Array, cells_of
+from padtool._graph.values import INDEX_TYPES, Array, cells_of
 from padtool._proof.batch_samples import BatchSample, Lengths, Sampler, SharedAxis
 from padtool._proof.comparison import Comparison, Differs, RunFindings, run_cost
 from padtool._proof.records import Progress
@@ -53,7 +53,7 @@ class MaskProof:
         self._progress, self._tolerance = progress, tolerance
         self._comparison = Comparison(original, "in a padded batch", tolerance)
         self._ports = [port for port in original.executor.inputs if not port.optional]
-        self._fills = count()
+        self._fills, self._tells_lengths = count(), False
         if sampler:
             self._sampler = sampler
         self.compared: list[tuple[int, ...]] = []
@@ -162,12 +162,15 @@ class MaskProof:
         with self._sessions(sum(len(each.items) for each in samples)) as (original, masked, tick):
             data = self._telling_data(original, samples[0].items[0])
             if self._comparison.unshown():
-                # A short item may lie wholly in what the model crops away.
+                # A short item may lie wholly in what the model crops away, and an output may
+                # count cells from a length that the model takes as an input of its own.
+                self._tells_lengths = True
                 data = self._telling_data(original, padded)
             others = (each for each in USUAL_DATA if each != data)
             kinds = chain([data] * 2, others, repeat(data))
             for seed, (sample, kind) in enumerate(zip(samples, kinds, strict=False)):
                 feeds = self._noise(sample.padded, len(sample.items), kind, seed)
+                feeds |= self._own_lengths(feeds, [self._masked(each)[0] for each in sample.items])
                 results = masked(self._filled(feeds, sample.items))
                 for row, item in enumerate(sample.items):
                     wanted = self._check(original, feeds, results, row, item, sample.padded)
@@ -218,8 +221,10 @@ class MaskProof:
         """Finds a kind of noise on which the outputs are numbers that follow the input."""
         found = None
         for data in (*USUAL_DATA, *MORE_DATA):
-            for seed in (-1, -2):
-                feeds = self._alone(self._noise(item, self._batch or 1, data, seed), 0, item)
+            for turn in (1, 2):
+                feeds = self._noise(item, self._batch or 1, data, seed=-turn)
+                feeds |= self._own_lengths(feeds, [-(-self._masked(item)[0] // turn)])
+                feeds = self._alone(feeds, 0, item)
                 self._comparison.note(feeds, outputs := self._numbers(original(feeds)))
             if not self._comparison.unshown():
                 found = found or data
@@ -241,6 +246,15 @@ class MaskProof:
             raise NoFeeds(f"a batch has more than {LARGEST_TENSOR // 4:,} cells, padtool's limit")
         rng = np.random.default_rng(seed + 2)
         return {port.name: noise(port, shape, rng, data) for port, shape in shapes.items()}
+
+    def _own_lengths(self, feeds: Feeds, lengths: Sequence[int]) -> Feeds:
+        """Puts the items' lengths in the original's integer inputs, if 0 and 1 show too little."""
+        padded = {port.name for port in self._masking.inputs}
+        return {
+            name: np.resize(lengths, x.shape).astype(x.dtype)
+            for name, x in feeds.items()
+            if self._tells_lengths and name not in padded and x.dtype.name in INDEX_TYPES
+        }
 
     def _columns(self) -> Iterator[tuple[SharedAxis, MaskedPort, int]]:
         """Lists each column of the lengths that the masked model takes."""

@@ -34,6 +34,11 @@ def test_each_sample_is_exact_at_every_length_or_refused_by_name(sample):
     assert_masks(content, result.model, [({"x": shape}, b) for b in in_batches(items, shape[0])])
 
 
+def test_an_encoder_that_takes_lengths_of_its_own_is_proved():
+    path = SHARED / "exports/idioms/masked_encoder.onnx"
+    assert padtool.verify(path, padtool.mask(path).model, runtime=True).equal
+
+
 @pytest.mark.parametrize("export", EXPORTS, ids=lambda export: export["model"])
 def test_real_exports(export):
     assert check_export(SHARED / "exports" / export["model"], export) == "masked"
