@@ -194,7 +194,7 @@ def vocoder() -> bytes:
 
 
 def tagger() -> bytes:
-    """Scores 5 classes for each second frame, for a batch of any size. It takes a mean over time."""
+    """Scores 5 classes for each second frame, in a batch of any size. It has a mean over time."""
     net = _Layers()
     x = net.weighted("Conv", "near", "frames", (8, 8, 5), pads=[2, 2])
     x = net.add("Sub", "centred", x, net.add("ReduceMean", "mean", x, axes=[2]))

@@ -131,6 +131,8 @@ def _in_litert(request: RuntimeRequest) -> Call:
             allocated = shapes
         for name, x in feeds.items():
             interpreter.set_tensor(inputs[name], x)
+        # A recurrent layer would keep its state, where the executor starts each run afresh.
+        interpreter.reset_all_variables()
         interpreter.invoke()
         return [*map(interpreter.get_tensor, outputs), *map(probed, request["probes"])]
 
