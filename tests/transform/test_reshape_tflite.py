@@ -164,3 +164,21 @@ class TestAFreedFile:
         for tile in padtool.field(freed).tiles((40, 44), (24, 24)):
             found[tile.write] = run_tflite(freed, {"x": x[tile.read]})[0][tile.keep]
         assert_same([found], [wanted], 1e-5)
+
+
+def mediapipe_upsampling(net, n, h, w):
+    weights = net.graph.constant("weights", noise((2, 2, 2, 2)), "float32")
+    inputs = [net.x, weights, net.graph.constant("bias", [1, 2], "float32")]
+    same_by_two = np.int32([1, 2, 2]).tobytes()
+    y = net.graph.tensor("y", [n, 2 * h, 2 * w, 2])
+    return net.graph.operator("Convolution2DTransposeBias", inputs, y, options=same_by_two)
+
+
+def test_the_transposed_convolution_of_mediapipe_follows_its_input():
+    old, new = (build(mediapipe_upsampling, size) for size in ((1, 8, 12), (1, 14, 6)))
+    x = {"x": noise((1, 14, 6, 2))}
+    reshaped = padtool.reshape(old, "1x14x6x2").model
+    # Of LiteRT's kernels, only XNNPACK has it.
+    assert_same(*(run_tflite(each, x, OpResolverType.AUTO) for each in (reshaped, new)))
+    with pytest.raises(padtool.PadtoolError, match="nearby that works is --shape 1x14x6x2"):
+        padtool.reshape(old, "1x13x6x2")

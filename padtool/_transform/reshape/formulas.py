@@ -73,6 +73,8 @@ class Reading:
     operands: Sequence[SizeOperand] = ()
     op: ops.Operator | None = None
     """The operator in a spelling that stores no size."""
+    acts_like: ops.Operator | None = None
+    """A standard operator that has the output sizes of a custom one, which stays in the file."""
     whole_axes: Sequence[int] = ()
     """The axes that a pool covers from end to end."""
     stretched: Mapping[int, Mapping[int, Formula]] = field(default_factory=dict)

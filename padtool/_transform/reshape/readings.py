@@ -47,6 +47,8 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     match op:
         case ops.Pad():
             return _rounding_pads(node, changes)
+        case ops.ListedWindow() if op.twin:
+            return _custom_window(node, op.twin, changes)
         case ops.Split():
             return splits(node, op, changes)
         case ops.Gather():
@@ -212,6 +214,20 @@ def _transposed(site: WindowSite, changes: LengthChanges) -> Iterator[Reading]:
     if not is_usual and (axes := [axis for axis in layer.axes if axis in sizes.stored]):
         yield from sizes.like(axes, list(lengths))
     yield sizes.reading("scale", "its stride times its input, and the same rest", lengths)
+
+
+def _custom_window(node: Node, twin: ops.WindowOp, changes: LengthChanges) -> Sequence[Reading]:
+    """Follows a custom operator whose stored output size is that of a standard one."""
+    site = changes.old.analysis.site_of[node]
+    if not isinstance(site, WindowSite) or changes.is_changed(site.data, len(site.layer.axes) + 1):
+        return ()
+    for axis, at in site.window.over(site.layer.axes):
+        gain = changes.length(site.data, at) - changes.old.dims(site.data)[at]
+        # MediaPipe's transposed SAME is a cell shorter at some remainders.
+        if axis.transposed and isinstance(gain, int) and gain % axis.stride:
+            problem = "padtool knows its output size only at the old remainder by its stride."
+            raise Conflict(node, problem, depends_on_size=True)
+    return [Reading("scale", "", acts_like=twin)]
 
 
 def _with_explicit_pads(site: WindowSite) -> ops.WindowOp:

@@ -31,6 +31,9 @@ class RestatedAnalysis(Analysis):
     def _outputs(self, node: Node) -> list[Value]:
         if (reading := self.plan.get(node)) and reading.changes_node:
             self.copies[node] = self._copy(node, reading)
+        elif reading and reading.acts_like:
+            node = copy(node)
+            node.op = reading.acts_like
         return super()._outputs(self.copies.get(node, node))
 
     def _copy(self, node: Node, reading: Reading) -> Node:
