@@ -19,20 +19,16 @@ from padtool._core.limits import LARGEST_TABLE, MOST_STREAMED_NODES
 from padtool._core.streams import Stream, StreamInput, StreamOutput, StreamState, stream_metadata
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
-from padtool._graph.graph import ModelGraph, Node, Tensor
+from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, new_nodes
 from padtool._graph.values import INTEGERS
 from padtool._rewrite.builder import as_data, computed
-from padtool._transform.reemit import check_main_graph, refusal, reshaped
+from padtool._transform.reemit import refusal, reshaped
 from padtool._transform.stream_axis import TimeAxis, most_positions
 from padtool._transform.stream_state import Ends, Signal, Signals, State
 from padtool._transform.stream_windows import WindowStreamer
 
 _KEEPS_VALUES = ops.Rearrange | ops.Expand | ops.TileOp
-
-
-def check_streamable(graph: ModelGraph) -> None:
-    check_main_graph(graph)
 
 
 def plan_stream(model: Model, axis: TimeAxis, chunk: int) -> tuple[Patch, Stream]:
