@@ -1,14 +1,16 @@
 """Seeded networks with norms, gates and uneven Resizes, run in stages against the real runtimes.
 
-`python -m support.staged_runs [FIRST LAST]` tries many seeds, and every case of `field`.
+`python -m support.staged_runs [FIRST LAST]` tries many seeds, `field`'s cases and the exports.
 """
 
 import random
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import onnx
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from tflite_builder import options
 
@@ -18,12 +20,20 @@ from support import onnx_field_cases, tflite_field_cases
 from support.judges import assert_same, noise, run_onnx, run_tflite
 from support.nets import Net
 from support.random_nets import Drawing
+from support.shared_models import SHARED, entries
 
 FIELD_CASES = {
     **{f"onnx: {name}": case for name, case in onnx_field_cases.CASES.items() if not case.twin},
     **{f"tflite: {name}": case for name, case in tflite_field_cases.CASES.items()},
 }
 _RANDOM = "(?i)random|bernoulli|multinomial|dropout (in training|of weights)"
+_EXPORT_SIZES = {
+    (64, 96): (256, 384),
+    (128, 192): (256, 384),
+    (16, 24): (64, 96),
+    (16, 24, 32): (48, 64, 96),
+}
+"""From the size that the index lists. Latents and volumes get one of about as much work."""
 KINDS = [("onnx", "float32"), ("onnx", "float32"), ("tflite", "float32"), ("tflite", "int8")]
 
 
@@ -166,16 +176,43 @@ def check_field_case(name, length=48):
         assert_same(outputs, whole, tolerance=1e-4)
 
 
-def main(first=0, last=2000):
+def vision_exports():
+    listed = entries("exports/index.json")
+    return {each["model"]: each["inputs"] for each in listed if each["model"].startswith("vision/")}
+
+
+def check_export(name, runtime=True):
+    """Runs a real export within 16 MB."""
+    draw, path = np.random.default_rng(0), SHARED / "exports" / name
+    feeds = {
+        port: draw.random((*shape[:2], *_EXPORT_SIZES[tuple(shape[2:])]), "float32")
+        for port, shape in vision_exports()[name].items()
+    }
+    outputs, _ = in_stages(path, feeds, 16_000_000, runtime)
+    assert_same(outputs, run_onnx(onnx.load(path), feeds), tolerance=1e-4)
+
+
+def sweep(title, check, cases):
+    """Prints each failure, and tells whether there was none."""
     failures = 0
-    for check, cases in ((check_random, range(first, last)), (check_field_case, FIELD_CASES)):
-        for case in cases:
-            try:
-                check(case)
-            except Exception as error:
-                failures += 1
-                print(f"{case}: {error!r:.300}", flush=True)
-    return bool(failures)
+    for case in cases:
+        try:
+            check(case)
+        except Exception as error:
+            failures += 1
+            print(f"{case}: {error!r:.300}", flush=True)
+    print(f"{title}: {len(cases) - failures} of {len(cases)}", flush=True)
+    return not failures
+
+
+def main(first=0, last=2000):
+    outcomes = [
+        sweep("exports in onnxruntime", check_export, vision_exports()),
+        sweep("exports in the executor", partial(check_export, runtime=False), vision_exports()),
+        sweep("operators", check_field_case, FIELD_CASES),
+        sweep("random networks", check_random, range(first, last)),
+    ]
+    return not all(outcomes)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,16 @@
-"""The real vision exports within 16 MB, against onnxruntime."""
+"""Real vision exports within 16 MB, against onnxruntime. `make sweeps` runs them all."""
 
-import numpy as np
-import onnx
+from pathlib import Path
+
 import pytest
-from support.judges import assert_same, run_onnx
-from support.shared_models import SHARED, entries
-from support.staged_runs import in_stages
+from support.staged_runs import check_export, vision_exports
 
-VISION = {e["model"]: e for e in entries("exports/index.json") if e["model"].startswith("vision/")}
-_SIZES = {
-    (64, 96): (256, 384),
-    (128, 192): (256, 384),
-    (16, 24): (64, 96),
-    (16, 24, 32): (48, 64, 96),
-}
+_ONE_OF_A_KIND = (
+    *("esrgan_x2_unshuffle.script", "lama.dynamo", "monai_segresnet.dynamo", "nafnet.script"),
+    *("swinir.dynamo", "unet_pad_diff_bilinear.script", "vae_kl_decoder.script"),
+)
 
 
-@pytest.mark.parametrize("name", VISION)
+@pytest.mark.parametrize("name", [n for n in vision_exports() if Path(n).stem in _ONE_OF_A_KIND])
 def test_each_equals_one_whole_run(name):
-    random, path = np.random.default_rng(0), SHARED / "exports" / name
-    feeds = {
-        port: random.random((*shape[:2], *_SIZES[tuple(shape[2:])]), "float32")
-        for port, shape in VISION[name]["inputs"].items()
-    }
-    outputs, _ = in_stages(path, feeds, 16_000_000)
-    assert_same(outputs, run_onnx(onnx.load(path), feeds), tolerance=1e-4)
+    check_export(name)
