@@ -29,30 +29,30 @@ def table(headings: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def command_line() -> Iterator[str]:
-    """Lists the flags that commands share once, and then each command with its own."""
+    """Lists the optional flags that commands share once, and then each command with its own."""
     context = click.Context(main)
     commands = [main.commands[name] for name in main.list_commands(context)]
-    flags = {
-        command: [p.get_help_record(context) for p in command.params if isinstance(p, click.Option)]
+    items = {
+        option: "- `{}`: {}".format(*option.get_help_record(context)).replace("  ", " ")
         for command in commands
+        for option in command.params
+        if isinstance(option, click.Option)
     }
-    uses = Counter(flag for each in flags.values() for flag in each)
+    uses = Counter(item for option, item in items.items() if not option.required)
     yield "## Shared flags"
-    yield _flag_list(flag for flag in uses if uses[flag] > 1)
+    yield "\n".join(item for item in uses if uses[item] > 1)
     for command in commands:
-        arguments = command.collect_usage_pieces(context)[1:]
-        shared = [
-            f"[{flag[0].split()[0].rstrip(',')}]" for flag in flags[command] if uses[flag] > 1
-        ]
+        words, own = ["padtool", command.name, *command.collect_usage_pieces(context)[1:]], []
+        for option in filter(items.__contains__, command.params):
+            flag = option.opts[0]
+            words.append(f"{flag} {option.metavar}" if option.required else f"[{flag}]")
+            if uses[items[option]] < 2:
+                own.append(items[option])
         yield f"## {command.name}"
-        yield "    " + " ".join(["padtool", command.name, *arguments, *shared])
+        yield "    " + " ".join(words)
         yield command.get_short_help_str(limit=100)
-        if own := _flag_list(flag for flag in flags[command] if uses[flag] == 1):
-            yield own
-
-
-def _flag_list(flags: Iterable[tuple[str, str]]) -> str:
-    return "\n".join(f"- `{typed}`: {' '.join(effect.split())}" for typed, effect in flags)
+        if own:
+            yield "\n".join(own)
 
 
 def rules() -> Iterator[str]:
