@@ -76,6 +76,8 @@ class Search:
         self._tilings = dict[tuple[StagePlan, ...], Tiling]({(): Tiling((), costs.arena.total, 0)})
         self._ranges: set[tuple[int, int]] = set()
         """The first and the last operator of each run that can be a stage."""
+        self._replaced: list[Estimate] = []
+        """The estimates that emitted stages have replaced."""
         self._spent = 0.0
         self._tick: Callable[[], None] = lambda: None
 
@@ -84,15 +86,20 @@ class Search:
         near = _NEAR_THE_PEAK * max(self._costs.arena.live)
         if sum(live > near for live in self._costs.arena.live) > _WIDEST_PEAK:
             return False
-        rounds = self._explore(aim, near, 1)
+        rounds = self._explore(aim, self._edges(aim, near), 1)
         return any(self._best_seen(aim).arena < arena for _ in islice(rounds, _BRIEF_ROUNDS))
 
     def best(self, aim: Aim) -> Tiling:
         """Searches, and gives the best tiling that this or an earlier search has seen."""
         with self._progress("Searching for tiles", _STEPS) as self._tick:
-            self._spent = 0
-            for _ in islice(self._explore(aim, 0, _PLANS_PER_ROUND), _MOST_ROUNDS):
+            self._spent, self._replaced, edges = 0, [], self._edges(aim, 0)
+            for _ in islice(self._explore(aim, edges, _PLANS_PER_ROUND), _MOST_ROUNDS):
                 pass
+            self._improve(aim)
+            # A small model leaves effort for the grids that the estimates have ruled out.
+            self._refine(edges)
+            for _ in islice(self._explore(aim, edges, _PLANS_PER_ROUND), _MOST_ROUNDS):
+                self._refine(edges)
             self._improve(aim)
         return self._best_seen(aim)
 
@@ -127,9 +134,9 @@ class Search:
         )
         return StagePlan(first, last, (rows, columns), *(like[3:] if like else BORDERS[:1]))
 
-    def _explore(self, aim: Aim, above: float, plans: int) -> Iterator[None]:
-        """Tries some plans in each round, with stages in which more than `above` is alive."""
-        costs, random = self._costs, np.random.default_rng(0)
+    def _edges(self, aim: Aim, above: float) -> list[list[_Edge]]:
+        """Lists the edges that end at each operator. In a stage, more than `above` is alive."""
+        costs = self._costs
         candidates, whole = Candidates(costs, aim.most_work), [0] * len(costs.nodes)
         for node, live in zip(costs.arena.nodes, costs.arena.live, strict=True):
             if node.graph is costs.nodes[0].graph:
@@ -138,7 +145,16 @@ class Search:
         for last, into in enumerate(edges):
             into += (_Edge(*e[:2], *e[3:], e) for e in candidates.ending_at(last, above))
             self._ranges.update((edge.first, last) for edge in into if edge.stage)
-        idle = 0
+        return edges
+
+    def _refine(self, edges: Sequence[list[_Edge]]) -> None:
+        while self._replaced:
+            estimate = self._replaced.pop()
+            edges[estimate.last].extend(_finer(estimate, edges[estimate.last]))
+
+    def _explore(self, aim: Aim, edges: Sequence[list[_Edge]], plans: int) -> Iterator[None]:
+        """Tries some of the most hopeful plans in each round."""
+        costs, random, idle = self._costs, np.random.default_rng(0), 0
         while idle < _IDLE_ROUNDS and self._spent < _EXPLORING * _EFFORT:
             best, spent = self._best_seen(aim), self._spent
             room = (aim.arena or best.arena) - costs.arena.tail
@@ -173,6 +189,7 @@ class Search:
             if any(each is edge for each in into):
                 into[:] = [each for each in into if each is not edge]
                 into += self._forms(plan)
+                self._replaced.append(edge.stage)
             forms = [
                 e for e in into if isinstance(e.stage, TiledStage) and e.stage.plan[:3] == plan[:3]
             ]
@@ -249,6 +266,20 @@ class Search:
             distance = abs(first - plan.first) + abs(last - plan.last)
             if free <= first and last < end and 0 < distance <= 2:
                 yield self._plan(first, last, plan.grid, plan)
+
+
+def _finer(estimate: Estimate, known: Sequence[_Edge]) -> list[_Edge]:
+    """Gives the next grids, which an estimate that was too hopeful may have pushed out."""
+    first, last, (rows, columns), head, kept, work = estimate
+    stages = (edge.stage for edge in known if edge.first == first and edge.stage)
+    grids = {each.grid if isinstance(each, Estimate) else each.plan.grid for each in stages}
+    found = []
+    for grid in sorted({(rows + 1, columns), (rows, columns + 1)} - grids):
+        more_tiles = (math.prod(grid) - 1) / (rows * columns - 1)
+        more_seams = (rows + columns - 1) / (rows + columns - 2)
+        figures = head, kept * more_tiles, work * more_seams
+        found.append(_Edge(first, last, *figures, Estimate(first, last, grid, *figures)))
+    return found
 
 
 def _moved(cuts: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

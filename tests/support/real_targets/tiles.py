@@ -71,4 +71,4 @@ def main(count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 120)
+    main(int(sys.argv[1]) if sys.argv[1:] else 60)
