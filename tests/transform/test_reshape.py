@@ -97,6 +97,12 @@ FOLLOWS = {
         "s = Softmax(j) p, q = Split<axis=2>(s, [{h*w},{h*w//4}]) y = Reshape(p, [{n},4,{h},{w}])",
         {},
     ),
+    "slices of what was joined": (
+        "a = ReduceMean<keepdims=0>(x, i3) b = ReduceMean<keepdims=0>(x, i2) "
+        "j = Concat<axis=2>(a, b) s = Softmax(j) p = Slice(s, i0, [{h}], i2) "
+        "q = Slice(s, [{h}], [{h+w}], i2) y = Concat<axis=2>(q, p)",
+        {},
+    ),
     "an output_shape": (
         "y = ConvTranspose<strides=[2,2], output_shape=({2*h},{2*w})>(x, k)",
         {},
@@ -250,6 +256,13 @@ TWO_WAYS = {
     "parts": ("p, y = Split<axis=2>(x, [{h//2},{h//2}])", (1, 4, 16, 12), "equal"),
     "SAME's pads": ("y = Conv<pads=[0,0,1,1], strides=[2,2]>(x, k)", (1, 4, 9, 12), "fixed"),
     "a Pad to a multiple": ("y = Pad(x, [0,0,0,0,0,0,0,4])", (1, 4, 8, 14), "fixed"),
+    "a folded Pad to a multiple": ("y = Conv<pads=[1,1,1,5]>(x, k)", (1, 4, 8, 14), "fixed"),
+    "one pool to bins": (
+        "p = AveragePool<kernel_shape=[4,4], strides=[4,4]>(x) u = Resize(p, , , [1,4,{h},{w}]) "
+        "y = Add(u, x)",
+        (1, 4, 16, 24),
+        "window",
+    ),
     "a count": (
         "s = ReduceSum(x, spatial) c = Constant<value_float=96.0>() y = Div(s, c)",
         (1, 4, 16, 12),

@@ -130,6 +130,15 @@ def test_stored_sizes_follow_the_input(layers, dtype):
         assert stored == found[: len(stored)]
 
 
+@pytest.mark.parametrize("layers", [skip, transposed])
+@pytest.mark.parametrize("size", [(1, 7, 11), (1, 13, 18)])
+def test_a_skip_decides_an_odd_size(layers, size):
+    x = {"x": noise((*size, 2))}
+    for shape in (*size, 2), "1,H,W,2":
+        reshaped = padtool.reshape(build(layers, (1, 8, 12)), shape).model
+        assert_same(run_tflite(reshaped, x), run_tflite(build(layers, size), x), 1e-5)
+
+
 @pytest.mark.parametrize("shape", ["1x16x12x2", "1x12x8x2", "1,H,W,2"])
 def test_a_dense_layer_does_not_turn_cells_into_a_batch(shape):
     with pytest.raises(padtool.PadtoolError, match=r"FULLY_CONNECTED.*'weights'"):

@@ -27,6 +27,7 @@ from padtool._transform.reshape.formulas import (
 
 _END = (1 << 31) - 1
 """A bound that lies past the end of any axis, in every integer type."""
+_JOINED = "the parts that were joined"
 _AS_WRITTEN = Reading("fixed", "its bounds as they are written")
 
 
@@ -81,6 +82,8 @@ def slices(node: Node, op: ops.Slice, changes: LengthChanges) -> Sequence[Readin
     x = changes.old.values.operands(node)
     index = [entry for entry in index_of(op, x) if entry is not None]
     found = list(_bounds(node, op, index, changes))
+    if len(found) == 1 and (joints := _at_joints(node, found[0], changes)):
+        return [_slice_reading("like", _JOINED, node, op, {found[0]: joints}, changes)]
     doubtful = [each for each in found if not (each.is_plain(0) and each.is_plain(1))]
     if not doubtful:
         return ()
@@ -228,13 +231,9 @@ def splits(node: Node, op: ops.Split, changes: LengthChanges) -> Sequence[Readin
     def reading(word: str, text: str, cells: Mapping[int, Formula]) -> Reading:
         return Reading(word, text, [SizeOperand("lengths", op.lengths, cells)])
 
-    for whole in changes.earlier(node):
-        if (maker := whole.producer) and isinstance(maker.op, ops.Concat):
-            along = maker.op.axis % len(changes.old.dims(whole))
-            joined = [AxisLength(each, along) for each in maker.inputs[maker.op.operands] if each]
-            is_same = changes.length(whole, along) == changes.length(*length)
-            if is_same and list(map(changes.was, joined)) == old:
-                return [reading("like", "the parts that were joined", dict(enumerate(joined)))]
+    for joined in _joined(node, length, changes):
+        if list(map(changes.was, joined)) == old:
+            return [reading("like", _JOINED, dict(enumerate(joined)))]
     found = []
     if len(set(old)) == 1:
         share = term("divide", length, len(old))
@@ -247,6 +246,33 @@ def splits(node: Node, op: ops.Split, changes: LengthChanges) -> Sequence[Readin
                 reading(f"part{at + 1}", f"fixed parts, and the rest in part {at + 1}", rest)
             )
     return found
+
+
+def _joined(node: Node, length: AxisLength, changes: LengthChanges) -> Iterator[list[AxisLength]]:
+    """Lists the parts of each earlier Concat that gives this length, at both sizes."""
+    for whole in changes.earlier(node):
+        if (maker := whole.producer) and isinstance(maker.op, ops.Concat):
+            own = AxisLength(whole, maker.op.axis % len(changes.old.dims(whole)))
+            is_same = changes.length(*own) == changes.length(*length)
+            if is_same and changes.was(own) == changes.was(length):
+                yield [AxisLength(t, own.axis) for t in maker.inputs[maker.op.operands] if t]
+
+
+def _at_joints(node: Node, bounds: _Bounds, changes: LengthChanges) -> list[Formula] | None:
+    """States bounds that lie where parts were joined, if one lies behind a part that changes."""
+    if any(bound and bound < 0 for bound in bounds.written):
+        return None
+    for parts in _joined(node, bounds.length, changes):
+        joints: dict[int, Formula] = {0: 0, bounds.old: bounds.length}
+        place, has_changed, moving = 0, False, set[int]()
+        for part in parts[:-1]:
+            earlier, place = joints[place], place + changes.was(part)
+            joints[place] = term("add", part, earlier)
+            if has_changed := has_changed or changes.is_changed(*part):
+                moving.add(place)
+        if joints.keys() >= (ends := {bounds.start, bounds.stop}) and moving & ends:
+            return [joints[bounds.start], joints[bounds.stop]]
+    return None
 
 
 def picked_cell(node: Node, op: ops.Gather, changes: LengthChanges) -> Sequence[Reading]:

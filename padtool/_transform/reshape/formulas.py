@@ -85,6 +85,8 @@ class Reading:
     """Others that may be meant. A run must fail if their `lengths` are not the output's."""
     data_lengths: Mapping[int, Formula] = field(default_factory=dict)
     """Lengths of its data at which no other reading differs. A run must fail at any others."""
+    is_fallback: bool = False
+    """Whether it counts only where the model runs at fewer sizes without it."""
     doubt: str = ""
     """Why it holds only if the user says so. padtool cannot follow the other meaning."""
 

@@ -29,6 +29,8 @@ _USUAL_UPSCALING = 4
 """An input that is enlarged by more may be brought to the size that the layers were made for."""
 _LONGEST_MULTIPLE = 64
 """Of those to which a model pads its input."""
+_MOST_BINS = 8
+"""Of an adaptive pool, along one axis."""
 _USUAL_KERNEL = {"max_pool": 3, "average_pool": 2}
 """A window up to this length may cover a small map by accident."""
 
@@ -42,7 +44,8 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
             return slices(node, op, changes)
         case ops.Expand() | ops.TileOp() if changes.old.is_data(node.data):
             return list(_repeats(node, changes))
-    if not changes.changed_axes(node.data):
+    has_output_shape = isinstance(op, ops.WindowOp) and isinstance(op.output_shape, ops.Input)
+    if not (has_output_shape or changes.changed_axes(node.data)):
         return ()
     match op:
         case ops.Pad():
@@ -57,7 +60,7 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
             return [_blocks(node, op, changes)]
         case ops.WindowOp() if isinstance(site := changes.old.analysis.site_of[node], WindowSite):
             if op.output_shape:
-                return list(_transposed(site, changes))
+                return _transposed(site, changes)
             return (not op.weights and _pools(site, changes)) or _pads(site, changes)
     return ()
 
@@ -194,16 +197,15 @@ def _repeats(node: Node, changes: LengthChanges) -> Iterator[Reading]:
         yield sizes.fixed(spread)
 
 
-def _transposed(site: WindowSite, changes: LengthChanges) -> Iterator[Reading]:
+def _transposed(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     """Reads the output size that a transposed convolution stores."""
     node, layer, op = site.node, site.layer, site.layer.op
     if not isinstance(op.output_shape, ops.Input):
-        yield Reading("scale", "", op=_with_explicit_pads(site))
-        return
+        return [Reading("scale", "", op=_with_explicit_pads(site))]
     sizes = _Sizes(node, "output_shape", op.output_shape, range(len(layer.input_shape)), changes)
     changed = [axis for axis in changes.changed_axes(site.data) if axis in sizes.stored]
     sizes.following = {0: AxisLength(site.data, 0)} if 0 in changed else {}
-    lengths, is_usual = {}, True
+    lengths, is_usual = dict[int, Formula](), True
     for axis, at in layer.window.over(layer.axes):
         rest = sizes.after[at] - sizes.before[at] * axis.stride
         is_usual &= rest == (0 if op.padding.is_same else max(axis.extent - axis.stride, 0))
@@ -211,9 +213,14 @@ def _transposed(site: WindowSite, changes: LengthChanges) -> Iterator[Reading]:
             lengths[at] = term(
                 "add", term("multiply", AxisLength(site.data, at), axis.stride), rest
             )
-    if not is_usual and (axes := [axis for axis in layer.axes if axis in sizes.stored]):
-        yield from sizes.like(axes, list(lengths))
-    yield sizes.reading("scale", "its stride times its input, and the same rest", lengths)
+    axes = [axis for axis in layer.axes if axis in sizes.stored]
+    like = sizes.like(axes, list(lengths)) if axes else []
+    scale = sizes.reading(
+        "scale", "its stride times its input, and as much more as before", lengths
+    )
+    if is_usual:
+        return [scale, *(replace(each, is_fallback=True) for each in like)]
+    return [*like, scale]
 
 
 def _custom_window(node: Node, twin: ops.WindowOp, changes: LengthChanges) -> Sequence[Reading]:
@@ -256,7 +263,7 @@ def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     added = front.pads if isinstance(front, PadSite) else None
     periods = {}
     for axis, at in site.window.over(site.layer.axes):
-        if site.implicit or axis.transposed or axis.stride == 1:
+        if site.implicit or axis.transposed:
             continue
         old, outer = dims[at], (added and added[at]) or (0, 0)
         begin, end = axis.pads[0] + outer[0], axis.pads[1] + outer[1]
@@ -264,7 +271,16 @@ def _pads(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
         is_causal = (begin, end) == (axis.extent - axis.stride, 0)
         if begin != end and (is_same or is_causal):
             periods[at] = axis.stride
+        elif not any(outer) and (period := _multiple_behind(old, end - begin)):
+            # An optimiser has folded such a Pad into the window.
+            periods[at] = period
     return _by_remainder(site.data, periods, changes)
+
+
+def _multiple_behind(length: int, added: int) -> int | None:
+    """Gives the power of 2 to whose next multiple these added cells bring a length, if any."""
+    period = math.gcd(length + added, _LONGEST_MULTIPLE)
+    return period if 0 < added < period > 2 else None
 
 
 def _rounding_pads(node: Node, changes: LengthChanges) -> Sequence[Reading]:
@@ -275,8 +291,8 @@ def _rounding_pads(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     now = changes.new.operands(node).cells(ops.Input(1))
     if now != changes.old.values.operands(node).cells(ops.Input(1)):
         return ()
-    for at, (pads, length) in enumerate(zip(site.pads, changes.old.dims(node.output), strict=True)):
-        if pads and pads[0] == 0 < pads[1] < (period := math.gcd(length, _LONGEST_MULTIPLE)) > 2:
+    for at, (pads, length) in enumerate(zip(site.pads, changes.old.dims(node.data), strict=True)):
+        if pads and pads[0] == 0 and (period := _multiple_behind(length, pads[1])):
             periods[at] = period
     return _by_remainder(node.data, periods, changes)
 
@@ -318,7 +334,8 @@ def _pools(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     }
     window = Reading("window", f"a window of {size_text(layer.window.kernel)} at any size")
     if not (axes := [axis for axis in covered if axis in changed]):
-        return [replace(window, doubt=_PYRAMID)] if _is_in_pyramid(site, changes) else ()
+        doubt = "Its window may be worked out from the old size, to give a fixed number of bins."
+        return [replace(window, doubt=doubt)] if _may_be_adaptive(site, changes) else ()
     whole = Reading("global", "the whole of its input", whole_axes=axes)
     if max(covered.values()) <= _USUAL_KERNEL.get(site.kind, 0):
         others = (s.layer for s in changes.old.analysis.sites if isinstance(s, WindowSite))
@@ -330,19 +347,29 @@ def _pools(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     return [whole] if _is_used_as_one_cell(site.output, axes, changes) else [whole, window]
 
 
-_PYRAMID = "It may divide its input into a fixed number of bins, as the pools beside it may."
+def _may_be_adaptive(site: WindowSite, changes: LengthChanges) -> bool:
+    """Whether a pool may stand for one that cuts any input into the same few bins.
 
-
-def _is_in_pyramid(site: WindowSite, changes: LengthChanges) -> bool:
-    """Whether it tiles its input, and a pool beside it does so with windows of another size."""
+    It then has others beside it, windows of its input's proportions, or a Resize behind it.
+    """
     readers = map(changes.old.analysis.site_of.get, site.data.readers)
     pools = [s for s in readers if isinstance(s, WindowSite) and not s.layer.op.weights]
     tiling = [s for s in pools if s.window.kernel == s.window.strides or set(s.output_size) == {1}]
     is_changed = not set(site.layer.axes).isdisjoint(changes.changed_axes(site.data))
-    is_coarse = max(n or 0 for n in site.output_size) <= 8
-    return (
-        is_changed and is_coarse and site in tiling and len({s.window.kernel for s in tiling}) > 1
-    )
+    if not is_changed or site not in tiling or max(n or 0 for n in site.output_size) > _MOST_BINS:
+        return False
+    if len({s.window.kernel for s in tiling}) > 1:
+        return True
+    if site.kind != "average_pool" or min(site.window.kernel) <= _USUAL_KERNEL[site.kind]:
+        return False
+    is_stretched = len(set(site.window.kernel)) > len(set(site.output_size))
+    node = site.node
+    while node.output and not isinstance(node.op, ops.Resize):
+        later = [each for each in node.output.readers if not isinstance(each.op, ops.ShapeOf)]
+        if len(later) != 1:
+            break
+        (node,) = later
+    return is_stretched or (isinstance(node.op, ops.Resize) and node.size_input is not None)
 
 
 def _is_used_as_one_cell(tensor: Tensor, axes: Sequence[int], changes: LengthChanges) -> bool:

@@ -39,7 +39,7 @@ class Search:
                 trial, its_words = self._repaired(
                     shapes, {**words, node: other.word}, {*self._given, node}
                 )
-                if trial.conflict:
+                if trial.conflict or (other.is_fallback and trial.conditions >= best.conditions):
                     continue
                 if not _can_agree(best.plan[node], other, best):
                     rivals.append(other)
