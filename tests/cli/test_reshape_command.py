@@ -72,7 +72,7 @@ def test_the_old_size_changes_nothing():
         ("--shape 1x4x8 -o out.onnx", "give all 4 dimensions"),
         ("--shape 1x4x0x8 -o out.onnx", "lengths from 1"),
         ("--shape z=1x4x8x8 -o out.onnx", "names no input"),
-        ("--shape 1x5x8x8 -o out.onnx", "'k' (4x4x3x3), which is tied"),
+        ("--shape 1x5x8x8 -o out.onnx", "'k' take 4 channels"),
         ("--shape 1x4x8x8 --read sideways -o out.onnx", "unknown reading"),
         ("--shape 1x4x8x8 --read v=like -o out.onnx", "names no node"),
         ("--shape 1x4x8x8 --read u=half -o out.onnx", "no reading 'half'"),

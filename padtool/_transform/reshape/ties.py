@@ -94,8 +94,14 @@ class Ties:
         match op:
             case ops.WindowOp() if op.weights:
                 channels = len(old.dims(data)) - 1 if op.channels_last else 1
-                if channels in axes:
-                    raise self._tied(node, node.input(op.weights.at))
+                if channels in axes and (weights := node.input(op.weights.at)):
+                    own = ", ".join(f"{t.name}={size_text(t.declared_size)}" for t in self._inputs)
+                    raise Conflict(
+                        node,
+                        f"Its weights '{weights.name}' take {old.dims(data)[channels]} channels, "
+                        f"and would get another number. The file has {own}: keep the channels, "
+                        "and the order of the axes.",
+                    )
             case ops.Recurrent():
                 if not {op.time_axis, op.batch_axis}.issuperset(axes):
                     raise self._tied(node, node.input(1))
