@@ -192,6 +192,22 @@ def test_a_short_item_may_have_fewer_cells_than_a_slice_asks_for(body):
     assert_exact(behind_a_bias(body, SIGNAL), [(n,) for n in (9, 1, 2, 3, 4, 5)])
 
 
+def test_a_model_may_give_its_own_lengths_beside_the_data():
+    body = "a = Conv<pads=[1, 1], strides=[2]>(x, k1) y = Shape<start=2>(a)"
+    model = parsed(body, SIGNAL, outputs="a y")
+    model.graph.output[1].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    feeds = {"x": judges.noise((2, 4, 9)), "x_lengths": np.array([[9], [4]])}
+    for shape in None, [2, 4, 9]:
+        _, own, added = judges.run_onnx(masked(model, shape), feeds)
+        assert own.ravel().tolist() == added.ravel().tolist() == [5, 2]
+
+
+def test_a_pool_that_overhangs_on_one_axis_and_drops_a_window_on_the_other():
+    body = "p = AveragePool<kernel_shape=[1, 3], strides=[3, 2], ceil_mode=1>(a) "
+    body += "y = Conv<pads=[1, 1, 1, 1]>(p, k)"
+    assert_exact(behind_a_bias(body, IMAGE), IMAGES)
+
+
 def test_three_axes():
     body = (
         "c = Conv<pads=[1, 1, 1, 1, 1, 1], strides=[2, 1, 2]>(x, cube) "

@@ -273,7 +273,7 @@ class Batch:
             return Stored(data.content.astype(self.values[like].dtype), like)
         if isinstance(data, NewNode) and data.like is None:
             if self.values[like].dtype == (term.dtype or self.build.model.abilities.length_type):
-                return replace(data, like=like, dtype="")
+                return replace(data, like=like, dtype="", outputs=())
         elif like_of(data) and self.build.dtype(data) == self.values[like].dtype:
             return data
         return NewNode(ops.Cast(), (data,), term.size, like)

@@ -120,7 +120,19 @@ class MaskedWindow:
         if isinstance(op.output_shape, ops.Input):
             cells = [self._batch.lengths.padded(*factors) for factors in layout]
             inputs[op.output_shape.at] = self._batch.terms.joined(cells).data
+        if not self._is_shifted:
+            inputs[op.data] = self._up_to_last_window(given[op.data])
         return self._batch.again(self._site.node, inputs, layout, op)
+
+    def _up_to_last_window(self, x: Padded) -> Padded:
+        """Crops the cells that no window reads, where onnx would count one more window on them."""
+        cuts = {}
+        for at, axis in self._written.items():
+            size = self._batch.lengths.padded(self._before[at]).number
+            if size and not axis.is_same and axis.drops_a_window(size):
+                stop = axis.covered(axis.span(size).length) - axis.begin(size)
+                cuts[at % len(x.layout)] = slice(0, stop)
+        return replace(x, data=self._batch.build.slice(x.data, cuts)) if cuts else x
 
     def _prepared(self, x: Padded, zero: float | None = None) -> tuple[Padded, ops.WindowOp]:
         """Gives the data with its fill, and the operator for that data."""
