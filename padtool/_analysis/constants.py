@@ -36,6 +36,10 @@ from padtool._graph.values import (
 )
 
 _Float = float | RunTimeFloat
+_POWERS = {"power": 2, "sqrt": 1}
+"""Each with its number of operands."""
+_LARGEST_POWER = 2048
+"""Even a float16 holds every whole number up to this."""
 _COMPUTED = ops.Copying | ops.Full | ops.ShapeOf | ops.Cast | ops.Clip | ops.Range | ops.Reduce
 _PICKING = ops.Slice | ops.Split | ops.Gather
 _MAX = ops.Elementwise("max", np.maximum, clamps=True, on_lengths=lengths.maximum)
@@ -74,7 +78,8 @@ def _by_rule(x: Operands) -> tuple[list[Value], Facts | None]:
     except Unknown:
         return node.infer(x.inputs) or [Value(dtype, cause=x.cause())], None
     values = [Value(dtype, shape) for shape in facts.shapes]
-    if dtype in PLAIN_TYPES and is_computed(node.op) and all(map(is_short, facts.shapes)):
+    is_tried = is_computed(node.op) or _is_fixed_power(x)
+    if dtype in PLAIN_TYPES and is_tried and all(map(is_short, facts.shapes)):
         with suppress(Unknown):
             values = [_typed(dtype, content) for content in _contents(x, facts.shapes, dtype)]
         if values and values[0].data is None and _reads_long_constant(x):
@@ -89,6 +94,11 @@ def _reads_long_constant(x: Operands) -> bool:
     pairs = zip(x.node.inputs, x.inputs, strict=True)
     unread = [(tensor, value) for tensor, value in pairs if tensor and value.data is None]
     return bool(unread) and all(is_fixed(t) or v.cause is LONG_CONSTANT for t, v in unread)
+
+
+def _is_fixed_power(x: Operands) -> bool:
+    is_power = isinstance(op := x.node.op, ops.Elementwise) and op.name in _POWERS
+    return is_power and all(value.constant is not None for value in x.inputs)
 
 
 def is_computed(op: ops.Operator) -> bool:
@@ -280,6 +290,8 @@ def _elementwise(op: ops.Elementwise, values: Sequence[Value]) -> Array:
     if op.name == "where" and contents[0].dtype == bool:
         return np.where(*contents)
     is_dynamic = any(each.dtype == object for each in contents)
+    if op.name in _POWERS:
+        return _whole_power(op, contents)
     is_whole = is_dynamic and all(value.dtype in (*INDEX_TYPES, "bool") for value in values)
     if is_whole and op.name == "where":
         return _each(_chosen, contents)
@@ -295,6 +307,16 @@ def _elementwise(op: ops.Elementwise, values: Sequence[Value]) -> Array:
         raise Unknown("only lengths and floats are computed")
     # numpy has no arithmetic on bools.
     return _exactly(op.function, *(c.astype(np.uint8) if c.dtype == bool else c for c in contents))
+
+
+def _whole_power(op: ops.Elementwise, contents: Sequence[Array]) -> Array:
+    """Works out a power that needs no rounding, such as the side of a square position table."""
+    if not op.function or len(contents) != _POWERS[op.name] or contents[0].dtype.kind != "f":
+        raise Unknown("only powers of floats are computed")
+    result = _exactly(op.function, *(each.astype(np.float64) for each in contents))
+    if not np.all((result == np.rint(result)) & (np.abs(result) <= _LARGEST_POWER)):
+        raise Unknown("runtimes may round it differently")
+    return result.astype(contents[0].dtype)
 
 
 def _on_lengths(op: ops.Elementwise, *cells: Dim) -> Dim:
