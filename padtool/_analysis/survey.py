@@ -6,7 +6,8 @@ import math
 import operator
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache, cached_property, partial, reduce
@@ -89,6 +90,8 @@ class Survey:
             dynamic = free + [each for each in pinned if not _holds_weights(each.tensor)]
             self.graph = self._with_lengths({each: _variable(each) for each in dynamic})
         self._quick_walks = {each: self._quick_walk(each) for each in self._axes()}
+        if len(self.inputs) > 1:
+            _add_missed_joins(self.graph, self._quick_walks.values())
         self._families = (
             [dict.fromkeys(shared, Fraction(1))] if shared else list(_families(self._quick_walks))
         )
@@ -353,6 +356,25 @@ def _holds_weights(tensor: Tensor) -> bool:
 
 def _variable(axis: InputAxis) -> Length:
     return lengths.unknown(Cause.dynamic_input(axis.tensor.name), LONG)
+
+
+def _add_missed_joins(graph: View, walks: Collection[Walk]) -> None:
+    """Adds the joins behind the node that blocks a walk, from the lengths that must be equal.
+
+    An attention mask that is an input meets the data only at the scores.
+    """
+    if not any(walk.blocked_by for walk in walks):
+        return
+    owners = {walk.length.variable: walk for walk in walks if isinstance(walk.length, Length)}
+    for node in graph.inputs_of:
+        with suppress(Unknown):
+            for index, need in enumerate(graph.analysis.needs(node)):
+                dims = [n for n in need.dims if isinstance(n, Length) and slope(n) > 0]
+                sides = {owners[n.variable]: n for n in dims if n.variable in owners}
+                if isinstance(need, Equal) and len(sides) == 2:
+                    for walk, dim in sides.items():
+                        # A negative key is no axis, and so is apart from the walk's own joins.
+                        walk.joins[node, -1 - index] = slope(dim) / slope(walk.length)
 
 
 def _families(walks: Mapping[InputAxis, Walk]) -> Iterable[_Rates]:
