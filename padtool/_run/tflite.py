@@ -40,6 +40,7 @@ from padtool._run.tflite_integer import (
     encoding_of,
     is_hybrid,
     is_quantised,
+    mean_of_sums,
     real,
     run_time_steps,
     stored,
@@ -219,6 +220,9 @@ class TfliteExecutor(Executor):
 
     def resized_part(self, node: Node, operands: Arrays, part: Sequence[slice]) -> Array:
         return _MOVING[node.op_name](tflite_node(node), *operands, part=part)
+
+    def mean_of_sums(self, node: Node, sums: Array, count: int) -> Array:
+        return mean_of_sums(tflite_node(node), sums, count)
 
     def _use_variable(self, node: TfliteNode, given: Given) -> Arrays:
         if node.op_name == "VAR_HANDLE":

@@ -151,9 +151,16 @@ def _leaky(node: TfliteNode, x: Array, slope: Array | None = None) -> Array:
 
 
 def _mean(node: TfliteNode, x: Array, axes: Array) -> Array:
+    sums = np.asarray(x.sum(tuple({at % x.ndim for at in axes.flat}), np.int64))
+    return mean_of_sums(node, sums, x.size // sums.size)
+
+
+def mean_of_sums(node: TfliteNode, sums: Array, count: int) -> Array:
+    """Finishes a MEAN or an average pool, from sums of `count` stored numbers each."""
+    if node.op_name != "MEAN":
+        return np.asarray(np.sign(sums) * ((abs(sums) + count // 2) // count))
     before, after = map(float, _scales(node, 1))
-    sums = np.asarray(_centred(node, 0, x).sum(tuple({at % x.ndim for at in axes.flat})))
-    count = x.size // sums.size
+    sums = np.asarray(sums - count * encoding_of(node.input_entry(0)).zero_point)
     fraction, exponent = fixed_point.multiplier(before / after)
     shift = min(count.bit_length() - 1, 32, 31 + int(exponent))
     steps = fixed_point.times_multiplier(sums, (fraction << shift) // count, exponent - shift)
