@@ -55,6 +55,8 @@ ONE_AXIS = {
     "twice in a row": "b = Relu(a) c = Concat<axis=2>(a, b) y = Conv<pads=[1, 1]>(c, k1)",
     "tile": "r = Concat<axis=0>(i1, i1, i2) c = Tile(a, r) y = Conv<pads=[1, 1]>(c, k1)",
     "flatten": "y = Flatten(a)",
+    "side of a square": "f = Cast<to=1>(i4) r = Sqrt(f) p = Pow(r, f1) n = Cast<to=7>(p) "
+    "s = Concat<axis=0>(i0, n, n, minus) y = Reshape(a, s)",
     "rows and back": "t = Transpose<perm=[0, 2, 1]>(a) s = Shape(t) r = Reshape(t, rows) "
     "g = Gemm(r, matrix) b = Reshape(g, s) y = ReduceMean(b, i1)",
     "cut across": "t = Transpose<perm=[0, 2, 1]>(a) s = Shape(t) y = Reshape(a, s)",
