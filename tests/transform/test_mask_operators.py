@@ -5,6 +5,7 @@ import onnx
 import pytest
 from support import judges
 from support.mask_cases import assert_exact, masked, planned
+from support.masking import assert_masks, noise
 from support.onnx_text import parsed
 
 import padtool
@@ -208,6 +209,22 @@ def test_a_pool_that_overhangs_on_one_axis_and_drops_a_window_on_the_other():
     body = "p = AveragePool<kernel_shape=[1, 3], strides=[3, 2], ceil_mode=1>(a) "
     body += "y = Conv<pads=[1, 1, 1, 1]>(p, k)"
     assert_exact(behind_a_bias(body, IMAGE), IMAGES)
+
+
+@pytest.mark.parametrize("shapes", [None, {"x": [3, 4, 9], "bias": [3, 1, 9]}])
+def test_an_attention_mask_that_is_an_input_shares_the_lengths(shapes):
+    body = "t = Transpose<perm=[0, 2, 1]>(x) q = MatMul(t, x) s = Add(q, bias) p = Softmax(s) "
+    model = parsed(body + "y = MatMul(p, t)", SIGNAL, bias=["N", 1, "T"]).SerializeToString()
+    items = [{"x": noise((1, 4, n)), "bias": noise((1, 1, n))} for n in (9, 1, 4)]
+    new = padtool.mask(model, shapes=shapes).model
+    assert [port.name for port in judges.session(new).get_inputs()] == ["x", "bias", "x_lengths"]
+    assert_masks(model, new, [({"x": [3, 4, 9], "bias": [3, 1, 9]}, items)])
+
+
+def test_cells_looked_up_in_a_table():
+    body = LENGTH + "r = Range(zero, n, one) u = Unsqueeze(r, i1) g = GatherElements(table, u) "
+    body += "t = Transpose(g) b = Add(a, t) y = Conv<pads=[1, 1]>(b, k1)"
+    assert_exact(behind_a_bias(body, SIGNAL), [(9,), (1,), (5,)])
 
 
 def test_three_axes():

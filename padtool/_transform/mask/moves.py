@@ -309,6 +309,20 @@ def gathered(batch: Batch, node: Node, op: ops.Gather | ops.GatherND) -> Padded:
     return _gathered_along(batch, x, axis, indices)
 
 
+def looked_up(batch: Batch, node: Node) -> Padded:
+    """Masks a GatherElements from a table without padding, as BERT's token types are read."""
+    table, indices = batch.input(node, 0), batch.input(node, 1)
+    if batch.masked_axes(table):
+        raise unsupported("padtool does not follow a padded axis of its data.")
+    if any(batch.batch_axis(x.layout) is not None for x in (table, indices)):
+        raise unsupported(MIXES_ITEMS)
+    indices = batch.without_gaps(indices, *batch.masked_axes(indices))
+    # The padded cells of a single item may hold any number. 0 is a place in every table.
+    indices = batch.zeroed(indices) if batch.has_items(indices) else indices
+    data = batch.again(node, {0: table, 1: indices}, indices.layout)
+    return Padded(data, indices.layout, is_finite=table.is_finite)
+
+
 def _gathered_nd(batch: Batch, node: Node, x: Padded, indices: Padded) -> Padded:
     """Gathers from the first axes as from one, into which they are merged."""
     dims, (count,) = batch.values[node.data].dims, lengths.fixed(indices.layout[-1])

@@ -313,6 +313,8 @@ class _MaskPlanner:
             x = batch.without_gaps(batch.input(node, 0), -2, -1)
             data = batch.again(node, {0: x}, x.layout)
             return [Padded(data, x.layout, x.is_lifted, x.is_finite)]
+        if node.op_name == "GatherElements":
+            return [moves.looked_up(batch, node)]
         for x in (batch.input(node, at) for at, tensor in enumerate(node.inputs) if tensor):
             if batch.masked_axes(x) or batch.batch_axis(x.layout) is not None:
                 raise unsupported(facts.NOT_KNOWN.text)
