@@ -151,6 +151,10 @@ class Executor(ABC):
     def resized_part(self, node: Node, operands: Arrays, part: Sequence[slice]) -> Array:
         """Computes a part of a Resize's output, and reads no more of its data than that needs."""
 
+    def mean_of_sums(self, node: Node, sums: Array, count: int) -> Array:
+        """Rounds the sums of a quantised mean, in a format whose tensors carry their scale."""
+        raise Unsupported
+
     def _run_loop(self, node: Node, operands: Arrays, body: Body, cost: Cost) -> Arrays:
         """Runs a Loop or a Scan, in a format that has them."""
         raise Unsupported

@@ -38,7 +38,8 @@ REDUCTIONS = {
 def reduced(x: Array, kind: str, axes: tuple[int, ...], blocks: Iterable[Index]) -> Array:
     """Reduces these axes, which keep a length of 1. Floats are gathered in float64."""
     merge, before, after = REDUCTIONS[kind]
-    dtype = np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
+    is_float, is_narrow = x.dtype.kind == "f", x.dtype.itemsize < 4
+    dtype = np.dtype(np.float64 if is_float else np.int64 if is_narrow else x.dtype)
     # An extreme has no neutral number, and starts from any cell.
     total = _first_cells(x, axes).astype(dtype)
     if merge.identity is not None:

@@ -80,6 +80,9 @@ class Costs:
         overlap = math.prod(window.kernel) / math.prod(window.strides)
         if site.kind == "conv_transpose":
             return read + cells + (int(cells * overlap) if self._in_runtime else cells)
+        # A long window has fewer places than its stride would give it.
+        share = cells_of(site.output_size) / (cells_of(site.input_size) or 1)
+        overlap = min(overlap, math.prod(window.kernel) * share)
         if not self._in_runtime:
             return read + cells + min(int(read * overlap), CELLS_AT_ONCE)
         if layer.dtype != "float32" or layer.op.channels_last:

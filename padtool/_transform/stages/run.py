@@ -180,8 +180,7 @@ class _StageRunner:
         storage, blocks = self._storage, _blocks(stage, tick)
         match step := stage.last:
             case Reduction():
-                result = statistics.reduced(storage[step.inputs[0]], step.kind, step.axes, blocks)
-                storage[step.output][...] = result.reshape(step.output.shape)
+                storage[step.output][...] = self._gathered(step, blocks).reshape(step.output.shape)
             case NormStatistics():
                 given = [self.array(tensor).reshape(shape) for tensor, shape in step.parameters]
                 scale, shift = (storage[slot] for slot in step.outputs)
@@ -196,6 +195,13 @@ class _StageRunner:
                 tick()
             case _:
                 self._run_tiles(stage, tick)
+
+    def _gathered(self, step: Reduction, blocks: Iterator[Index]) -> Array:
+        data = self._storage[step.inputs[0]]
+        if step.kind != "mean" or not step.inputs[0].tensor.scale:
+            return statistics.reduced(data, step.kind, step.axes, blocks)
+        sums = statistics.reduced(data, "sum", step.axes, blocks)
+        return self._whole.executor.mean_of_sums(step.node, sums, data.size // sums.size)
 
     def _run_part(self, step: WholePart) -> None:
         reads, writes = ({t.key: t for t in ports} for ports in (step.reads, step.writes))

@@ -15,6 +15,7 @@ import numpy as np
 
 from padtool._analysis.rules.elementwise import reduced_axes
 from padtool._analysis.rules.facts import Resample
+from padtool._analysis.sites import WindowSite
 from padtool._core.errors import Unknown
 from padtool._core.notes import Refusal
 from padtool._formats.elementwise import BY_NAME
@@ -310,9 +311,14 @@ class Steps:
         match op := node.op:
             case ops.Reduce() if _can_be_gathered(node, op, data, output):
                 axes = tuple(sorted(set(reduced_axes(op, x))))
-                is_exact = op.combine in ("max", "min") or data.dtype.kind != "f"
+                is_exact = op.combine != "mean" and data.dtype.kind != "f"
+                is_exact |= op.combine in ("max", "min")
                 if self._gathers(data, axes, is_exact=is_exact):
                     return [Reduction(node, [data], [output], op.other or op.combine, axes)]
+            case ops.WindowOp() if isinstance(site := self.view.site(node), WindowSite):
+                axes = tuple(site.layer.axes)
+                if _is_global_average(site, data, output) and self._gathers(data, axes):
+                    return [Reduction(node, [data], [output], "mean", axes)]
             case ops.Normalize():
                 axes = tuple(x.axes(op.axes, len(data.shape)))
                 return self._norm(node, axes[1:] if op.groups else axes, op.groups, data, output)
@@ -415,4 +421,18 @@ def _can_be_gathered(node: Node, op: ops.Reduce, data: Slot, output: Slot) -> bo
         return False
     if op.combine in ("max", "min"):
         return node.keeps_encoding
+    if op.combine == "mean":
+        return _can_be_averaged(data)
     return data.dtype.name in FLOATS or (op.combine == "sum" and data.tensor.zero_point is None)
+
+
+def _can_be_averaged(data: Slot) -> bool:
+    return data.dtype.name in FLOATS or bool(data.tensor.scale and data.dtype.itemsize <= 2)
+
+
+def _is_global_average(site: WindowSite, data: Slot, output: Slot) -> bool:
+    """Whether a pool has one window over all of its input, which is how converters write a mean."""
+    layer = site.layer
+    is_plain = site.kind == "average_pool" and layer.op.activation == "none"
+    is_whole = tuple(site.window.kernel) == tuple(site.input_size) and set(layer.pads) == {(0, 0)}
+    return is_plain and is_whole and data.dtype == output.dtype and _can_be_averaged(data)

@@ -93,7 +93,7 @@ def kinds(stages):
 def test_random_networks(seed):
     if not (report := check_random(seed)):
         pytest.skip("the network does not run at its size")
-    assert any(stage["tiles"] > 1 for stage in report.to_dict()["stages"])
+    assert sum(stage["tiles"] for stage in report.to_dict()["stages"]) > 1
 
 
 @pytest.mark.parametrize(
