@@ -406,3 +406,11 @@ def test_random_regroupings(text, lengths, frees):
     axes = {"axis1": lambda *_: np.array(1), "axis2": lambda *_: np.array(2)}
     result = padtool.reshape(build(text, old, **axes), "N,4,H,W" if frees else new)
     assert_becomes(result, build(text, new, **axes), new)
+
+
+def test_a_map_of_one_class_is_proved_by_its_scores():
+    text = DOWN + "u = Resize(d, , , [{n},4,{h},{w}]) a = Add(u, x) t = Tanh(a) s = Add(t, lead) "
+    text += "c = ArgMax<axis=1>(s) y = Cast<to=1>(c)"
+    lead = {"lead": lambda *_: np.array([0, 9, 0, 0], "float32").reshape(4, 1, 1)}
+    result = padtool.reshape(build(text, (1, 4, 8, 12), **lead), "1,4,H,W")
+    assert_becomes(result, build(text, (1, 4, 7, 10), **lead), (1, 4, 7, 10))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from support.judges import assert_same, interpreter, noise, run_tflite
+from support.micro_nets import MicroNet
 from support.tflite_models import ENCODINGS, add_window
 from tflite_builder import VALID, Model, options
 
@@ -191,3 +192,39 @@ def test_the_transposed_convolution_of_mediapipe_follows_its_input():
     assert_same(*(run_tflite(each, x, OpResolverType.AUTO) for each in (reshaped, new)))
     with pytest.raises(padtool.PadtoolError, match="nearby that works is --shape 1x14x6x2"):
         padtool.reshape(old, "1x13x6x2")
+
+
+def averaged(dtype, rows, columns):
+    net = MicroNet(0, dtype)
+    x = net.input(rows, columns, 64)
+    fields = {"filterHeight": rows, "filterWidth": columns, "strideH": 1, "strideW": 1}
+    pool = net.op("AVERAGE_POOL_2D", [x], (1, 1, 64), x, "Pool2D", padding=VALID, **fields)
+    net.graph.output(net.op("RESHAPE", [pool, [-1, 64]], (64,), x))
+    return net.model.pack()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_quantised_global_pool_keeps_its_rounding_at_any_size(dtype):
+    freed = padtool.reshape(averaged(dtype, 5, 6), "1,H,W,64").model
+    masked = padtool.mask(freed, shapes="1x8x9x64").model
+    # Few cells give many ties, on both sides of zero.
+    for size in (1, 2), (2, 2), (3, 3), (8, 7):
+        x = noise((1, *size, 64), dtype)
+        wanted = run_tflite(averaged(dtype, *size), {"t0": x})
+        assert_same(run_tflite(freed, {"t0": x}), wanted)
+        padded = noise((1, 8, 9, 64), dtype, seed=1)
+        padded[:, : size[0], : size[1]] = x
+        feeds = {"t0": padded, "t0_lengths": np.array([size], "int32")}
+        assert_same(run_tflite(masked, feeds), wanted)
+
+
+def test_a_map_of_one_class_is_proved_by_its_scores():
+    def classes(net, n, h, w):
+        bounded = net.op("TANH", [skip(net, n, h, w)], [n, h, w, 4])
+        lead = net.graph.constant("lead", [0, 9, 0, 0], "float32")
+        scores = net.op("ADD", [bounded, lead], [n, h, w, 4], options("Add"))
+        net.encoding = ("int32",)
+        return net.op("ARG_MAX", [scores, [3]], [n, h, w], options("ArgMax", outputType=2))
+
+    freed = padtool.reshape(build(classes, (1, 8, 12)), "1,H,W,2").model
+    assert_same(run_tflite(freed, {"x": noise((1, 7, 10, 2))}), [np.ones((1, 7, 10), "int32")])

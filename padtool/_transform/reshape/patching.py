@@ -10,6 +10,7 @@ import numpy as np
 from padtool._core.geometry import Size
 from padtool._core.lengths import Assumptions, Shape
 from padtool._core.notes import Refusal
+from padtool._formats.elementwise import BY_NAME
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Graph, Node, Tensor
@@ -127,6 +128,9 @@ class Patcher:
                 inputs[at] = self._stretched(node, at, lengths)
         if isinstance(op, ops.Reshape) and op.written is not None:
             op, inputs = _with_shape_in_options(op, inputs, node)
+        is_mean = isinstance(op, ops.Reduce) and op.combine == "mean"
+        if is_mean and isinstance(node.op, ops.WindowOp) and node.output.scale:
+            return self._integer_average(node, copy.op)
         is_other_kind = type(op) is not type(node.op)
         new = NewNode(op, tuple(inputs), size, node.output, None if is_other_kind else node)
         new.place = node
@@ -134,6 +138,26 @@ class Patcher:
             new = self._guard(node, new, node.output, rival.lengths)
         if note := self._model.refusal(node, new):
             raise Refusal(note, node)
+        return new
+
+    def _integer_average(self, pool: Node, mean: ops.Operator) -> NewNode:
+        """Averages stored numbers as a pool does, with ties away from zero. MEAN rounds otherwise."""
+        assert isinstance(mean, ops.Reduce) and pool.data and pool.output
+        before, after = map(self.analysis.true_size, (pool.data, pool.output))
+
+        def apply(name: str, a: Data, b: Number) -> NewNode:
+            return NewNode(BY_NAME[name], (a, as_data(b)), after, None)
+
+        count: Number = 1
+        for axis in ops.written(mean.axes):
+            count = computed("multiply", self._number(pool, AxisLength(pool.data, axis)), count)
+        cells = NewNode(ops.Cast(), (pool.data,), before, None)
+        total = NewNode(replace(mean, combine="sum"), (cells,), after, None)
+        sign = apply("max", apply("min", total, 1), -1)
+        raised = apply("add", apply("multiply", total, sign), computed("divide", count, 2))
+        rounded = apply("multiply", apply("divide", raised, count), sign)
+        new = NewNode(ops.Cast(), (rounded,), after, pool.output)
+        new.place = pool
         return new
 
     def _operand(self, node: Node, copy: Node, sizes: SizeOperand) -> Data:

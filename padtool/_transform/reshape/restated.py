@@ -98,7 +98,8 @@ class RestatedAnalysis(Analysis):
         slides = any(axis not in reduced and window != (1, 1) for axis, window in spatial)
         is_plain = op.kind in ("average_pool", "max_pool") and op.activation == "none"
         is_float = self.values[node.data].dtype.startswith("float")
-        if slides or not is_plain or node.outputs[1:] or not (is_float or op.kind == "max_pool"):
+        is_known = is_float or op.kind == "max_pool" or bool(node.data and node.data.scale)
+        if slides or not is_plain or node.outputs[1:] or not is_known:
             problem = "Its kernel covers a whole axis, and no reduction gives the same numbers."
             raise Conflict(node, f"{problem} Give that axis a number.")
         return ops.Reduce(reduced, True, "max" if op.kind == "max_pool" else "mean")

@@ -24,7 +24,9 @@ from padtool._core.streams import METADATA_KEY
 from padtool._core.words import listed
 from padtool._formats import read
 from padtool._formats.model import Model
+from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
+from padtool._graph.patch import Part, Patch
 from padtool._io.files import Piece, Source, Spliced
 from padtool._proof.records import Progress
 from padtool._proof.reshaped import ReshapeProof
@@ -293,6 +295,27 @@ def _written(
     return _Written(pieces, runnable, model.effects(patch), bool(patch.replaced))
 
 
+def _up_to_scores(whole: Runnable) -> Runnable | None:
+    """Ends a model in front of each ArgMax that gives an output, if it has one."""
+
+    def scores(output: Tensor) -> Tensor:
+        node = output.producer
+        while node and node.data and isinstance(node.op, ops.Cast | ops.Identity | ops.Reshaping):
+            node = node.data.producer
+        picks = node and isinstance(node.op, ops.Reduce) and node.op.other == "arg_max"
+        return node.data if picks and node and node.data else output
+
+    analysis = whole.model.analysis
+    main = analysis.graph.roots[0]
+    inputs, outputs = ([t for t in ports if t] for ports in (main.inputs, main.outputs))
+    if (ends := list(dict.fromkeys(map(scores, outputs)))) == outputs:
+        return None
+    sizes = {t: analysis.true_size(t) for t in ends if not t.is_output}
+    pieces = whole.model.write(Patch(part=Part(inputs, ends), sizes=sizes, prunes=True))
+    source = Source(Spliced(whole.source.data, pieces), whole.source.path)
+    return replace(whole, source=source, model=read_back(whole.source, pieces))
+
+
 def _prove(
     source: Source, model: Model, request: _Request, plan: Plan, new: _Written, progress: Progress
 ) -> None:
@@ -307,7 +330,12 @@ def _prove(
     proof = ReshapeProof(original, old, progress)
     found = proof.of_file(new.runnable)
     if new.changes_nodes and not found.problem:
-        found = proof.at_old_size(at(old))
+        found = proof.at_old_size(again := at(old))
+        if found.obstacle and found.errors and (scores := _up_to_scores(original)):
+            # The runs agree, but noise may give one class everywhere. It does move the scores.
+            tensors, own = scores.model.analysis.graph.roots[0].tensors, _up_to_scores(again)
+            sizes = {tensors[tensor.key]: size for tensor, size in old.items()}
+            found = ReshapeProof(scores, sizes, progress).at_old_size(own) if own else found
     if (batched := request.batched) and not (found.problem or found.obstacle):
         sizes = {t: (2, *size[1:]) if t in batched else size for t, size in old.items()}
         found = proof.item_by_item(at(sizes), batched)
