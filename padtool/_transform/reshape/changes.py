@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
+from padtool._analysis.sites import WindowSite
 from padtool._analysis.view import Origin, Origins
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim
@@ -51,6 +52,17 @@ class OldSize:
         view = self.analysis.view
         fed = (each.tensor for each in self.analysis.graph.inputs if not each.has_default)
         return {*(inputs := list(fed)), *(t for n in view.behind(inputs) for t in n.outputs)}
+
+    @cached_property
+    def tiling_pools(self) -> dict[Tensor, dict[tuple[int, ...], set[Node]]]:
+        """The pools on each tensor whose windows lie side by side, by their kernel."""
+        found: dict[Tensor, dict[tuple[int, ...], set[Node]]] = {}
+        for site in self.analysis.sites:
+            if isinstance(site, WindowSite) and not site.layer.op.weights:
+                kernel = site.window.kernel
+                if kernel == site.window.strides or set(site.output_size) == {1}:
+                    found.setdefault(site.data, {}).setdefault(kernel, set()).add(site.node)
+        return found
 
     def dims(self, tensor: Tensor | None) -> list[int]:
         """Gives a tensor's lengths, with 0 for one that only a run tells."""

@@ -141,7 +141,7 @@ class Patcher:
         return new
 
     def _integer_average(self, pool: Node, mean: ops.Operator) -> NewNode:
-        """Averages stored numbers as a pool does, with ties away from zero. MEAN rounds otherwise."""
+        """Averages as a pool does, with ties away from zero. MEAN rounds otherwise."""
         assert isinstance(mean, ops.Reduce) and pool.data and pool.output
         before, after = map(self.analysis.true_size, (pool.data, pool.output))
 

@@ -201,7 +201,11 @@ def _transposed(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     """Reads the output size that a transposed convolution stores."""
     node, layer, op = site.node, site.layer, site.layer.op
     if not isinstance(op.output_shape, ops.Input):
-        return [Reading("scale", "", op=_with_explicit_pads(site))]
+        written = _Sizes(node, "output_shape", op.output_shape or (), layer.axes, changes)
+        moved = [axis for axis in changes.changed_axes(site.data) if axis in layer.axes]
+        skips = written.like(layer.axes, moved) if len(written.stored) == len(layer.axes) else []
+        by_pads = Reading("scale", "what its pads leave", op=_with_explicit_pads(site))
+        return [by_pads, *(replace(each, is_fallback=True) for each in skips)]
     sizes = _Sizes(node, "output_shape", op.output_shape, range(len(layer.input_shape)), changes)
     changed = [axis for axis in changes.changed_axes(site.data) if axis in sizes.stored]
     sizes.following = {0: AxisLength(site.data, 0)} if 0 in changed else {}
@@ -352,13 +356,12 @@ def _may_be_adaptive(site: WindowSite, changes: LengthChanges) -> bool:
 
     It then has others beside it, windows of its input's proportions, or a Resize behind it.
     """
-    readers = map(changes.old.analysis.site_of.get, site.data.readers)
-    pools = [s for s in readers if isinstance(s, WindowSite) and not s.layer.op.weights]
-    tiling = [s for s in pools if s.window.kernel == s.window.strides or set(s.output_size) == {1}]
+    tiling = changes.old.tiling_pools.get(site.data, {})
     is_changed = not set(site.layer.axes).isdisjoint(changes.changed_axes(site.data))
-    if not is_changed or site not in tiling or max(n or 0 for n in site.output_size) > _MOST_BINS:
+    is_tiling = site.node in tiling.get(site.window.kernel, ())
+    if not (is_changed and is_tiling) or max(n or 0 for n in site.output_size) > _MOST_BINS:
         return False
-    if len({s.window.kernel for s in tiling}) > 1:
+    if len(tiling) > 1:
         return True
     if site.kind != "average_pool" or min(site.window.kernel) <= _USUAL_KERNEL[site.kind]:
         return False
