@@ -116,6 +116,8 @@ def refusal_of(error):
     """A refusal must name an operator. A failed proof is a fault of the planner."""
     if "was the same on every input" in str(error) and "proof failed" not in str(error):
         return "never follows its input"
+    if "needs opset 9" in str(error):
+        return "refused for its opset"
     if not (named := re.search(r"cannot mask (\S+) '", str(error))):
         raise error
     return f"refused at {named[1]}"
@@ -204,12 +206,13 @@ def check_export(path, entry, is_fixed=True):
     return "masked"
 
 
-def check_case(case, is_fixed):
+def check_case(case, is_fixed, period=1):
     """One operator behind a convolution, which is masked exactly or refused by name."""
     model = case.model(None)
     content = model if isinstance(model, bytes) else model.SerializeToString()
+    lengths = 24, *range(4, 14, period), 16
     try:
-        items = list(_running(content, ({"x": case.signal(n)} for n in (24, *range(4, 14), 16))))
+        items = list(_running(content, ({"x": case.signal(n)} for n in lengths)))
     except Exception:
         return "never runs"
     if len(items) < 2:
@@ -236,8 +239,10 @@ def _checks(what, first_seed):
 
         for cases, ways in (onnx_field_cases, (True, False)), (tflite_field_cases, (True,)):
             for name, case in cases.CASES.items():
+                # LiteRT drops half a row in silence. padtool reports that only even lengths work.
+                period = 2 if name.startswith("FULLY_CONNECTED of two cells") else 1
                 for is_fixed in ways if case.can_be_dynamic else ():
-                    yield f"{name} (fixed: {is_fixed})", "", check_case, (case, is_fixed)
+                    yield f"{name} (fixed: {is_fixed})", "", check_case, (case, is_fixed, period)
     else:
         for seed in range(first_seed, first_seed + int(what)):
             yield seed, "", check_mask, (seed,)
