@@ -303,6 +303,10 @@ def _bind_attributes(patch: MessagePatch, node: OnnxNode) -> None:
 
 
 def _window_attributes(op: ops.WindowOp, old: ops.WindowOp) -> _Changes:
+    if isinstance(size := op.output_shape, tuple) and vars(op) == vars(old) | {
+        "output_shape": size
+    }:
+        return {"output_shape": size}
     changes: dict[str, _Attribute | None] = dict.fromkeys(("auto_pad", "pads", "output_shape"))
     if op.padding.is_same:
         changes["auto_pad"] = op.spelling.upper()
