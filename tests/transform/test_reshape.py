@@ -414,3 +414,9 @@ def test_a_map_of_one_class_is_proved_by_its_scores():
     lead = {"lead": lambda *_: np.array([0, 9, 0, 0], "float32").reshape(4, 1, 1)}
     result = padtool.reshape(build(text, (1, 4, 8, 12), **lead), "1,4,H,W")
     assert_becomes(result, build(text, (1, 4, 7, 10), **lead), (1, 4, 7, 10))
+
+
+@pytest.mark.parametrize("size", [(1, 4, 21, 35), (1, 4, 10, 7), (1, 4, 12, 20)])
+def test_a_skip_decides_the_output_shape_of_a_transposed_convolution(size):
+    text = DOWN + "u = ConvTranspose<strides=(2,2), output_shape=({h},{w})>(d, k) y = Add(u, x)"
+    assert_becomes(padtool.reshape(build(text, (1, 4, 16, 16)), size), build(text, size), size)
