@@ -1,6 +1,7 @@
 """The tests mirror the package, and share code through support/ alone."""
 
 import ast
+from collections import Counter
 
 from support.paths import ROOT
 
@@ -32,3 +33,13 @@ def test_each_folder_has_a_twin_in_the_package():
     }
     folders = {path.parent.relative_to(TESTS).parts for path in FILES}
     assert {folder for folder in folders - twins if folder[0] != "support"} == set()
+
+
+def test_no_two_classes_of_the_package_share_a_name():
+    names = Counter(
+        statement.name
+        for path in (ROOT / "padtool").rglob("*.py")
+        for statement in ast.parse(path.read_text()).body
+        if isinstance(statement, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []

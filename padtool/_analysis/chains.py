@@ -62,7 +62,7 @@ class Link(NamedTuple):
     """Whether it is a Pad, or a Concat with blocks of one value. Padding passes the others."""
 
 
-class Blocked(NamedTuple):
+class ChainBreak(NamedTuple):
     """The Pad at which a chain breaks off, and why."""
 
     pad: PadSite
@@ -108,7 +108,7 @@ class PadChain:
     links: Sequence[Link]
     """First to last."""
     crop: Crop
-    blocked: Blocked | None = None
+    blocked: ChainBreak | None = None
     is_cut_short: bool = False
     """Whether it breaks off at a Pad, or at a Concat, that cannot be followed."""
     through_calls: bool = False
@@ -349,7 +349,7 @@ def followed(chain: PadChain) -> PadChain:
 def _cut_short(
     chain: PadChain, links: Sequence[Link], stop: tuple[object, Note] | None
 ) -> PadChain:
-    blocked = Blocked(stop[0], stop[1]) if stop and isinstance(stop[0], PadSite) else None
+    blocked = ChainBreak(stop[0], stop[1]) if stop and isinstance(stop[0], PadSite) else None
     return replace(chain, links=links, blocked=blocked, is_cut_short=bool(stop))
 
 

@@ -26,9 +26,9 @@ from padtool._graph.values import (
     LONG_CONSTANT,
     PLAIN_TYPES,
     Array,
+    CellRange,
     Operands,
     RunTimeFloat,
-    Span,
     Value,
     as_fraction,
     is_fixed,
@@ -62,7 +62,10 @@ def evaluate(x: Operands) -> tuple[list[Value], Facts | None]:
     """Works out the first outputs of a node that is neither a site nor control flow."""
     values, facts = _by_rule(x)
     if values and values[0].data is None and (span := _span(x, values[0])):
-        values = [replace(values[0], span=span), *(replace(v, span=Span()) for v in values[1:])]
+        values = [
+            replace(values[0], span=span),
+            *(replace(v, span=CellRange()) for v in values[1:]),
+        ]
     return values, facts
 
 
@@ -379,7 +382,7 @@ def _on_fractions(op: ops.Elementwise, cells: Sequence[_Float], dtype: str) -> _
     return result / scale if is_exact else RunTimeFloat(cause)
 
 
-def _span(x: Operands, output: Value) -> Span | None:
+def _span(x: Operands, output: Value) -> CellRange | None:
     """Bounds the cells of a long tensor, if it is computed from lengths and constants alone."""
     node, op = x.node, x.node.op
     if not any(v.span for v in x.inputs) and any(v.data is None for v in x.given()):
@@ -389,33 +392,35 @@ def _span(x: Operands, output: Value) -> Span | None:
         return None
     if output.dtype in INDEX_TYPES:
         with suppress(Unknown):
-            return _bounded(x, output.dims, [span or Span() for _, span in data])
-    return Span()
+            return _bounded(x, output.dims, [span or CellRange() for _, span in data])
+    return CellRange()
 
 
-def _bounded(x: Operands, shape: Shape, spans: Sequence[Span]) -> Span:
+def _bounded(x: Operands, shape: Shape, spans: Sequence[CellRange]) -> CellRange:
     op, bounds = x.node.op, tuple(pair for span in spans for pair in span.bounds)
     is_reached = all(span.is_reached for span in spans)
     if isinstance(op, ops.Full) and len(cells := x.cells(op.value)) == 1:
-        return Span(((cells[0], cells[0]),), is_reached=True)
+        return CellRange(((cells[0], cells[0]),), is_reached=True)
     if not spans or any(len(span.bounds) != 1 for span in spans):
-        return Span()
+        return CellRange()
     if isinstance(op, ops.Range) and len(bounds) == 3:
         (start, _), _, (step, _) = bounds
-        return Span((lengths.extremes([start, start + (shape[0] - 1) * step]),), is_reached=True)
+        return CellRange(
+            (lengths.extremes([start, start + (shape[0] - 1) * step]),), is_reached=True
+        )
     if isinstance(op, ops.Concat | ops.Stack):
         is_last = op.axis in (-1, len(shape) - 1) and shape[-1:] == (len(bounds),)
         if is_last and (isinstance(op, ops.Stack) or all(v.dims[-1:] == (1,) for v in x.given())):
-            return Span(bounds, is_reached)
-        return Span((lengths.extremes([n for pair in bounds for n in pair]),), is_reached)
+            return CellRange(bounds, is_reached)
+        return CellRange((lengths.extremes([n for pair in bounds for n in pair]),), is_reached)
     if isinstance(op, ops.Copying | ops.Cast):
-        return Span(bounds[:1], is_reached and not isinstance(op, _PICKING))
+        return CellRange(bounds[:1], is_reached and not isinstance(op, _PICKING))
     if isinstance(op, ops.Clip):
         ends = list(bounds[0])
         for clamp, bound in ((lengths.maximum, op.low), (lengths.minimum, op.high)):
             for limit in x.cells(bound)[:1]:
                 ends = [clamp(end, limit) for end in ends]
-        return Span(((ends[0], ends[1]),))
+        return CellRange(((ends[0], ends[1]),))
     if isinstance(op, ops.Elementwise) and is_computed(op) and len(bounds) == 2:
         (low, high), is_divided = bounds[1], op.name in ("divide", "floor_divide")
         if op.clamps or op.name in ("add", "subtract", "multiply") or (is_divided and low == high):
@@ -423,5 +428,7 @@ def _bounded(x: Operands, shape: Shape, spans: Sequence[Span]) -> Span:
             # Operands that differ along the same axis need not have their extremes in one cell.
             pairs = zip(x[0].dims[::-1], x[1].dims[::-1], strict=False)
             is_outer = all(1 in pair for pair in pairs)
-            return Span((lengths.extremes(corners),), is_reached and is_outer and not op.clamps)
-    return Span()
+            return CellRange(
+                (lengths.extremes(corners),), is_reached and is_outer and not op.clamps
+            )
+    return CellRange()

@@ -54,7 +54,7 @@ def as_fraction(cell: object) -> tuple[Dim | None, int]:
     return cell if isinstance(cell, int | Length) else None, 1
 
 
-class Span(NamedTuple):
+class CellRange(NamedTuple):
     """What is known of the cells of a tensor that is computed from lengths, as positions are."""
 
     bounds: tuple[tuple[Dim, Dim], ...] = ()
@@ -85,7 +85,7 @@ class Value:
     """The content, if short. It is an array of objects exactly if some cells are not fixed."""
     cause: Cause = _NO_SHAPE
     """Why `shape` is None. Or else `LONG_CONSTANT`, if that is why `data` is."""
-    span: Span | None = None
+    span: CellRange | None = None
     """Only a tensor that is computed from lengths and constants, and has no `data`, has one."""
 
     @classmethod
@@ -115,16 +115,16 @@ class Value:
     def with_rank(self, rank: int) -> Shape:
         return tuple(unknown(self.cause) for _ in range(rank)) if self.shape is None else self.shape
 
-    def known_span(self) -> Span | None:
+    def known_span(self) -> CellRange | None:
         """Gives its span, or that of its short content. None if only a run gives its cells."""
         if self.data is None:
             return self.span
         if self.dtype not in INTEGERS or not self.data.size:
-            return Span()
+            return CellRange()
         cells = self.data.ravel().tolist()
         if any(isinstance(n, Length) and not n.cause.is_dynamic_input for n in cells):
             return None
-        return Span((extremes(cells),), is_reached=True)
+        return CellRange((extremes(cells),), is_reached=True)
 
     def content(self) -> Array:
         """Returns its cells, with a new variable for each cell of a shape that only a run gives."""

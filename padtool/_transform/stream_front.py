@@ -48,7 +48,7 @@ _MAKES_TIME = Grievance(
 )
 
 
-class Cut(NamedTuple):
+class FrontCut(NamedTuple):
     front: list[Piece]
     pieces: list[Piece]
     """Those of the back part, before it is streamed."""
@@ -82,7 +82,7 @@ class Cutter:
         if isinstance(error, Refusal) and isinstance(error.node, Node):
             self._blockers[error.node] = Grievance(error.note.message)
 
-    def cut(self, chunk: int, multiple: int, is_wanted: bool) -> Cut:
+    def cut(self, chunk: int, multiple: int, is_wanted: bool) -> FrontCut:
         """Gives the earliest cut if one is wanted, or else raises the refusal with its advice."""
         cut, flags = None, list[str]()
         with suppress(PadtoolError):
@@ -117,7 +117,7 @@ class Cutter:
             return _Parts(walk.graph.analysis, pinned, walk if is_fixed else None)
         return _Parts(Survey(given, pins_hold=True).graph.analysis, pinned, None)
 
-    def _earliest(self, parts: _Parts, chunk: int, multiple: int) -> Cut | None:
+    def _earliest(self, parts: _Parts, chunk: int, multiple: int) -> FrontCut | None:
         main = self._model.analysis.graph.roots[0]
         # Each part keeps only what its outputs need, and so would lose a write to a variable.
         if any(_stores(node) for node in main.nodes):
@@ -145,7 +145,7 @@ class Cutter:
             else:
                 front = self._model.write(parts.front_patch(found))
                 names = [tensor.name for tensor in found.handed]
-                return Cut(front, pieces, back, axis, names, found.convolutions)
+                return FrontCut(front, pieces, back, axis, names, found.convolutions)
             nodes = _callers(back.analysis.graph.roots[0].nodes, refused)
             outputs = (main.tensors.get(t.key) for node in nodes for t in node.outputs if t)
             new = [t.producer for t in outputs if t and t.producer]
@@ -155,7 +155,7 @@ class Cutter:
         return None
 
 
-def _offer(cut: Cut, flags: list[str], chunk: int) -> str:
+def _offer(cut: FrontCut, flags: list[str], chunk: int) -> str:
     names = [f"'{name}'" for name in cut.names]
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} other tensors"]

@@ -10,15 +10,15 @@ from padtool._formats.tflite.arena import entry_of
 from padtool._graph.patch import Patch
 from padtool._io.files import Source
 from padtool._transform.tiles.candidates import Candidates
-from padtool._transform.tiles.costs import Costs
-from padtool._transform.tiles.stage import BORDERS, StagePlan
+from padtool._transform.tiles.costs import ArenaCosts
+from padtool._transform.tiles.stage import BORDERS, TilePlan
 from support.judges import assert_same, interpreter, run_tflite
 from support.micro_nets import MicroNet, feeds_for
 
 
 def with_any_stage(content, seed, count):
     """Yields the model with one stage each: any run of operators, cut at any cells."""
-    random, costs = Random(seed), Costs(read(Source(content), {}))
+    random, costs = Random(seed), ArenaCosts(read(Source(content), {}))
     candidates = Candidates(costs, most_work=float("inf"))
     ends = range(len(costs.nodes))
     found = [each for last in ends for each in candidates.ending_at(last, 0)]
@@ -28,7 +28,7 @@ def with_any_stage(content, seed, count):
             random.sample(range(1, n), min(k, 4) - 1) for n, k in zip(lengths, grid, strict=True)
         )
         cuts = tuple((0, *sorted(own), n) for own, n in zip(inner, lengths, strict=True))
-        plan = StagePlan(first, last, cuts, random.choice(BORDERS), random.randrange(3))
+        plan = TilePlan(first, last, cuts, random.choice(BORDERS), random.randrange(3))
         yield with_stage(costs, plan)
 
 

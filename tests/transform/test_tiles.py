@@ -19,8 +19,8 @@ from padtool._io.files import Source
 from padtool._proof.tiles import TileProof
 from padtool._transform.tiles import search
 from padtool._transform.tiles.candidates import Candidates
-from padtool._transform.tiles.costs import Costs
-from padtool._transform.tiles.stage import BORDERS, StagePlan
+from padtool._transform.tiles.costs import ArenaCosts
+from padtool._transform.tiles.stage import BORDERS, TilePlan
 
 STEM = ROOT / "models" / "stem_same_int8.tflite"
 TYPES = "int8", "int8", "float32", "int16"
@@ -135,11 +135,11 @@ def test_a_stage_goes_through(name, border):
         axis, table = net.graph.constant("axis", 3), options("ArgMax", outputType=2)
         net.graph.operator("ARG_MAX", [x, axis], y, options=table)
     net.graph.output(y)
-    costs, (rows, columns) = Costs(as_model(content := net.model.pack())), net.shapes[y][:2]
+    costs, (rows, columns) = ArenaCosts(as_model(content := net.model.pack())), net.shapes[y][:2]
     last = len(costs.nodes) - 1
     assert 0 in {each.first for each in Candidates(costs, math.inf).ending_at(last, 0)}
     new = with_stage(
-        costs, StagePlan(0, last, ((0, 1, 4, rows), (0, 3, columns - 1, columns)), border, 1)
+        costs, TilePlan(0, last, ((0, 1, 4, rows), (0, 3, columns - 1, columns)), border, 1)
     )
     assert_same_in_litert(content, new)
     assert TileProof(as_model(content), as_model(new)).problem is None
@@ -150,8 +150,8 @@ def test_a_residual_takes_no_rows_that_were_released():
     net = MicroNet(0, "float32")
     x = net.input(12, 4, 2)
     net.graph.output(net.add(x, net.conv(net.conv(x, 2), None, (3, 3))))
-    costs = Costs(as_model(content := net.model.pack()))
-    plan = StagePlan(1, 2, ((0, 4, 8, 12), (0, 4)), "same, cropped late", release=1)
+    costs = ArenaCosts(as_model(content := net.model.pack()))
+    plan = TilePlan(1, 2, ((0, 4, 8, 12), (0, 4)), "same, cropped late", release=1)
     assert_same_in_litert(content, with_stage(costs, plan))
 
 

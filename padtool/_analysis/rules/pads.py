@@ -43,8 +43,8 @@ from padtool._graph.values import (
     INTEGERS,
     LONG_CONSTANT,
     Array,
+    CellRange,
     Operands,
-    Span,
     Value,
     Values,
     is_short,
@@ -90,7 +90,7 @@ def read_pad(node: Node, op: operators.Pad, values: Values) -> tuple[PadSite, li
     )
     has_content = source.data is not None and is_short(shape)
     content = _content(site, source) if has_content else None
-    return site, [Value(source.dtype, shape, content, span=source.span and Span())]
+    return site, [Value(source.dtype, shape, content, span=source.span and CellRange())]
 
 
 def _needs(site: PadSite, x: Operands, amounts: _Amounts, shape: Shape) -> Iterator[Need]:

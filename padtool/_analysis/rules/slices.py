@@ -29,7 +29,7 @@ from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Length, Shape, is_at_least, slope
 from padtool._core.notes import Cause
 from padtool._graph import operators as ops
-from padtool._graph.values import RUN_TIME_VALUE, Operands, Span, from_front, is_fixed
+from padtool._graph.values import RUN_TIME_VALUE, CellRange, Operands, from_front, is_fixed
 
 _TO_THE_END = (1 << 31) - 1
 """A bound of this size or more lies past the end of any axis."""
@@ -261,7 +261,7 @@ def indices_fit(dims: Shape, x: Operands, in_columns: bool = True) -> Iterator[N
     With `in_columns`, the last axis of the indices has an entry for each of the first axes.
     """
     indices, tensor = x[1], x.node.input(1)
-    span = indices.known_span() or (Span() if tensor and is_fixed(tensor) else None)
+    span = indices.known_span() or (CellRange() if tensor and is_fixed(tensor) else None)
     if not span or 0 in indices.dims:
         return
     count = lengths.fixed(indices.dims[-1:] or [0])[0] if in_columns else 1

@@ -24,7 +24,7 @@ from padtool._formats.tflite.flatbuffer import (
     Header,
     Number,
     Offset,
-    Reading,
+    SharedByTables,
     Table,
     flex_root,
     follow,
@@ -134,7 +134,7 @@ class Bytecode(NamedTuple):
 
 def _bytecodes(file: File) -> list[Bytecode]:
     try:
-        reading = Reading(most_bytes_read(len(file.data)))
+        reading = SharedByTables(most_bytes_read(len(file.data)))
         return [*_of_operators(file, reading), *_of_manifests(file, reading)]
     except Damaged as error:
         raise PadtoolError(
@@ -143,7 +143,7 @@ def _bytecodes(file: File) -> list[Bytecode]:
         ) from None
 
 
-def _of_operators(file: File, reading: Reading) -> Iterator[Bytecode]:
+def _of_operators(file: File, reading: SharedByTables) -> Iterator[Bytecode]:
     for subgraph in file.subgraphs:
         for operator in subgraph.operators:
             if operator.code.name == DISPATCH_OP:
@@ -151,7 +151,7 @@ def _of_operators(file: File, reading: Reading) -> Iterator[Bytecode]:
                     yield bytecode_of(flex_root(file.data, options, reading))
 
 
-def _of_manifests(file: File, reading: Reading) -> Iterator[Bytecode]:
+def _of_manifests(file: File, reading: SharedByTables) -> Iterator[Bytecode]:
     for table, name in file.metadata:
         span = file.metadata_span(table)
         head = span[: len(_FIRST_LAYOUT)]
@@ -182,7 +182,7 @@ def _check_no_positions(file: File, claimed: Iterable[range]) -> None:
     }
     if not names:
         return
-    Reading(most_bytes_read(len(file.data))).count(sum(map(len, names)))
+    SharedByTables(most_bytes_read(len(file.data))).count(sum(map(len, names)))
     edges = np.array([edge for gap in _unclaimed(file, claimed) for edge in gap], np.uint64)
     starts = {span.start for span in file.buffers if span}
     for span, name in names.items():
@@ -206,7 +206,7 @@ def _unclaimed(file: File, claimed: Iterable[range]) -> Iterator[tuple[int, int]
 def _names_a_position(file: File, options: range, buffer_starts: set[int]) -> bool:
     """Looks in a flexbuffer for DISPATCH_OP's key, or an offset at which a buffer starts."""
     try:
-        fields = flex_root(file.data, options, Reading(len(options))).fields()
+        fields = flex_root(file.data, options, SharedByTables(len(options))).fields()
         offsets = {
             item.number().value
             for key, item in fields.items()
@@ -248,7 +248,7 @@ def with_new_ports(
         return header.tables(entries) if entries else None
 
     try:
-        root = Table(content, follow(content, 0), Reading(64 * len(content)))
+        root = Table(content, follow(content, 0), SharedByTables(64 * len(content)))
         if content[4:8] != _IDENTIFIER or not (subgraphs := root.tables(_SUBGRAPHS)):
             return content
         first = subgraphs[0]

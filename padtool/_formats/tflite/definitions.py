@@ -19,7 +19,7 @@ from padtool._formats.tflite.file import (
     TensorEntry,
     TensorSlot,
 )
-from padtool._formats.tflite.flatbuffer import Damaged, Reading, Table, flex_root, unpack
+from padtool._formats.tflite.flatbuffer import Damaged, SharedByTables, Table, flex_root, unpack
 from padtool._formats.tflite.graph import TfliteNode, without_geometry
 from padtool._graph import operators as ops
 from padtool._io.files import Source
@@ -79,7 +79,7 @@ def _custom_options(file: File, name: str, span: range) -> Hashable:
     if name == DISPATCH_OP:
         with suppress(Damaged):
             # A rewrite moves the bytecode, and changes these bytes to say so.
-            bytecode = bytecode_of(flex_root(file.data, span, Reading(len(file.data))))
+            bytecode = bytecode_of(flex_root(file.data, span, SharedByTables(len(file.data))))
             at = bytecode.offset.at
             rest = (
                 range(span.start, at),

@@ -18,7 +18,14 @@ import tflite
 from padtool._core.errors import PadtoolError, Unsupported
 from padtool._core.geometry import Size
 from padtool._core.limits import MOST_NODES, check_rank, most_bytes_read
-from padtool._formats.tflite.flatbuffer import Damaged, Number, Reading, Table, check_span, follow
+from padtool._formats.tflite.flatbuffer import (
+    Damaged,
+    Number,
+    SharedByTables,
+    Table,
+    check_span,
+    follow,
+)
 from padtool._graph.graph import as_text
 from padtool._graph.values import FLOATS, INTEGERS, Array
 from padtool._io.files import Buffer
@@ -238,7 +245,7 @@ class SignatureDef(NamedTuple):
 class File:
     def __init__(self, data: Buffer) -> None:
         self.data = data
-        reading = Reading(most_bytes_read(len(data)))
+        reading = SharedByTables(most_bytes_read(len(data)))
         self.root = root = Table(data, follow(data, 0), reading)
         root.string(ModelSlot.DESCRIPTION)
         self.outside: dict[Number, range] = {}

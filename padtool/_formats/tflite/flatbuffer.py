@@ -78,7 +78,7 @@ class Number(NamedTuple):
 
 
 @dataclass
-class Reading:
+class SharedByTables:
     """What the tables of one file share."""
 
     bytes_left: float = math.inf
@@ -107,7 +107,7 @@ class Table:
 
     __slots__ = "_at_hand", "_offsets", "_reading", "data", "position"
 
-    def __init__(self, data: Buffer, position: int, reading: Reading) -> None:
+    def __init__(self, data: Buffer, position: int, reading: SharedByTables) -> None:
         self.data, self.position, self._reading = data, position, reading
         self._at_hand = at_hand = data[position : position + _BYTES_AT_HAND]
         if len(at_hand) < 4:
@@ -343,7 +343,7 @@ class FlexItem:
     """A value in a flexbuffer, with its place, which the library's reader does not tell."""
 
     data: Buffer
-    reading: Reading
+    reading: SharedByTables
     at: int
     width: int
     packed_type: int
@@ -401,7 +401,7 @@ class FlexItem:
         return at - _unsigned(self.data, at, width)
 
 
-def flex_root(data: Buffer, span: range, reading: Reading) -> FlexItem:
+def flex_root(data: Buffer, span: range, reading: SharedByTables) -> FlexItem:
     packed_type, width = unpack(data, "B", span.stop - 2, 2)
     if width not in _LETTERS or len(span) < width + 2:
         raise Damaged(f"there is no flexbuffer at byte {span.start}")

@@ -26,7 +26,7 @@ class AxisLength(NamedTuple):
     axis: int
 
 
-class Term(NamedTuple):
+class FormulaTerm(NamedTuple):
     """A division rounds down, and what it divides is never negative."""
 
     name: Arithmetic
@@ -34,7 +34,7 @@ class Term(NamedTuple):
     b: Formula
 
 
-Formula = int | AxisLength | Term
+Formula = int | AxisLength | FormulaTerm
 
 
 def term(name: Arithmetic, a: Formula, b: Formula) -> Formula:
@@ -43,11 +43,11 @@ def term(name: Arithmetic, a: Formula, b: Formula) -> Formula:
         return int(_FUNCTIONS[name](a, b))  # type: ignore[arg-type]
     if b == (0 if name in ("add", "subtract") else 1):
         return a
-    return b if name == "multiply" and a == 1 else Term(name, a, b)
+    return b if name == "multiply" and a == 1 else FormulaTerm(name, a, b)
 
 
 def value_of(formula: Formula, values: Values) -> Dim:
-    if isinstance(formula, Term):
+    if isinstance(formula, FormulaTerm):
         return _FUNCTIONS[formula.name](value_of(formula.a, values), value_of(formula.b, values))
     return formula if isinstance(formula, int) else values[formula.tensor].dims[formula.axis]
 

@@ -11,7 +11,7 @@ from padtool._core.lengths import Length, Shape
 from padtool._graph.graph import Node, Tensor
 from padtool._transform.reshape.changes import OldSize
 from padtool._transform.reshape.formulas import Conflict, Plan, Reading, value_of
-from padtool._transform.reshape.trial import Trial
+from padtool._transform.reshape.trial import ReadingTrial
 
 MOST_NODES_TRIED = 1_000_000
 """Over all trials. Each further reading costs a pass through the model."""
@@ -19,7 +19,7 @@ _MOST_SUSPECTS = 4
 _Words = dict[Node, str]
 
 
-class Search:
+class ReadingSearch:
     def __init__(self, old: OldSize, words: Mapping[Node, str]) -> None:
         """`words` are the readings that the user has chosen."""
         self._old, self._given, self._nodes_tried = old, dict(words), 0
@@ -53,7 +53,7 @@ class Search:
 
     def _repaired(
         self, shapes: Mapping[Tensor, Shape], words: _Words, held: Container[Node]
-    ) -> tuple[Trial, _Words]:
+    ) -> tuple[ReadingTrial, _Words]:
         """Changes the readings in front of a conflict for as long as that gets further."""
         trial = first = self._trial(shapes, words)
         while trial.conflict:
@@ -67,8 +67,8 @@ class Search:
                 return first if is_tied else trial, words
         return trial, words
 
-    def _trial(self, shapes: Mapping[Tensor, Shape], words: _Words) -> Trial:
-        trial = Trial(self._old, shapes, words)
+    def _trial(self, shapes: Mapping[Tensor, Shape], words: _Words) -> ReadingTrial:
+        trial = ReadingTrial(self._old, shapes, words)
         self._nodes_tried += len(trial.passed)
         if self._nodes_tried > MOST_NODES_TRIED:
             raise PadtoolError(
@@ -78,7 +78,7 @@ class Search:
         return trial
 
 
-def _changes(trial: Trial, held: Container[Node]) -> Iterator[_Words]:
+def _changes(trial: ReadingTrial, held: Container[Node]) -> Iterator[_Words]:
     """Lists other readings for the choices nearest to a conflict: each alone, then together."""
     assert trial.conflict
     pending, seen, suspects = [trial.conflict.node], {trial.conflict.node}, []
@@ -101,7 +101,7 @@ def _changes(trial: Trial, held: Container[Node]) -> Iterator[_Words]:
     yield from (change for change in together.values() if len(change) > 1)
 
 
-def _can_agree(a: Reading, b: Reading, trial: Trial) -> bool:
+def _can_agree(a: Reading, b: Reading, trial: ReadingTrial) -> bool:
     """Whether two readings differ in dynamic lengths alone, and only by their rounding."""
     if not a.lengths or a.lengths.keys() != b.lengths.keys():
         return False

@@ -44,7 +44,7 @@ from padtool._transform.reshape.formulas import Conflict, Plan
 from padtool._transform.reshape.patching import Patcher
 from padtool._transform.reshape.records import ReshapedPort, SizeChange
 from padtool._transform.reshape.report import changed_sizes, notes_on, ports_of
-from padtool._transform.reshape.search import Search
+from padtool._transform.reshape.search import ReadingSearch
 
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 64
 _STEPS = tuple(sorted({2**n * odd for n in range(1, 9) for odd in (1, 3, 5)}))
@@ -163,7 +163,7 @@ class _Request:
         by_node = _nodes_named(self._graph, words)
         if not self._changed(self.given):
             return {}
-        search = Search(self.old, by_node)
+        search = ReadingSearch(self.old, by_node)
         try:
             plan = self._planned(search, self.given)
         except Conflict as conflict:
@@ -181,7 +181,7 @@ class _Request:
                 )
         return plan
 
-    def _planned(self, search: Search, sizes: Mapping[Tensor, LetteredSize]) -> Plan:
+    def _planned(self, search: ReadingSearch, sizes: Mapping[Tensor, LetteredSize]) -> Plan:
         """Plans with the lengths that the file leaves dynamic at their examples."""
         changed, planned = set(self._changed(sizes)), dict[Tensor, LetteredSize]()
         for tensor, old in self.old_sizes.items():
@@ -191,7 +191,7 @@ class _Request:
             )
         return search.plan(self.shapes(LONG, planned))
 
-    def _advice(self, search: Search, conflict: Conflict) -> Iterator[str]:
+    def _advice(self, search: ReadingSearch, conflict: Conflict) -> Iterator[str]:
         if nearby := next(self._nearby(search), None):
             has_names = len(self.given) > 1 or bool(self._others)
             texts = {t.name if has_names else "": size for t, size in nearby.items()}
@@ -200,7 +200,7 @@ class _Request:
             names = listed([tensor.name for tensor in self._others], "or")
             yield f"If {names} must change too, give a --shape for it."
 
-    def _nearby(self, search: Search) -> Iterator[dict[Tensor, LetteredSize]]:
+    def _nearby(self, search: ReadingSearch) -> Iterator[dict[Tensor, LetteredSize]]:
         """Lists larger sizes that work, with the old size's remainder by ever longer strides."""
         tried = [self.given]
         for step in _STEPS:

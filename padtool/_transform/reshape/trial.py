@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     others: list[Reading]
 
 
-class Trial(RestatedAnalysis):
+class ReadingTrial(RestatedAnalysis):
     """Takes the reading that `words` names for a node, and else the likeliest."""
 
     plan: dict[Node, Reading]

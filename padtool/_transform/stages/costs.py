@@ -25,7 +25,7 @@ _FLOAT, _WIDE = 4, 8
 _BLOCK = 16
 
 
-class Costs:
+class RunCosts:
     def __init__(self, view: View, in_runtime: bool) -> None:
         self._view, self._in_runtime = view, in_runtime
         self._per_cell: dict[Node, float] = {}

@@ -27,14 +27,14 @@ from padtool._transform.stages.costs import (
     OPEN_MODEL,
     READ_BYTE,
     WRITE_BYTE,
-    Costs,
+    RunCosts,
 )
 from padtool._transform.stages.steps import (
     Resampling,
     Scaling,
     Shape,
     Slot,
-    Step,
+    StageStep,
     Steps,
     TiledStep,
     WholePart,
@@ -54,7 +54,7 @@ _RESAMPLING_BYTES = 64
 
 @dataclass(frozen=True)
 class PlannedStage:
-    steps: Sequence[Step]
+    steps: Sequence[StageStep]
     """In running order. Only tiled steps share a stage."""
     inputs: Sequence[Slot]
     shape: Shape
@@ -63,7 +63,7 @@ class PlannedStage:
     extra_work: float = 0
 
     @property
-    def last(self) -> Step:
+    def last(self) -> StageStep:
         return self.steps[-1]
 
     @property
@@ -99,11 +99,11 @@ class _Choice(NamedTuple):
 
 
 class StagePlanner:
-    def __init__(self, steps: Steps, costs: Costs, memory: int) -> None:
+    def __init__(self, steps: Steps, costs: RunCosts, memory: int) -> None:
         self._steps, self._costs, self._memory = steps, costs, memory
         self._places = {slot: at for at, step in enumerate(steps.order) for slot in step.outputs}
         """Where in the order the step stands that computes each slot."""
-        self._readers = defaultdict[Slot, set[Step]](set)
+        self._readers = defaultdict[Slot, set[StageStep]](set)
         for step in steps.order:
             for slot in step.inputs:
                 self._readers[slot].add(step)
@@ -160,7 +160,7 @@ class StagePlanner:
             alive.difference_update(outputs)
         return self._costs.with_gaps(peak) + sum(slot.nbytes for slot in ports)
 
-    def _alone(self, step: Step) -> PlannedStage:
+    def _alone(self, step: StageStep) -> PlannedStage:
         """Plans the stage of a step that is no part of a tile's model."""
         if isinstance(step, WholePart):
             inner = {each.key for node in step.nodes for each in node.with_inner_nodes()}
@@ -254,7 +254,7 @@ class StagePlanner:
 class _Growth:
     """One tile of a stage, while the stage grows backwards from its last step."""
 
-    def __init__(self, costs: Costs, last: TiledStep, box: Box, counts: Shape = ()) -> None:
+    def __init__(self, costs: RunCosts, last: TiledStep, box: Box, counts: Shape = ()) -> None:
         """Given how many tiles each axis has, it leaves out steps that they would repeat."""
         self._costs, self.last = costs, last
         self._tiles = last.output.cells / (cell_count(box) or 1) if counts else 0
@@ -274,7 +274,7 @@ class _Growth:
         self._last_readers: dict[Slot, int] = {}
 
     @classmethod
-    def in_the_middle(cls, costs: Costs, last: TiledStep, tile: Shape) -> _Growth:
+    def in_the_middle(cls, costs: RunCosts, last: TiledStep, tile: Shape) -> _Growth:
         shape = last.output.shape
         starts = (
             (n - 1) // side // 2 * side if n else 0 for n, side in zip(shape, tile, strict=True)
@@ -318,7 +318,7 @@ class _Growth:
         return (self._tiles * each + opening + WRITE_BYTE * written) / (self._whole_work or 1) - 1
 
 
-def _is_view(step: Step) -> bool:
+def _is_view(step: StageStep) -> bool:
     moves_nothing = isinstance(step.node.op, ops.Reshaping | ops.Identity)
     return (
         type(step) is TiledStep

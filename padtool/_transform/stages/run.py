@@ -36,7 +36,7 @@ from padtool._run.statistics import Index
 from padtool._transform.boxes import Block, Box
 from padtool._transform.pipeline import wording_refusals
 from padtool._transform.reemit import refusal
-from padtool._transform.stages.costs import Costs
+from padtool._transform.stages.costs import RunCosts
 from padtool._transform.stages.plan import PlannedStage, StagePlanner
 from padtool._transform.stages.records import Stage, StageKind, StagePlan
 from padtool._transform.stages.steps import (
@@ -61,7 +61,7 @@ def run_in_stages(
     fed = _by_tensor(whole, feeds)
     with wording_refusals("run"):
         steps = Steps(whole, fed, memory)
-        costs = Costs(steps.view, whole.in_runtime)
+        costs = RunCosts(steps.view, whole.in_runtime)
         planner = StagePlanner(steps, costs, memory)
         if (peak := planner.whole_peak(steps.view.live)) <= memory:
             report = StagePlan(memory, _in_one_piece(steps, peak), 0, 0, peak, _notes(steps))
@@ -91,7 +91,7 @@ def run_in_stages(
 def peak_of_one_run(whole: Runnable, feeds: Feeds) -> int:
     """Estimates the memory of a plain run, for a model that is read at the sizes of `feeds`."""
     steps = Steps(whole, _by_tensor(whole, feeds), sys.maxsize)
-    planner = StagePlanner(steps, Costs(steps.view, whole.in_runtime), sys.maxsize)
+    planner = StagePlanner(steps, RunCosts(steps.view, whole.in_runtime), sys.maxsize)
     return planner.whole_peak(steps.view.live)
 
 

@@ -63,7 +63,7 @@ Reads = Sequence[tuple[Slot, Box]]
 
 
 @dataclass(eq=False)
-class Step:
+class StageStep:
     node: Node
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
@@ -74,7 +74,7 @@ class Step:
 
 
 @dataclass(eq=False)
-class TiledStep(Step):
+class TiledStep(StageStep):
     """A node that a stage's model computes for any box of its output."""
 
     boxes: Boxes
@@ -160,7 +160,7 @@ class SplitPart(TiledStep):
 
 
 @dataclass(eq=False)
-class Reduction(Step):
+class Reduction(StageStep):
     """A mean, sum or extreme that is gathered over all tiles of its data."""
 
     kind: str
@@ -168,7 +168,7 @@ class Reduction(Step):
 
 
 @dataclass(eq=False)
-class NormStatistics(Step):
+class NormStatistics(StageStep):
     """Gathers the scale and the shift with which a norm becomes a `Scaling`."""
 
     norm: Norm
@@ -176,12 +176,12 @@ class NormStatistics(Step):
     """The norm's own scale and bias, if it has them, each with the shape that fits the data."""
 
 
-class Resampling(Step):
+class Resampling(StageStep):
     """A Resize that no tile repeats, of which the executor computes one box after another."""
 
 
 @dataclass(eq=False)
-class WholePart(Step):
+class WholePart(StageStep):
     """Nodes of the main graph that run once, as the file has them."""
 
     nodes: Sequence[Node]
@@ -245,9 +245,9 @@ class Steps:
                 written.update(filter(None, node.outputs))
         return found
 
-    def _find_steps(self) -> list[Step]:
+    def _find_steps(self) -> list[StageStep]:
         """Goes back from the outputs, so that only what they need gets a step."""
-        steps: list[Step] = [self._part(self.unsized)] if self.unsized else []
+        steps: list[StageStep] = [self._part(self.unsized)] if self.unsized else []
         needed = {*self.results, *(slot for step in steps for slot in step.inputs)}
         closed = {self._homes[node] for node in self.view.live if self._runs_as_written(node)}
         done = set(self.unsized)
@@ -293,7 +293,7 @@ class Steps:
         outputs = [slot for slot in self.slots(writes) if slot not in inputs]
         return WholePart(nodes[0], inputs, outputs, nodes, reads, writes)
 
-    def _steps_of(self, node: Node) -> Sequence[Step]:
+    def _steps_of(self, node: Node) -> Sequence[StageStep]:
         """Gives the steps of a node, the last one first."""
         inputs, outputs = self.slots(self.view.inputs_of[node]), self.slots(node.outputs)
         if isinstance(node.op, ops.Split):
@@ -305,7 +305,7 @@ class Steps:
                     return steps
         return [TiledStep(node, inputs, [output], self.boxes)]
 
-    def _over_all_tiles(self, node: Node, data: Slot, output: Slot) -> Sequence[Step]:
+    def _over_all_tiles(self, node: Node, data: Slot, output: Slot) -> Sequence[StageStep]:
         """Gives the steps of a node that no tile computes alone, if padtool has any for it."""
         x = self.view.operands(node)
         match op := node.op:
@@ -348,7 +348,7 @@ class Steps:
         """Whether a node runs as it is, on this many cells: other last digits may round apart."""
         return self._whole.has_quantised_data and cells * _BYTES_OF_FLOAT_CELL <= self._memory
 
-    def _group_norm(self, last: Node, output: Slot) -> Sequence[Step]:
+    def _group_norm(self, last: Node, output: Slot) -> Sequence[StageStep]:
         """Reads an InstanceNorm between two Reshapes, as which PyTorch exports a GroupNorm."""
         norm = self.view.producer(last.data)
         if not norm or not isinstance(norm.op, ops.Normalize) or norm.op.axes != slice(2, None):
@@ -363,7 +363,9 @@ class Steps:
         axes = tuple(range(2, len(shape)))
         return [] if shape[1] % groups else self._norm(norm, axes, groups, data[0], output)
 
-    def _norm(self, node: Node, axes: Shape, groups: int, data: Slot, output: Slot) -> list[Step]:
+    def _norm(
+        self, node: Node, axes: Shape, groups: int, data: Slot, output: Slot
+    ) -> list[StageStep]:
         op, rank = node.op, len(data.shape)
         assert isinstance(op, ops.Normalize)
         if op.kind not in ("standard", "rms") or not op.epsilon or data.dtype != output.dtype:

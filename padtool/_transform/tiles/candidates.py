@@ -18,7 +18,7 @@ from padtool._formats.tflite.arena import TENSOR_BYTES, Allocation, entry_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._transform.reemit import refusal
-from padtool._transform.tiles.costs import Costs, multiply_adds
+from padtool._transform.tiles.costs import ArenaCosts, multiply_adds
 from padtool._transform.tiles.stage import COLUMNS, ROWS
 
 Floats = NDArray[np.float64]
@@ -98,7 +98,7 @@ class _Grids:
 
 
 class Candidates:
-    def __init__(self, costs: Costs, most_work: float) -> None:
+    def __init__(self, costs: ArenaCosts, most_work: float) -> None:
         """No stage adds more multiply-adds than `most_work`."""
         self._costs, self._most_work = costs, most_work
         self._boxes, self._buffers = costs.emitters["pad"], costs.arena.buffers

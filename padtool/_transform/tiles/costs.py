@@ -15,7 +15,7 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored, new_nodes
 from padtool._rewrite.builder import Builder
-from padtool._transform.tiles.stage import BORDERS, StagePlan, TileEmitter
+from padtool._transform.tiles.stage import BORDERS, TileEmitter, TilePlan
 
 _ADDED = {ops.Slice: "SLICE", ops.Pad: "PAD", ops.Concat: "CONCATENATION", ops.Reshape: "RESHAPE"}
 
@@ -23,7 +23,7 @@ _ADDED = {ops.Slice: "SLICE", ops.Pad: "PAD", ops.Concat: "CONCATENATION", ops.R
 class TiledStage(NamedTuple):
     """A stage as it would be written."""
 
-    plan: StagePlan
+    plan: TilePlan
     nodes: list[Node]
     """The operators that it replaces."""
     joined: Data
@@ -54,7 +54,7 @@ def multiply_adds(node: Node, reads: int | None = None, writes: int | None = Non
     return cells * math.prod(taps) // max(shape[-1], 1) if shape else 0
 
 
-class Costs:
+class ArenaCosts:
     def __init__(self, model: Model) -> None:
         self.model, self.arena = model, Arena(model)
         self.nodes = model.analysis.graph.roots[0].nodes
@@ -65,7 +65,7 @@ class Costs:
         self.on_data = {node for node in self.nodes if origins[node.output] is Origin.DATA}
         """The others compute weights or sizes, and stay in front of a stage."""
 
-    def emit(self, plan: StagePlan) -> TiledStage | None:
+    def emit(self, plan: TilePlan) -> TiledStage | None:
         """Emits a stage, unless the file cannot take it."""
         nodes = [node for node in self.nodes[plan.first : plan.last + 1] if node in self.on_data]
         try:

@@ -19,8 +19,8 @@ import numpy as np
 from padtool._formats.tflite.arena import entry_of
 from padtool._proof.records import Progress, no_progress
 from padtool._transform.tiles.candidates import Candidates, Estimate
-from padtool._transform.tiles.costs import Costs, TiledStage
-from padtool._transform.tiles.stage import BORDERS, COLUMNS, ROWS, StagePlan, even_cuts
+from padtool._transform.tiles.costs import ArenaCosts, TiledStage
+from padtool._transform.tiles.stage import BORDERS, COLUMNS, ROWS, TilePlan, even_cuts
 
 USUAL_WORK, MOST_WORK = 0.1, 1
 """The share of the multiply-adds that tiles may add: by default, and to reach a given arena."""
@@ -38,7 +38,7 @@ _PRICES = np.array([1e-4, 0.03, 0.1, 0.3, 1, 3, 10, 100])
 """What twice the work is worth, in arenas."""
 
 
-class Tiling(NamedTuple):
+class ArenaPlan(NamedTuple):
     stages: tuple[TiledStage, ...]
     arena: int
     multiply_adds: int
@@ -69,11 +69,13 @@ class _Edge(NamedTuple):
     stage: Estimate | TiledStage | None = None
 
 
-class Search:
-    def __init__(self, costs: Costs, progress: Progress = no_progress) -> None:
+class TileSearch:
+    def __init__(self, costs: ArenaCosts, progress: Progress = no_progress) -> None:
         self._costs, self._progress = costs, progress
-        self._emitted: dict[StagePlan, TiledStage | None] = {}
-        self._tilings = dict[tuple[StagePlan, ...], Tiling]({(): Tiling((), costs.arena.total, 0)})
+        self._emitted: dict[TilePlan, TiledStage | None] = {}
+        self._tilings = dict[tuple[TilePlan, ...], ArenaPlan](
+            {(): ArenaPlan((), costs.arena.total, 0)}
+        )
         self._ranges: set[tuple[int, int]] = set()
         """The first and the last operator of each run that can be a stage."""
         self._replaced: list[Estimate] = []
@@ -89,7 +91,7 @@ class Search:
         rounds = self._explore(aim, self._edges(aim, near), 1)
         return any(self._best_seen(aim).arena < arena for _ in islice(rounds, _BRIEF_ROUNDS))
 
-    def best(self, aim: Aim) -> Tiling:
+    def best(self, aim: Aim) -> ArenaPlan:
         """Searches, and gives the best tiling that this or an earlier search has seen."""
         with self._progress("Searching for tiles", _STEPS) as self._tick:
             self._spent, self._replaced, edges = 0, [], self._edges(aim, 0)
@@ -103,7 +105,7 @@ class Search:
             self._improve(aim)
         return self._best_seen(aim)
 
-    def _best_seen(self, aim: Aim) -> Tiling:
+    def _best_seen(self, aim: Aim) -> ArenaPlan:
         return min(self._tilings.values(), key=lambda each: aim.rank(*each[1:]))
 
     def _spend(self, effort: float) -> None:
@@ -111,28 +113,28 @@ class Search:
         for _ in range(int(before * _STEPS / _EFFORT), int(self._spent * _STEPS / _EFFORT)):
             self._tick()
 
-    def _stage(self, plan: StagePlan) -> TiledStage | None:
+    def _stage(self, plan: TilePlan) -> TiledStage | None:
         if plan not in self._emitted:
             self._emitted[plan] = stage = self._costs.emit(plan) if max(plan.grid) > 1 else None
             self._spend(len(stage.invocations) if stage else 1)
         return self._emitted[plan]
 
-    def _tiling(self, stages: Sequence[TiledStage]) -> Tiling:
+    def _tiling(self, stages: Sequence[TiledStage]) -> ArenaPlan:
         if (key := tuple(stage.plan for stage in stages)) not in self._tilings:
             work = sum(stage.multiply_adds for stage in stages)
-            self._tilings[key] = Tiling(tuple(stages), self._costs.total(stages), work)
+            self._tilings[key] = ArenaPlan(tuple(stages), self._costs.total(stages), work)
             self._spend((len(self._costs.nodes) + sum(len(s.invocations) for s in stages)) / 10)
         return self._tilings[key]
 
     def _plan(
-        self, first: int, last: int, grid: tuple[int, int], like: StagePlan | None = None
-    ) -> StagePlan:
+        self, first: int, last: int, grid: tuple[int, int], like: TilePlan | None = None
+    ) -> TilePlan:
         shape = entry_of(self._costs.nodes[last].output).shape
         rows, columns = (
             even_cuts(shape[at], min(n, shape[at]))
             for at, n in zip((ROWS, COLUMNS), grid, strict=True)
         )
-        return StagePlan(first, last, (rows, columns), *(like[3:] if like else BORDERS[:1]))
+        return TilePlan(first, last, (rows, columns), *(like[3:] if like else BORDERS[:1]))
 
     def _edges(self, aim: Aim, above: float) -> list[list[_Edge]]:
         """Lists the edges that end at each operator. In a stage, more than `above` is alive."""
@@ -198,10 +200,10 @@ class Search:
             path[at] = min(forms, key=lambda e: self._rank(aim, [*path[:at], e, *path[at + 1 :]]))
         self._tiling([edge.stage for edge in path if isinstance(edge.stage, TiledStage)])
 
-    def _forms(self, plan: StagePlan) -> list[_Edge]:
+    def _forms(self, plan: TilePlan) -> list[_Edge]:
         """Emits a stage with each kind of border, and the leanest again with its input released."""
 
-        def edges(plans: Iterable[StagePlan]) -> Iterator[_Edge]:
+        def edges(plans: Iterable[TilePlan]) -> Iterator[_Edge]:
             for stage in filter(None, map(self._stage, plans)):
                 head = self._costs.head_within(stage)
                 yield _Edge(plan.first, plan.last, head, stage.kept, stage.multiply_adds, stage)
@@ -214,7 +216,7 @@ class Search:
 
     def _improve(self, aim: Aim) -> None:
         """Varies the best tiling that has not been varied yet, again and again."""
-        varied, idle = set[tuple[StagePlan, ...]](), 0
+        varied, idle = set[tuple[TilePlan, ...]](), 0
         while idle < _IDLE_TILINGS and self._spent < _EFFORT:
             best = self._best_seen(aim)
             fresh = (key for key in self._tilings if key not in varied)
@@ -225,7 +227,7 @@ class Search:
             self._vary(aim, self._tilings[key])
             idle = idle + 1 if self._best_seen(aim) is best else 0
 
-    def _vary(self, aim: Aim, tiling: Tiling) -> None:
+    def _vary(self, aim: Aim, tiling: ArenaPlan) -> None:
         """Goes through the stages, and keeps the first change of each that gains anything."""
         for at in reversed(range(len(tiling.stages))):
             for plan in self._variants(tiling.stages, at):
@@ -237,7 +239,7 @@ class Search:
                     tiling = other
                     break
 
-    def _variants(self, stages: Sequence[TiledStage], at: int) -> Iterator[StagePlan | None]:
+    def _variants(self, stages: Sequence[TiledStage], at: int) -> Iterator[TilePlan | None]:
         """Lists the plans that differ from a stage's in one thing. None leaves it out."""
         plan = stages[at].plan
         (rows, columns), free = plan.grid, stages[at - 1].plan.last + 1 if at else 0

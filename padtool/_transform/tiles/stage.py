@@ -36,7 +36,7 @@ cells that a SLICE must drop: at once, or behind as many operators as can carry 
 BORDERS: tuple[Border, ...] = get_args(Border)
 
 
-class StagePlan(NamedTuple):
+class TilePlan(NamedTuple):
     """Operators that run tile by tile. Only the output of the last is needed behind them."""
 
     first: int
@@ -129,7 +129,7 @@ class TileEmitter(Boxes):
         """Whether it gives no cell past the end, which a later window would take for padding."""
         return all(map(contains, self.whole(node.output), work.result))
 
-    def stage(self, nodes: Sequence[Node], plan: StagePlan) -> Data:
+    def stage(self, nodes: Sequence[Node], plan: TilePlan) -> Data:
         """Gives the output of the last node. Each tile is finished before the next starts."""
         output = nodes[-1].output
         assert output
@@ -157,7 +157,7 @@ class TileEmitter(Boxes):
         self._absorb(nodes)
         return self.needed(nodes, wanted)
 
-    def _tiles(self, output: Tensor, plan: StagePlan) -> Iterator[list[Box]]:
+    def _tiles(self, output: Tensor, plan: TilePlan) -> Iterator[list[Box]]:
         """Lists the boxes of the output, row by row."""
         batch, _, _, *others = self.whole(output)
         rows, columns = ([range(*pair) for pair in pairwise(cuts)] for cuts in plan.cuts)

@@ -19,15 +19,15 @@ from padtool._proof.tiles import TileProof, as_metadata, joined_in
 from padtool._rewrite.output import blaming_a_fault, read_back
 from padtool._transform.pipeline import Transformed, failed_proof
 from padtool._transform.tiles.candidates import Candidates
-from padtool._transform.tiles.costs import Costs, TiledStage, multiply_adds
+from padtool._transform.tiles.costs import ArenaCosts, TiledStage, multiply_adds
 from padtool._transform.tiles.records import BeforeAndAfter, StageInfo, TileReads, TileReport
-from padtool._transform.tiles.search import MOST_WORK, USUAL_WORK, Aim, Search, Tiling
+from padtool._transform.tiles.search import MOST_WORK, USUAL_WORK, Aim, ArenaPlan, TileSearch
 from padtool._transform.tiles.stage import COLUMNS, ROWS
 from padtool._transform.tiles.survey import arena_info, why_no_arena
 
 
-class _Written(NamedTuple):
-    tiling: Tiling
+class _TiledFile(NamedTuple):
+    tiling: ArenaPlan
     patch: Patch
     pieces: list[Piece]
     model: Model
@@ -42,7 +42,7 @@ def tiled(
     if reason := why_no_arena(model):
         raise PadtoolError(reason)
     check_runs(model.analysis.view)
-    costs = Costs(model)
+    costs = ArenaCosts(model)
     written = _best(source, costs, most, progress)
     notes = model.effects(written.patch) if written.tiling.stages else []
     if written.tiling.stages:
@@ -63,11 +63,13 @@ def tiled(
     return Transformed(model, written.pieces, report, [*after.notes, *notes])
 
 
-def _best(source: Source, costs: Costs, most: int | None, progress: Progress) -> _Written:
-    model, search = costs.model, Search(costs, progress)
-    copy = _Written(Tiling((), 0, 0), Patch(), [range(len(source.data))], model, costs.arena.total)
+def _best(source: Source, costs: ArenaCosts, most: int | None, progress: Progress) -> _TiledFile:
+    model, search = costs.model, TileSearch(costs, progress)
+    copy = _TiledFile(
+        ArenaPlan((), 0, 0), Patch(), [range(len(source.data))], model, costs.arena.total
+    )
 
-    def searched(aim: Aim) -> _Written:
+    def searched(aim: Aim) -> _TiledFile:
         """The written file has the last word on its arena."""
         if not (tiling := search.best(aim)).stages:
             return copy
@@ -75,7 +77,7 @@ def _best(source: Source, costs: Costs, most: int | None, progress: Progress) ->
         metadata = as_metadata([*joined_in(model), *(tensor.name for tensor in replaced)])
         pieces = model.write(patch := Patch(replaced=replaced, metadata=metadata))
         new = read_back(source, pieces)
-        written = _Written(tiling, patch, pieces, new, Arena(new).total)
+        written = _TiledFile(tiling, patch, pieces, new, Arena(new).total)
         return written if written.arena < copy.arena else copy
 
     if most and copy.arena <= most:
@@ -92,7 +94,7 @@ def _best(source: Source, costs: Costs, most: int | None, progress: Progress) ->
     return quickest if quickest.arena <= most else smallest
 
 
-def _why_no_gain(costs: Costs) -> Note:
+def _why_no_gain(costs: ArenaCosts) -> Note:
     live = costs.arena.live
     node, candidates = costs.arena.nodes[live.index(max(live))], Candidates(costs, 0)
     reason = (
@@ -106,7 +108,7 @@ def _why_no_gain(costs: Costs) -> Note:
     return Note("no_gain", f"The peak is at {node.op_name} '{node.name}'. {reason}")
 
 
-def _described(costs: Costs, stages: Sequence[TiledStage]) -> Iterator[StageInfo]:
+def _described(costs: ArenaCosts, stages: Sequence[TiledStage]) -> Iterator[StageInfo]:
     gained = 0
     for stage in stages:
         plan, count = stage.plan, len(stage.invocations)
@@ -119,7 +121,7 @@ def _described(costs: Costs, stages: Sequence[TiledStage]) -> Iterator[StageInfo
         )
 
 
-def _reads(costs: Costs, stage: TiledStage, side: int) -> TileReads:
+def _reads(costs: ArenaCosts, stage: TiledStage, side: int) -> TileReads:
     """Follows each row or each column of tiles back to the stage's input."""
     emitter, inner = costs.emitters[stage.plan.border], {node.output for node in stage.nodes}
     whole, axis = emitter.whole(stage.output), (ROWS, COLUMNS)[side]

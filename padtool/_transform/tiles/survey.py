@@ -92,13 +92,13 @@ def _lacks_kernel(node: Node) -> bool:
 
 
 def arena_advice(source: Source, model: Model, info: ArenaInfo) -> ArenaAdvice:
-    from padtool._transform.tiles.costs import Costs
-    from padtool._transform.tiles.search import USUAL_WORK, Aim, Search
+    from padtool._transform.tiles.costs import ArenaCosts
+    from padtool._transform.tiles.search import USUAL_WORK, Aim, TileSearch
 
     if info.notes or info.bytes > _LARGEST_ADVISED or model.metadata(TILE_KEY):
         return ArenaAdvice()
-    costs = Costs(model)
-    tiles_help = Search(costs).gets_below(
+    costs = ArenaCosts(model)
+    tiles_help = TileSearch(costs).gets_below(
         Aim(USUAL_WORK * costs.multiply_adds), _WORTHWHILE * info.bytes
     )
     pads = (node.output for node in costs.nodes if isinstance(node.op, ops.Pad))

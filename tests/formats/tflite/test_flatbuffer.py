@@ -67,5 +67,5 @@ def test_every_field_reads_back_and_is_aligned(tables, alignment):
 def test_a_table_with_hundreds_of_slots_is_read_and_known_to_be_newer():
     header = Header()
     content = header.finish(header.table("i" * 400, {1: 7, 399: 8}), 64)
-    table = flatbuffer.Table(content, flatbuffer.follow(content, 0), flatbuffer.Reading())
+    table = flatbuffer.Table(content, flatbuffer.follow(content, 0), flatbuffer.SharedByTables())
     assert table.number(1, "i") == 7 and not table.fits("ii")
