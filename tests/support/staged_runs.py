@@ -26,7 +26,7 @@ FIELD_CASES = {
     **{f"onnx: {name}": case for name, case in onnx_field_cases.CASES.items() if not case.twin},
     **{f"tflite: {name}": case for name, case in tflite_field_cases.CASES.items()},
 }
-_RANDOM = "(?i)random|bernoulli|multinomial|dropout (in training|of weights)"
+RANDOM_CASES = "(?i)random|bernoulli|multinomial|dropout (in training|of weights)"
 _EXPORT_SIZES = {
     (64, 96): (256, 384),
     (128, 192): (256, 384),
@@ -170,7 +170,7 @@ def check_field_case(name, length=48):
     model, feeds = case.model(length), {"x": case.signal(length)}
     whole = run_tflite(model, feeds) if case.axis == 1 else run_onnx(model, feeds)
     outputs, _ = in_stages(model, feeds, least_budget(model, feeds))
-    if re.search(_RANDOM, name):
+    if re.search(RANDOM_CASES, name):
         assert [y.shape for y in outputs] == [y.shape for y in whole]
     else:
         assert_same(outputs, whole, tolerance=1e-4)

@@ -6,6 +6,7 @@ import re
 import pytest
 from support import onnx_field_cases, tflite_field_cases
 from support.judges import assert_same, run_onnx, run_tflite
+from support.staged_runs import RANDOM_CASES
 
 from padtool._core.notes import Refusal
 from padtool._formats import read
@@ -60,4 +61,8 @@ def test_boxes_give_the_whole_output_or_are_refused(name):
     except Refusal:
         assert case.is_blocked or re.search(NOT_CUT, name)
     else:
-        assert_same(run(new, case), run(content, case), tolerance=1e-4)
+        found, wanted = run(new, case), run(content, case)
+        if re.search(RANDOM_CASES, name):
+            assert [y.shape for y in found] == [y.shape for y in wanted]
+        else:
+            assert_same(found, wanted, tolerance=1e-4)
