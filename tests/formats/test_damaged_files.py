@@ -9,10 +9,11 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 from hypothesis import given
 from hypothesis import strategies as st
-from support.damage import commands, damaged, fixed_models, outcome
+from support.damage import commands, damaged, fixed_models, outcome, whole_model_commands
 from support.extreme_models import IMAGE, tflite_before_conv
 from support.judges import noise, run_onnx
 from support.onnx_models import conv, model, node, port, strided_conv, weights
+from support.onnx_text import parsed
 from support.paths import ROOT
 from support.tflite_models import window_model
 
@@ -29,6 +30,48 @@ def test_damaged_models(first, tmp_path):
         tally.update(map(outcome, commands(content, sound, tmp_path / "page.html", seed).values()))
     # Damage that the readers always refused would test nothing behind them.
     assert tally["result"] > tally["refusal"]
+
+
+def test_damaged_models_that_need_sizes_or_data():
+    tally = Counter()
+    for seed in range(80):
+        _, sound, content = damaged(seed)
+        calls = whole_model_commands(content, sound, seed)
+        tally.update((name, outcome(call)) for name, call in calls.items())
+    assert all(tally[name, "result"] for name in calls)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("y = InstanceNormalization(x, three, three)", "InstanceNormalization"),
+        ("p = Pad(x, endless)  y = ReduceMax(p)", "1,048,576 tiles, which is padtool's limit"),
+    ],
+)
+def test_a_run_in_stages_refuses(body, words):
+    stored = {"three": np.ones(3, "float32"), "endless": np.array([0] * 7 + [2**49])}
+    built = parsed(body, [1, 4, 64, 64], opset=23, stored=stored)
+    with pytest.raises(padtool.PadtoolError, match=words):
+        padtool.run(built, {"x": noise([1, 4, 64, 64])}, memory="32K")
+
+
+def test_a_run_in_stages_refuses_a_part_that_has_no_output_of_a_known_size():
+    built = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 23]>
+        g (float[1,2,64,64] x, int32[2] q) => (float[?,?,?,?] y)
+        <float[0] none = {}, float[1,1,1,1] w = {1}> {
+            a = DequantizeLinear <output_dtype = 99> (q, none)
+            y = Conv(a, w)
+        }""")
+    feeds = {"x": noise([1, 2, 64, 64]), "q": np.ones(2, "int32")}
+    with pytest.raises(padtool.PadtoolError, match="DequantizeLinear"):
+        padtool.run(built, feeds, memory="32K")
+
+
+def test_reshape_refuses_a_resize_with_more_scales_than_axes():
+    stored = {"scales": np.float32([1, 1, 2, 2])}
+    body = 's = Shape(x)  r = Resize(s, "", scales)  f = Cast <to = 1> (r)  y = Mul(x, f)'
+    with pytest.raises(padtool.PadtoolError):
+        padtool.reshape(parsed(body, [1, 4, 8, 8], stored=stored), "1x4x16x8")
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,9 @@ from onnx import helper, numpy_helper
 from tflite_builder import Model, options
 
 import padtool
+from padtool._formats import read
+from padtool._io.files import Source
+from padtool._run.executor import executor_for
 from support.onnx_models import graph, model, node, port, strided_conv, weights
 from support.random_chains import FORMS, OnnxChain, TfliteChain
 from support.stored import is_tflite
@@ -368,8 +371,49 @@ def _stream(content, page):
     return promising(content, grid, axis=axis, shapes=shapes)[0]
 
 
+def _inputs(sound):
+    """Each input's type and size. A dynamic batch gets 1, and another dynamic length 12."""
+    ports = executor_for(read(Source(sound, None), {})).inputs
+    return {
+        port.name: (port.dtype, [n or (12 if at else 1) for at, n in enumerate(port.size or ())])
+        for port in ports
+        if not port.optional
+    }
+
+
+def _reshape(content, sound, choice):
+    """Frees or doubles the axis behind the second, which is spatial in both formats."""
+    shapes = {name: size for name, (_, size) in _inputs(sound).items()}
+    for size in shapes.values():
+        size[2:3] = ["L" if choice % 2 else 2 * n for n in size[2:3]]
+    return padtool.reshape(content, shapes)
+
+
+def _mask(content, sound, choice):
+    shapes = {name: size for name, (_, size) in _inputs(sound).items()}
+    return padtool.mask(content, shapes=shapes if choice % 2 or is_tflite(content) else None)
+
+
+def _run(content, sound, choice):
+    feeds = {
+        name: np.ones(np.minimum(size, 300).astype(int), dtype)
+        for name, (dtype, size) in _inputs(sound).items()
+    }
+    return padtool.run(content, feeds, memory=1024 << choice % 8)
+
+
+def whole_model_commands(content, sound, choice):
+    """The commands that need sizes or data, which are those of the sound model."""
+    return {
+        "mask": partial(_mask, content, sound, choice),
+        "reshape": partial(_reshape, content, sound, choice),
+        "run": partial(_run, content, sound, choice),
+        "tile": partial(padtool.tile, content),
+    }
+
+
 def commands(content, sound, page, choice):
-    """Every command by name. `choice` picks the target, and the one command that draws a page."""
+    """The other commands by name. `choice` picks the target, and the one that draws a page."""
     targets = TFLITE_TARGETS if is_tflite(content) else ONNX_TARGETS
     target = targets[choice % len(targets)]
     calls = {
@@ -398,7 +442,8 @@ def outcome(call):
             result = call()
         except padtool.PadtoolError as error:
             return "failed proof" if "the proof failed" in str(error) else "refusal"
-        result.to_dict()
+        if not isinstance(result, dict):
+            result.to_dict()
         return "result"
 
 
@@ -410,7 +455,8 @@ if __name__ == "__main__":
         for seed in range(first, first + count):
             method, sound, content = damaged(seed)
             tally[method] += 1
-            for name, call in commands(content, sound, Path(folder, "page.html"), seed).items():
+            calls = commands(content, sound, Path(folder, "page.html"), seed)
+            for name, call in (calls | whole_model_commands(content, sound, seed)).items():
                 start = time.process_time()
                 try:
                     tally[outcome(call)] += 1

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from padtool._analysis.rules.resize import resized_axes
 from padtool._analysis.sites import PadSite, WindowSite
+from padtool._core.errors import Unknown
 from padtool._core.geometry import PadDim, size_text
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -65,6 +66,14 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     return ()
 
 
+def _old_sizes(node: Node, changes: LengthChanges) -> tuple[list[int], list[int]]:
+    """Gives the sizes of the data and the output of a node that drops no axis."""
+    before, after = changes.old.dims(node.data), changes.old.dims(node.output)
+    if len(after) < len(before):
+        raise Unknown("its output has no known length for each axis of its data")
+    return before, after
+
+
 class _Sizes:
     """Makes readings of an operand that holds the lengths of some axes of the output."""
 
@@ -79,7 +88,9 @@ class _Sizes:
         assert node.data
         self._node, self._changes, self._name, self._operand = node, changes, name, operand
         self.data, self._cell_of = node.data, {axis: at for at, axis in enumerate(axes)}
-        self.before, self.after = changes.old.dims(node.data), changes.old.dims(node.output)
+        self.before, self.after = _old_sizes(node, changes)
+        if not set(axes).issubset(range(len(self.after))):
+            raise Unknown("it stores lengths for more axes than its output has")
         cells = (
             values.operands(node).cells(operand) for values in (changes.old.values, changes.new)
         )
@@ -165,7 +176,7 @@ def _scales(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Read
         scales = new[op.scales.at].constant
         if scales is None or list(old.numbers(op.scales)) != scales.ravel().tolist():
             return
-    before, after = changes.old.dims(node.data), changes.old.dims(node.output)
+    before, after = _old_sizes(node, changes)
     axes = [axis for axis, length in enumerate(before) if length != after[axis]]
     is_spread = all(before[axis] == 1 and after[axis] > _USUAL_UPSCALING for axis in axes)
     is_odd = any(16 * after[at] % before[at] and before[at] % after[at] for at in axes)
@@ -207,6 +218,8 @@ def _transposed(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
         by_pads = Reading("scale", "what its pads leave", op=_with_explicit_pads(site))
         return [by_pads, *(replace(each, is_fallback=True) for each in skips)]
     sizes = _Sizes(node, "output_shape", op.output_shape, range(len(layer.input_shape)), changes)
+    if len(sizes.before) != len(sizes.after):
+        raise Unknown("its data has no known length for each axis")
     changed = [axis for axis in changes.changed_axes(site.data) if axis in sizes.stored]
     sizes.following = {0: AxisLength(site.data, 0)} if 0 in changed else {}
     lengths, is_usual = dict[int, Formula](), True

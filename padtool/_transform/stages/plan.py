@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from padtool._core.byte_counts import bytes_text
 from padtool._core.errors import PadtoolError
+from padtool._core.tiling import MOST_TILES
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._run.statistics import BYTES_PER_CELL
@@ -118,7 +119,8 @@ class StagePlanner:
         """Finds what follows cell by cell from one kept array. Each stage may compute that anew."""
         sources: dict[Slot, Slot] = {}
         for step in self._steps.order:
-            if isinstance(step, Scaling) or isinstance(step.node.op, ops.CellByCell):
+            is_by_cell = isinstance(step, TiledStep) and isinstance(step.node.op, ops.CellByCell)
+            if isinstance(step, Scaling) or is_by_cell:
                 large = (slot for slot in step.inputs if slot.cells == step.output.cells)
                 found = {sources.get(slot, slot) for slot in large}
                 if len(found) == 1 and found <= self._kept and step.output not in self._kept:
@@ -350,6 +352,11 @@ def _tile_counts(shape: Shape, tile: Sequence[int]) -> Shape:
 
 
 def _cuts(length: int, side: int) -> list[range]:
+    if length > side * MOST_TILES:
+        raise PadtoolError(
+            f"an axis of {length:,} cells would need more than {MOST_TILES:,} tiles, which is "
+            "padtool's limit"
+        )
     return [range(at, min(at + side, length)) for at in range(0, length, side or 1)] or [range(0)]
 
 

@@ -378,7 +378,13 @@ class Steps:
             first = rank - len(own) if op.parameter_axis is None else op.parameter_axis
             fitting = *[1] * first, *map(len, own), *[1] * (rank - first - len(own))
             parameters.append((tensor, fitting))
-            shape = shape if groups else np.broadcast_shapes(shape, fitting)
+            if groups:
+                continue
+            if len(fitting) > rank or any(
+                n not in (1, length) for n, length in zip(fitting, data.shape, strict=True)
+            ):
+                raise Unknown("its parameters do not fit its data")
+            shape = np.broadcast_shapes(shape, fitting)
         scale, shift = (Slot(output.tensor, shape, output.dtype) for _ in range(2))
         inputs = [data, *self.slots([tensor for tensor, _ in parameters])]
         norm = Norm(axes, groups, op.epsilon, centres=op.kind == "standard")
