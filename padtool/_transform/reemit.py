@@ -24,7 +24,7 @@ from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Axis, Size, Window, any_pad
 from padtool._core.notes import Note, Refusal
 from padtool._graph import operators as ops
-from padtool._graph.graph import ModelGraph, Node, Tensor
+from padtool._graph.graph import Graph, ModelGraph, Node, Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import PLAIN_TYPES
 from padtool._rewrite.builder import Builder, on_all_axes
@@ -39,17 +39,22 @@ def refusal(node: Node, reason: str) -> Refusal:
     return Refusal(Note("unsupported_operator", reason), node)
 
 
-def check_main_graph(graph: ModelGraph) -> None:
-    """Refuses the graphs whose nodes cannot be emitted again behind new inputs."""
-    main = graph.roots[0]
-    if not any(main.outputs):
-        raise PadtoolError("the model has no output; export it again")
+def check_written_once(main: Graph) -> None:
+    """Refuses a graph in which the order of the nodes decides what a tensor holds."""
     writes = Counter([*set(main.inputs), *(t for node in main.nodes for t in node.outputs)])
     if twice := next((tensor for tensor, count in writes.items() if tensor and count > 1), None):
         raise PadtoolError(
             f"'{twice.name}' gets a value twice, so it has no one meaning. "
             "Export the model with a tensor for each result"
         )
+
+
+def check_main_graph(graph: ModelGraph) -> None:
+    """Refuses the graphs whose nodes cannot be emitted again behind new inputs."""
+    main = graph.roots[0]
+    if not any(main.outputs):
+        raise PadtoolError("the model has no output; export it again")
+    check_written_once(main)
     outputs = set(main.outputs)
     if inner := next((t for t in main.tensors.values() if t.is_output and t not in outputs), None):
         raise PadtoolError(

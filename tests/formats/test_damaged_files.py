@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.damage import commands, damaged, fixed_models, outcome, whole_model_commands
 from support.extreme_models import IMAGE, tflite_before_conv
-from support.judges import noise, run_onnx
+from support.judges import assert_same, noise, run_onnx, run_tflite
 from support.onnx_models import conv, model, node, port, strided_conv, weights
 from support.onnx_text import parsed
 from support.paths import ROOT
-from support.tflite_models import window_model
+from support.tflite_models import add_window, window_model
+from tflite_builder import Model
 
 import padtool
 
@@ -289,6 +290,19 @@ def with_a_huge_state():
 def test_stream_names_what_is_wrong(build, words):
     with pytest.raises(padtool.PadtoolError, match=words):
         padtool.stream(build(), 2, axis=2)
+
+
+def test_a_tensor_that_is_written_twice_runs_whole_or_not_at_all():
+    built, size = Model(), [1, 64, 64, 2]
+    main = built.subgraph()
+    a = add_window(main, "CONV_2D", main.input("x", size), size, (3, 3), (1, 1), name="a")
+    main.operator("NEG", [add_window(main, "MAX_POOL_2D", a, size, (3, 3), (1, 1), name="b")], a)
+    main.output(add_window(main, "CONV_2D", a, size, (3, 3), (1, 1)))
+    content, feeds = built.pack(), {"x": noise(size)}
+    found = padtool.run(content, feeds, memory="32M")
+    assert_same([found["y"]], run_tflite(content, feeds), tolerance=1e-5)
+    with pytest.raises(padtool.PadtoolError, match="'a' gets a value twice"):
+        padtool.run(content, feeds, memory="32K")
 
 
 def test_an_operator_that_overwrites_its_weights_is_a_fault():

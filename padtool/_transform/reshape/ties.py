@@ -64,7 +64,8 @@ class Ties:
             raise self._tied(node, node.input(1))
 
     def _tied(self, node: Node, tensor: Tensor | None) -> Conflict:
-        assert tensor
+        if not tensor:
+            return Conflict(node, "It has no weights.")
         size = size_text(self._old.values[tensor].size)
         # Weights may be stored in another type or shape.
         while (maker := tensor.producer) and maker.data and not self._old.is_data(tensor):

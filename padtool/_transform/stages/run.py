@@ -35,7 +35,7 @@ from padtool._run.runtimes import Session
 from padtool._run.statistics import Index
 from padtool._transform.boxes import Block, Box
 from padtool._transform.pipeline import wording_refusals
-from padtool._transform.reemit import refusal
+from padtool._transform.reemit import check_written_once, refusal
 from padtool._transform.stages.costs import RunCosts
 from padtool._transform.stages.plan import PlannedStage, StagePlanner
 from padtool._transform.stages.records import Stage, StageKind, StagePlan
@@ -67,6 +67,7 @@ def run_in_stages(
             report = StagePlan(memory, _in_one_piece(steps, peak), 0, 0, peak, _notes(steps))
             with progress("Running", 1 if whole.in_runtime else whole.executor.steps) as tick:
                 return whole.open(tick=tick, is_frugal=True)(feeds), report
+        check_written_once(steps.view.main)
         _check_has_no_variables(steps)
         schedule = planner.plan()
         storage, stages = Storage(schedule, steps, fed, scratch), schedule.stages
