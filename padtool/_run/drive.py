@@ -10,6 +10,7 @@ from functools import cached_property
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._formats.model import Model
+from padtool._graph import operators as ops
 from padtool._graph.values import Array
 from padtool._io.files import Source
 from padtool._run.executor import Executor, executor_for
@@ -57,10 +58,20 @@ class Runnable:
 
     @cached_property
     def has_quantised_data(self) -> bool:
-        """Whether it rounds floats to integers, or has a window that computes on integers."""
+        """Whether it rounds floats to integers, or has a layer that computes on integers."""
         analysis = self.model.analysis
         layers = (site.layer for site in analysis.sites if isinstance(site, WindowSite))
-        return analysis.quantises or any("int" in (layer.dtype or "") for layer in layers)
+        # With int8 weights, a hybrid TFLite layer quantises its float data as it runs.
+        weights = (
+            node.input(1)
+            for node in analysis.graph.nodes
+            if isinstance(node.op, ops.WindowOp | ops.Product)
+        )
+        return (
+            analysis.quantises
+            or any("int" in (layer.dtype or "") for layer in layers)
+            or any(analysis.values[tensor].dtype == "int8" for tensor in weights)
+        )
 
     def open(
         self,

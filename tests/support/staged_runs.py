@@ -169,7 +169,12 @@ def check_field_case(name, length=48):
     case = FIELD_CASES[name]
     model, feeds = case.model(length), {"x": case.signal(length)}
     whole = run_tflite(model, feeds) if case.axis == 1 else run_onnx(model, feeds)
-    outputs, _ = in_stages(model, feeds, least_budget(model, feeds))
+    try:
+        budget = least_budget(model, feeds)
+    except padtool.PadtoolError as error:
+        assert "variable" in name and "Stages share no variables" in str(error)
+        return
+    outputs, _ = in_stages(model, feeds, budget)
     if re.search(RANDOM_CASES, name):
         assert [y.shape for y in outputs] == [y.shape for y in whole]
     else:

@@ -102,6 +102,9 @@ def test_random_networks(seed):
         *list(FIELD_CASES)[::12],
         "onnx: BatchNormalization-9 in training",
         "onnx: Resize of bytes by 3",
+        "tflite: BATCH_MATMUL, hybrid",
+        "tflite: CONV_2D of each cell, hybrid",
+        "tflite: SPACE_TO_BATCH_ND, hybrid",
     ],
 )
 def test_operators_at_the_least_budget(name):
