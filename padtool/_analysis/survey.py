@@ -151,6 +151,11 @@ class Survey:
         found = self._solution(axis)
         return found if isinstance(found, Sizes) else None
 
+    def periodic_sizes(self, axis: InputAxis) -> Sizes | None:
+        """The lengths that work, if some remainder does not. Only then are short ones tried."""
+        possible = self.possible_sizes(axis)
+        return self.sizes(axis) if possible and possible.period > 1 else None
+
     def in_doubt(self, axis: InputAxis) -> Node | None:
         """A node because of which padtool cannot tell the sizes."""
         found = self._solution(axis)
@@ -586,9 +591,9 @@ def restricted_axes(analysis: Analysis) -> list[InputSizes]:
         return []
     survey = Survey(analysis)
     return [
-        InputSizes(axis.tensor.name, axis.axis, survey.titles[axis], sizes)
-        for axis, sizes in survey.slid_sizes.items()
-        if sizes.period > 1
+        InputSizes(axis.tensor.name, axis.axis, title, sizes)
+        for axis, title in survey.titles.items()
+        if (sizes := survey.periodic_sizes(axis))
     ]
 
 

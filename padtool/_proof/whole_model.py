@@ -382,8 +382,8 @@ class FitProof:
         if dynamic and all(isinstance(claim.padded_to, Sizes) for claim in claims):
             survey = Survey(new)
             for claim in dynamic:
-                sizes = survey.sizes(InputAxis(self._outer[claim.first.tensor], claim.first.axis))
-                if sizes and sizes.period > 1:
+                first = InputAxis(self._outer[claim.first.tensor], claim.first.axis)
+                if sizes := survey.periodic_sizes(first):
                     yield f"the {claim.title}s that work would still be {sizes}"
 
     def _at(self, lengths: Sequence[tuple[FitClaim, int]], runs_whole: bool) -> Iterator[str]:

@@ -10,7 +10,6 @@ import math
 import operator
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -39,6 +38,8 @@ from padtool._core.sizes import ANY_SIZE, Sizes, with_least_period
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
+PADDED = "padded"
+"""Behind an input's name, it names what a fitted model makes of that input."""
 _MOST_SAMPLES = 1024
 
 
@@ -185,7 +186,7 @@ def _without_a_window(
             if first in slid or survey.is_fixed(first):
                 continue
             is_open = takes_all and survey.given_length(first) is None
-            if is_open or ((sizes := survey.sizes(first)) and sizes.period > 1):
+            if is_open or survey.periodic_sizes(first):
                 yield first
 
 
@@ -211,11 +212,12 @@ def _goal(
         for port, track in walk.outputs.items()
         if port.producer and order.is_kept(track.tensor)
     }
-    # A model that crops by the input's length, as a fitted one does, has chosen its lengths.
+    # A model that is fitted already, or that crops by the input's length, has chosen its lengths.
     exact = [t for t, is_so in outputs.values() if is_so and not _is_cut_to_length(walk, t)]
     targets = sizes
     if isinstance(sizes, Sizes):
-        targets = _multiples(_long_enough(sizes, exact), multiple, title)
+        long_enough = sizes if _is_fitted(first.tensor) else _long_enough(sizes, exact)
+        targets = _multiples(long_enough, multiple, title)
     goal = Goal(title, walk, sizes, targets, given, outputs, is_guessed)
     longest = targets.max if isinstance(targets, Sizes) else None
     for axis, length in given.items():
@@ -275,6 +277,12 @@ def _narrowed(sizes: Sizes, period: int, residues: set[int]) -> Sizes | None:
     return replace(found, min=least, max=most) if most is None or least <= most else None
 
 
+def _is_fitted(tensor: Tensor) -> bool:
+    """Whether `fit` has padded an input. Other Pads, such as SAME's, leave outputs short."""
+    padded = (node.output for node in tensor.readers if isinstance(node.op, ops.Pad))
+    return any(each and each.name.startswith(f"{tensor.name}_{PADDED}") for each in padded)
+
+
 def _is_cut_to_length(walk: Walk, track: Track) -> bool:
     if not track.node or not isinstance(track.node.op, ops.Slice):
         return False
@@ -315,19 +323,19 @@ def _long_enough(sizes: Sizes, exact: Sequence[Track]) -> Sizes:
 
 
 class _Order(NamedTuple):
-    """How the cells of a tensor lie along the axis. Distances count cells of the input."""
+    """How the cells of a tensor lie along the axis. Distances count parts of a cell of the input."""
 
     is_reversed: bool = False
-    shift: tuple[Fraction, ...] = ()
+    shift: tuple[int, ...] = ()
     """At each sampled length, how far a roll, or a pad that changes with the length, moved them."""
-    offset: Fraction = Fraction(0)
+    offset: int = 0
     """How far fixed pads and crops have moved them. That is harmless, unless it makes a roll."""
-    room: Fraction | None = None
+    room: int | None = None
     """If blocks were joined to the axis, the length at which they are used up."""
     is_wrapped: bool = False
     """Whether those blocks may hold cells from elsewhere on the axis."""
 
-    def shifted(self, by: Sequence[Fraction]) -> _Order:
+    def shifted(self, by: Sequence[int]) -> _Order:
         total = tuple(map(operator.add, self.shift, by) if self.shift else by)
         return self._replace(shift=total if any(total) else ())
 
@@ -345,7 +353,10 @@ class _OrderFollower:
     """Follows the order of the cells along an axis, at some lengths that work."""
 
     def __init__(self, walk: Walk, samples: Sequence[int]) -> None:
-        self._walk, self._graph, self._samples = walk, walk.graph, list(samples)
+        self._walk, self._graph, self._samples = walk, walk.graph, np.array(samples)
+        self._parts = math.lcm(*(track.rate.numerator for track in walk.tracks.values()))
+        """Those of a cell of the input. Each tensor's cell is a whole number of them."""
+        self._lengths = [n * self._parts for n in samples]
         self._orders: dict[Tensor | None, _Orders] = {e.tensor: {_Order()} for e in walk.inputs}
         for node in self._graph.behind(each.tensor for each in walk.inputs):
             if not walk.dependent.isdisjoint(node.outputs):
@@ -402,8 +413,8 @@ class _OrderFollower:
         """Flips an order. What the tensor has beyond the input's length now lies in front."""
         if order.room is not None:
             return None
-        lengths = self._in_input_cells(source.length, source)
-        surplus = [length - n for length, n in zip(lengths, self._samples, strict=True)]
+        lengths = self._in_parts(source.length, source)
+        surplus = [length - n for length, n in zip(lengths, self._lengths, strict=True)]
         flipped = _Order(not order.is_reversed, tuple(-by for by in order.shift))
         return flipped.shifted([each - surplus[0] for each in surplus])
 
@@ -413,23 +424,23 @@ class _OrderFollower:
             return order
         is_window = isinstance(node.op, ops.WindowOp)
         if isinstance(move, Slide) and not is_window:
-            begins = self._in_input_cells(move.begin, source)
+            begins = self._in_parts(move.begin, source)
             order = order.shifted([each - begins[0] for each in begins])
             order = order._replace(offset=order.offset + begins[0])
             if (wraps := self._joins_blocks(node, source)) is not None:
-                room = order.room or max(self._length(source), Fraction(self._samples[0]))
+                room = order.room or max(self._length(source), self._lengths[0])
                 order = order._replace(room=room, is_wrapped=order.is_wrapped or wraps)
         elif isinstance(move, Slide):
             # Exporters write SAME as a Pad, whose begin changes by less than the stride.
-            widest = max(map(abs, order.shift), default=0) * source.rate
+            widest = max(map(abs, order.shift), default=0) // self._cell(source)
             if widest < move.stride < move.extent:
                 order = order._replace(shift=())
-        cells, room = self._length(track) * track.rate, order.room or Fraction(self._samples[0])
-        if cells > math.ceil(room * track.rate):
+        length, room = self._length(track), order.room or self._lengths[0]
+        if length >= room + self._cell(track):
             return order
         if order.is_wrapped and not is_window:
             order = order.shifted([order.offset] * len(self._samples))
-        is_settled = is_window or order.room or cells == room * track.rate
+        is_settled = is_window or order.room or length == room
         return _Order(order.is_reversed, order.shift) if is_settled else order
 
     def _joins_blocks(self, node: Node, source: Track) -> bool | None:
@@ -459,12 +470,16 @@ class _OrderFollower:
                 return isinstance(cut.start, int) and 0 <= 2 * cut.start < source.length
         return None
 
-    def _length(self, track: Track) -> Fraction:
-        """Gives its length at the first sample, in cells of the input."""
-        return length_at(track, self._samples[0]) / track.rate
+    def _cell(self, track: Track) -> int:
+        return self._parts // track.rate.numerator * track.rate.denominator
 
-    def _in_input_cells(self, dim: Dim, track: Track) -> list[Fraction]:
-        return [cells / track.rate for cells in at(dim, np.array(self._samples)).tolist()]
+    def _length(self, track: Track) -> int:
+        """Gives its length at the first sample, in parts."""
+        return length_at(track, int(self._samples[0])) * self._cell(track)
+
+    def _in_parts(self, dim: Dim, track: Track) -> list[int]:
+        cell = self._cell(track)
+        return [cells * cell for cells in at(dim, self._samples).tolist()]
 
 
 def _joined(node: Node, operands: Sequence[_Orders]) -> _Orders:

@@ -41,7 +41,7 @@ from padtool._rewrite.builder import (
     vector,
     with_length,
 )
-from padtool._transform.fit_goals import Goal, KeptAxis, fit_goals, length_at
+from padtool._transform.fit_goals import PADDED, Goal, KeptAxis, fit_goals, length_at
 from padtool._transform.fit_records import FitExample, FitMode, FittedAxis
 
 _EXAMPLE_IN_REPORT, _EXAMPLE_IN_ADVICE = 100, 250
@@ -188,7 +188,7 @@ class FitPlanner:
             targets = enumerate(self._padded_sizes[tensor])
             shape = tuple(n if n and axis in self._extras[tensor] else 0 for axis, n in targets)
             pad = NewNode(ops.Reshape(shape), (pad,), padded, tensor) if any(shape) else pad
-        return replace(pad, outputs=(self._stand_in(tensor, "padded", padded),))
+        return replace(pad, outputs=(self._stand_in(tensor, PADDED, padded),))
 
     def _cropped(self, tensor: Tensor, whole: Size) -> NewNode:
         whole = whole or self._survey.graph.analysis.true_size(tensor)

@@ -300,6 +300,21 @@ def test_a_model_that_pads_its_own_start_is_not_cropped_at_its_end():
     assert (result.model, codes(result)) == (model, ["not_cropped"])
 
 
+def test_a_fitted_model_is_not_padded_again():
+    """The first fit makes multiples of the grid work, and only at those is no cell missing."""
+    body = """d = MaxPool <kernel_shape = [3], strides = [2], pads = [1, 1]> (x)
+        u = Resize(d, , longer)  p = Pad(x, last)  s = Add(u, p)
+        y = MaxPool <kernel_shape = [5], strides = [3]> (s)"""
+    stored = {"longer": np.float32([1, 1, 2]), "last": np.array([0, 0, 0, 0, 0, 1])}
+    model = parsed(body, SIGNAL, stored=stored)
+    once = padtool.fit(model).model
+    again = padtool.fit(once).model
+    for length in range(5, 12):
+        x = noise((1, 4, length))
+        wanted = run_onnx(model, {"x": end_padded(x, 1 - length % 2)})
+        assert_same(run_onnx(again, {"x": x}), wanted, 0)
+
+
 def test_same_padding_written_as_a_pad_is_cropped_as_before():
     same = 'd = Conv <auto_pad = "SAME_UPPER", strides = [2]> (x, k)  y = Resize(d, , twice)'
     model = parsed(same.replace("[2]", "[2, 2]"), [1, 4, "h", "w"])
