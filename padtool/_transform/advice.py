@@ -21,7 +21,8 @@ from padtool._transform.fit_plan import shapes_for_fit
 from padtool._transform.mask.plan import plan_mask
 from padtool._transform.reemit import check_main_graph
 from padtool._transform.reshape.steps import check_plan
-from padtool._transform.stream_axis import time_axis
+from padtool._transform.stream_axis import TimeAxis, time_axis
+from padtool._transform.stream_front import Cutter
 from padtool._transform.stream_plan import plan_stream
 
 _Found = TypeVar("_Found")
@@ -34,6 +35,8 @@ class StreamFlags(NamedTuple):
     chunk: int
     multiple: int | None
     shape: Shapes
+    needs_front: bool = False
+    """Whether only a back part streams."""
 
 
 class Suitable(NamedTuple):
@@ -63,7 +66,7 @@ def suitable(source: Source, model: Model) -> Suitable:
     return Suitable(
         fit=shapes_for_fit(model, survey),
         mask=_tried(lambda: _for_mask(model, survey)),
-        stream=_tried(lambda: _for_stream(model, survey, dynamic)),
+        stream=_tried(lambda: _for_stream(source, model, survey, dynamic)),
         has_tiles=all(axis.walk.outputs and not axis.walk.blocked_by for axis in survey.slid),
         array_suffixes=(first, second),
     )
@@ -112,16 +115,35 @@ def _example(survey: Survey, axis: InputAxis) -> int:
     return sizes.at_least(wanted) if (sizes := survey.sizes(axis)) else wanted
 
 
-def _for_stream(model: Model, survey: Survey, dynamic: list[InputAxis]) -> StreamFlags | None:
+def _for_stream(
+    source: Source, model: Model, survey: Survey, dynamic: list[InputAxis]
+) -> StreamFlags | None:
+    """Tries the whole model at any total, then at multiples of its grid, and then a back part."""
     time = survey.family(dynamic[0])
     if not all(axis in time for axis in dynamic):
         return None
     check_main_graph(model.analysis.graph)
     shapes = _shapes(survey, lambda axis, old: old if axis in time else old or 1)
-    pinned = pinned_inputs(model.analysis.graph.inputs, shapes)
-    if not (axis := _tried(lambda: time_axis(model.analysis, pinned, {}, 1))):
+    pinned, axis = pinned_inputs(model.analysis.graph.inputs, shapes), None
+
+    def whole(axis: TimeAxis) -> StreamFlags:
+        _, stream = plan_stream(model, axis, _chunk(axis))
+        return StreamFlags(stream.chunk, axis.multiple if axis.multiple > 1 else None, shapes)
+
+    try:
+        return whole(axis := time_axis(model.analysis, pinned, {}, 1))
+    except (PadtoolError, Refusal) as error:
+        cutter = Cutter(source, model, pinned, error, axis.walk if axis else None)
+    if not axis:
         walk = survey.walk(dynamic[0])
         grid = math.lcm(grid_of(walk, next(iter(walk.inputs.values()))), period_of(walk))
-        axis = time_axis(model.analysis, pinned, {}, grid)
-    _, stream = plan_stream(model, axis, axis.grid * math.ceil(_LEAST_CHUNK / axis.grid))
-    return StreamFlags(stream.chunk, axis.multiple if axis.multiple > 1 else None, shapes)
+        if grid > 1 and (
+            flags := _tried(lambda: whole(time_axis(model.analysis, pinned, {}, grid)))
+        ):
+            return flags
+    cut = cutter.cut(_LEAST_CHUNK, 1, is_wanted=True)
+    return StreamFlags(_chunk(cut.axis), None, shapes, needs_front=True)
+
+
+def _chunk(axis: TimeAxis) -> int:
+    return axis.grid * math.ceil(_LEAST_CHUNK / axis.grid)
