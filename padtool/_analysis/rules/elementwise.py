@@ -21,7 +21,7 @@ from padtool._analysis.rules.facts import (
 )
 from padtool._core import lengths
 from padtool._core.errors import Unknown
-from padtool._core.lengths import Length, Shape
+from padtool._core.lengths import Length, Misfit, Shape
 from padtool._graph import operators as ops
 from padtool._graph.values import Operands
 
@@ -66,6 +66,9 @@ def _normalize(op: ops.Normalize, x: Operands) -> Facts:
     def needs() -> Iterator[Need]:
         if has_parameters:
             yield from _parameters_fit(x, shape, range(1), op.parameter_axis)
+        if op.kind in ("standard", "rms"):
+            for given in x.given(slice(1, 3)):
+                yield from _broadcasts_to(given.dims, shape, op)
 
     def axes() -> AxisMap:
         routes = list(in_place(len(shape)))
@@ -75,6 +78,15 @@ def _normalize(op: ops.Normalize, x: Operands) -> Facts:
         return _aligned(x, routes, range(1), op.parameter_axis) if has_parameters else {0: routes}
 
     return Facts([shape], needs, axes)
+
+
+def _broadcasts_to(given: Shape, shape: Shape, op: ops.Normalize) -> Iterator[Equal]:
+    """Asks that a norm's scale or bias has a number for each cell of an axis, or one for all."""
+    covered = shape if op.parameter_axis is None else shape[op.parameter_axis :][:1]
+    if len(given) > len(covered):
+        raise Misfit("its parameters have too many axes")
+    pairs = zip(reversed(covered), reversed(given), strict=False)
+    return (Equal(a, b) for a, b in pairs if b not in (1, op.groups or 1))
 
 
 @rule(ops.Quantize)

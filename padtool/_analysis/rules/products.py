@@ -26,7 +26,24 @@ from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.lengths import Dim, Misfit, Shape
 from padtool._graph import operators as ops
-from padtool._graph.values import Operands
+from padtool._graph.values import FLOATS, INTEGERS, Operands
+
+
+def is_hybrid(x: Operands) -> bool:
+    """Whether a layer has float data and integer weights, and so quantises its data as it runs."""
+    match x.node.op:
+        case ops.WindowOp(data=data, weights=layout) if layout:
+            at = layout.at
+        case ops.Product():
+            data, at = 0, 1
+        case ops.Recurrent():
+            # An LSTM may leave out input 1.
+            data, at = 0, 2
+        case _:
+            return False
+    # Integers of under a byte have no name here.
+    is_narrow = not x[at].dtype and (weights := x.node.input(at)) and weights.is_stored
+    return x[data].dtype in FLOATS and (x[at].dtype in INTEGERS or bool(is_narrow))
 
 
 @rule(ops.Product)

@@ -23,6 +23,7 @@ from padtool._analysis.rules.facts import (
     lost,
     parameter,
 )
+from padtool._analysis.rules.products import is_hybrid
 from padtool._analysis.sites import Layer, Site, UnreadSite, WindowSite
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError, Unknown
@@ -31,7 +32,7 @@ from padtool._core.lengths import Dim, Length, Shape, cause_of, known, with_unkn
 from padtool._core.notes import Cause, NeedsShape, Note, illegal
 from padtool._graph import operators
 from padtool._graph.graph import Node, Review
-from padtool._graph.values import FLOATS, INTEGERS, Operands, Value, Values, lowest
+from padtool._graph.values import Operands, Value, Values, lowest
 
 _FIXED = Cause("its size is fixed")
 _UNKNOWN_KERNEL: Note = NeedsShape(
@@ -70,8 +71,8 @@ class WindowReader:
             raise Unknown("another node writes its input or its output again")
 
         def axes() -> AxisMap:
-            # With integer weights for float data, it quantises each item of its batch.
-            hybrid = facts.ONE_RANGE if _is_hybrid(layer, x) else None
+            # A hybrid layer quantises each item of its batch.
+            hybrid = facts.ONE_RANGE if is_hybrid(x) else None
             indices = facts.INDICES if site.node.outputs[1:] and site.uses_indices else None
             reason = indices or _doubt(site) or hybrid
             # Only pads that change with the length differ among the sites of one layer.
@@ -339,15 +340,6 @@ def _step(axis: Axis, move: Slide | Spread, reason: Reason | None, place: Place,
         if axis.span(1) == (0, 0, 1):
             return Step(place, None, reason)
     return Step(None, reason=facts.REARRANGES)
-
-
-def _is_hybrid(layer: Layer, x: Operands) -> bool:
-    layout = layer.op.weights
-    if not layout or layer.dtype not in FLOATS:
-        return False
-    dtype, weights = x[layout.at].dtype, x.node.input(layout.at)
-    # Integers of under a byte have no name here.
-    return dtype in INTEGERS or bool(not dtype and weights and weights.is_stored)
 
 
 def _doubt(site: WindowSite) -> Reason | None:
