@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -136,8 +137,9 @@ class WrongSize(PadtoolError):
 class InputCheck:
     """Matches a user's arrays to a model's inputs, by name, size and type.
 
-    Numbers are converted to the input's type if that holds them. If it `is_strict`, integers and
-    floats do not stand for each other, since pixels, samples and quantised data need a scale.
+    Numbers are converted to the input's type if that holds them. Only floats may be rounded, and
+    none to infinity. If it `is_strict`, integers and floats do not stand for each other, since
+    pixels, samples and quantised data need a scale.
     """
 
     def __init__(
@@ -145,6 +147,8 @@ class InputCheck:
     ) -> None:
         self._is_strict, self._allocate = is_strict, allocate
         self._passed: object = None
+        self.rounded: dict[str, str] = {}
+        """The type that was given, for each input whose numbers have lost digits."""
         self._needed = [port for port in ports if not port.optional]
         self._by_name = {name: port for port in ports for name in (*port.aliases, port.name)}
         if len(self._needed) == 1:
@@ -203,10 +207,13 @@ class InputCheck:
             raise PadtoolError(f"input {port.name!r} takes {dtype}, not {x.dtype}; {how}")
         if x.dtype.kind in "biuf":
             cast = self._allocate(x.shape, dtype)
-            with np.errstate(all="ignore"):
+            with suppress(FloatingPointError), np.errstate(all="ignore", over="raise"):
                 np.copyto(cast, x, casting="unsafe")
-            if not takes_integers or _are_equal(cast, x):
-                return cast
+                if _are_equal(cast, x):
+                    return cast
+                if x.dtype.kind == "f" and not takes_integers:
+                    self.rounded[port.name] = x.dtype.name
+                    return cast
         raise PadtoolError(f"input {port.name!r} takes {dtype}, which cannot hold these {x.dtype}")
 
 
