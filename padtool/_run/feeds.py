@@ -68,6 +68,8 @@ class Variation:
 
     larger_by: int = 0
     """Cells that are added to each length that is made up."""
+    batch: int = 1
+    """The least length of a first axis that is made up."""
     settings: Mapping[str, float] = field(default_factory=dict)
     """The numbers for inputs that hold only one."""
     level: float = 0
@@ -101,7 +103,7 @@ class Variation:
 
     def text(self, feeds: Feeds) -> str:
         parts = [f"with {name} = {feeds[name].item()}" for name in self.settings if name in feeds]
-        if self.larger_by:
+        if self.larger_by or self.batch > 1:
             parts.append(f"at {', '.join(size_text(x.shape) for x in feeds.values())}")
         if self.level:
             parts.append(f"on data {'below' if self.level < 0 else 'above'} {self.level:g}")
@@ -262,7 +264,7 @@ def seeded(
     most_cells = min(room, LARGEST_TENSOR // 4)
     tried: list[list[tuple[int, ...]]] = []
     for first, even, odd in (_GUESSES[-1], *_GUESSES) if long_batch else _GUESSES:
-        lengths = first, even + variation.larger_by, odd + variation.larger_by
+        lengths = max(first, variation.batch), even + variation.larger_by, odd + variation.larger_by
         guesses = rounded({port.name: _guessed(port, shapes, *lengths) for port in needed})
         sizes = [tuple(n or 0 for n in guesses[port.name]) for port in needed]
         if sum(map(cells_of, sizes)) > most_cells:
