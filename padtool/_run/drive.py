@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+from padtool._analysis.rules.products import is_hybrid
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError
 from padtool._formats.model import Model
@@ -25,6 +26,8 @@ from padtool._run.runtimes import (
     runtime_name,
 )
 from padtool._run.trace import Port, Trace
+
+_QUANTISED_TYPES = "int8", "uint8", "int16"
 
 
 class DoesNotRun(PadtoolError):
@@ -59,18 +62,14 @@ class Runnable:
     @cached_property
     def has_quantised_data(self) -> bool:
         """Whether it rounds floats to integers, or has a layer that computes on integers."""
-        analysis = self.model.analysis
+        analysis, nodes = self.model.analysis, self.model.analysis.graph.nodes
         layers = (site.layer for site in analysis.sites if isinstance(site, WindowSite))
-        # With int8 weights, a hybrid TFLite layer quantises its float data as it runs.
-        weights = (
-            node.input(1)
-            for node in analysis.graph.nodes
-            if isinstance(node.op, ops.WindowOp | ops.Product)
-        )
+        weighted = ops.WindowOp | ops.Product | ops.Recurrent
+        operands = (analysis.values.operands(n) for n in nodes if isinstance(n.op, weighted))
         return (
             analysis.quantises
             or any("int" in (layer.dtype or "") for layer in layers)
-            or any(analysis.values[tensor].dtype == "int8" for tensor in weights)
+            or any(is_hybrid(x) or x[0].dtype in _QUANTISED_TYPES for x in operands)
         )
 
     def open(

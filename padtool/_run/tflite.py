@@ -14,6 +14,7 @@ from tflite import BuiltinOptions
 
 from padtool import ops
 from padtool._analysis.constants import moved
+from padtool._analysis.rules.products import is_hybrid
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import PadtoolError, Unknown, Unsupported
 from padtool._core.geometry import Window
@@ -38,7 +39,7 @@ from padtool._run.tflite_integer import (
     INTEGER_KERNELS,
     activated,
     encoding_of,
-    is_hybrid,
+    hybrid_scales,
     is_quantised,
     mean_of_sums,
     real,
@@ -130,8 +131,12 @@ class TfliteExecutor(Executor):
 
     def probes(self) -> Mapping[Hashable, tuple[str, str]]:
         sites = (site for site in self.analysis.sites if site.output_size)
-        compared = {site.node.key for site in sites if not _is_hybrid(tflite_node(site.node))}
+        # Each of LiteRT's hybrid kernels quantises in its own way.
+        compared = {site.node.key for site in sites if not self._is_hybrid(site.node)}
         return {key: pair for key, pair in super().probes().items() if key in compared}
+
+    def _is_hybrid(self, node: Node) -> bool:
+        return is_hybrid(self.analysis.values.operands(node))
 
     def encoding(self, tensor: Tensor) -> Encoding:
         assert isinstance(tensor, TfliteTensor)
@@ -174,7 +179,7 @@ class TfliteExecutor(Executor):
         _check_covered(node)
         output, kernel, keywords = node.output_entry(), window.kernel, window_keywords(window)
         if site.layer.op.weights:
-            y = _conv(site, given, keywords)
+            y = _conv(site, given, keywords, self._is_hybrid(node))
         elif site.kind == "max_pool":
             y = ops.max_pool(x, kernel, **keywords)
         elif site.kind == "lp_pool":
@@ -213,7 +218,7 @@ class TfliteExecutor(Executor):
         if name in _MOVING:
             return [np.reshape(_call(_MOVING[name], node, given), size)]
         if not isinstance(op, _MOVED) or name in _COMPUTING:
-            return [np.reshape(_computed(node, given), size)]
+            return [np.reshape(_computed(node, given, self._is_hybrid(node)), size)]
         if (results := moved(x, shapes, given.__getitem__)) is None:
             raise Unsupported(f"this form of {name}")
         return results
@@ -285,13 +290,13 @@ def _takes(kernel: _Kernel, count: int) -> bool:
     return sum(each.default is each.empty for each in parameters) <= count <= len(parameters)
 
 
-def _computed(node: TfliteNode, given: Given) -> Array:
+def _computed(node: TfliteNode, given: Given, is_hybrid: bool) -> Array:
     """Runs an operator as LiteRT's integer or hybrid kernel does, or else on real numbers."""
     name, output, y = node.op_name, node.output_entry(), None
     kernel = _COMPUTING.get(name, _elementwise)
     if name in INTEGER_KERNELS and is_quantised(node.input_entry(0)) and is_quantised(output):
         y = _call(INTEGER_KERNELS[name], node, given)
-    elif name in _PRODUCTS and is_hybrid(node.input_entry(0), node.input_entry(1)):
+    elif is_hybrid:
         y = _call(_hybrid_product, node, given)
     elif output.dtype.kind == "b" and given[0].dtype == np.int16:
         # LiteRT compares 16-bit numbers as they are stored, whatever their scales.
@@ -325,13 +330,6 @@ def _drawn(node: TfliteNode, given: Given, trace: Trace) -> Array:
     return draws.uniform(shape) if node.op_name == "RANDOM_UNIFORM" else draws.normal(shape)
 
 
-def _is_hybrid(node: TfliteNode) -> bool:
-    """Tells whether a site quantises its float input, which each kernel does in its own way."""
-    if not isinstance(node.op, operators.WindowOp) or not node.input(1):
-        return False
-    return bool(node.input_entry(1).scales) and not node.output_entry().scales
-
-
 def _filter(node: TfliteNode, w: Array) -> Array:
     """Puts weights in the order of axes that `padtool.ops` takes."""
     operator = WINDOWS[node.op_name]
@@ -343,20 +341,21 @@ def _bias_position(node: TfliteNode) -> int:
     return 3 if WINDOWS[node.op_name].kind == "conv_transpose" else 2
 
 
-def _conv(site: WindowSite, given: Given, window: dict[str, Any]) -> Array:
+def _conv(site: WindowSite, given: Given, window: dict[str, Any], is_hybrid: bool) -> Array:
     node, x = tflite_node(site.node), given[site.layer.op.data]
     data, weights = node.input_entry(site.layer.op.data), node.input_entry(1)
     function = ops.conv_transpose if site.kind == "conv_transpose" else ops.conv
     w, bias = _filter(node, given[1]), given.get(_bias_position(node))
     if site.kind == "conv":
         window["groups"] = max(x.shape[1] // w.shape[1], 1)
-    if is_hybrid(data, weights):
+    if is_hybrid:
+        scales = hybrid_scales(weights)
         is_plain = node.op_name == "CONV_2D" and window["groups"] == 1
-        is_asymmetric = not is_plain or len(set(weights.scales)) > 1
+        is_asymmetric = not is_plain or len(set(scales)) > 1
         steps, scale = run_time_steps(x, tuple(range(1, x.ndim)), is_asymmetric)
         by_channel = -1, *[1] * (x.ndim - 2)
         y = function(steps, w.astype(steps.dtype), **window) * scale
-        y *= np.reshape(weights.scales, by_channel)
+        y *= np.reshape(scales, by_channel)
         return (y if bias is None else y + bias.reshape(by_channel)).astype(np.float32)
     if not is_quantised(data):
         return function(x, _filter(node, real(weights, given[1])), bias, **window)
@@ -365,15 +364,15 @@ def _conv(site: WindowSite, given: Given, window: dict[str, Any]) -> Array:
     centred = x.astype(np.int64) - encoding_of(data).zero_point
     sums = function(centred, w.astype(np.int64) - encoding_of(weights).zero_point, bias, **window)
     output = node.output_entry()
-    scales = data.scales, weights.scales, output.scales
+    all_scales = data.scales, weights.scales, output.scales
     zero_point = encoding_of(output).zero_point
-    y = requantized(np.moveaxis(sums, 1, -1), scales, zero_point, "litert", output.dtype)
+    y = requantized(np.moveaxis(sums, 1, -1), all_scales, zero_point, "litert", output.dtype)
     return np.moveaxis(y, -1, 1)
 
 
 def _hybrid_product(node: TfliteNode, x: Array, w: Array, bias: Array | None = None) -> Array:
     """Multiplies float data, quantised row by row, by int8 weights."""
-    scales, options = node.input_entry(1).scales, _product_options(node)
+    scales, options = hybrid_scales(node.input_entry(1)), _product_options(node)
     if node.op_name == "FULLY_CONNECTED":
         x, w = x.reshape(-1, w.shape[1]), w.T
     elif len(scales) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,13 +70,11 @@ def activated(tensor: TensorEntry, y: Array, activation: int) -> Array:
     return np.asarray(np.clip(y, low, high))
 
 
-def is_hybrid(data: TensorEntry, weights: TensorEntry) -> bool:
-    """Tells whether an operator with these operands quantises its float data as it runs."""
-    if is_quantised(data) or data.dtype.kind != "f" or weights.dtype.kind == "f":
-        return False
+def hybrid_scales(weights: TensorEntry) -> Sequence[float]:
+    """Gives the scales of a hybrid layer's weights, if the executor has a kernel for those."""
     if weights.dtype != np.int8 or not is_quantised(weights) or any(weights.zero_points):
         raise Unsupported("float data with integer weights other than symmetric int8")
-    return True
+    return weights.scales
 
 
 def run_time_steps(x: Array, axes: tuple[int, ...], is_asymmetric: bool) -> tuple[Array, Array]:

@@ -112,6 +112,7 @@ class Boxes:
                 elif not target.is_plain or not _can_emit(node, move, cells):
                     raise refusal(node, facts.REARRANGES.text)
                 elif move or length == cells:
+                    self._check_can_be_sliced(node, at)
                     found.append(OperandAxis(at, place, length, move))
                 elif length != 1:
                     raise refusal(node, facts.BY_POSITION.text)
@@ -120,6 +121,14 @@ class Boxes:
         if not found and not isinstance(node.op, ops.Expand | ops.Full):
             raise refusal(node, (blocker or facts.REARRANGES).text)
         return found
+
+    def _check_can_be_sliced(self, node: Node, at: int) -> None:
+        """Refuses weights whose scales a Slice would not cut, or whose cells share a byte."""
+        tensor = self.view.inputs(node)[at]
+        if tensor and not isinstance(node.op, ops.Quantize):
+            has_several_scales = tensor.scale is None and tensor.zero_point is not None
+            if has_several_scales or (tensor.is_stored and not self._values[tensor].dtype):
+                raise refusal(node, f"The quantised weights '{tensor.name}' cannot be cut.")
 
     def _data_of(self, node: Node) -> dict[int, Box]:
         """Gives all cells of each input that is known only when the model runs."""

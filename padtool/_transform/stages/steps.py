@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from padtool._analysis.rules.elementwise import reduced_axes
-from padtool._analysis.rules.facts import Resample
+from padtool._analysis.rules.facts import Resample, is_misfit
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import Unknown
 from padtool._core.notes import Refusal
@@ -370,6 +370,8 @@ class Steps:
         assert isinstance(op, ops.Normalize)
         if op.kind not in ("standard", "rms") or not op.epsilon or data.dtype != output.dtype:
             return []
+        if is_misfit(self.view.operands(node)):
+            return []
         if axes != tuple(range(rank - len(axes), rank)) or not self._gathers(data, axes, groups):
             return []
         shape, parameters = tuple(1 if at in axes else n for at, n in enumerate(data.shape)), []
@@ -378,13 +380,8 @@ class Steps:
             first = rank - len(own) if op.parameter_axis is None else op.parameter_axis
             fitting = *[1] * first, *map(len, own), *[1] * (rank - first - len(own))
             parameters.append((tensor, fitting))
-            if groups:
-                continue
-            if len(fitting) > rank or any(
-                n not in (1, length) for n, length in zip(fitting, data.shape, strict=True)
-            ):
-                raise Unknown("its parameters do not fit its data")
-            shape = np.broadcast_shapes(shape, fitting)
+            if not groups:
+                shape = np.broadcast_shapes(shape, fitting)
         scale, shift = (Slot(output.tensor, shape, output.dtype) for _ in range(2))
         inputs = [data, *self.slots([tensor for tensor, _ in parameters])]
         norm = Norm(axes, groups, op.epsilon, centres=op.kind == "standard")

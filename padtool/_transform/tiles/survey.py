@@ -7,6 +7,7 @@ import shlex
 from functools import partial
 from typing import NamedTuple
 
+from padtool._analysis.rules.products import is_hybrid
 from padtool._core.geometry import Size
 from padtool._core.limits import LARGEST_TILED_TENSOR, MOST_PLANNED_TENSORS
 from padtool._core.notes import Note
@@ -14,7 +15,7 @@ from padtool._core.parsing import shape_words
 from padtool._formats.model import Model
 from padtool._formats.tflite.arena import Arena, entry_of
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node
+from padtool._graph.values import Operands
 from padtool._io.files import Source
 from padtool._proof.tiles import TILE_KEY
 from padtool._transform.tiles.records import ArenaInfo, Peak
@@ -74,7 +75,8 @@ def arena_info(model: Model) -> ArenaInfo:
     most = max(arena.live)
     node = arena.nodes[arena.live.index(most)]
     peak, notes = Peak(node.index, node.name, node.op_name, most), []
-    if lacking := next(filter(_lacks_kernel, model.analysis.graph.nodes), None):
+    operands = map(model.analysis.values.operands, model.analysis.graph.nodes)
+    if lacking := next((x.node for x in operands if _lacks_kernel(x)), None):
         message = (
             f"Stock TFLite Micro has no kernel for {lacking.op_name} '{lacking.name}' on its "
             "types, so the arena is an estimate."
@@ -83,12 +85,12 @@ def arena_info(model: Model) -> ArenaInfo:
     return ArenaInfo(arena.total, arena.tail, peak, tuple(notes), tuple(arena.live))
 
 
-def _lacks_kernel(node: Node) -> bool:
+def _lacks_kernel(x: Operands) -> bool:
     """Knows the usual cases: custom operators, sparse or half weights, uint8 and hybrid layers."""
-    types = [tensor.declared_type if tensor else "" for tensor in (node.data, node.input(1))]
+    node, dtype = x.node, x.node.data.declared_type if x.node.data else ""
     if isinstance(node.op, ops.WindowOp | ops.Product):
-        return types[0] == "uint8" or types == ["float32", "int8"]
-    return node.op_name.startswith(("CUSTOM", "DENSIFY")) or types[0] == "float16"
+        return dtype == "uint8" or is_hybrid(x)
+    return node.op_name.startswith(("CUSTOM", "DENSIFY")) or dtype == "float16"
 
 
 def arena_advice(source: Source, model: Model, info: ArenaInfo) -> ArenaAdvice:

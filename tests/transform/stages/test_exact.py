@@ -210,3 +210,17 @@ def test_a_long_signal():
     model, feeds = onnx.load(ROOT / "models/vocoder.onnx"), {"frames": image([1, 8, 20_000])}
     assert sum(stage["tiles"] for stage in checked(model, feeds, "1M")) > 20
     assert padtool.run(model, feeds, memory="1M")["audio"].shape == (1, 1, 320_000)
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "InstanceNormalization(a, v2, v2)",
+        "InstanceNormalization(a, plane, plane)",
+        "GroupNormalization <num_groups = 4> (a, v2, v2)",
+        "LayerNormalization <axis = 2> (a, v4)",
+    ],
+)
+def test_parameters_that_do_not_fit_a_norm_are_refused(norm):
+    with pytest.raises(padtool.PadtoolError, match="Normalization 'y'"):
+        in_stages(model_of(f"y = {norm}"), {"x": image()}, MEMORY)
