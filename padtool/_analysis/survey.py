@@ -25,7 +25,7 @@ from padtool._analysis.view import View
 from padtool._analysis.walk import InputAxis, Walk
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError, Unknown
-from padtool._core.geometry import Size
+from padtool._core.geometry import Size, contradict
 from padtool._core.lengths import (
     IDENTITY,
     LONG,
@@ -421,6 +421,17 @@ def failing_node(graph: View) -> Node | None:
     return None
 
 
+def size_problem(analysis: Analysis) -> str | None:
+    """Names a node that cannot run on the sizes that it gets, or a stored shape that is untrue."""
+    if node := failing_node(analysis.view):
+        return f"{node.op_name} '{node.name}' cannot run"
+    for tensor in (each for node in analysis.view.inputs_of for each in node.outputs if each):
+        stored, true = tensor.declared_size or (), analysis.values[tensor].size or ()
+        if len(stored) == len(true) and contradict(stored, true):
+            return f"the file stores a wrong shape for '{tensor.name}'"
+    return None
+
+
 def _must_have_cells(graph: View) -> set[Tensor | None]:
     """Lists the tensors that must not be empty. What is only joined or assigned somewhere may."""
     values = graph.analysis.values
@@ -582,8 +593,8 @@ def _failures(need: AtLeast, residues: Numbers, period: int) -> Numbers:
 
 def restricted_axes(analysis: Analysis) -> list[InputSizes]:
     """Lists the axes along which some lengths do not work, however long they are."""
-    sizes = (each.tensor.declared_size for each in analysis.graph.inputs if not each.has_default)
-    if not any(size is None or None in size for size in sizes):
+    given = (each.tensor.declared_size for each in analysis.graph.inputs if not each.has_default)
+    if not any(size is None or None in size for size in given):
         return []
     if not analysis.pinned and not any(_may_restrict(analysis, n) for n in analysis.graph.nodes):
         return []

@@ -43,6 +43,7 @@ class Assumptions(NamedTuple):
 
 LONG = 1 << 40
 NOTHING = Assumptions()
+WITH_DEFAULTS = Assumptions(defaults_hold=True)
 LONG_INPUTS = Assumptions(LONG, defaults_hold=True)
 """Axes are followed on inputs so long that no length is 1, and no Slice is cut short."""
 

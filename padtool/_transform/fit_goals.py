@@ -323,7 +323,7 @@ def _long_enough(sizes: Sizes, exact: Sequence[Track]) -> Sizes:
 
 
 class _Order(NamedTuple):
-    """How the cells of a tensor lie along the axis. Distances count parts of a cell of the input."""
+    """How the cells of a tensor lie along the axis. Distances count parts of an input cell."""
 
     is_reversed: bool = False
     shift: tuple[int, ...] = ()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from padtool._core.geometry import Size
-from padtool._core.lengths import Assumptions, Shape
+from padtool._core.lengths import WITH_DEFAULTS, Shape
 from padtool._core.notes import Refusal
 from padtool._formats.elementwise import BY_NAME
 from padtool._formats.model import Model
@@ -34,7 +34,7 @@ class Patcher:
     ) -> None:
         """Applies a plan at these input shapes. If it `folds`, what follows from them is stored."""
         graph = model.analysis.graph
-        self.analysis = RestatedAnalysis(graph, shapes, plan, Assumptions(defaults_hold=True))
+        self.analysis = RestatedAnalysis(graph, shapes, plan, WITH_DEFAULTS)
         self._model, self._plan, self._values = model, plan, self.analysis.values
         self._numbers: dict[tuple[Graph, Formula], Number] = {}
         self._folded = self._known_from_shapes() if folds else set[Tensor | None]()
