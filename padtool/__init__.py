@@ -5,13 +5,21 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from padtool._api.commands import check, field, fit, inspect, rewrite, stream, verify
-from padtool._api.mask import Masked, mask
-from padtool._api.reshape import Reshaped, reshape
-from padtool._api.results import Checked, FieldReport, Fitted, Report, Rewritten, Streamed, Verdict
-from padtool._api.run import run
+from padtool._api.results import (
+    Checked,
+    FieldReport,
+    Fitted,
+    Masked,
+    Report,
+    Reshaped,
+    Rewritten,
+    Streamed,
+    Tiled,
+    Verdict,
+)
+from padtool._api.sites import check, inspect, rewrite, verify
 from padtool._api.streamer import Streamer
-from padtool._api.tile import Tiled, tile
+from padtool._api.whole_models import field, fit, mask, reshape, run, stream, tile
 from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import PadDim

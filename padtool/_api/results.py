@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar, cast
 
-from padtool._core.batches import Masking
+from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import per_axis
 from padtool._core.notes import Note
@@ -24,14 +24,15 @@ from padtool._io.files import Source, fingerprint
 from padtool._io.ledger import Ledger, guarded
 from padtool._io.staging import output_path, staging
 from padtool._proof.records import Answer, OutputError, Remark
-from padtool._report import arena_answers, axis_answers, batch_answers, site_answers
+from padtool._report import arena_answers, axis_answers, site_answers
 from padtool._report.cards import Card, Overview, Status
 from padtool._report.json import Json, json_report
 from padtool._report.next_steps import NextStep
 from padtool._rewrite.records import Change, Kept
 from padtool._targets.records import Finding, OtherOperator, ResizeInfo, SiteInfo
 from padtool._transform.fit_records import FittedAxis
-from padtool._transform.tiles.records import ArenaInfo
+from padtool._transform.reshape.records import ReshapedPort, SizeChange
+from padtool._transform.tiles.records import ArenaInfo, BeforeAndAfter, StageInfo
 
 ModelType = TypeVar("ModelType", covariant=True)
 _OPTIONAL = {"optional": True}
@@ -123,7 +124,7 @@ class Report(CommandResult):
         if sites is None:
             sites = site_answers.site_cards(self.sites, self.format, with_drift=True)
         how = [axis_answers.how_to_drive(self.stream)] if self.stream else []
-        how += [batch_answers.how_to_feed(self.mask)] if self.mask else []
+        how += [axis_answers.how_to_feed(self.mask)] if self.mask else []
         resizes = enumerate(self.resizes, start=len(self.sites) + 1)
         cards = [*how, *sites, *site_answers.model_cards(resizes, self.others, self.sizes)]
         cards += [arena_answers.arena_card(self.arena)] if self.arena else []
@@ -308,3 +309,73 @@ class Streamed(Stream, WithModel[ModelType]):
 
     def _overview(self) -> Overview:
         return axis_answers.streamed(self, self.notes, self._front)
+
+
+@dataclass(frozen=True)
+class Masked(WithModel[ModelType]):
+    """The result of `mask`: the new model, and how to feed it."""
+
+    path: str | None
+    output: str | None
+    inputs: list[MaskedPort]
+    outputs: list[MaskedPort]
+    sizes: list[InputSizes]
+    """The lengths that the original takes, along each masked axis where padtool can tell."""
+    zero_padding: ZeroPadding
+    notes: list[Note]
+    _items: int = field(repr=False)
+    _file: ModelFile = field(repr=False)
+
+    def _overview(self) -> Overview:
+        how = axis_answers.how_to_feed(Masking(self.inputs, self.outputs, self.sizes), self.notes)
+        verdict = Status(f"Proved against the original on {counted(self._items, 'item')}", "good")
+        return Overview(verdict, [axis_answers.zero_padding_card(self.zero_padding), how])
+
+
+@dataclass(frozen=True)
+class Reshaped(WithModel[ModelType]):
+    """The result of `reshape`: the new model, and each stored size that changed."""
+
+    path: str | None
+    output: str | None
+    inputs: list[ReshapedPort]
+    outputs: list[ReshapedPort]
+    changed: list[SizeChange]
+    sizes: list[InputSizes]
+    """The dynamic axes of the new model along which only some lengths work."""
+    notes: list[Note]
+    _file: ModelFile = field(repr=False)
+
+    def _overview(self) -> Overview:
+        return axis_answers.reshaped(
+            [*self.inputs, *self.outputs], self.changed, self.sizes, self.notes
+        )
+
+
+@dataclass(frozen=True)
+class Tiled(WithModel[bytes]):
+    """The result of `tile`: the new model, its arena and its stages."""
+
+    path: str | None
+    output: str | None
+    arena: BeforeAndAfter
+    multiply_adds: BeforeAndAfter
+    stages: list[StageInfo]
+    new_operators: list[str]
+    """Those that firmware must now register."""
+    notes: list[Note]
+    _words: Overview = field(repr=False, compare=False)
+    _steps: list[NextStep] = field(repr=False, compare=False)
+    _file: ModelFile = field(repr=False)
+
+    def _overview(self) -> Overview:
+        return self._words
+
+
+class ArenaTooSmall(PadtoolError):
+    """No tiling fits. To the command line this is a finding, not bad input."""
+
+    def __init__(self, message: str, result: Tiled | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+        """The model with the smallest arena that was found. It was not written."""

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from padtool._analysis.input_shapes import SizeFails, check_operands_fit
-from padtool._api.commands import PathLike
+from padtool._api.opening import PathLike
 from padtool._api.size_advice import for_failing_size, for_fixed_size
 from padtool._core.byte_counts import as_bytes, bytes_text
 from padtool._core.errors import PadtoolError

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from padtool._cli import calc, commands, mask, reshape, run, tile
+from padtool._cli import calc, sites, whole_models
 from padtool._cli.output import BAD_INPUT, abandon_stdout_if_broken, complain
 from padtool._core.errors import PadtoolError
 
@@ -73,7 +73,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[*commands.COMMANDS, mask.mask, reshape.reshape, run.run, tile.tile, calc.calc],
+    commands=[*sites.COMMANDS, *whole_models.COMMANDS, calc.calc],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="padtool")

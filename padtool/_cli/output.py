@@ -18,6 +18,7 @@ from padtool._report.next_steps import NextStep
 from padtool._report.text import Terminal, printable
 
 FINDING, BAD_INPUT = 1, 2
+UNTOUCHED = "The file is untouched."
 
 
 def _discard(stream: TextIO) -> None:

@@ -1,4 +1,4 @@
-"""Says in words and tables what `field` has found, and what `fit` and `stream` have done."""
+"""Words what `field` has found, and how a command has changed a whole model."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from padtool._core.batches import MASK_KEY, MaskedPort, Masking, ZeroPadding
 from padtool._core.geometry import size_text
 from padtool._core.notes import Note
-from padtool._core.sizes import ANY_SIZE
+from padtool._core.sizes import ANY_SIZE, InputSizes
 from padtool._core.streams import METADATA_KEY, Front, Stream, StreamOutput
 from padtool._core.tiling import AxisDetails, AxisField
 from padtool._core.words import counted, listed
 from padtool._report.cards import Card, Overview, Status
 from padtool._transform.fit_records import FittedAxis
+from padtool._transform.reshape.records import NamedSize, ReshapedPort, SizeChange
 
 _MOST_BLOCKERS_SHOWN, _LONGEST_TAIL = 5, 1024
 MOST_AXES_SHOWN = 32
@@ -267,3 +269,91 @@ def _exactness(stream: Stream) -> str:
     if sizes.min > 1 or sizes.max:
         return f"{equals} if the total length is {sizes}."
     return f"{equals} at every total length."
+
+
+def how_to_feed(masking: Masking, notes: Sequence[Note] = ()) -> Card:
+    metadata = f"The file's metadata {MASK_KEY} has all of this as JSON."
+    sentences = [
+        *_masked_inputs(masking),
+        *map(_masked_output, masking.outputs),
+        *_masked_sizes(masking),
+        metadata,
+    ]
+    heading = "The masked model gives for each item what the original gives on it alone."
+    return Card.saying([*sentences, *map(note_text, notes)], heading)
+
+
+def zero_padding_card(zeros: ZeroPadding) -> Card:
+    if zeros.exact:
+        heading = "Plain zero padding is already exact on this model, on all items that were tried."
+        return Card(heading, "Only the outputs' lengths are new, and the zeros past them.")
+    percent = 100 * zeros.error
+    share = f"{percent:,.0f}" if percent >= 10 else f"{percent:.2g}"
+    harm = f"is off by {share} % of its largest output"
+    item = f"noise of {size_text(zeros.lengths)} cells padded to {size_text(zeros.padded)}"
+    text = (
+        f"On {item}, the original {'gives NaN or another shape' if math.isinf(percent) else harm}."
+    )
+    return Card("Plain zero padding is wrong on this model.", text)
+
+
+def _masked_inputs(masking: Masking) -> Iterator[str]:
+    for port in masking.inputs:
+        yield f"Pad {port.name} at the end of {_axes(port)}, with any numbers."
+    for port in reversed({each.lengths: each for each in reversed(masking.inputs)}.values()):
+        shape = f"[batch, {len(port.axes)}]"
+        yield f"Set {port.lengths}, of the shape {shape}, to the real lengths of {port.name}."
+
+
+def _masked_output(port: MaskedPort) -> str:
+    if not port.lengths:
+        return f"{port.name} has no padded axis."
+    return (
+        f"{port.lengths} gives the real lengths of {port.name} along {_axes(port)}. Past them it "
+        "is 0."
+    )
+
+
+def _masked_sizes(masking: Masking) -> Iterator[str]:
+    for each in (each for each in masking.sizes if each.sizes != ANY_SIZE):
+        yield (
+            f"The real and the padded {each.name} of {each.input} must be ones that the original "
+            f"takes: {each.sizes.simple_first()}."
+        )
+
+
+def _axes(port: MaskedPort) -> str:
+    return f"{'axes' if port.axes[1:] else 'axis'} {listed([str(axis) for axis in port.axes])}"
+
+
+def reshaped(
+    ports: Sequence[ReshapedPort],
+    changed: Sequence[SizeChange],
+    sizes: Sequence[InputSizes],
+    notes: Sequence[Note],
+) -> Overview:
+    rows = [
+        [port.name, _named_size_text(port.before, "x"), _named_size_text(port.after, "x")]
+        for port in ports
+    ]
+    cards = [Card("Inputs and outputs", header=["name", "before", "after"], rows=rows)]
+    if changed:
+        rows = [
+            [c.name, c.op, c.what, _named_size_text(c.before), _named_size_text(c.after)]
+            for c in changed
+        ]
+        cards.append(
+            Card("Stored sizes", header=["name", "op", "what", "before", "after"], rows=rows)
+        )
+    remarks = [f"Lengths that work on axis {s.axis} of {s.input}: {s.sizes}." for s in sizes]
+    if remarks or notes:
+        cards.append(Card.saying([*remarks, *map(note_text, notes)]))
+    count = counted(len(changed), "stored size")
+    verdict = f"Reshaped and proved, with {count} changed" if changed else "Reshaped and proved"
+    return Overview(Status(verdict, "good"), cards)
+
+
+def _named_size_text(size: NamedSize | None, between: str = ",") -> str:
+    if size is None:
+        return "?"
+    return between.join("?" if length is None else str(length) for length in size) or "scalar"

@@ -53,19 +53,29 @@ NO_CHANGE = _on_page("No change is needed.")
 
 
 def command(name: str, /, *models: str | None, **flags: object) -> str:
-    """Spells a command line. A flag's value is a switch, shapes, a list to repeat it, or a word."""
+    """Spells a command line. A flag's value is a switch, shapes, a word, or a list to repeat it.
+
+    In a list, a pair stands for [NAME=]VALUE.
+    """
     words = ["padtool", name, *(_argument(model or "MODEL") for model in models)]
     for keyword, value in flags.items():
         flag = "-o" if keyword == "output" else f"--{keyword.replace('_', '-')}"
         if isinstance(value, Mapping):
             words += shape_words(value)
         elif isinstance(value, list):
-            words += (word for each in value for word in (flag, each))
+            words += (word for each in value for word in (flag, _named(each)))
         elif value is True:
             words.append(flag)
         elif value is not None and value is not False:
             words += flag, f"{value:g}" if isinstance(value, float) else _argument(str(value))
     return printable(shlex.join(words))
+
+
+def _named(value: str | tuple[str, object]) -> str:
+    if isinstance(value, str):
+        return value
+    name, what = value
+    return f"{name}={what}" if name else str(what)
 
 
 def _argument(path: str) -> str:
@@ -296,10 +306,10 @@ def for_another_size(name: Literal["fit", "reshape"], path: str | None, shapes: 
     return command(name, path, output=beside(path, name) if path else "OUT", shape=named)
 
 
-def after_fit(output: str | None) -> list[NextStep]:
+def after_resizing(output: str | None) -> list[NextStep]:
     if not output:
         return [TO_SAVE]
-    return [NextStep("To see the pads that were added", command("inspect", output))]
+    return [NextStep("To see how the new model pads", command("inspect", output))]
 
 
 def after_stream(path: str | None, output: str | None, is_cut: bool) -> Iterator[NextStep]:

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from support.onnx_models import resize
 
-from padtool._api.commands import reading
+from padtool._api.opening import reading
 from padtool._report.html.resize_figure import sampled_cells, sampling_of
 
 ROUNDINGS = "floor", "ceil", "round_prefer_floor", "round_prefer_ceil"

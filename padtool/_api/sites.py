@@ -1,4 +1,4 @@
-"""The public functions. The command line calls them too, and adds nothing but text.
+"""The public functions that show, check, rewrite and compare the padding of single sites.
 
 Whatever needs numpy is imported on first use, so that `padtool --help` does not wait for it.
 """
@@ -6,40 +6,24 @@ Whatever needs numpy is imported on first use, so that `padtool --help` does not
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack, overload
 
+from padtool._api.opening import PathLike, model_file, reading, reporting
 from padtool._api.results import (
     Checked,
-    FieldReport,
-    Fitted,
-    ModelFile,
     Report,
     Rewritten,
     SitesStay,
-    Streamed,
     Verdict,
 )
 from padtool._core.errors import PadtoolError
-from padtool._core.geometry import integers
-from padtool._core.lengths import LONG_INPUTS, NOTHING, Assumptions
-from padtool._core.limits import LARGEST_TABLE
 from padtool._core.parsing import (
-    LARGEST_LENGTH,
-    AxesLike,
     ShapesLike,
-    as_axes,
     as_shapes,
-    shape_words,
 )
-from padtool._core.streams import Front
-from padtool._core.words import listed
-from padtool._io.files import data_path, fingerprint
-from padtool._io.ledger import current, guarded
-from padtool._io.staging import staging
+from padtool._io.ledger import guarded
 from padtool._proof.records import Criteria
 from padtool._report import arena_answers, next_steps, site_answers
 from padtool._report.next_steps import NextStep, command
@@ -47,7 +31,6 @@ from padtool._report.text import progress_bar
 from padtool._targets.catalogue import check_format, find_target
 from padtool._targets.records import OtherOperator
 from padtool._targets.rules import Target
-from padtool._transform.fit_records import FIT_MODES
 from padtool._transform.tiles.records import ArenaInfo
 
 if TYPE_CHECKING:
@@ -55,55 +38,9 @@ if TYPE_CHECKING:
 
     from padtool._formats import ModelLike, OnnxObject
     from padtool._formats.model import Model
-    from padtool._io.files import Source
     from padtool._report.html.page import Page
     from padtool._run.feeds import Inputs
     from padtool._verify.steps import VerifyOutcome
-
-PathLike = str | os.PathLike[str]
-
-
-@contextmanager
-def reporting(
-    html: PathLike | None, names: Sequence[str] = (), failures: Sequence[str] = ()
-) -> Iterator[Page | None]:
-    """Guards a command's inputs. Gives its page, if any, and writes that unless the block fails.
-
-    `names` are several models and folders as they were typed. `failures` is read at the end.
-    """
-    with guarded():
-        if html is None:
-            yield None
-            return
-        from padtool._report.html.page import Page
-
-        page = Page(html, names)
-        yield page
-        page.write(failures)
-
-
-@contextmanager
-def reading(
-    model: ModelLike, shapes: ShapesLike, assumed: Assumptions = NOTHING, for_target: bool = False
-) -> Iterator[tuple[str | None, Source, Model]]:
-    """Gives a model's path, if any, its bytes and the parsed model. Errors in the block name it."""
-    from padtool._analysis.input_shapes import check_operands_fit
-    from padtool._formats import naming, opened, path_of, read
-
-    with naming(path_of(model)), opened(model) as source:
-        parsed = read(source, as_shapes(shapes), assumed=assumed)
-        check_operands_fit(parsed.analysis, may_be_rewritten=for_target)
-        yield path_of(model), source, parsed
-
-
-def model_file(model: ModelLike, content: bytes | Callable[[], bytes], before: Model) -> ModelFile:
-    from padtool._formats import is_onnx_object, path_of
-
-    path = path_of(model)
-    beside = Path(path).absolute() if path else None
-    data = [data_path(beside, name) for name in before.data_files] if beside else []
-    proved = {file: fingerprint(file) for file in data}
-    return ModelFile(content, is_onnx_object(model), beside, before.data_files, proved, current())
 
 
 def inspect(model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | None = None) -> Report:
@@ -216,6 +153,8 @@ class _RewriteOptions(TypedDict, total=False):
 def rewrite(
     model: OnnxObject, to: str | None = ..., shapes: ShapesLike = ..., **_: Unpack[_RewriteOptions]
 ) -> Rewritten[ModelProto]: ...
+
+
 @overload
 def rewrite(
     model: PathLike | bytes,
@@ -223,6 +162,8 @@ def rewrite(
     shapes: ShapesLike = ...,
     **_: Unpack[_RewriteOptions],
 ) -> Rewritten[bytes]: ...
+
+
 @guarded()
 def rewrite(
     model: ModelLike,
@@ -355,189 +296,3 @@ def _is_repairable(outcome: VerifyOutcome, shapes: ShapesLike) -> bool:
         return bool(rewrite(port, shapes=shapes, like=original, dry_run=True).changed)
     except PadtoolError:
         return False
-
-
-def field(
-    model: ModelLike, shapes: ShapesLike = None, *, html: PathLike | None = None
-) -> FieldReport:
-    """Tells what a model sees along each axis: its receptive field, halo and the sizes that work.
-
-    It runs no data. `report.tiles` cuts a large input into tiles that leave no seam.
-    """
-    from padtool._analysis.fields import details
-    from padtool._analysis.survey import Survey
-    from padtool._transform.fit_plan import shapes_for_fit
-
-    given = as_shapes(shapes)
-    with reporting(html) as page, reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
-        survey = Survey(parsed.analysis)
-        survey.check_ranks()
-        axes, fit = details(survey), shapes_for_fit(parsed, survey)
-        ports = len(survey.inputs), len(survey.graph.outputs)
-        steps = list(next_steps.after_field(path, axes, given, fit, ports))
-        if page:
-            from padtool._report.html.axis_pages import field_section
-
-            page.add(command("field", path, shape=given), field_section(axes), steps)
-    return FieldReport(path, [axis.figures for axis in axes], axes, ports, steps)
-
-
-@overload
-def fit(
-    model: OnnxObject,
-    mode: str = ...,
-    shapes: ShapesLike = ...,
-    output: PathLike | None = ...,
-    *,
-    multiple: int | None = ...,
-    in_place: bool = ...,
-    html: PathLike | None = ...,
-) -> Fitted[ModelProto]: ...
-@overload
-def fit(
-    model: PathLike | bytes,
-    mode: str = ...,
-    shapes: ShapesLike = ...,
-    output: PathLike | None = ...,
-    *,
-    multiple: int | None = ...,
-    in_place: bool = ...,
-    html: PathLike | None = ...,
-) -> Fitted[bytes]: ...
-def fit(
-    model: ModelLike,
-    mode: str = "constant",
-    shapes: ShapesLike = None,
-    output: PathLike | None = None,
-    *,
-    multiple: int | None = None,
-    in_place: bool = False,
-    html: PathLike | None = None,
-) -> Fitted[object]:
-    """Makes a model run at every size: it pads each input's end, and crops the outputs back.
-
-    `mode` is constant, reflect or edge. With `shapes` the new model takes those alone, and its Pad
-    and crop are constants. `multiple` pads to multiples of that number, for a model whose sizes
-    padtool cannot tell. No file is written without `output` or `in_place`.
-    """
-    from padtool._formats import naming, path_of
-    from padtool._rewrite.output import destination, writing
-    from padtool._transform.pipeline import fitted
-
-    if not (known := next((each for each in FIT_MODES if each == str(mode).lower()), None)):
-        raise PadtoolError(f"unknown mode {mode!r}: use {listed(FIT_MODES, 'or')}")
-    path, given, step = path_of(model), as_shapes(shapes), _as_multiple(multiple)
-    multiple = step if step > 1 else None
-    with reporting(html) as page:
-        with naming(path), writing(model, destination(path, output, in_place)) as file:
-            before, pieces, axes, notes = fitted(file.source, given, known, step)
-            content = file.put(pieces, before)
-        if page:
-            from padtool._report.html.axis_pages import fit_section
-
-            where = {"in_place": True} if in_place else {"output": file.path or "OUT"}
-            ran = command("fit", path, **where, mode=known, multiple=multiple, shape=given)
-            section = fit_section(axes, known, notes, has_multiple=multiple is not None)
-            page.add(ran, section, next_steps.after_fit(file.path))
-        new = model_file(model, content, before)
-        return Fitted(path, file.path, known, multiple, axes, notes, new)
-
-
-def _as_multiple(multiple: int | None) -> int:
-    (number,) = integers([1 if multiple is None else multiple], "the multiple")
-    if not 1 <= number <= LARGEST_LENGTH:
-        raise PadtoolError(f"--multiple must be from 1 to {LARGEST_LENGTH:,}, not {number}")
-    return number
-
-
-@overload
-def stream(
-    model: OnnxObject,
-    chunk: int,
-    axis: AxesLike = ...,
-    shapes: ShapesLike = ...,
-    output: PathLike | None = ...,
-    *,
-    multiple: int | None = ...,
-    front: PathLike | None = ...,
-    html: PathLike | None = ...,
-    progress: bool = ...,
-) -> Streamed[ModelProto]: ...
-@overload
-def stream(
-    model: PathLike | bytes,
-    chunk: int,
-    axis: AxesLike = ...,
-    shapes: ShapesLike = ...,
-    output: PathLike | None = ...,
-    *,
-    multiple: int | None = ...,
-    front: PathLike | None = ...,
-    html: PathLike | None = ...,
-    progress: bool = ...,
-) -> Streamed[bytes]: ...
-def stream(
-    model: ModelLike,
-    chunk: int,
-    axis: AxesLike = None,
-    shapes: ShapesLike = None,
-    output: PathLike | None = None,
-    *,
-    multiple: int | None = None,
-    front: PathLike | None = None,
-    html: PathLike | None = None,
-    progress: bool = False,
-) -> Streamed[object]:
-    """Makes a model that runs on `chunk` cells of time at once, and gives the same joined output.
-
-    `axis` is a number, or maps input names to numbers. It may be left out if windows slide along
-    one dynamic axis only. `shapes` fixes the other dynamic lengths. `multiple` promises that every
-    total length is a multiple of it, which a model needs if its begin pad depends on the total.
-    If only a back part can stream, `front` names the file that gets the part in front of it.
-    `progress` shows a bar during a long proof, if stderr is a terminal.
-    """
-    from padtool._formats import naming, path_of
-    from padtool._rewrite.output import Output, destination, writing
-    from padtool._transform.pipeline import StreamRequest, streaming
-
-    (chunk,) = integers([chunk], "the cells of a chunk")
-    if not 1 <= chunk <= LARGEST_TABLE:
-        raise PadtoolError(f"a chunk must have from 1 to {LARGEST_TABLE:,} cells, not {chunk}")
-    multiple = _as_multiple(multiple)
-    path, axes, given = path_of(model), as_axes(axis), as_shapes(shapes)
-    bar = partial(progress_bar, is_wanted=progress)
-    with reporting(html) as page:
-        with naming(path):
-            written, first = (destination(path, each, None) for each in (output, front))
-            request = StreamRequest(chunk, multiple, axes, given, may_cut=first is not None)
-            with writing(model, written) as file:
-                (before, pieces, found, notes), part = streaming(file.source, request, bar)
-                content = file.put(pieces, before)
-                # Neither file appears unless both can be staged.
-                if first and part:
-                    with staging(Path(first)) as stage:
-                        Output(file.source, first, stage, is_input=False).put(part.pieces, before)
-        cut = Front(first, part.report) if first and part else None
-        if page:
-            from padtool._report.html.axis_pages import stream_section
-
-            flags = {
-                "output": file.path or "OUT",
-                "chunk": chunk,
-                "shape": shape_words(given, "T")[1::2],
-                "axis": [f"{name}={at}".lstrip("=") for name, at in axes.items()],
-                "multiple": multiple if multiple > 1 else None,
-                "front": first,
-            }
-            steps = next_steps.after_stream(path, file.path, is_cut=cut is not None)
-            page.add(command("stream", path, **flags), stream_section(found, notes, cut), steps)
-        new = model_file(model, content, before)
-    return Streamed(
-        **vars(found),
-        path=path,
-        output=file.path,
-        notes=notes,
-        front=cut.path if cut else None,
-        cut=cut.tensors if cut else None,
-        _file=new,
-    )

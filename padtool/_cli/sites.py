@@ -1,4 +1,4 @@
-"""The subcommands: their flags, and the text that each prints."""
+"""The subcommands for single sites: their flags, and the text that each prints."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from padtool._api import commands as api
+from padtool._api import sites as api
+from padtool._api.opening import reporting
 from padtool._api.results import Checked, CommandResult, Report, Rewritten, SitesStay
 from padtool._cli.options import (
-    check_destination,
     file_argument,
     file_option,
     html_option,
@@ -25,20 +25,19 @@ from padtool._cli.options import (
     target_names,
     target_option,
 )
-from padtool._cli.output import BAD_INPUT, FINDING, complain, lines, show
+from padtool._cli.output import BAD_INPUT, FINDING, UNTOUCHED, complain, lines, show
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import size_text
 from padtool._core.parsing import Shapes
 from padtool._core.words import FORMATS, FORMS, counted
 from padtool._formats import is_converted
-from padtool._report import axis_answers, site_answers
+from padtool._report import site_answers
 from padtool._report.cards import Card
 from padtool._report.json import json_report
-from padtool._report.next_steps import NextStep, after_stream
+from padtool._report.next_steps import NextStep
 from padtool._report.text import aligned, progress_bar
 from padtool._targets.catalogue import TARGETS, find_target
 from padtool._targets.rules import Target
-from padtool._transform.fit_records import FIT_MODES
 
 if TYPE_CHECKING:
     from padtool._report.html.page import Page
@@ -48,7 +47,6 @@ _SUFFIXES = {
     "onnx": [".onnx", ".onnxtxt", ".onnxtext", ".onnxjson"],
     "tflite": [".tflite", ".lite"],
 }
-_UNTOUCHED = "The file is untouched."
 
 
 def _models_in(folder: Path, formats: Collection[str]) -> list[str]:
@@ -76,7 +74,7 @@ def _for_each_model(
     passed: list[bool] = []
     failures: list[str] = []
     bar = progress_bar("Reading", len(paths), is_wanted=len(paths) > 1)
-    with api.reporting(html, names, failures) as page, bar as advance:
+    with reporting(html, names, failures) as page, bar as advance:
         for path in paths:
             try:
                 if os.path.isdir(path):
@@ -218,7 +216,7 @@ def rewrite(model: str, shapes: Shapes, as_json: bool, **flags: Any) -> None:
     elif result.changed or shapes or is_converted(model, result.output):
         outcome = f"Wrote {result.output}"
     else:
-        outcome = _UNTOUCHED if in_place else f"Wrote an exact copy to {result.output}"
+        outcome = UNTOUCHED if in_place else f"Wrote an exact copy to {result.output}"
     show(result.to_dict() if as_json else _rewrite_text(result, outcome))
     if is_refused or result.findings:
         sys.exit(FINDING)
@@ -282,123 +280,6 @@ def verify(as_json: bool, **flags: Any) -> None:
 
 
 @click.command()
-@file_argument("model")
-@shape_option
-@json_option
-@html_option
-def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
-    """Tell which sizes work, and how much overlap tiles need.
-
-    Also gives the receptive field of each layer, and how far the model looks ahead.
-
-    \b
-    Examples:
-      padtool field unet.onnx
-      padtool field unet.onnx --shape 1x3x256x256 --json
-    """
-    report = api.field(model, shapes, html=html)
-    (verdict, cards), count = report._overview(), len(report.axes)
-    text = list(
-        lines([Card(f"{report.path}: {verdict.word}."), *cards[:count]], steps=report._steps)
-    )
-    if layers := cards[count:]:
-        text += "", *lines(layers)
-    show(report.to_dict() if as_json else text)
-
-
-@click.command()
-@file_argument("model")
-@output_option()
-@in_place_option
-@click.option(
-    "--mode",
-    type=click.Choice(FIT_MODES, case_sensitive=False),
-    default="constant",
-    show_default=True,
-    help="Pad with zeros, with a mirror image, or with the last cell.",
-)
-@click.option(
-    "--multiple",
-    type=int,
-    metavar="N",
-    help="Pad to multiples of N, where it is not known which sizes work.",
-)
-@shape_option
-@json_option
-@html_option
-def fit(shapes: Shapes, in_place: bool, as_json: bool, **flags: Any) -> None:
-    """Make a model take every input size.
-
-    The new model pads the end of each axis to the next length that works, and crops its outputs
-    to match the input. With --shape it takes only that size. A TFLite model needs --shape.
-
-    \b
-    Examples:
-      padtool fit unet.onnx -o any_size.onnx
-      padtool fit custom.onnx --multiple 32 -o any_size.onnx
-      padtool fit unet.tflite --shape 1x250x250x3 --mode reflect -o unet_250.tflite
-    """
-    check_destination(flags["output"], in_place)
-    result = api.fit(shapes=shapes, in_place=in_place, **flags)
-    is_corrected = any(note.code == "stale_shapes" for note in result.notes)
-    is_untouched = in_place and not (result.axes or shapes or is_corrected)
-    outcome = _UNTOUCHED if is_untouched else f"Wrote {result.output}"
-    verdict, cards = result._overview()
-    show(result.to_dict() if as_json else lines(cards, [f"{verdict.word}. {outcome}"]))
-
-
-@click.command()
-@file_argument("model")
-@output_option(required=True)
-@click.option(
-    "--chunk",
-    type=int,
-    required=True,
-    metavar="N",
-    help="How many frames or samples one run takes.",
-)
-@click.option(
-    "--axis",
-    multiple=True,
-    metavar="[INPUT=]2",
-    help="The axis of time. Needed unless padtool finds just one dynamic axis to stream.",
-)
-@click.option(
-    "--multiple",
-    type=int,
-    metavar="N",
-    help="Promise that every total length is a multiple of N. Some strided models need that.",
-)
-@file_option(
-    "--front",
-    metavar="FRONT",
-    help="If only a back part can stream, write the part in front of it to this file.",
-)
-@shape_option
-@json_option
-@html_option
-def stream(as_json: bool, **flags: Any) -> None:
-    """Make a model run chunk by chunk, with no clicks at the seams.
-
-    The padding along time becomes state that each run hands to the next. The joined output equals
-    the original's, which is proved before the file is written.
-
-    \b
-    Examples:
-      padtool stream vocoder.onnx --chunk 8 -o streamed.onnx
-      padtool stream denoiser.onnx --chunk 1 --axis 2 --shape 1x2xTx96 -o streamed.onnx
-      padtool stream encoder.tflite --chunk 16 --multiple 4 -o streamed.tflite
-      padtool stream voice.onnx --chunk 8 --shape input=1xT --front front.onnx -o streamed.onnx
-    """
-    result = api.stream(**flags, progress=True)
-    how = axis_answers.how_to_drive(result, result.notes, result._front)
-    written = f"{result.front} and {result.output}" if result.front else result.output
-    closing = [f"Proved against the original. Wrote {written}"]
-    steps = after_stream(result.path, result.output, is_cut=result.front is not None)
-    show(result.to_dict() if as_json else lines([how], closing, steps))
-
-
-@click.command()
 @click.argument("name", required=False, shell_complete=target_names)
 @json_option
 def targets(name: str | None, as_json: bool) -> None:
@@ -455,4 +336,4 @@ def _rule_cards(target: Target) -> Iterator[Card]:
         yield Card.saying([rule.sentence, *no_cure, f"Source: {rule.source}"], heading)
 
 
-COMMANDS = inspect, rewrite, verify, check, field, fit, stream, targets
+COMMANDS = inspect, rewrite, verify, check, targets
