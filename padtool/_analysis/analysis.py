@@ -11,7 +11,7 @@ from functools import cached_property
 
 from padtool._analysis.constants import evaluate
 from padtool._analysis.fills import is_dynamic
-from padtool._analysis.rules.facts import AxisMap, Facts, Need
+from padtool._analysis.rules.facts import AxisMap, Facts, GivenLengths, Need
 from padtool._analysis.rules.pads import read_pad
 from padtool._analysis.rules.slices import opaque_needs
 from padtool._analysis.rules.windows import WindowReader
@@ -95,6 +95,10 @@ class Analysis:
         if type(node.op) is ops.Opaque and self.values[node.output].shape is not None:
             return opaque_needs(node.op, self.values.operands(node))
         return self._facts_of(node).needs()
+
+    def given_lengths(self, node: Node) -> GivenLengths | None:
+        """Tells which operand holds lengths of a node's output, or raises `Unknown`."""
+        return self._facts_of(node).given
 
     def adopt(self, node: Node, facts: Facts) -> None:
         """Takes the facts of a node that stands in for an idiom."""

@@ -15,6 +15,7 @@ from padtool._core.errors import Unknown
 from padtool._core.geometry import Pair
 from padtool._core.lengths import Dim, Length, Misfit, Shape, slope
 from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
+from padtool._graph.operators import Operand
 from padtool._graph.values import Operands
 
 
@@ -339,21 +340,32 @@ AxisMap = Mapping[int, Sequence[Route]]
 """A route for each axis of each input. One that is left out gives a size, weights or indices."""
 
 
+class GivenLengths(NamedTuple):
+    """An operand that holds lengths of the output. An exporter may have fixed it for one size."""
+
+    name: str
+    """That of the operator's field, or else the format's."""
+    operand: Operand
+    axes: Sequence[int | None]
+    """For each of its cells, the axis whose length that is, if it is one."""
+
+
 class Facts:
     """What a rule tells of one node. Most nodes are asked only for shapes, so the rest is lazy.
 
     `needs` and `axes` raise `Unknown` if an operand is not known well enough.
     """
 
-    __slots__ = "_axes", "_routes", "needs", "shapes"
+    __slots__ = "_axes", "_routes", "given", "needs", "shapes"
 
     def __init__(
         self,
         shapes: Sequence[Shape],
         needs: Callable[[], Iterable[Need]],
         axes: Callable[[], AxisMap],
+        given: GivenLengths | None = None,
     ) -> None:
-        self.shapes = shapes
+        self.given, self.shapes = given, shapes
         """Those of its first outputs. The format tells the rest."""
         self.needs, self._axes = needs, axes
         self._routes: AxisMap | None = None

@@ -16,6 +16,7 @@ from padtool._analysis.rules.facts import (
     AxisMap,
     Equal,
     Facts,
+    GivenLengths,
     Growth,
     Need,
     Place,
@@ -291,8 +292,14 @@ def _tile(op: ops.TileOp, x: Operands) -> Facts:
     def route(axis: int) -> Route:
         return Route(axis, repeats=True) if shape[axis] == dims[axis] else lost(REARRANGES, axis)
 
-    needs = partial(not_negative, counts)
-    return Facts([shape], needs, lambda: {0: list(map(route, range(len(dims))))})
+    # Only the count of a single cell is a length.
+    spread = [axis if dims[axis] == 1 != times else None for axis, times in enumerate(repeats)]
+    return Facts(
+        [shape],
+        partial(not_negative, counts),
+        lambda: {0: list(map(route, range(len(dims))))},
+        GivenLengths("repeats", ops.Input(1), spread),
+    )
 
 
 @rule(ops.Expand)
@@ -306,6 +313,7 @@ def _expand(op: ops.Expand, x: Operands) -> Facts:
         [shape],
         lambda: [*not_negative(cells), *(Equal(*pair) for pair in pairs if 1 not in pair)],
         lambda: {0: [Route(axis, repeats=True) for axis in own]},
+        GivenLengths("shape", ops.Input(1), range(len(shape) - len(cells), len(shape))),
     )
 
 

@@ -13,6 +13,7 @@ from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import (
     AxisMap,
     Facts,
+    GivenLengths,
     Reason,
     Resample,
     Route,
@@ -64,7 +65,8 @@ def _resize(op: ops.Resize, x: Operands) -> Facts:
             routes[axis] = _route(op, x[0].dtype, axis, dims[axis], shape[axis], scales.get(axis))
         return {0: routes}
 
-    return Facts([shape], lambda: not_empty(shape), axes)
+    given = GivenLengths("sizes", op.sizes, resized) if x.cells(op.sizes) else None
+    return Facts([shape], lambda: not_empty(shape), axes, given)
 
 
 def _sizes(op: ops.Resize, x: Operands, before: list[Dim]) -> list[Dim]:

@@ -124,6 +124,17 @@ def index_of(op: ops.Slice, x: Operands) -> _Index:
     return index
 
 
+def axes_of_entries(op: ops.Slice, x: Operands) -> dict[int, int]:
+    """Tells which axis of its input each entry of a Slice's bounds applies to, if to any."""
+    count, rank = len(x.cells(op.starts)), len(x[0].dims)
+    if not (masks := op.masks):
+        return dict(enumerate(x.axes(op.axes, rank) or range(count)))
+    entries = [at for at in range(count) if not (masks.new_axis | masks.ellipsis) >> at & 1]
+    skipped = rank - len(entries)
+    is_behind = [bool(masks.ellipsis & ((1 << at) - 1)) for at in entries]
+    return {at: n + skipped if is_behind[n] else n for n, at in enumerate(entries)}
+
+
 def _masked(
     masks: ops.SliceMasks, dims: list[Dim], bounds: Sequence[tuple[Dim, Dim, int]]
 ) -> Iterator[Cut | SingleCell | None]:

@@ -13,6 +13,7 @@ from padtool._analysis.rules.facts import (
     AxisMap,
     Equal,
     Facts,
+    GivenLengths,
     Need,
     Place,
     Reason,
@@ -83,7 +84,13 @@ class WindowReader:
                 return {0: self._routes[key], addend.at: list(map(parameter, range(len(shape))))}
             return {layer.op.data: self._routes[key]}
 
-        return Facts([shape], partial(_needs, layer, before, shape), axes)
+        given = None
+        if wanted := layer.op.output_shape:
+            is_whole = isinstance(wanted, operators.Input)
+            given = GivenLengths(
+                "output_shape", wanted, range(len(shape)) if is_whole else layer.axes
+            )
+        return Facts([shape], partial(_needs, layer, before, shape), axes, given)
 
     def _listed(
         self, op: operators.ListedWindow, x: Operands, values: Values

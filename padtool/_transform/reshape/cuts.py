@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from padtool._analysis.rules.facts import Cut
-from padtool._analysis.rules.slices import SingleCell, index_of
+from padtool._analysis.rules.slices import SingleCell, axes_of_entries, index_of
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
-from padtool._graph.values import Operands, from_front
+from padtool._graph.values import from_front
 from padtool._transform.reshape.changes import LengthChanges
 from padtool._transform.reshape.formulas import (
     AxisLength,
@@ -135,7 +135,7 @@ def _bounds(
         [list(zip(y.cells(op.starts), y.cells(op.ends), strict=True)) for y in (x, now)],
         op.masks,
     )
-    for entry, axis in _axes_of_entries(op, x).items():
+    for entry, axis in axes_of_entries(op, x).items():
         (start, end), cut = pairs[0][entry], index[axis]
         # An axis that keeps its length may be cropped to one that does not.
         is_moved = changes.is_changed(node.data, axis) or (
@@ -161,16 +161,6 @@ def _bounds(
         if op.ends_are_lengths:
             last = None if end == -1 else start + end
         yield _Bounds(entry, length, old, *slice(first, last).indices(old)[:2], (first, last))
-
-
-def _axes_of_entries(op: ops.Slice, x: Operands) -> dict[int, int]:
-    count, rank = len(x.cells(op.starts)), len(x[0].dims)
-    if not (masks := op.masks):
-        return dict(enumerate(x.axes(op.axes, rank) or range(count)))
-    entries = [at for at in range(count) if not (masks.new_axis | masks.ellipsis) >> at & 1]
-    skipped = rank - len(entries)
-    is_behind = [bool(masks.ellipsis & ((1 << at) - 1)) for at in entries]
-    return {at: n + skipped if is_behind[n] else n for n, at in enumerate(entries)}
 
 
 def _is_longer(a: AxisLength, b: AxisLength, changes: LengthChanges) -> bool:

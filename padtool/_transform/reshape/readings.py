@@ -1,4 +1,8 @@
-"""Lists what the sizes that an operator stores can mean, with the likeliest first."""
+"""Lists what the sizes that an operator stores can mean, with the likeliest first.
+
+An operator's rule tells which operand holds lengths, and that is enough for `_given_lengths`. The
+other functions know what exporters work out from the old size, for one operator each.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from padtool._analysis.rules.resize import resized_axes
 from padtool._analysis.sites import PadSite, WindowSite
-from padtool._core.errors import Unknown
 from padtool._core.geometry import PadDim, size_text
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -41,10 +43,15 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     match op := node.op:
         case ops.Resize():
             return list(_resizes(node, op, changes))
-        case ops.Slice() if changes.changed_axes(node.data) or changes.old.is_data(node.data):
-            return slices(node, op, changes)
-        case ops.Expand() | ops.TileOp() if changes.old.is_data(node.data):
-            return list(_repeats(node, changes))
+        case ops.Slice():
+            has_data = changes.changed_axes(node.data) or changes.old.is_data(node.data)
+            return slices(node, op, changes) if has_data else ()
+        case ops.SpaceToBatch():
+            return [_blocks(node, op, changes)] if changes.changed_axes(node.data) else ()
+        case ops.Reshape():
+            return ()
+    if isinstance(op, ops.Sized) and changes.old.is_data(node.data):
+        return list(_given_lengths(node, changes))
     has_output_shape = isinstance(op, ops.WindowOp) and isinstance(op.output_shape, ops.Input)
     if not (has_output_shape or changes.changed_axes(node.data)):
         return ()
@@ -57,8 +64,6 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
             return splits(node, op, changes)
         case ops.Gather():
             return picked_cell(node, op, changes)
-        case ops.SpaceToBatch():
-            return [_blocks(node, op, changes)]
         case ops.WindowOp() if isinstance(site := changes.old.analysis.site_of[node], WindowSite):
             if op.output_shape:
                 return _transposed(site, changes)
@@ -66,43 +71,27 @@ def readings(node: Node, changes: LengthChanges) -> Sequence[Reading]:
     return ()
 
 
-def _old_sizes(node: Node, changes: LengthChanges) -> tuple[list[int], list[int]]:
-    """Gives the sizes of the data and the output of a node that drops no axis."""
-    before, after = changes.old.dims(node.data), changes.old.dims(node.output)
-    if len(after) < len(before):
-        raise Unknown("its output has no known length for each axis of its data")
-    return before, after
-
-
 class _Sizes:
-    """Makes readings of an operand that holds the lengths of some axes of the output."""
+    """Makes readings of the operand that holds the lengths of some axes of the output."""
 
-    def __init__(
-        self,
-        node: Node,
-        name: str,
-        operand: ops.Operand,
-        axes: Sequence[int],
-        changes: LengthChanges,
-    ) -> None:
-        assert node.data
-        self._node, self._changes, self._name, self._operand = node, changes, name, operand
-        self.data, self._cell_of = node.data, {axis: at for at, axis in enumerate(axes)}
-        self.before, self.after = _old_sizes(node, changes)
-        if not set(axes).issubset(range(len(self.after))):
-            raise Unknown("it stores lengths for more axes than its output has")
-        cells = (
-            values.operands(node).cells(operand) for values in (changes.old.values, changes.new)
-        )
-        self.stored = [axis for axis, old, new in zip(axes, *cells, strict=False) if old == new]
+    def __init__(self, node: Node, changes: LengthChanges) -> None:
+        old, given = changes.old, changes.old.analysis.given_lengths(node)
+        self.routes = old.analysis.routes(node)
+        assert node.data and given
+        self._node, self._changes, self._given, self.data = node, changes, given, node.data
+        self.before, self.after = old.dims(node.data), old.dims(node.output)
+        cells = (values.operands(node).cells(given.operand) for values in (old.values, changes.new))
+        rows = zip(given.axes, *cells, strict=False)
+        self.stored = [axis for axis, was, now in rows if axis is not None and was == now]
         """The axes whose entries do not follow the input by themselves."""
         self.following: dict[int, Formula] = {}
         """The lengths that all readings have."""
 
     def reading(self, word: str, text: str, lengths: Mapping[int, Formula]) -> Reading:
         lengths = {**self.following, **lengths}
-        cells = {self._cell_of[axis]: length for axis, length in lengths.items()}
-        return Reading(word, text, [SizeOperand(self._name, self._operand, cells)], lengths=lengths)
+        name, operand, axes = self._given
+        cells = {axes.index(axis): length for axis, length in lengths.items()}
+        return Reading(word, text, [SizeOperand(name, operand, cells)], lengths=lengths)
 
     def fixed(self, axes: Sequence[int]) -> Reading:
         return self.reading(
@@ -127,11 +116,10 @@ class _Sizes:
 
 
 def _resizes(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Reading]:
-    x, changed = changes.old.values.operands(node), changes.changed_axes(node.data)
-    if not x.cells(op.sizes):
+    if not changes.old.analysis.given_lengths(node):
         yield from _scales(node, op, changes)
         return
-    sizes = _Sizes(node, "sizes", op.sizes, resized_axes(op, x), changes)
+    sizes, changed = _Sizes(node, changes), changes.changed_axes(node.data)
     data, before, after = sizes.data, sizes.before, sizes.after
     axes = [axis for axis in sizes.stored if before[axis] != after[axis]]
     kept = [axis for axis in sizes.stored if axis in changed and axis not in axes]
@@ -176,8 +164,10 @@ def _scales(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Read
         scales = new[op.scales.at].constant
         if scales is None or list(old.numbers(op.scales)) != scales.ravel().tolist():
             return
-    before, after = _old_sizes(node, changes)
-    axes = [axis for axis, length in enumerate(before) if length != after[axis]]
+    before, after = changes.old.dims(node.data), changes.old.dims(node.output)
+    axes = [
+        at for at, _ in enumerate(changes.old.analysis.routes(node)[0]) if before[at] != after[at]
+    ]
     is_spread = all(before[axis] == 1 and after[axis] > _USUAL_UPSCALING for axis in axes)
     is_odd = any(16 * after[at] % before[at] and before[at] % after[at] for at in axes)
     for each in changes.like(node, {axis: after[axis] for axis in axes}) if axes else ():
@@ -189,18 +179,18 @@ def _scales(node: Node, op: ops.Resize, changes: LengthChanges) -> Iterator[Read
             return
 
 
-def _repeats(node: Node, changes: LengthChanges) -> Iterator[Reading]:
-    """Reads an Expand or a Tile of data, which may spread single cells over another tensor."""
-    is_tile, rank = isinstance(node.op, ops.TileOp), len(changes.old.dims(node.output))
-    count = len(changes.old.values.operands(node).cells(ops.Input(1)))
-    name = "repeats" if is_tile else "shape"
-    sizes = _Sizes(node, name, ops.Input(1), range(rank - count, rank), changes)
-    lead = rank - len(sizes.before)
-    before, changed = [1] * lead + sizes.before, changes.changed_axes(sizes.data)
-    if not is_tile:
-        own = (at for at in sizes.stored if at - lead in changed and before[at] == sizes.after[at])
-        sizes.following = {axis: AxisLength(sizes.data, axis - lead) for axis in own}
-    spread = [axis for axis in sizes.stored if before[axis] == 1 < sizes.after[axis]]
+def _given_lengths(node: Node, changes: LengthChanges) -> Iterator[Reading]:
+    """Reads lengths that are those of its data, those of another tensor, or fixed."""
+    if not changes.old.analysis.given_lengths(node):
+        return
+    sizes, spread = _Sizes(node, changes), []
+    own = {route.axis: AxisLength(sizes.data, at) for at, route in enumerate(sizes.routes[0])}
+    for axis in sizes.stored:
+        before = changes.was(own[axis]) if axis in own else 1
+        if sizes.after[axis] > 1 and before not in (0, sizes.after[axis]):
+            spread.append(axis)
+        elif before == sizes.after[axis] and axis in own and changes.is_changed(*own[axis]):
+            sizes.following[axis] = own[axis]
     like = sizes.like(spread, ()) if spread else []
     yield from like
     # Channels have one length in many tensors, so only a change makes it doubtful.
@@ -210,16 +200,12 @@ def _repeats(node: Node, changes: LengthChanges) -> Iterator[Reading]:
 
 def _transposed(site: WindowSite, changes: LengthChanges) -> Sequence[Reading]:
     """Reads the output size that a transposed convolution stores."""
-    node, layer, op = site.node, site.layer, site.layer.op
+    layer, op, sizes = site.layer, site.layer.op, _Sizes(site.node, changes)
     if not isinstance(op.output_shape, ops.Input):
-        written = _Sizes(node, "output_shape", op.output_shape or (), layer.axes, changes)
         moved = [axis for axis in changes.changed_axes(site.data) if axis in layer.axes]
-        skips = written.like(layer.axes, moved) if len(written.stored) == len(layer.axes) else []
+        skips = sizes.like(layer.axes, moved) if len(sizes.stored) == len(layer.axes) else []
         by_pads = Reading("scale", "what its pads leave", op=_with_explicit_pads(site))
         return [by_pads, *(replace(each, is_fallback=True) for each in skips)]
-    sizes = _Sizes(node, "output_shape", op.output_shape, range(len(layer.input_shape)), changes)
-    if len(sizes.before) != len(sizes.after):
-        raise Unknown("its data has no known length for each axis")
     changed = [axis for axis in changes.changed_axes(site.data) if axis in sizes.stored]
     sizes.following = {0: AxisLength(site.data, 0)} if 0 in changed else {}
     lengths, is_usual = dict[int, Formula](), True
