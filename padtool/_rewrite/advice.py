@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 StillBroken = Mapping[Node, set[str]]
 """For each site of a model, the names of the rules that it breaks after a rewrite."""
 _SITES_TRIED_FOR_A_FOLD = 200
+_ONLY_ADD_PADS = "explicit", "split", "symmetric"
 
 
 class Forecast(NamedTuple):
@@ -78,7 +79,10 @@ def judged(source: Source, shapes: Shapes, model: Model, target: Target) -> Judg
 
     def fix(node: Node, rule: Rule) -> str | None:
         """Picks a form that harms no site, or else one that does not harm this site."""
-        forms = dict.fromkeys(filter(None, (rule.fix, *FORMS)))
+        # Each trial reads the whole model again, so those that leave every Pad alone are spared.
+        is_pad = isinstance(model.analysis.site_of.get(node), PadSite)
+        others = (form for form in FORMS if not (is_pad and form in _ONLY_ADD_PADS))
+        forms = dict.fromkeys(filter(None, (rule.fix, *others)))
         in_part = []
         for form in forms:
             if (left := after(form)) and rule.name not in left[0][node]:
