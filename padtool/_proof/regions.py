@@ -37,7 +37,7 @@ from padtool._proof.cells import (
     check_table,
     written_difference,
 )
-from padtool._proof.trace import Region, Tracer
+from padtool._proof.trace import Region, Tracer, stored_bounds
 from padtool._proof.wiring import Label, RewriteWiring, Twins
 
 _FAR = 5000
@@ -254,7 +254,8 @@ class RegionComparer:
             tried = [*range(reach + at, reach + at + count + 1), 1, 2, 3]
             if not (is_plain or self._is_rewrite):
                 # A Slice up to a fixed end does nothing to a short axis.
-                tried += range(_FAR + reach + at, _FAR + reach + at + 2)
+                far = _FAR + reach + at + period * max(each.cut_reach for each in rhythms)
+                tried += far, far + 1
             if isinstance(size := lengths.axis_size(dim, period), Remainders):
                 assumed.append(_Assumption(old.source, at, size))
                 tried = [length for length in tried if length in size]
@@ -312,6 +313,8 @@ class _Rhythm(NamedTuple):
     """The longest period of one dynamic axis."""
     is_plain: bool
     """Whether it has only windows and constant Pads, and no operand that holds a length."""
+    cut_reach: int
+    """The length from which on the stored bounds of all its Slices take effect, strides aside."""
 
 
 def _rhythm(analysis: Analysis, region: Region) -> _Rhythm:
@@ -334,7 +337,10 @@ def _rhythm(analysis: Analysis, region: Region) -> _Rhythm:
                 blocks = [max(n, 1) for n in analysis.values.operands(node).integers(ops.Input(1))]
                 period, longest = period * math.lcm(*blocks), longest * max(blocks, default=1)
                 reach *= max(blocks, default=1)
-    return _Rhythm(period, reach, longest, is_plain)
+    bounds = [each for node in region.nodes for each in stored_bounds(node, analysis.values)]
+    steps = math.prod({each.step for each in bounds})
+    cut_reach = steps * max((each.cells for each in bounds), default=0)
+    return _Rhythm(period, reach, longest, is_plain, cut_reach)
 
 
 def _source_shape(analysis: Analysis, region: Region, rank: int) -> list[Dim]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -47,6 +47,8 @@ from padtool._proof.signs import LowerBounds
 
 _T = TypeVar("_T")
 _Tensors = Sequence[Tensor | None]
+_VERY_LONG = 1 << 24
+"""A bound beyond it is an exporter's way to say "to the end"."""
 _BLOCK_MAKERS = ops.TileOp | ops.Expand | ops.Full
 _CONVERTERS = ops.Quantize | ops.Cast
 _FUNCTIONS = ops.Elementwise | ops.Clip
@@ -556,6 +558,32 @@ def taps_of(site: WindowSite) -> Taps:
     if site.kind.startswith("conv"):
         return "weighted"
     return "max" if site.kind == "max_pool" else "sum"
+
+
+class StoredBound(NamedTuple):
+    """A place at which a Slice cuts a dynamic axis. A shorter axis does not show it."""
+
+    axis: int
+    cells: int
+    """From the nearer end of a long axis."""
+    step: int
+
+
+def stored_bounds(node: Node, values: Values) -> Iterator[StoredBound]:
+    """Lists where a Slice cuts its dynamic axes, as x[:16000] and x[-16000:] do at 16000."""
+    size = values[node.data].size
+    if not isinstance(node.op, ops.Slice) or size is None or None not in size:
+        return
+    long = Value(shape=tuple(_VERY_LONG if length is None else length for length in size))
+    try:
+        index = index_of(node.op, Operands(node, [long, *values.operands(node).inputs[1:]]))
+    except Unknown:
+        return
+    for at, cut in enumerate(entry for entry in index if entry is not None):
+        if size[at] is None and isinstance(cut, Cut):
+            ends = cut.start, cut.start + cut.length * cut.step
+            places = (min(end, _VERY_LONG - end) for end in ends if isinstance(end, int))
+            yield StoredBound(at, max(places, default=0), abs(cut.step))
 
 
 def is_in_order(node: Node) -> bool:

@@ -18,6 +18,7 @@ from padtool._graph.values import Array, Encoding
 from padtool._io.files import data_path, open_source
 from padtool._proof.records import LOOSEST_SUGGESTION, Criteria, Remark
 from padtool._proof.tolerance import Gap, OtherShapes, Rounding, holds_numbers, result_gap
+from padtool._proof.trace import StoredBound, stored_bounds
 from padtool._proof.wiring import Twins
 from padtool._run import feeds as _feeds
 from padtool._run.feeds import MORE_DATA, USUAL_DATA, Feeds, Inputs, Variation
@@ -126,6 +127,14 @@ class Signature:
         )
         self.reachable = [_reachable(each.model.analysis, each.executor.main) for each in (a, b)]
 
+    @property
+    def guesses_batch(self) -> bool:
+        """Whether both leave the same first axes open, and the user has given no size."""
+        if self.is_given or any(each.shapes for each in self.subjects):
+            return False
+        is_open = {tuple(map(_has_open_batch, pair)) for pair in self._input_ports() or ()}
+        return is_open - {(False, False)} == {(True, True)}
+
     def _input_ports(self, first: int = 0) -> list[tuple[Port, Port]] | None:
         ports = [[p for p in each.executor.inputs if not p.optional] for each in self.subjects]
         return _feeds.paired(ports[first], ports[1 - first])
@@ -217,6 +226,10 @@ class Signature:
         return replace(gap, is_rounding=any(explained))
 
 
+def _has_open_batch(port: Port) -> bool:
+    return port.size is not None and len(port.size) > 1 and port.size[0] is None
+
+
 def _has_other_floats(traces: Sequence[Trace]) -> bool:
     narrow = [trace.float_types - {"float32", "float64"} for trace in traces]
     return narrow[0] != narrow[1]
@@ -292,6 +305,13 @@ class Experiments:
         self.not_run: list[Remark] = []
         """What may differ and no trial ran, such as a subgraph that some input may reach."""
         self._leaves_out_settings = False
+        self._longest: dict[tuple[int, Node, StoredBound], int] = {
+            (at, node, bound): 0
+            for at, analysis in enumerate(each.model.analysis for each in (a, b))
+            for node in analysis.graph.nodes
+            for bound in stored_bounds(node, analysis.values)
+        }
+        """For each bound of a Slice in each model, the longest axis that a run has brought."""
 
     @property
     def is_same(self) -> bool:
@@ -312,8 +332,10 @@ class Experiments:
         )
         return {name: found[pair] for name, pair in named if pair in found}
 
-    def finish(self, pairs: Sequence[tuple[Site, Site]], may_hide_fills: bool) -> None:
-        """Makes the other trials, once the sites are paired."""
+    def finish(
+        self, pairs: Sequence[tuple[Site, Site]], may_hide_fills: bool, traced: Set[Node]
+    ) -> None:
+        """Makes the other trials, once the sites are paired. `traced` nodes count as padding."""
         self._pairs = pairs
         for signature, first in zip(self._signatures, self._firsts, strict=True):
             # A float model does not saturate where its quantised twin does.
@@ -322,7 +344,7 @@ class Experiments:
             if not (signature.is_same or first.problem or first.mismatches):
                 self._vary(signature, first, may_hide_fills and saturate_alike)
         left_out = *self._graphs_left_out(), *self.not_run, *self._other_things_left_out()
-        self.not_run = list(dict.fromkeys(left_out))
+        self.not_run = list(dict.fromkeys([*left_out, *self._bounds_left_out(traced)]))
 
     def _vary(self, signature: Signature, first: Trial, may_hide_fills: bool) -> None:
         variations = [Variation(), *self._into_other_branches(signature, first)]
@@ -331,10 +353,13 @@ class Experiments:
         else:
             other_data = product(variations, USUAL_DATA[1:])
             self._try_in_turn(signature, (replace(each, data=data) for each, data in other_data))
-        for variation in variations if signature.is_guessed and first.outputs else ():
-            # Padding can be right at one size and wrong at the next.
-            larger = self._try(signature, replace(variation, larger_by=variation.larger_by + 1))
-            stop = larger.stops[0] or larger.stops[1]
+        # Padding can be right at one size and wrong at the next. Lengths that are rounded down to
+        # other multiples part only just below such a multiple.
+        steps = (1, -2) if any(map(_measures_lengths, self._subjects)) else (1,)
+        sized = variations if signature.is_guessed and first.outputs else []
+        for variation, step in product(sized, steps):
+            other = self._try(signature, replace(variation, larger_by=variation.larger_by + step))
+            stop = other.stops[0] or other.stops[1]
             if stop and stop.blame == "executor" and len(first.outputs) == len(signature.outputs):
                 message = f"at a second size, {stop.message}. Give --shape"
                 self.not_run.append(Remark(stop.name, message))
@@ -345,6 +370,9 @@ class Experiments:
             self._expose_fills(signature, variations)
         if not signature.is_given:
             self._try_in_turn(signature, self._while_hidden(signature, first))
+        if first.outputs and signature.guesses_batch:
+            # Exporters freeze a batch of 1 into shapes, and one item hides what mixes the items.
+            self._try_in_turn(signature, [Variation(batch=2)])
 
     def _while_hidden(self, signature: Signature, first: Trial) -> Iterator[Variation]:
         """Yields further inputs while a difference might lie where no run has shown it."""
@@ -441,6 +469,9 @@ class Experiments:
             trial.callers.update(
                 n for n in callers if n.output and place_of(n.output) in trace.shapes
             )
+        for (at, node, bound), longest in self._longest.items():
+            shape = trial.traces[at].shapes.get(place_of(node.data), ()) if node.data else ()
+            self._longest[at, node, bound] = max((longest, *shape[bound.axis : bound.axis + 1]))
         trial.stops, trial.traces, trial.results = (first.stop, second.stop), (), {}
         signature.trials.append(trial)
         self.trials.append(trial)
@@ -466,6 +497,20 @@ class Experiments:
                         f"no run went through {graph.label}, where the two may differ{limit}. "
                         "Give --input with arrays that lead there",
                     )
+
+    def _bounds_left_out(self, traced: Set[Node]) -> Iterator[Remark]:
+        """Names the Slices of one model that cut an axis only if it is longer than in any run."""
+        if all(each.is_same for each in self._signatures):
+            return
+        bounds = {(at, bound.cells) for at, _, bound in self._longest}
+        for (at, node, bound), longest in self._longest.items():
+            is_matched = node in traced or (1 - at, bound.cells) in bounds
+            if 0 < longest <= bound.cells and not is_matched:
+                yield Remark(
+                    node.name,
+                    f"only {self._subjects[at].label} cuts an axis at {bound.cells} cells, and no "
+                    f"run brought it more than {longest}. Give --shape with a larger input",
+                )
 
     def _other_things_left_out(self) -> Iterator[Remark]:
         if any(each.problem == OUT_OF_RUNS and not each.is_first for each in self.trials):
@@ -543,6 +588,10 @@ def _reachable(analysis: Analysis, main: Graph) -> dict[Graph, Node | None]:
                     found[graph] = node
                     pending.append(graph)
     return found
+
+
+def _measures_lengths(subject: Subject) -> bool:
+    return any(isinstance(node.op, ops.ShapeOf) for node in subject.model.analysis.graph.nodes)
 
 
 def _thresholds(analysis: Analysis) -> list[float]:

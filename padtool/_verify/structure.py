@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache, partial
-from itertools import islice, product
+from itertools import chain, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -217,14 +217,21 @@ class Structure(Wiring):
     def _likely_sources(self, a: Tensor, b: Tensor) -> Iterator[Twins]:
         """Yields first those with one key, which a rewrite keeps, and then those of one size."""
         lines = [list(_line(each, t)) for each, t in zip(self._subjects, (a, b), strict=True)]
-        found = [
-            (one.key != other.key, m + n, m, n)
-            for (m, (one, size, moves)), (n, (other, other_size, also_moves)) in product(
-                *map(enumerate, lines)
-            )
-            if (moves or also_moves) and size == other_size
-        ]
-        return ((lines[0][m][0], lines[1][n][0]) for *_, m, n in sorted(found))
+        first, second = lines
+        with_key = {(tensor.key, size): n for n, (tensor, size, _) in enumerate(second)}
+        keys = ((m, with_key.get((tensor.key, size))) for m, (tensor, size, _) in enumerate(first))
+        namesakes = sorted(((m, n) for m, n in keys if n is not None), key=sum)
+        # Callers take only the first few, so the nearest are found without a list of all pairs.
+        others = (
+            (m, total - m)
+            for total in range(len(first) + len(second) - 1)
+            for m in range(max(total + 1 - len(second), 0), min(total + 1, len(first)))
+            if (m, total - m) not in namesakes
+        )
+        for m, n in chain(namesakes, others):
+            (one, size, moves), (other, other_size, also_moves) = first[m], second[n]
+            if (moves or also_moves) and size == other_size:
+                yield one, other
 
 
 def _turned(pair: Twins, step: int) -> Twins:
@@ -302,12 +309,15 @@ class _Probe(NamedTuple):
     signs: tuple[int, ...]
     exponents: tuple[int, int]
     """The powers of ten between which floats lie."""
+    has_ties: bool = False
+    """Whether floats are rounded to halves, so that some equal each other or a threshold."""
 
 
 # The maximum or the sum of a window is rarely on the other side of 0 unless all its cells are.
 _PROBES = (
-    *(_Probe((-1, 1), exponents) for exponents in ((-4, 4), (-4, -2), (0, 2))),
+    *(_Probe((-1, 1), exponents) for exponents in ((-4, 4), (-4, -2), (0, 2), (4, 9))),
     *(_Probe((sign,), (-4, 4)) for sign in (-1, 1)),
+    _Probe((-1, 1), (-1, 0), has_ties=True),
 )
 
 
@@ -414,12 +424,18 @@ class Agreement:
             is_alike = bool(earlier) or self._computes_alike(pair)
             return None if is_alike else Doubt(Missing.OTHER_OPERATOR, pair[0])
         op, values = _operator(pair), self._subjects[0].model.analysis.values
+        are_constants = all(self._origin(each) is Origin.CONSTANTS for each in earlier)
         are_indices = not isinstance(op, ops.Elementwise) and all(
-            self._origin(each) is Origin.CONSTANTS and values[each[0]].dtype in INDEX_TYPES
-            for each in earlier
+            values[each[0]].dtype in INDEX_TYPES for each in earlier
         )
-        if earlier and are_indices:
-            # Shapes, axes and bounds have several spellings, which agree on any data.
+        causes = [doubt.cause for doubt in earlier.values() if doubt.cause]
+        is_dynamic = None in (values[pair[0]].size or (None,))
+        if are_constants and are_indices and causes and type(op) is ops.Opaque and is_dynamic:
+            # Such a number may count only on a longer axis, as the diagonal of a Trilu does.
+            return causes[0]
+        if earlier and are_constants and (are_indices or (causes and len(earlier) > 1)):
+            # Shapes, axes and bounds have several spellings, and one constant can make up for
+            # another. Then they agree on any data.
             is_alike = pair in self._structure.traced or self._computes_alike(pair)
             return None if is_alike else Doubt(Missing.OTHER_OPERATOR, pair[0])
         if len(earlier) != 1:
@@ -484,8 +500,9 @@ def _of_sizes(
 ) -> Array:
     """Draws numbers of one kind. Integers take all that they can hold, or its lowest or highest."""
     if dtype.kind == "f":
-        sizes = 10 ** rng.uniform(*kind.exponents, shape)
-        return np.asarray(rng.choice(kind.signs, shape) * sizes, dtype)
+        sizes = np.minimum(10 ** rng.uniform(*kind.exponents, shape), np.finfo(dtype.name).max)
+        numbers = rng.choice(kind.signs, shape) * sizes
+        return np.asarray(np.round(2 * numbers) / 2 + 0 if kind.has_ties else numbers, dtype)
     if dtype.kind == "b":
         return np.asarray(rng.integers(0, 2, shape), dtype)
     limits = np.iinfo(dtype.name)

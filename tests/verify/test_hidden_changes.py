@@ -74,3 +74,98 @@ def test_other_bounds_on_data_that_is_level_along_the_axis(bounds, answer):
     feeds = {"x": np.arange(8, dtype=np.float32).reshape(1, 2, 4) * 1e6}
     assert np.array_equal(run_onnx(a, feeds), run_onnx(b, feeds)) == (answer == "equal")
     assert padtool.verify(a, b).answer == answer
+
+
+def _differ_in_runtime(a, b, x):
+    return not np.array_equal(run_onnx(a, {"x": x})[0], run_onnx(b, {"x": x})[0])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("y = Reshape(x, free)", "y = Reshape(x, frozen)"),
+        ("y = ReduceMean(x, i2)", "y = ReduceMean(x, with_batch)"),
+        ("y = Identity(x)", "y = Slice(x, i0, i1)"),
+    ],
+)
+def test_a_difference_that_a_batch_of_one_hides(first, second):
+    stored = {"free": [-1, 2, 8], "frozen": [1, 2, -1], "with_batch": [0, 2]}
+    a, b = (parsed(body, ["N", 2, 8], stored=stored) for body in (first, second))
+    assert _differ_in_runtime(a, b, noise([2, 2, 8]))
+    (difference,) = padtool.verify(a, b).differences
+    assert difference.message.endswith("at 2x2x8")
+    assert padtool.verify(a, b, shapes={"x": (1, 2, 8)}).equal
+
+
+def test_a_batch_that_one_model_fixes_stays_at_its_length():
+    a = parsed("y = Add(x, x)", ["N", 2, "T"])
+    b = parsed("y = Mul(x, two)", [1, 2, "T"], stored={"two": np.float32(2)})
+    assert padtool.verify(a, b).equal
+    assert padtool.verify(b, a).equal
+
+
+def _cut(start, end, stride=1):
+    body = f"r = MaxPool<kernel_shape=[1], strides=[{stride}]>(x) y = Slice(r, start, end, i2)"
+    return parsed(body, [1, 1, "T"], stored={"start": [start], "end": [end]})
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((0, 16000), (0, 48000)), ((0, 3000), (0, 1 << 62)), ((-300, 1 << 62), (-400, 1 << 62))],
+)
+def test_a_slice_that_cuts_only_a_longer_axis(first, second, stride):
+    a, b, shape = _cut(*first, stride), _cut(*second, stride), (1, 1, 70000)
+    assert _differ_in_runtime(a, b, noise(shape))
+    verdict = padtool.verify(a, b)
+    assert verdict.answer == "undecided"
+    assert "Give --shape" in verdict.unchecked[0].message
+    assert padtool.verify(a, b, shapes={"x": shape}).answer == "not_equal"
+
+
+@pytest.mark.parametrize("multiples", [(2, 4), (16, 32)])
+def test_a_crop_to_another_multiple(multiples):
+    body = "s = Shape<start=2>(x) d = Div(s, {0}) end = Mul(d, {0}) y = Slice(x, i0, end, i2)"
+    a, b = (parsed(body.format(f"n{n}"), [1, 1, "T"], stored={f"n{n}": [n]}) for n in multiples)
+    assert _differ_in_runtime(a, b, noise([1, 1, 62]))
+    assert padtool.verify(a, b).answer == "not_equal"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Greater(x, zero)", "GreaterOrEqual(x, zero)"),
+        ("ArgMax<axis=1>(x)", "ArgMax<axis=1, select_last_index=1>(x)"),
+    ],
+)
+def test_operators_that_differ_only_on_ties(first, second):
+    body = "t = {} y = Cast<to=1>(t)"
+    a, b = (parsed(body.format(node), [64, 16], stored=STORED) for node in (first, second))
+    assert _differ_in_runtime(a, b, np.zeros((64, 16), np.float32))
+    assert padtool.verify(a, b).answer == "undecided"
+
+
+def test_other_ways_to_say_to_the_end():
+    assert padtool.verify(_cut(1, (1 << 31) - 1), _cut(1, 10**9)).equal
+
+
+def test_a_diagonal_beyond_the_size_of_the_runs():
+    a, b = (parsed("y = Trilu<upper=0>(x, n)", [1, "T", "T"], stored={"n": n}) for n in (128, 256))
+    x = noise([1, 300, 300])
+    assert _differ_in_runtime(a, b, x)
+    assert padtool.verify(a, b).answer == "undecided"
+    assert padtool.verify(a, b, inputs={"x": x}).answer == "not_equal"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("Clip(x, a, b)", "Clip(x, c, d)"), ("Relu(x)", "Clip(x, zero, largest_sample)")],
+)
+def test_limits_beyond_the_data_of_the_runs(first, second):
+    limits = {"a": -5000, "b": 5000, "c": -6000, "d": 6000, "zero": 0, "largest_sample": 32767}
+    stored = {name: np.float32(limit) for name, limit in limits.items()}
+    a, b = (parsed(f"y = {node}", [1, 8], stored=stored) for node in (first, second))
+    x = noise([1, 8]) * 1e5
+    assert _differ_in_runtime(a, b, x)
+    assert padtool.verify(a, b).answer == "undecided"
+    assert padtool.verify(a, b, inputs={"x": x}).answer == "not_equal"
