@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from padtool._analysis.chains import only_data
+from padtool._analysis.rules.products import is_hybrid
 from padtool._analysis.sites import WindowSite
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Pair, Pairs, Size, Window, any_pad
@@ -17,7 +18,7 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
-from padtool._graph.values import FLOATS, INTEGERS, Values
+from padtool._graph.values import Values
 from padtool._rewrite.builder import Builder, on_all_axes
 from padtool._rewrite.folds import constant_shape, depends_on_size
 from padtool._rewrite.plan import Only, Plan, Replacement, check_provable, plan_each, windows_of
@@ -60,7 +61,7 @@ def _dilated(model: Model, site: WindowSite) -> Replacement:
         raise Refusal(reason)
     if site.kind != "conv" or not weights or max(site.window.strides) > 1:
         raise Refusal(_NO_DILATION)
-    if site.layer.dtype in FLOATS and values[site.node.input(weights.at)].dtype in INTEGERS:
+    if is_hybrid(values.operands(site.node)):
         raise Refusal(_HYBRID)
     split, *reshapes = _in_front(site)
     *behind, join = _behind(site, values)
