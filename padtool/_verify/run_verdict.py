@@ -15,8 +15,8 @@ from padtool._formats import read
 from padtool._proof.batches import MaskProof
 from padtool._proof.comparison import RunFindings
 from padtool._proof.records import Criteria, OutputError, Remark
+from padtool._proof.streams import StreamProof
 from padtool._proof.tolerance import Gap
-from padtool._proof.whole_model import StreamProof
 from padtool._run import feeds
 from padtool._run.drive import Runnable
 from padtool._run.runtimes import require_runtime, runtime_name
@@ -56,7 +56,9 @@ def _verify_stream(
             "--geometry-only does not apply: a streamed model has no pads along time"
         )
     whole, in_chunks = (Runnable(s.label, s.source, s.model) for s in (original, streamed))
-    proof = StreamProof(whole, in_chunks, stream, streamed.progress, criteria.tolerance)
+    proof = StreamProof(
+        whole, in_chunks, stream, progress=streamed.progress, tolerance=criteria.tolerance
+    )
     if mismatch := proof.mismatch():
         found.differ("", mismatch)
         return found
@@ -65,12 +67,12 @@ def _verify_stream(
     if with_runtime:
         require_runtime(original.model)
     proofs, outcomes = [proof.where_quickest()], []
-    if with_runtime and not proofs[0].streamed.in_runtime:
-        proofs.append(proof.in_runtime())
+    if with_runtime and not proofs[0].new.in_runtime:
+        proofs.append(proof.placed(in_runtime=True))
     what = f"{streamed.label} in chunks of {stream.chunk} against {original.label} in one run"
     for proof in proofs:
         result = proof.run(given)
-        outcomes.append((proof.streamed, result, [(total,) for total in proof.compared]))
+        outcomes.append((proof.new, result, [(total,) for total in proof.compared]))
     return _judged(found, what, outcomes, with_runtime)
 
 
@@ -90,7 +92,9 @@ def _verify_mask(
     padded = {tensor.name: size for tensor, size in original.model.analysis.pinned.items()}
     model = read(masked.source, padded) if padded and not masked.shapes else masked.model
     in_batch = Runnable(masked.label, masked.source, model)
-    proof = MaskProof(alone, in_batch, masking, masked.progress, criteria.tolerance)
+    proof = MaskProof(
+        alone, in_batch, masking, progress=masked.progress, tolerance=criteria.tolerance
+    )
     if mismatch := proof.mismatch():
         found.differ("", mismatch)
         return found
@@ -100,8 +104,8 @@ def _verify_mask(
         require_runtime(original.model)
     outcomes = []
     for each in proof.places():
-        outcomes.append((each.masked, result := each.run(given), each.compared))
-        if not result.obstacle and (each.masked.in_runtime or not with_runtime):
+        outcomes.append((each.new, result := each.run(given), each.compared))
+        if not result.obstacle and (each.new.in_runtime or not with_runtime):
             break
     what = f"{masked.label} on padded batches against {original.label} on each item alone"
     return _judged(found, what, outcomes, with_runtime)
