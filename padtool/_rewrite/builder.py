@@ -282,7 +282,8 @@ class Builder:
         for at, operand in {op.data: data, **(operands or {})}.items():
             inputs[at] = operand
         size, channels = list(self.size(data)), -1 if op.channels_last else 1
-        size[channels] = self.size(site.output)[channels]
+        if op.weights:
+            size[channels] = self.size(site.output)[channels]
         for axis, at in window.over(site.layer.axes):
             size[at] = axis.length_at(size[at])
         return NewNode(op, tuple(inputs), tuple(size), site.output, site.node)
