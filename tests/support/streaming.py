@@ -18,6 +18,7 @@ from support.random_nets import PaddedDrawing, least_working, random_net, works
 from support.stored import operator_names
 
 FIRST_PADDED_SEED = 100_000
+_FIRST_RUNS = 40
 
 
 def metadata(content, key="padtool.stream"):
@@ -166,6 +167,25 @@ def _ignores_its_input(net, time, size):
     return any(np.array_equal(first[name], second[name], equal_nan=True) for name in first)
 
 
+def least_delays(content, result, signals):
+    """For each output, a delay that no stream can beat, found by changing the end of each signal.
+
+    A cell that changes with a later chunk cannot be handed out before that chunk has come.
+    """
+    run, axis, least = by_name(content), result.inputs[0].axis, [0] * len(result.outputs)
+    for feeds in signals:
+        x, whole = feeds["x"], run(feeds)
+        for runs in range(1, min(-(-x.shape[axis] // result.chunk), _FIRST_RUNS)):
+            head, tail = np.split(x, [runs * result.chunk], axis)
+            for other in (~tail, tail // 2) if x.dtype == "int8" else (tail + 99, tail - 99):
+                changed = run({"x": np.concatenate([head, other], axis)})
+                for at, output in enumerate(result.outputs):
+                    a, b = whole[output.name], changed[output.name]
+                    if (cells := np.nonzero((a != b) & (a == a))[output.axis]).size:
+                        least[at] = max(least[at], runs * output.chunk - cells.min())
+    return least
+
+
 def check_stream(seed, runner=by_name):
     if not (found := drawn(seed)):
         return "never runs"
@@ -186,23 +206,24 @@ def check_stream(seed, runner=by_name):
         raise
     assert result.grid == axis.grid
     assert not {"If", "Loop", "Shape", "IF", "WHILE", "SHAPE"} & set(operator_names(result.model))
-    ahead = max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
-    is_late = any(
-        output.delay > ahead * kept.scale[0] / kept.scale[1]
-        for output, kept in zip(result.outputs, axis.outputs, strict=True)
-    )
-    # Behind gaps that a later stride picks out, the delay is only an upper bound.
-    # The wait for a copied cell can add to a later layer's delay.
-    assert not is_late or any(_leaves_gaps(s) or _copies(s) for s in padtool.inspect(content).sites)
     lengths = (
         *range(axis.sizes.min, axis.sizes.min + 2 * max(axis.grid, promise) + 2),
         *range(60, 60 + axis.grid),
     )
     totals = [n for n in lengths if works(net, time, n) and n % promise == 0]
     assert totals
-    signals = (signal(net, size, total) for total in totals)
+    signals = [signal(net, size, total) for total in totals]
     assert_streams(content, result.model, signals, runner(result.model))
-    if is_late:
+    ahead = max(axis.halo[1], axis.grid * math.ceil(axis.context[1] / axis.grid))
+    delays = [output.delay for output in result.outputs]
+    needed = [ahead * kept.scale[0] / kept.scale[1] for kept in axis.outputs]
+    if np.greater(delays, needed).any():
+        # The halo leaves out that the first cells of a mirror copy later ones.
+        needed = np.maximum(needed, least_delays(content, result, signals[-1:]))
+    if np.greater(delays, needed).any():
+        # Behind gaps that a later stride picks out, the delay is only an upper bound.
+        # The wait for a copied cell can add to a later layer's delay.
+        assert any(_leaves_gaps(s) or _copies(s) for s in padtool.inspect(content).sites)
         return "streamed, later than needed"
     return "streamed, with --multiple" if promise > 1 else "streamed"
 
