@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -124,11 +124,7 @@ class Reemitter:
         self, node: Node, given: Mapping[int, Data | None], size: Size, cells: Extent
     ) -> NewNode:
         """Emits the same operator with some inputs given, and the others as `operand` has them."""
-        inputs = [
-            given[at] if at in given else self.operand(node, node.input(at), cells)
-            for at in range(max(len(node.inputs), max(given, default=0) + 1))
-        ]
-        return NewNode(node.op, tuple(inputs), size, node.output, node)
+        return on_inputs(node, given, size, lambda at: self.operand(node, node.input(at), cells))
 
     def operand(self, reader: Node, tensor: Tensor | None, cells: Extent) -> Data | None:
         """Gives an input that is no data. If it was as long as an axis, it now has `cells`."""
@@ -237,6 +233,15 @@ class Reemitter:
         return data if size == self._build.size(data) else reshaped(data, size, tensor)
 
 
+def on_inputs(
+    node: Node, given: Mapping[int, Data | None], size: Size, other: Callable[[int], Data | None]
+) -> NewNode:
+    """Emits the same operator with some inputs given. `other` gives each of the rest."""
+    places = range(max(len(node.inputs), max(given, default=0) + 1))
+    inputs = (given[at] if at in given else node.input(at) and other(at) for at in places)
+    return NewNode(node.op, tuple(inputs), size, node.output, node)
+
+
 def reshaped(data: Data, size: Size, like: Tensor) -> NewNode:
     return NewNode(ops.Reshape(tuple(n or 0 for n in size)), (data,), size, like)
 
@@ -244,7 +249,11 @@ def reshaped(data: Data, size: Size, like: Tensor) -> NewNode:
 def explicit_axes(site: WindowSite, unpadded: Container[int]) -> list[Axis]:
     """Gives a window's axes with explicit pads, or with none. They round up only if one must."""
     sizes = [None if at in unpadded else site.layer.input_shape[at] for at in site.layer.axes]
-    axes = site.window.over(sizes)
+    return spelled_out(site.window.over(sizes))
+
+
+def spelled_out(axes: Sequence[tuple[Axis, int | None]]) -> list[Axis]:
+    """Gives each axis the explicit pads that it has at its length, or none without a length."""
     rounds_up = any(length and axis.overhangs(length) for axis, length in axes)
     found = []
     for axis, length in axes:

@@ -22,7 +22,6 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, new_nodes
 from padtool._graph.values import INTEGERS
-from padtool._rewrite.builder import as_data, computed
 from padtool._transform.reemit import refusal, reshaped
 from padtool._transform.stream_axis import TimeAxis, most_positions
 from padtool._transform.stream_state import Ends, Signal, Signals, State
@@ -347,26 +346,22 @@ class _StreamPlanner:
     def _from_length(self, node: Node, track: Track) -> Signal:
         """Streams positions, or a tensor that is the same all along time."""
         signals, build, chunk = self._signals, self._build, self._signals.chunk_of(track)
-        reemit, extent = signals.reemit, {self._walk: chunk}
+        reemit, terms, extent = signals.reemit, signals.terms, {self._walk: chunk}
         if not track.positions:
             data = reemit.operand(node, track.tensor, extent)
             assert data
             is_finite = math.isfinite(self._single_value(track.tensor) or math.nan)
             return Signal(track, data, range(chunk), is_finite)
         start, step, table, axis = track.positions
-        signals.masks.reserve(chunk)
-        places = computed("add", as_data(range(chunk)), signals.counter(chunk))
-        places = as_data(computed("min", places, most_positions(track, self._values) - 1))
+        places = terms.numbered(range(chunk)) + signals.counter(chunk)
+        places = places.at_most(most_positions(track, self._values) - 1)
         if rows := reemit.operand(node, table, {}):
-            places = as_data(computed("add", computed("multiply", places, int(step)), int(start)))
-            data = build.gather(rows, axis, places)
+            data = build.gather(rows, axis, (places * int(step) + int(start)).data)
             if isinstance(node.op, ops.Slice):
                 data = reemit.slice(node, node.op, data, {axis: slice(None)})
         else:
-            data = NewNode(ops.Cast(), (places,), (chunk,), track.tensor)
-            for name, number in (("multiply", step), ("add", start)):
-                operands = data, build.stored(np.full(1, number), data)
-                data = NewNode(ops.Elementwise(name), operands, (chunk,), track.tensor)
+            numbers = terms.of(terms.typed(places, track.tensor))
+            data = terms.typed(numbers * step + start, track.tensor)
         return Signal(track, reemit.sized(data, track.tensor, extent), range(chunk), not table)
 
     def _single_value(self, tensor: Tensor | None) -> float | None:

@@ -6,39 +6,32 @@ Two counters among the states tell where the signal starts and ends.
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from padtool._analysis.reach import Numbers, at
 from padtool._analysis.rules.facts import Move, Resample, Slide, Spread
-from padtool._analysis.sites import MIRROR_SPARES
 from padtool._analysis.walk import Track, Walk
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Pair, Size
+from padtool._core.lengths import Periodic
 from padtool._core.limits import LARGEST_TABLE, LARGEST_TENSOR
 from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Stored
 from padtool._graph.values import FLOATS
-from padtool._rewrite.builder import (
-    Builder,
-    Names,
-    Number,
-    as_data,
-    by_remainder,
-    computed,
-    like_of,
-    with_length,
-)
-from padtool._transform.masks import Masks
+from padtool._rewrite.builder import Builder, Names, like_of, with_length
+from padtool._transform.masks import Masks, copied_places
 from padtool._transform.reemit import Reemitter, refusal
 from padtool._transform.stream_axis import MOST_COUNTED, TimeAxis
+from padtool._transform.terms import Term
 
 _OVERFLOWING = 1e4
 """A fill this large, such as a max pool's, can become infinite in the next layers."""
@@ -242,7 +235,7 @@ class Signals:
         self.timing, self.chunk = Timing(axis), chunk
         self.build = Builder(model, values=self.view.analysis.values)
         self.reemit, self.masks = Reemitter(self.build, [axis.walk]), Masks(self.build)
-        self.names = Names(model.analysis.graph)
+        self.terms, self.names = self.masks.terms, Names(model.analysis.graph)
         self.of: dict[Track, Signal] = {}
         self.states: list[State] = []
         self.nodes: list[NewNode] = []
@@ -254,8 +247,8 @@ class Signals:
         """The first runs in which a node's outputs are wrong, since it copies a later cell."""
         self._histories: dict[tuple[Data, float | Data], Signal] = {}
         """The longest so far for some data, by what it starts as."""
-        self._masks: dict[Hashable, NewNode] = {}
-        self._counters: dict[int, NewTensor] = {}
+        self._masks: dict[Hashable, Term] = {}
+        self._counters: dict[int, Term] = {}
 
     def chunk_of(self, track: Track) -> int:
         return self.chunk * track.rate.numerator // track.rate.denominator
@@ -312,11 +305,11 @@ class Signals:
         self.nodes.append(replace(result, outputs=(state.output,)))
 
     @property
-    def fed(self) -> NewTensor:
+    def fed(self) -> Term:
         """The counter of the input cells in front of this chunk."""
         return self.counter(self.chunk)
 
-    def counter(self, step: int) -> NewTensor:
+    def counter(self, step: int) -> Term:
         """Gives a state that starts at 0, and grows by this much in each run."""
         if step not in self._counters:
             self._counters[step] = self._new_counter(step)
@@ -327,23 +320,21 @@ class Signals:
         """Whether the opset has masks. A causal model can do without."""
         return not self.build.refusal(NewNode(ops.Elementwise("less"), (), (1,), None))
 
-    def in_first_runs(self, count: int) -> NewNode:
-        bound = self.fed, as_data((count - 1) * self.chunk + 1)
-        mask = NewNode(ops.Elementwise("less"), bound, (1,), None, dtype="bool")
-        return self._masks.setdefault(count, mask)
+    def in_first_runs(self, count: int) -> Term:
+        return self.fed < (count - 1) * self.chunk + 1
 
     @cached_property
-    def _left(self) -> Data:
+    def _left(self) -> Term:
         """The real input cells from the start of this chunk on, as far as they are known."""
         self.valid = NewTensor(self.names.unused("valid"), (1,), None)
-        past_the_end = self._new_counter(computed("subtract", self.chunk, self.valid))
-        return as_data(computed("subtract", self.valid, past_the_end))
+        valid = self.terms.of(self.valid)
+        return valid - self._new_counter(self.chunk - valid)
 
-    def _new_counter(self, step: Number) -> NewTensor:
+    def _new_counter(self, step: Term | int) -> Term:
         state = self.add_state((1,), None, 0)
-        held = computed("min", state.input, MOST_COUNTED)
-        self.hand_on(state, as_data(computed("add", held, step)))
-        return state.input
+        counter = self.terms.of(state.input)
+        self.hand_on(state, (counter.at_most(MOST_COUNTED) + step).data)
+        return counter
 
     def cut(self, signal: Signal, cells: range, reader: Node, start: float | None = None) -> Signal:
         """Gives these cells. Earlier ones come from a state that starts as the lead or `start`."""
@@ -423,36 +414,25 @@ class Signals:
     def mirrored(self, signal: Signal, cells: range, mode: ops.PadMode, pad: Track) -> Signal:
         """Gives these cells, with copies beyond the ends as a Pad of this mode makes them."""
         assert pad.node
-        ends, track, spare = self.timing.overruns[pad], signal.track, MIRROR_SPARES.get(mode)
+        ends, track = self.timing.overruns[pad], signal.track
         # The last cell of a mirror copies one that lies up to twice its length back.
-        back = self.timing.longest_end_pad(pad) * (1 if spare is None else 2) if ends.end else 0
+        back = self.timing.longest_end_pad(pad) * (1 if mode == "edge" else 2) if ends.end else 0
         read = range(cells.start - back, cells.stop)
-        self.masks.reserve(len(cells))
-        part, places = self.cut(signal, read, pad.node), as_data(range(back, len(read)))
-
-        def turned(places: Data, extreme: str, edge: Number, outwards: int) -> Data:
-            """Turns the places beyond the first or the last cell back, or stops them there."""
-            if spare is not None:
-                axis = computed("add", computed("multiply", edge, 2), outwards * (1 - spare))
-                edge = computed("subtract", axis, places)
-            return as_data(computed(extreme, places, edge))
-
+        places, part = self.terms.numbered(range(back, len(read))), self.cut(signal, read, pad.node)
+        first = last = None
         if ends.start:
             gain, step = track.rate.as_integer_ratio()
             # From there on the start is out of sight, and the product must not overflow.
-            held = computed("min", self.fed, max(-(read.start // gain), 0) * step)
-            fed = computed("multiply", computed("divide", held, step), gain)
-            first = computed("subtract", -read.start, fed)
-            places = turned(places, "max", first, -1)
+            held = self.fed.at_most(max(-(read.start // gain), 0) * step)
+            first = -read.start - held // step * gain
         if ends.end:
-            last = computed("subtract", self._cells_left(track, read.start), read.start + 1)
-            places = turned(places, "min", last, 1)
+            last = self._cells_left(track, read.start) - (read.start + 1)
         # Cells that the Pad does not have, and those that must wait, take any other.
-        places = as_data(computed("min", computed("max", places, 0), len(read) - 1))
-        data = self.build.gather(part.data, track.place.axis, places)
+        places = copied_places(places, mode, first, last).at_least(0).at_most(len(read) - 1)
+        data = self.build.gather(part.data, track.place.axis, places.data)
         return Signal(track, data, cells, part.is_finite)
 
-    def _cells_left(self, track: Track, least: int) -> Number:
+    def _cells_left(self, track: Track, least: int) -> Term:
         """Builds a track's length, less its cells in earlier runs. It stops below `least`.
 
         While the signal goes on, that is the least length that it can still have.
@@ -461,9 +441,8 @@ class Signals:
         grid, gain = len(lengths), int(len(lengths) * track.rate)
         # Formats divide towards zero, so whole grids are added.
         added = max((lengths[0] - least) // gain + 1, 0)
-        left = computed("max", computed("add", self._left, added * grid), 0)
-        whole = computed("multiply", computed("divide", left, grid), gain)
-        return computed("add", whole, by_remainder([n - added * gain for n in lengths], left))
+        formula = Periodic.of_values([n - added * gain for n in (*lengths, lengths[0] + gain)])
+        return self.terms.evaluated(formula, (self._left + added * grid).at_least(0))
 
     def without_nan(self, signal: Signal) -> Signal:
         """Gives the same cells, with ordinary numbers beyond the tensor's ends."""
@@ -488,23 +467,23 @@ class Signals:
         data = self.masks.repeat_edge(data, track.place.axis, before, taps[0], -step)
         return self.masks.repeat_edge(data, track.place.axis, behind, taps[1], step)
 
-    def inside(self, track: Track, cells: range, ends: Ends, rank: int, margin: int = 0) -> NewNode:
+    def inside(self, track: Track, cells: range, ends: Ends, rank: int, margin: int = 0) -> Term:
         """Builds a mask that is false beyond these ends, or beyond a margin around them."""
-        axis = track.place.axis
-        key = track.rate, track.length, cells, ends, rank - axis, margin
+        axis = track.place.axis - rank
+        key = track.rate, track.length, cells, ends, axis, margin
         if key not in self._masks:
             _check_table(track, len(cells))
             parts = []
             if ends.start:
                 least = self.timing.least_fed(track, moved(cells, margin))
-                parts.append(self.masks.reached(self.fed, least, axis, rank))
+                parts.append(self.masks.reached(self.fed, least, axis))
             if ends.end:
                 # After a full chunk, the total is at least the next length that the model takes.
                 least = np.minimum(
                     self.timing.least_totals(track, moved(cells, -margin)), self.chunk
                 )
-                parts.append(self.masks.reached(self._left, least, axis, rank))
-            self._masks[key] = self.masks.all_of(*parts)
+                parts.append(self.masks.reached(self._left, least, axis))
+            self._masks[key] = reduce(operator.and_, parts)
         return self._masks[key]
 
 

@@ -24,21 +24,19 @@ from padtool._core import lengths
 from padtool._core.geometry import Axis, Pair, Pairs, any_pad
 from padtool._core.limits import LARGEST_TABLE
 from padtool._graph import operators as ops
-from padtool._graph.graph import Node, Tensor
+from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import FLOATS, Array, lowest
 from padtool._rewrite.builder import like_of, on_all_axes
 from padtool._rewrite.pads import by_concat
+from padtool._transform.masks import CHANGING_DIVISOR, MAY_ROUND
 from padtool._transform.reemit import explicit_axes, refusal
 from padtool._transform.stream_state import Ends, Int8Grid, Signal, Signals, moved
+from padtool._transform.terms import Term
 
 _REPEATED_SHARE = 1 / 8
 """Computing up to this much of a chunk twice costs less than a lead does."""
 _LOWEST_BFLOAT16 = -(2.0**128) * (1 - 2.0**-8)
-_AWAY_FROM_ZERO = 1 + 2.0**-20
-"""Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
-_EXACT_TAPS = 1024
-"""Up to this many cells in a window, that holds."""
 
 
 class WindowStreamer:
@@ -99,7 +97,7 @@ class WindowStreamer:
         reemit, extent = signals.reemit, {signals.walk: len(cells)}
         match node.op:
             case ops.Unfold() as op:
-                signals.masks.reserve(len(cells) * op.kernel)
+                signals.terms.reserve(len(cells) * op.kernel)
                 starts, taps = np.arange(len(cells)) * op.stride, np.arange(op.kernel) * op.dilation
                 places = np.add.outer(starts, taps)
                 data = self._build.gather(part.data, op.axis, places.T if op.taps_first else places)
@@ -283,7 +281,7 @@ class WindowStreamer:
         self, op: ops.Resize, move: Resample, data: Data, axis: int, cells: range, first: int
     ) -> Data:
         """Resizes by Gathers, as the file does. Runtimes take a Resize along only some axes."""
-        self._signals.masks.reserve(3 * len(cells))
+        self._signals.terms.reserve(3 * len(cells))
         spans = np.array(list(map(move.span, cells))) - first
         low, high = (self._build.gather(data, axis, column) for column in spans.T.copy())
         if op.mode == "nearest":
@@ -342,79 +340,42 @@ class _Average:
         return any(self._uncounted) or (any_pad(self._pads) and not self._site.layer.op.counts_pads)
 
     def of(self, data: Data) -> Data:
-        site, dtype = self._site, self._site.layer.dtype
-        is_on_bytes = dtype in ("int8", "uint8") and site.data.scale and site.node.keeps_encoding
-        if dtype in FLOATS and not self._signals.view.analysis.quantises:
-            mean = replace(self._mean(data), like=site.output, dtype="")
-        elif is_on_bytes and site.kind == "average_pool":
-            mean = self._on_integers(data, site.data)
-        else:
-            trouble = "and a quantised model could then round differently"
-            if dtype == "bfloat16":
-                trouble = "which padtool does not compute in bfloat16"
-            reason = f"Its divisor changes near the ends, {trouble}. Let it count its padding."
-            raise refusal(site.node, reason)
-        if site.layer.op.activation == "none":
-            return mean
-        # A pool of single cells applies the fused activation, and nothing else.
-        return self._signals.reemit.window(site, mean, [Axis(1)] * len(self._axes))
+        if self._site.layer.dtype in FLOATS and self._signals.view.analysis.quantises:
+            raise refusal(self._site.node, f"{CHANGING_DIVISOR}, {MAY_ROUND}")
+        return self._signals.masks.average(self._site, data, self._mean)
 
-    def _on_integers(self, data: Data, like: Tensor) -> NewNode:
-        """Divides the sum of the stored numbers and rounds ties away from zero, as LiteRT does."""
-        if math.prod(self._site.window.kernel) > _EXACT_TAPS:
-            reason = f"Its divisor changes near the ends, and with more than {_EXACT_TAPS:,} cells"
-            raise refusal(self._site.node, f"{reason} in a window it could round differently.")
-        scale, zero_point = like.scale or 1, like.zero_point or 0
-        side, size = ops.Quantization((scale,), (zero_point,)), self._build.size(data)
-        real = NewNode(ops.Quantize(side, None, False), (data,), size, None, dtype="float32")
-        steps = self._with("round", self._with("multiply", real, 1 / scale))
-        stored = self._with("add", steps, zero_point)
-        if any(self._uncounted):
-            stored = self._with("multiply", stored, self._counted())
-        mean = self._with("round", self._with("multiply", self._mean(stored), _AWAY_FROM_ZERO))
-        result = self._with("multiply", self._with("add", mean, -zero_point), scale)
-        return NewNode(ops.Quantize(None, side, False), (result,), result.size, self._site.output)
-
-    def _with(self, name: str, data: NewNode, *operands: Data | Array | float) -> NewNode:
-        given = (
-            each if isinstance(each, Data) else Stored(np.array(each, self._dtype, ndmin=1))
-            for each in operands
-        )
-        return NewNode(ops.Elementwise(name), (data, *given), data.size, None, dtype=self._dtype)
-
-    def _mean(self, data: Data) -> NewNode:
-        """Averages data that has zeros beyond the ends."""
+    def _mean(self, cells: Term) -> Term:
+        terms, in_time = self._signals.terms, self._axes[self._place]
+        if any(self._uncounted) and self._site.data.zero_point:
+            # Beyond the ends lies the zero point, which must add nothing to the sum.
+            cells = cells * self._counted()
         if any_pad(self._pads):
-            padded = self._build.pad(data, self._pads, "constant", None)
-            data = replace(padded, like=None, dtype=self._dtype)
-        mean, in_time = self._pooled(data, self._axes), self._axes[self._place]
+            padded = self._build.pad(cells.data, self._pads, "constant", None)
+            cells = terms.of(replace(padded, like=None, dtype=self._dtype))
+        mean = self._pooled(cells, self._axes)
         if any(self._uncounted):
             lone = [Axis(1).with_pads((0, 0), axis.ceil_mode) for axis in self._axes]
             lone[self._place] = in_time
             counted = self._pooled(self._counted(), lone)
             if self._signals.timing.taps_outside(self._track, self._track.sources[0]):
                 # Only windows outside the output are empty. Their 0/0 would spoil a calibration.
-                counted = self._with("max", counted, 0.5 / in_time.kernel)
-            mean = self._with("divide", mean, counted)
-        return self._with("divide", mean, self._shares()) if any_pad(self._pads) else mean
+                counted = counted.at_least(0.5 / in_time.kernel)
+            mean = mean / counted
+        return mean / terms.constant(self._shares(), self._dtype) if any_pad(self._pads) else mean
 
-    def _pooled(self, data: Data, axes: list[Axis]) -> NewNode:
-        """Pools with no activation, and with as many channels as the data has."""
-        new, spatial = self._signals.reemit.window(self._site, data, axes), self._site.layer.axes
-        assert isinstance(new.op, ops.WindowOp)
-        given = self._build.size(data)
-        size = tuple(new.size[at] if at in spatial else given[at] for at in range(len(given)))
-        op = replace(new.op, activation="none")
-        return replace(new, op=op, size=size, like=None, dtype=self._dtype)
+    def _pooled(self, cells: Term, axes: list[Axis]) -> Term:
+        """Pools with as many channels as the cells have."""
+        new = self._signals.reemit.window(self._site, cells.data, axes)
+        spatial = self._site.layer.axes
+        new.size = tuple(new.size[at] if at in spatial else n for at, n in enumerate(cells.size))
+        return self._signals.masks.plain_pool(new, self._dtype)
 
-    def _counted(self) -> NewNode:
+    def _counted(self) -> Term:
         """Builds ones for the cells that count, in the rank of the data."""
         site, source, rank = self._site, self._track.sources[0], len(self._site.layer.input_shape)
         margin = site.window.axes[self._place].pads[1] if site.layer.op.counts_pads else 0
         mask = self._signals.inside(source, self._read, self._uncounted, rank, margin)
-        shape = (1,) * (rank - len(mask.size)) + tuple(n or 1 for n in mask.size)
-        numbers = self._signals.masks.as_numbers(mask, self._dtype)
-        return NewNode(ops.Reshape(shape), (numbers,), shape, None, dtype=self._dtype)
+        return mask.cast(self._dtype).reshaped(*[1] * (rank - len(mask.size)), *mask.size)
 
     def _shares(self) -> Array:
         """Gives, for each output cell, the share of its window that is no Pad's."""

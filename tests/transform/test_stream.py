@@ -24,7 +24,7 @@ from support.streaming import (
 import padtool
 from padtool._proof import whole_model
 from padtool._run import drive
-from padtool._transform import masks
+from padtool._transform import terms
 from padtool._transform.masks import Masks
 from padtool._transform.stream_state import Timing
 
@@ -344,7 +344,7 @@ def test_the_proof_catches_a_planted_fault(owner, name, fault, monkeypatch):
 
 
 def test_all_masks_together_are_limited(monkeypatch):
-    monkeypatch.setattr(masks, "LARGEST_TABLE", 100)
+    monkeypatch.setattr(terms, "LARGEST_TABLE", 100)
     assert padtool.stream(network("b = Relu(a)"), 8).valid
     with pytest.raises(padtool.PadtoolError, match="the masks need more than 100 cells"):
         padtool.stream(network("b = Relu(a)"), 80)

@@ -95,14 +95,14 @@ def test_a_masked_window_gives_what_the_real_cells_give_alone(format, how):
 
     def inside(at, margin=0):
         least = np.arange(canvas.shape[axes[at]]) + 1 - margin
-        return bench.masks.reached(lengths[at], least, axes[at], 4)
+        return bench.masks.reached(bench.masks.terms.of(lengths[at]), least, axes[at] - 4)
 
     if is_pool:
         data = bench.x
         for at in (0, 1):
             data = bench.masks.repeat_edge(data, axes[at], lambda n, at=at: inside(at, n), 1, 1)
     else:
-        mask = bench.masks.all_of(inside(0), inside(1))
+        mask = inside(0) & inside(1)
         data = bench.masks.fill_outside(bench.x, mask, 0, is_finite=how == "product")
     (site,) = bench.model.sites
     content = bench.written(bench.reemit.window(site, data, site.window.axes), lengths)

@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -20,12 +20,13 @@ from padtool._core.lengths import Dim
 from padtool._core.notes import Note, Refusal
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, NewNode, NewTensor, Stored
+from padtool._graph.patch import Data, NewNode, NewTensor
 from padtool._graph.values import FLOATS, INTEGERS
 from padtool._rewrite.builder import Builder, Names, like_of
 from padtool._transform.mask.item_lengths import Factors, ItemLengths, Layout
-from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.masks import Masks
+from padtool._transform.reemit import on_inputs
+from padtool._transform.terms import Term
 
 MIXES_ITEMS = "It works across the batch, so it can be masked only for a batch of 1."
 _FEW_CELLS = 8
@@ -73,12 +74,11 @@ class Batch:
         view: View,
         build: Builder,
         masks: Masks,
-        terms: Terms,
         item_lengths: ItemLengths,
         names: Names,
     ) -> None:
         self.view, self.values, self.build = view, view.analysis.values, build
-        self.masks, self.terms, self.lengths = masks, terms, item_lengths
+        self.masks, self.terms, self.lengths = masks, masks.terms, item_lengths
         self.tensors: dict[Tensor | None, Padded] = {}
         self.names, self.nodes = names, list[NewNode]()
         """The new nodes in running order. Those that only they read need not be listed."""
@@ -230,17 +230,10 @@ class Batch:
         return self._made[key]
 
     def filled_outside(self, x: Padded, mask: Term, fill: float | Data) -> Padded:
-        assert isinstance(mask.data, NewNode)
-        dtype = self.build.dtype(x.data)
         if isinstance(fill, Data):
-            return Padded(self.masks.where(mask.data, x.data, fill), x.layout, x.is_lifted)
-        if dtype == "bool":
-            # onnxruntime has no Where for these.
-            numbers = mask.chooses(self.terms.of(x.data).cast(), int(fill))
-            data = self.typed(numbers > 0, like_of(x.data))
-        else:
-            self.selections += fill == 0 and dtype in FLOATS and not x.is_finite
-            data = self.masks.fill_outside(x.data, mask.data, fill, x.is_finite)
+            return Padded(self.masks.where(mask, x.data, fill), x.layout, x.is_lifted)
+        self.selections += fill == 0 and self.build.dtype(x.data) in FLOATS and not x.is_finite
+        data = self.masks.fill_outside(x.data, mask, fill, x.is_finite)
         is_finite = x.is_finite and math.isfinite(fill)
         return Padded(data, x.layout, x.is_lifted, is_finite, least=min(x.least, fill))
 
@@ -266,17 +259,6 @@ class Batch:
         x = self.finite(x)
         op = reduction("min" if is_low else "max", self.masked_axes(x), len(x.layout))
         return self.filled(x, self.terms.of(x.data).reduced(op).data)
-
-    def typed(self, term: Term, like: Tensor | None) -> Data:
-        """Gives a result the type and the quantisation of one of the original's tensors."""
-        if isinstance(data := term.data, Stored):
-            return Stored(data.content.astype(self.values[like].dtype), like)
-        if isinstance(data, NewNode) and data.like is None:
-            if self.values[like].dtype == (term.dtype or self.build.model.abilities.length_type):
-                return replace(data, like=like, dtype="", outputs=())
-        elif like_of(data) and self.build.dtype(data) == self.values[like].dtype:
-            return data
-        return NewNode(ops.Cast(), (data,), term.size, like)
 
     def taken(
         self, x: Padded, axis: int, index: Term, new: Layout, cells: Term | None = None
@@ -351,22 +333,12 @@ class Batch:
             x = self.regrouped(x, axis, (lengths.product(x.layout[axis]),))
         return x
 
-    def again(
-        self,
-        node: Node,
-        given: Mapping[int, Padded | Data | None],
-        layout: Layout,
-        op: ops.Operator | None = None,
-    ) -> NewNode:
+    def again(self, node: Node, given: Mapping[int, Padded | Data], layout: Layout) -> NewNode:
         """Emits a node with some inputs given. The others must be the same for all items."""
-        inputs: list[Data | None] = []
-        for at in range(max(len(node.inputs), max(given, default=0) + 1)):
-            if at in given:
-                found = given[at]
-                inputs.append(self._fused(node, at, found) if isinstance(found, Padded) else found)
-            else:
-                inputs.append(self.parameter(node, at) if node.input(at) else None)
-        return NewNode(op or node.op, tuple(inputs), self.lengths.size(layout), node.output, node)
+        inputs = {
+            at: self._fused(node, at, x) if isinstance(x, Padded) else x for at, x in given.items()
+        }
+        return on_inputs(node, inputs, self.lengths.size(layout), partial(self.parameter, node))
 
     def outputs(self, new: NewNode, layouts: Sequence[Layout]) -> list[NewTensor]:
         """Lets a new node write a tensor for each output of its original."""

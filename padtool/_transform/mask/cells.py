@@ -180,7 +180,9 @@ def _clamped(batch: Batch, node: Node, x: Padded, name: str, bound: Padded) -> P
     layout, is_lifted = side_by_side(batch, given, x.layout[x.is_lifted :])
     result = batch.terms.of(given[0].data).apply(name, batch.terms.of(given[1].data))
     least = (max if name == "max" else min)(x.least, bound.least)
-    return Padded(batch.typed(result, node.output), layout, is_lifted, x.is_finite, least=least)
+    return Padded(
+        batch.terms.typed(result, node.output), layout, is_lifted, x.is_finite, least=least
+    )
 
 
 def _stays_zero(batch: Batch, node: Node, given: Mapping[int, Padded]) -> bool:
@@ -266,4 +268,6 @@ def of_lengths(batch: Batch, tensor: Tensor) -> Padded:
         table = batch.terms.joined(numbers).reshaped(*content.shape)
     is_count = all(lengths.is_at_least(lengths.at_any_length(cell), 0) for cell in cells)
     least = 0 if is_count else -math.inf
-    return Padded(batch.typed(table, tensor), layout, bool(items), is_finite=True, least=least)
+    return Padded(
+        batch.terms.typed(table, tensor), layout, bool(items), is_finite=True, least=least
+    )

@@ -11,35 +11,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from padtool._analysis.sites import WindowSite
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data
 from padtool._graph.values import Array
 from padtool._transform.mask.batch import Batch, Padded, reduction, unsupported
 from padtool._transform.mask.item_lengths import Layout
-from padtool._transform.mask.terms import Term
+from padtool._transform.terms import Term
 
 _BYTES = "int8", "uint8"
-_AWAY_FROM_ZERO = 1 + 2.0**-20
-"""Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
-_EXACT_TAPS = 1024
-"""Up to this many cells in a window, that holds."""
 _INT32_BITS = 31
 _WEIGHT_ONE = 1 << 10
 """The weights of an integer bilinear Resize have ten binary places."""
 _ROUNDS = "Its integer arithmetic depends on the length, and padtool repeats it only"
-
-
-def check_average(site: WindowSite) -> None:
-    """Refuses a pool whose stored numbers floats cannot average as the runtime does."""
-    is_plain = site.layer.dtype in _BYTES and site.data.scale and site.node.keeps_encoding
-    if not is_plain or site.kind != "average_pool" or math.prod(site.window.kernel) > _EXACT_TAPS:
-        raise unsupported(f"{_ROUNDS} in TFLite, on up to {_EXACT_TAPS:,} cells of 8 bits.")
-
-
-def rounded_away(mean: Term) -> Term:
-    return (mean * _AWAY_FROM_ZERO).apply("round")
 
 
 def mean(batch: Batch, node: Node, x: Padded, axes: Sequence[int], layout: Layout) -> Data:
@@ -77,7 +61,7 @@ def mean(batch: Batch, node: Node, x: Padded, axes: Sequence[int], layout: Layou
     assert high
     result = _divided_away(high, looked_up(1 << np.maximum(-shifts, 0))) + (target.zero_point or 0)
     limits = np.iinfo(batch.values[target].dtype)
-    data = batch.typed(result.at_least(limits.min).at_most(limits.max), target)
+    data = batch.terms.typed(result.at_least(limits.min).at_most(limits.max), target)
     return terms.reshaped(data, [batch.lengths.padded(*factors) for factors in layout])
 
 
@@ -117,11 +101,7 @@ def bilinear(batch: Batch, node: Node, op: ops.Resize, x: Padded) -> Padded:
             for each in (low, high)
         )
         weight = batch.laid(places - low * _WEIGHT_ONE, first.layout, axis)
-        a, b = (_integers(batch, each.data) for each in (first, second))
+        a, b = (batch.terms.of(each.data) for each in (first, second))
         x = replace(first, data=(a * (_WEIGHT_ONE - weight) + b * weight).data)
-    result = _divided_away(_integers(batch, x.data), _WEIGHT_ONE**2)
-    return Padded(batch.typed(result, node.output), x.layout, x.is_lifted, is_finite=True)
-
-
-def _integers(batch: Batch, data: Data) -> Term:
-    return Term(batch.terms, data, batch.build.size(data))
+    result = _divided_away(batch.terms.of(x.data), _WEIGHT_ONE**2)
+    return Padded(batch.terms.typed(result, node.output), x.layout, x.is_lifted, is_finite=True)

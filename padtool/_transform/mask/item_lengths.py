@@ -15,7 +15,7 @@ from padtool._core import lengths
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Size
 from padtool._core.lengths import IDENTITY, Dim, Length, Periodic, Variable
-from padtool._transform.mask.terms import Term, Terms
+from padtool._transform.terms import Term, Terms
 
 Factors = tuple[Dim, ...]
 """The axes that are merged in one axis of a tensor, the outermost first. Each is padded at its own
@@ -100,7 +100,7 @@ class ItemLengths:
             formula = dim.formula
             if not is_real and self.is_masked(dim):
                 formula = _longest(formula)
-            self._found[key] = self._evaluated(formula, self._variable(dim.variable, is_real))
+            self._found[key] = self._terms.evaluated(formula, self._variable(dim.variable, is_real))
         return self._found[key]
 
     def _variable(self, variable: Variable, is_real: bool) -> Term:
@@ -116,18 +116,6 @@ class ItemLengths:
                 return self._terms.constant(variable.of(number))
             return (parts[0].cast("float32") * variable.scale).cast()
         return reduce(operator.mul if variable.factors else operator.add, parts) // variable.modulus
-
-    def _evaluated(self, formula: Periodic, n: Term) -> Term:
-        step, period, offsets = formula.step, formula.period, formula.offsets
-        if n.number is not None or (period, step) == (1, 0):
-            return self._terms.constant(formula(n.number or 0))
-        # Most are one rounded quotient, which needs no table.
-        shift = max(offset * period - step * at for at, offset in enumerate(offsets))
-        quotients = ((step * at + shift) // period for at in range(period))
-        if (step > 0 or period == 1) and all(map(operator.eq, quotients, offsets)):
-            return (n * step + shift % period) // period + shift // period
-        table = self._terms.constant(offsets).picked(n % period)
-        return table + n // period * step if step else table
 
     def agree(self, a: Dim, b: Dim) -> bool:
         """Whether two lengths that grow alike are equal at each length that the original takes."""

@@ -13,7 +13,7 @@ from padtool._analysis.rules.facts import ONE, Cut, Growth
 from padtool._analysis.rules.layout import permutation
 from padtool._analysis.rules.pads import amounts_of
 from padtool._analysis.rules.slices import SingleCell, index_of
-from padtool._analysis.sites import MIRROR_SPARES, PadSite
+from padtool._analysis.sites import PadSite
 from padtool._core import lengths
 from padtool._core.lengths import Dim, Shape
 from padtool._graph import operators as ops
@@ -24,7 +24,8 @@ from padtool._rewrite.builder import like_of, with_length
 from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
 from padtool._transform.mask.cells import agreed, side_by_side
 from padtool._transform.mask.item_lengths import Factors, ItemLengths, Layout
-from padtool._transform.mask.terms import Term
+from padtool._transform.masks import copied_places
+from padtool._transform.terms import Term
 
 
 def permuted(batch: Batch, node: Node, op: ops.Permute) -> Padded:
@@ -282,13 +283,11 @@ def _gathered_border(
     if mode != "constant":
         # A Pad crops first, and copies from what is left.
         first, stop = (0 - column(begin)).at_least(0), column(end).at_most(0) + column(dim)
-        if mode in MIRROR_SPARES:
-            twice = 1 - MIRROR_SPARES[mode]
-            index = index.at_least(first * 2 - twice - index).at_most(stop * 2 - 2 + twice - index)
-        elif mode == "wrap":
+        if mode == "wrap":
             period = (stop - first).at_least(1)
             index = ((index - first) % period + period) % period + first
-        index = index.at_least(first).at_most(stop - 1)
+        else:
+            index = copied_places(index, mode, first, stop - 1)
     x = batch.taken(x, axis, batch.within(index, dim), ((after,),))
     if mode != "constant":
         return x
@@ -338,7 +337,7 @@ def _gathered_nd(batch: Batch, node: Node, x: Padded, indices: Padded) -> Padded
             pair = {0: flat, 1: own}
             layout, is_lifted = side_by_side(batch, pair, own.layout[own.is_lifted :])
             outer, inner = (batch.terms.of(each.data).cast() for each in pair.values())
-            data = batch.typed(outer * batch.lengths.padded(dim) + inner, like_of(own.data))
+            data = batch.terms.typed(outer * batch.lengths.padded(dim) + inner, like_of(own.data))
             own = Padded(data, layout, is_lifted, least=0)
         flat = own
     assert flat
@@ -367,7 +366,7 @@ def _from_start(batch: Batch, indices: Padded, dim: Dim) -> Padded:
     index = index.at_most(batch.lengths.padded(dim) - 1)
     # Numbers are vectors, and so give a scalar an axis.
     index = index.reshaped() if not indices.layout else index
-    return replace(indices, data=batch.typed(index, like_of(indices.data)), least=0)
+    return replace(indices, data=batch.terms.typed(index, like_of(indices.data)), least=0)
 
 
 def _picked(batch: Batch, x: Padded, axis: int, indices: Padded, cells: Term) -> Padded:
@@ -425,4 +424,4 @@ def counted(batch: Batch, node: Node) -> Padded:
         if batch.values[node.input(at)].constant != neutral:
             numbers = numbers.apply(name, step if at else start)
     least = given[0].least if given[2].least >= 0 else -math.inf
-    return Padded(batch.typed(numbers, node.output), layout, is_lifted, True, least=least)
+    return Padded(batch.terms.typed(numbers, node.output), layout, is_lifted, True, least=least)

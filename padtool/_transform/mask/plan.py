@@ -36,10 +36,10 @@ from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupporte
 from padtool._transform.mask.item_lengths import ItemLengths
 from padtool._transform.mask.resize import MaskedResize
 from padtool._transform.mask.symbolic import view_for_all_items
-from padtool._transform.mask.terms import Term, Terms
 from padtool._transform.mask.windows import MaskedWindow, folded, spectrum
 from padtool._transform.masks import Masks
 from padtool._transform.reemit import check_main_graph, refusal
+from padtool._transform.terms import Term
 
 _BY_POSITION = ("Trilu",)
 """These have no rule. Each cell of theirs follows from its place and the cell that is there."""
@@ -70,13 +70,11 @@ class _MaskPlanner:
         self._values, self._ranges = view.analysis.values, ValueRanges(view.analysis)
         self._build = build = Builder(model, values=self._values)
         masks = Masks(build)
-        self._terms, self._names = Terms(build, masks), Names(model.analysis.graph)
+        self._terms, self._names = masks.terms, Names(model.analysis.graph)
         self._sizes: dict[Tensor, Size] = dict(axes.inputs)
         self._ports: list[MaskedPort] = []
         self._new_inputs: dict[tuple[FreeAxis, ...], NewTensor] = {}
-        self._batch = batch = Batch(
-            view, build, masks, self._terms, self._item_lengths(), self._names
-        )
+        self._batch = batch = Batch(view, build, masks, self._item_lengths(), self._names)
         for tensor, size in axes.inputs.items():
             build.assume(tensor, size)
             x = Padded(tensor, batch.lengths.layout(self._values[tensor].dims))

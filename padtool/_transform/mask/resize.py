@@ -14,7 +14,7 @@ from padtool._graph.patch import Data
 from padtool._graph.values import FLOATS
 from padtool._transform.mask import integers
 from padtool._transform.mask.batch import MIXES_ITEMS, Batch, Padded, unsupported, with_axes
-from padtool._transform.mask.terms import Term
+from padtool._transform.terms import Term
 
 _MOST_TAPS = 64
 _EXACT_PLACES = 2048
@@ -224,7 +224,7 @@ class MaskedResize:
             batch.terms.of(part.data) * batch.laid(weight.cast(dtype), part.layout, at)
             for part, weight in zip(parts, weights, strict=True)
         ]
-        data = batch.typed(sum(shares[1:], shares[0]), self._node.output)
+        data = batch.terms.typed(sum(shares[1:], shares[0]), self._node.output)
         return replace(parts[0], data=data, least=-math.inf, is_uniform=False)
 
     def _filter(self, distance: Term) -> Term:

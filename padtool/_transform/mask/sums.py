@@ -27,7 +27,7 @@ from padtool._transform.mask.batch import (
 from padtool._transform.mask.cells import as_it_is, followed, routed_inputs
 from padtool._transform.mask.item_lengths import Layout
 from padtool._transform.mask.moves import reshaped, reversed_along
-from padtool._transform.mask.terms import Term
+from padtool._transform.terms import Term
 
 _NEGLIGIBLE = 24
 """An exponential this far below another is less than a billionth of it."""
@@ -70,12 +70,12 @@ def reduced(batch: Batch, node: Node, op: ops.Reduce) -> Padded:
     elif op.combine != "other" and op.combine != "product" and not is_quantised:
         term = batch.terms.of(x.data).reduced(reduction(op.combine, axes, len(x.layout)))
         cells = [batch.lengths.padded(*factors) for factors in layout]
-        data = batch.terms.reshaped(batch.typed(term, node.output), cells)
+        data = batch.terms.reshaped(batch.terms.typed(term, node.output), cells)
     else:
         raise unsupported("Its input differs from item to item, and has no axis for the batch.")
     if op.combine == "mean" and padded:
         mean = batch.terms.of(data) * _share(batch, x.layout, padded, layout, dtype)
-        data = batch.typed(mean if layout else mean.reshaped(), node.output)
+        data = batch.terms.typed(mean if layout else mean.reshaped(), node.output)
     is_plain = op.combine in ("sum", "mean", "max", "min") or op.other in ("l1", "l2", "sum_square")
     least = 0 if is_plain and (x.least >= 0 or op.other) else -math.inf
     return Padded(data, layout, x.is_lifted, is_plain and x.is_finite, least=least)
@@ -111,7 +111,7 @@ def _negligible(batch: Batch, x: Padded, axes: Sequence[int], beta: float = 1) -
     own = [axis for axis in range(-rank, 0) if axis != batch.batch_axis(x.layout)]
     low, high = (scores.reduced(reduction(name, own, rank)) for name in ("min", "max"))
     bias = batch.inside(x.layout, axes).chooses(0, (low - high) * 2 - _NEGLIGIBLE / beta)
-    return Padded(batch.typed(scores + bias, like_of(x.data)), x.layout, x.is_lifted, True)
+    return Padded(batch.terms.typed(scores + bias, like_of(x.data)), x.layout, x.is_lifted, True)
 
 
 def normalised(batch: Batch, node: Node, op: ops.Normalize) -> Padded:
@@ -174,7 +174,7 @@ def _standardised(
 
     cells = cells * ((parameter(1) if node.input(1) else terms.constant(1, dtype)) / deviation)
     cells = cells + parameter(2) if node.input(2) else cells
-    result = Padded(batch.typed(cells, node.output), x.layout, is_finite=True)
+    result = Padded(batch.terms.typed(cells, node.output), x.layout, is_finite=True)
     return batch.reshaped(result, layout) if op.groups else result
 
 

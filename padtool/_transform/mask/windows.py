@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 
 from padtool._analysis.fills import NO_FILL, FixedFill
 from padtool._analysis.rules import facts
@@ -16,13 +17,13 @@ from padtool._core.lengths import Dim
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
-from padtool._graph.values import FLOATS
-from padtool._transform.mask import integers
 from padtool._transform.mask.batch import Batch, Padded, extreme, unsupported, with_axes
 from padtool._transform.mask.cells import followed, reads_past_end, routed_inputs
 from padtool._transform.mask.item_lengths import Layout
 from padtool._transform.mask.moves import cut, with_borders
-from padtool._transform.mask.terms import Term
+from padtool._transform.masks import CHANGING_DIVISOR, MAY_ROUND
+from padtool._transform.reemit import spelled_out
+from padtool._transform.terms import Term
 
 
 class MaskedWindow:
@@ -94,11 +95,7 @@ class MaskedWindow:
             return {at: axis.resolved(n) for at, (axis, n) in pairs.items()}
         if not any(a.drops_a_window(n) or (a.is_same and a.ceil_mode) for a, n in pairs.values()):
             return self._axes
-        rounds_up = any(axis.overhangs(n) for axis, n in pairs.values())
-        return {
-            at: axis.with_pads((axis.begin(n), min(axis.span(n).end, axis.reach(n))), rounds_up)
-            for at, (axis, n) in pairs.items()
-        }
+        return dict(zip(pairs, spelled_out(list(pairs.values())), strict=True))
 
     def _unread(self, at: int) -> int:
         """Counts the last cells of the output that every reader crops, as in a causal layer."""
@@ -122,7 +119,7 @@ class MaskedWindow:
             inputs[op.output_shape.at] = self._batch.terms.joined(cells).data
         if not self._is_shifted:
             inputs[op.data] = self._up_to_last_window(given[op.data])
-        return self._batch.again(self._site.node, inputs, layout, op)
+        return replace(self._batch.again(self._site.node, inputs, layout), op=op)
 
     def _up_to_last_window(self, x: Padded) -> Padded:
         """Crops the cells that no window reads, where onnx would count one more window on them."""
@@ -198,35 +195,20 @@ class MaskedWindow:
 
     def _average(self, x: Padded, layout: Layout) -> Padded:
         """Pools with zeros past the end, and corrects the divisor of the windows that hold any."""
-        batch, site, terms = self._batch, self._site, self._batch.terms
-        dtype = site.layer.dtype
-        is_quantised = dtype not in FLOATS
-        if is_quantised:
-            integers.check_average(site)
-        elif batch.view.analysis.quantises and batch.build.model.fused_dequantize(site):
-            reason = "Its divisor differs from item to item, and could round differently there."
-            raise unsupported(f"{reason} Let it count its padding.")
+        batch, site = self._batch, self._site
+        if batch.view.analysis.quantises and batch.build.model.fused_dequantize(site):
+            raise unsupported(f"{CHANGING_DIVISOR}, {MAY_ROUND}")
         x, op = self._prepared(x, zero=0)
-        if is_quantised:
-            # Floats hold the sums of the stored numbers exactly.
-            x = replace(x, data=terms.of(x.data).cast("float32").data)
-        plain = replace(op, activation="none") if op.activation != "none" else op
-        pooled = replace(self._emitted({0: x}, layout, plain), like=None)
-        pooled.dtype = dtype = "float32" if is_quantised else dtype
-        mean = Term(terms, pooled, pooled.size, dtype)
-        factor = math.prod(
-            (
-                batch.laid(self._share(at, dtype), layout, at)
-                for at in (self._axes if self._is_shifted else self._overrun)
-            ),
-            start=terms.constant(1, dtype),
-        )
-        mean = mean * (factor.apply("sqrt") if site.kind == "lp_pool" else factor)
-        data = batch.typed(integers.rounded_away(mean) if is_quantised else mean, site.output)
-        if op.activation != "none":
-            # A pool of single cells applies the fused activation, and nothing else.
-            data = batch.build.window(site, data, Window((Axis(1),) * len(self._axes)), None)
-        return Padded(data, layout, is_finite=x.is_finite)
+
+        def mean(cells: Term) -> Term:
+            pool, dtype = self._emitted({0: replace(x, data=cells.data)}, layout, op), cells.dtype
+            axes = self._axes if self._is_shifted else self._overrun
+            shares = (batch.laid(self._share(at, dtype), layout, at) for at in axes)
+            factor = reduce(operator.mul, shares)
+            pooled = batch.masks.plain_pool(pool, dtype)
+            return pooled * (factor.apply("sqrt") if site.kind == "lp_pool" else factor)
+
+        return Padded(batch.masks.average(site, x.data, mean), layout, is_finite=x.is_finite)
 
     def _share(self, at: int, dtype: str) -> Term:
         """Divides the cells that each window counts in the padded batch by those in the item."""

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 import numpy as np
 
-from padtool._core.errors import Unknown
+from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size
+from padtool._core.lengths import Periodic
 from padtool._core.limits import LARGEST_TABLE, LONGEST_AXIS, MOST_CONSTANT_CELLS
 from padtool._formats.elementwise import BY_NAME
 from padtool._graph import operators as ops
+from padtool._graph.graph import Tensor
 from padtool._graph.patch import Data, NewNode, Stored
 from padtool._graph.values import FLOATS, Array, cells_of
 from padtool._rewrite.builder import Builder, like_of
-from padtool._transform.masks import Masks
 
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "floor_divide": 1}
 
@@ -121,22 +123,40 @@ Operand = Term | float
 class Terms:
     """Makes terms. Equal ones are built once, and short constant ones are worked out."""
 
-    def __init__(self, build: Builder, masks: Masks) -> None:
-        self._build, self._masks = build, masks
+    def __init__(self, build: Builder) -> None:
+        self._build, self._stored_cells = build, 0
         self._length_type = build.model.abilities.length_type
         self._made: dict[Hashable, Term] = {}
+
+    def reserve(self, cells: int) -> None:
+        """Counts a stored mask or a table of indices. One limit holds for all together."""
+        self._stored_cells += cells
+        if self._stored_cells > LARGEST_TABLE:
+            raise PadtoolError(f"the masks need more than {LARGEST_TABLE:,} cells, padtool's limit")
 
     def of(self, data: Data) -> Term:
         """Wraps data that has the type of one of the model's tensors."""
         dtype = self._build.dtype(data)
         return Term(self, data, self._build.size(data), "" if dtype == self._length_type else dtype)
 
+    def typed(self, term: Term, like: Tensor | None) -> Data:
+        """Gives a result the type and the quantisation of one of the original's tensors."""
+        dtype = self._build.dtype(like) if like else ""
+        if isinstance(data := term.data, Stored):
+            return Stored(data.content.astype(dtype), like)
+        if isinstance(data, NewNode) and data.like is None:
+            if dtype == (term.dtype or self._length_type):
+                return replace(data, like=like, dtype="", outputs=())
+        elif like_of(data) and self._build.dtype(data) == dtype:
+            return data
+        return NewNode(ops.Cast(), (data,), term.size, like)
+
     def constant(self, content: Array | Sequence[float] | float, dtype: str = "") -> Term:
         if isinstance(content, int) and abs(content) > LONGEST_AXIS:
             raise Unknown("a length does not fit in 64 bits")
         array = np.array(content, dtype or np.int64, ndmin=int(not isinstance(content, np.ndarray)))
         if (key := (dtype, array.shape, array.tobytes())) not in self._made:
-            self._masks.reserve(array.size)
+            self.reserve(array.size)
             term = Term(self, Stored(array), array.shape, dtype if dtype in FLOATS else "")
             if term.dtype != dtype:
                 term = self.node(ops.Cast(), [term], term.size, dtype)
@@ -168,13 +188,29 @@ class Terms:
             return self.constant(np.trunc(op.function(*contents)))
         return self.node(op, given, size, "bool" if op.compares else dtype)
 
+    def evaluated(self, formula: Periodic, n: Term) -> Term:
+        """Works a formula out at a number that is not negative."""
+        step, period, offsets = formula.step, formula.period, formula.offsets
+        if n.number is not None or (period, step) == (1, 0):
+            return self.constant(formula(n.number or 0))
+        # Most are one rounded quotient, which needs no table.
+        shift = max(offset * period - step * at for at, offset in enumerate(offsets))
+        quotients = ((step * at + shift) // period for at in range(period))
+        if (step > 0 or period == 1) and all(map(operator.eq, quotients, offsets)):
+            return (n * step + shift % period) // period + shift // period
+        table = self.constant(offsets).picked(n % period)
+        return table + n // period * step if step else table
+
+    def numbered(self, cells: range) -> Term:
+        if len(cells) > LARGEST_TABLE:
+            # This refuses it before it is built.
+            self.reserve(len(cells))
+        return self.constant(np.arange(cells.start, cells.stop))
+
     def count(self, stop: Term) -> Term:
         """Counts from 0 up to a length."""
         if (number := stop.number) is not None:
-            if number > LARGEST_TABLE:
-                # This refuses it before it is built.
-                self._masks.reserve(number)
-            return self.constant(np.arange(number))
+            return self.numbered(range(number))
         bounds = [self.constant(np.array(0)), stop.reshaped(), self.constant(np.array(1))]
         return self.node(ops.Range(), bounds, (None,), "")
 
