@@ -5,11 +5,12 @@ It is fed from its metadata, as a user feeds it, with harmful numbers past each 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, count, islice, repeat
+from typing import Self
 
 import numpy as np
 
@@ -18,12 +19,12 @@ from padtool._core.geometry import contradict, size_text
 from padtool._core.limits import LARGEST_TENSOR
 from padtool._graph.values import INDEX_TYPES, Array, cells_of
 from padtool._proof.batch_samples import BatchSample, Lengths, Sampler, SharedAxis
-from padtool._proof.comparison import Comparison, Differs, RunFindings, run_cost
-from padtool._proof.records import Progress
+from padtool._proof.comparison import Differs, RunFindings, run_cost
+from padtool._proof.run_proof import RunProof
 from padtool._proof.tolerance import holds_numbers, result_gap
 from padtool._run.drive import Runnable
-from padtool._run.feeds import MORE_DATA, USUAL_DATA, Data, Feeds, NoFeeds, altered, noise
-from padtool._run.runtimes import Session, has_runtime
+from padtool._run.feeds import USUAL_DATA, Data, Feeds, NoFeeds, altered
+from padtool._run.runtimes import Session
 from padtool._run.trace import Port
 
 _BUDGET = 1 << 36
@@ -37,25 +38,16 @@ _LARGE = 1e4
 """It dwarfs real data, and float16 holds it."""
 
 
-class MaskProof:
-    """Compares a masked model with its original, in the place where both are set to run."""
+@dataclass
+class MaskProof(RunProof):
+    how = "in a padded batch"
+    masking: Masking
+    sampler: Sampler | None = None
+    """It is made when it is needed, since the metadata may not suit the original."""
 
-    def __init__(
-        self,
-        original: Runnable,
-        masked: Runnable,
-        masking: Masking,
-        progress: Progress,
-        tolerance: float | None = None,
-        sampler: Sampler | None = None,
-    ) -> None:
-        self.original, self.masked, self._masking = original, masked, masking
-        self._progress, self._tolerance = progress, tolerance
-        self._comparison = Comparison(original, "in a padded batch", tolerance)
-        self._ports = [port for port in original.executor.inputs if not port.optional]
+    def __post_init__(self) -> None:
+        self._ports = [port for port in self.original.executor.inputs if not port.optional]
         self._fills, self._tells_lengths = count(), False
-        if sampler:
-            self._sampler = sampler
         self.compared: list[tuple[int, ...]] = []
         """The lengths of the items that have been compared."""
         self.zero_padding: ZeroPadding | None = None
@@ -63,7 +55,7 @@ class MaskProof:
 
     def mismatch(self) -> str | None:
         """Tells why the metadata does not suit the two models."""
-        masking, old, new = self._masking, self.original, self.masked
+        masking, old, new = self.masking, self.original, self.new
         names = {port.name for port in self._ports}
         lengths = {port.lengths: port for port in masking.inputs if port.lengths}
         if names | lengths.keys() != {n for n, port in new.inputs.items() if not port.optional}:
@@ -87,32 +79,26 @@ class MaskProof:
         )
         return None if suits else "the metadata does not suit the masked model"
 
-    def _placed(self, in_runtime: bool) -> MaskProof:
-        """Starts the same proof afresh, in the real runtime or on the executor."""
-        old, new = (replace(each, in_runtime=in_runtime) for each in (self.original, self.masked))
-        return MaskProof(old, new, self._masking, self._progress, self._tolerance, self._sampler)
-
-    def places(self, prefers_runtime: bool = False) -> list[MaskProof]:
+    def places(self, prefers_runtime: bool = False) -> list[Self]:
         """Gives the proof in each place where it can run. A costly one starts in the runtime."""
-        if not has_runtime(self.original.model):
-            return [self._placed(in_runtime=False)]
         with suppress(NoFeeds):
             prefers_runtime = prefers_runtime or _LEAST_ITEMS * self._plan[1] > _BUDGET // 2
-        return [self._placed(prefers_runtime), self._placed(not prefers_runtime)]
+        return super().places(prefers_runtime)
 
     def run(self, given: Feeds | None = None, tries_zeros: bool = False) -> RunFindings:
         """Runs the given inputs of either model, or else noise at many lengths."""
         runs = partial(self._on_given, given) if given else partial(self._on_noise, tries_zeros)
         return self._comparison.judge(runs)
 
-    @cached_property
+    @property
     def _sampler(self) -> Sampler:
-        return Sampler(self.original, self._masking)
+        self.sampler = self.sampler or Sampler(self.original, self.masking)
+        return self.sampler
 
     def _size(self, name: str) -> tuple[int | None, ...]:
         """Gives the size of an input of the masked model, with what --shape has fixed."""
-        tensor = self.masked.inputs[name].tensor
-        return self.masked.model.analysis.values[tensor].size or ()
+        tensor = self.new.inputs[name].tensor
+        return self.new.model.analysis.values[tensor].size or ()
 
     @cached_property
     def _fixed(self) -> Lengths:
@@ -121,11 +107,11 @@ class MaskProof:
 
     @property
     def _batch(self) -> int | None:
-        return self._size(self._masking.inputs[0].name)[0]
+        return self._size(self.masking.inputs[0].name)[0]
 
     @property
     def _original_batch(self) -> int | None:
-        return (self.original.inputs[self._masking.inputs[0].name].size or (None,))[0]
+        return (self.original.inputs[self.masking.inputs[0].name].size or (None,))[0]
 
     @cached_property
     def _plan(self) -> tuple[Lengths, int]:
@@ -134,19 +120,10 @@ class MaskProof:
         for is_small in (False, True):
             padded = self._sampler.padded(self._fixed, is_small)
             analysis = self._sampler.analysis_at(padded)
-            cost = _RUNS_PER_ITEM * run_cost(analysis, self.masked.in_runtime)
+            cost = _RUNS_PER_ITEM * run_cost(analysis, self.new.in_runtime)
             if cost <= most or len(self._fixed) == len(padded):
                 break
         return padded, cost
-
-    @contextmanager
-    def _sessions(self, items: int) -> Iterator[tuple[Session, Session, Callable[[], None]]]:
-        with (
-            self._progress(f"Running {self.masked.label}", items) as tick,
-            self.original.open_for_proof() as original,
-            self.masked.open_for_proof() as masked,
-        ):
-            yield original, masked, tick
 
     def _on_noise(self, tries_zeros: bool) -> None:
         padded, cost = self._plan
@@ -159,17 +136,17 @@ class MaskProof:
             samples += self._sampler.long_batch(padded, self._batch or 1)
         if not any(item != each.padded for each in samples for item in each.items):
             raise NoFeeds("the original takes no input that is shorter than the padded size")
-        with self._sessions(sum(len(each.items) for each in samples)) as (original, masked, tick):
-            data = self._telling_data(original, samples[0].items[0])
+        with self._opened(sum(len(each.items) for each in samples)) as (original, masked, tick):
+            data = self._telling_data(partial(self._try_alone, original, samples[0].items[0]))
             if self._comparison.unshown():
                 # A short item may lie wholly in what the model crops away, and an output may
                 # count cells from a length that the model takes as an input of its own.
                 self._tells_lengths = True
-                data = self._telling_data(original, padded)
+                data = self._telling_data(partial(self._try_alone, original, padded))
             others = (each for each in USUAL_DATA if each != data)
             kinds = chain([data] * 2, others, repeat(data))
             for seed, (sample, kind) in enumerate(zip(samples, kinds, strict=False)):
-                feeds = self._noise(sample.padded, len(sample.items), kind, seed)
+                feeds = self._batch_noise(sample.padded, len(sample.items), kind, seed)
                 feeds |= self._own_lengths(feeds, [self._masked(each)[0] for each in sample.items])
                 results = masked(self._filled(feeds, sample.items))
                 for row, item in enumerate(sample.items):
@@ -180,7 +157,7 @@ class MaskProof:
 
     def _on_given(self, given: Feeds) -> None:
         """Takes a batch with its lengths, or pads the original's input to make one."""
-        sampler, first = self._sampler, self._masking.inputs[0]
+        sampler, first = self._sampler, self.masking.inputs[0]
         rows = len(given[first.name])
         padded = {a: given[n].shape[at] for a in sampler.axes for n, at in islice(a.rates, 1)}
         items: list[Lengths] = [padded] * rows
@@ -197,7 +174,7 @@ class MaskProof:
                     f"take or which exceeds the padded {padded[axis]}"
                 )
         batch = self._batch or rows
-        with self._sessions(2 * batch * -(-rows // batch)) as (original, masked, tick):
+        with self._opened(2 * batch * -(-rows // batch)) as (original, masked, tick):
             for start in range(0, rows, batch):
                 taken = np.arange(start, start + batch) % rows
                 feeds = {name: self._grown(name, x, taken, padded) for name, x in given.items()}
@@ -217,39 +194,30 @@ class MaskProof:
         widths = [(0, max(n - own, 0)) for n, own in zip(shape, x.shape, strict=True)]
         return np.pad(x, widths, "wrap") if widths else x
 
-    def _telling_data(self, original: Session, item: Lengths) -> Data:
-        """Finds a kind of noise on which the outputs are numbers that follow the input."""
-        found = None
-        for data in (*USUAL_DATA, *MORE_DATA):
-            for turn in (1, 2):
-                feeds = self._noise(item, self._batch or 1, data, seed=-turn)
-                feeds |= self._own_lengths(feeds, [-(-self._masked(item)[0] // turn)])
-                feeds = self._alone(feeds, 0, item)
-                self._comparison.note(feeds, outputs := self._numbers(original(feeds)))
-            if not self._comparison.unshown():
-                found = found or data
-                if not any(np.any(x != x) for x in outputs.values()):
-                    return data
-            if found and data in MORE_DATA:
-                break
-        return found or USUAL_DATA[0]
+    def _try_alone(self, original: Session, item: Lengths, data: Data) -> Feeds:
+        """Runs the original twice on one kind of noise."""
+        for turn in (1, 2):
+            feeds = self._batch_noise(item, self._batch or 1, data, seed=-turn)
+            feeds |= self._own_lengths(feeds, [-(-self._masked(item)[0] // turn)])
+            feeds = self._alone(feeds, 0, item)
+            self._comparison.note(feeds, outputs := self._numbers(original(feeds)))
+        return outputs
 
     def _shape(self, name: str, padded: Lengths, batch: int) -> tuple[int, ...]:
         made_up = self._sampler.shape(name, padded, batch)
-        if any(port.name == name for port in self._masking.inputs):
+        if any(port.name == name for port in self.masking.inputs):
             made_up = batch, *made_up[1:]
         return tuple(n or own for n, own in zip(self._size(name), made_up, strict=True))
 
-    def _noise(self, padded: Lengths, batch: int, data: Data, seed: int) -> Feeds:
-        shapes = {port: self._shape(port.name, padded, batch) for port in self._ports}
+    def _batch_noise(self, padded: Lengths, batch: int, data: Data, seed: int) -> Feeds:
+        shapes = {port.name: self._shape(port.name, padded, batch) for port in self._ports}
         if sum(map(cells_of, shapes.values())) > LARGEST_TENSOR // 4:
             raise NoFeeds(f"a batch has more than {LARGEST_TENSOR // 4:,} cells, padtool's limit")
-        rng = np.random.default_rng(seed + 2)
-        return {port.name: noise(port, shape, rng, data) for port, shape in shapes.items()}
+        return self._noise(shapes, data, seed + 2)
 
     def _own_lengths(self, feeds: Feeds, lengths: Sequence[int]) -> Feeds:
         """Puts the items' lengths in the original's integer inputs, if 0 and 1 show too little."""
-        padded = {port.name for port in self._masking.inputs}
+        padded = {port.name for port in self.masking.inputs}
         return {
             name: np.resize(lengths, x.shape).astype(x.dtype)
             for name, x in feeds.items()
@@ -258,7 +226,7 @@ class MaskProof:
 
     def _columns(self) -> Iterator[tuple[SharedAxis, MaskedPort, int]]:
         """Lists each column of the lengths that the masked model takes."""
-        firsts = {port.lengths: port for port in reversed(self._masking.inputs)}
+        firsts = {port.lengths: port for port in reversed(self.masking.inputs)}
         for port in firsts.values():
             for column, at in enumerate(port.axes):
                 axis = next(a for a in self._sampler.axes if (port.name, at) in a.rates)
@@ -267,17 +235,17 @@ class MaskProof:
     def _filled(self, feeds: Feeds, items: Sequence[Lengths]) -> Feeds:
         """Makes the masked model's inputs: the lengths, and harmful numbers past them."""
         filled = dict(feeds)
-        for port in self._masking.inputs:
+        for port in self.masking.inputs:
             x = filled[port.name] = feeds[port.name].copy()
             shapes = [self._sampler.shape(port.name, item, 1)[1:] for item in items]
             for row, shape in enumerate(shapes):
                 if shape != x.shape[1:]:
                     x[row] = _harmful(x[row], next(self._fills))
                     x[row][_first(shape)] = feeds[port.name][row][_first(shape)]
-        for port in reversed(self._masking.inputs):
+        for port in reversed(self.masking.inputs):
             if port.lengths:
                 shapes = [self._sampler.shape(port.name, item, 1) for item in items]
-                dtype = self.masked.inputs[port.lengths].dtype
+                dtype = self.new.inputs[port.lengths].dtype
                 filled[port.lengths] = np.array(shapes, dtype)[:, port.axes].copy(order="C")
         return filled
 
@@ -305,12 +273,12 @@ class MaskProof:
     ) -> Feeds:
         """Compares one item of a batch, and gives what the original makes of it."""
         alone = self._alone(feeds, row, item)
-        wanted, rows = self._numbers(original(alone)), len(feeds[self._masking.inputs[0].name])
+        wanted, rows = self._numbers(original(alone)), len(feeds[self.masking.inputs[0].name])
         where = (
             f"for an item of {size_text(self._masked(item))} in {size_text(self._masked(padded))}"
         )
         found = {}
-        for port in (port for port in self._masking.outputs if port.name in wanted):
+        for port in (port for port in self.masking.outputs if port.name in wanted):
             x, y = wanted[port.name], results[port.name]
             what = f"{where}, '{port.name}'"
             if x.ndim != y.ndim or x.dtype != y.dtype or max(port.axes, default=-1) >= x.ndim:
@@ -338,10 +306,10 @@ class MaskProof:
         return y
 
     def _is_zero_past(self, port: MaskedPort, y: Array, real: tuple[slice, ...]) -> bool:
-        output = next(each for each in self.masked.executor.outputs if each.name == port.name)
+        output = next(each for each in self.new.executor.outputs if each.name == port.name)
         is_past = np.ones(y.shape, bool)
         is_past[real] = False
-        zeros = {output.encoding.zero_point, _zero(self.masked, output)}
+        zeros = {output.encoding.zero_point, _zero(self.new, output)}
         return any(np.all(y[is_past] == zero) for zero in zeros)
 
     def _try_zeros(
@@ -357,7 +325,7 @@ class MaskProof:
         if self.zero_padding and not self.zero_padding.exact:
             return
         zeros = self._alone(feeds, row, item)
-        for port in self._masking.inputs:
+        for port in self.masking.inputs:
             x, shape = zeros[port.name], feeds[port.name].shape
             widths = [(0, shape[at] - n if at else 0) for at, n in enumerate(x.shape)]
             zero = _zero(self.original, self.original.inputs[port.name])

@@ -9,7 +9,7 @@ from support.onnx_models import port
 from support.onnx_text import parsed
 
 import padtool
-from padtool._proof import batches
+from padtool._proof import batches, run_proof
 
 ORIGINAL = """a = Conv <pads = [1, 1]> (x, k1, v4)
     b = MaxPool <kernel_shape = [3], pads = [1, 1]> (a)
@@ -86,7 +86,7 @@ def test_a_planted_fault_is_found(fault, shape):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_few_items_of_a_costly_model_find_it_too(fault, monkeypatch):
     monkeypatch.setattr(batches, "_BUDGET", 0)
-    monkeypatch.setattr(batches, "has_runtime", lambda model: False)
+    monkeypatch.setattr(run_proof, "has_runtime", lambda model: False)
     model = masked(MASKED.replace(*FAULTS[fault], 1), (2, 4, 20))
     assert padtool.verify(original(), model).answer == "not_equal"
 

@@ -16,7 +16,7 @@ from support.streaming import metadata
 
 import padtool
 from padtool._core import limits
-from padtool._proof import batches
+from padtool._proof import run_proof
 from padtool._transform.mask import steps
 from padtool._transform.mask.batch import Batch
 
@@ -168,7 +168,7 @@ def test_a_fixed_batch_is_noted_and_reshape_frees_it():
 
 
 def test_without_a_runtime_the_executor_proves_it_or_nothing_is_written(monkeypatch):
-    for module in (batches, steps):
+    for module in (run_proof, steps):
         monkeypatch.setattr(module, "has_runtime", lambda model: False)
     assert_masks(TAGGER, padtool.mask(TAGGER).model, [tagger_batch(20, 1, 7)])
     monkeypatch.setattr(limits, "_FREE_CELLS", 0)

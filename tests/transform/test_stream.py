@@ -22,7 +22,7 @@ from support.streaming import (
 )
 
 import padtool
-from padtool._proof import whole_model
+from padtool._proof import streams as stream_proof
 from padtool._run import drive
 from padtool._transform import terms
 from padtool._transform.masks import Masks
@@ -238,8 +238,8 @@ def test_a_delay_of_many_chunks_is_proved_on_the_file_itself(has_runtime, monkey
 
     seen = set()
     monkeypatch.setattr(drive.Runnable, "open_for_proof", opened)
-    monkeypatch.setattr(whole_model, "_OPERATOR_RUNS", 0)
-    monkeypatch.setattr(whole_model, "has_runtime", lambda model: has_runtime)
+    monkeypatch.setattr(stream_proof, "_OPERATOR_RUNS", 0)
+    monkeypatch.setattr(stream_proof, "has_runtime", lambda model: has_runtime)
     assert padtool.stream(far_sighted(40), 1).notes == []
     assert seen == {(1, has_runtime)}
     monkeypatch.setattr(Masks, "fill_outside", unmasked)

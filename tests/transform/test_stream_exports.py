@@ -7,7 +7,7 @@ from support.streaming import assert_streams, multiplications
 
 import padtool
 from padtool._proof.comparison import RunFindings
-from padtool._proof.whole_model import StreamProof
+from padtool._proof.streams import StreamProof
 
 EXPORTS = [each for each in entries("exports/index.json") if each.get("streams")]
 IDIOMS = SHARED / "exports/idioms"

@@ -57,7 +57,7 @@ def masked(
     def prove(original: Runnable, new: Runnable) -> None:
         if new.model.masking != masking:
             raise failed_proof("the metadata does not read back")
-        proof = MaskProof(original, new, masking, progress, sampler=sampler)
+        proof = MaskProof(original, new, masking, sampler, progress=progress)
         if mismatch := proof.mismatch():
             raise failed_proof(mismatch)
         passed = _passed(proof)
