@@ -13,6 +13,7 @@ from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, o
 from padtool._formats.onnx.new_nodes import (
     FIRST_OPSET_WITH_INTEGER_MAX,
     FIRST_OPSET_WITH_SLICE_INPUTS,
+    WIDE_INTEGERS,
 )
 from padtool._formats.onnx.operators import schema
 from padtool._graph import operators as ops
@@ -65,9 +66,11 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
             is_fixed = all(isinstance(fill, Stored) for fill in new.inputs[1:])
             if not is_fixed or values[new.like].dtype not in (*FLOATS, ""):
                 return _needs_opset("This Pad", FIRST_OPSET_WITH_PAD_INPUTS)
-        case ops.Elementwise(name="max") if new.like and values[new.like].dtype not in FLOATS:
-            if opset < FIRST_OPSET_WITH_INTEGER_MAX:
-                return _needs_opset("A Max of integers", FIRST_OPSET_WITH_INTEGER_MAX)
+        case ops.Elementwise(name="max" | "min") if new.like or new.dtype:
+            dtype = new.dtype or values[new.like].dtype
+            first = _FIRST_OPSET_WITH_MASKS if dtype in WIDE_INTEGERS else FIRST_OPSET_WITH_INTEGER_MAX
+            if dtype not in FLOATS and opset < first:
+                return _needs_opset(f"A {op.name.title()} of integers", first)
         case ops.Elementwise(name="less" | "where") if opset < _FIRST_OPSET_WITH_MASKS:
             return _needs_opset("A mask", _FIRST_OPSET_WITH_MASKS)
         case ops.Quantize() if opset < _FIRST_OPSET_WITH_QUANTIZE:

@@ -34,6 +34,8 @@ _PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile", op
 """A new Expand always repeats a single cell, which Tile does in every opset."""
 _NARROW_TYPES = "int8", "int16", "uint16"
 """onnxruntime has no Where for these."""
+WIDE_INTEGERS = "int32", "int64"
+"""onnxruntime has Less and Where for these, from opset 9 on."""
 Fields = list[bytes | MessagePatch]
 _Attribute = int | float | str | tuple[int, ...]
 _Changes = Mapping[str, _Attribute | None]
@@ -175,13 +177,18 @@ class NodeEncoder:
     ) -> tuple[str, list[str], dict[str, _Attribute]]:
         """Gives the operator, inputs and attributes of the last of the nodes that compute it."""
         name, is_on_lengths = self._label(new), new.like is None and not new.dtype
-        if function in ("max", "min") and is_on_lengths:
-            if self._opset < FIRST_OPSET_WITH_INTEGER_MAX:
+        dtype = new.dtype or self._values[new.like].dtype
+        if function in ("max", "min") and self._opset < FIRST_OPSET_WITH_INTEGER_MAX:
+            if is_on_lengths:
                 gap = self._node("Abs", f"{name}_gap", [self._node("Sub", f"{name}_lead", inputs)])
                 total = self._node("Add", f"{name}_total", inputs)
                 twice = self._node("Add" if function == "max" else "Sub", f"{name}_2", [total, gap])
                 return "Div", [twice, self._integers(f"{name}_two", [2])], {}
-        elif function == "where" and (dtype := self._values[new.like].dtype) in _NARROW_TYPES:
+            if dtype in WIDE_INTEGERS:
+                # Data may be so large that a sum would overflow.
+                is_less = self._node("Less", f"{name}_is_less", inputs)
+                return "Where", [is_less, *(inputs if function == "min" else inputs[::-1])], {}
+        elif function == "where" and dtype in _NARROW_TYPES:
             wide = [
                 self._node("Cast", f"{name}_wide_{at}", [inputs[at]], {"to": TensorProto.INT32})
                 for at in (1, 2)
