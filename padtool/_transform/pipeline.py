@@ -28,11 +28,11 @@ from padtool._formats import read
 from padtool._formats.model import Model
 from padtool._graph.patch import Patch
 from padtool._io.files import Piece, Source, Spliced
+from padtool._proof.fitted import CropClaim, FitClaim, FitProof
 from padtool._proof.records import Progress, no_progress
-from padtool._proof.whole_model import CropClaim, FitClaim, FitProof, StreamProof, cut_problems
+from padtool._proof.streams import StreamProof, cut_problems
 from padtool._rewrite.output import blaming_a_fault, read_back
-from padtool._run.drive import DoesNotRun, Runnable
-from padtool._run.feeds import NoFeeds
+from padtool._run.drive import Runnable
 from padtool._transform.fit_goals import Goal
 from padtool._transform.fit_plan import FitPlanner
 from padtool._transform.fit_records import FitMode, FittedAxis
@@ -84,14 +84,8 @@ def fitted(
                 "and onnxruntime may refuse the file. Leave out --shape to get a model for every "
                 "size"
             )
-        proof = FitProof(original, new, inner_names, mode)
-        try:
-            problem = next(
-                proof.problems([_claim(goal, multiple > 1) for goal in planner.goals]), None
-            )
-        except (DoesNotRun, NoFeeds) as error:
-            problem = str(error).rstrip(".")
-        if problem:
+        claims = [_claim(goal, multiple > 1) for goal in planner.goals]
+        if problem := next(FitProof(original, new, inner_names, mode).problems(claims), None):
             check_runs(survey.graph)
             if multiple > 1:
                 raise PadtoolError(
@@ -161,7 +155,7 @@ def _streamed(
         if not written:
             check_runs(axis.walk.graph)
             raise failed_proof("the numbers that would drive it make no sense")
-        proof = StreamProof(original, new, written, progress)
+        proof = StreamProof(original, new, written, progress=progress)
         if mismatch := proof.mismatch():
             raise failed_proof(mismatch)
         found = proof.where_quickest().run()
@@ -197,12 +191,16 @@ def proved(
 ) -> list[Piece]:
     """Writes the new file in pieces, and reads those back to be proved against the original."""
     pieces = model.write(patch)
-    new = Runnable(
-        label, Source(Spliced(source.data, pieces), source.path), read_back(source, pieces)
-    )
+    new = as_runnable(label, source, pieces)
     with blaming_a_fault(model), np.errstate(all="ignore"):
         prove(Runnable("the original", source, model, is_judged=False), new)
     return pieces
+
+
+def as_runnable(label: str, source: Source, pieces: list[Piece]) -> Runnable:
+    """Reads a new model back from the pieces that were written."""
+    written = Source(Spliced(source.data, pieces), source.path)
+    return Runnable(label, written, read_back(source, pieces))
 
 
 @contextmanager

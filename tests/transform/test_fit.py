@@ -14,7 +14,7 @@ from support.tflite_models import add_window
 from tflite_builder import Model, options
 
 import padtool
-from padtool._proof import whole_model
+from padtool._proof import fitted as fit_proof
 from padtool._transform import fit_goals, fit_plan, pipeline
 
 UNET = ROOT / "models/unet.onnx"
@@ -531,7 +531,7 @@ def swapped_ends(numbers, real=fit_plan.vector):
 def test_the_proof_catches_a_planted_fault(function, fault, is_run_whole, monkeypatch):
     plant(monkeypatch, function, fault)
     if not is_run_whole:
-        monkeypatch.setattr(whole_model, "_FIT_COST", 0)
+        monkeypatch.setattr(fit_proof, "_FIT_COST", 0)
     with pytest.raises(padtool.PadtoolError, match="the proof failed"):
         padtool.fit(UNET)
 

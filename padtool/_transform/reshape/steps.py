@@ -16,7 +16,7 @@ from padtool._analysis.walk import InputAxis
 from padtool._core import lengths
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import Size, admits, filled
-from padtool._core.lengths import LONG, LONG_INPUTS, Assumptions, Dim, Length, Shape
+from padtool._core.lengths import LONG, LONG_INPUTS, WITH_DEFAULTS, Dim, Length, Shape
 from padtool._core.notes import Cause, Note
 from padtool._core.parsing import LetteredShapes, LetteredSize, shape_words
 from padtool._core.sizes import ANY_SIZE, InputSizes
@@ -27,13 +27,14 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import ModelGraph, Node, Tensor
 from padtool._graph.patch import Part, Patch
-from padtool._io.files import Piece, Source, Spliced
+from padtool._io.files import Piece, Source
 from padtool._proof.records import Progress
-from padtool._proof.reshaped import ReshapeProof
-from padtool._rewrite.output import blaming_a_fault, read_back
+from padtool._proof.reshaped import ReshapeProof, size_findings
+from padtool._rewrite.output import blaming_a_fault
 from padtool._run.drive import Runnable
 from padtool._transform.pipeline import (
     Transformed,
+    as_runnable,
     check_not_masked,
     failed_proof,
     unproved,
@@ -49,7 +50,6 @@ from padtool._transform.reshape.search import ReadingSearch
 _EXAMPLE_BATCH, _EXAMPLE_LENGTH = 2, 64
 _STEPS = tuple(sorted({2**n * odd for n in range(1, 9) for odd in (1, 3, 5)}))
 """The strides at whose multiples, counted from the old size, a size that works is looked for."""
-_WITH_DEFAULTS = Assumptions(defaults_hold=True)
 
 
 class ReshapeReport(NamedTuple):
@@ -106,7 +106,7 @@ class _Request:
         pinned = {
             t: filled(t.declared_size or _numbers(n), _numbers(n)) for t, n in self.given.items()
         }
-        declared = Analysis(graph, pinned, assumed=_WITH_DEFAULTS)
+        declared = Analysis(graph, pinned, assumed=WITH_DEFAULTS)
         self.old_sizes = _examples(declared, [*self.given, *self._others])
         """The file's own, with the number that is asked for, or an example, where it has none."""
         is_same = self.old_sizes == pinned
@@ -114,7 +114,7 @@ class _Request:
         check_operands_fit(declared)
 
     def _at(self, sizes: Mapping[Tensor, Size]) -> Analysis:
-        return Analysis(self._graph, sizes, assumed=_WITH_DEFAULTS)
+        return Analysis(self._graph, sizes, assumed=WITH_DEFAULTS)
 
     def _changed(self, sizes: Mapping[Tensor, LetteredSize]) -> list[InputAxis]:
         """Lists the lengths that the file fixes, and that are to be others."""
@@ -282,17 +282,15 @@ class _Written(NamedTuple):
 def _written(
     source: Source, model: Model, patcher: Patcher, letters: Mapping[tuple[Tensor, int], str]
 ) -> _Written:
-    patch = patcher.patch(letters)
-    new = read_back(source, pieces := model.write(patch))
+    patch, label = patcher.patch(letters), "the reshaped model"
+    new = as_runnable(label, source, pieces := model.write(patch))
     # A runtime that infers a wrong length would dispute the true one, so none is stored there.
-    main, old = new.analysis.graph.roots[0], model.analysis.graph.roots[0].tensors
-    disputed = [old.get(t.key) for t in main.tensors.values() if new.is_misinferred(t)]
+    main, old = new.model.analysis.graph.roots[0], model.analysis.graph.roots[0].tensors
+    disputed = [old.get(t.key) for t in main.tensors.values() if new.model.is_misinferred(t)]
     if opened := {t: (None,) * len(t.declared_size) for t in disputed if t and t.declared_size}:
         patch = replace(patch, sizes={**patch.sizes, **opened})
-        new = read_back(source, pieces := model.write(patch))
-    written = Source(Spliced(source.data, pieces), source.path)
-    runnable = Runnable("the reshaped model", written, new)
-    return _Written(pieces, runnable, model.effects(patch), bool(patch.replaced))
+        new = as_runnable(label, source, pieces := model.write(patch))
+    return _Written(pieces, new, model.effects(patch), bool(patch.replaced))
 
 
 def _up_to_scores(whole: Runnable) -> Runnable | None:
@@ -312,8 +310,7 @@ def _up_to_scores(whole: Runnable) -> Runnable | None:
         return None
     sizes = {t: analysis.true_size(t) for t in ends if not t.is_output}
     pieces = whole.model.write(Patch(part=Part(inputs, ends), sizes=sizes, prunes=True))
-    source = Source(Spliced(whole.source.data, pieces), whole.source.path)
-    return replace(whole, source=source, model=read_back(whole.source, pieces))
+    return replace(as_runnable(whole.label, whole.source, pieces), is_judged=whole.is_judged)
 
 
 def _prove(
@@ -327,18 +324,18 @@ def _prove(
         return _written(source, model, Patcher(model, plan, shapes, not request.frees), {}).runnable
 
     old, original = request.old_sizes, Runnable("the original", source, model, is_judged=False)
-    proof = ReshapeProof(original, old, progress)
-    found = proof.of_file(new.runnable)
+    found = size_findings(new.runnable.model)
     if new.changes_nodes and not found.problem:
-        found = proof.at_old_size(again := at(old))
+        found = ReshapeProof(original, again := at(old), old, progress=progress).at_old_size()
         if found.obstacle and found.errors and (scores := _up_to_scores(original)):
             # The runs agree, but noise may give one class everywhere. It does move the scores.
             tensors, own = scores.model.analysis.graph.roots[0].tensors, _up_to_scores(again)
             sizes = {tensors[tensor.key]: size for tensor, size in old.items()}
-            found = ReshapeProof(scores, sizes, progress).at_old_size(own) if own else found
+            if own:
+                found = ReshapeProof(scores, own, sizes, progress=progress).at_old_size()
     if (batched := request.batched) and not (found.problem or found.obstacle):
         sizes = {t: (2, *size[1:]) if t in batched else size for t, size in old.items()}
-        found = proof.item_by_item(at(sizes), batched)
+        found = ReshapeProof(original, at(sizes), old, progress=progress).item_by_item(batched)
         if found.problem:
             raise PadtoolError(
                 f"cannot give '{batched[0].name}' another batch, since its items would not be "
