@@ -294,7 +294,7 @@ def _given_shape(port: Port, shapes: Shapes) -> Size | None:
 
 def _guessed(port: Port, shapes: Shapes, first: int, even: int, odd: int) -> tuple[int, ...]:
     size = _given_shape(port, shapes) or port.size or ()
-    if size[1:].count(None) > 2 and even >= 2 * _LESS_FOR_VOLUMES:
+    if size[1:].count(None) > 2 and even > _LESS_FOR_VOLUMES:
         even, odd = even - _LESS_FOR_VOLUMES, odd - _LESS_FOR_VOLUMES
     return tuple(
         known if known is not None else first if at == 0 and len(size) > 1 else (even, odd)[at % 2]
