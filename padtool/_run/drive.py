@@ -68,6 +68,7 @@ class Runnable:
         operands = (analysis.values.operands(n) for n in nodes if isinstance(n.op, weighted))
         return (
             analysis.quantises
+            or any(node.output and node.output.zero_point is not None for node in nodes)
             or any("int" in (layer.dtype or "") for layer in layers)
             or any(is_hybrid(x) or x[0].dtype in _QUANTISED_TYPES for x in operands)
         )

@@ -150,14 +150,22 @@ def _request(
         "kernels": "plain",
         "is_frugal": False,
     }
-    if not (source.path and model.data_files):
+    with with_data_in_reach(source, model) as placed:
+        if placed.path and model.data_files:
+            request["data_folder"] = str(placed.path.parent)
         yield request
+
+
+@contextmanager
+def with_data_in_reach(source: Source, model: Model) -> Iterator[Source]:
+    """Moves a model beside a copy of its external data, if a runtime would refuse that as links."""
+    if not (source.path and model.data_files):
+        yield source
         return
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
         with guarded():
             folder = folder_without_links(source.path, model.data_files, Path(spare, "data"))
-        request["data_folder"] = str(folder)
-        yield request
+        yield Source(source.data, folder / source.path.name)
 
 
 @contextmanager

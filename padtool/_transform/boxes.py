@@ -118,7 +118,10 @@ class Boxes:
                     raise refusal(node, facts.BY_POSITION.text)
         if isinstance(node.op, ops.Quantize) and _has_scales_along(node.op, axis):
             raise refusal(node, facts.BY_POSITION.text)
-        if not found and not isinstance(node.op, ops.Expand | ops.Full):
+        if isinstance(op := node.op, ops.WindowOp) and all(link.at != op.data for link in found):
+            # An addend has the channels too, which the weights would not follow.
+            found = []
+        if not found and not isinstance(op, ops.Expand | ops.Full):
             raise refusal(node, (blocker or facts.REARRANGES).text)
         return found
 
@@ -142,6 +145,9 @@ class Boxes:
 
     def work(self, node: Node, box: Box) -> Work:
         """Works out a run of a node that gives this box of its output."""
+        if isinstance(op := node.op, ops.WindowOp) and op.kind == "average_pool" and op.zero_point:
+            # onnxruntime rounds in another way if one window covers all of its data.
+            box = tuple(map(_at_least_two, box, self.whole(node.output)))
         site, work = self.view.site(node), self.least_work(node, box)
         if isinstance(site, WindowSite) and any_pad(work.pads) and self.prefers_same(site):
             return self._as_same(site, work) or work
@@ -185,9 +191,6 @@ class Boxes:
                 return None
         return Work({**work.operands, at: tuple(read)}, tuple(result), work.pads, is_same=True)
 
-    def reads(self, node: Node, box: Box) -> Mapping[int, Box]:
-        return self.work(node, box).operands
-
     def needed(self, nodes: Sequence[Node], wanted: Mapping[Tensor, Box]) -> dict[Tensor, Box]:
         """Goes back through nodes in running order, to the box that is needed of each tensor."""
         boxes = dict(wanted)
@@ -196,7 +199,7 @@ class Boxes:
                 raise refusal(node, _SEVERAL_OUTPUTS)
             if node.output and node.output in boxes:
                 inputs = self.inputs(node)
-                for at, box in self.reads(node, boxes[node.output]).items():
+                for at, box in self.work(node, boxes[node.output]).operands.items():
                     if tensor := inputs[at]:
                         boxes[tensor] = hull(boxes[tensor], box) if tensor in boxes else box
         return boxes
@@ -359,6 +362,11 @@ def _widened(cells: range, length: int, stride: int) -> Iterator[range]:
         for front in range(min(gain, cells.start) + 1):
             if cells.stop + gain - front <= length:
                 yield range(cells.start - front, cells.stop + gain - front)
+
+
+def _at_least_two(cells: range, whole: range) -> range:
+    start = max(min(cells.start, whole.stop - 2), 0)
+    return range(start, max(cells.stop, min(start + 2, whole.stop)))
 
 
 def _own_pads(site: Site | None, rank: int) -> list[Pair]:

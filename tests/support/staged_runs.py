@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+from onnx import numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from tflite_builder import options
 
@@ -179,6 +180,19 @@ def check_field_case(name, length=48):
         assert [y.shape for y in outputs] == [y.shape for y in whole]
     else:
         assert_same(outputs, whole, tolerance=1e-4)
+
+
+def check_operator_case(case):
+    """Runs one of the executor's cases in the smallest tiles, which cut channels and batch too."""
+    model, feeds = case.built()
+    if isinstance(model, bytes):
+        whole = run_tflite(model, feeds)
+    else:
+        whole = run_onnx(model, feeds)
+        for port in model.graph.input[1:]:
+            model.graph.initializer.append(numpy_helper.from_array(feeds.pop(port.name), port.name))
+        del model.graph.input[1:]
+    assert_same(in_stages(model, feeds, least_budget(model, feeds))[0], whole, tolerance=1e-4)
 
 
 def vision_exports():

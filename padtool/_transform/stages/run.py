@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -22,16 +20,14 @@ from padtool._graph.graph import Tensor
 from padtool._graph.patch import NewNode, NewTensor, Part, Patch, Stored, new_nodes
 from padtool._graph.values import Array
 from padtool._io.files import Source, Spliced
-from padtool._io.ledger import guarded
 from padtool._io.scratch import Scratch
-from padtool._io.staging import folder_without_links
 from padtool._proof.records import Progress, no_progress
 from padtool._rewrite.builder import Names
 from padtool._rewrite.output import read_back
 from padtool._run import statistics
 from padtool._run.drive import Runnable
 from padtool._run.feeds import Feeds
-from padtool._run.runtimes import Session
+from padtool._run.runtimes import Session, with_data_in_reach
 from padtool._run.statistics import Index
 from padtool._transform.boxes import Block, Box
 from padtool._transform.pipeline import wording_refusals
@@ -69,11 +65,15 @@ def run_in_stages(
                 return whole.open(tick=tick, is_frugal=True)(feeds), report
         check_written_once(steps.view.main)
         _check_has_no_variables(steps)
+        # Planning takes long for outputs that no disk holds.
+        scratch.require(sum(slot.nbytes for slot in steps.results if slot.tensor not in fed))
         schedule = planner.plan()
         storage, stages = Storage(schedule, steps, fed, scratch), schedule.stages
         tiles = sum(stage.tile_count for stage in stages)
-        with _weights_in_reach(whole) as placed, progress("Running", tiles) as tick:
-            runner = _StageRunner(placed, steps, storage)
+        # External data is copied once, and not for each stage's model.
+        placed = with_data_in_reach(whole.source, whole.model) if whole.in_runtime else None
+        with placed or nullcontext(whole.source) as source, progress("Running", tiles) as tick:
+            runner = _StageRunner(replace(whole, source=source), steps, storage)
             for stage in stages:
                 runner.run(stage, tick)
     work = sum(costs.work(step.node, step.output.cells) for step in steps.order if step.outputs)
@@ -106,19 +106,6 @@ def _with_defaults(whole: Runnable, feeds: Feeds) -> Runnable:
         return whole
     shapes = {name: x.shape for name, x in feeds.items()}
     return replace(whole, model=read(whole.source, shapes, assumed=Assumptions(defaults_hold=True)))
-
-
-@contextmanager
-def _weights_in_reach(whole: Runnable) -> Iterator[Runnable]:
-    """Copies external data that a runtime would refuse once, and not for each stage's model."""
-    data, path = whole.source.data, whole.source.path
-    if not (whole.in_runtime and path and whole.model.data_files):
-        yield whole
-        return
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
-        with guarded():
-            folder = folder_without_links(path, whole.model.data_files, Path(spare, "data"))
-        yield replace(whole, source=Source(data, folder / path.name))
 
 
 def _check_has_no_variables(steps: Steps) -> None:
@@ -199,7 +186,7 @@ class _StageRunner:
 
     def _gathered(self, step: Reduction, blocks: Iterator[Index]) -> Array:
         data = self._storage[step.inputs[0]]
-        if step.kind != "mean" or not step.inputs[0].tensor.scale:
+        if step.kind != "mean" or data.dtype.kind == "f":
             return statistics.reduced(data, step.kind, step.axes, blocks)
         sums = statistics.reduced(data, "sum", step.axes, blocks)
         return self._whole.executor.mean_of_sums(step.node, sums, data.size // sums.size)
