@@ -133,6 +133,10 @@ def moved(x: Operands, found: Sequence[Shape], data: Callable[[int], Array]) -> 
             ends = np.cumsum([1 if op.drops_axis else part[axis] for part in sizes]).tolist()
             pieces = zip(np.split(data(op.data), ends[:-1], axis), sizes, strict=True)
             return [piece.reshape(part) for piece, part in pieces]
+        case ops.DepthToSpace(channels_last=True):
+            batch, rows, columns, _ = data(0).shape
+            split = (shape[1], op.block, shape[2]) if op.is_inverse else (rows, columns, op.block)
+            return [data(0).reshape(batch, *split, -1).swapaxes(2, 3).reshape(shape)]
         case ops.Concat():
             return [np.concatenate([data(at) for at in everything if x.node.inputs[at]], op.axis)]
         case ops.Stack():
