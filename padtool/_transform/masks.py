@@ -24,6 +24,8 @@ from padtool._transform.terms import Term, Terms
 
 _SHORT_MASK = 16
 """Up to this many cells, a mask's own numbers take no more room than the node that they save."""
+_LACK_WHERE = "bool", "int16", "uint16"
+"""onnxruntime has no Where for these types."""
 _AWAY_FROM_ZERO = 1 + 2.0**-20
 """Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
 _EXACT_TAPS = 1024
@@ -37,7 +39,7 @@ class Masks:
 
     def __init__(self, build: Builder) -> None:
         self._build, self.terms = build, Terms(build)
-        self._made: dict[Hashable, Data] = {}
+        self._made: dict[Hashable, NewNode] = {}
 
     def reached(self, counter: Term, least: Numbers, axis: int) -> Term:
         """Builds a mask of the cells whose entry in `least` the counter has reached.
@@ -51,16 +53,16 @@ class Masks:
         return self.terms.constant(below) < counter - first
 
     def where(self, mask: Term, data: Data, otherwise: Data) -> NewNode:
-        inputs = mask.data, data, otherwise
-        return NewNode(ops.Elementwise("where"), inputs, self._build.size(data), like_of(data))
+        size, like, terms = self._build.size(data), like_of(data), self.terms
+        if self._build.model.format == "onnx" and self._build.dtype(data) in _LACK_WHERE:
+            numbers = mask.chooses(terms.of(data).cast(), terms.of(otherwise).cast())
+            return NewNode(ops.Cast(), (numbers.data,), size, like)
+        return NewNode(ops.Elementwise("where"), (mask.data, data, otherwise), size, like)
 
-    def fill_outside(self, data: Data, mask: Term, fill: float, is_finite: bool) -> Data:
+    def fill_outside(self, data: Data, mask: Term, fill: float, is_finite: bool) -> NewNode:
         """Puts the fill where the mask is false. Unless it `is_finite`, the data may hold NaN."""
         size, dtype, like = self._build.size(data), self._build.dtype(data), like_of(data)
-        if dtype == "bool":
-            # onnxruntime has no Where for these.
-            new = self.terms.typed(mask.chooses(self.terms.of(data).cast(), int(fill)) > 0, like)
-        elif is_finite and fill == 0 and dtype in FLOATS:
+        if is_finite and fill == 0 and dtype in FLOATS:
             # A product is much quicker than Where, but would let NaN through.
             new = NewNode(ops.Elementwise("multiply"), (data, mask.cast(dtype).data), size, like)
         else:

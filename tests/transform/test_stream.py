@@ -71,6 +71,7 @@ STORED = {
     "six": [6],
     "block": np.full((1, 4, 2), 0.5, "float32"),
     "in_front": [0, 0, 2, 0, 0, 0],
+    "both_ends": [0, 0, 1, 0, 0, 1],
     "bottom": np.float32(-np.inf),
     "halves": [1, -1, 2],
     "pairs": [1, -1, 8],
@@ -140,6 +141,11 @@ def test_random_networks(seed):
 @pytest.mark.parametrize("number", range(20))
 def test_random_networks_with_long_pads_of_every_mode(number):
     assert check_stream(FIRST_PADDED_SEED + number).startswith("streamed")
+
+
+def test_booleans_are_masked_although_onnxruntime_has_no_where_for_them():
+    model = network("m = Neg(a)  z = Less(a, m)  p = Pad(z, both_ends)  b = Cast <to = 1> (p)")
+    assert_streams(model, padtool.stream(model, 4).model, signals_of([1, 4, 9]))
 
 
 @pytest.mark.parametrize("conv", [CENTRED, CAUSAL])
