@@ -68,10 +68,20 @@ def test_an_axis_that_is_not_named_stays_dynamic_and_unpadded():
     assert ports(new) == [("x", [3], "x_lengths")]
 
 
-def test_tokens_past_the_end_may_lie_outside_the_table():
+@pytest.mark.parametrize("opset", [11, 18])
+def test_tokens_past_the_end_may_lie_outside_the_table(opset):
     body = f"e = Gather(matrix, x) t = Transpose<perm=[0, 2, 1]>(e) y = {SAME}(t, k1)"
-    model = parsed(body, ["N", "T"], dtype="int64")
+    model = parsed(body, ["N", "T"], dtype="int64", opset=opset)
     items = [{"x": np.array([tokens])} for tokens in ([3, 0], [1, -1, 2], [2])]
+    assert_masks(model.SerializeToString(), masked(model), [({"x": [3, 5]}, items)])
+
+
+def test_an_attention_mask_past_the_end_may_be_so_large_that_its_bias_overflows():
+    body = """e = Cast<to=1>(x) d = Sub(unit, e) bias = Mul(d, bottom) s = Add(e, bias)
+        y = Softmax(s)"""
+    stored = {"unit": np.float32(1), "bottom": np.finfo("float32").min}
+    model = parsed(body, ["N", "T"], dtype="int64", stored=stored)
+    items = [{"x": np.array([cells])} for cells in ([1, 0], [1, 0, 1], [1])]
     assert_masks(model.SerializeToString(), masked(model), [({"x": [3, 5]}, items)])
 
 

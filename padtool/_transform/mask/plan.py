@@ -28,7 +28,7 @@ from padtool._formats.model import Model
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, NewTensor, Patch, Stored
-from padtool._graph.values import FLOATS, cells_of, is_fixed
+from padtool._graph.values import FLOATS, INDEX_TYPES, cells_of, is_fixed
 from padtool._rewrite.builder import Builder, Names, length_of
 from padtool._transform.mask import cells, moves, sums
 from padtool._transform.mask.axes import FreeAxis, MaskedAxes, NamedAxes
@@ -80,6 +80,9 @@ class _MaskPlanner:
             x = Padded(tensor, batch.lengths.layout(self._values[tensor].dims))
             if self._values[tensor].dtype not in FLOATS or not batch.masked_axes(x):
                 x = replace(x, is_finite=True)
+            if self._values[tensor].dtype in INDEX_TYPES and batch.has_items(x):
+                # Such integers can be so large that floats overflow, as in (1 - mask) * -3.4e38.
+                x = batch.zeroed(x)
             batch.tensors[tensor] = batch.finite(x) if clears_inputs else x
         self._named: dict[Tensor, NewNode] = {}
         """The new nodes that can write the tensor which their original wrote."""
