@@ -14,12 +14,13 @@ from typing import Self
 
 import numpy as np
 
+from padtool._analysis.analysis import Analysis
 from padtool._core.batches import MaskedPort, Masking, ZeroPadding
 from padtool._core.geometry import contradict, size_text
 from padtool._core.limits import LARGEST_TENSOR
 from padtool._graph.values import INDEX_TYPES, Array, cells_of
 from padtool._proof.batch_samples import BatchSample, Lengths, Sampler, SharedAxis
-from padtool._proof.comparison import Differs, RunFindings, run_cost
+from padtool._proof.comparison import Differs, RunFindings, least_shape, run_cost
 from padtool._proof.run_proof import RunProof
 from padtool._proof.tolerance import holds_numbers, result_gap
 from padtool._run.drive import Runnable
@@ -136,6 +137,8 @@ class MaskProof(RunProof):
             samples += self._sampler.long_batch(padded, self._batch or 1)
         if not any(item != each.padded for each in samples for item in each.items):
             raise NoFeeds("the original takes no input that is shorter than the padded size")
+        if not self._fixed:
+            self._check_size(max(samples, key=lambda s: len(s.items) * cells_of(s.padded.values())))
         with self._opened(sum(len(each.items) for each in samples)) as (original, masked, tick):
             data = self._telling_data(partial(self._try_alone, original, samples[0].items[0]))
             if self._comparison.unshown():
@@ -154,6 +157,22 @@ class MaskProof(RunProof):
                     if tries_zeros and item != sample.padded:
                         self._try_zeros(original, feeds, wanted, row, item, sample.padded)
                     tick()
+
+    def _check_size(self, sample: BatchSample) -> None:
+        """Keeps a run within the limit. The masked model may spell out a window's pads."""
+        pinned = {
+            tensor: self._shape(port.name, sample.padded, len(sample.items))
+            for port in self._ports
+            if (tensor := self.new.inputs[port.name].tensor)
+        }
+        analysis = Analysis(self.new.model.analysis.graph, pinned)
+        most = self.new.executor.most_input_cells
+        for tensor in filter(None, (node.output for node in analysis.graph.nodes)):
+            if cells_of(least_shape(analysis, tensor)) > most:
+                raise NoFeeds(
+                    f"a tensor of {self.new.label} would have more than {most:,} cells, which is "
+                    "padtool's limit for a model of this size"
+                )
 
     def _on_given(self, given: Feeds) -> None:
         """Takes a batch with its lengths, or pads the original's input to make one."""

@@ -177,6 +177,12 @@ def test_without_a_runtime_the_executor_proves_it_or_nothing_is_written(monkeypa
         padtool.mask(TAGGER)
 
 
+def test_a_border_that_is_too_large_to_run_is_refused_before_any_run():
+    pool = 'MaxPool <kernel_shape = [16000, 16000], strides = [3, 3], auto_pad = "SAME_UPPER">'
+    with pytest.raises(padtool.PadtoolError, match="a tensor of the masked model would have more"):
+        padtool.mask(parsed(f"y = {pool} (x)", [1, 1, "h", "w"]))
+
+
 def test_the_executor_proves_what_onnxruntime_refuses():
     model = parsed('y = Conv <auto_pad = "SAME_UPPER", dilations = [2]> (x, k1)', ["n", 4, "t"])
     assert not padtool.mask(model).zero_padding.error
