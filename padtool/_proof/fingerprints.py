@@ -33,9 +33,7 @@ from padtool._proof import reference
 
 Prints = NDArray[np.uint64]
 """One for each cell of a tensor, or a single one for a tensor whose size is not known."""
-_MOVERS = (
-    ops.Identity | ops.Reshaping | ops.Permute | ops.Slice | ops.Split | ops.Concat | ops.Stack
-)
+_MOVERS = ops.Rearrange | ops.Concat | ops.Stack
 _OPEN_BATCH = 2
 """A dynamic batch gets this length, since 1 would hide a node that keeps only the first item."""
 
@@ -147,8 +145,6 @@ class Fingerprints:
                 x = self._cells(node.data, known)
                 if isinstance(site, PadSite):
                     return [_padded(site, x)]
-                if isinstance(op, ops.DepthToSpace) and node.keeps_encoding and op.channels_last:
-                    return [_shuffled(x, op).reshape(self._shape(node.output))]
                 reasons = [route.reason for own in routes.values() for route in own]
                 if isinstance(op, ops.Resize):
                     return [_resized(_mixed(x, salt), op, self._shape(node.output), routes[0])]
@@ -280,13 +276,6 @@ def _padded(site: PadSite, x: Prints) -> Prints:
     if not isinstance(site.fill, FixedFill):
         raise Unknown
     return _bordered(x, pads, _numbers(site.fill.value, output))
-
-
-def _shuffled(x: Prints, op: ops.DepthToSpace) -> Prints:
-    batch, rows, columns, _ = x.shape
-    if op.is_inverse:
-        return x.reshape(batch, rows // op.block, op.block, columns // op.block, -1).swapaxes(2, 3)
-    return x.reshape(batch, rows, columns, op.block, -1).swapaxes(2, 3)
 
 
 def _resized(x: Prints, op: ops.Resize, shape: Sequence[int], routes: Sequence[Route]) -> Prints:

@@ -466,17 +466,6 @@ def _concatenation(node: TfliteNode, *parts: Array) -> Array:
     return activated(output, y, options.FusedActivationFunction())
 
 
-def _depth_to_space(node: TfliteNode, x: Array) -> Array:
-    block = node.operator.accessor("DepthToSpaceOptions").BlockSize()
-    return x.reshape(*x.shape[:3], block, -1).swapaxes(2, 3)
-
-
-def _space_to_depth(node: TfliteNode, x: Array) -> Array:
-    block = node.operator.accessor("SpaceToDepthOptions").BlockSize()
-    batch, height, width, _ = x.shape
-    return x.reshape(batch, height // block, block, width // block, -1).swapaxes(2, 3)
-
-
 def _space_to_batch(node: TfliteNode, x: Array, blocks: Array, pads: Array) -> Array:
     blocks, fill = blocks.ravel(), stored(node.output_entry(), np.zeros(()))
     x = ops.pad(x, [(0, 0), *pads.reshape(-1, 2), (0, 0)], constant_values=fill)
@@ -540,7 +529,6 @@ _MOVING: dict[str, _Kernel] = {
     "CAST": lambda node, x: x.astype(node.output_entry().dtype),
     "CONCATENATION": _concatenation,
     "DENSIFY": lambda _, x: x,
-    "DEPTH_TO_SPACE": _depth_to_space,
     "RESIZE_BILINEAR": _bilinear,
     "RESIZE_NEAREST_NEIGHBOR": _nearest,
     "REVERSE_V2": lambda _, x, axes: np.flip(x, tuple(axes.flat)),
@@ -548,7 +536,6 @@ _MOVING: dict[str, _Kernel] = {
     "SELECT_V2": _elementwise,
     "SHAPE": lambda node, x: np.array(x.shape, node.output_entry().dtype),
     "SPACE_TO_BATCH_ND": _space_to_batch,
-    "SPACE_TO_DEPTH": _space_to_depth,
 }
 # These work on real numbers, as the elementwise operators do.
 _COMPUTING: dict[str, _Kernel] = {
