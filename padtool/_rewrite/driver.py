@@ -55,6 +55,7 @@ Recipe = Callable[["Passes"], None]
 Planner = Callable[[Model, Only], Plan]
 _Origins = dict[Hashable, Node]
 """For the key of each site's node, the node of the first model that it comes from."""
+_ROUNDS_OF_CURES = 3
 _PAD_STAYS = Note("pad_still_read", "Its Pad stays in the model, since something else reads it.")
 
 
@@ -213,7 +214,10 @@ def for_target(
     if grow_kernels:
         helpful = partial(helpful_growths, target)
         passes.run(partial(plan_growth, takes_own_pads=True, wanted=helpful))
-    if passes.run(partial(plan_cures, target=target)):
+    cures = partial(plan_cures, target=target)
+    for _ in range(_ROUNDS_OF_CURES):
+        if not passes.run(cures):
+            break
         # A cure may settle the size that a later site was waiting for.
         passes.run(windows)
 

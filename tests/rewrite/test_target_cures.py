@@ -12,6 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from support.judges import assert_same, noise, run_onnx, run_tflite
 from support.onnx_models import check, model, node
+from support.onnx_text import parsed
 from support.outcomes import reasons
 from support.real_targets import cases, micro
 from support.stored import operator_names
@@ -199,3 +200,13 @@ def test_a_pool_that_skips_cells_stays_in_xnnpack():
     assert micro.xnnpack(original) is None
     assert_same(micro.xnnpack(result.model), micro.litert(original))
     assert padtool.verify(original, result.model).equal
+
+
+def test_a_cure_that_waits_for_the_cure_of_a_misinferred_size():
+    same = 'auto_pad="SAME_UPPER", kernel_shape=[4, 3]'
+    body = f"a = AveragePool<{same}, strides=[2, 1], ceil_mode=1>(x) y = AveragePool<{same}>(a)"
+    original, feeds = parsed(body, [1, 2, 12, 20]), {"x": noise([1, 2, 12, 20])}
+    result = padtool.rewrite(original, target="caffe")
+    assert [change.to for change in result.changed] == ["mul", "mul"]
+    assert not result.kept
+    assert_same(run_onnx(result.model, feeds), run_onnx(original, feeds), tolerance=1e-6)
