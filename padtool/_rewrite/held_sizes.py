@@ -18,7 +18,7 @@ from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core import lengths
 from padtool._core.lengths import LONG, Dim, Length, Periodic, Variable
 from padtool._core.notes import Cause, Refusal
-from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.sizes import Sizes
 from padtool._core.spelling import AxisGeometry, AxisSpelling
 from padtool._formats.model import Edit, Model
 from padtool._graph import operators as ops
@@ -26,7 +26,7 @@ from padtool._graph.graph import Tensor
 from padtool._graph.patch import NewNode, Stored, new_nodes
 from padtool._rewrite.folds import Folds
 from padtool._rewrite.plan import Plan, Replacement
-from padtool._rewrite.records import FixedSize, HeldAxis
+from padtool._rewrite.records import FixedSize, HeldAxis, periodic_sizes
 from padtool._rewrite.spellings import Alternatives
 
 _Held = Iterator[HeldAxis]
@@ -123,7 +123,7 @@ class _Resized:
                 if isinstance(dim, Length) and lengths.is_bounded(dim):
                     period = dim.formula.period
                     found = {n for n in range(period) if dim.formula(n) == amount}
-                    yield from self._held(dim, _sizes(period, found))
+                    yield from self._held(dim, periodic_sizes(period, found))
                 else:
                     yield from self._fixed(dim)
 
@@ -234,10 +234,4 @@ def _agreeing(old: AxisGeometry, new: AxisSpelling, length: int) -> frozenset[in
 
 def _lengths_with(formula: Periodic, stride: int, remainders: frozenset[int]) -> Sizes | None:
     period = formula.period * stride
-    return _sizes(period, {n for n in range(period) if formula(n) % stride in remainders})
-
-
-def _sizes(period: int, residues: set[int]) -> Sizes | None:
-    if not residues:
-        return None
-    return with_least_period(min(n or period for n in residues), period, residues)
+    return periodic_sizes(period, {n for n in range(period) if formula(n) % stride in remainders})

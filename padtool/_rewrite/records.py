@@ -75,7 +75,14 @@ def _common(a: Sizes | None, b: Sizes | None) -> Sizes | None:
     period = math.lcm(a.period, b.period)
     those_of_a, those_of_b = set(a.residues), set(b.residues)
     both = {n for n in range(period) if n % a.period in those_of_a and n % b.period in those_of_b}
-    return with_least_period(min(n or period for n in both), period, both) if both else None
+    return periodic_sizes(period, both)
+
+
+def periodic_sizes(period: int, residues: set[int]) -> Sizes | None:
+    """Gives all lengths from 1 on that have one of these remainders, if there are any."""
+    if not residues:
+        return None
+    return with_least_period(min(n or period for n in residues), period, residues)
 
 
 def _condition(axes: list[HeldAxis]) -> str:

@@ -38,6 +38,7 @@ from padtool._targets.records import public_pads
 from padtool._verify.geometry import (
     ChainComparer,
     busy_axes,
+    has_same_kernel,
     is_unfollowed,
     layouts,
     real_fill,
@@ -138,7 +139,9 @@ class _Finder:
 
     def _windows(self, unfollowed: bool) -> Iterator[tuple[Node, _Repair]]:
         for a, b in self._pairs:
-            if not (isinstance(a, WindowSite) and isinstance(b, WindowSite) and _is_alike(a, b)):
+            if not (isinstance(a, WindowSite) and isinstance(b, WindowSite)):
+                continue
+            if not has_same_kernel(a, b):
                 continue
             analyses = self._original.model.analysis, self._port.model.analysis
             wide, near = (
@@ -171,19 +174,6 @@ class _Finder:
                 with suppress(Refusal):
                     return resampled(self._port.model, wrong.node, op)
         return resampled(self._port.model, wrong.node, copy)
-
-
-def _is_alike(a: WindowSite, b: WindowSite) -> bool:
-    """Whether padding is all that they can differ in."""
-    first, second = (
-        [
-            (axis.kernel, axis.stride, axis.dilation if axis.kernel > 1 else 1)
-            for axis, length in site.window.over(site.input_size)
-            if axis.kernel > 1 or (axis.stride > 1 and length != 1)
-        ]
-        for site in (a, b)
-    )
-    return a.kind == b.kind and first == second
 
 
 def _parts_that_differ(right: PadChain, wrong: PadChain) -> tuple[PadChain, PadChain]:

@@ -469,7 +469,7 @@ class GeometryComparer:
         unknown = {
             k: each.pad for k, each in blocked.items() if each and each.reason == RUN_TIME_AMOUNTS
         }
-        if len(unknown) == 1 and _has_one_kernel(a, b):
+        if len(unknown) == 1 and has_same_kernel(a, b):
             ((label, pad),) = unknown.items()
             self.unknown_pads.add(pad)
             message = f"the amounts of its Pad in {label} are known only at run time"
@@ -598,10 +598,14 @@ def _pads_of_open_fill(chain: PadChain) -> set[Site]:
     }
 
 
-def _has_one_kernel(a: WindowSite, b: WindowSite) -> bool:
-    """Whether pads are all that the two windows can differ in."""
+def has_same_kernel(a: WindowSite, b: WindowSite) -> bool:
+    """Whether padding is all that two windows can differ in."""
     first, second = (
-        [(axis.kernel, axis.stride, axis.dilation) for axis in site.window.axes if axis.kernel > 1]
+        [
+            (axis.kernel, axis.stride, axis.dilation if axis.kernel > 1 else 1)
+            for axis, length in site.window.over(site.input_size)
+            if axis.kernel > 1 or (axis.stride > 1 and length != 1)
+        ]
         for site in (a, b)
     )
     return a.kind == b.kind and first == second
