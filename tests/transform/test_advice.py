@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from support.judges import assert_same, noise, run_onnx
@@ -29,6 +30,25 @@ def test_a_model_whose_back_part_streams(head, cli, tmp_path, monkeypatch):
     (handed,) = run_onnx(Path("m.front.onnx").read_bytes(), {"x": x})
     found = padtool.run("m.streamed.onnx", {"n": handed})
     assert_same(list(found.values()), run_onnx(model, {"x": x}), 1e-4)
+
+
+def test_a_voice_that_reads_tokens(cli, tmp_path, monkeypatch):
+    """The frames are as many as the text says, so no window slides along an axis of an input."""
+    monkeypatch.chdir(tmp_path)
+    body = f"""e = Gather(table, tokens)  text = Transpose<perm=[0,2,1]>(e)  size = Abs(text)
+        total = ReduceSum<keepdims=0>(size)  count = Cast<to=7>(total)
+        frames = Range(zero, count, one)  times = Cast<to=1>(frames)
+        mean = GlobalAveragePool(text)  z = Mul(mean, times)  n = Sin(z)  {TAIL}"""
+    stored = {"table": noise((5, 4)), "zero": np.int64(0), "one": np.int64(1)}
+    model = parsed(body, [1], stored=stored)
+    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("tokens", 7, ["batch", "n"]))
+    onnx.save(model, "m.onnx")
+    (line,) = (each for each in cli("inspect m.onnx").stdout.splitlines() if "--front" in each)
+    cli(line.partition("padtool ")[2])
+    feeds, front = {"tokens": np.array([[1, 4, 2]])}, onnx.load("m.front.onnx")
+    names = (port.name for port in front.graph.output)
+    found = padtool.run("m.streamed.onnx", dict(zip(names, run_onnx(front, feeds), strict=True)))
+    assert_same(list(found.values()), run_onnx(model, feeds), 1e-4)
 
 
 def test_no_cut_is_suggested_where_nothing_would_stream(cli, tmp_path, monkeypatch):
