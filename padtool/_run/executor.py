@@ -267,12 +267,14 @@ class Executor(ABC):
             return scope[tensor]
         if tensor in self._short:
             return self._short[tensor]
-        with trace.running(*self._blamed(reader)):
+        try:
             content = self._load(tensor, trace)
-            if tensor.is_stored and content is not None and content.size <= MOST_CONSTANT_CELLS:
-                self._short[tensor] = content
-            return content
-        return None
+        except FAILURES as error:
+            trace.note_failure(*self._blamed(reader), error)
+            return None
+        if tensor.is_stored and content is not None and content.size <= MOST_CONSTANT_CELLS:
+            self._short[tensor] = content
+        return content
 
     def _blamed(self, at: Node | Graph) -> tuple[str, str]:
         """Gives the operator and the name that a stop reports."""
@@ -385,13 +387,14 @@ class Executor(ABC):
             raise Unsupported
         op, given = site.layer.op, Given.of(operands)
         channel_axis = -1 if op.channels_last else 1
-        given[op.data] = x = np.moveaxis(np.asarray(given[op.data]), channel_axis, 1)
+        x = np.asarray(given[op.data])
+        given[op.data] = x = np.moveaxis(x, -1, 1) if op.channels_last else x
         window = site.window.resolved(x.shape[2:])
         channels = (outputs[0].size or x.shape)[channel_axis] or 1
         weights = np.size(given[op.weights.at]) if op.weights else 0
         trace.cost.admit(*_window_cost(window, x.shape, channels, weights))
         y, *more = self._run_window(site, window, given, trace)
-        return [np.moveaxis(np.asarray(y), 1, channel_axis), *more]
+        return [np.moveaxis(np.asarray(y), 1, -1) if op.channels_last else y, *more]
 
     def _control_flow(self, node: Node, operands: Arrays, scope: _Scope, trace: Trace) -> Arrays:
         def call(at: int, given: Arrays) -> list[Array]:

@@ -26,7 +26,7 @@ from padtool._run import onnx_kernels
 from padtool._run.executor import Arrays, Body, Executor, Given, cells_in, window_keywords
 from padtool._run.onnx_coverage import CORRECTIONS, check_covered, output_types
 from padtool._run.onnx_kernels import OUTPUT_SCALES
-from padtool._run.trace import CELL_READ, PYTHON_STEP, Cost, Port, SiteRun, Trace
+from padtool._run.trace import CELL_READ, FAILURES, PYTHON_STEP, Cost, Port, SiteRun, Trace
 
 # onnx.reference has these only from a later opset on, in which they mean the same.
 _LEAST_OPSETS = {"Constant": 12, "QuantizeLinear": 19, "DequantizeLinear": 19}
@@ -63,6 +63,7 @@ class OnnxExecutor(Executor):
         self.outputs = list(map(_port, graph.output, self.main.outputs))
         # Nodes of one form share these, which cost more to work out than most nodes to run.
         self._output_types: dict[Hashable, list[np.dtype[np.generic] | None]] = {}
+        self._covered_sites: set[Hashable] = set()
         self._evaluators: dict[Hashable, ReferenceEvaluator] = {}
 
     def encoding(self, tensor: Tensor) -> Encoding:
@@ -122,8 +123,10 @@ class OnnxExecutor(Executor):
 
     def _stored(self, tensor: Tensor | None, trace: Trace) -> Array | None:
         if isinstance(tensor, OnnxTensor) and isinstance(tensor.stored, TensorProto):
-            with trace.running("a stored tensor", tensor.name):
+            try:
                 return self._contents.array(tensor, tensor.stored)
+            except FAILURES as error:
+                trace.note_failure("a stored tensor", tensor.name, error)
         return None
 
     def _parameters(self, node: Node, op: operators.WindowOp, given: Given) -> SiteRun:
@@ -141,7 +144,9 @@ class OnnxExecutor(Executor):
 
     def _run_window(self, site: WindowSite, window: Window, given: Given, trace: Trace) -> Arrays:
         node = onnx_node(site.node)
-        check_covered(node, is_site=True)
+        if node.type not in self._covered_sites:
+            check_covered(node, is_site=True)
+            self._covered_sites.add(node.type)
         onnx_kernels.check_numbers(given)
         dtype = given[0].dtype
         # Half precision is computed in float32 and rounded once, so that no sum overflows.

@@ -204,7 +204,7 @@ def _sliding(x: Array, filters: Array, window: Window) -> Array:
     y = np.empty(shape, x.dtype)
     for part in _slices(view[:, :inputs]):
         _filter(view[part], filters, y[part])
-    return np.ascontiguousarray(y[..., : window.axes[-1].span(x.shape[-1]).length])
+    return y[..., : window.axes[-1].span(x.shape[-1]).length]
 
 
 def _filter(view: Array, filters: Array, y: Array) -> None:
@@ -301,8 +301,9 @@ def _largest(integers: Array) -> int:
 
 
 def _finished(y: Array, bias: ArrayLike | None, dtype: np.dtype[np.generic]) -> Array:
+    """Adds the bias, in place unless `y` has gaps, which the sum then closes."""
     if bias is None:
-        return y.astype(dtype, copy=False)
+        return y.astype(dtype, "C", copy=False)
     bias = as_numbers(bias, "the bias")
     if bias.shape != y.shape[1:2]:
         raise PadtoolError(f"a bias of shape {bias.shape} does not suit {y.shape[1]} channel(s)")
@@ -310,7 +311,7 @@ def _finished(y: Array, bias: ArrayLike | None, dtype: np.dtype[np.generic]) -> 
     if dtype.kind != "f":
         total: Array = y.astype(dtype, copy=False) + bias
         return total
-    y += bias.astype(y.dtype, copy=False)
+    y = np.add(y, bias.astype(y.dtype, copy=False), out=y if y.flags.c_contiguous else None)
     return y.astype(dtype, copy=False)
 
 
