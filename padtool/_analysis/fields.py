@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from itertools import takewhile
@@ -28,7 +28,7 @@ from padtool._analysis.walk import Track, Walk, leading_to
 from padtool._core.geometry import Pair
 from padtool._core.lengths import LONG, Dim, common_period
 from padtool._core.limits import LARGEST_TABLE, LONGEST_PERIOD
-from padtool._core.sizes import Sizes, with_least_period
+from padtool._core.sizes import Sizes
 from padtool._core.tiling import (
     AxisDetails,
     AxisField,
@@ -163,8 +163,7 @@ class _Figures:
             return sizes
         period = int(self._period * self._source.rate)
         residues = set((at(self._source.length, exact) % period).tolist())
-        found = with_least_period(sizes.min, period, residues)
-        return replace(found, min=found.at_least(sizes.min), max=sizes.max)
+        return sizes.with_remainders(period, residues)
 
     @cached_property
     def _legal_remainders(self) -> Numbers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
@@ -32,6 +33,17 @@ class Sizes:
         periods, remainder = divmod(max(length, self.min), self.period)
         residues = (*self.residues, self.residues[0] + self.period)
         return periods * self.period + residues[bisect_left(residues, remainder)]
+
+    def with_remainders(self, period: int, residues: Set[int]) -> Sizes:
+        """Keeps the lengths with these remainders, which must be some of its own. `max` stays."""
+        found = with_least_period(self.min, period, residues)
+        return replace(found, min=found.at_least(self.min), max=self.max)
+
+    def multiples(self, step: int) -> Sizes | None:
+        """Keeps the multiples of a number, if any has a remainder that works."""
+        period, own = math.lcm(self.period, step), set(self.residues)
+        residues = {n for n in range(0, period, step) if n % self.period in own}
+        return self.with_remainders(period, residues) if residues else None
 
     def simple_first(self) -> str:
         """Words them. If they have several remainders, a rule that is easy to follow leads."""

@@ -34,7 +34,7 @@ from padtool._core.errors import PadtoolError, Unknown
 from padtool._core.geometry import Size, size_text
 from padtool._core.lengths import Dim, Length, common_period, is_bounded
 from padtool._core.limits import LARGEST_WINDOW
-from padtool._core.sizes import ANY_SIZE, Sizes, with_least_period
+from padtool._core.sizes import ANY_SIZE, Sizes
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 
@@ -260,21 +260,17 @@ def _multiples(sizes: Sizes, multiple: int, title: str) -> Sizes:
         return sizes
     if multiple > LARGEST_WINDOW:
         raise PadtoolError(f"padtool's limit for --multiple is {LARGEST_WINDOW:,}")
-    period = math.lcm(sizes.period, multiple)
-    residues = {n for n in range(0, period, multiple) if n % sizes.period in sizes.residues}
-    if not (found := _narrowed(sizes, period, residues)):
+    if not (found := _with_true_max(sizes.multiples(multiple))):
         raise PadtoolError(f"no multiple of {multiple} is among the {title}s that work: {sizes}")
     return found
 
 
-def _narrowed(sizes: Sizes, period: int, residues: set[int]) -> Sizes | None:
-    """Keeps the lengths with these remainders, if there are any."""
-    if not residues:
-        return None
-    found = with_least_period(sizes.min, period, residues)
-    least = found.at_least(sizes.min)
-    most = sizes.max and sizes.max - min((sizes.max - n) % period for n in residues)
-    return replace(found, min=least, max=most) if most is None or least <= most else None
+def _with_true_max(sizes: Sizes | None) -> Sizes | None:
+    """Lowers `max` to a length that is among them, if any is."""
+    if not sizes or not sizes.max:
+        return sizes
+    most = sizes.max - min((sizes.max - n) % sizes.period for n in sizes.residues)
+    return replace(sizes, max=most) if sizes.min <= most else None
 
 
 def _is_fitted(tensor: Tensor) -> bool:
@@ -315,9 +311,9 @@ def _long_enough(sizes: Sizes, exact: Sequence[Track]) -> Sizes:
         # A model that only rounds down, as a pool at its end does, lacks no whole cell.
         if np.any(at(track.length, legal) < legal * above // below):
             lengths = lengths[at(track.length, lengths) * below >= lengths * above]
-    if len(lengths) == len(legal):
+    if len(lengths) in (0, len(legal)):
         return sizes
-    found = _narrowed(sizes, period, set(lengths.tolist()))
+    found = _with_true_max(sizes.with_remainders(period, set(lengths.tolist())))
     # The longest inputs that work must not be padded past the end of a table.
     return found if found and found.max == sizes.max else sizes
 
