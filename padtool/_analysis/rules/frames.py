@@ -101,8 +101,8 @@ def _unfold(op: ops.Unfold, x: Operands) -> Facts:
     )
 
 
-@rule(ops.Fold)
-def _fold(op: ops.Fold, x: Operands) -> Facts:
+def fold_frames(op: ops.Fold, x: Operands) -> tuple[list[Spread], list[Dim]]:
+    """Tells how a Fold spreads its frames along each axis of the image, and how many there are."""
     dims, image, kernel = x[0].dims, as_shape(x.cells(Input(1))), x.integers(Input(2))
     rank = len(image)
     strides, dilations = op.strides or (1,) * rank, op.dilations or (1,) * rank
@@ -116,6 +116,13 @@ def _fold(op: ops.Fold, x: Operands) -> Facts:
         (length + move.begin + end - move.extent) // move.stride + 1
         for length, move, end in zip(image, moves, pads[rank:], strict=True)
     ]
+    return moves, counts
+
+
+@rule(ops.Fold)
+def _fold(op: ops.Fold, x: Operands) -> Facts:
+    dims, image, kernel = x[0].dims, as_shape(x.cells(Input(1))), x.integers(Input(2))
+    moves, counts = fold_frames(op, x)
 
     def needs() -> Iterator[Need]:
         yield from not_empty([*image, *counts])

@@ -49,7 +49,7 @@ def is_hybrid(x: Operands) -> bool:
 @rule(ops.Product)
 def _product(op: ops.Product, x: Operands) -> Facts:
     given = [at for at in range(len(op.subscripts)) if x.node.input(at)]
-    dims = {at: _as_matrix(x) if op.flattens and at == 0 else x[at].dims for at in given}
+    dims = {at: as_matrix(x) if op.flattens and at == 0 else x[at].dims for at in given}
     labels = {at: _labels_of(op, at, len(dims[at])) for at in given}
     found = defaultdict[str, list[Dim]](list)
     for at in given:
@@ -82,7 +82,7 @@ def _product(op: ops.Product, x: Operands) -> Facts:
     return Facts([as_shape(reduce(lengths.broadcast, found[each]) for each in kept)], needs, axes)
 
 
-def _as_matrix(x: Operands) -> Shape:
+def as_matrix(x: Operands) -> Shape:
     """The shape to which input 0 is flattened, so that it suits the weights in input 1."""
     if len(x[1].dims) != 2:
         raise Unknown("its weights are no matrix")

@@ -46,6 +46,12 @@ def resized_axes(op: ops.Resize, x: Operands) -> list[int]:
     return x.axes(op.axes, rank) or list(range(rank))
 
 
+def given_scales(op: ops.Resize, x: Operands) -> dict[int, float]:
+    """Gives the scale of each resized axis. A Resize to given sizes has none."""
+    numbers = () if x.cells(op.sizes) else x.numbers(op.scales)
+    return dict(zip(resized_axes(op, x), numbers, strict=False))
+
+
 @rule(ops.Resize)
 def _resize(op: ops.Resize, x: Operands) -> Facts:
     dims, resized = x[0].with_rank(op.rank), resized_axes(op, x)
@@ -56,10 +62,10 @@ def _resize(op: ops.Resize, x: Operands) -> Facts:
     shape = as_shape(by_axis.get(axis, dim) for axis, dim in enumerate(dims))
 
     def axes() -> AxisMap:
-        numbers = () if x.cells(op.sizes) else x.numbers(op.scales)
-        if not all(0 < number < math.inf for number in numbers):
+        numbers = given_scales(op, x)
+        if not all(0 < number < math.inf for number in numbers.values()):
             raise Unknown("a scale is not positive")
-        scales = dict(zip(resized, map(Fraction, numbers), strict=False))
+        scales = {axis: Fraction(number) for axis, number in numbers.items()}
         routes = list(facts.in_place(len(dims)))
         for axis in resized:
             routes[axis] = _route(op, x[0].dtype, axis, dims[axis], shape[axis], scales.get(axis))
