@@ -327,8 +327,29 @@ def samples(chain, content, run):
             outputs = run(content, feeds)
         except Exception:
             continue
-        if all(y.size and np.all(np.abs(y.astype(float)) < 1e30) for y in outputs):
+        inner = [] if is_tflite(content) else before_quantisers(content, feeds)
+        is_finite = all(y.size and np.all(np.abs(y.astype(float)) < 1e30) for y in outputs + inner)
+        if is_finite and not any(map(may_round_either_way, inner)):
             yield feeds, outputs
+
+
+def before_quantisers(content, feeds):
+    """The floats that each QuantizeLinear reads, in steps of its scale."""
+    proto = onnx.ModelProto.FromString(content)
+    operands = [each.input[:2] for each in proto.graph.node if each.op_type == "QuantizeLinear"]
+    if not operands:
+        return []
+    stored = {each.name: onnx.numpy_helper.to_array(each) for each in proto.graph.initializer}
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=data) for data, _ in operands)
+    floats = run_onnx(proto.SerializeToString(), feeds)
+    return [x.astype(float) / stored[scale] for x, (_, scale) in zip(floats, operands, strict=True)]
+
+
+def may_round_either_way(steps):
+    """Whether sums that were rounded, as an average's are, lie halfway between two steps."""
+    is_exact = np.all(steps * 256 % 1 == 0)
+    return not is_exact and bool(np.any(np.abs(steps % 1 - 0.5) < 1e-4))
 
 
 def random_goal(rng, targets):
