@@ -155,8 +155,10 @@ def _by_problem(path: str, suitable: Suitable) -> Iterator[NextStep]:
         yield NextStep("If it runs out of memory", line, only="terminal")
     if suitable.stream:
         flags = suitable.stream._asdict()
-        line = command("stream", path, output=beside(path, "streamed"), **flags)
-        yield NextStep("To run it chunk by chunk, with no clicks", line)
+        front = beside(path, "front") if flags.pop("needs_front") else None
+        line = command("stream", path, output=beside(path, "streamed"), front=front, **flags)
+        what = "its back part" if front else "it"
+        yield NextStep(f"To run {what} chunk by chunk, with no clicks", line)
 
 
 def after_check(
