@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from padtool._core.byte_counts import bytes_text
 from padtool._core.geometry import size_text
@@ -22,9 +22,12 @@ class ArrayInfo:
     name: str
     shape: tuple[int, ...]
     dtype: str
+    rounded_from: str | None = field(default=None, metadata={"optional": True})
+    """The type of a given array whose numbers the model's type does not hold exactly."""
 
     def __str__(self) -> str:
-        return f"{self.name} ({size_text(self.shape)} {self.dtype})"
+        rounded = f", rounded from {self.rounded_from}" if self.rounded_from else ""
+        return f"{self.name} ({size_text(self.shape)} {self.dtype}{rounded})"
 
 
 @dataclass(frozen=True)
