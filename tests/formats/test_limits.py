@@ -33,7 +33,7 @@ import padtool
 from padtool._formats.tflite import file
 from padtool._proof import cells
 from padtool._proof.comparison import RunFindings
-from padtool._proof.whole_model import StreamProof
+from padtool._proof.streams import StreamProof
 
 ROOM, TIME = "lacks room for", "lacks time for"
 REFUSED = {
