@@ -76,7 +76,7 @@ _MODULO = Elementwise(
     "modulo", np.mod, on_lengths=lambda a, b: a - lengths.floored(a, b) * b, arity=2
 )
 _FLOOR_DIVIDE = Elementwise("floor_divide", np.floor_divide, on_lengths=lengths.floored, arity=2)
-_DROPOUT = Elementwise("dropout", np.asarray, _KEPT, _FIRST, trains=Input(2), keeps_zero=True)
+_DROPOUT = _finite("dropout", np.asarray, _KEPT, _FIRST, trains=Input(2), keeps_zero=True)
 _HARD_SIGMOID = _finite("hard_sigmoid", lambda x: np.clip(x / 5 + 0.5, 0, 1), _NEVER_NEGATIVE)
 _HARD_SWISH = _activation("hard_swish", lambda x: x * np.clip(x + 3, 0, 6) / 6, _KEPT)
 
@@ -122,10 +122,10 @@ _TABLE: list[tuple[str, str, Elementwise]] = [
     ("Sigmoid", "LOGISTIC", _finite("sigmoid", lambda x: 1 / (1 + np.exp(-x)), _NEVER_NEGATIVE)),
     ("Sign", "SIGN", _exact("sign", np.sign)),
     ("Sin", "SIN", _finite("sin", np.sin)),
-    ("Softplus", "", Elementwise("softplus", lambda x: np.logaddexp(x, 0), _NEVER_NEGATIVE)),
+    ("Softplus", "", _finite("softplus", lambda x: np.logaddexp(x, 0), _NEVER_NEGATIVE)),
     ("Sqrt", "SQRT", Elementwise("sqrt", np.sqrt, keeps_zero=True)),
-    ("", "SQUARE", Elementwise("square", np.square, keeps_zero=True)),
-    ("", "SQUARED_DIFFERENCE", Elementwise("squared_difference", lambda a, b: np.square(a - b))),
+    ("", "SQUARE", _finite("square", np.square, keeps_zero=True)),
+    ("", "SQUARED_DIFFERENCE", _finite("squared_difference", lambda a, b: np.square(a - b))),
     ("Sub", "SUB", _linear("subtract", np.subtract, on_lengths=operator.sub, arity=2)),
     ("Tanh", "TANH", _activation("tanh", np.tanh)),
     ("Where", "SELECT_V2", _exact("where", _where, arity=3)),
