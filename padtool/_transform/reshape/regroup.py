@@ -7,14 +7,14 @@ product of the lengths. An axis belongs to the entries whose stretches meet its 
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Container, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from padtool._analysis.rules.products import as_matrix
 from padtool._core.geometry import size_text
-from padtool._core.lengths import known
+from padtool._core.lengths import fixed, known
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._transform.reshape.changes import Factor, Factors, LengthChanges
@@ -55,9 +55,7 @@ def regroupings(node: Node, changes: LengthChanges) -> list[Regrouping]:
     assert data
     shape = old.dims(node.output)
     if isinstance(node.op, ops.Product):
-        # It flattens its data to rows as long as those of its weights.
-        depth = old.dims(node.input(1))[-1]
-        shape = [math.prod(old.dims(data)) // depth, depth]
+        shape = fixed(as_matrix(old.values.operands(node)))
     operand, following = _shape_operand(node, changes)
     found: dict[object, Regrouping] = {}
     orders = (changes.orders(data, axis) for axis in range(len(old.dims(data))))
