@@ -224,7 +224,6 @@ class FieldReport(CommandResult):
     _details: list[AxisDetails] = field(repr=False, compare=False)
     _ports: tuple[int, int] = field(repr=False)
     """The numbers of inputs and of outputs."""
-    _steps: list[NextStep] = field(repr=False, compare=False)
 
     def tiles(self, size: int | Sequence[int], tile: int | Sequence[int]) -> list[Tile]:
         """Lists the fewest tiles whose outputs, stitched, equal the output for the whole input.

@@ -65,6 +65,13 @@ def field(
 
     It runs no data. `report.tiles` cuts a large input into tiles that leave no seam.
     """
+    return field_with_steps(model, shapes, html, wants_steps=False)[0]
+
+
+def field_with_steps(
+    model: ModelLike, shapes: ShapesLike, html: PathLike | None, wants_steps: bool
+) -> tuple[FieldReport, list[NextStep]]:
+    """Works out the fields. The next steps cost a plan of `fit`."""
     from padtool._analysis.fields import details
     from padtool._analysis.survey import Survey
     from padtool._transform.fit_plan import shapes_for_fit
@@ -73,14 +80,17 @@ def field(
     with reporting(html) as page, reading(model, given, assumed=LONG_INPUTS) as (path, _, parsed):
         survey = Survey(parsed.analysis)
         survey.check_ranks()
-        axes, fit = details(survey), shapes_for_fit(parsed, survey)
-        ports = len(survey.inputs), len(survey.graph.outputs)
+        axes, ports = details(survey), (len(survey.inputs), len(survey.graph.outputs))
+        report = FieldReport(path, [axis.figures for axis in axes], axes, ports)
+        if not (page or wants_steps):
+            return report, []
+        fit = shapes_for_fit(parsed, survey)
         steps = list(next_steps.after_field(path, axes, given, fit, ports))
         if page:
             from padtool._report.html.axis_pages import field_section
 
             page.add(command("field", path, shape=given), field_section(axes), steps)
-    return FieldReport(path, [axis.figures for axis in axes], axes, ports, steps)
+    return report, steps
 
 
 @overload
