@@ -311,8 +311,9 @@ def _finished(y: Array, bias: ArrayLike | None, dtype: np.dtype[np.generic]) -> 
     if dtype.kind != "f":
         total: Array = y.astype(dtype, copy=False) + bias
         return total
-    y = np.add(y, bias.astype(y.dtype, copy=False), out=y if y.flags.c_contiguous else None)
-    return y.astype(dtype, copy=False)
+    place = y if y.flags.c_contiguous else np.empty(y.shape, y.dtype)
+    np.add(y, bias.astype(y.dtype, copy=False), out=place)
+    return place.astype(dtype, copy=False)
 
 
 @overload
