@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from padtool._core.words import counted
 from padtool._graph.values import Array
+from padtool._proof.fingerprints import TILE_KEY, TileProof
 from padtool._proof.records import Criteria, OutputError, Remark
-from padtool._proof.tiles import TILE_KEY, TileProof
 from padtool._proof.tolerance import result_gap
 from padtool._run.feeds import Feeds, Inputs, NoFeeds, Variation, input_text
 from padtool._run.runtimes import RuntimeFailed, require_runtime, run_in_runtime, runtime_name

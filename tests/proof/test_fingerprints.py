@@ -14,7 +14,7 @@ from support.tiled import mobile_net, packed, unpacked, with_any_stage
 import padtool
 from padtool._formats import read
 from padtool._io.files import Source
-from padtool._proof.tiles import TileProof
+from padtool._proof.fingerprints import TileProof
 from padtool._transform import boxes
 
 

@@ -16,7 +16,7 @@ from tflite_builder import VALID, options
 import padtool
 from padtool._formats import read
 from padtool._io.files import Source
-from padtool._proof.tiles import TileProof
+from padtool._proof.fingerprints import TileProof
 from padtool._transform.tiles import search
 from padtool._transform.tiles.candidates import Candidates
 from padtool._transform.tiles.costs import ArenaCosts

@@ -14,8 +14,8 @@ from padtool._formats.model import Model
 from padtool._formats.tflite.arena import Arena
 from padtool._graph.patch import Patch
 from padtool._io.files import Piece, Source
+from padtool._proof.fingerprints import TileProof, as_metadata, joined_in
 from padtool._proof.records import Progress, no_progress
-from padtool._proof.tiles import TileProof, as_metadata, joined_in
 from padtool._rewrite.output import blaming_a_fault, read_back
 from padtool._transform.pipeline import Transformed, failed_proof
 from padtool._transform.tiles.candidates import Candidates

@@ -17,7 +17,7 @@ from padtool._formats.tflite.arena import Arena, entry_of
 from padtool._graph import operators as ops
 from padtool._graph.values import Operands
 from padtool._io.files import Source
-from padtool._proof.tiles import TILE_KEY
+from padtool._proof.fingerprints import TILE_KEY
 from padtool._transform.tiles.records import ArenaInfo, Peak
 
 _EXAMPLE_LENGTH = 96
