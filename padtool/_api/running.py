@@ -138,9 +138,9 @@ class _Job:
     def run(self, arrays: Mapping[str, ArrayLike], is_strict: bool) -> tuple[Feeds, RunReport]:
         runnable, stream = self.runnable, self._stream_for(arrays)
         ports = signal_ports(stream, runnable.executor) if stream else runnable.executor.inputs
-        chunks, plan = None, None
+        check, chunks, plan = InputCheck(ports, is_strict, self._allocate), None, None
         try:
-            feeds = InputCheck(ports, is_strict, self._allocate).feeds(arrays)
+            feeds = check.feeds(arrays)
             if stream:
                 chunks, outputs = (
                     stream.runs(total_of(stream, feeds)),
@@ -163,8 +163,8 @@ class _Job:
             path=self.path,
             output=str(self.file.path) if self.file else None,
             runtime=runtime_name(runnable.model) if runnable.in_runtime else None,
-            inputs=_described(feeds),
-            outputs=_described(outputs),
+            inputs=_described(feeds, check.rounded),
+            outputs=_described(outputs, {}),
             chunks=chunks,
             memory=self.budget.memory if self.budget else None,
             _plan=plan,
@@ -240,8 +240,14 @@ class _Job:
 
     def _checked(self, feeds: Feeds) -> Runnable:
         """Reads the model at its inputs' sizes, and raises if those or the disk forbid a run."""
-        needed = [port.name for port in self.runnable.executor.inputs if not port.optional]
-        shapes = {name: feeds[name].shape for name in needed}
+        needed = [port for port in self.runnable.executor.inputs if not port.optional]
+        tensors = {each.tensor for each in self.runnable.model.analysis.graph.inputs}
+        if other := next((port for port in needed if port.tensor not in tensors), None):
+            raise PadtoolError(
+                f"input {other.name!r} is a sequence or otherwise no tensor, and run takes only "
+                "tensors. Export the model with a tensor for each input"
+            )
+        shapes = {port.name: feeds[port.name].shape for port in needed}
         sized = replace(self.runnable, model=read(self.runnable.source, shapes))
         try:
             check_operands_fit(sized.model.analysis)
@@ -266,6 +272,6 @@ def _bytes(runnable: Runnable, ports: Sequence[Port]) -> int:
     )
 
 
-def _described(arrays: Feeds) -> list[ArrayInfo]:
+def _described(arrays: Feeds, rounded: Mapping[str, str]) -> list[ArrayInfo]:
     tensors = ((name, x) for name, x in arrays.items() if isinstance(x, np.ndarray))
-    return [ArrayInfo(name, x.shape, x.dtype.name) for name, x in tensors]
+    return [ArrayInfo(name, x.shape, x.dtype.name, rounded.get(name)) for name, x in tensors]

@@ -253,3 +253,28 @@ def test_a_signal_at_any_step_leaves_no_scratch_file_and_no_half_output(tmp_path
         # A kill can fall between the naming of a whole file and its renaming.
         hidden = {path.read_bytes() for path in copy.glob(".*")}
         assert hidden <= ({b"", whole} if number == signal.SIGKILL else set())
+
+
+def test_an_input_that_is_rounded_is_named(cli):
+    np.save("x.npy", IMAGE.astype("float64"))
+    assert "rounded" not in cli(UNET).stdout
+    np.save("x.npy", IMAGE.astype("float64") / 3)
+    assert "float32, rounded from float64)" in " ".join(cli(UNET).stdout.split())
+    assert json.loads(cli(f"{UNET} --json").stdout)["inputs"][0]["rounded_from"] == "float64"
+
+
+@pytest.mark.parametrize("number", [1e39, (1 << 24) + 1])
+def test_a_number_that_the_type_does_not_hold_is_refused(number):
+    inputs = {"image": np.full(IMAGE.shape, number)}
+    with pytest.raises(padtool.PadtoolError, match="takes float32, which cannot hold"):
+        padtool.run("unet.onnx", inputs)
+    with pytest.raises(padtool.PadtoolError, match="takes float32, which cannot hold"):
+        padtool.verify("unet.onnx", "unet.onnx", inputs=inputs)
+
+
+@pytest.mark.parametrize("flags", ["", "--runtime", "--memory 1M"])
+def test_a_sequence_is_no_input(cli, flags):
+    text = "g (seq(float[2]) x) => (float[n] y) { y = ConcatFromSequence <axis = 0> (x) }"
+    header = '<ir_version: 8, opset_import: ["": 18]>'
+    onnx.save(onnx.parser.parse_model(header + text), "sequence.onnx")
+    assert "'x' is a sequence" in refusal(cli, f"run sequence.onnx --input x.npy -o y.npy {flags}")
