@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import accumulate
 from typing import Any
 
 from padtool._core.errors import PadtoolError
 from padtool._core.geometry import integers
 from padtool._core.limits import LONGEST_AXIS
-from padtool._core.sizes import Sizes, parsed_sizes, with_least_period
+from padtool._core.sizes import Sizes, parsed_sizes
 
 METADATA_KEY = "padtool.stream"
 
@@ -88,10 +88,7 @@ class Stream:
     @property
     def exact_totals(self) -> Sizes:
         """The totals at which the joined outputs are those of the original."""
-        period, taken = math.lcm(self.multiple, self.sizes.period), set(self.sizes.residues)
-        residues = {n for n in range(0, period, self.multiple) if n % self.sizes.period in taken}
-        sizes = with_least_period(self.sizes.min, period, residues)
-        return replace(sizes, min=sizes.at_least(sizes.min), max=self.sizes.max)
+        return self.sizes.multiples(self.multiple) or self.sizes
 
     def runs(self, total: int) -> int:
         """Counts the chunks that feed a signal of this length, and flush its outputs."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from itertools import count, cycle, islice
@@ -169,7 +169,7 @@ class Sampler:
         doubted = {axis: axis.sizes for axis in self.axes if not axis.is_certain}
         for step in _STEPS:
             for axis, sizes in doubted.items():
-                axis.sizes = _multiples(sizes, step)
+                axis.sizes = sizes.multiples(step) or sizes
             # No two axes have one length, so that it shows if they are swapped.
             found = {
                 axis: axis.from_on(
@@ -238,12 +238,3 @@ def item_lengths(masking: Masking, feeds: Feeds) -> Feeds:
         ]
         found[port.lengths] = np.array(rows, made_up.dtype)
     return found
-
-
-def _multiples(sizes: Sizes, step: int) -> Sizes:
-    period = math.lcm(sizes.period, step)
-    residues = tuple(n for n in range(0, period, step) if n % sizes.period in sizes.residues)
-    if not residues:
-        return sizes
-    narrow = replace(sizes, period=period, residues=residues)
-    return replace(narrow, min=narrow.at_least(sizes.min))
