@@ -178,7 +178,9 @@ class Reemitter:
 
     def window(self, site: WindowSite, data: Data, axes: Iterable[Axis]) -> NewNode:
         """Emits a window operator with this geometry."""
-        new = self._build.window(site, data, Window(tuple(axes)), None)
+        window = Window(tuple(axes))
+        data = up_to_last_window(self._build, data, window.over(site.layer.axes))
+        new = self._build.window(site, data, window, None)
         inputs = (
             self.operand(site.node, t, {}) if isinstance(t, Tensor) and t is not data else t
             for t in new.inputs
@@ -244,6 +246,15 @@ def on_inputs(
 
 def reshaped(data: Data, size: Size, like: Tensor) -> NewNode:
     return NewNode(ops.Reshape(tuple(n or 0 for n in size)), (data,), size, like)
+
+
+def up_to_last_window(build: Builder, data: Data, axes: Iterable[tuple[Axis, int]]) -> Data:
+    """Crops the cells that no window reads, where onnx would count one more window on them."""
+    cuts, size = {}, build.size(data)
+    for axis, at in axes:
+        if (length := size[at]) and not axis.is_same and axis.drops_a_window(length):
+            cuts[at] = slice(0, axis.covered(axis.span(length).length) - axis.begin(length))
+    return build.slice(data, cuts)
 
 
 def explicit_axes(site: WindowSite, unpadded: Container[int]) -> list[Axis]:

@@ -143,6 +143,13 @@ def test_random_networks_with_long_pads_of_every_mode(number):
     assert check_stream(FIRST_PADDED_SEED + number).startswith("streamed")
 
 
+def test_a_pool_that_rounds_up_on_one_fixed_axis_and_drops_a_window_on_another():
+    body = """p = MaxPool <kernel_shape = [2, 1, 1], strides = [2, 1, 2], ceil_mode = 1> (x)
+        y = MaxPool <kernel_shape = [1, 2, 1]> (p)"""
+    model = parsed(body, [1, 4, 5, "n", 4]).SerializeToString()
+    assert_streams(model, padtool.stream(model, 2).model, signals_of([2, 5], (1, 4, 5, None, 4)))
+
+
 def test_booleans_are_masked_although_onnxruntime_has_no_where_for_them():
     model = network("m = Neg(a)  z = Less(a, m)  p = Pad(z, both_ends)  b = Cast <to = 1> (p)")
     assert_streams(model, padtool.stream(model, 4).model, signals_of([1, 4, 9]))

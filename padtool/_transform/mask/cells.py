@@ -214,8 +214,7 @@ def _stays_finite(batch: Batch, node: Node, given: Mapping[int, Padded]) -> bool
     if op.name == "power":
         exponent = _exponent(batch, node)
         return exponent in (1, 2, 3, 4) or (0 < exponent < 1 and given[0].least >= 0)
-    is_mild = op.name in ("square", "squared_difference", "softplus", "dropout")
-    return op.stays_finite or op.is_exact or is_mild
+    return op.stays_finite or op.is_exact
 
 
 def _exponent(batch: Batch, node: Node) -> float:

@@ -288,7 +288,7 @@ class _MaskPlanner:
             case ops.Stft():
                 return [spectrum(batch, node)]
             case ops.Fold():
-                return [folded(batch, node)]
+                return [folded(batch, node, op)]
             case ops.Reduce():
                 return [sums.reduced(batch, node, op)]
             case ops.Normalize() if not isinstance(op, ops.RunningSum):

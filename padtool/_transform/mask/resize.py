@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from padtool._analysis.rules.facts import NOT_KNOWN, Resample, Route
-from padtool._analysis.rules.resize import resized_axes
+from padtool._analysis.rules.resize import given_scales, resized_axes
 from padtool._core import lengths
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
@@ -28,8 +28,7 @@ class MaskedResize:
         operands, rank = batch.view.operands(node), len(self._before)
         self._routes = batch.view.analysis.routes(node)[0]
         self._named = [at - rank for at in resized_axes(op, operands)]
-        numbers = () if operands.cells(op.sizes) else operands.numbers(op.scales)
-        self._scales = dict(zip(self._named, numbers, strict=False))
+        self._scales = {at - rank: n for at, n in given_scales(op, operands).items()}
         self._axes = [
             at
             for at in self._named

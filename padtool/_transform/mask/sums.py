@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.elementwise import reduced_axes
-from padtool._analysis.rules.layout import quotient
+from padtool._analysis.rules.products import as_matrix
 from padtool._core import lengths
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
@@ -214,10 +214,8 @@ def multiplied(batch: Batch, node: Node, op: ops.Product) -> Padded:
 
 def _dense(batch: Batch, node: Node, x: Padded) -> Padded:
     """Masks a layer that first makes a matrix of its data."""
-    columns, width = batch.values[node.input(1)].dims[::-1]
-    rows = quotient(batch.values[node.data].dims, (columns,))
-    x = batch.unlifted(reshaped(batch, x, (rows, columns)))
-    layout = x.layout[0], (width,)
+    x = batch.unlifted(reshaped(batch, x, as_matrix(batch.view.operands(node))))
+    layout = x.layout[0], batch.values[node.output].dims[-1:]
     return Padded(batch.again(node, {0: x}, layout), layout, is_finite=x.is_finite)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 
-from padtool._analysis.rules.resize import resized_axes
+from padtool._analysis.rules.resize import given_scales
 from padtool._analysis.survey import failing_node
 from padtool._analysis.uniform import leads_in, turn_of
 from padtool._analysis.view import View
@@ -60,8 +60,7 @@ def _scaled(view: View, node: Node, known: dict[tuple[object, ...], Length]) -> 
     op, x = node.op, view.operands(node)
     assert isinstance(op, ops.Resize)
     shape = list(old := view.analysis.values[node.output].dims)
-    scales = () if x.cells(op.sizes) else x.numbers(op.scales)
-    for axis, scale in zip(resized_axes(op, x), scales, strict=False):
+    for axis, scale in given_scales(op, x).items():
         before, after = x[0].dims[axis], old[axis]
         if isinstance(before, Length) and isinstance(after, Length):
             is_lost = after.variable is not before.variable and not after.variable.summands

@@ -10,10 +10,10 @@ from functools import reduce
 from padtool._analysis.fills import NO_FILL, FixedFill
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import Slide, Spread
+from padtool._analysis.rules.frames import fold_frames
 from padtool._analysis.signs import ValueRanges
 from padtool._analysis.sites import WindowSite
 from padtool._core.geometry import Axis, Pair, Window
-from padtool._core.lengths import Dim
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import Data, NewNode
@@ -22,7 +22,7 @@ from padtool._transform.mask.cells import followed, reads_past_end, routed_input
 from padtool._transform.mask.item_lengths import Layout
 from padtool._transform.mask.moves import cut, with_borders
 from padtool._transform.masks import CHANGING_DIVISOR, MAY_ROUND
-from padtool._transform.reemit import spelled_out
+from padtool._transform.reemit import spelled_out, up_to_last_window
 from padtool._transform.terms import Term
 
 
@@ -118,18 +118,12 @@ class MaskedWindow:
             cells = [self._batch.lengths.padded(*factors) for factors in layout]
             inputs[op.output_shape.at] = self._batch.terms.joined(cells).data
         if not self._is_shifted:
-            inputs[op.data] = self._up_to_last_window(given[op.data])
+            x, axes = (
+                given[op.data],
+                zip(self._written.values(), self._site.layer.axes, strict=True),
+            )
+            inputs[op.data] = replace(x, data=up_to_last_window(self._batch.build, x.data, axes))
         return replace(self._batch.again(self._site.node, inputs, layout), op=op)
-
-    def _up_to_last_window(self, x: Padded) -> Padded:
-        """Crops the cells that no window reads, where onnx would count one more window on them."""
-        cuts = {}
-        for at, axis in self._written.items():
-            size = self._batch.lengths.padded(self._before[at]).number
-            if size and not axis.is_same and axis.drops_a_window(size):
-                stop = axis.covered(axis.span(size).length) - axis.begin(size)
-                cuts[at % len(x.layout)] = slice(0, stop)
-        return replace(x, data=self._batch.build.slice(x.data, cuts)) if cuts else x
 
     def _prepared(self, x: Padded, zero: float | None = None) -> tuple[Padded, ops.WindowOp]:
         """Gives the data with its fill, and the operator for that data."""
@@ -239,23 +233,15 @@ def spectrum(batch: Batch, node: Node) -> Padded:
     return Padded(batch.again(node, {0: x}, layout), layout, is_finite=x.is_finite)
 
 
-def folded(batch: Batch, node: Node) -> Padded:
+def folded(batch: Batch, node: Node, op: ops.Fold) -> Padded:
     """Masks a Fold, to which frames of zeros add nothing."""
-    x, dims, op = batch.input(node, 0), batch.values[node.output].dims, node.op
-    assert isinstance(op, ops.Fold)
-    image, kernel = dims[2:], batch.view.operands(node).integers(ops.Input(2))
-    rank = len(image)
-    pads, counts = op.pads or (0,) * 2 * rank, list[Dim]()
-    for at, length in enumerate(image):
-        move = Spread(
-            pads[at], (op.strides or (1,) * rank)[at], kernel[at], (op.dilations or (1,) * rank)[at]
-        )
-        counts.append((length + pads[at] + pads[rank + at] - move.extent) // move.stride + 1)
+    x, dims = batch.input(node, 0), batch.values[node.output].dims
+    _, counts = fold_frames(op, batch.view.operands(node))
     is_stored = batch.lengths.is_masked(*x.layout[-1]) != batch.lengths.is_masked(*counts)
     if is_stored or batch.lengths.is_masked(*x.layout[-2]):
         raise unsupported("Its image size is stored, or its frames are padded inside.")
     x = batch.regrouped(x, -1, batch.lengths.factors(*counts))
     x = batch.unlifted(batch.zeroed(x))
     layout = x.layout[0], *batch.lengths.layout(dims[1:])
-    size = batch.terms.joined([batch.lengths.padded(dim) for dim in image])
+    size = batch.terms.joined([batch.lengths.padded(dim) for dim in dims[2:]])
     return Padded(batch.again(node, {0: x, 1: size.data}, layout), layout, is_finite=x.is_finite)
