@@ -6,7 +6,7 @@ It is fed from its metadata, as a user feeds it, with harmful numbers past each 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, count, islice, repeat
@@ -23,7 +23,7 @@ from padtool._proof.batch_samples import BatchSample, Lengths, Sampler, SharedAx
 from padtool._proof.comparison import Differs, RunFindings, least_shape, run_cost
 from padtool._proof.run_proof import RunProof
 from padtool._proof.tolerance import holds_numbers, result_gap
-from padtool._run.drive import Runnable
+from padtool._run.drive import DoesNotRun, Runnable
 from padtool._run.feeds import USUAL_DATA, Data, Feeds, NoFeeds, altered
 from padtool._run.runtimes import Session
 from padtool._run.trace import Port
@@ -133,6 +133,7 @@ class MaskProof(RunProof):
             samples.append(sample)
             if sum(len(each.items) for each in samples) >= most:
                 break
+        needed = len(samples)
         if not self._fixed and most > _ITEMS_OF_A_LONG_ONE * (self._batch or 1):
             samples += self._sampler.long_batch(padded, self._batch or 1)
         if not any(item != each.padded for each in samples for item in each.items):
@@ -152,11 +153,13 @@ class MaskProof(RunProof):
                 feeds = self._batch_noise(sample.padded, len(sample.items), kind, seed)
                 feeds |= self._own_lengths(feeds, [self._masked(each)[0] for each in sample.items])
                 results = masked(self._filled(feeds, sample.items))
-                for row, item in enumerate(sample.items):
-                    wanted = self._check(original, feeds, results, row, item, sample.padded)
-                    if tries_zeros and item != sample.padded:
-                        self._try_zeros(original, feeds, wanted, row, item, sample.padded)
-                    tick()
+                # Positions that the original counts from its data may outgrow their table.
+                with suppress(DoesNotRun) if seed >= needed else nullcontext():
+                    for row, item in enumerate(sample.items):
+                        wanted = self._check(original, feeds, results, row, item, sample.padded)
+                        if tries_zeros and item != sample.padded:
+                            self._try_zeros(original, feeds, wanted, row, item, sample.padded)
+                        tick()
 
     def _check_size(self, sample: BatchSample) -> None:
         """Keeps a run within the limit. The masked model may spell out a window's pads."""

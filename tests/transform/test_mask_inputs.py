@@ -85,6 +85,34 @@ def test_an_attention_mask_past_the_end_may_be_so_large_that_its_bias_overflows(
     assert_masks(model.SerializeToString(), masked(model), [({"x": [3, 5]}, items)])
 
 
+ROWS_AND_PLACES = """s = Shape(x) n = Gather(s, zero) t = Gather(s, one) r = Range(zero, n, one)
+    rows = Unsqueeze(r, i1) places = Range(zero, t, one) back = Sub(last, places)"""
+OWN_ROWS = {
+    "flattened": "m = Mul(rows, t) at = Add(m, places) f = Reshape(x, ends) g = Gather(f, at)",
+    "pairs from the end": """a = Expand(rows, s) b = Expand(back, s) p = Unsqueeze(a, i2)
+        q = Unsqueeze(b, i2) at = Concat<axis=2>(p, q) g = GatherND(x, at)""",
+    "a table for each item, which long ones outgrow": """u = Unsqueeze(n, i0)
+        size = Concat<axis=0>(u, i1) e = Expand(hundred, size) a = Abs(x) b = Add(a, places)
+        at = Min(a, one) c = GatherElements<axis=1>(e, at) f = Reshape(hundred, ends)
+        d = Gather(f, b) g = Add(c, d)""",
+}
+
+
+@pytest.mark.parametrize("name", OWN_ROWS)
+def test_each_item_reads_its_own_row_by_its_number_in_the_batch(name):
+    stored = {"zero": 0, "one": 1, "last": -1, "ends": [-1], "hundred": [list(range(0, 300, 3))]}
+    body = f"{ROWS_AND_PLACES} {OWN_ROWS[name]} total = Add(g, x) y = Cast<to=1>(total)"
+    model = parsed(body, ["N", "T"], dtype="int64", stored=stored).SerializeToString()
+    items = [{"x": np.array([cells])} for cells in ([3, 5], [1, 7, 2, 4], [6])]
+    assert_masks(model, padtool.mask(model).model, [({"x": [3, 5]}, items)])
+
+
+def test_a_row_of_the_batch_that_all_items_read_is_refused():
+    model = parsed("g = Gather(x, i0) y = Add(g, x)", ["N", "T"])
+    with pytest.raises(padtool.PadtoolError, match=r"Gather .* works across the batch"):
+        padtool.mask(model)
+
+
 def test_a_batch_that_the_file_fixes_has_a_length_for_each_item():
     body = f"a = {SAME}(x, k1) y = ReduceMean(a, i2)"
     alone, new = parsed(body, [1, 4, "T"]), masked(parsed(body, [2, 4, "T"]))

@@ -313,7 +313,9 @@ def looked_up(batch: Batch, node: Node) -> Padded:
     table, indices = batch.input(node, 0), batch.input(node, 1)
     if batch.masked_axes(table):
         raise unsupported("padtool does not follow a padded axis of its data.")
-    if any(batch.batch_axis(x.layout) is not None for x in (table, indices)):
+    rows = batch.batch_axis(table.layout)
+    is_alike = rows == batch.batch_axis(indices.layout)
+    if not is_alike or indices.is_lifted or (rows and table.layout[rows] != indices.layout[rows]):
         raise unsupported(MIXES_ITEMS)
     indices = batch.without_gaps(indices, *batch.masked_axes(indices))
     # The padded cells of a single item may hold any number. 0 is a place in every table.
@@ -325,14 +327,14 @@ def looked_up(batch: Batch, node: Node) -> Padded:
 def _gathered_nd(batch: Batch, node: Node, x: Padded, indices: Padded) -> Padded:
     """Gathers from the first axes as from one, into which they are merged."""
     dims, (count,) = batch.values[node.data].dims, lengths.fixed(indices.layout[-1])
-    if batch.lengths.has_batch(*dims[:count]):
+    if batch.lengths.has_batch(*dims[1:count]):
         raise unsupported(MIXES_ITEMS)
     x = batch.without_gaps(x, *range(-len(dims), count - len(dims)))
     flat = None
-    for at, dim in enumerate(dims[:count]):
-        own = _from_start(
-            batch, batch.taken(indices, -1, batch.terms.constant([at]).reshaped(), ()), dim
-        )
+    alone = [1 if dim == batch.lengths.batch else dim for dim in dims[:count]]
+    for at, dim in enumerate(alone):
+        column = batch.taken(indices, -1, batch.terms.constant([at]).reshaped(), ())
+        own = _from_start(batch, column, dim)
         if flat:
             pair = {0: flat, 1: own}
             layout, is_lifted = side_by_side(batch, pair, own.layout[own.is_lifted :])
@@ -341,24 +343,29 @@ def _gathered_nd(batch: Batch, node: Node, x: Padded, indices: Padded) -> Padded
             own = Padded(data, layout, is_lifted, least=0)
         flat = own
     assert flat
-    cells = batch.lengths.padded(*dims[:count])
+    cells = batch.lengths.padded(*alone)
     kept = x.layout[x.is_lifted + count :]
     merged = batch.reshaped(x, (*x.layout[: x.is_lifted], dims[:count], *kept))
     return _picked(batch, merged, -1 - len(kept), flat, cells)
 
 
 def _gathered_along(batch: Batch, x: Padded, axis: int, indices: Padded) -> Padded:
-    x = batch.without_gaps(x, axis)
-    (dim,) = x.layout[axis]
-    return _picked(batch, x, axis, _from_start(batch, indices, dim), batch.lengths.padded(dim))
+    if not batch.lengths.has_batch(*x.layout[axis]):
+        x = batch.without_gaps(x, axis)
+    own = [dim for dim in x.layout[axis] if dim != batch.lengths.batch] or [1]
+    if len(own) > 1:
+        raise unsupported(MIXES_ITEMS)
+    (dim,) = own
+    has_own_end = indices.least < 0 and batch.lengths.is_masked(dim)
+    if has_own_end or batch.masked_axes(indices) or batch.lengths.has_batch(*x.layout[axis]):
+        indices = _from_start(batch, indices, dim)
+    return _picked(batch, x, axis, indices, batch.lengths.padded(dim))
 
 
 def _from_start(batch: Batch, indices: Padded, dim: Dim) -> Padded:
     """Makes indices count from the start of their axis. Those in padded cells may be anything."""
     if indices.least < 0 and batch.lengths.is_masked(dim):
         indices = batch.with_items(indices)
-    elif not batch.masked_axes(indices):
-        return indices
     index = batch.terms.of(indices.data).cast()
     if indices.least < 0:
         length = batch.for_items(batch.lengths.real(dim), indices.layout)
@@ -370,7 +377,15 @@ def _from_start(batch: Batch, indices: Padded, dim: Dim) -> Padded:
 
 
 def _picked(batch: Batch, x: Padded, axis: int, indices: Padded, cells: Term) -> Padded:
-    index = batch.terms.of(indices.data)
+    """Gathers along an axis on which each item has that many `cells`."""
+    index, rows = batch.terms.of(indices.data), batch.batch_axis(indices.layout)
+    if batch.lengths.has_batch(*x.layout[axis]):
+        if x.layout[axis][0] != batch.lengths.batch or rows is None or indices.is_lifted:
+            raise unsupported(MIXES_ITEMS)
+        # Each item reads its own part, as in mask[arange(batch), places].
+        starts = (batch.items_along(indices.layout[rows]) * cells).along(rows)
+        data = batch.build.gather(x.data, axis % len(x.layout), (index.cast() + starts).data)
+        return x.moved(data, with_axes(x.layout, axis, *indices.layout))
     if indices.is_lifted:
         return batch.taken(x, axis, index.cast(), indices.layout[1:], cells)
     found = batch.taken(x, axis, index, indices.layout, cells)
@@ -415,11 +430,13 @@ def full(batch: Batch, node: Node, op: ops.Full) -> Padded:
 def counted(batch: Batch, node: Node) -> Padded:
     """Masks a Range, which counts on past the end."""
     (dim,), given = batch.values[node.output].dims, {at: batch.input(node, at) for at in (0, 2)}
-    if batch.lengths.has_batch(dim):
+    if batch.lengths.has_batch(dim) and dim != batch.lengths.batch:
         raise unsupported("It counts the items of the batch. Give a batch of 1 with --shape.")
     layout, is_lifted = side_by_side(batch, given, ((dim,),))
     start, step = (batch.terms.of(x.data) for x in given.values())
-    numbers = batch.terms.count(batch.lengths.padded(dim)).cast(start.dtype)
+    numbers = batch.terms.count(batch.lengths.padded(dim))
+    # Alone, each item is the first of its batch.
+    numbers = (numbers * 0 if batch.lengths.has_batch(dim) else numbers).cast(start.dtype)
     for name, at, neutral in (("multiply", 2, 1), ("add", 0, 0)):
         if batch.values[node.input(at)].constant != neutral:
             numbers = numbers.apply(name, step if at else start)
