@@ -97,18 +97,9 @@ class Reemitter:
         self, node: Node, output: Tensor, parts: Mapping[Tensor, Data], cells: Extent
     ) -> NewNode:
         """Emits a node on parts of its inputs, such that this one of its outputs has `cells`."""
-        op, size, x = node.op, self.size(output, cells), self._values.operands(node)
+        size, x = self.size(output, cells), self._values.operands(node)
         inputs = self._view.inputs(node)
         given: dict[int, Data] = {at: parts[t] for at, t in enumerate(inputs) if t and t in parts}
-        if isinstance(op, ops.Reshaping):
-            return reshaped(given[0], size, output)
-        if isinstance(node, StandIn):
-            if not isinstance(op, ops.Cast):
-                raise refusal(node, "It picks cells along another axis whose length is not fixed.")
-            return NewNode(op, (given[0],), size, output)
-        if (at := node.size_input) is not None and x[at].size != (0,):
-            axes = resized_axes(op, x) if isinstance(op, ops.Resize) else range(len(size))
-            given[at] = Stored(np.array([size[axis] for axis in axes]))
         # In a model of a fixed size, a constant can be as long as the axis, and the same all along.
         for walk in cells:
             length = size[walk.tracks[output].place.axis] or 0
@@ -118,6 +109,22 @@ class Reemitter:
                 data = given.get(at) or self.operand(node, inputs[at], {**cells, walk: length})
                 if data and self._build.size(data)[axis] != length:
                     given[at] = self._build.gather(data, axis, np.zeros(length, int))
+        return self.of_size(node, output, given, size, cells)
+
+    def of_size(
+        self, node: Node, output: Tensor, given: dict[int, Data], size: Size, cells: Extent
+    ) -> NewNode:
+        """Emits a node whose output has this size, and tells it so if it takes its size."""
+        op, x = node.op, self._values.operands(node)
+        if isinstance(op, ops.Reshaping):
+            return reshaped(given[0], size, output)
+        if isinstance(node, StandIn):
+            if not isinstance(op, ops.Cast):
+                raise refusal(node, "It picks cells along another axis whose length is not fixed.")
+            return NewNode(op, (given[0],), size, output)
+        if (at := node.size_input) is not None and x[at].size != (0,):
+            axes = resized_axes(op, x) if isinstance(op, ops.Resize) else range(len(size))
+            given[at] = Stored(np.array([size[axis] for axis in axes]))
         return self.with_inputs(node, given, size, cells)
 
     def with_inputs(
