@@ -68,7 +68,8 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
                 return _needs_opset("This Pad", FIRST_OPSET_WITH_PAD_INPUTS)
         case ops.Elementwise(name="max" | "min") if new.like or new.dtype:
             dtype = new.dtype or values[new.like].dtype
-            first = _FIRST_OPSET_WITH_MASKS if dtype in WIDE_INTEGERS else FIRST_OPSET_WITH_INTEGER_MAX
+            is_wide = dtype in WIDE_INTEGERS
+            first = _FIRST_OPSET_WITH_MASKS if is_wide else FIRST_OPSET_WITH_INTEGER_MAX
             if dtype not in FLOATS and opset < first:
                 return _needs_opset(f"A {op.name.title()} of integers", first)
         case ops.Elementwise(name="less" | "where") if opset < _FIRST_OPSET_WITH_MASKS:
