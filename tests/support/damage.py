@@ -396,7 +396,7 @@ def _mask(content, sound, choice):
 
 def _run(content, sound, choice):
     feeds = {
-        name: np.ones(np.minimum(size, 300).astype(int), dtype)
+        name: np.ones([min(n, 300 if at < 5 else 1) for at, n in enumerate(size[:64])], dtype)
         for name, (dtype, size) in _inputs(sound).items()
     }
     return padtool.run(content, feeds, memory=1024 << choice % 8)

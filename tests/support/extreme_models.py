@@ -19,7 +19,7 @@ from onnx import helper
 from tflite_builder import VALID, Model, options
 
 import padtool
-from support.damage import MEMORY_CAP, commands
+from support.damage import MEMORY_CAP, commands, whole_model_commands
 from support.onnx_models import conv, graph, model, node, port, strided_conv, weights
 from support.tflite_models import ENCODINGS, add_strided_conv, add_window, window_model
 
@@ -485,9 +485,11 @@ def packed(built):
 
 def answer(command):
     try:
-        return json.dumps(command().to_dict(), ensure_ascii=False)[:20_000]
+        result = command()
     except padtool.PadtoolError as error:
         return f"refused: {error}"
+    report = list(result) if isinstance(result, dict) else result.to_dict()
+    return json.dumps(report, ensure_ascii=False)[:20_000]
 
 
 if __name__ == "__main__":
@@ -496,7 +498,8 @@ if __name__ == "__main__":
         for name in COSTLY if sys.argv[1:] == ["costly"] else sys.argv[1:] or SMALL_FILES:
             content = packed(SMALL_FILES[name]()) if name in SMALL_FILES else grown(name)
             answers, seconds = {}, {}
-            for title, command in commands(content, content, Path(folder, "page.html"), 0).items():
+            calls = commands(content, content, Path(folder, "page.html"), 0)
+            for title, command in (calls | whole_model_commands(content, content, 0)).items():
                 start = time.process_time()
                 answers[title] = answer(command)
                 seconds[title] = round(time.process_time() - start, 2)

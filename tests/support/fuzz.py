@@ -21,16 +21,19 @@ with atheris.instrument_imports(include=["padtool"], enable_loader_override=Fals
         if module.name != "padtool.__main__":
             importlib.import_module(module.name)
 
-from support.damage import FORMS, commands, fixed_models, outcome, sound_model
+from support.damage import FORMS, commands, fixed_models, outcome, sound_model, whole_model_commands
 from support.stored import is_tflite
+
+WHOLE_MODEL = "field", "fit", "stream", "mask", "reshape", "run", "tile"
 
 
 def try_input(content):
     if outcome(lambda: padtool.inspect(content)) == "result":
         choice = zlib.crc32(content)
         calls = commands(content, content, None, choice)
+        calls |= whole_model_commands(content, content, choice)
         outcome(calls[FORMS[choice % len(FORMS)]])
-        outcome(calls[("field", "fit", "stream")[choice // len(FORMS) % 3]])
+        outcome(calls[WHOLE_MODEL[choice // len(FORMS) % len(WHOLE_MODEL)]])
 
 
 if __name__ == "__main__":
