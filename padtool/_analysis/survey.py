@@ -17,7 +17,16 @@ import numpy as np
 
 from padtool._analysis.analysis import Analysis
 from padtool._analysis.reach import Numbers, at
-from padtool._analysis.rules.facts import FIXED_PLACES, REARRANGES, AtLeast, Equal, Need, is_misfit
+from padtool._analysis.rules.facts import (
+    AS_PARAMETER,
+    FIXED_PLACES,
+    REARRANGES,
+    AtLeast,
+    Equal,
+    Need,
+    Reason,
+    is_misfit,
+)
 from padtool._analysis.rules.layout import same_cells
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._analysis.uniform import leads_in, turn_of
@@ -44,6 +53,7 @@ from padtool._core.parsing import Shapes
 from padtool._core.sizes import InputSizes, Sizes, nearest, with_least_period
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
+from padtool._graph.values import INDEX_TYPES
 
 _MAY_GIVE_NOTHING = ops.Slice | ops.Split | ops.Range
 _MOST_TURNS = 8
@@ -330,13 +340,26 @@ class Survey:
         return Walk(self.graph, {axis: Fraction(1)}).to_the_end().title
 
     def _may_be_slid_unseen(self, axis: InputAxis, quick: Walk) -> bool:
-        """Whether an unknown operator hides a window, and this is not the batch or channels."""
+        """Whether an unknown operator or a lookup hides a window, on an axis that may be slid.
+
+        The batch and the channels are not, nor is a list of integers with one for each item.
+        """
         size = self.inputs[axis.tensor]
+        holds_indices = self.graph.analysis.values[axis.tensor].dtype in INDEX_TYPES
         channels = min((1, len(size) - 1), key=lambda at: size[at] or LONG) if size[2:] else None
-        if axis.axis == channels or (axis.axis == 0 and size[1:]):
+        is_per_item = holds_indices and any(each[1:] for each in self.inputs.values())
+        if axis.axis == channels or (axis.axis == 0 and (size[1:] or is_per_item)):
             return False
-        reasons = quick.blocked_by.items()
-        if not any(why.kind == "unknown" or self._loses_lengths(node) for node, why in reasons):
+        is_text = holds_indices and isinstance(quick.length, Length)
+
+        def hides(node: Node, why: Reason) -> bool:
+            if why is AS_PARAMETER and is_text:
+                return True
+            # A fixed axis that is read whole holds features, whatever becomes of other lengths.
+            is_used_up = why.kind == "whole" and isinstance(quick.length, int)
+            return why.kind == "unknown" or (not is_used_up and self._loses_lengths(node))
+
+        if not any(hides(*each) for each in quick.blocked_by.items()):
             return False
         dependent = Walk(self.graph, {axis: Fraction(1)}).to_the_end().dependent
         windows = (site for site in self.graph.analysis.sites if not isinstance(site, PadSite))

@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from padtool._analysis.fields import grid_of, period_of
 from padtool._analysis.input_shapes import pinned_inputs
-from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey
 from padtool._analysis.walk import InputAxis
 from padtool._core.errors import PadtoolError
@@ -17,7 +16,6 @@ from padtool._core.notes import Refusal
 from padtool._core.parsing import Shapes
 from padtool._formats import read
 from padtool._formats.model import Model
-from padtool._graph.values import INDEX_TYPES
 from padtool._io.files import Source
 from padtool._transform.fit_plan import shapes_for_fit
 from padtool._transform.mask.plan import plan_mask
@@ -58,20 +56,17 @@ def suitable(source: Source, model: Model) -> Suitable:
     if model.stream or model.masking or len(model.analysis.graph.nodes) > _MOST_NODES:
         return Suitable()
     model = read(source, {}, assumed=LONG_INPUTS)
-    if not (survey := _tried(lambda: _surveyed(model))):
+    if not (survey := _tried(lambda: _surveyed(model))) or not survey.titles:
         return Suitable()
     dynamic = [axis for axis in survey.titles if survey.given_length(axis) is None]
-    time = _text_axes(survey, dynamic) or dynamic
-    stream = _tried(lambda: _for_stream(source, model, survey, time)) if time else None
     if not dynamic:
-        reshape = _tried(lambda: _for_reshape(model, survey)) if survey.titles else None
-        return Suitable(reshape=reshape, stream=stream)
+        return Suitable(reshape=_tried(lambda: _for_reshape(model, survey)))
     ports = survey.inputs, survey.graph.outputs
     first, second = (".npy" if len(each) == 1 else ".npz" for each in ports)
     return Suitable(
         fit=shapes_for_fit(model, survey),
         mask=_tried(lambda: _for_mask(model, survey)),
-        stream=stream,
+        stream=_tried(lambda: _for_stream(source, model, survey, dynamic)),
         has_tiles=all(axis.walk.outputs and not axis.walk.blocked_by for axis in survey.slid),
         array_suffixes=(first, second),
     )
@@ -88,21 +83,6 @@ def _surveyed(model: Model) -> Survey:
     survey = Survey(model.analysis)
     survey.check_ranks()
     return survey
-
-
-def _text_axes(survey: Survey, slid: list[InputAxis]) -> list[InputAxis]:
-    """Lists the dynamic axes of token numbers, if windows slide only along what those lead to."""
-    analysis = survey.graph.analysis
-    # An input of one axis holds the text's length for each item, and may have seemed to be slid.
-    if any(len(survey.inputs[axis.tensor]) > 1 for axis in slid):
-        return []
-    if not any(isinstance(site, WindowSite) for site in analysis.sites):
-        return []
-    return [
-        InputAxis(tensor, 1)
-        for tensor, size in survey.inputs.items()
-        if size[1:] == (None,) and analysis.values[tensor].dtype in INDEX_TYPES
-    ]
 
 
 def _shapes(survey: Survey, length: Callable[[InputAxis, int | None], int | None]) -> Shapes:
@@ -154,7 +134,7 @@ def _for_stream(
         return whole(axis := time_axis(model.analysis, pinned, {}, 1))
     except (PadtoolError, Refusal) as error:
         cutter = Cutter(source, model, pinned, error, axis.walk if axis else None)
-    if not axis and dynamic[0] in survey.titles:
+    if not axis:
         walk = survey.walk(dynamic[0])
         grid = math.lcm(grid_of(walk, next(iter(walk.inputs.values()))), period_of(walk))
         if grid > 1 and (

@@ -55,3 +55,18 @@ def test_no_cut_is_suggested_where_nothing_would_stream(cli, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     onnx.save(parsed("c = Conv(x, k1)  y = Softmax<axis=2>(c)", [1, 4, "t"]), "m.onnx")
     assert "padtool stream" not in cli("inspect m.onnx").stdout
+
+
+def test_tokens_are_the_axis_of_a_voice_and_its_style_is_not():
+    """A window slides behind the lookup. The style meets a length that only a run gives."""
+    body = f"""e = Gather(table, tokens)  text = Transpose<perm=[0,2,1]>(e)
+        total = ReduceSum<keepdims=0>(lengths)  rows = Range(zero, total, one)
+        times = Cast<to=1>(rows)  column = Unsqueeze(times, i1)  styles = Mul(column, x)
+        gains = MatMul(styles, matrix)  gain = ReduceMean<keepdims=0>(gains)
+        n = Mul(text, gain)  {TAIL}"""
+    stored = {"table": noise((5, 4)), "zero": np.int64(0), "one": np.int64(1)}
+    model = parsed(body, [1, 4], stored=stored)
+    for name, size in ("tokens", ["batch", "n"]), ("lengths", ["batch"]):
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, 7, size))
+    (axis,) = padtool.field(model).axes
+    assert (axis.input, axis.axis, axis.halo) == ("tokens", 1, None)
