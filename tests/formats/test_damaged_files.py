@@ -81,7 +81,7 @@ def test_reshape_refuses_a_resize_with_more_scales_than_axes():
         (1390, "cannot stream Sum"),
         (3383, "one zero point for each scale"),
         (3425, "size of its part"),
-        (2595, "element type of the input"),
+        (2595, "not a tensor of numbers"),
     ],
 )
 def test_damage_that_only_stream_and_field_trip_over(seed, words):
