@@ -10,13 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from padtool._analysis.fills import NO_FILL, FixedFill
 from padtool._analysis.idioms import StandIn
 from padtool._analysis.rules import facts
 from padtool._analysis.rules.facts import Move, Place, Resample, Slide, Spread
-from padtool._analysis.rules.resize import resized_axes
 from padtool._analysis.sites import PadSite, Site, WindowSite
 from padtool._core.errors import Unknown
 from padtool._core.geometry import Axis, Pair, Pairs, any_pad
@@ -24,7 +21,7 @@ from padtool._core.notes import Note, Refusal
 from padtool._core.spelling import NO_PADS
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
-from padtool._graph.patch import Data, NewNode, Stored
+from padtool._graph.patch import Data, NewNode
 from padtool._rewrite.builder import Builder
 from padtool._transform.reemit import Reemitter, refusal, reshaped
 
@@ -235,12 +232,8 @@ class Boxes:
     def _node(self, node: Node, work: Work, given: dict[int, Data]) -> Data:
         op, site, size = node.op, self.view.site(node), tuple(map(len, work.result))
         assert node.output
-        if isinstance(op, ops.Reshaping):
-            return reshaped(given[0], size, node.output)
-        if isinstance(node, StandIn) and not isinstance(op, ops.Cast):
-            raise refusal(node, facts.NOT_KNOWN.text)
-        if isinstance(node, StandIn):
-            return NewNode(op, (given[0],), size, node.output)
+        if isinstance(op, ops.Reshaping) or isinstance(node, StandIn):
+            return self.reemit.of_size(node, node.output, given, size, {})
         if work.result == self.whole(node.output) and all(
             box == self.whole(node.inputs[at]) for at, box in work.operands.items()
         ):
@@ -255,11 +248,7 @@ class Boxes:
             return NewNode(
                 op, tuple(map(given.get, sorted(work.operands))), size, node.output, node
             )
-        x = self._values.operands(node)
-        if (at := node.size_input) is not None and x[at].size != (0,):
-            axes = resized_axes(op, x) if isinstance(op, ops.Resize) else range(len(size))
-            given[at] = Stored(np.array([size[axis] for axis in axes]))
-        return self.reemit.with_inputs(node, given, size, {})
+        return self.reemit.of_size(node, node.output, given, size, {})
 
     def _length(self, node: Node, axis: int) -> int:
         return len(self.whole(node.output)[axis])
@@ -345,6 +334,13 @@ def clipped(cells: range, length: int) -> range:
 
 def cell_count(box: Iterable[range]) -> int:
     return math.prod(map(len, box))
+
+
+def drifts(op: ops.Operator, move: Move | None) -> bool:
+    """Whether a Resize's weights change along the axis, since floats do not hold its ratio."""
+    if not (isinstance(op, ops.Resize) and isinstance(move, Resample)):
+        return False
+    return op.mode != "nearest" and move.rate.numerator.bit_count() > 1
 
 
 def windows_on(axis: Axis, cells: range, least: Work, at: int, place: int) -> range | None:

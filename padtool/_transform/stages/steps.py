@@ -26,7 +26,7 @@ from padtool._graph.values import FLOATS, PLAIN_TYPES
 from padtool._rewrite.builder import Builder
 from padtool._run.drive import Runnable
 from padtool._run.statistics import REDUCTIONS, Norm
-from padtool._transform.boxes import Block, Box, Boxes, shifted
+from padtool._transform.boxes import Block, Box, Boxes, drifts, shifted
 from padtool._transform.reemit import reshaped
 
 Shape = tuple[int, ...]
@@ -393,14 +393,13 @@ class Steps:
     def _is_uneven(self, node: Node, op: ops.Resize) -> bool:
         """Whether a Resize samples a tile at other places than it samples the whole."""
         for route in self._analysis.routes(node)[0]:
-            if route.reason:
+            move = route.move
+            if route.reason or drifts(op, move):
                 return True
-            if isinstance(move := route.move, Resample):
-                gain = move.rate.numerator
-                # A float32 holds a place less exactly the farther it lies from the start.
-                drifts = op.mode != "nearest" and gain.bit_count() > 1
-                if drifts or gain > _LONGEST_PERIOD or move.misfit != 0:
-                    return True
+            if isinstance(move, Resample) and (
+                move.rate.numerator > _LONGEST_PERIOD or move.misfit != 0
+            ):
+                return True
         return False
 
 

@@ -7,12 +7,10 @@ from functools import reduce
 from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
-from padtool._analysis.rules.facts import Resample
 from padtool._analysis.sites import PadSite, WindowSite
 from padtool._core.geometry import any_pad, summed_pads
 from padtool._core.spelling import NO_PADS
 from padtool._formats.tflite.arena import entry_of
-from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, new_nodes
 from padtool._rewrite.builder import Builder
@@ -23,6 +21,7 @@ from padtool._transform.boxes import (
     OperandAxis,
     Work,
     contains,
+    drifts,
     hull,
     windows_on,
 )
@@ -100,10 +99,8 @@ class TileEmitter(Boxes):
     def links(self, node: Node, axis: int) -> list[OperandAxis]:
         """Refuses also where tiles would agree with the whole only up to rounding."""
         links = super().links(node, axis)
-        if isinstance(node.op, ops.Resize) and node.op.mode != "nearest":
-            moves = (link.move for link in links if isinstance(link.move, Resample))
-            if any(move.rate.numerator.bit_count() > 1 for move in moves):
-                raise refusal(node, "At this ratio its rounding changes along the axis.")
+        if any(drifts(node.op, link.move) for link in links):
+            raise refusal(node, "At this ratio its rounding changes along the axis.")
         return links
 
     def prefers_same(self, site: WindowSite) -> bool:
