@@ -6,12 +6,14 @@ The rest is written out and given to the planner, and whatever that refuses join
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
@@ -96,7 +98,9 @@ class Cutter:
             return cut
         text = blockers_text(self._blockers) if self._blockers else str(self._error)
         if cut and is_useful:
-            flags += [] if is_wanted else ["--front", "FRONT"]
+            path = Path(self._source.path or f"model.{self._model.format}")
+            front = shlex.quote(str(path.with_name(f"{path.stem}.front{path.suffix}")))
+            flags += [] if is_wanted else ["--front", front]
             raise PadtoolError(f"{text}. {_offer(cut, flags, chunk)}")
         if is_wanted and cut and cut.convolutions:
             left = counted(cut.convolutions, "convolution")

@@ -167,14 +167,14 @@ def test_the_flags_that_a_refusal_gives_work(cli, model):
     line = "stream model.onnx --chunk 4 -o back.onnx"
     (flags,) = re.findall(r"as well, add (.*)", cli(line, 2).stderr)
     assert not Path("back.onnx").exists()
-    text = cli(f"{line} {flags.replace('FRONT', 'front.onnx')} --html page.html").stdout
-    assert "Run front.onnx once" in text
-    assert "Run front.onnx once" in Path("page.html").read_text()
+    text = cli(f"{line} {flags} --html page.html").stdout
+    assert "Run model.front.onnx once" in text
+    assert "Run model.front.onnx once" in Path("page.html").read_text()
     assert "verify" not in text
     report = json.loads(cli(f"{line} {flags} --json").stdout)
-    assert report["front"] == "FRONT"
-    assert set(report["cut"]) <= {each.name for each in onnx.load("front.onnx").graph.output}
-    onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load("front.onnx")))
+    assert report["front"] == "model.front.onnx"
+    assert set(report["cut"]) <= {each.name for each in onnx.load("model.front.onnx").graph.output}
+    onnx.checker.check_model(onnx.shape_inference.infer_shapes(onnx.load("model.front.onnx")))
 
 
 def test_noise_is_drawn_once(tmp_path):
