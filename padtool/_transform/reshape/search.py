@@ -29,7 +29,7 @@ _MOST_SUSPECTS = 4
 _Words = dict[Node, str]
 
 
-class _Choice(NamedTuple):
+class _ReadingChoice(NamedTuple):
     """The readings of one node that give different results."""
 
     taken: Reading
@@ -48,7 +48,7 @@ class _Trial(RestatedAnalysis):
         self, old: OldSize, shapes: Mapping[Tensor, Shape], words: Mapping[Node, str]
     ) -> None:
         self._old, self._words, self._inputs = old, words, shapes
-        self.choices: dict[Node, _Choice] = {}
+        self.choices: dict[Node, _ReadingChoice] = {}
         self.conflict: Conflict | None = None
         self.passed: dict[Node, int] = {}
         """The nodes that it has come to, each with its place."""
@@ -149,7 +149,7 @@ class _Trial(RestatedAnalysis):
         for each in (taken, *found):
             distinct.setdefault(self._result(node, each), each)
         if len(distinct) > 1:
-            self.choices[node] = _Choice(taken, list(distinct.values())[1:])
+            self.choices[node] = _ReadingChoice(taken, list(distinct.values())[1:])
 
     def _result(self, node: Node, reading: Reading) -> object:
         """Gives a key that two readings share if they come to the same at this size."""
