@@ -125,6 +125,7 @@ class Signature:
             and self.effects is not None
             and structure.same.issuperset([*self.outputs.values(), *self.effects])
         )
+        a.is_proved = b.is_proved = self.is_same
         self.reachable = [_reachable(each.model.analysis, each.executor.main) for each in (a, b)]
 
     @property

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from padtool._analysis.sites import WindowSite
 from padtool._analysis.survey import Survey, working_shapes
 from padtool._core.limits import MOST_REPEATS, MOST_RUNS
 from padtool._core.parsing import Shapes
 from padtool._formats.model import Model
 from padtool._graph.graph import Tensor
 from padtool._graph.operators import Elementwise
-from padtool._graph.values import INDEX_TYPES
+from padtool._graph.values import INDEX_TYPES, RUN_TIME_VALUE
 from padtool._io.files import Source
 from padtool._proof.batch_samples import item_lengths
 from padtool._proof.records import Progress
@@ -23,6 +24,10 @@ from padtool._run.runtimes import RuntimeFailed, run_in_runtime
 from padtool._run.trace import Draws, Sharing, Trace
 from padtool._verify.weights import ModelConstants
 
+_SPARE_RUN = 1 << 35
+"""The multiply-adds of a run on made-up input that only confirms a proof."""
+_RUN_OF_OPEN_SIZE = 1 << 38
+"""Those of a run whose sizes follow made-up numbers, as speech does a speed near 0."""
 OUT_OF_RUNS = (
     f"the runs have cost {MOST_RUNS} times as much as one may, padtool's limit for a model and a "
     "given input of this size"
@@ -50,6 +55,8 @@ class Subject:
     """The way in which it is called, if that is not the usual one."""
     in_runtime: bool = False
     """Whether the outputs of its runs come from the real runtime, where that gives any."""
+    is_proved: bool = False
+    """Whether its structure already equals the other's, so that a run is not worth much."""
     costs: list[float] = field(default_factory=list)
     """What each run has cost, as a share of the limit. All its signatures add to one list."""
 
@@ -77,6 +84,9 @@ class Subject:
         with self.progress(f"Running {self.label}", self.executor.steps) as trace.tick:
             trace.is_made_up, trace.draws = not self.is_fed, Draws(self.sharing)
             trace.has_users_input = self.is_fed
+            if not self.is_fed and (self.is_proved or self._has_sizes_from_data):
+                most = _SPARE_RUN if self.is_proved else _RUN_OF_OPEN_SIZE
+                trace.most_multiply_adds = min(self.executor.most_multiply_adds, most)
             self.executor.run(feeds, trace)
         cost = trace.cost
         repeats = cost.operators - len(self.model.analysis.graph.nodes)
@@ -86,6 +96,11 @@ class Subject:
                 if outputs := run_in_runtime(self.source, self.model, [feeds]).outputs[0]:
                     trace.outputs, trace.stop = outputs, None
         return trace
+
+    @cached_property
+    def _has_sizes_from_data(self) -> bool:
+        windows = (site for site in self.model.sites if isinstance(site, WindowSite))
+        return any(None in s.input_size and s.size_cause == RUN_TIME_VALUE for s in windows)
 
     @cached_property
     def survey(self) -> Survey | None:

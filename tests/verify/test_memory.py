@@ -5,10 +5,12 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
+from support.judges import noise
 from support.onnx_models import model, node
+from support.onnx_text import parsed
 
 import padtool
-from padtool._verify import weights
+from padtool._verify import subject, weights
 
 
 def saved(path, op, channels, layers, is_external, change=0.0):
@@ -39,3 +41,22 @@ def test_the_peak_is_at_most_half_more_than_the_weights(tmp_path, monkeypatch, f
         tracemalloc.stop()
     assert verdict.equal == (not change)
     assert peak <= 1.5 * (1 << 24)
+
+
+@pytest.mark.parametrize(
+    ("limit", "last", "answer"),
+    [("_SPARE_RUN", "Relu(c)", "equal"), ("_RUN_OF_OPEN_SIZE", "Max(c, zero)", "undecided")],
+)
+def test_a_run_whose_size_follows_made_up_numbers_stops_early(monkeypatch, limit, last, answer):
+    body = "end = ArgMax(gate) kept = Slice(x, i0, end, i2) c = Conv<pads=[1, 1]>(kept, k1) y = {}"
+    a, b = (
+        parsed(body.format(each), [1, 4, 64], stored={"zero": np.float32(0)}, gate=[64])
+        for each in ("Relu(c)", last)
+    )
+    assert padtool.verify(a, b).outputs
+    monkeypatch.setattr(subject, limit, 100)
+    verdict = padtool.verify(a, b)
+    assert (verdict.answer, verdict.outputs) == (answer, [])
+    given = {"x": noise([1, 4, 64]), "gate": np.arange(64, dtype=np.float32)}
+    verdict = padtool.verify(a, b, inputs=given)
+    assert verdict.equal and verdict.outputs
