@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.measure import ROOT, Contender, Figures, compare, module
-from benchmarks.rows import ROWS, Bench, Goal
+from benchmarks.rows import RELEASE, ROWS, Bench, Goal
 
 _PACKAGES = "numpy", "onnx", "onnxsim", "onnxscript", "onnxruntime", "ai-edge-litert"
 
@@ -23,7 +23,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"default: {' '.join(ROWS)}")
     parser.add_argument("--runs", type=int, default=3, help="runs of each contender")
     parser.add_argument("--folder", type=Path, help="keep the models here for the next time")
-    parser.add_argument("--against", default="main", help="the commit for the row `exports`")
+    parser.add_argument("--against", default=RELEASE, help="the commit for the row `exports`")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.rows if name not in ROWS]:
         parser.error(f"unknown row {unknown[0]!r}: choose from {', '.join(ROWS)}")

@@ -21,7 +21,7 @@ _MOST_GROWTH = 14
 _SAME_TIME = 1.03
 """Two runs of the same code differ by up to this much."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_RELEASE = ":/^Release 0.2.0"
+RELEASE = ":/^Release 0.2.0"
 """Git finds the commit by its subject."""
 _ONNX_PEERS = "load_save", "onnxsim", "onnxscript"
 
@@ -295,7 +295,7 @@ def stream_command(bench: Bench) -> Iterator[Goal]:
     # -P keeps the current folder, which holds today's padtool, off the path.
     command: Command = [sys.executable, "-P", "-m", "padtool", "stream", model, "-o", output]
     with tempfile.TemporaryDirectory() as earlier:
-        _check_out(_RELEASE, earlier)
+        _check_out(RELEASE, earlier)
         contenders = {
             name: Contender(
                 [*command, "--chunk", "320"],
