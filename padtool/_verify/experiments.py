@@ -34,6 +34,8 @@ _FAR_APART = 0.05
 """A mean share that rounding in floats does not reach, on data of the usual size."""
 Shifts = Sequence[Mapping[Hashable, float]]
 """The `shifts` of each model's trace."""
+_MORE_SIZES = 2, -1, 3, -2, 4, 8, 16, 32
+"""Other pads may show at only one remainder by a stride, also behind earlier strides."""
 _SETTINGS_TRIED, _NUMBERS_TRIED = 32, 12
 _FAR = 32.0
 """How many times the largest fill the data must lie from zero to stay beyond it for some layers."""
@@ -334,16 +336,22 @@ class Experiments:
         return {name: found[pair] for name, pair in named if pair in found}
 
     def finish(
-        self, pairs: Sequence[tuple[Site, Site]], may_hide_fills: bool, traced: Set[Node]
+        self,
+        pairs: Sequence[tuple[Site, Site]],
+        has_lone_pads: bool,
+        pads_differ: bool,
+        traced: Set[Node],
     ) -> None:
         """Makes the other trials, once the sites are paired. `traced` nodes count as padding."""
-        self._pairs = pairs
+        self._pairs, may_hide_fills = pairs, has_lone_pads or pads_differ
         for signature, first in zip(self._signatures, self._firsts, strict=True):
             # A float model does not saturate where its quantised twin does.
             saturate_alike = len({trace.rounds for trace in first.traces}) == 1
             self._add(first)
             if not (signature.is_same or first.problem or first.mismatches):
                 self._vary(signature, first, may_hide_fills and saturate_alike)
+                if pads_differ and signature.is_guessed and first.outputs:
+                    self._try_in_turn(signature, (Variation(larger_by=n) for n in _MORE_SIZES))
         left_out = *self._graphs_left_out(), *self.not_run, *self._other_things_left_out()
         self.not_run = list(dict.fromkeys([*left_out, *self._bounds_left_out(traced)]))
 

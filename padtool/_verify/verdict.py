@@ -134,8 +134,7 @@ class Evidence:
                 self._see_unpaired(lone.node, None, "A" if one else "B")
         self.has_other_precision = self._number_types(0) != self._number_types(1)
         paired = [(one, other) for one, other in self.pairs if one and other]
-        may_hide_fills = bool(lone_pads or self.geometry)
-        self.runs.finish(paired, may_hide_fills, self.comparer.traced)
+        self.runs.finish(paired, bool(lone_pads), bool(self.geometry), self.comparer.traced)
         self.may_be_folded = not self.runs.trials[0].rounds_differently and (
             not self._is_one_format or foldable_steps(a) != foldable_steps(b)
         )

@@ -169,3 +169,20 @@ def test_limits_beyond_the_data_of_the_runs(first, second):
     assert _differ_in_runtime(a, b, x)
     assert padtool.verify(a, b).answer == "undecided"
     assert padtool.verify(a, b, inputs={"x": x}).answer == "not_equal"
+
+
+@pytest.mark.parametrize("stride", [3, 4, 5])
+def test_pads_that_show_at_one_remainder_alone(stride):
+    pool = f"AveragePool<kernel_shape=[2], strides=[{stride}], count_include_pad=1, pads=[0, {{}}]>"
+    for cut in range(1, stride + 1):
+        stored = {"end": [-cut], "axis": 2}
+        a, b = (
+            parsed(body, [1, 1, "T"], stored=stored)
+            for body in (
+                f"c = Slice(x, i0, end, i2) r = CumSum(c, axis) y = {pool.format(0)}(r)",
+                f"s = CumSum(x, axis) r = Slice(s, i0, end, i2) y = {pool.format(1)}(r)",
+            )
+        )
+        inputs = (noise([1, 1, n]) for n in range(20, 20 + stride))
+        assert sum(_differ_in_runtime(a, b, x) for x in inputs) == 1
+        assert padtool.verify(a, b).answer == "not_equal"
