@@ -28,6 +28,8 @@ def outputs(content, built):
     Runtimes treat NaN in their own ways, so no negative input goes into a Log.
     """
     has_log = built.has_log
+    if has_log and b"negated" in content:
+        return None
     inputs = [feeds for feeds in built.inputs() if not has_log or feeds["x"].min() > 0]
     try:
         if isinstance(built, OnnxGraph):
