@@ -43,10 +43,8 @@ def field(model: str, shapes: Shapes, as_json: bool, html: str | None) -> None:
       padtool field unet.onnx --shape 1x3x256x256 --json
     """
     report, steps = api.field_with_steps(model, shapes, html, wants_steps=not as_json)
-    (verdict, cards), count = report._overview(), len(report.axes)
-    # The axes follow the long table of layers, so that a terminal leaves them in sight.
-    title, axes, layers = Card(f"{report.path}: {verdict.word}."), cards[:count], cards[count:]
-    text = lines([title, *layers, *axes], steps=steps)
+    verdict, cards = report._overview()
+    text = lines([Card(f"{report.path}: {verdict.word}."), *cards], steps=steps)
     show(report.to_dict() if as_json else text)
 
 

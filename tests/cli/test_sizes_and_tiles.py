@@ -30,7 +30,7 @@ def models(cli):
 )
 def test_the_next_steps_of_field_work(cli, name):
     text = cli(f"field {name} --html page.html").stdout
-    assert text.index("at each layer") < text.index("Tiles need") < text.index("padtool fit")
+    assert text.index("Tiles need") < text.index("at each layer") < text.index("padtool fit")
     (fit,), (tiles,) = (
         re.findall(rf"^  (padtool{start}.*)", text, re.M) for start in (" fit", r"\.")
     )
