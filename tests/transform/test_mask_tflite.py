@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import tflite_field_cases
+from support import judges, tflite_field_cases
 from support.mask_cases import masked
 from support.masking import assert_fixed, assert_masks, noise
 from support.tflite_models import CHANNELS, ENCODINGS, add_window
@@ -103,6 +103,18 @@ def test_a_mean_over_many_cells_keeps_its_bits():
     sizes = np.random.default_rng(0).integers(1, 141, (40, 2))
     batches = [({"x": shape}, [{"x": noise((1, *size, CHANNELS), "int8")}]) for size in sizes]
     assert_masks(content, masked(content, shape), batches)
+
+
+def test_zeros_in_the_padding_do_not_stop_a_floor_div_of_floats():
+    def add(graph, x):
+        y = graph.tensor("y", [None, None, None, CHANNELS])
+        return graph.operator("FLOOR_DIV", [x, x], y)
+
+    content, shape = built("float32", add), [1, 9, 8, CHANNELS]
+    new, x = masked(content, shape), np.zeros(shape, "float32")
+    x[:, :4, :5] = 3
+    outputs = judges.run_tflite(new, {"x": x, "x_lengths": np.int32([[4, 5]])})
+    assert np.array_equal(outputs[0], x / 3)
 
 
 @pytest.mark.parametrize("name", ["RNN", "LSTM"])

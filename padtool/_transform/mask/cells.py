@@ -130,9 +130,12 @@ def cell_by_cell(batch: Batch, node: Node) -> Padded:
     if isinstance(op, ops.Clip) and (bounds := _bounds_of_items(batch, node)):
         return reduce(lambda x, each: _clamped(batch, node, x, *each), bounds, given[0])
     if isinstance(op, ops.Elementwise):
-        divides = op.name in ("divide", "modulo", "floor_divide") and 1 in given
-        if divides and batch.values[node.output].dtype in INTEGERS and given[1].least <= 0:
-            # A run fails where it divides an integer by 0.
+        # A run fails where it divides an integer by 0, and LiteRT's FLOOR_DIV also on floats.
+        on_integers = batch.values[node.output].dtype in INTEGERS
+        fails_on_zero = op.name == "floor_divide" or (
+            on_integers and op.name in ("divide", "modulo")
+        )
+        if fails_on_zero and 1 in given and given[1].least <= 0:
             zero = batch.build.zero(given[1].data)
             given[1] = batch.filled(given[1], zero + 1 if zero < _HIGHEST_INT8 else zero - 1)
         if op.parameter_axis is not None:
