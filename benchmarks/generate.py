@@ -334,7 +334,9 @@ def tflite_chain(path: Path, layers: int, channels: int) -> None:
     shape = [1, _CHAIN_SIZE, _CHAIN_SIZE, channels]
     x = graph.input("x", shape)
     for at in range(layers):
-        w = graph.constant(f"w_{at}", _weights(channels, 3, 3, channels), "float32")
+        # No ReLU halves the variance here, so a long chain would overflow.
+        weights = _weights(channels, 3, 3, channels) / math.sqrt(2)
+        w = graph.constant(f"w_{at}", weights, "float32")
         bias = graph.constant(f"bias_{at}", np.zeros(channels), "float32")
         same = tflite_builder.options("Conv2D", padding=tflite_builder.SAME, strideH=1, strideW=1)
         x = graph.operator("CONV_2D", [x, w, bias], graph.tensor(f"conv_{at}", shape), options=same)

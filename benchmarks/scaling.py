@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import io
 import json
+import resource
 import sys
 import tempfile
 import time
@@ -56,14 +57,20 @@ def _run(arguments: list[str]) -> None:
             raise
 
 
+def _processor_time() -> float:
+    """Includes the processes in which a proof drives the real runtime."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def _cost(arguments: list[str]) -> tuple[float, int]:
     """The least processor time of some passes, and the most bytes that Python holds at once."""
     times = []
     for _ in range(_PASSES):
         gc.collect()
-        start = time.process_time()
+        start = _processor_time()
         _run(arguments)
-        times.append(time.process_time() - start)
+        times.append(_processor_time() - start)
     tracemalloc.start()
     _run(arguments)
     peak = tracemalloc.get_traced_memory()[1]
