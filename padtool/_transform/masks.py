@@ -24,8 +24,6 @@ from padtool._transform.terms import Term, Terms
 
 _SHORT_MASK = 16
 """Up to this many cells, a mask's own numbers take no more room than the node that they save."""
-_LACK_WHERE = "bool", "int16", "uint16"
-"""onnxruntime has no Where for these types."""
 _AWAY_FROM_ZERO = 1 + 2.0**-20
 """Moves a tie off the middle by more than floats err, and by less than any other quotient lies."""
 _EXACT_TAPS = 1024
@@ -53,10 +51,7 @@ class Masks:
         return self.terms.constant(below) < counter - first
 
     def where(self, mask: Term, data: Data, otherwise: Data) -> NewNode:
-        size, like, terms = self._build.size(data), like_of(data), self.terms
-        if self._build.model.format == "onnx" and self._build.dtype(data) in _LACK_WHERE:
-            numbers = mask.chooses(terms.of(data).cast(), terms.of(otherwise).cast())
-            return NewNode(ops.Cast(), (numbers.data,), size, like)
+        size, like = self._build.size(data), like_of(data)
         return NewNode(ops.Elementwise("where"), (mask.data, data, otherwise), size, like)
 
     def fill_outside(self, data: Data, mask: Term, fill: float, is_finite: bool) -> NewNode:

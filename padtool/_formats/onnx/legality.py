@@ -13,13 +13,12 @@ from padtool._formats.onnx.graph import FIRST_OPSET_WITH_PAD_INPUTS, OnnxNode, o
 from padtool._formats.onnx.new_nodes import (
     FIRST_OPSET_WITH_INTEGER_MAX,
     FIRST_OPSET_WITH_SLICE_INPUTS,
-    WIDE_INTEGERS,
 )
 from padtool._formats.onnx.operators import schema
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node
 from padtool._graph.patch import NewNode, Stored
-from padtool._graph.values import FLOATS, Values
+from padtool._graph.values import FLOATS, INDEX_TYPES, Values
 
 _OLDEST_OPSET_FOR_NEW_NODES, _FIRST_OPSET_WITH_MASKS, _FIRST_OPSET_WITH_ALIGNMENTS = 7, 9, 11
 _FIRST_OPSET_WITH_QUANTIZE = 10
@@ -68,7 +67,7 @@ def _to_new_node(new: NewNode, opset: int, values: Values) -> Note | None:
                 return _needs_opset("This Pad", FIRST_OPSET_WITH_PAD_INPUTS)
         case ops.Elementwise(name="max" | "min") if new.like or new.dtype:
             dtype = new.dtype or values[new.like].dtype
-            is_wide = dtype in WIDE_INTEGERS
+            is_wide = dtype in INDEX_TYPES
             first = _FIRST_OPSET_WITH_MASKS if is_wide else FIRST_OPSET_WITH_INTEGER_MAX
             if dtype not in FLOATS and opset < first:
                 return _needs_opset(f"A {op.name.title()} of integers", first)

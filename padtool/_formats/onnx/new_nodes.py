@@ -22,7 +22,7 @@ from padtool._formats.onnx.wire import MessagePatch, encode, sized, splice, tag
 from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, FurtherOutput, Layout, NewNode, NewTensor, Stored
-from padtool._graph.values import Array, Values
+from padtool._graph.values import INDEX_TYPES, Array, Values
 
 FIRST_OPSET_WITH_SLICE_INPUTS, FIRST_OPSET_WITH_INTEGER_MAX = 10, 12
 _FIRST_OPSET_WITH_INTEGER_CONSTANTS, _FIRST_OPSET_WITH_RANGE = 9, 11
@@ -32,10 +32,8 @@ _NAME, _ATTRIBUTE = NodeProto.NAME_FIELD_NUMBER, NodeProto.ATTRIBUTE_FIELD_NUMBE
 _INPUT_TAG, _OUTPUT_TAG, _NAME_TAG = tag(_INPUT), tag(_OUTPUT), tag(_NAME)
 _PLAIN = {ops.Identity: "Identity", ops.ShapeOf: "Shape", ops.Expand: "Tile", ops.Range: "Range"}
 """A new Expand always repeats a single cell, which Tile does in every opset."""
-_NARROW_TYPES = "int8", "int16", "uint16"
+_NARROW_TYPES = "bool", "int8", "int16", "uint16"
 """onnxruntime has no Where for these."""
-WIDE_INTEGERS = "int32", "int64"
-"""onnxruntime has Less and Where for these, from opset 9 on."""
 Fields = list[bytes | MessagePatch]
 _Attribute = int | float | str | tuple[int, ...]
 _Changes = Mapping[str, _Attribute | None]
@@ -184,7 +182,7 @@ class NodeEncoder:
                 total = self._node("Add", f"{name}_total", inputs)
                 twice = self._node("Add" if function == "max" else "Sub", f"{name}_2", [total, gap])
                 return "Div", [twice, self._integers(f"{name}_two", [2])], {}
-            if dtype in WIDE_INTEGERS:
+            if dtype in INDEX_TYPES:
                 # Data may be so large that a sum would overflow.
                 is_less = self._node("Less", f"{name}_is_less", inputs)
                 return "Where", [is_less, *(inputs if function == "min" else inputs[::-1])], {}
