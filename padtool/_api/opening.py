@@ -8,14 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from padtool._api.results import (
-    ModelFile,
-)
+from padtool._api.results import ModelFile
 from padtool._core.lengths import NOTHING, Assumptions
-from padtool._core.parsing import (
-    ShapesLike,
-    as_shapes,
-)
+from padtool._core.parsing import ShapesLike, as_shapes
 from padtool._io.files import data_path, fingerprint
 from padtool._io.ledger import current, guarded
 

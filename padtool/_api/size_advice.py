@@ -14,9 +14,9 @@ from padtool._core.errors import PadtoolError
 from padtool._core.geometry import size_text
 from padtool._core.parsing import LetteredShapes, Shapes
 from padtool._formats import read
-from padtool._io.files import Source, Spliced
+from padtool._io.files import Source, Spliced, beside
 from padtool._proof.records import no_progress
-from padtool._report.next_steps import beside, command, for_another_size
+from padtool._report.next_steps import command, for_another_size
 from padtool._run.drive import Runnable
 from padtool._run.feeds import WrongSize
 

@@ -176,6 +176,12 @@ def data_path(model: Path, name: str) -> Path:
     return model.parent / os.path.normpath(name)
 
 
+def beside(path: str, label: str) -> str:
+    """Names a file next to a model, as model.label.onnx."""
+    model = Path(path)
+    return str(model.with_name(f"{model.stem}.{label}{model.suffix}"))
+
+
 def is_beside(model: Path, name: str) -> bool:
     """Tells whether there is a file of this name that may serve as the model's external data."""
     if _leaves_folder(name) or not os.path.isfile(data_path(model, name)):

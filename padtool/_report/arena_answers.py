@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 from padtool._core.geometry import size_text
 from padtool._core.notes import Note
 from padtool._core.words import counted, listed
+from padtool._io.files import beside
 from padtool._report.cards import Card, Message, Overview, Status
-from padtool._report.next_steps import TO_SAVE, NextStep, beside, command
+from padtool._report.next_steps import TO_SAVE, NextStep, command
 from padtool._transform.tiles.records import ArenaInfo, BeforeAndAfter, Peak, TileReport
 
 if TYPE_CHECKING:

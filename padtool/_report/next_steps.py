@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from padtool._core.notes import NeedsShape
 from padtool._core.parsing import Shapes, shape_words
 from padtool._core.tiling import AxisDetails
 from padtool._core.words import counted
+from padtool._io.files import beside
 from padtool._report.site_answers import are_unjudged
 from padtool._report.text import printable
 from padtool._targets.catalogue import TARGETS
@@ -80,11 +80,6 @@ def _named(value: str | tuple[str, object]) -> str:
 
 def _argument(path: str) -> str:
     return f"./{path}" if path.startswith("-") else path
-
-
-def beside(path: str, label: str) -> str:
-    model = Path(path)
-    return str(model.with_name(f"{model.stem}.{label}{model.suffix}"))
 
 
 def _is_built_in(target: Target) -> bool:

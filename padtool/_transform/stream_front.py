@@ -13,7 +13,6 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from padtool._analysis.analysis import Analysis
@@ -34,7 +33,7 @@ from padtool._graph import operators as ops
 from padtool._graph.graph import Node, Tensor
 from padtool._graph.patch import Data, NewNode, Part, Patch, Stored
 from padtool._graph.values import PLAIN_TYPES
-from padtool._io.files import Piece, Source, Spliced
+from padtool._io.files import Piece, Source, Spliced, beside
 from padtool._rewrite.builder import with_length
 from padtool._transform.stream_axis import TimeAxis, time_axis
 from padtool._transform.stream_blockers import Blocked, Grievance, blockers_text
@@ -98,9 +97,8 @@ class Cutter:
             return cut
         text = blockers_text(self._blockers) if self._blockers else str(self._error)
         if cut and is_useful:
-            path = Path(self._source.path or f"model.{self._model.format}")
-            front = shlex.quote(str(path.with_name(f"{path.stem}.front{path.suffix}")))
-            flags += [] if is_wanted else ["--front", front]
+            front = beside(str(self._source.path or f"model.{self._model.format}"), "front")
+            flags += [] if is_wanted else ["--front", shlex.quote(front)]
             raise PadtoolError(f"{text}. {_offer(cut, flags, chunk)}")
         if is_wanted and cut and cut.convolutions:
             left = counted(cut.convolutions, "convolution")
